@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 from graphlab import analysis, datasets, passes
 from graphlab.core.edit import Edit
-from graphlab.core.errors import (
+from graphlab.core.model import Model
+from graphlab.core.reasons import Reason
+from graphlab.formats.loading import load, save
+from graphlab.passes import Pass
+from graphlab.pipeline.ablation import ablate, blocked_by_placement
+from graphlab.pipeline.runner import run
+from graphlab.pipeline.step import Step
+from graphlab.pipeline.trace import Trace
+from graphlab.pipeline.variants import every_ablation, every_order
+from graphlab.support.errors import (
     EdgeLimitError,
     FormatError,
     GraphlabError,
@@ -18,16 +27,7 @@ from graphlab.core.errors import (
     PassError,
     UsageError,
 )
-from graphlab.core.model import Model
-from graphlab.core.reasons import Reason
-from graphlab.core.version import __version__
-from graphlab.formats.loading import load, save
-from graphlab.passes import Pass
-from graphlab.pipeline.ablation import ablate, blocked_by_placement
-from graphlab.pipeline.runner import run
-from graphlab.pipeline.step import Step
-from graphlab.pipeline.trace import Trace
-from graphlab.pipeline.variants import every_ablation, every_order
+from graphlab.support.version import __version__
 
 if TYPE_CHECKING:
     from graphlab import plots, widgets

@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 
 from graphlab.analysis.sends import tensor_bytes
-from graphlab.core.arguments import takes
 from graphlab.core.columns import Edges, Ids, Mask, pair_keys, text_column
-from graphlab.core.errors import UsageError
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.tables import describe_nodes
 from graphlab.core.traits import Trait
 from graphlab.core.walks import back_edges, longest_paths
+from graphlab.support.arguments import takes
+from graphlab.support.errors import UsageError
 
 
 @takes("Model")

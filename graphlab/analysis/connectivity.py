@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from graphlab.core.arguments import takes
 from graphlab.core.columns import Mask
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.tables import describe_nodes
 from graphlab.core.traits import Trait
+from graphlab.support.arguments import takes
 
 
 def drives_control(graph: Graph) -> Mask:

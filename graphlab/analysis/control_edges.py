@@ -9,13 +9,13 @@ import pandas as pd
 from scipy.sparse import csgraph
 
 from graphlab.analysis.redundancy import implied_controls, ordering_edges
-from graphlab.core.arguments import takes
 from graphlab.core.columns import NONE, Edges, Ids, look_up, pair_keys, text_column
-from graphlab.core.errors import UsageError
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.tables import edge_table, names_or_blank
 from graphlab.core.walks import adjacency, back_edges, longest_paths
+from graphlab.support.arguments import takes
+from graphlab.support.errors import UsageError
 
 if TYPE_CHECKING:
     from graphlab.pipeline.trace import Trace

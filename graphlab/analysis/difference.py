@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 from graphlab.analysis.matching import inverse, match
 from graphlab.core.columns import CONTROL, NONE, Edges, Ids, Mask
 from graphlab.core.devices import canonical_device
-from graphlab.core.errors import GraphlabError, listing
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
 from graphlab.core.tables import describe_nodes
 from graphlab.core.traits import Kind
 from graphlab.formats.loading import load
+from graphlab.support.errors import GraphlabError, listing
 
 _ANNOTATIONS = ("_class", "_output_shapes")
 _VALUE_CHARACTERS = 40

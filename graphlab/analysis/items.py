@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from graphlab.core import walks
-from graphlab.core.arguments import takes
 from graphlab.core.columns import Mask
-from graphlab.core.errors import listing
 from graphlab.core.graph import MAIN
 from graphlab.core.model import Model
 from graphlab.core.problems import Flaw, refuse
-from graphlab.core.terminal import printable_lines
 from graphlab.core.traits import Kind, Trait
+from graphlab.support.arguments import takes
+from graphlab.support.errors import listing
+from graphlab.support.terminal import printable_lines
 
 _SECONDS_PER_TABLE = 30 * 60  # Grappler's allowance for filling a table from files.
 

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphlab.core.arguments import takes
 from graphlab.core.columns import NONE, Ids
-from graphlab.core.files import user_path, write_atomically
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action
 from graphlab.core.tables import listed_nodes
 from graphlab.core.traits import Kind
 from graphlab.core.walks import follow
+from graphlab.support.arguments import takes
+from graphlab.support.files import user_path, write_atomically
 
 if TYPE_CHECKING:
     from graphlab.pipeline.trace import Trace

@@ -7,10 +7,10 @@ import pandas as pd
 
 from graphlab.analysis.placer import DEFAULT_DEVICE, Placed, place
 from graphlab.analysis.sends import count_transfers, deliveries
-from graphlab.core.arguments import takes, whole_number
 from graphlab.core.columns import NONE
 from graphlab.core.model import Model
 from graphlab.core.traits import Trait
+from graphlab.support.arguments import takes, whole_number
 
 _COLUMNS = {
     "name": "str",

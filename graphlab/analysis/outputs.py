@@ -5,12 +5,12 @@ import re
 import numpy as np
 import pyarrow.compute as pc
 
-from graphlab.core.arguments import takes
 from graphlab.core.columns import Ids, Mask
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.traits import CONTROL_FLOW, RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.walks import fan_out, reach
+from graphlab.support.arguments import takes
 
 _SUGGESTIONS = 10
 _OUTPUT_WORDS = re.compile(

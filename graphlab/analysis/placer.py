@@ -12,12 +12,12 @@ import numpy as np
 
 from graphlab.core.columns import NONE, Edges, Ids, Labels, Mask, pair_keys
 from graphlab.core.devices import Device
-from graphlab.core.errors import UsageError
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason
 from graphlab.core.traits import Trait
 from graphlab.core.walks import components, execution_order, follow
+from graphlab.support.errors import UsageError
 
 DEFAULT_DEVICE = "/device:CPU:0"
 

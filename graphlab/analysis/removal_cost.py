@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 
 from graphlab.core.apply import apply
-from graphlab.core.arguments import takes, whole_number
 from graphlab.core.columns import NONE, Ids, Mask, look_up, pair_keys, spans
 from graphlab.core.edit import Edit, Nodes
-from graphlab.core.errors import EdgeLimitError, UsageError
 from graphlab.core.graph import Graph
-from graphlab.core.limits import MAX_NEW_EDGES
 from graphlab.core.model import Model
 from graphlab.core.tables import describe_nodes
 from graphlab.core.traits import Kind, Trait
+from graphlab.support.arguments import takes, whole_number
+from graphlab.support.errors import EdgeLimitError, UsageError
+from graphlab.support.limits import MAX_NEW_EDGES
 
 
 class JointCost(NamedTuple):

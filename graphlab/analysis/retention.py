@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csgraph
 
-from graphlab.core.arguments import takes
 from graphlab.core.columns import NONE, Ids, Mask
 from graphlab.core.model import Model
 from graphlab.core.walks import adjacency, dependencies, follow, reach
+from graphlab.support.arguments import takes
 
 _KNOWN: WeakKeyDictionary[Model, tuple[Ids, Mask]] = WeakKeyDictionary()
 

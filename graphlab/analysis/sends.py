@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from graphlab.analysis.placer import DEFAULT_DEVICE, Placed, host_of, place, steered_values
-from graphlab.core.arguments import takes, whole_number
 from graphlab.core.columns import CONTROL, NONE, Edges, Ids, Labels, Mask, pair_keys, text_column
 from graphlab.core.devices import Device
 from graphlab.core.graph import MAIN, Tensor
@@ -15,6 +14,7 @@ from graphlab.core.model import Model
 from graphlab.core.tables import describe_nodes
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import fan_in, follow
+from graphlab.support.arguments import takes, whole_number
 
 _LARGEST_COPIED_CONSTANT = 16  # Elements.
 

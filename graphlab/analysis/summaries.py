@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 
 from graphlab.analysis.outputs import likely_outputs
-from graphlab.core.arguments import takes
 from graphlab.core.devices import canonical_device
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.model import Model
 from graphlab.core.roots import INFERRED
 from graphlab.core.source import TensorType
 from graphlab.core.tables import records
-from graphlab.core.terminal import printable_lines
 from graphlab.core.traits import Kind, Trait
+from graphlab.support.arguments import takes
+from graphlab.support.terminal import printable_lines
 
 _ROWS_SHOWN = 12
 _MOST_TENSORS = 1000

@@ -14,12 +14,12 @@ import graphlab as gl
 from graphlab.cli import notebooks, reference, status
 from graphlab.cli.options import COUNT, PATH, Job, as_json, job_options, model_options, output
 from graphlab.cli.printing import say, say_failures, say_table, say_verdicts
-from graphlab.core.errors import did_you_mean
-from graphlab.core.files import require_ending, user_path
 from graphlab.core.tables import records
 from graphlab.pipeline.presets import PRESETS
 from graphlab.pipeline.text import built_in_passes
 from graphlab.reporting import REPORT_ENDINGS, results, spreadsheets
+from graphlab.support.errors import did_you_mean
+from graphlab.support.files import require_ending, user_path
 
 
 @click.group(cls=status.Commands, context_settings={"help_option_names": ["-h", "--help"]})

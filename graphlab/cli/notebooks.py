@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from graphlab.core.files import bundled, write_atomically
+from graphlab.support.files import bundled, write_atomically
 
 _TOUR = "tour.ipynb"
 _TOUR_MODEL = 'gl.datasets.load("two_towers")'

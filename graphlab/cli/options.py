@@ -9,9 +9,9 @@ import click
 import pandas as pd
 
 import graphlab as gl
-from graphlab.core.files import user_path
 from graphlab.pipeline.runner import resolve
 from graphlab.pipeline.text import parse_value
+from graphlab.support.files import user_path
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

@@ -4,9 +4,9 @@ import click
 import pandas as pd
 
 from graphlab.core.tables import records
-from graphlab.core.terminal import printable, printable_line
-from graphlab.core.wording import counted, shorten
 from graphlab.reporting.findings import verdict_sentence
+from graphlab.support.terminal import printable, printable_line
+from graphlab.support.wording import counted, shorten
 
 _ROWS_SHOWN, _ERRORS_SHOWN = 40, 10
 _WIDEST_CELL = 70

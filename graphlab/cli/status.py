@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from graphlab.core.errors import GraphlabError
-from graphlab.core.terminal import printable
+from graphlab.support.errors import GraphlabError
+from graphlab.support.terminal import printable
 
 DIFFERENT, BAD_INPUT = 1, 2
 _BUG, _INTERRUPTED, _PIPE_CLOSED = 70, 130, 141

@@ -8,16 +8,16 @@ import pandas as pd
 from graphlab.core.colocation import COLOCATION_REPAIRED, repair_colocations
 from graphlab.core.columns import NONE, Edges, Ids, Mask, TracedEdges, int32, look_up, pair_keys
 from graphlab.core.edit import Edit, Proposal, join
-from graphlab.core.errors import PassError, listing
 from graphlab.core.forwarding import forward, repeated_controls
 from graphlab.core.graph import MAIN, Graph
-from graphlab.core.limits import MAX_NEW_EDGES
 from graphlab.core.model import Model
 from graphlab.core.node_changes import change_nodes
 from graphlab.core.problems import illegal_cycles
 from graphlab.core.reasons import Action, Decision, Reason
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import follow, reach
+from graphlab.support.errors import PassError, listing
+from graphlab.support.limits import MAX_NEW_EDGES
 
 FUNCTION_REMOVED = Reason("function_removed", "Its whole function was removed.")
 

@@ -6,7 +6,7 @@ import re
 from dataclasses import astuple, dataclass, fields, replace
 from typing import Any
 
-from graphlab.core.errors import UsageError
+from graphlab.support.errors import UsageError
 
 _NAME = r"[A-Za-z][A-Za-z0-9_]*"
 _NUMBER = r"[0-9]{1,9}|\*"

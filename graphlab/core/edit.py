@@ -11,7 +11,6 @@ import numpy.typing as npt
 import pandas as pd
 
 from graphlab.core.columns import CONTROL, NONE, Edges, Ids, Mask, TracedEdges, int32
-from graphlab.core.errors import PassError, UsageError
 from graphlab.core.graph import MAIN, AttributeChange, Tensor
 from graphlab.core.model import Model
 from graphlab.core.names import find_all, ids_of_rows, select
@@ -19,6 +18,7 @@ from graphlab.core.reasons import Action, Decision, Reason
 from graphlab.core.roots import Root, with_roots
 from graphlab.core.source import NodeSpec
 from graphlab.core.traits import Kind, Trait
+from graphlab.support.errors import PassError, UsageError
 
 Nodes: TypeAlias = Any
 """Ids, names, a boolean Series over `model.nodes`, rows of `model.nodes`, or a mask by id."""

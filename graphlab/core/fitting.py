@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from graphlab.core.errors import LimitError, UsageError
-from graphlab.core.limits import MAX_TENSOR_BYTES
 from graphlab.core.source import Array, TensorType
+from graphlab.support.errors import LimitError, UsageError
+from graphlab.support.limits import MAX_TENSOR_BYTES
 
 
 def fit(name: str, value: object, wanted: TensorType) -> Array:

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from graphlab.core.columns import CONTROL, NONE, Edges, Ids, Mask, TracedEdges, int32, pair_keys
-from graphlab.core.errors import EdgeLimitError, PassError
 from graphlab.core.graph import Graph, Tensor
-from graphlab.core.limits import MAX_NEW_EDGES
 from graphlab.core.traits import RUNS_FUNCTIONS, Trait
 from graphlab.core.walks import follow, topological_rank
+from graphlab.support.errors import EdgeLimitError, PassError
+from graphlab.support.limits import MAX_NEW_EDGES
 
 
 def data_sources(graph: Graph, edges: Edges, bypassed: Mask) -> Ids:

@@ -12,15 +12,15 @@ import numpy as np
 import pandas as pd
 
 from graphlab.core.columns import Mask, int32
-from graphlab.core.errors import UsageError, listing
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.names import find_all
 from graphlab.core.problems import Problem, find_problems
 from graphlab.core.roots import INFERRED, choose_roots
 from graphlab.core.source import Array, Source
 from graphlab.core.tables import describe_nodes, edge_table, node_table
-from graphlab.core.terminal import printable_lines
 from graphlab.core.traits import Kind, Trait
+from graphlab.support.errors import UsageError, listing
+from graphlab.support.terminal import printable_lines
 
 
 @dataclass(frozen=True, eq=False, repr=False)

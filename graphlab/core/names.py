@@ -9,9 +9,9 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from graphlab.core.columns import Ids, Mask, strings
-from graphlab.core.errors import NAMES_TO_COMPARE, UsageError, did_you_mean
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.traits import Kind
+from graphlab.support.errors import NAMES_TO_COMPARE, UsageError, did_you_mean
 
 _PORT_DIGITS = 9  # Fits an int32.
 

@@ -8,11 +8,11 @@ import pyarrow.compute as pc
 
 from graphlab.core.columns import int32, strings
 from graphlab.core.edit import NewNode, Proposal, Rewrite, join
-from graphlab.core.errors import LimitError
 from graphlab.core.graph import Graph
-from graphlab.core.limits import MAX_NODES
 from graphlab.core.source import Source
 from graphlab.core.traits import OF_THE_NODE, Kind
+from graphlab.support.errors import LimitError
+from graphlab.support.limits import MAX_NODES
 
 
 def change_nodes(graph: Graph, source: Source, proposal: Proposal) -> Graph:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from graphlab.core.columns import Mask
-from graphlab.core.errors import MalformedGraphError, listing
 from graphlab.core.graph import Graph
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import back_edges, on_cycle
+from graphlab.support.errors import MalformedGraphError, listing
 
 
 class Flaw(StrEnum):

@@ -12,10 +12,10 @@ import numpy as np
 import numpy.typing as npt
 
 from graphlab.core.columns import Ids, Mask
-from graphlab.core.errors import UsageError
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.names import find_in_main, split_port
 from graphlab.core.traits import Kind, Trait
+from graphlab.support.errors import UsageError
 
 if TYPE_CHECKING:
     from graphlab.core.edit import Edit

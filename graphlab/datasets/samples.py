@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from graphlab.core.errors import UsageError, did_you_mean
-from graphlab.core.files import bundled
 from graphlab.core.model import Model
 from graphlab.formats import loading
+from graphlab.support.errors import UsageError, did_you_mean
+from graphlab.support.files import bundled
 
 
 class _Sample(NamedTuple):

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from graphlab.core.errors import UsageError
-from graphlab.core.files import user_path
 from graphlab.formats.tensorflow.folders import SAVED_MODEL_FILES
 from graphlab.formats.tflite.schema import IDENTIFIER
+from graphlab.support.errors import UsageError
+from graphlab.support.files import user_path
 
 _MODEL_NAME = re.compile(
     r"\.(pb|pbtxt|meta|tflite|lite|onnx|onnxtxt|textproto|txtpb)(\.gz)?$|tfevents", re.IGNORECASE

@@ -10,13 +10,13 @@ import pandas as pd
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 
-from graphlab.core.errors import FormatError, LimitError, UsageError, did_you_mean
-from graphlab.core.files import user_path
 from graphlab.core.model import Model
 from graphlab.core.roots import root_table
 from graphlab.formats import onnx, tensorflow, tflite
 from graphlab.formats.content import Content
 from graphlab.formats.reading import Reading, Selection
+from graphlab.support.errors import FormatError, LimitError, UsageError, did_you_mean
+from graphlab.support.files import user_path
 
 _FORMAT_OF_SUFFIX = {".tflite": "tflite", ".onnx": "onnx", ".meta": "tensorflow"}
 

@@ -13,11 +13,11 @@ import numpy as np
 from graphlab.core.apply import Outcome
 from graphlab.core.columns import Mask
 from graphlab.core.edit import Edit
-from graphlab.core.errors import UsageError, did_you_mean
 from graphlab.core.model import Model
 from graphlab.core.names import ids_of_rows, select
 from graphlab.core.problems import Flaw
 from graphlab.core.reasons import Guard, Reason
+from graphlab.support.errors import UsageError, did_you_mean
 
 Stage: TypeAlias = Callable[[Model], Edit | Outcome]
 

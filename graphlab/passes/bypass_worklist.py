@@ -10,9 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphlab.core.columns import CONTROL, Edges, Mask, pair_keys
-from graphlab.core.errors import EdgeLimitError
 from graphlab.core.graph import Graph
-from graphlab.core.limits import MAX_NEW_EDGES
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard
 from graphlab.core.traits import Kind, Trait
@@ -25,6 +23,8 @@ from graphlab.passes.shared_guards import (
     INCREASES_EDGE_COUNT,
     RECEIVES_REF,
 )
+from graphlab.support.errors import EdgeLimitError
+from graphlab.support.limits import MAX_NEW_EDGES
 
 READS_VARIABLE = Guard(
     "reads_variable", "It reads a variable or a Recv, and may be the copy that its readers share."

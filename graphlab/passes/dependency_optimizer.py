@@ -8,7 +8,6 @@ from graphlab.analysis.redundancy import implied_controls, needless_merge_contro
 from graphlab.core.columns import Mask, pair_keys
 from graphlab.core.devices import Device, canonical_device
 from graphlab.core.edit import Edit
-from graphlab.core.errors import UsageError
 from graphlab.core.forwarding import repeated_controls
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason
@@ -18,6 +17,7 @@ from graphlab.passes import bypass_worklist
 from graphlab.passes.anchors import ANCHOR_ADDED, Anchors
 from graphlab.passes.base import PRESERVED, GuardedPass, Stage
 from graphlab.passes.shared_guards import REPEATED_CONTROL
+from graphlab.support.errors import UsageError
 
 IMPLIED_CONTROL = Reason(
     "implied_control", "It waited for a node that a longer path already awaits."

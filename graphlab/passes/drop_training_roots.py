@@ -4,12 +4,12 @@ import numpy as np
 
 from graphlab.analysis.outputs import bookkeeping, likely_outputs
 from graphlab.core.edit import Edit
-from graphlab.core.errors import UsageError, listing
 from graphlab.core.model import Model
 from graphlab.core.problems import Flaw
 from graphlab.core.roots import INFERRED, USER
 from graphlab.core.walks import fan_in
 from graphlab.passes.base import Pass
+from graphlab.support.errors import UsageError, listing
 
 
 @dataclass(frozen=True, repr=False)

@@ -12,13 +12,13 @@ from graphlab.analysis.matching import inverse, match, match_names
 from graphlab.core.apply import Outcome
 from graphlab.core.columns import NONE, Edges, Ids, Labels, TracedEdges, int32, pair_keys
 from graphlab.core.edit import Edit
-from graphlab.core.errors import PassError, listing
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action, Decision, Reason
 from graphlab.core.traits import Kind, Trait
 from graphlab.passes.base import Pass, Stage
 from graphlab.runtimes.child import MAX_SECONDS, RunError
+from graphlab.support.errors import PassError, listing
 
 _INFERRED = "Inferred by comparing the graphs:"
 GONE = Reason("inferred_gone", f"{_INFERRED} the optimizer's output has no such node.")

@@ -7,8 +7,6 @@ import numpy as np
 
 from graphlab.core.columns import Mask
 from graphlab.core.edit import Edit
-from graphlab.core.errors import MissingExtraError, PassError, listing
-from graphlab.core.files import user_path
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
@@ -19,6 +17,8 @@ from graphlab.passes.base import GuardedPass, Stage, UntilStable
 from graphlab.passes.inline_functions import InlineFunctions
 from graphlab.passes.prune_unreachable import remove_with_functions
 from graphlab.passes.variable_uses import Uses, VariableUses
+from graphlab.support.errors import MissingExtraError, PassError, listing
+from graphlab.support.files import user_path
 
 FROZEN = Reason("frozen", "It is now a constant, with the value from the checkpoint.")
 READS_FROZEN = Reason("reads_frozen", "It now gets the variable's value instead of the variable.")

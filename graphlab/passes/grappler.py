@@ -7,7 +7,6 @@ import numpy as np
 from graphlab.core.apply import Outcome
 from graphlab.core.columns import NONE, int32
 from graphlab.core.edit import Edit
-from graphlab.core.errors import UsageError, did_you_mean
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.traits import Kind
@@ -21,6 +20,7 @@ from graphlab.passes.external import ExternalPass, adopt, align
 from graphlab.runtimes.child import call
 from graphlab.runtimes.tensorflow import TensorFlow
 from graphlab.runtimes.tensorflow.grappler import DATA_OPTIMIZERS, GRAPH_OPTIMIZERS, Item, optimize
+from graphlab.support.errors import UsageError, did_you_mean
 
 _CHANGE_RESULTS = ("auto_mixed_precision", "autoparallel", "make_sloppy")
 _NEEDS = {

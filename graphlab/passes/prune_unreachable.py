@@ -2,13 +2,13 @@ from dataclasses import dataclass
 
 from graphlab.core.columns import Mask
 from graphlab.core.edit import Edit
-from graphlab.core.errors import listing
 from graphlab.core.model import Model
 from graphlab.core.problems import Flaw, refuse
 from graphlab.core.reasons import Reason
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import fan_in
 from graphlab.passes.base import PRESERVED, GuardedPass
+from graphlab.support.errors import listing
 
 UNREACHABLE = Reason("unreachable", "No root needs it.")
 UNUSED_FUNCTION = Reason("unused_function", "No node that stays calls this function.")

@@ -7,7 +7,6 @@ import numpy as np
 from graphlab.analysis.connectivity import drives_control
 from graphlab.core.columns import Mask, pair_keys
 from graphlab.core.edit import Edit
-from graphlab.core.errors import PassError
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.problems import Flaw
@@ -17,6 +16,7 @@ from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import dependencies, fan_in, on_cycle
 from graphlab.passes.base import PRESERVED, GuardedPass, Stage, UntilStable
 from graphlab.passes.prune_unreachable import UNUSED_FUNCTION, remove_with_functions
+from graphlab.support.errors import PassError
 
 UNUSED = Reason("unused", "Nothing that stays reads any of its outputs.")
 ORPHANED_CONSTANT = Reason("orphaned_constant", "Only nodes that were removed read this constant.")

@@ -3,13 +3,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from graphlab.core.edit import Edit
-from graphlab.core.errors import UsageError
 from graphlab.core.fitting import fit
 from graphlab.core.model import Model
 from graphlab.core.problems import Flaw
 from graphlab.core.reasons import Reason
 from graphlab.core.traits import Kind, Trait
 from graphlab.passes.base import Pass
+from graphlab.support.errors import UsageError
 
 FIXED = Reason("fixed", "You gave its value, so it is now a constant.")
 

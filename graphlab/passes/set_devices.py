@@ -9,11 +9,11 @@ from graphlab.analysis.placer import colocation_groups
 from graphlab.core.columns import Mask, strings
 from graphlab.core.devices import Device, canonical_device
 from graphlab.core.edit import Edit
-from graphlab.core.errors import UsageError
 from graphlab.core.model import Model
 from graphlab.core.problems import Flaw
 from graphlab.core.reasons import Reason
 from graphlab.passes.base import GuardedPass
+from graphlab.support.errors import UsageError
 
 DEVICE_SET = Reason("device_set", "You asked for it on this device.")
 

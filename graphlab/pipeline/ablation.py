@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from graphlab.core.arguments import takes
 from graphlab.core.edit import join
-from graphlab.core.errors import EdgeLimitError, PassError, UsageError
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action
 from graphlab.core.tables import describe_nodes
 from graphlab.passes import ClearDevices, Pass
 from graphlab.passes.base import PRESERVED, GuardedPass
 from graphlab.pipeline.runner import Pipeline, resolve, run
+from graphlab.support.arguments import takes
+from graphlab.support.errors import EdgeLimitError, PassError, UsageError
 
 _EDGE_BUDGET = 2_000_000
 _FIGURES = ["extra_nodes_removed", "edges_added", "control_edges_added", "transfers_added"]

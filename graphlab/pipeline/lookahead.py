@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from graphlab.core.edit import join
-from graphlab.core.errors import GraphlabError, UsageError
 from graphlab.core.model import Model
 from graphlab.core.names import find_all
 from graphlab.core.reasons import Action
@@ -18,6 +17,7 @@ from graphlab.passes.declarations import options
 from graphlab.passes.external import ExternalPass
 from graphlab.pipeline.runner import Pipeline, resolve, run
 from graphlab.pipeline.text import built_in_passes
+from graphlab.support.errors import GraphlabError, UsageError
 
 _MOST_TRIES = 25
 _FIGURES = ["nodes_removed", "nodes_added", "nodes_rewritten", "control_edges_added"]

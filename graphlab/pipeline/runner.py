@@ -5,16 +5,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from graphlab.core.arguments import whole_number
 from graphlab.core.edit import Edit
-from graphlab.core.errors import UsageError
-from graphlab.core.limits import MAX_NEW_EDGES
 from graphlab.core.model import Model
 from graphlab.passes import Pass
 from graphlab.pipeline.presets import Plan, Preset
 from graphlab.pipeline.step import Step, run_step
 from graphlab.pipeline.text import parse_pipeline
 from graphlab.pipeline.trace import Part, Trace
+from graphlab.support.arguments import whole_number
+from graphlab.support.errors import UsageError
+from graphlab.support.limits import MAX_NEW_EDGES
 
 Entry: TypeAlias = str | Preset | Pass | type[Pass] | Callable[[Model], Edit]
 Pipeline: TypeAlias = Entry | Iterable[Entry]

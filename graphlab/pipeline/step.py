@@ -16,15 +16,15 @@ import pandas as pd
 from graphlab.core.apply import Outcome, apply
 from graphlab.core.columns import NONE, TracedEdges, int32, strings, system_allocator, text_column
 from graphlab.core.edit import Edit, join
-from graphlab.core.errors import GraphlabError, PassError
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.problems import refuse
 from graphlab.core.reasons import Action, Decision, Guard
 from graphlab.core.tables import describe_nodes, kind_column, names_or_blank
-from graphlab.core.terminal import printable_lines
 from graphlab.passes.base import Pass, UntilStable
 from graphlab.pipeline.figures import step_figures
+from graphlab.support.errors import GraphlabError, PassError
+from graphlab.support.terminal import printable_lines
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,10 +8,10 @@ import warnings
 from dataclasses import fields
 
 from graphlab import passes
-from graphlab.core.errors import LimitError, UsageError, did_you_mean
-from graphlab.core.limits import MAX_PIPELINE_CHARACTERS
 from graphlab.passes import Pass
 from graphlab.pipeline.presets import PRESETS, Preset
+from graphlab.support.errors import LimitError, UsageError, did_you_mean
+from graphlab.support.limits import MAX_PIPELINE_CHARACTERS
 
 _WORDS = {"true": True, "false": False, "nan": float("nan"), "inf": float("inf")}
 _EXAMPLE = "Write it like: prune_unreachable,model_pruner(disable=['feeds_merge'])"

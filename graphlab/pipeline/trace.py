@@ -11,12 +11,12 @@ from typing import NamedTuple, overload
 import numpy as np
 import pandas as pd
 
-from graphlab.core.errors import UsageError
 from graphlab.core.model import Model
 from graphlab.core.names import find_all
 from graphlab.core.tables import SentenceTable
-from graphlab.core.terminal import printable_lines
 from graphlab.pipeline.step import Step, decision_table
+from graphlab.support.errors import UsageError
+from graphlab.support.terminal import printable_lines
 
 
 class Part(NamedTuple):

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from itertools import permutations
 
-from graphlab.core.errors import LimitError
 from graphlab.passes import Pass
 from graphlab.pipeline.ablation import guard_variants
 from graphlab.pipeline.presets import Preset
 from graphlab.pipeline.runner import Pipeline, resolve
+from graphlab.support.errors import LimitError
 
 _MOST_PERMUTED = 7  # 5,040 orders.
 

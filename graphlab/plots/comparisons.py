@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
-from graphlab.core.errors import UsageError
-from graphlab.core.wording import counted, shared_scope
 from graphlab.pipeline.trace import Trace
 from graphlab.plots import theme
 from graphlab.plots.steps import with_changes
+from graphlab.support.errors import UsageError
+from graphlab.support.wording import counted, shared_scope
 
 _MOST_MODELS, _MOST_PIPELINES = 70, 24  # As many as fit on a printed page.
 _HEADING_CHARACTERS = 72

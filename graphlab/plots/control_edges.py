@@ -5,12 +5,12 @@ import pandas as pd
 
 from graphlab.analysis.control_edges import edge_turnover
 from graphlab.analysis.removal_cost import removal_costs
-from graphlab.core.arguments import takes, whole_number
 from graphlab.core.model import Model
-from graphlab.core.wording import counted, signed
 from graphlab.pipeline.trace import Trace
 from graphlab.plots import theme
 from graphlab.plots.steps import StepRows, with_changes
+from graphlab.support.arguments import takes, whole_number
+from graphlab.support.wording import counted, signed
 
 NO_CONTROL_EDGES = "This format has no control edges: data edges alone order its nodes."
 _MOST_POINTS = 2000

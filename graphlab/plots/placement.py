@@ -8,15 +8,15 @@ import pandas as pd
 from graphlab.analysis import accelerators
 from graphlab.analysis.placer import DEFAULT_DEVICE, place
 from graphlab.analysis.sends import traffic
-from graphlab.core.arguments import takes
 from graphlab.core.devices import short_device
-from graphlab.core.errors import UsageError
 from graphlab.core.model import Model
-from graphlab.core.wording import byte_size, counted
 from graphlab.pipeline.figures import device_figures
 from graphlab.pipeline.trace import Trace
 from graphlab.plots import theme
 from graphlab.plots.steps import StepRows, with_changes
+from graphlab.support.arguments import takes
+from graphlab.support.errors import UsageError
+from graphlab.support.wording import byte_size, counted
 
 _MEASURES = {"transfers": "Send/Recv pairs", "crossing_edges": "Crossing edges", "bytes": "Bytes"}
 _MOST_DEVICES = 16

@@ -3,11 +3,11 @@
 import pandas as pd
 
 from graphlab.analysis.summaries import op_counts
-from graphlab.core.arguments import takes, whole_number
-from graphlab.core.wording import counted
 from graphlab.pipeline.trace import Trace
 from graphlab.plots import theme
 from graphlab.plots.steps import StepRows
+from graphlab.support.arguments import takes, whole_number
+from graphlab.support.wording import counted
 
 
 @takes("Trace")

@@ -8,13 +8,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphlab.core.arguments import takes
 from graphlab.core.columns import Mask
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.tables import names_or_blank
-from graphlab.core.wording import counted, shared_scope, shorten
 from graphlab.pipeline.trace import Trace
 from graphlab.plots import theme
+from graphlab.support.arguments import takes
+from graphlab.support.wording import counted, shared_scope, shorten
 
 _DEPTH = 5
 _SMALLEST_SHARE = 1 / 200  # Bounds the tiles of a level, whatever the size of the graph.

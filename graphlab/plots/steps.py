@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphlab.core.columns import Labels
-from graphlab.core.wording import counted, signed
 from graphlab.pipeline.step import Step
 from graphlab.pipeline.trace import Trace
 from graphlab.plots import theme
+from graphlab.support.wording import counted, signed
 
 _MOST_ROWS = 40
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import plotly.graph_objects as go
 
-from graphlab.core.wording import shorten, shorten_apart
+from graphlab.support.wording import shorten, shorten_apart
 
 Figure: TypeAlias = Any  # plotly ships no types.
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from graphlab.core.files import require_ending, user_path, write_atomically
 from graphlab.pipeline.trace import Trace
 from graphlab.reporting import results
 from graphlab.reporting.results import read_results
+from graphlab.support.files import require_ending, user_path, write_atomically
 
 __all__ = ["read_results", "report"]
 

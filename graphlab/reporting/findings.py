@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 from graphlab.core.devices import short_device
 from graphlab.core.model import Model
 from graphlab.core.roots import INFERRED
-from graphlab.core.terminal import printable
-from graphlab.core.wording import byte_size, counted, percent, shorten
+from graphlab.support.terminal import printable
+from graphlab.support.wording import byte_size, counted, percent, shorten
 
 Row: TypeAlias = Mapping[str, Any]
 

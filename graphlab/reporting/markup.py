@@ -6,9 +6,9 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 from markupsafe import Markup, escape
 
-from graphlab.core import wording
 from graphlab.core.devices import short_device
 from graphlab.reporting.findings import code, differs, is_safe
+from graphlab.support import wording
 
 
 def render(package: str, template: str, /, **values: object) -> str:

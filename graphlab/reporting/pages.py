@@ -7,10 +7,7 @@ import pandas as pd
 from jinja2.utils import htmlsafe_json_dumps
 
 from graphlab import plots
-from graphlab.core.errors import UsageError
 from graphlab.core.tables import records
-from graphlab.core.version import __version__
-from graphlab.core.wording import shorten
 from graphlab.pipeline.sweeping.jobs import COLUMNS
 from graphlab.pipeline.trace import Trace
 from graphlab.plots.browser import PLOT_STYLE, plain_figure, plotly_script
@@ -19,6 +16,9 @@ from graphlab.reporting import tallies
 from graphlab.reporting.findings import COMPARED
 from graphlab.reporting.markup import render
 from graphlab.reporting.results import Results
+from graphlab.support.errors import UsageError
+from graphlab.support.version import __version__
+from graphlab.support.wording import shorten
 
 _MOST_ROWS = 10_000
 _MOST_ROW_BYTES = 3_000_000  # With plotly's 5 MB, a page stays under 10 MB.

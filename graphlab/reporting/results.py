@@ -10,15 +10,15 @@ import pandas as pd
 from graphlab.analysis.control_edges import edge_turnover
 from graphlab.analysis.sends import traffic
 from graphlab.analysis.summaries import op_counts
-from graphlab.core.arguments import whole_number
-from graphlab.core.errors import FormatError, UsageError
-from graphlab.core.files import user_path
 from graphlab.core.model import Model
 from graphlab.core.tables import records
-from graphlab.core.version import __version__
 from graphlab.pipeline.trace import Trace
 from graphlab.reporting import tallies
 from graphlab.reporting.findings import comparison, findings
+from graphlab.support.arguments import whole_number
+from graphlab.support.errors import FormatError, UsageError
+from graphlab.support.files import user_path
+from graphlab.support.version import __version__
 
 Results: TypeAlias = dict[str, Any]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from graphlab.core.files import require_ending, staged
+from graphlab.support.files import require_ending, staged
 
 ENDINGS = (".csv", ".parquet")
 _FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r\n]")

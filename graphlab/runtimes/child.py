@@ -16,7 +16,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
-from graphlab.core.errors import import_extra
+from graphlab.support.errors import import_extra
 
 T = TypeVar("T")
 

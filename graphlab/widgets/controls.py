@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 import ipywidgets
 
-from graphlab.core.errors import UsageError
+from graphlab.support.errors import UsageError
 
 Widget: TypeAlias = Any  # ipywidgets ships no types.
 

@@ -10,9 +10,9 @@ from graphlab.core.edit import join
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.reasons import Action
 from graphlab.core.traits import Kind
-from graphlab.core.wording import counted, shorten_apart
 from graphlab.pipeline.trace import Trace
 from graphlab.plots import theme
+from graphlab.support.wording import counted, shorten_apart
 from graphlab.widgets.layout import BOX_HEIGHT, BOX_WIDTH, Layout, lay_out
 from graphlab.widgets.neighbourhood import Neighbourhood, neighbourhood
 

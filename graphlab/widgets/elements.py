@@ -7,11 +7,11 @@ from typing import Any
 import anywidget
 import traitlets
 
-from graphlab.core.errors import LimitError
-from graphlab.core.limits import MAX_FILE_BYTES
 from graphlab.plots.browser import PLOT_STYLE, plain_figure, plotly_script
 from graphlab.plots.theme import Figure
 from graphlab.reporting.markup import render
+from graphlab.support.errors import LimitError
+from graphlab.support.limits import MAX_FILE_BYTES
 
 
 def static(name: str) -> str:

@@ -4,7 +4,7 @@ from typing import Any
 
 import ipywidgets
 
-from graphlab.core.errors import UsageError
+from graphlab.support.errors import UsageError
 from graphlab.widgets.comparison import Comparison
 from graphlab.widgets.control_edges import ControlEdges
 from graphlab.widgets.export import Export

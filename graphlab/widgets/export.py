@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from graphlab.core.errors import UsageError
-from graphlab.core.files import user_path
 from graphlab.formats.loading import save
 from graphlab.reporting import report
 from graphlab.reporting.spreadsheets import write_table
+from graphlab.support.errors import UsageError
+from graphlab.support.files import user_path
 from graphlab.widgets.controls import Widget, checkbox, dropdown, row, text
 from graphlab.widgets.elements import Markup
 from graphlab.widgets.tables import tables_of

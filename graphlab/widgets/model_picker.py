@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 
 from graphlab import datasets
 from graphlab.analysis import kept_alive, likely_outputs
-from graphlab.core.errors import UsageError
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.model import Model
 from graphlab.core.traits import Kind
 from graphlab.formats.loading import load
+from graphlab.support.errors import UsageError
 from graphlab.widgets.controls import Widget, column, dropdown, row, show_if, text
 from graphlab.widgets.elements import Markup, Upload
 from graphlab.widgets.session import State

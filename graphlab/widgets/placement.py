@@ -5,9 +5,9 @@ from typing import Any
 
 from graphlab import analysis, plots
 from graphlab.analysis.placer import DEFAULT_DEVICE
-from graphlab.core.errors import UsageError
 from graphlab.passes import ClearDevices, SetDevices
 from graphlab.pipeline.ablation import blocked_by_placement
+from graphlab.support.errors import UsageError
 from graphlab.widgets.accelerator import Accelerator
 from graphlab.widgets.controls import Widget, column, dropdown, row, show_if, text, whole_number
 from graphlab.widgets.elements import Charts

@@ -12,7 +12,6 @@ import pandas as pd
 import traitlets
 
 from graphlab import datasets
-from graphlab.core.errors import GraphlabError, UsageError
 from graphlab.core.model import Model
 from graphlab.core.names import find_all
 from graphlab.core.roots import USER
@@ -21,6 +20,7 @@ from graphlab.pipeline import lookahead
 from graphlab.pipeline.runner import Pipeline, run
 from graphlab.pipeline.trace import Trace
 from graphlab.pipeline.verification import verify
+from graphlab.support.errors import GraphlabError, UsageError
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 import traitlets
 
 from graphlab.core.columns import Mask
-from graphlab.core.errors import UsageError
-from graphlab.core.wording import shorten
+from graphlab.support.errors import UsageError
+from graphlab.support.wording import shorten
 from graphlab.widgets.elements import Element, static
 
 _PAGE = 12

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 import graphlab as gl
 from graphlab.cli import main, notebooks
-from graphlab.core.files import bundled
+from graphlab.support.files import bundled
 from tests.cli import server
 
 

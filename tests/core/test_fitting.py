@@ -1,8 +1,8 @@
 import pytest
 
-from graphlab.core.errors import UsageError
 from graphlab.core.fitting import fit
 from graphlab.core.source import TensorType
+from graphlab.support.errors import UsageError
 
 QUANTIZED = ["qint8", "quint8", "qint16", "quint16", "qint32"]
 

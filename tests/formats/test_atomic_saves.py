@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import graphlab as gl
-from graphlab.core import files
+from graphlab.support import files
 
 SAMPLE_OF_OUTPUT = {
     "m.pb": "frozen_dropout",

@@ -1,9 +1,9 @@
 """ONNX models. Recognising one needs no extra; all other modules here import `onnx`."""
 
-from graphlab.core.errors import UsageError, import_extra
 from graphlab.formats.content import Content
 from graphlab.formats.onnx.recognition import syntax_of
 from graphlab.formats.reading import Reading, Selection
+from graphlab.support.errors import UsageError, import_extra
 
 __all__ = ["read", "recognises"]
 

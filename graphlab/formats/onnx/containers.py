@@ -9,11 +9,11 @@ from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError, EncodeError
 from onnx import ModelProto
 
-from graphlab.core.errors import FormatError, LimitError
-from graphlab.core.limits import MAX_NESTING, MAX_PROTOBUF_BYTES
 from graphlab.formats.content import Content
 from graphlab.formats.onnx.recognition import Syntax
 from graphlab.formats.protobuf_text import parse_text
+from graphlab.support.errors import FormatError, LimitError
+from graphlab.support.limits import MAX_NESTING, MAX_PROTOBUF_BYTES
 
 MAX_BODY_DEPTH = (MAX_NESTING - 7) // 3  # Three messages a body, and room for the innermost type.
 SYNTAX_OF_SUFFIX = {

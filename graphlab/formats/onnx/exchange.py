@@ -7,7 +7,6 @@ from pathlib import Path
 
 from onnx import GraphProto, NodeProto, ValueInfoProto
 
-from graphlab.core.errors import UsageError
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.roots import Root, root_table
@@ -22,6 +21,7 @@ from graphlab.formats.onnx.recognition import Syntax
 from graphlab.formats.onnx.source import OnnxSource
 from graphlab.formats.onnx.values import type_of_weight
 from graphlab.formats.onnx.writer import ModelWriter
+from graphlab.support.errors import UsageError
 
 
 class _NamingWriter(ModelWriter):

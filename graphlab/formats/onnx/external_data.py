@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from onnx import ModelProto, TensorProto
 
-from graphlab.core.errors import FormatError, listing
 from graphlab.formats.onnx.payload import Payload
 from graphlab.formats.onnx.protos import stored_tensors
 from graphlab.formats.onnx.values import is_external, stored_bytes
+from graphlab.support.errors import FormatError, listing
 
 _CHUNK_BYTES = 16 << 20
 _PAGE_BYTES = 4096  # Runtimes map large tensors into memory.

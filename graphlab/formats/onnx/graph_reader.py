@@ -9,7 +9,6 @@ import numpy as np
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from graphlab.core.columns import NONE, Edges, Labels, int32, strings
-from graphlab.core.errors import FormatError, LimitError
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.node_changes import check_node_count
 from graphlab.core.traits import Kind, Trait
@@ -26,6 +25,7 @@ from graphlab.formats.onnx.protos import (
     values_of,
     weights_of,
 )
+from graphlab.support.errors import FormatError, LimitError
 
 _Values = ChainMap[str, tuple[int, int]]  # By tensor name: its row and port.
 _FunctionKey = tuple[str, str, str]

@@ -4,11 +4,11 @@ from functools import cached_property
 
 import numpy as np
 
-from graphlab.core.errors import NAMES_TO_COMPARE, UsageError, did_you_mean, listing
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.names import split_port
 from graphlab.core.traits import Kind
 from graphlab.formats.onnx.payload import Payload
+from graphlab.support.errors import NAMES_TO_COMPARE, UsageError, did_you_mean, listing
 
 
 class TensorNames:

@@ -8,12 +8,12 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TypeProto, ValueInfoProto
 
 from graphlab.core.columns import NONE, int32
-from graphlab.core.errors import PassError
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.traits import Kind, Trait
 from graphlab.formats.onnx.ops import split_label
 from graphlab.formats.onnx.protos import Weight
 from graphlab.formats.onnx.values import constant_weight, encode_attribute, type_of_weight
+from graphlab.support.errors import PassError
 
 STANDS_FOR = ""
 """Among the attributes of a row that a pass made: the ValueInfoProto of the tensor it replaces."""

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from onnx import ModelProto
 
-from graphlab.core.errors import FormatError
-from graphlab.core.files import staged_together, write_atomically, write_chunks
 from graphlab.formats.onnx import external_data
 from graphlab.formats.onnx.containers import SYNTAX_OF_SUFFIX, serialize
 from graphlab.formats.onnx.recognition import Syntax
+from graphlab.support.errors import FormatError
+from graphlab.support.files import staged_together, write_atomically, write_chunks
 
 
 def save_message(message: ModelProto, folder: Path | None, syntax: Syntax, path: Path) -> None:

@@ -9,7 +9,6 @@ from onnx import ModelProto, TypeProto, ValueInfoProto, numpy_helper
 
 from graphlab.core.columns import NONE, Ids, Mask
 from graphlab.core.edit import Edit
-from graphlab.core.errors import PassError, UsageError
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason
@@ -24,6 +23,7 @@ from graphlab.formats.onnx.protos import domain_of, opset_versions
 from graphlab.formats.onnx.recognition import Syntax
 from graphlab.formats.onnx.saving import save_message
 from graphlab.formats.onnx.writer import TRAINING_INFO, Interface, ModelWriter
+from graphlab.support.errors import PassError, UsageError
 
 _HOLDS_WEIGHT = Trait.CONSTANT | Trait.OPTIONAL_INPUT
 _UNKNOWN_SIZE = -1

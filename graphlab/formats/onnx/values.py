@@ -8,10 +8,10 @@ import numpy as np
 from onnx import AttributeProto, NodeProto, SparseTensorProto, TensorProto, TypeProto, helper
 from onnx import numpy_helper as arrays
 
-from graphlab.core.errors import PassError
 from graphlab.core.source import Array, TensorType
 from graphlab.formats.onnx.ops import default_attributes
 from graphlab.formats.onnx.protos import Weight, domain_of, values_of
+from graphlab.support.errors import PassError
 
 _MOST_DIMENSIONS = 64  # numpy's limit.
 _PACKED_BITS = {"INT2": 2, "INT4": 4, "FLOAT4": 4, "FLOAT6": 6}

@@ -8,7 +8,6 @@ import numpy as np
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from graphlab.core.columns import NONE
-from graphlab.core.errors import FormatError, LimitError
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.traits import Kind, Trait
 from graphlab.formats.onnx.containers import MAX_BODY_DEPTH
@@ -23,6 +22,7 @@ from graphlab.formats.onnx.protos import (
     lists_weights_as_inputs,
     values_of,
 )
+from graphlab.support.errors import FormatError, LimitError
 
 TRAINING_INFO = "training_info"
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
-from graphlab.core.errors import FormatError, LimitError
-from graphlab.core.limits import MAX_NESTING
 from graphlab.formats.content import Content
 from graphlab.formats.protobuf_text import parse_text
 from graphlab.formats.tensorflow.events import is_event_file, last_graph
 from graphlab.formats.tensorflow.schema import Message, decoding, full, shell, view
+from graphlab.support.errors import FormatError, LimitError
+from graphlab.support.limits import MAX_NESTING
 
 _MESSAGES = ("GraphDef", "MetaGraphDef", "SavedModel")
 _OP_NAME = re.compile(r"[A-Za-z_][\w.>/<\-]*")

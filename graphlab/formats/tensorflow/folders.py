@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from graphlab.core.errors import FormatError, listing
 from graphlab.formats.content import Content
 from graphlab.formats.tensorflow.events import is_event_file, last_graph
+from graphlab.support.errors import FormatError, listing
 
 SAVED_MODEL_FILES = (
     "saved_model.pb",

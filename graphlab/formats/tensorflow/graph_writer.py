@@ -5,13 +5,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphlab.core.columns import NONE, Edges, Ids, Mask, position_in_group, strings
-from graphlab.core.errors import FormatError
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.traits import Kind
 from graphlab.formats.tensorflow.node_columns import COLOCATION_PREFIX
 from graphlab.formats.tensorflow.payload import Payload
 from graphlab.formats.tensorflow.registry import output_at
 from graphlab.formats.tensorflow.schema import Message, view
+from graphlab.support.errors import FormatError
 
 
 class GraphWriter:

@@ -4,12 +4,12 @@ from typing import Any
 
 import pandas as pd
 
-from graphlab.core.errors import UsageError
 from graphlab.core.roots import Root
 from graphlab.formats.reading import Reading
 from graphlab.formats.tensorflow.payload import set_attributes
 from graphlab.formats.tensorflow.registry import registry
 from graphlab.formats.tensorflow.schema import full
+from graphlab.support.errors import UsageError
 
 _CURRENT_PRODUCER = 1000  # Before version 22, an empty shape on a placeholder meant "unknown".
 

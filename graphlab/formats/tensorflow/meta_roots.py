@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow.compute as pc
 
 from graphlab.core.columns import strings
-from graphlab.core.errors import UsageError, listing
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.names import split_port
 from graphlab.core.roots import INFERRED, Root
 from graphlab.core.traits import Kind, Trait
 from graphlab.formats.tensorflow.schema import Message, shell
+from graphlab.support.errors import UsageError, listing
 
 INIT_SIGNATURE = "__saved_model_init_op"
 OBJECT_GRAPH = "object graph"

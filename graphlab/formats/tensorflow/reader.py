@@ -1,6 +1,5 @@
 """From a TensorFlow file to a graph, its roots and its source."""
 
-from graphlab.core.errors import UsageError
 from graphlab.formats.content import Content
 from graphlab.formats.reading import Reading, Selection
 from graphlab.formats.tensorflow.containers import parse
@@ -9,6 +8,7 @@ from graphlab.formats.tensorflow.graph_reader import read_graph, take_nodes
 from graphlab.formats.tensorflow.meta_roots import inferred_initializers, read_roots
 from graphlab.formats.tensorflow.schema import Message, decoding, shell
 from graphlab.formats.tensorflow.source import TensorFlowSource
+from graphlab.support.errors import UsageError
 
 
 def read(content: Content, selection: Selection) -> Reading | None:

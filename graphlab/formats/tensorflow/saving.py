@@ -11,10 +11,7 @@ import numpy as np
 from google.protobuf import text_format
 
 from graphlab.core.columns import Ids, system_allocator
-from graphlab.core.errors import FormatError, LimitError
-from graphlab.core.files import staged, write_atomically, write_chunks
 from graphlab.core.graph import Graph
-from graphlab.core.limits import MAX_PROTOBUF_BYTES
 from graphlab.core.model import Model
 from graphlab.core.roots import USER
 from graphlab.formats.tensorflow.document import Document
@@ -24,6 +21,9 @@ from graphlab.formats.tensorflow.meta_writer import declare_interface, repair
 from graphlab.formats.tensorflow.node_columns import batches, byte_sizes
 from graphlab.formats.tensorflow.payload import Payload
 from graphlab.formats.tensorflow.schema import Message, full, shell
+from graphlab.support.errors import FormatError, LimitError
+from graphlab.support.files import staged, write_atomically, write_chunks
+from graphlab.support.limits import MAX_PROTOBUF_BYTES
 
 _KIND_OF_SUFFIX = {".pb": "GraphDef", ".pbtxt": "GraphDef", ".meta": "MetaGraph", "": "SavedModel"}
 _ASSET_FOLDERS = ("assets", "assets.extra")

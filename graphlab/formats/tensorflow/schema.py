@@ -15,8 +15,8 @@ from typing import Any, TypeAlias
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-from graphlab.core.errors import FormatError, LimitError
-from graphlab.core.limits import MAX_NESTING
+from graphlab.support.errors import FormatError, LimitError
+from graphlab.support.limits import MAX_NESTING
 
 Message: TypeAlias = Any  # The classes are made at run time.
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from graphlab.core.columns import NONE, Ids, Mask
 from graphlab.core.edit import Edit
-from graphlab.core.errors import PassError
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.node_changes import check_node_count
@@ -33,6 +32,7 @@ from graphlab.formats.tensorflow.values import (
     tensor_bytes,
 )
 from graphlab.formats.tensorflow.variables import StoredVariables
+from graphlab.support.errors import PassError
 
 _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
 _HANDS_ON_INPUT = (

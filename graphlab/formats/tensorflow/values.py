@@ -7,10 +7,10 @@ from functools import cache
 
 import numpy as np
 
-from graphlab.core.errors import LimitError, UsageError
-from graphlab.core.limits import MAX_TENSOR_BYTES
 from graphlab.core.source import Array
 from graphlab.formats.tensorflow.schema import Message, full
+from graphlab.support.errors import LimitError, UsageError
+from graphlab.support.limits import MAX_TENSOR_BYTES
 
 Shape = tuple[int | None, ...]
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from graphlab.core.errors import FormatError, import_extra
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.source import Array, NodeSpec, TensorType, Variables
-from graphlab.core.terminal import muted_stderr
 from graphlab.core.traits import Kind, Trait
 from graphlab.formats.tensorflow.payload import Payload
 from graphlab.formats.tensorflow.values import decode_shape, decode_tensor, dtype_name
+from graphlab.support.errors import FormatError, import_extra
+from graphlab.support.terminal import muted_stderr
 
 _RESTORE_OPS = ("Restore", "RestoreSlice", "RestoreV2")
 _ASSIGN_OPS = ("Assign", "AssignVariableOp")

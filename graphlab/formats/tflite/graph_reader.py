@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from graphlab.core.columns import NONE, Edges, Labels, Mask, int32, strings
-from graphlab.core.errors import FormatError
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.node_changes import check_node_count
 from graphlab.core.traits import Kind, Trait
@@ -18,6 +17,7 @@ from graphlab.formats.tflite.naming import subgraph_names, tensor_names
 from graphlab.formats.tflite.payload import Payload, Site
 from graphlab.formats.tflite.schema import Table, items
 from graphlab.formats.tflite.values import CASTABLE, dtype_of, tensor_meaning
+from graphlab.support.errors import FormatError
 
 _NOT_PURE = Trait.STATEFUL | Trait.NO_INLINE  # Only the order of operators orders their effects.
 

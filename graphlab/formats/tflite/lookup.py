@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow.compute as pc
 
-from graphlab.core.errors import UsageError, did_you_mean, listing
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.names import split_port
 from graphlab.core.traits import Kind
 from graphlab.formats.tflite.document import ABSENT
 from graphlab.formats.tflite.payload import Payload
 from graphlab.formats.tflite.schema import items, text
+from graphlab.support.errors import UsageError, did_you_mean, listing
 
 _INDEX_DIGITS = 10
 

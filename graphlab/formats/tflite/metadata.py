@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from graphlab.core.errors import FormatError, LimitError
-from graphlab.core.limits import MAX_DECOMPRESSED_BYTES
 from graphlab.core.source import Array
 from graphlab.formats.tflite.document import Document
 from graphlab.formats.tflite.schema import items
+from graphlab.support.errors import FormatError, LimitError
+from graphlab.support.limits import MAX_DECOMPRESSED_BYTES
 
 OPERATOR_ORDER = b"model_control_dependencies"
 MEMORY_PLAN = b"OfflineMemoryAllocation"

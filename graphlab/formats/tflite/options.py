@@ -7,10 +7,10 @@ from functools import cache
 
 import numpy as np
 
-from graphlab.core.errors import FormatError, did_you_mean, import_extra
 from graphlab.formats.tflite.ops import builtin_codes, options_of
 from graphlab.formats.tflite.schema import Table, enum_names, schema, snake_case
 from graphlab.formats.tflite.values import ENUM_OF_FIELD
+from graphlab.support.errors import FormatError, did_you_mean, import_extra
 
 _UNIONS = {"builtinOptions": "BuiltinOptions", "builtinOptions2": "BuiltinOptions2"}
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from graphlab.core.errors import LimitError, import_extra
 from graphlab.core.source import Array
 from graphlab.formats.tflite.document import Document, Extent
 from graphlab.formats.tflite.schema import IDENTIFIER, Table, schema
+from graphlab.support.errors import LimitError, import_extra
 
 _BYTES_PER_TENSOR = 256  # A guess that saves the builder from doubling its memory.
 _OVERREAD_BYTES = 16

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from graphlab.core.errors import UsageError, listing
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.roots import Root
 from graphlab.core.traits import Kind
@@ -14,6 +13,7 @@ from graphlab.formats.tflite.metadata import has_broken_archive
 from graphlab.formats.tflite.payload import Payload
 from graphlab.formats.tflite.schema import IDENTIFIER, Table, items, text
 from graphlab.formats.tflite.source import TFLiteSource
+from graphlab.support.errors import UsageError, listing
 
 _UNSIGNED = "subgraph"  # The source of the inputs and outputs that no signature names.
 

@@ -6,8 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from graphlab.core.errors import FormatError, listing
-from graphlab.core.files import staged, write_atomically, write_chunks
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.roots import INFERRED, USER
@@ -20,6 +18,8 @@ from graphlab.formats.tflite.payload import Payload
 from graphlab.formats.tflite.pools import Pools
 from graphlab.formats.tflite.schema import Table, items, schema
 from graphlab.formats.tflite.subgraph_writer import SubgraphWriter
+from graphlab.support.errors import FormatError, listing
+from graphlab.support.files import staged, write_atomically, write_chunks
 
 
 def save_model(model: Model, payload: Payload, original: Graph, path: Path) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from graphlab.core.errors import FormatError, import_extra
+from graphlab.support.errors import FormatError, import_extra
 
 Table: TypeAlias = Any
 """An object of the schema's object API, such as a `TensorT`. Its fields are in camelCase."""

@@ -6,7 +6,6 @@ from collections.abc import Hashable
 import numpy as np
 
 from graphlab.core.columns import Ids
-from graphlab.core.errors import FormatError
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.traits import Kind
 from graphlab.formats.tflite import ops
@@ -17,6 +16,7 @@ from graphlab.formats.tflite.payload import Payload
 from graphlab.formats.tflite.pools import Pools
 from graphlab.formats.tflite.schema import Table, items, schema
 from graphlab.formats.tflite.values import CASTABLE, dtype_of
+from graphlab.support.errors import FormatError
 
 
 class SubgraphWriter:

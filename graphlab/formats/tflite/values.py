@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from graphlab.core.errors import UsageError
 from graphlab.core.source import Array, TensorType
 from graphlab.formats.tflite.document import Document
 from graphlab.formats.tflite.schema import Table, enum_names, items, snake_case, text
+from graphlab.support.errors import UsageError
 
 CASTABLE = frozenset(
     {"bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64"}

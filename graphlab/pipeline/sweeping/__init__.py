@@ -9,9 +9,6 @@ from typing import Any
 import pandas as pd
 from tqdm.auto import tqdm
 
-from graphlab.core.arguments import whole_number
-from graphlab.core.errors import UsageError
-from graphlab.core.files import user_path
 from graphlab.formats.discovery import find_models
 from graphlab.passes import Pass
 from graphlab.pipeline.runner import Pipeline, resolve
@@ -19,6 +16,9 @@ from graphlab.pipeline.sweeping.executors import on_dask, on_processes
 from graphlab.pipeline.sweeping.jobs import COLUMNS, jobs_for
 from graphlab.pipeline.sweeping.journal import Journal
 from graphlab.pipeline.variants import by_text
+from graphlab.support.arguments import whole_number
+from graphlab.support.errors import UsageError
+from graphlab.support.files import user_path
 
 __all__ = ["sweep"]
 

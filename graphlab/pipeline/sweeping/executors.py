@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 import loky
 
-from graphlab.core.errors import UsageError, import_extra
 from graphlab.pipeline.sweeping.jobs import Job, Row, failure, perform
+from graphlab.support.errors import UsageError, import_extra
 
 Results: TypeAlias = Generator[tuple[Job, Row], None, None]
 

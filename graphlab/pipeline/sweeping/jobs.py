@@ -6,11 +6,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from graphlab.core.errors import GraphlabError
-from graphlab.core.files import user_path
 from graphlab.formats.loading import load
 from graphlab.pipeline.runner import run
 from graphlab.pipeline.trace import Trace
+from graphlab.support.errors import GraphlabError
+from graphlab.support.files import user_path
 
 Row: TypeAlias = dict[str, Any]
 

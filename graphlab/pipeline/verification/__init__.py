@@ -8,9 +8,6 @@ from typing import Any
 
 import pandas as pd
 
-from graphlab.core.arguments import takes
-from graphlab.core.errors import UsageError
-from graphlab.core.files import user_path
 from graphlab.core.tables import SentenceTable
 from graphlab.passes import FreezeVariables
 from graphlab.pipeline.trace import Trace
@@ -19,6 +16,9 @@ from graphlab.pipeline.verification.judge import Judge
 from graphlab.runtimes import RUNTIMES
 from graphlab.runtimes.base import Settings
 from graphlab.runtimes.child import MAX_SECONDS
+from graphlab.support.arguments import takes
+from graphlab.support.errors import UsageError
+from graphlab.support.files import user_path
 
 __all__ = ["verify"]
 

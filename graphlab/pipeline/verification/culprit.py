@@ -7,11 +7,11 @@ from typing import NamedTuple
 from graphlab.core.apply import apply
 from graphlab.core.columns import NONE, int32
 from graphlab.core.edit import Edit, Rewrite
-from graphlab.core.errors import GraphlabError
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action
 from graphlab.core.traits import Kind
 from graphlab.pipeline.step import Step
+from graphlab.support.errors import GraphlabError
 
 
 class _Move(NamedTuple):

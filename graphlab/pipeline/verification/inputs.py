@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphlab.core.errors import UsageError, did_you_mean, listing
 from graphlab.core.fitting import fit
 from graphlab.core.graph import MAIN, Tensor
-from graphlab.core.limits import MAX_TENSOR_BYTES
 from graphlab.core.model import Model
 from graphlab.core.source import Array, TensorType
 from graphlab.core.traits import Trait
 from graphlab.pipeline.trace import Trace
 from graphlab.runtimes.base import Runtime
 from graphlab.runtimes.child import RunError
+from graphlab.support.errors import UsageError, did_you_mean, listing
+from graphlab.support.limits import MAX_TENSOR_BYTES
 
 _ROUNDS = 3
 _MOST_FLAGS_COMBINED = 3

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-from graphlab.core.errors import GraphlabError, MissingExtraError
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.traits import Trait
@@ -16,6 +15,7 @@ from graphlab.pipeline.verification.inputs import Inputs, convert
 from graphlab.pipeline.verification.verdicts import REPEATS, Slot, Verdict
 from graphlab.runtimes.base import Call, Failure, Outputs, Runtime
 from graphlab.runtimes.child import ChildLostError, RunError
+from graphlab.support.errors import GraphlabError, MissingExtraError
 
 
 class Judge:

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple, TypeAlias
 
-from graphlab.core.errors import listing
 from graphlab.core.model import Model
-from graphlab.core.wording import counted
 from graphlab.pipeline.verification.comparison import Gap, says_nothing
 from graphlab.pipeline.verification.experiment import Experiment
 from graphlab.runtimes.base import Failure, Outputs
+from graphlab.support.errors import listing
+from graphlab.support.wording import counted
 
 REPEATS = 5  # A random output, such as a sampled class, can come out the same by chance.
 

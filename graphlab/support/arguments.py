@@ -6,7 +6,7 @@ from functools import wraps
 from numbers import Integral
 from typing import Any, Literal, TypeVar, cast
 
-from graphlab.core.errors import UsageError
+from graphlab.support.errors import UsageError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -17,7 +17,7 @@ _WANTED = {
 
 
 def takes(class_name: Literal["Model", "Trace"]) -> Callable[[Function], Function]:
-    """Check a function's first argument. Classes go by name, since core cannot import `Trace`."""
+    """Check a function's first argument. Classes go by name, since this layer cannot import `Trace`."""
 
     def decorate(function: Function) -> Function:
         first = next(iter(inspect.signature(function).parameters))

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from graphlab.core.errors import FormatError, UsageError
+from graphlab.support.errors import FormatError, UsageError
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # From Linux's headers.
 

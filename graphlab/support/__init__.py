@@ -1,0 +1,1 @@
+"""Errors, limits, wording and files: what knows nothing of graphs."""
