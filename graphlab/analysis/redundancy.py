@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphlab.core.columns import Edges, Ids, Mask, pair_keys
-from graphlab.core.forwarding import crosses_a_body
+from graphlab.core.editing.forwarding import crosses_a_body
 from graphlab.core.model import Model
 from graphlab.core.traits import CHANGES_FRAME, Trait
 from graphlab.core.walks import back_edges, components, marks_above, reach, topological_rank

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from graphlab.core.apply import apply
 from graphlab.core.columns import NONE, Ids, Mask, look_up, pair_keys, spans
-from graphlab.core.edit import Edit, Nodes
+from graphlab.core.editing.apply import apply
+from graphlab.core.editing.edit import Edit, Nodes
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.tables import describe_nodes

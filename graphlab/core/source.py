@@ -18,7 +18,7 @@ from graphlab.core.traits import Kind, Trait
 from graphlab.support.errors import UsageError
 
 if TYPE_CHECKING:
-    from graphlab.core.edit import Edit
+    from graphlab.core.editing.edit import Edit
     from graphlab.core.model import Model
     from graphlab.core.reasons import Reason
 

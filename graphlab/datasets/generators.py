@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pandas as pd
 
+from graphlab.core.editing.node_changes import check_node_count
 from graphlab.core.model import Model
-from graphlab.core.node_changes import check_node_count
 from graphlab.formats import loading
 from graphlab.support.arguments import whole_number
 

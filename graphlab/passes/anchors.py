@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphlab.core.columns import Ids, Mask
-from graphlab.core.edit import Edit
+from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import Tensor
 from graphlab.core.reasons import Reason
 from graphlab.core.traits import Trait

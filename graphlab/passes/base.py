@@ -10,9 +10,9 @@ from typing import ClassVar, TypeAlias
 
 import numpy as np
 
-from graphlab.core.apply import Outcome
 from graphlab.core.columns import Mask
-from graphlab.core.edit import Edit
+from graphlab.core.editing.apply import Outcome
+from graphlab.core.editing.edit import Edit
 from graphlab.core.model import Model
 from graphlab.core.names import ids_of_rows, select
 from graphlab.core.problems import Flaw

@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from graphlab.core.edit import Edit
+from graphlab.core.editing.edit import Edit
 from graphlab.core.model import Model
 from graphlab.core.problems import Flaw
 from graphlab.core.reasons import Reason

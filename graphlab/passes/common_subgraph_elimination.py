@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 
 from graphlab.core.columns import Ids, Mask, pair_keys
-from graphlab.core.edit import Edit
+from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphlab.core.columns import Mask
-from graphlab.core.edit import Edit
+from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason

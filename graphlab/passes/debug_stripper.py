@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphlab.analysis.connectivity import drives_control, receives_ref
-from graphlab.core.edit import Edit
+from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason

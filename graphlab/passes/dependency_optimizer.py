@@ -7,8 +7,8 @@ import numpy as np
 from graphlab.analysis.redundancy import implied_controls, needless_merge_controls
 from graphlab.core.columns import Mask, pair_keys
 from graphlab.core.devices import Device, canonical_device
-from graphlab.core.edit import Edit
-from graphlab.core.forwarding import repeated_controls
+from graphlab.core.editing.edit import Edit
+from graphlab.core.editing.forwarding import repeated_controls
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason
 from graphlab.core.traits import CONTROL_FLOW, Trait

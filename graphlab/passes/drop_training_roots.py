@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphlab.analysis.outputs import bookkeeping, likely_outputs
-from graphlab.core.edit import Edit
+from graphlab.core.editing.edit import Edit
 from graphlab.core.model import Model
 from graphlab.core.problems import Flaw
 from graphlab.core.roots import INFERRED, USER

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 
 from graphlab.analysis.difference import Difference
 from graphlab.analysis.matching import inverse, match, match_names
-from graphlab.core.apply import Outcome
 from graphlab.core.columns import NONE, Edges, Ids, Labels, TracedEdges, int32, pair_keys
-from graphlab.core.edit import Edit
+from graphlab.core.editing.apply import Outcome
+from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action, Decision, Reason

@@ -6,7 +6,7 @@ from os import PathLike
 import numpy as np
 
 from graphlab.core.columns import Mask
-from graphlab.core.edit import Edit
+from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from graphlab.core.apply import Outcome
 from graphlab.core.columns import NONE, int32
-from graphlab.core.edit import Edit
+from graphlab.core.editing.apply import Outcome
+from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.traits import Kind

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphlab.core.columns import Mask
-from graphlab.core.edit import Edit
+from graphlab.core.editing.edit import Edit
+from graphlab.core.editing.node_changes import check_node_count
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
-from graphlab.core.node_changes import check_node_count
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import Trait
 from graphlab.core.walks import topological_rank

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from graphlab.core.columns import NONE, Edges, Ids, Mask, int32, spans
-from graphlab.core.edit import Edit, NewNode, join
+from graphlab.core.editing.edit import Edit, NewNode, join
 from graphlab.core.graph import MAIN, AttributeChange, Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason

@@ -6,8 +6,8 @@ import numpy as np
 
 from graphlab.analysis import connectivity
 from graphlab.core.columns import Mask
-from graphlab.core.edit import Edit
-from graphlab.core.forwarding import repeated_controls
+from graphlab.core.editing.edit import Edit
+from graphlab.core.editing.forwarding import repeated_controls
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason

@@ -5,7 +5,7 @@ import numpy as np
 
 from graphlab.analysis.connectivity import drives_control
 from graphlab.core.columns import Ids
-from graphlab.core.edit import Edit
+from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason

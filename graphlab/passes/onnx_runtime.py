@@ -3,8 +3,8 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Literal
 
-from graphlab.core.apply import Outcome
-from graphlab.core.edit import Edit
+from graphlab.core.editing.apply import Outcome
+from graphlab.core.editing.edit import Edit
 from graphlab.core.model import Model
 from graphlab.passes.external import ExternalPass, adopt, align
 from graphlab.runtimes import onnx

@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
 from graphlab.core.columns import Mask
-from graphlab.core.edit import Edit
+from graphlab.core.editing.edit import Edit
 from graphlab.core.model import Model
 from graphlab.core.problems import Flaw, refuse
 from graphlab.core.reasons import Reason

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphlab.analysis.connectivity import drives_control
 from graphlab.core.columns import Mask, pair_keys
-from graphlab.core.edit import Edit
+from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.problems import Flaw

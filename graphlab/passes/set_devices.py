@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from graphlab.analysis.placer import colocation_groups
 from graphlab.core.columns import Mask, strings
 from graphlab.core.devices import Device, canonical_device
-from graphlab.core.edit import Edit
+from graphlab.core.editing.edit import Edit
 from graphlab.core.model import Model
 from graphlab.core.problems import Flaw
 from graphlab.core.reasons import Reason

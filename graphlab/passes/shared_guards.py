@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphlab.core.columns import Ids, Mask, pair_keys
-from graphlab.core.forwarding import data_sources
+from graphlab.core.editing.forwarding import data_sources
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason

@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphlab.core.columns import Edges, Mask, pair_keys
-from graphlab.core.edit import Edit
+from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason

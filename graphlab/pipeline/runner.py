@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from graphlab.core.edit import Edit
+from graphlab.core.editing.edit import Edit
 from graphlab.core.model import Model
 from graphlab.passes import Pass
 from graphlab.pipeline.presets import Plan, Preset

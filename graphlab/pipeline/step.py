@@ -13,9 +13,9 @@ from html import escape
 import numpy as np
 import pandas as pd
 
-from graphlab.core.apply import Outcome, apply
 from graphlab.core.columns import NONE, TracedEdges, int32, strings, system_allocator, text_column
-from graphlab.core.edit import Edit, join
+from graphlab.core.editing.apply import Outcome, apply
+from graphlab.core.editing.edit import Edit, join
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.problems import refuse

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphlab.core.devices import short_device
-from graphlab.core.edit import join
+from graphlab.core.editing.edit import join
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.reasons import Action
 from graphlab.core.traits import Kind

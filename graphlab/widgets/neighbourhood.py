@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from graphlab.core.columns import Ids, Mask
-from graphlab.core.edit import join
+from graphlab.core.editing.edit import join
 from graphlab.core.graph import Graph
 from graphlab.core.traits import Kind
 

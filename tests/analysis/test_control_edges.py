@@ -5,7 +5,7 @@ import pytest
 
 import graphlab as gl
 from graphlab import analysis
-from graphlab.core.apply import apply
+from graphlab.core.editing.apply import apply
 from tests import graphs
 from tests.random_graphs import random_graph
 

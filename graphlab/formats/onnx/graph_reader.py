@@ -9,8 +9,8 @@ import numpy as np
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from graphlab.core.columns import NONE, Edges, Labels, int32, strings
+from graphlab.core.editing.node_changes import check_node_count
 from graphlab.core.graph import MAIN, Graph
-from graphlab.core.node_changes import check_node_count
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import reach
 from graphlab.formats.onnx import ops

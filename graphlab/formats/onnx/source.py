@@ -8,7 +8,7 @@ import numpy as np
 from onnx import ModelProto, TypeProto, ValueInfoProto, numpy_helper
 
 from graphlab.core.columns import NONE, Ids, Mask
-from graphlab.core.edit import Edit
+from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason

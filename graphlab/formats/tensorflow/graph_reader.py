@@ -23,8 +23,8 @@ from graphlab.core.columns import (
     strings,
     system_allocator,
 )
+from graphlab.core.editing.node_changes import check_node_count
 from graphlab.core.graph import MAIN, Graph, Tensor
-from graphlab.core.node_changes import check_node_count
 from graphlab.core.traits import Kind, Trait
 from graphlab.formats.tensorflow.graph_links import add_links
 from graphlab.formats.tensorflow.node_columns import Listed, read_columns

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from graphlab.core.columns import NONE, Ids, Mask
-from graphlab.core.edit import Edit
+from graphlab.core.editing.edit import Edit
+from graphlab.core.editing.node_changes import check_node_count
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
-from graphlab.core.node_changes import check_node_count
 from graphlab.core.reasons import Reason
 from graphlab.core.source import Array, NodeSpec, Source, TensorType, Variables
 from graphlab.core.traits import Kind, Trait

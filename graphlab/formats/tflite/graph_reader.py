@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from graphlab.core.columns import NONE, Edges, Labels, Mask, int32, strings
+from graphlab.core.editing.node_changes import check_node_count
 from graphlab.core.graph import MAIN, Graph, Tensor
-from graphlab.core.node_changes import check_node_count
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import reach
 from graphlab.formats.tflite import ops

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from graphlab.core.columns import Ids, Mask
-from graphlab.core.edit import Edit, NewNode
+from graphlab.core.editing.edit import Edit, NewNode
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason

@@ -4,9 +4,9 @@ from bisect import bisect_left
 from collections.abc import Callable
 from typing import NamedTuple
 
-from graphlab.core.apply import apply
 from graphlab.core.columns import NONE, int32
-from graphlab.core.edit import Edit, Rewrite
+from graphlab.core.editing.apply import apply
+from graphlab.core.editing.edit import Edit, Rewrite
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action
 from graphlab.core.traits import Kind

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from graphlab.core.apply import apply
 from graphlab.core.columns import Mask
-from graphlab.core.edit import Edit
+from graphlab.core.editing.apply import apply
+from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import MAIN
 from graphlab.core.model import Model
 from graphlab.core.roots import INFERRED

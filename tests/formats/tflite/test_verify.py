@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import graphlab as gl
-from graphlab.core.edit import Edit
+from graphlab.core.editing.edit import Edit
 from tests import corpus
 from tests.formats.tflite import programs
 from tests.formats.tflite.models import File, schema

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from graphlab.core.colocation import COLOCATION_REPAIRED, repair_colocations
 from graphlab.core.columns import NONE, Edges, Ids, Mask, TracedEdges, int32, look_up, pair_keys
-from graphlab.core.edit import Edit, Proposal, join
-from graphlab.core.forwarding import forward, repeated_controls
+from graphlab.core.editing.colocation import COLOCATION_REPAIRED, repair_colocations
+from graphlab.core.editing.edit import Edit, Proposal, join
+from graphlab.core.editing.forwarding import forward, repeated_controls
+from graphlab.core.editing.node_changes import change_nodes
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
-from graphlab.core.node_changes import change_nodes
 from graphlab.core.problems import illegal_cycles
 from graphlab.core.reasons import Action, Decision, Reason
 from graphlab.core.traits import Kind, Trait

@@ -1,0 +1,1 @@
+"""Proposing changes to a model, and the one place that applies them."""
