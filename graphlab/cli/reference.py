@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from graphlab.passes import Pass
-from graphlab.passes.declarations import description, options
+from graphlab.passes.framework.declarations import description, options
 from graphlab.pipeline.presets import PRESETS
 from graphlab.pipeline.text import built_in_passes
 

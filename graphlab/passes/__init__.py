@@ -1,12 +1,12 @@
 """The passes. Each is a frozen dataclass whose fields are its options."""
 
-from graphlab.passes.base import Pass
 from graphlab.passes.clear_devices import ClearDevices
 from graphlab.passes.common_subgraph_elimination import CommonSubgraphElimination
 from graphlab.passes.dead_branches import DeadBranches
 from graphlab.passes.debug_stripper import DebugStripper
 from graphlab.passes.dependency_optimizer import DependencyOptimizer
 from graphlab.passes.drop_training_roots import DropTrainingRoots
+from graphlab.passes.framework.base import Pass
 from graphlab.passes.freeze_variables import FreezeVariables
 from graphlab.passes.grappler import Grappler
 from graphlab.passes.inline_functions import InlineFunctions

@@ -11,10 +11,10 @@ from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import back_edges, marks_above, reach
-from graphlab.passes import inlining
-from graphlab.passes.anchors import ANCHOR_ADDED, Anchors
-from graphlab.passes.base import GuardedPass, Stage, UntilStable
-from graphlab.passes.known_values import KnownValues
+from graphlab.passes.framework import inlining
+from graphlab.passes.framework.anchors import ANCHOR_ADDED, Anchors
+from graphlab.passes.framework.base import GuardedPass, Stage, UntilStable
+from graphlab.passes.framework.known_values import KnownValues
 
 DEAD = Reason("dead", "It is on a branch that is never taken.")
 BRANCH_KNOWN = Reason("branch_known", "Its predicate is a constant, so it always takes one branch.")

@@ -8,8 +8,8 @@ from graphlab.core.graph import Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason
 from graphlab.core.traits import Trait
-from graphlab.passes.anchors import ANCHOR_ADDED, Anchors
-from graphlab.passes.base import GuardedPass
+from graphlab.passes.framework.anchors import ANCHOR_ADDED, Anchors
+from graphlab.passes.framework.base import GuardedPass
 
 DEBUG_SINK = Reason(
     "debug_sink", "It only asserted or printed; a NoOp keeps its place in the order."

@@ -8,7 +8,7 @@ from graphlab.core.model import Model
 from graphlab.core.problems import Flaw
 from graphlab.core.roots import INFERRED, USER
 from graphlab.core.walks import fan_in
-from graphlab.passes.base import Pass
+from graphlab.passes.framework.base import Pass
 from graphlab.support.errors import UsageError, listing
 
 

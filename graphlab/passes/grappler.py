@@ -16,7 +16,7 @@ from graphlab.formats.tensorflow.graph_reader import read_graph, take_nodes
 from graphlab.formats.tensorflow.meta_writer import repair
 from graphlab.formats.tensorflow.schema import Message, shell
 from graphlab.formats.tensorflow.source import TensorFlowSource
-from graphlab.passes.external import ExternalPass, adopt, align
+from graphlab.passes.framework.external import ExternalPass, adopt, align
 from graphlab.runtimes.child import call
 from graphlab.runtimes.tensorflow import TensorFlow
 from graphlab.runtimes.tensorflow.grappler import DATA_OPTIMIZERS, GRAPH_OPTIMIZERS, Item, optimize

@@ -11,9 +11,9 @@ from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import Trait
 from graphlab.core.walks import topological_rank
-from graphlab.passes import inlining
-from graphlab.passes.anchors import ANCHOR_ADDED
-from graphlab.passes.base import GuardedPass, Stage, UntilStable
+from graphlab.passes.framework import inlining
+from graphlab.passes.framework.anchors import ANCHOR_ADDED
+from graphlab.passes.framework.base import GuardedPass, Stage, UntilStable
 from graphlab.passes.prune_unreachable import UNUSED_FUNCTION
 
 INLINED = Reason("inlined", "Its function's body now stands in its place.")

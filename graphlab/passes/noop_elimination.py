@@ -10,9 +10,9 @@ from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import Kind, Trait
-from graphlab.passes import shared_guards
-from graphlab.passes.base import PRESERVED, GuardedPass
-from graphlab.passes.shared_guards import ANCHORS_CONTROL, FEEDS_MERGE, FEEDS_RESULT
+from graphlab.passes.framework import shared_guards
+from graphlab.passes.framework.base import PRESERVED, GuardedPass
+from graphlab.passes.framework.shared_guards import ANCHORS_CONTROL, FEEDS_MERGE, FEEDS_RESULT
 
 TAKES_ALL = Reason("take_all", "take() with a negative count keeps every element.")
 SKIPS_NONE = Reason("skip_none", "skip(0) keeps every element.")

@@ -6,7 +6,7 @@ from typing import Literal
 from graphlab.core.editing.apply import Outcome
 from graphlab.core.editing.edit import Edit
 from graphlab.core.model import Model
-from graphlab.passes.external import ExternalPass, adopt, align
+from graphlab.passes.framework.external import ExternalPass, adopt, align
 from graphlab.runtimes import onnx
 from graphlab.runtimes.child import call
 from graphlab.runtimes.onnx.session import LEVELS, optimize

@@ -14,7 +14,7 @@ from graphlab.core.reasons import Guard, Reason
 from graphlab.core.roots import USER, Root
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import dependencies, fan_in, on_cycle
-from graphlab.passes.base import PRESERVED, GuardedPass, Stage, UntilStable
+from graphlab.passes.framework.base import PRESERVED, GuardedPass, Stage, UntilStable
 from graphlab.passes.prune_unreachable import UNUSED_FUNCTION, remove_with_functions
 from graphlab.support.errors import PassError
 

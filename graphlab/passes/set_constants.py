@@ -8,7 +8,7 @@ from graphlab.core.model import Model
 from graphlab.core.problems import Flaw
 from graphlab.core.reasons import Reason
 from graphlab.core.traits import Kind, Trait
-from graphlab.passes.base import Pass
+from graphlab.passes.framework.base import Pass
 from graphlab.support.errors import UsageError
 
 FIXED = Reason("fixed", "You gave its value, so it is now a constant.")

@@ -12,7 +12,7 @@ from graphlab.core.editing.edit import Edit
 from graphlab.core.model import Model
 from graphlab.core.problems import Flaw
 from graphlab.core.reasons import Reason
-from graphlab.passes.base import GuardedPass
+from graphlab.passes.framework.base import GuardedPass
 from graphlab.support.errors import UsageError
 
 DEVICE_SET = Reason("device_set", "You asked for it on this device.")

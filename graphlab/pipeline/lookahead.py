@@ -12,9 +12,9 @@ from graphlab.core.names import find_all
 from graphlab.core.reasons import Action
 from graphlab.core.walks import execution_order
 from graphlab.passes import FreezeVariables, Pass
-from graphlab.passes.base import GuardedPass
-from graphlab.passes.declarations import options
-from graphlab.passes.external import ExternalPass
+from graphlab.passes.framework.base import GuardedPass
+from graphlab.passes.framework.declarations import options
+from graphlab.passes.framework.external import ExternalPass
 from graphlab.pipeline.runner import Pipeline, resolve, run
 from graphlab.pipeline.text import built_in_passes
 from graphlab.support.errors import GraphlabError, UsageError

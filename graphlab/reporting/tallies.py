@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from graphlab.core.reasons import Action, Decision
-from graphlab.passes.base import PRESERVED
+from graphlab.passes.framework.base import PRESERVED
 from graphlab.pipeline.step import Step, decision_table
 from graphlab.pipeline.trace import Trace
 

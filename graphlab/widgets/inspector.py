@@ -13,7 +13,7 @@ from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action, Guard, Reason
 from graphlab.core.traits import Kind
-from graphlab.passes.base import PRESERVED, GuardedPass
+from graphlab.passes.framework.base import PRESERVED, GuardedPass
 from graphlab.pipeline.lookahead import handle
 from graphlab.pipeline.step import Step
 from graphlab.pipeline.trace import Trace

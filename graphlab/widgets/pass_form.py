@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple, get_args, get_origin
 import ipywidgets
 
 from graphlab.passes import Pass
-from graphlab.passes.base import GuardedPass
-from graphlab.passes.declarations import Option, description, options
+from graphlab.passes.framework.base import GuardedPass
+from graphlab.passes.framework.declarations import Option, description, options
 from graphlab.pipeline.presets import PRESETS
 from graphlab.pipeline.text import built_in_passes, parse_value, user_passes
 from graphlab.support.errors import UsageError

@@ -18,7 +18,7 @@ import pytest
 import graphlab as gl
 from graphlab.formats import content
 from graphlab.formats.tensorflow.schema import full
-from graphlab.passes import bypass_worklist
+from graphlab.passes.dependency_optimizer import bypass_worklist
 from tests import graphs
 
 SPARE_BYTES = 1 << 30

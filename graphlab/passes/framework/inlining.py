@@ -13,7 +13,7 @@ from graphlab.core.reasons import Guard, Reason
 from graphlab.core.source import NodeSpec
 from graphlab.core.traits import CHANGES_FRAME, RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.walks import on_cycle, reach
-from graphlab.passes.anchors import Anchors
+from graphlab.passes.framework.anchors import Anchors
 from graphlab.passes.prune_unreachable import UNUSED_FUNCTION
 
 INLINED_COPY = Reason("inlined_copy", "It is a copy of a node of the function that was inlined.")

@@ -7,7 +7,7 @@ from itertools import pairwise
 from textwrap import dedent
 from typing import Any, NamedTuple, get_type_hints
 
-from graphlab.passes.base import Pass
+from graphlab.passes.framework.base import Pass
 
 
 class Option(NamedTuple):

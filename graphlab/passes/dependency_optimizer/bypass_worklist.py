@@ -15,8 +15,8 @@ from graphlab.core.model import Model
 from graphlab.core.reasons import Guard
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import execution_order, reach
-from graphlab.passes.base import PRESERVED
-from graphlab.passes.shared_guards import (
+from graphlab.passes.framework.base import PRESERVED
+from graphlab.passes.framework.shared_guards import (
     ANCHORS_CONTROL,
     FEEDS_MERGE,
     FEEDS_RESULT,

@@ -13,10 +13,10 @@ from graphlab.core.reasons import Guard, Reason
 from graphlab.core.source import TensorType, Variables
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import fan_in, reach
-from graphlab.passes.base import GuardedPass, Stage, UntilStable
+from graphlab.passes.framework.base import GuardedPass, Stage, UntilStable
+from graphlab.passes.freeze_variables.variable_uses import Uses, VariableUses
 from graphlab.passes.inline_functions import InlineFunctions
 from graphlab.passes.prune_unreachable import remove_with_functions
-from graphlab.passes.variable_uses import Uses, VariableUses
 from graphlab.support.errors import MissingExtraError, PassError, listing
 from graphlab.support.files import user_path
 

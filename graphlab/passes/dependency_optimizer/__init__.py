@@ -13,10 +13,10 @@ from graphlab.core.model import Model
 from graphlab.core.reasons import Reason
 from graphlab.core.traits import CONTROL_FLOW, Trait
 from graphlab.core.walks import reach
-from graphlab.passes import bypass_worklist
-from graphlab.passes.anchors import ANCHOR_ADDED, Anchors
-from graphlab.passes.base import PRESERVED, GuardedPass, Stage
-from graphlab.passes.shared_guards import REPEATED_CONTROL
+from graphlab.passes.dependency_optimizer import bypass_worklist
+from graphlab.passes.framework.anchors import ANCHOR_ADDED, Anchors
+from graphlab.passes.framework.base import PRESERVED, GuardedPass, Stage
+from graphlab.passes.framework.shared_guards import REPEATED_CONTROL
 from graphlab.support.errors import UsageError
 
 IMPLIED_CONTROL = Reason(

@@ -12,10 +12,10 @@ from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import Kind, Trait
-from graphlab.passes import shared_guards
-from graphlab.passes.base import PRESERVED, GuardedPass, Stage, UntilStable
-from graphlab.passes.known_values import KnownValues
-from graphlab.passes.shared_guards import (
+from graphlab.passes.framework import shared_guards
+from graphlab.passes.framework.base import PRESERVED, GuardedPass, Stage, UntilStable
+from graphlab.passes.framework.known_values import KnownValues
+from graphlab.passes.framework.shared_guards import (
     FEEDS_MERGE,
     FEEDS_RESULT,
     INCREASES_EDGE_COUNT,
@@ -23,7 +23,12 @@ from graphlab.passes.shared_guards import (
     RECEIVES_REF,
     REPEATED_CONTROL,
 )
-from graphlab.passes.unread_ports import AWAITED, PORT_DROPPED, PORT_INPUT_UNUSED, drop_unread_ports
+from graphlab.passes.model_pruner.unread_ports import (
+    AWAITED,
+    PORT_DROPPED,
+    PORT_INPUT_UNUSED,
+    drop_unread_ports,
+)
 
 IDENTITY = Reason("identity", "It hands on its input unchanged.")
 STOP_GRADIENT = Reason("stop_gradient", "It hands on its input, and only matters to gradients.")

@@ -9,7 +9,7 @@ from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import fan_in, fan_out
-from graphlab.passes.base import PRESERVED, GuardedPass
+from graphlab.passes.framework.base import PRESERVED, GuardedPass
 from graphlab.passes.prune_unreachable import remove_with_functions
 
 PORT_DROPPED = Reason("unread_ports", "It handed on several values, and some were never read.")

@@ -16,7 +16,7 @@ from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action, Decision, Reason
 from graphlab.core.traits import Kind, Trait
-from graphlab.passes.base import Pass, Stage
+from graphlab.passes.framework.base import Pass, Stage
 from graphlab.runtimes.child import MAX_SECONDS, RunError
 from graphlab.support.errors import PassError, listing
 
