@@ -31,8 +31,8 @@ from graphlab.support.version import __version__
 
 if TYPE_CHECKING:
     from graphlab import plots, widgets
-    from graphlab.analysis.difference import diff
-    from graphlab.analysis.lineage import export_lineage
+    from graphlab.analysis.comparison.difference import diff
+    from graphlab.analysis.comparison.lineage import export_lineage
     from graphlab.pipeline.sweeping import sweep
     from graphlab.pipeline.verification import verify
     from graphlab.reporting import read_results, report
@@ -78,9 +78,9 @@ __all__ = [
 # Loaded on first use, so that a script that only optimizes does not pay for plotly or Jupyter.
 _LAZY_MODULES = ("plots", "widgets")
 _LAZY_FUNCTIONS = {
-    "diff": "analysis.difference",
+    "diff": "analysis.comparison.difference",
     "explore": "widgets",
-    "export_lineage": "analysis.lineage",
+    "export_lineage": "analysis.comparison.lineage",
     "read_results": "reporting",
     "report": "reporting",
     "sweep": "pipeline.sweeping",

@@ -1,20 +1,24 @@
 """Questions about a model that change nothing. Most answers are DataFrames."""
 
-from graphlab.analysis.accelerators import partition_transfers, partitions, unsupported_costs
-from graphlab.analysis.connectivity import predicates
-from graphlab.analysis.control_edges import (
+from graphlab.analysis.control.connectivity import predicates
+from graphlab.analysis.control.control_edges import (
     control_edge_changes,
     implying_path,
     new_control_edges,
     redundant_control_edges,
 )
+from graphlab.analysis.control.removal_cost import joint_cost, removal_costs
+from graphlab.analysis.devices.accelerators import (
+    partition_transfers,
+    partitions,
+    unsupported_costs,
+)
+from graphlab.analysis.devices.moves import best_moves
+from graphlab.analysis.devices.placements import placement, placement_conflicts
+from graphlab.analysis.devices.sends import traffic, transfers
 from graphlab.analysis.items import fan_in, item
-from graphlab.analysis.moves import best_moves
 from graphlab.analysis.outputs import likely_outputs
-from graphlab.analysis.placements import placement, placement_conflicts
-from graphlab.analysis.removal_cost import joint_cost, removal_costs
 from graphlab.analysis.retention import kept_alive
-from graphlab.analysis.sends import traffic, transfers
 from graphlab.analysis.summaries import summary
 
 __all__ = [

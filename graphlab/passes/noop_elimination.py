@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphlab.analysis.connectivity import drives_control
+from graphlab.analysis.control.connectivity import drives_control
 from graphlab.core.columns import Ids
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import Graph

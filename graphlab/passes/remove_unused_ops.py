@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphlab.analysis.connectivity import drives_control
+from graphlab.analysis.control.connectivity import drives_control
 from graphlab.core.columns import Mask, pair_keys
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import Graph, Tensor

@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphlab.analysis.placer import colocation_groups
+from graphlab.analysis.devices.placer import colocation_groups
 from graphlab.core.columns import Mask, strings
 from graphlab.core.devices import Device, canonical_device
 from graphlab.core.editing.edit import Edit

@@ -1,7 +1,7 @@
 """The figures that `trace.steps` gives for each step. None is unknown."""
 
-from graphlab.analysis.placer import DEFAULT_DEVICE, place
-from graphlab.analysis.sends import count_transfers, crossing_edges
+from graphlab.analysis.devices.placer import DEFAULT_DEVICE, place
+from graphlab.analysis.devices.sends import count_transfers, crossing_edges
 from graphlab.core.model import Model
 
 

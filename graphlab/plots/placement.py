@@ -5,9 +5,9 @@ from typing import Literal
 
 import pandas as pd
 
-from graphlab.analysis import accelerators
-from graphlab.analysis.placer import DEFAULT_DEVICE, place
-from graphlab.analysis.sends import traffic
+from graphlab.analysis.devices import accelerators
+from graphlab.analysis.devices.placer import DEFAULT_DEVICE, place
+from graphlab.analysis.devices.sends import traffic
 from graphlab.core.devices import short_device
 from graphlab.core.model import Model
 from graphlab.pipeline.figures import device_figures

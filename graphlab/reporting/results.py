@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from graphlab.analysis.control_edges import edge_turnover
-from graphlab.analysis.sends import traffic
+from graphlab.analysis.control.control_edges import edge_turnover
+from graphlab.analysis.devices.sends import traffic
 from graphlab.analysis.summaries import op_counts
 from graphlab.core.model import Model
 from graphlab.core.tables import records

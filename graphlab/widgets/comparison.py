@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from graphlab import plots
-from graphlab.analysis.difference import diff
+from graphlab.analysis.comparison.difference import diff
 from graphlab.widgets.controls import Widget, show_if
 from graphlab.widgets.elements import Charts, Markup
 from graphlab.widgets.table import Table

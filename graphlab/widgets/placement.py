@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphlab import analysis, plots
-from graphlab.analysis.placer import DEFAULT_DEVICE
+from graphlab.analysis.devices.placer import DEFAULT_DEVICE
 from graphlab.passes import ClearDevices, SetDevices
 from graphlab.pipeline.ablation import blocked_by_placement
 from graphlab.support.errors import UsageError

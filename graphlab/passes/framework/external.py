@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphlab.analysis.difference import Difference
-from graphlab.analysis.matching import inverse, match, match_names
+from graphlab.analysis.comparison.difference import Difference
+from graphlab.analysis.comparison.matching import inverse, match, match_names
 from graphlab.core.columns import NONE, Edges, Ids, Labels, TracedEdges, int32, pair_keys
 from graphlab.core.editing.apply import Outcome
 from graphlab.core.editing.edit import Edit

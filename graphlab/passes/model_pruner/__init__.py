@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from graphlab.analysis import connectivity
+from graphlab.analysis.control import connectivity
 from graphlab.core.columns import Mask
 from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.forwarding import repeated_controls

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csgraph
 
-from graphlab.analysis.redundancy import implied_controls, ordering_edges
+from graphlab.analysis.control.redundancy import implied_controls, ordering_edges
 from graphlab.core.columns import NONE, Edges, Ids, look_up, pair_keys, text_column
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from graphlab.analysis.placer import DEFAULT_DEVICE, Placed, host_of, place, steered_values
+from graphlab.analysis.devices.placer import DEFAULT_DEVICE, Placed, host_of, place, steered_values
 from graphlab.core.columns import CONTROL, NONE, Edges, Ids, Labels, Mask, pair_keys, text_column
 from graphlab.core.devices import Device
 from graphlab.core.graph import MAIN, Tensor

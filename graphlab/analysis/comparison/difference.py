@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from graphlab.analysis.matching import inverse, match
+from graphlab.analysis.comparison.matching import inverse, match
 from graphlab.core.columns import CONTROL, NONE, Edges, Ids, Mask
 from graphlab.core.devices import canonical_device
 from graphlab.core.graph import MAIN, Graph

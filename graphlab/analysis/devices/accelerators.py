@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from graphlab.analysis.sends import tensor_bytes
+from graphlab.analysis.devices.sends import tensor_bytes
 from graphlab.core.columns import Edges, Ids, Mask, pair_keys, text_column
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model

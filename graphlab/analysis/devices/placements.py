@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from graphlab.analysis.placer import DEFAULT_DEVICE, WHYS, place
+from graphlab.analysis.devices.placer import DEFAULT_DEVICE, WHYS, place
 from graphlab.core.columns import NONE, int32, strings, text_column
 from graphlab.core.model import Model
 from graphlab.core.tables import describe_nodes, names_or_blank

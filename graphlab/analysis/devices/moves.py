@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from graphlab.analysis.placer import DEFAULT_DEVICE, Placed, place
-from graphlab.analysis.sends import count_transfers, deliveries
+from graphlab.analysis.devices.placer import DEFAULT_DEVICE, Placed, place
+from graphlab.analysis.devices.sends import count_transfers, deliveries
 from graphlab.core.columns import NONE
 from graphlab.core.model import Model
 from graphlab.core.traits import Trait
