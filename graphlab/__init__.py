@@ -33,9 +33,9 @@ if TYPE_CHECKING:
     from graphlab import plots, widgets
     from graphlab.analysis.comparison.difference import diff
     from graphlab.analysis.comparison.lineage import export_lineage
-    from graphlab.pipeline.sweeping import sweep
-    from graphlab.pipeline.verification import verify
     from graphlab.reporting import read_results, report
+    from graphlab.sweeping import sweep
+    from graphlab.verification import verify
     from graphlab.widgets import explore
 
 __all__ = [
@@ -83,8 +83,8 @@ _LAZY_FUNCTIONS = {
     "export_lineage": "analysis.comparison.lineage",
     "read_results": "reporting",
     "report": "reporting",
-    "sweep": "pipeline.sweeping",
-    "verify": "pipeline.verification",
+    "sweep": "sweeping",
+    "verify": "verification",
 }
 
 

@@ -8,7 +8,6 @@ from jinja2.utils import htmlsafe_json_dumps
 
 from graphlab import plots
 from graphlab.core.tables import records
-from graphlab.pipeline.sweeping.jobs import COLUMNS
 from graphlab.pipeline.trace import Trace
 from graphlab.plots.browser import PLOT_STYLE, plain_figure, plotly_script
 from graphlab.plots.comparisons import without_common_folder
@@ -19,6 +18,7 @@ from graphlab.reporting.results import Results
 from graphlab.support.errors import UsageError
 from graphlab.support.version import __version__
 from graphlab.support.wording import shorten
+from graphlab.sweeping.jobs import COLUMNS
 
 _MOST_ROWS = 10_000
 _MOST_ROW_BYTES = 3_000_000  # With plotly's 5 MB, a page stays under 10 MB.

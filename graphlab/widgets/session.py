@@ -19,8 +19,8 @@ from graphlab.formats.loading import load
 from graphlab.pipeline import lookahead
 from graphlab.pipeline.runner import Pipeline, run
 from graphlab.pipeline.trace import Trace
-from graphlab.pipeline.verification import verify
 from graphlab.support.errors import GraphlabError, UsageError
+from graphlab.verification import verify
 
 
 @dataclass(frozen=True, eq=False)

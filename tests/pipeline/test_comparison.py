@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from graphlab.pipeline.verification.comparison import compare
+from graphlab.verification.comparison import compare
 
 NAN, INF = float("nan"), float("inf")
 

@@ -16,7 +16,7 @@ from click.testing import CliRunner
 
 import graphlab as gl
 from graphlab.cli import main
-from graphlab.pipeline.sweeping import executors
+from graphlab.sweeping import executors
 from tests import corpus
 
 SAMPLES = ["control_gates", "two_towers", "keras_classifier", "onnx_branches", "tflite_classifier"]

@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 import graphlab as gl
-from graphlab.pipeline.sweeping.jobs import COLUMNS
 from graphlab.reporting.spreadsheets import write_table
+from graphlab.sweeping.jobs import COLUMNS
 
 
 def sweep_table(*runs):

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 import loky
 
-from graphlab.pipeline.sweeping.jobs import Job, Row, failure, perform
 from graphlab.support.errors import UsageError, import_extra
+from graphlab.sweeping.jobs import Job, Row, failure, perform
 
 Results: TypeAlias = Generator[tuple[Job, Row], None, None]
 

@@ -11,14 +11,14 @@ import pandas as pd
 from graphlab.core.tables import SentenceTable
 from graphlab.passes import FreezeVariables
 from graphlab.pipeline.trace import Trace
-from graphlab.pipeline.verification.inputs import Inputs
-from graphlab.pipeline.verification.judge import Judge
 from graphlab.runtimes import RUNTIMES
 from graphlab.runtimes.base import Settings
 from graphlab.runtimes.child import MAX_SECONDS
 from graphlab.support.arguments import takes
 from graphlab.support.errors import UsageError
 from graphlab.support.files import user_path
+from graphlab.verification.inputs import Inputs
+from graphlab.verification.judge import Judge
 
 __all__ = ["verify"]
 

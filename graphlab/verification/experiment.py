@@ -15,9 +15,9 @@ from graphlab.core.roots import INFERRED, USER
 from graphlab.core.source import Array
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import fan_in, fan_out
-from graphlab.pipeline.verification.inputs import Guess, Inputs, optional_inputs
 from graphlab.runtimes.base import Call, Failure, Outputs, Runtime
 from graphlab.runtimes.child import RunError
+from graphlab.verification.inputs import Guess, Inputs, optional_inputs
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,13 +12,13 @@ from tqdm.auto import tqdm
 from graphlab.formats.discovery import find_models
 from graphlab.passes import Pass
 from graphlab.pipeline.runner import Pipeline, resolve
-from graphlab.pipeline.sweeping.executors import on_dask, on_processes
-from graphlab.pipeline.sweeping.jobs import COLUMNS, jobs_for
-from graphlab.pipeline.sweeping.journal import Journal
 from graphlab.pipeline.variants import by_text
 from graphlab.support.arguments import whole_number
 from graphlab.support.errors import UsageError
 from graphlab.support.files import user_path
+from graphlab.sweeping.executors import on_dask, on_processes
+from graphlab.sweeping.jobs import COLUMNS, jobs_for
+from graphlab.sweeping.journal import Journal
 
 __all__ = ["sweep"]
 

@@ -3,11 +3,11 @@
 from typing import NamedTuple, TypeAlias
 
 from graphlab.core.model import Model
-from graphlab.pipeline.verification.comparison import Gap, says_nothing
-from graphlab.pipeline.verification.experiment import Experiment
 from graphlab.runtimes.base import Failure, Outputs
 from graphlab.support.errors import listing
 from graphlab.support.wording import counted
+from graphlab.verification.comparison import Gap, says_nothing
+from graphlab.verification.experiment import Experiment
 
 REPEATS = 5  # A random output, such as a sampled class, can come out the same by chance.
 

@@ -7,15 +7,15 @@ from graphlab.core.model import Model
 from graphlab.core.traits import Trait
 from graphlab.passes import SetConstants
 from graphlab.pipeline.step import Step
-from graphlab.pipeline.verification import verdicts
-from graphlab.pipeline.verification.comparison import Gap, compare, severity, worst
-from graphlab.pipeline.verification.culprit import find_culprit
-from graphlab.pipeline.verification.experiment import Experiment, calls_key, design
-from graphlab.pipeline.verification.inputs import Inputs, convert
-from graphlab.pipeline.verification.verdicts import REPEATS, Slot, Verdict
 from graphlab.runtimes.base import Call, Failure, Outputs, Runtime
 from graphlab.runtimes.child import ChildLostError, RunError
 from graphlab.support.errors import GraphlabError, MissingExtraError
+from graphlab.verification import verdicts
+from graphlab.verification.comparison import Gap, compare, severity, worst
+from graphlab.verification.culprit import find_culprit
+from graphlab.verification.experiment import Experiment, calls_key, design
+from graphlab.verification.inputs import Inputs, convert
+from graphlab.verification.verdicts import REPEATS, Slot, Verdict
 
 
 class Judge:

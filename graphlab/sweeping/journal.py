@@ -4,9 +4,9 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from graphlab.pipeline.sweeping.jobs import Job, Row
 from graphlab.support.errors import FormatError
 from graphlab.support.version import __version__
+from graphlab.sweeping.jobs import Job, Row
 
 _HEADER = b'{"format": "graphlab-sweep-journal", "version": 1}'
 
