@@ -13,9 +13,9 @@ from graphlab.core.devices import canonical_device
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.model import Model
 from graphlab.core.roots import INFERRED
-from graphlab.core.source import TensorType
 from graphlab.core.tables import records
 from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import TensorType
 from graphlab.support.arguments import takes
 from graphlab.support.terminal import printable_lines
 

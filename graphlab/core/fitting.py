@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from graphlab.core.source import Array, TensorType
+from graphlab.core.types import Array, TensorType
 from graphlab.support.errors import LimitError, UsageError
 from graphlab.support.limits import MAX_TENSOR_BYTES
 

@@ -16,9 +16,10 @@ from graphlab.core.graph import MAIN, Graph
 from graphlab.core.names import find_all
 from graphlab.core.problems import Problem, find_problems
 from graphlab.core.roots import INFERRED, choose_roots
-from graphlab.core.source import Array, Source
+from graphlab.core.source import Source
 from graphlab.core.tables import describe_nodes, edge_table, node_table
 from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import Array
 from graphlab.support.errors import UsageError, listing
 from graphlab.support.terminal import printable_lines
 

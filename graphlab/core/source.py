@@ -6,37 +6,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
-import numpy.typing as npt
 
 from graphlab.core.columns import Ids, Mask
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.names import find_in_main, split_port
 from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import Array, TensorType
 from graphlab.support.errors import UsageError
 
 if TYPE_CHECKING:
     from graphlab.core.editing.edit import Edit
     from graphlab.core.model import Model
     from graphlab.core.reasons import Reason
-
-Array = npt.NDArray[Any]
-
-
-@dataclass(frozen=True)
-class TensorType:
-    """A dtype by its numpy name (or "string", "resource"...) and a shape. None is unknown."""
-
-    dtype: str | None = None
-    shape: tuple[int | None, ...] | None = None
-
-    def __str__(self) -> str:
-        if self.shape is None:
-            return f"{self.dtype or 'unknown'}[...]"
-        sizes = ", ".join("?" if size is None else str(size) for size in self.shape)
-        return f"{self.dtype or 'unknown'}[{sizes}]"
+    from graphlab.core.variables import Variables
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,28 +148,3 @@ class Source(ABC):
     @abstractmethod
     def save(self, model: Model, path: Path) -> None:
         """Write the model atomically, choosing the container by the name."""
-
-
-class Variables(ABC):
-    """The stored values of a model's variables, and the ops that read them."""
-
-    @abstractmethod
-    def is_stored(self, variable: int) -> bool: ...
-
-    @abstractmethod
-    def storage(self, variable: int) -> Hashable:
-        """Return a key that is equal for nodes that are handles on one variable."""
-
-    @abstractmethod
-    def type(self, variable: int) -> TensorType: ...
-
-    @abstractmethod
-    def value(self, variable: int) -> Array: ...
-
-    @abstractmethod
-    def by_value(self, node: int, ports: Mapping[int, TensorType]) -> NodeSpec | None:
-        """Describe the node as it must be once values, not variables, arrive at these ports.
-
-        A spec with the node's own op lists only the attributes that change. Returns None if the
-        node needs a real variable.
-        """

@@ -8,8 +8,8 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 from graphlab.core.columns import Mask
 from graphlab.core.model import Model
-from graphlab.core.source import Array, TensorType
 from graphlab.core.traits import Trait
+from graphlab.core.types import Array, TensorType
 from graphlab.runtimes.child import Library, call
 
 T = TypeVar("T")

@@ -17,7 +17,7 @@ _WANTED = {
 
 
 def takes(class_name: Literal["Model", "Trace"]) -> Callable[[Function], Function]:
-    """Check a function's first argument. Classes go by name, since this layer cannot import `Trace`."""
+    """Check a function's first argument. Classes go by name, since they are in higher layers."""
 
     def decorate(function: Function) -> Function:
         first = next(iter(inspect.signature(function).parameters))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphlab.core.source import Array
+from graphlab.core.types import Array
 from graphlab.runtimes.base import Failure, Value
 
 _EPSILONS = 8  # The least tolerance, for types such as float16, unless the user asks for none.

@@ -12,8 +12,8 @@ import pandas as pd
 from graphlab.core.graph import Tensor
 from graphlab.core.model import Model
 from graphlab.core.roots import INFERRED, USER
-from graphlab.core.source import Array
 from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import Array
 from graphlab.core.walks import fan_in, fan_out
 from graphlab.runtimes.base import Call, Failure, Outputs, Runtime
 from graphlab.runtimes.child import RunError

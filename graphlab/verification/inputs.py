@@ -10,8 +10,8 @@ import numpy as np
 from graphlab.core.fitting import fit
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.model import Model
-from graphlab.core.source import Array, TensorType
 from graphlab.core.traits import Trait
+from graphlab.core.types import Array, TensorType
 from graphlab.pipeline.trace import Trace
 from graphlab.runtimes.base import Runtime
 from graphlab.runtimes.child import RunError

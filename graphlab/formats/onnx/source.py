@@ -13,8 +13,9 @@ from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason
 from graphlab.core.roots import INFERRED, Root
-from graphlab.core.source import Array, NodeSpec, Source, TensorType
+from graphlab.core.source import NodeSpec, Source
 from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import Array, TensorType
 from graphlab.formats.onnx import ops, values
 from graphlab.formats.onnx.inference import infer_types
 from graphlab.formats.onnx.naming import TensorNames

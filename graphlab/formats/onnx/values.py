@@ -8,7 +8,7 @@ import numpy as np
 from onnx import AttributeProto, NodeProto, SparseTensorProto, TensorProto, TypeProto, helper
 from onnx import numpy_helper as arrays
 
-from graphlab.core.source import Array, TensorType
+from graphlab.core.types import Array, TensorType
 from graphlab.formats.onnx.ops import default_attributes
 from graphlab.formats.onnx.protos import Weight, domain_of, values_of
 from graphlab.support.errors import PassError

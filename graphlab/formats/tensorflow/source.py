@@ -12,8 +12,10 @@ from graphlab.core.editing.node_changes import check_node_count
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason
-from graphlab.core.source import Array, NodeSpec, Source, TensorType, Variables
+from graphlab.core.source import NodeSpec, Source
 from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import Array, TensorType
+from graphlab.core.variables import Variables
 from graphlab.formats.tensorflow.attribute_keys import AttributeKeys
 from graphlab.formats.tensorflow.document import Document
 from graphlab.formats.tensorflow.payload import Payload

@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from graphlab.core.source import Array
+from graphlab.core.types import Array
 from graphlab.formats.tensorflow.schema import Message, full
 from graphlab.support.errors import LimitError, UsageError
 from graphlab.support.limits import MAX_TENSOR_BYTES

@@ -9,8 +9,10 @@ import numpy as np
 
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
-from graphlab.core.source import Array, NodeSpec, TensorType, Variables
+from graphlab.core.source import NodeSpec
 from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import Array, TensorType
+from graphlab.core.variables import Variables
 from graphlab.formats.tensorflow.payload import Payload
 from graphlab.formats.tensorflow.values import decode_shape, decode_tensor, dtype_name
 from graphlab.support.errors import FormatError, import_extra

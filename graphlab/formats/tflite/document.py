@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphlab.core.source import Array
+from graphlab.core.types import Array
 from graphlab.formats.tflite.ops import called_subgraphs, op_name
 from graphlab.formats.tflite.schema import Table, damaged, decode, items, text
 

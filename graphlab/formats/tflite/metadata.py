@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graphlab.core.source import Array
+from graphlab.core.types import Array
 from graphlab.formats.tflite.document import Document
 from graphlab.formats.tflite.schema import items
 from graphlab.support.errors import FormatError, LimitError

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graphlab.core.source import Array
+from graphlab.core.types import Array
 from graphlab.formats.tflite.document import Document, Extent
 from graphlab.formats.tflite.schema import IDENTIFIER, Table, schema
 from graphlab.support.errors import LimitError, import_extra

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from graphlab.core.columns import NONE, Mask
 from graphlab.core.graph import Graph, Tensor
-from graphlab.core.source import Array
+from graphlab.core.types import Array
 from graphlab.formats.tflite.document import ABSENT, Document
 from graphlab.formats.tflite.schema import Table
 

@@ -2,7 +2,7 @@
 
 import copy
 
-from graphlab.core.source import Array
+from graphlab.core.types import Array
 from graphlab.formats.tflite.document import Document, Extent
 from graphlab.formats.tflite.ops import builtin_codes
 from graphlab.formats.tflite.schema import Table, items, schema

@@ -11,8 +11,9 @@ from graphlab.core.editing.edit import Edit, NewNode
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason
-from graphlab.core.source import Array, NodeSpec, Source, TensorType
+from graphlab.core.source import NodeSpec, Source
 from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import Array, TensorType
 from graphlab.formats.tflite import lookup, ops
 from graphlab.formats.tflite.document import ABSENT, Extent
 from graphlab.formats.tflite.payload import LIKE, NewValue, Payload

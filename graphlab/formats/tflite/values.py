@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphlab.core.source import Array, TensorType
+from graphlab.core.types import Array, TensorType
 from graphlab.formats.tflite.document import Document
 from graphlab.formats.tflite.schema import Table, enum_names, items, snake_case, text
 from graphlab.support.errors import UsageError

@@ -6,8 +6,8 @@ import numpy as np
 
 from graphlab.core.graph import Tensor
 from graphlab.core.model import Model
-from graphlab.core.source import Array
 from graphlab.core.traits import Trait
+from graphlab.core.types import Array
 
 _HANDS_ON = Trait.IDENTITY | Trait.STOP_GRADIENT | Trait.SWITCH | Trait.ENTER
 _SEEN_THROUGH = _HANDS_ON | Trait.CAST | Trait.LOGICAL_NOT | Trait.SQUEEZE

@@ -10,8 +10,9 @@ from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
-from graphlab.core.source import TensorType, Variables
 from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import TensorType
+from graphlab.core.variables import Variables
 from graphlab.core.walks import fan_in, reach
 from graphlab.passes.framework.base import GuardedPass, Stage, UntilStable
 from graphlab.passes.freeze_variables.variable_uses import Uses, VariableUses

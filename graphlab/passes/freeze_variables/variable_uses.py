@@ -9,8 +9,8 @@ import numpy as np
 from graphlab.core.columns import Mask, int32
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.model import Model
-from graphlab.core.source import TensorType
 from graphlab.core.traits import RUNS_FUNCTIONS, Kind, Trait
+from graphlab.core.types import TensorType
 from graphlab.core.walks import reach
 
 _HANDS_ON = Trait.IDENTITY | Trait.SWITCH | Trait.ENTER

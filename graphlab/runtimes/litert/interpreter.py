@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from graphlab.core.source import Array
+from graphlab.core.types import Array
 from graphlab.runtimes.base import Call, Failure, Outputs, Value
 from graphlab.runtimes.child import brief
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from graphlab.core.model import Model
 from graphlab.core.roots import INFERRED, USER, Root, with_roots
-from graphlab.core.source import TensorType
 from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import TensorType
 from graphlab.runtimes.base import Call, Outputs, Runtime
 from graphlab.runtimes.child import Library
 from graphlab.runtimes.onnx import session

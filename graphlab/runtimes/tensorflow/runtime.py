@@ -12,8 +12,8 @@ from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import MAIN
 from graphlab.core.model import Model
 from graphlab.core.roots import INFERRED
-from graphlab.core.source import Array, TensorType
 from graphlab.core.traits import Trait
+from graphlab.core.types import Array, TensorType
 from graphlab.core.walks import fan_out
 from graphlab.formats.tensorflow.source import TensorFlowSource
 from graphlab.formats.tensorflow.variables import checkpoint_prefix

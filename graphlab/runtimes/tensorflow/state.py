@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphlab.core.source import Array
+from graphlab.core.types import Array
 from graphlab.runtimes.base import Call, Failure
 from graphlab.runtimes.tensorflow import session as sessions
 
