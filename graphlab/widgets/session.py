@@ -30,6 +30,7 @@ class State:
     branches: tuple[Trace, ...] = ()
     branch: int = 0
     step: int = 0
+    since: int = 0  # The earlier step that views compare `step` with.
     node: int | None = None
     origin: str | None = None  # An expression that loads the model, if one is known.
     verified: tuple[Trace, pd.DataFrame] | None = None
@@ -37,7 +38,8 @@ class State:
     def shows_step_of(self, other: State) -> bool:
         """Tell whether the two differ in nothing but the selection."""
         is_same_work = self.branches == other.branches and self.verified is other.verified
-        return is_same_work and (self.branch, self.step) == (other.branch, other.step)
+        is_same_span = (self.since, self.step) == (other.since, other.step)
+        return is_same_work and is_same_span and self.branch == other.branch
 
 
 class Status(NamedTuple):
@@ -79,7 +81,8 @@ class Session(traitlets.HasTraits):
 
     @step.setter
     def step(self, index: int) -> None:
-        self._state = replace(self._state, step=self.trace[index].index)
+        step = self.trace[index].index
+        self._state = replace(self._state, step=step, since=max(step - 1, 0))
 
     @property
     def model(self) -> Model:
@@ -170,6 +173,11 @@ class Session(traitlets.HasTraits):
         return self.trace[: self.step + 1]
 
     @property
+    def _since(self) -> int:
+        """The step to compare with: where the last run began, or the one before a picked step."""
+        return self._state.since
+
+    @property
     def _named(self) -> dict[str, list[str]]:
         """The fetches and feeds that the user chose."""
         roots = self.trace[0].model.roots
@@ -222,13 +230,20 @@ class Session(traitlets.HasTraits):
             on_step=lambda step: self._progress(f"Finished step {step.index}, {step.name}"),
         )
         at = self.branch if self.step == len(self.trace) - 1 else len(self.branches)
-        self._show((*self.branches[:at], trace, *self.branches[at + 1 :]), at, node)
+        self._show((*self.branches[:at], trace, *self.branches[at + 1 :]), at, node, self.step)
 
-    def _show(self, branches: tuple[Trace, ...], branch: int, node: int | None = None) -> None:
+    def _show(
+        self, branches: tuple[Trace, ...], branch: int, node: int | None = None, since: int = 0
+    ) -> None:
         trace, selected = branches[branch], self._state.node if node is None else node
         # Ids past the input's belong to added nodes, which mean nothing in another branch.
         if branch != self.branch and (selected or 0) >= trace[0].model._graph.size:
             selected = None
         self._state = replace(
-            self._state, branches=branches, branch=branch, step=len(trace) - 1, node=selected
+            self._state,
+            branches=branches,
+            branch=branch,
+            step=len(trace) - 1,
+            since=since,
+            node=selected,
         )
