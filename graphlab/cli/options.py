@@ -9,6 +9,7 @@ import click
 import pandas as pd
 
 import graphlab as gl
+from graphlab.cli.input_files import read_inputs
 from graphlab.pipeline.runner import resolve
 from graphlab.pipeline.text import parse_value
 from graphlab.support.files import user_path
@@ -38,6 +39,9 @@ def model_options(command: Command) -> Command:
         click.option("--feed", multiple=True, metavar="NAME", help="An input. Repeatable."),
         click.option("--tags", help="The MetaGraph of a SavedModel, such as serve,gpu."),
         click.option("--signature", help="The one signature whose tensors are roots."),
+        click.option(
+            "--keep-gradients", is_flag=True, help="Keep what gradients taken later depend on."
+        ),
     )
 
 
@@ -61,6 +65,13 @@ def job_options(command: Command) -> Command:
         ),
         click.option("--verify", is_flag=True, help="Run the model, and compare its outputs."),
         click.option(
+            "--inputs",
+            multiple=True,
+            type=PATH,
+            metavar="FILE.npz",
+            help="Values for --verify, by input name. Repeat it for several calls.",
+        ),
+        click.option(
             "--allow-side-effects",
             is_flag=True,
             help="Let --verify run ops that write files or call Python.",
@@ -78,14 +89,22 @@ class Job:
     feed: Sequence[str]
     tags: str | None
     signature: str | None
+    keep_gradients: bool
     passes: Sequence[str] = ()
     constants: Sequence[str] = ()
     verify: bool = False
+    inputs: Sequence[Path] = ()
     allow_side_effects: bool = False
 
     def load(self) -> gl.Model:
-        fetch, feed = self.fetch or None, self.feed or None
-        return gl.load(self.model, fetch=fetch, feed=feed, tags=self.tags, signature=self.signature)
+        return gl.load(
+            self.model,
+            fetch=self.fetch or None,
+            feed=self.feed or None,
+            tags=self.tags,
+            signature=self.signature,
+            non_differentiable_rewrites=not self.keep_gradients,
+        )
 
     def run(self) -> list[gl.Trace]:
         """Return one trace for each --passes. A misspelt pass fails before the model is read."""
@@ -96,7 +115,11 @@ class Job:
         return [gl.run(model, pipeline) for pipeline in pipelines]
 
     def check(self, trace: gl.Trace) -> pd.DataFrame | None:
-        return gl.verify(trace, allow_side_effects=self.allow_side_effects) if self.verify else None
+        if not (self.verify or self.inputs):
+            return None
+        calls = [read_inputs(path) for path in self.inputs]
+        inputs = calls[0] if len(calls) == 1 else calls or None
+        return gl.verify(trace, inputs, allow_side_effects=self.allow_side_effects)
 
 
 def _assignment(text: str) -> tuple[str, object]:

@@ -1,4 +1,4 @@
-"""Verify `cleanup` and `inference` on every TensorFlow model of the corpus.
+"""Verify `cleanup` and `inference` on the corpus, less its huge training graphs.
 
     GRAPHLAB_CORPUS=... python -m tests.benchmarks.verify_corpus [part of a file name]...
 
@@ -12,7 +12,8 @@ from collections import Counter
 import graphlab as gl
 from tests import corpus
 
-FOLDERS = ("graphdef", "savedmodel", "metagraph", "events")
+FOLDERS = ("onnx", "tflite", "graphdef", "savedmodel", "metagraph", "events")
+HUGE = ("bert-train", "inception-v3", "nmt-train", "resnet101", "resnet18-train", "vdcnn")
 WORST_FIRST = ("different", "inconclusive", "not_run", "equal")
 
 
@@ -38,11 +39,16 @@ def main(wanted):
     totals = Counter()
     for folder in FOLDERS:
         for entry in (parameter.values[0] for parameter in corpus.entries(folder)):
-            if wanted and not any(part in entry["file"] for part in wanted):
+            is_named = any(part in entry["file"] for part in wanted or HUGE)
+            if is_named != bool(wanted):
                 continue
             for preset in ("cleanup", "inference"):
                 started = time.perf_counter()
-                trace = trace_of(entry["path"], preset)
+                try:
+                    trace = trace_of(entry["path"], preset)
+                except gl.GraphlabError as error:
+                    print(f"{entry['file']} {preset}: refused. {error}", flush=True)
+                    continue
                 row = worst_step(trace)
                 totals[folder, preset, row["verdict"]] += 1
                 first, last = trace.steps["nodes"].iloc[[0, -1]]
