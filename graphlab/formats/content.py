@@ -29,6 +29,22 @@ _NOT_ONE_MESSAGE = re.compile(rb"....TFL3|.{12,64}brain\.Event:", re.DOTALL)  # 
 _TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # Ends the sorted table in a checkpoint.
 _EXPORT_KERAS = 'Load it in Keras, call model.export("folder"), and open that folder.'
 _OPEN_META = "Open the .meta file beside it, or the SavedModel folder above it."
+_OPEN_ORIGINAL = "Open the model that it was converted from."
+_EXPORT_ONNX = "Export the model to ONNX, and open that."
+_OTHER_FORMATS = {  # By how the content starts.
+    rb"....ORTM": "is in ONNX Runtime's ORT format. Open the .onnx file that it was made from.",
+    rb"....ET\d\d": f"is an ExecuTorch program. {_EXPORT_ONNX}",
+    rb"\x80[\x02-\x05][\x8a\x95c}]": f"is a Python pickle, as from torch.save. {_EXPORT_ONNX}",
+    rb"GGUF": f"is a GGUF file, which holds weights but no graph. {_EXPORT_ONNX}",
+    rb'....\0{4}\{"': f"is a safetensors file, which holds weights but no graph. {_EXPORT_ONNX}",
+    rb"\x93NUMPY": "is a numpy array, which has no graph. Open the model itself.",
+    rb"ftrt|ptrt": f"is a TensorRT engine. {_OPEN_ORIGINAL}",
+    rb"ML\xefR": f"is MLIR bytecode. {_OPEN_ORIGINAL}",
+    rb"(<\?xml[^>]*>)?\s*<net\s": f"is an OpenVINO model. {_OPEN_ORIGINAL}",
+    rb'\s*\{.*"modelTopology"': f"is a TensorFlow.js model. {_OPEN_ORIGINAL}",
+    rb"LITERTLM": "is a LiteRT-LM bundle. Open one of the .tflite files that it was built from.",
+    rb"\xfd7zXZ|BZh\d1AY|\x28\xb5\x2f\xfd": "is compressed, but not with gzip. Decompress it.",
+}
 
 
 @dataclass(eq=False)
@@ -113,6 +129,11 @@ class Content:
             return "is UTF-16 text. Save it as UTF-8."
         if re.match(rb"\s*<(!doctype|html)", data[:100], re.IGNORECASE):
             return "is a web page, not the model. Download the raw file."
+        for start, advice in _OTHER_FORMATS.items():
+            if re.match(start, data[:_SNIFFED_BYTES], re.DOTALL):
+                return advice
+        if name.lower().endswith(".mlmodel"):
+            return f"is a Core ML model. {_OPEN_ORIGINAL}"
         return None
 
 

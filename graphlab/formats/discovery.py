@@ -42,7 +42,8 @@ def _search(folder: Path) -> Iterator[Path]:
         return
     for entry in entries:
         if not _is_folder(entry):
-            yield from [entry] if _is_model(entry) else []
+            if _is_model(entry):
+                yield entry
         elif entry.resolve() not in {above.resolve() for above in entry.absolute().parents}:
             yield from _search(entry)  # Links are followed, but not in a circle.
 
