@@ -38,7 +38,7 @@ def export(model: Model, *, name_nodes: bool = False) -> tuple[bytes, Path | Non
     source = _source(model)
     message = source.rewrite(model, _NamingWriter) if name_nodes else source.message(model)
     folder, label = source.payload.folder, source.payload.label
-    has_data = external_data.locate_all(message, folder, f"{label} is incomplete")
+    has_data = external_data.locate_all(message, source.payload, f"{label} is incomplete")
     return serialize(message, Syntax.BINARY, Path(model.name)), folder if has_data else None
 
 
@@ -49,7 +49,7 @@ def take_back(model: Model, data: bytes, align: Callable[[Graph, Graph], Graph])
     message = parse(Content(data, f"The optimized {label}", None), Syntax.BINARY)
     if lists_weights_as_inputs(message):
         _list_weights(message.graph, set(model._roots["name"][model._roots["role"] == "feed"]))
-    payload = read_graph(message, label, folder)
+    payload = replace(read_graph(message, label, folder), stamps=source.payload.stamps)
     payload = payload.renumbered(align(model._graph, payload.original))
     new_source = OnnxSource(payload, source.syntax, stored_roots(payload))
     roots = [

@@ -10,6 +10,7 @@ from onnx import ModelProto, TensorProto
 from graphlab.formats.onnx.payload import Payload
 from graphlab.formats.onnx.protos import stored_tensors
 from graphlab.formats.onnx.values import is_external, stored_bytes
+from graphlab.formats.stamps import Stamp, stamp_of
 from graphlab.support.errors import FormatError, listing
 
 _CHUNK_BYTES = 16 << 20
@@ -27,15 +28,16 @@ class _Unusable(Exception):
     """Its text completes the sentence "The external data of 'w' ..."."""
 
 
-def warnings(payload: Payload) -> list[str]:
-    """Describe the external data that saving would refuse."""
+def survey(payload: Payload) -> tuple[dict[Path, Stamp | None], list[str]]:
+    """Return the data files as they are now, and warnings of data that saving would refuse."""
+    files: set[Path] = set()
     by_cause: dict[str, list[str]] = {}
     for tensor in filter(is_external, stored_tensors(payload.message)):
         try:
-            _locate(tensor, payload.folder)
+            files.add(_locate(tensor, payload.folder).file)
         except _Unusable as cause:
             by_cause.setdefault(str(cause), []).append(repr(tensor.name))
-    return [
+    return {file: stamp_of(file) for file in files}, [
         f"The external data of {listing(names, most=3)} {cause} "
         "The graph can be analysed, but not saved or run."
         for cause, names in list(by_cause.items())[:3]
@@ -43,16 +45,26 @@ def warnings(payload: Payload) -> list[str]:
 
 
 def locate_all(
-    message: ModelProto, folder: Path | None, refusal: str
+    message: ModelProto, payload: Payload, refusal: str
 ) -> list[tuple[TensorProto, Extent]]:
     """Find every external tensor's bytes, or raise an error that starts with `refusal`."""
     located = []
     for tensor in filter(is_external, stored_tensors(message)):
         try:
-            located.append((tensor, _locate(tensor, folder)))
+            located.append((tensor, _locate(tensor, payload.folder)))
         except _Unusable as cause:
             raise FormatError(f"{refusal}: the external data of {tensor.name!r} {cause}") from None
+    require_unchanged({extent.file for _, extent in located}, payload, refusal)
     return located
+
+
+def require_unchanged(files: set[Path], payload: Payload, refusal: str) -> None:
+    for file in sorted(files):
+        if payload.stamps.get(file) != stamp_of(file):
+            raise FormatError(
+                f"{refusal}: {file}, which holds external data, has changed since the model was "
+                "loaded. Load the model again."
+            )
 
 
 def repoint(located: list[tuple[TensorProto, Extent]], location: str) -> dict[Extent, int]:
@@ -100,7 +112,9 @@ def _locate(tensor: TensorProto, folder: Path | None) -> Extent:
     if not file.is_relative_to(os.path.realpath(folder)):
         raise outside
     if not os.path.isfile(file):  # noqa: PTH113 - Path.is_file raises for a name that is too long.
-        raise _Unusable(f"is in {location!r}, which is missing. Copy that file into {folder}.")
+        raise _Unusable(
+            f"is in {location!r}, which is missing. Copy it into {folder}, and load again."
+        )
     size = file.stat().st_size
     try:
         offset = int(entries.get("offset", 0))

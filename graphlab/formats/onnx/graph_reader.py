@@ -17,6 +17,7 @@ from graphlab.formats.onnx import ops
 from graphlab.formats.onnx.containers import MAX_BODY_DEPTH
 from graphlab.formats.onnx.fresh_names import FreshNames
 from graphlab.formats.onnx.payload import Payload
+from graphlab.formats.onnx.protection import protected
 from graphlab.formats.onnx.protos import (
     Weight,
     domain_of,
@@ -47,7 +48,7 @@ class _Op(NamedTuple):
 def read_graph(message: ModelProto, label: str, folder: Path | None) -> Payload:
     reader = _GraphReader(message, label)
     graph = reader.read()
-    return Payload(
+    payload = Payload(
         message,
         label,
         folder,
@@ -57,6 +58,7 @@ def read_graph(message: ModelProto, label: str, folder: Path | None) -> Payload:
         reader.defaults,
         reader.opsets,
     )
+    return protected(payload)
 
 
 def function_key(function: FunctionProto) -> _FunctionKey:
@@ -93,8 +95,9 @@ class _GraphReader:
         for function in self.message.functions:
             key = function_key(function)
             self._check_text(key)
-            is_opaque = graphs_in(function.attribute_proto)
-            traits = Trait.DUPLICATE_NAME * (key in row_of) | Trait.NO_INLINE * bool(is_opaque)
+            traits = Trait.DUPLICATE_NAME if key in row_of else Trait(0)
+            if graphs_in(function.attribute_proto):  # Default bodies have no rows to copy.
+                traits |= Trait.NO_INLINE
             row = self._add_body(function.name, "Function", traits, function)
             row_of.setdefault(key, row)
             self._read_namespace(_Namespace(row, self.opsets | self._opsets_of(function)), function)
@@ -214,7 +217,8 @@ class _GraphReader:
                 fits = not bodies and _fits_function(node, self.local[key])
             else:
                 fits = _fits_branches(node, bodies) or not self.traits[row] & Trait.BRANCH
-            self.traits[row] |= Trait.NO_INLINE * (not fits)
+            if not fits:
+                self.traits[row] |= Trait.NO_INLINE.value
             for selector, (attribute, graph) in enumerate(bodies, start=is_call):
                 name = f"{self.names[row]}/{attribute}"
                 body = self._add_body(name, "Graph", Trait.NESTED, graph)
@@ -228,7 +232,8 @@ class _GraphReader:
         version = ops.schema_version(domain, op, here)
         label = ops.op_label(domain, op)
         if (domain, op, overload) in self.local:  # A runtime prefers its own op of that name.
-            return _Op(label, int(Trait.CALL | Trait.NO_INLINE * (version is not None)), True)
+            traits = Trait.CALL if version is None else Trait.CALL | Trait.NO_INLINE
+            return _Op(label, traits.value, True)
         same_schema = version is not None and version == ops.schema_version(domain, op, in_model)
         return _Op(label, ops.op_traits(domain, op, here).value, here == in_model or same_schema)
 

@@ -6,6 +6,8 @@ from onnx import NodeProto, defs
 
 from graphlab.core.traits import UNKNOWN_OP, Trait
 
+FALLBACK_OPSET = 13  # For an Identity or a Constant in a model that has no standard op.
+
 _PURE_DOMAINS = ("", defs.ONNX_ML_DOMAIN)
 _FIRST_OPSET_WITHOUT_MODES = 7  # Before it, attributes chose broadcasting and test mode.
 _TRAINING_MODE = 2
@@ -56,6 +58,14 @@ def default_attributes(domain: str, op: str, opsets: frozenset[int]) -> frozense
         declared = defs.get_schema(op, opset, domain).attributes.values()
         by_opset.append({attribute.default_value.SerializeToString() for attribute in declared})
     return frozenset(set.intersection(*by_opset) if by_opset else ())
+
+
+@lru_cache(maxsize=4096)
+def output_types(domain: str, op: str, opset: int | None) -> frozenset[str]:
+    """Return the types that an op's first output can have, such as "seq(tensor(float))"."""
+    if opset is None or schema_version(domain, op, opset) is None:
+        return frozenset()
+    return frozenset(defs.get_schema(op, opset, domain).outputs[0].types)
 
 
 def op_label(domain: str, op: str) -> str:

@@ -12,8 +12,14 @@ from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.traits import Kind, Trait
 from graphlab.formats.onnx.ops import split_label
 from graphlab.formats.onnx.protos import Weight
-from graphlab.formats.onnx.values import constant_weight, encode_attribute, type_of_weight
-from graphlab.support.errors import PassError
+from graphlab.formats.onnx.values import (
+    constant_weight,
+    encode_attribute,
+    type_of_weight,
+    with_value,
+)
+from graphlab.formats.stamps import Stamp
+from graphlab.support.errors import PassError, listing
 
 STANDS_FOR = ""
 """Among the attributes of a row that a pass made: the ValueInfoProto of the tensor it replaces."""
@@ -31,6 +37,7 @@ class Payload:
     outputs: list[list[str]]  # Tensor names by port. An output that is left out is "".
     defaults: dict[int, Weight]  # Of the inputs that are also initializers.
     opsets: dict[str, int]  # The model's, and for other domains the first function's.
+    stamps: dict[Path, Stamp | None] = field(default_factory=dict)  # Of the data files, on loading.
     _declared: dict[int, dict[str, ValueInfoProto]] = field(default_factory=dict)
 
     def renumbered(self, graph: Graph) -> "Payload":
@@ -71,6 +78,8 @@ class Payload:
             proto.domain, proto.op_type = split_label(label)
             proto.ClearField("overload")
         values = change.values if change else {}
+        if label == "Constant" and any(value is not None for value in values.values()):
+            proto.ClearField("attribute")  # Each of them is another way to give its one value.
         for index in reversed(range(len(proto.attribute))):
             if (attribute := proto.attribute[index]).name in values:
                 if attribute.HasField("g") or attribute.graphs:
@@ -93,7 +102,24 @@ class Payload:
             return constant_weight(self.node(graph, node)) if is_constant else None
         origin = int(graph.origin[node])
         stored = self.records[origin] if graph.kind[node] == Kind.WEIGHT else None
-        return self.defaults.get(origin, stored)
+        weight = self.defaults.get(origin, stored)
+        if weight is None or node not in graph.changes:
+            return weight
+        key, changed = "default" if stored is None else "value", graph.changes[node].values
+        if changed.keys() != {key} or changed[key] is None:
+            raise PassError(
+                f"A pass set {listing(list(map(repr, changed)))} of the initializer "
+                f"{graph.label(node)!r}. Give it a new {key!r}, and nothing else."
+            )
+        return with_value(weight, changed[key])
+
+    def stored_names(self, graph: Graph, node: int) -> list[str]:
+        """Return the file's names for the tensors that a row gives. An inlined copy has none."""
+        origin, scope = int(graph.origin[node]), int(graph.scope[node])
+        if origin == NONE:
+            return [self._stands_for(graph, node).name]
+        home = MAIN if scope == MAIN else graph.origin[scope]
+        return self.outputs[origin] if self.original.scope[origin] == home else []
 
     def own_names(self, graph: Graph, node: int) -> list[str]:
         """Return the names of a row's outputs, unless an output of the graph renames them."""
@@ -111,6 +137,8 @@ class Payload:
     def declared(self, graph: Graph, tensor: Tensor) -> ValueInfoProto | None:
         """Return the file's entry for a tensor, which may be under an earlier name."""
         origin = int(graph.origin[tensor.node])
+        if graph.kind[tensor.node] == Kind.WEIGHT and tensor.node in graph.changes:
+            return ValueInfoProto(type=self.declared_type(graph, tensor))
         if origin == NONE:
             info = self._stands_for(graph, tensor.node)
             return info if info.HasField("type") else None

@@ -22,9 +22,10 @@ def read_model(content: Content) -> Reading:
     message = parse(content, syntax)
     content.release()
     payload = read_graph(message, content.label, content.path and content.path.absolute().parent)
+    payload.stamps, warnings = external_data.survey(payload)
     roots = stored_roots(payload)
     source = OnnxSource(payload, syntax, roots)
-    return Reading(payload.original, source, roots, external_data.warnings(payload))
+    return Reading(payload.original, source, roots, warnings)
 
 
 def stored_roots(payload: Payload) -> list[Root]:

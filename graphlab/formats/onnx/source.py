@@ -12,11 +12,11 @@ from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason
-from graphlab.core.roots import INFERRED, Root
+from graphlab.core.roots import INFERRED, USER, Root
 from graphlab.core.source import NodeSpec, Source
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import Array, TensorType
-from graphlab.formats.onnx import ops, values
+from graphlab.formats.onnx import ops, quantization, values
 from graphlab.formats.onnx.inference import infer_types
 from graphlab.formats.onnx.naming import TensorNames
 from graphlab.formats.onnx.payload import STANDS_FOR, Payload
@@ -24,7 +24,7 @@ from graphlab.formats.onnx.protos import domain_of, opset_versions
 from graphlab.formats.onnx.recognition import Syntax
 from graphlab.formats.onnx.saving import save_message
 from graphlab.formats.onnx.writer import TRAINING_INFO, Interface, ModelWriter
-from graphlab.support.errors import PassError, UsageError
+from graphlab.support.errors import PassError, UsageError, listing
 
 _HOLDS_WEIGHT = Trait.CONSTANT | Trait.OPTIONAL_INPUT
 _UNKNOWN_SIZE = -1
@@ -152,6 +152,28 @@ class OnnxSource(Source):
     def tensor_name(self, graph: Graph, tensor: Tensor) -> str:
         return self._names(graph).of(tensor)
 
+    def unobserved_writers(self, model: Model, roots: Mask) -> Mask:
+        """A pin keeps a row as it is, but not in the graph, unless an annotation needs it."""
+        graph = model._graph
+        return graph.has(Trait.PINNED) & ~quantization.parameters_in_use(graph, self.payload, roots)
+
+    def root_warnings(self, model: Model) -> list[str]:
+        """Name the new inputs and outputs that cannot be saved with a dtype and a rank."""
+        graph, untyped = model._graph, []
+        for root in _roots(model):
+            is_new = graph.kind[root.id] not in (Kind.INPUT, Kind.RESULT)
+            if root.role in ("feed", "fetch") and root.source == USER and is_new:
+                found = self._type(graph, Tensor(root.id, root.port))
+                if found is None or not values.is_complete(found):
+                    untyped.append(repr(root.name))
+        if not untyped:
+            return []
+        return [
+            f"Neither the file nor ONNX's shape inference gives the dtype and rank of "
+            f"{listing(untyped)}, which onnx.checker requires of a saved model's inputs and "
+            "outputs. Add a value_info entry, or name another tensor."
+        ]
+
     def make_identity(self, graph: Graph, tensors: Sequence[Tensor]) -> NodeSpec:
         """The identity takes over the name of an op's output, as when a call is inlined."""
         (tensor,) = tensors
@@ -216,7 +238,7 @@ class OnnxSource(Source):
 
     def save(self, model: Model, path: Path) -> None:
         syntax = Syntax.BINARY if self.syntax is Syntax.READABLE else self.syntax
-        save_message(self.message(model), self.payload.folder, syntax, path)
+        save_message(self.message(model), self.payload, syntax, path)
 
     def message(self, model: Model) -> ModelProto:
         """Return the model as a new message, which is the file's own if nothing has changed."""

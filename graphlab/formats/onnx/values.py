@@ -8,6 +8,7 @@ import numpy as np
 from onnx import AttributeProto, NodeProto, SparseTensorProto, TensorProto, TypeProto, helper
 from onnx import numpy_helper as arrays
 
+from graphlab.core.fitting import fit
 from graphlab.core.types import Array, TensorType
 from graphlab.formats.onnx.ops import default_attributes
 from graphlab.formats.onnx.protos import Weight, domain_of, values_of
@@ -48,6 +49,25 @@ def decode_type(proto: TypeProto) -> TensorType:
     )
 
 
+def is_complete(proto: TypeProto) -> bool:
+    """Tell whether a type is enough for an input or output of the main graph."""
+    known = decode_type(proto)
+    is_tensor = proto.HasField("tensor_type") or proto.HasField("sparse_tensor_type")
+    return known.dtype is not None and (known.shape is not None or not is_tensor)
+
+
+def type_string(proto: TypeProto) -> str | None:
+    """Spell a type as the ops' schemas do. None if its element type is not declared."""
+    kind = proto.WhichOneof("value")
+    if kind in ("sequence_type", "optional_type"):
+        element = type_string(getattr(proto, kind).elem_type)
+        return element and f"{'seq' if kind == 'sequence_type' else 'optional'}({element})"
+    if kind == "tensor_type":
+        code = proto.tensor_type.elem_type
+        return f"tensor({TensorProto.DataType.Name(code).lower()})" if code in _BITS else None
+    return kind
+
+
 def type_of_weight(weight: Weight) -> TypeProto:
     return helper.make_tensor_type_proto(values_of(weight).data_type, list(weight.dims))
 
@@ -78,6 +98,16 @@ def decode_tensor(weight: Weight) -> Array | None:
         return arrays.to_array(weight)
     except (ValueError, TypeError, IndexError):
         return None
+
+
+def with_value(weight: Weight, value: object) -> TensorProto:
+    """Return a weight with another value, in its own dtype. A scalar fills its shape."""
+    if isinstance(value, TensorProto):
+        return value
+    stored, known = values_of(weight), decode_type(type_of_weight(weight))
+    array = fit(stored.name, value, known if np.ndim(value) == 0 else TensorType(known.dtype))  # type: ignore[arg-type]
+    dtype = helper.tensor_dtype_to_np_dtype(stored.data_type)
+    return arrays.from_array(array.astype(dtype), stored.name)
 
 
 def weight_key(weight: Weight, owner: str) -> Hashable:

@@ -13,6 +13,7 @@ from graphlab.core.traits import Kind, Trait
 from graphlab.formats.onnx.containers import MAX_BODY_DEPTH
 from graphlab.formats.onnx.fresh_names import FreshNames
 from graphlab.formats.onnx.naming import TensorNames
+from graphlab.formats.onnx.ops import FALLBACK_OPSET, output_types
 from graphlab.formats.onnx.ordering import rows_in_order
 from graphlab.formats.onnx.payload import Payload
 from graphlab.formats.onnx.protos import (
@@ -22,11 +23,12 @@ from graphlab.formats.onnx.protos import (
     lists_weights_as_inputs,
     values_of,
 )
+from graphlab.formats.onnx.quantization import names_in
+from graphlab.formats.onnx.values import type_of_weight, type_string
 from graphlab.support.errors import FormatError, LimitError
 
 TRAINING_INFO = "training_info"
 
-_FALLBACK_OPSET = 13  # For an Identity or a Constant in a model that has no standard op.
 _REWRITTEN = ("node", "input", "output", "value_info", "initializer", "sparse_initializer")
 _OP, _WEIGHT, _RESULT = Kind.OP.value, Kind.WEIGHT.value, Kind.RESULT.value
 
@@ -107,7 +109,8 @@ class ModelWriter:
         self._write_rows(body, rows, 0, fed)
         for name, end in aliases.items():
             self._write_identity(body, self.names[end], name)
-        self._write_annotations(body, rows)
+        self._write_value_info(body, MAIN)
+        self._write_annotations(body)
 
     def _write_body(self, scope: int, body: _Body, depth: int) -> None:
         if depth > MAX_BODY_DEPTH:
@@ -132,7 +135,8 @@ class ModelWriter:
                 self._write_identity(body, name, own)
                 name = own
             self._declare(body, "output", row, name)
-        self._write_annotations(body, rows)
+        self._write_value_info(body, scope)
+        self._write_annotations(body)
         self._fresh.taken.difference_update(map(self.names.pop, ends))
 
     def _needs_own_node(self, result: int, returned: Counter[Tensor]) -> bool:
@@ -184,7 +188,9 @@ class ModelWriter:
 
     def _write_rows(self, body: _Body, rows: list[int], depth: int, fed: set[Tensor]) -> None:
         for row in rows:
-            if self._kinds[row] == _OP:
+            if isinstance(body, GraphProto) and not depth and (weight := self._unfit_constant(row)):
+                self._write_listed(body, weight, self.names[row, 0])
+            elif self._kinds[row] == _OP:
                 node = body.node.add()
                 self._write_node(node, row, depth)
                 for port, name in enumerate(node.output) if fed else ():
@@ -194,6 +200,20 @@ class ModelWriter:
                 (row, 0) in fed or row in self.payload.defaults
             ):
                 self._write_weight(body, row)
+
+    def _unfit_constant(self, row: int) -> Weight | None:
+        """Return a new Constant's value if the op cannot hold it, as integers before opset 9."""
+        if self._is_as_read[row] or self.graph.op[row] != "Constant":
+            return None
+        weight = self.payload.weight(self.graph, row)
+        allowed = output_types("", "Constant", self.payload.opsets.get("", FALLBACK_OPSET))
+        return None if weight is None or type_string(type_of_weight(weight)) in allowed else weight
+
+    def _write_listed(self, body: GraphProto, weight: Weight, name: str) -> None:
+        """Write a new initializer of the main graph, which old files also list as an input."""
+        if lists_weights_as_inputs(self.payload.message):
+            body.input.append(ValueInfoProto(name=name, type=type_of_weight(weight)))
+        self._write_initializer(body, weight, name)
 
     def _write_node(self, node: NodeProto, row: int, depth: int) -> None:
         graph, origin = self.graph, self._origins[row]
@@ -231,7 +251,8 @@ class ModelWriter:
         return names
 
     def _write_weight(self, body: _Body, row: int) -> None:
-        weight, name = self.payload.records[self._origins[row]], self.names.get((row, 0), "")
+        weight, name = self.payload.weight(self.graph, row), self.names.get((row, 0), "")
+        assert weight is not None
         would_be_input = lists_weights_as_inputs(self.payload.message) and self._origins[row] != row
         if isinstance(body, GraphProto) and not would_be_input:
             self._write_initializer(body, weight, name)
@@ -256,21 +277,18 @@ class ModelWriter:
         body.node.add(op_type="Identity", input=[source], output=[name])
         self._domains.add("")
 
-    def _write_annotations(self, body: _Body, rows: list[int]) -> None:
-        """Keep what the file says about the tensors that stay, under their present names."""
-        notes = body.quantization_annotation if isinstance(body, GraphProto) else None
-        scope = int(self.graph.scope[rows[0]]) if rows else MAIN
-        stored = self.payload.message.graph
-        stored = stored if scope == MAIN else self.payload.records[self._origins[scope]]
-        if not (stored.value_info or notes):
+    def _write_value_info(self, body: _Body, scope: int) -> None:
+        """Keep the file's types of the tensors that stay, under their present names."""
+        graph, payload = self.graph, self.payload
+        stored = payload.message.graph if scope == MAIN else payload.records[self._origins[scope]]
+        if not stored.value_info:
             return
-        home = MAIN if scope == MAIN else self._origins[scope]
-        original = self.payload.original
         renamed = {
             name: self.names[row, port]
-            for row in rows
-            if (origin := self._origins[row]) != NONE and original.scope[origin] == home
-            for port, name in enumerate(self.payload.outputs[origin])
+            for row in self._rows.get(scope, [])
+            if self._origins[row] != NONE
+            and not (self._kinds[row] == _WEIGHT and row in graph.changes)
+            for port, name in enumerate(payload.stored_names(graph, row))
             if (row, port) in self.names
         }
         declared = {info.name for info in body.output if isinstance(info, ValueInfoProto)}
@@ -278,19 +296,28 @@ class ModelWriter:
             if info.name in renamed and renamed[info.name] not in declared:
                 body.value_info.append(info)
                 body.value_info[-1].name = renamed[info.name]
-        for index in reversed(range(len(notes or ()))):
-            assert notes is not None
-            note, parameters = notes[index], notes[index].quant_parameter_tensor_names
-            if {note.tensor_name, *(entry.value for entry in parameters)} <= renamed.keys():
+
+    def _write_annotations(self, body: _Body) -> None:
+        """Keep the quantization of the tensors that stay. Parameters may be in an outer graph."""
+        if not (isinstance(body, GraphProto) and (notes := body.quantization_annotation)):
+            return
+        renamed = {  # In id order, so that an input takes over from the tensor that was cropped.
+            stored: name
+            for (row, port), name in sorted(self.names.items())
+            for stored in self.payload.stored_names(self.graph, row)[port : port + 1]
+        }
+        for index in reversed(range(len(notes))):
+            note = notes[index]
+            if renamed.keys() >= set(names_in(note)):
                 note.tensor_name = renamed[note.tensor_name]
-                for entry in parameters:
+                for entry in note.quant_parameter_tensor_names:
                     entry.value = renamed[entry.value]
             else:
                 del notes[index]
 
     def _import_domains(self, owner: ModelProto | FunctionProto) -> None:
         """Import the domains that inlining brought in."""
-        known = {"": _FALLBACK_OPSET} | self.payload.opsets
+        known = {"": FALLBACK_OPSET} | self.payload.opsets
         imported = {domain_of(entry.domain) for entry in owner.opset_import}
         for domain in sorted((known.keys() - imported) & set(map(domain_of, self._domains))):
             owner.opset_import.add(domain=domain, version=known[domain])

@@ -80,5 +80,5 @@ def minilm():
     hub = pytest.importorskip("huggingface_hub")
     try:
         return hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    except Exception as error:
+    except hub.errors.LocalEntryNotFoundError as error:  # Not cached, and no hub in reach.
         pytest.skip(f"Xenova/all-MiniLM-L6-v2 cannot be had: {error}")

@@ -28,6 +28,11 @@ def sample():
     return proto
 
 
+def op_count(model):
+    """Saving may add an Identity to give a value a second name."""
+    return len(model.nodes.query("kind == 'op' and op != 'Identity'"))
+
+
 def use(data, folder):
     """Do all that a user would, and tell whether the file opened."""
     try:
@@ -41,11 +46,13 @@ def use(data, folder):
     for pipeline in ([], "inference"):
         try:
             trace = gl.run(model, pipeline)
-            assert len(trace.steps) and trace.decisions is not None
-            gl.save(trace.model, folder / "saved.onnx")
+            assert set(trace.decisions["step"]) <= set(trace.steps.index)
+            saved = gl.save(trace.model, folder / "saved.onnx")
         except gl.GraphlabError as error:
             # The runner turns a crash inside a pass into a PassError.
             assert not (isinstance(error, gl.PassError) and error.__cause__), error
+            continue
+        assert op_count(gl.load(saved)) == op_count(trace.model)
     return True
 
 
@@ -87,7 +94,7 @@ def test_cut_files(form, tmp_path):
     data = ENCODERS[form](sample())
     assert use(data, tmp_path)
     for size in random.Random(0).sample(range(len(data)), 30):
-        use(data[:size], tmp_path)
+        assert not use(data[:size], tmp_path)
     with pytest.raises(gl.FormatError, match="cut short"):
         gl.load(data[: len(data) // 2])
 

@@ -1,6 +1,8 @@
 """Weights in other files: not read by analysis, carried by saving, never outside the folder."""
 
 import errno
+import shutil
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -137,3 +139,36 @@ def test_a_full_disk_leaves_the_earlier_files(path, tmp_path, monkeypatch):
     with pytest.raises(gl.FormatError, match="No space"):
         gl.save(trace.model, saved)
     assert {file: file.read_bytes() for file in saved.parent.iterdir()} == before
+
+
+def overwrite(file):
+    file.write_bytes(bytes(file.stat().st_size))
+
+
+def swap_keeping_the_time(file):
+    other = file.with_name("other")
+    other.write_bytes(bytes(file.stat().st_size))
+    shutil.copystat(file, other)
+    other.replace(file)
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, overwrite, swap_keeping_the_time])
+def test_data_that_went_or_changed_after_loading_is_refused(damage, path, tmp_path):
+    model = gl.run(gl.load(path)).model
+    saved = gl.save(model, tmp_path / "out" / "copy.onnx")
+    damage(path.parent / "weights.bin")
+    for target in (saved, path.parent / "beside.onnx"):
+        with pytest.raises(gl.FormatError, match=r"weights\.bin.*(missing|changed)"):
+            gl.save(model, target)
+    np.testing.assert_equal(run(saved, x=X, p=True), EXPECTED)
+
+
+def test_data_that_changes_while_it_is_copied_is_refused(path, tmp_path, monkeypatch):
+    def chunks(offsets):
+        overwrite(path.parent / "weights.bin")
+        yield b""
+
+    monkeypatch.setattr(external_data, "chunks", chunks)
+    with pytest.raises(gl.FormatError, match="changed"):
+        gl.save(gl.run(gl.load(path)).model, tmp_path / "copy.onnx")
+    assert not (tmp_path / "copy.onnx").exists()
