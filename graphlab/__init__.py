@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from graphlab import plots, widgets
     from graphlab.analysis.comparison.difference import diff
     from graphlab.analysis.comparison.lineage import export_lineage
+    from graphlab.drawing import draw
     from graphlab.reporting import read_results, report
     from graphlab.sweeping import sweep
     from graphlab.verification import verify
@@ -59,6 +60,7 @@ __all__ = [
     "blocked_by_placement",
     "datasets",
     "diff",
+    "draw",
     "every_ablation",
     "every_order",
     "explore",
@@ -79,6 +81,7 @@ __all__ = [
 _LAZY_MODULES = ("plots", "widgets")
 _LAZY_FUNCTIONS = {
     "diff": "analysis.comparison.difference",
+    "draw": "drawing",
     "explore": "widgets",
     "export_lineage": "analysis.comparison.lineage",
     "read_results": "reporting",

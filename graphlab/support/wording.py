@@ -1,8 +1,11 @@
 """Counts, sizes and long names, as people read them."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from os.path import commonprefix
+
+_WORD = re.compile(r"[^/_]+[/_]*|[/_]+")
 
 
 def counted(count: int, noun: str) -> str:
@@ -36,18 +39,57 @@ def shorten(name: str, most: int) -> str:
 
 
 def shorten_apart(names: Sequence[str], most: int) -> list[str]:
-    """Shorten names. Those that would then look alike show the part where they begin to differ."""
-    alike = defaultdict(set)
-    for name in names:
-        alike[shorten(name, most)].add(name)
-    labels = {}
-    for label, group in alike.items():
-        start = max(len(_shared_start(group)) - most // 3, 0)
-        for name in group:
-            rest = "…" * bool(start) + name[start:]
-            part = rest if len(rest) <= most else f"{rest[: most - 1]}…"
-            labels[name] = label if len(group) == 1 else part
+    """Shorten names, and keep of each the words that tell it from the others."""
+    words = {name: _WORD.findall(name) for name in names}
+    users = Counter(word for found in words.values() for word in set(found))
+    labels = {name: _rarest_words(found, users, most) for name, found in words.items()}
+    alike = defaultdict(list)
+    for name, label in labels.items():
+        alike[label].append(name)
+    for group in alike.values():
+        if len(group) > 1:
+            labels |= _where_they_differ(group, most)
     return [labels[name] for name in names]
+
+
+def _rarest_words(words: list[str], users: Counter[str], most: int) -> str:
+    """Widen the rarest word of a name, to the right and then to the left, as far as fits."""
+    if len(name := "".join(words)) <= most:
+        return name
+    start = min(reversed(range(len(words))), key=lambda at: users[words[at]])
+    stop = start + 1
+
+    def label(start: int, stop: int) -> str:
+        kept = "".join(words[start:stop])
+        return ("…" if start else "") + (f"{kept.rstrip('/_')}…" if stop < len(words) else kept)
+
+    while stop < len(words) and len(label(start, stop + 1)) <= most:
+        stop += 1
+    while start and len(label(start - 1, stop)) <= most:
+        start -= 1
+    return shorten(label(start, stop), most)
+
+
+def _where_they_differ(names: list[str], most: int) -> dict[str, str]:
+    """Show where names begin to differ, and number those that still look alike."""
+    start = max(len(_shared_start(names)) - most // 3, 0)
+    labels = {name: shorten(f"…{name[start:]}" if start else name, most) for name in names}
+    if len(set(labels.values())) == len(names):
+        return labels
+    marks = {name: f" #{number}" for number, name in enumerate(names, 1)}
+    return {name: shorten(labels[name], most - len(mark)) + mark for name, mark in marks.items()}
+
+
+def numbered_alike(first: str, last: str) -> str:
+    """Name a series by its ends: `layer_0` and `layer_11` give `layer_*`. Others give ""."""
+    ends = [re.split(r"([0-9]+)", name) for name in (first, last)]
+    name = ""
+    for position, (ours, theirs) in enumerate(zip(*ends, strict=False)):
+        is_number = position % 2 == 1
+        if ours != theirs and not is_number:
+            break
+        name += ours if ours == theirs else "*"
+    return name if "*" in name or first == last else ""
 
 
 def shared_scope(paths: Iterable[str]) -> str:

@@ -1,0 +1,76 @@
+"""The map: a model as nested boxes, laid out and written as SVG."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from graphlab.core.model import Model
+from graphlab.core.names import find_all
+from graphlab.drawing import svg
+from graphlab.drawing.geometry import Rect
+from graphlab.drawing.map import Map
+from graphlab.drawing.outline import Outline
+from graphlab.drawing.scene import Scene
+from graphlab.drawing.selection import select
+from graphlab.pipeline.runner import run
+from graphlab.pipeline.trace import Trace
+from graphlab.support.errors import UsageError
+from graphlab.support.files import require_ending, user_path, write_atomically
+
+_AROUND = (960, 680)  # The most that a picture shows around one node.
+
+
+@dataclass(frozen=True, repr=False)
+class Drawing:
+    """A picture of a model, which a notebook shows."""
+
+    _svg: str
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the picture to an .svg file, and return its path."""
+        target = user_path(path)
+        require_ending(target, ".svg")
+        write_atomically(target, [self._svg.encode()])
+        return target
+
+    def _repr_svg_(self) -> str:
+        return self._svg
+
+    def __repr__(self) -> str:
+        return "Drawing: a notebook shows it, and save(path) writes it as SVG"
+
+
+def draw(model_or_trace: Model | Trace, around: str | int | None = None) -> Drawing:
+    """Draw the map of a model, or of all that a trace changed.
+
+    `around` is a node's id, `name` or `name@function`. The boxes around it are opened.
+    """
+    if not isinstance(model_or_trace, Model | Trace):
+        raise UsageError(
+            "draw takes a model or a trace, such as gl.load(path), "
+            f"not a {type(model_or_trace).__name__}."
+        )
+    trace = run(model_or_trace, [])
+    outline = Outline(trace)
+    map_, scene, box = Map(outline), Scene(outline, trace), None
+    if around is None:
+        map_.open_overview()
+    else:
+        rows = find_all(outline.graph, around)
+        if not (rows := rows[outline.graph.alive[rows]]).size:
+            raise UsageError(f"{around!r} was removed. Draw the trace to see where it was.")
+        box = map_.reveal(int(rows[0]))
+    placed = map_.place()
+    selection = select(scene, placed, box)
+    window = svg.bounds(placed, selection)
+    if selection.box is not None:
+        window = _cropped(window, placed.rects[selection.box])
+    return Drawing(svg.document(scene, placed, selection, window))
+
+
+def _cropped(whole: Rect, centre: Rect) -> Rect:
+    width = min(whole.width, max(_AROUND[0], centre.width + 32))
+    height = min(whole.height, max(_AROUND[1], centre.height + 32))
+    x = min(max(centre.x + (centre.width - width) / 2, whole.x), whole.x + whole.width - width)
+    y = min(max(centre.y + (centre.height - height) / 2, whole.y), whole.y + whole.height - height)
+    return Rect(x, y, width, height)

@@ -1,0 +1,139 @@
+"""Colours for boxes: by change, op or device, or from any table by node id."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import pandas as pd
+
+from graphlab.core.columns import NONE, Ids
+from graphlab.core.devices import short_device
+from graphlab.core.graph import Graph
+from graphlab.core.reasons import Action
+from graphlab.pipeline.trace import Trace
+
+ORANGE, BLUE, GREEN, PINK = "#e8890c", "#2b8fcf", "#12a37f", "#cc6fa7"
+PURPLE, TEAL, OLIVE, GREY = "#8672d9", "#35b8cf", "#a3ad2b", "#8b949e"
+_SERIES = (BLUE, GREEN, PURPLE, PINK, TEAL, OLIVE)  # Orange always means removed.
+_FAMILIES = {  # An op is in the first that matches.
+    "conv, matmul": (BLUE, r"conv(?!ert)|matmul|gemm|fully_conn|lstm|gru|rnn|einsum|svdf"),
+    "normalization": (PINK, r"norm(?!al$)|^lrn"),
+    "activation": (GREEN, r"elu|sigmoid|tanh|softmax|softplus|logistic|swish"),
+    "pool, reduce": (TEAL, r"pool|^reduce|^(mean|sum|max|min|prod|arg_?max)$"),
+    "control flow": (PURPLE, r"^(stateless)?(if|while|case)$|call|^(loop|scan|switch|merge)$"),
+    "reshape, join": (OLIVE, r"reshape|concat|transpose|squeeze|slice|split|pack|pad|gather|dims"),
+}
+
+
+class Paint(NamedTuple):
+    """How one box looks: a tint, and a bar of (colour, share) along its foot."""
+
+    colour: str | None = None
+    strength: float = 0  # From 0 to 1.
+    bar: tuple[tuple[str, float], ...] = ()
+    note: str = ""
+
+
+class Colouring(Protocol):
+    def paint(self, nodes: Ids) -> Paint: ...
+
+    @property
+    def legend(self) -> Mapping[str, str]:
+        """Each colour, by what it means."""
+
+
+@dataclass(frozen=True, eq=False)
+class Classes:
+    """Each node is in one class of the legend, or in NONE. A box shows the share of each."""
+
+    codes: Ids
+    legend: Mapping[str, str]
+
+    def paint(self, nodes: Ids) -> Paint:
+        counts = np.bincount(self.codes[nodes] + 1, minlength=len(self.legend) + 1)[1:]
+        if not counts.any():
+            return Paint()
+        colours, shares = list(self.legend.values()), (counts / len(nodes)).tolist()
+        bar = tuple((colour, share) for colour, share in zip(colours, shares, strict=True) if share)
+        return Paint(colours[counts.argmax()], max(shares), bar)
+
+
+@dataclass(frozen=True, eq=False)
+class Amounts:
+    """Each node has an amount, or NaN. A box shows its share of the total."""
+
+    values: np.ndarray
+    total: float
+    describe: Callable[[float], str]
+    legend: Mapping[str, str]
+
+    def paint(self, nodes: Ids) -> Paint:
+        values = self.values[nodes]
+        if np.isnan(values).all():
+            return Paint(note="unknown")
+        amount = float(np.nansum(values))
+        share = amount / self.total if self.total else 0
+        return Paint(PINK, share**0.5, ((PINK, share),), self.describe(amount))
+
+
+def from_series(
+    series: pd.Series, size: int, describe: Callable[[float], str] = "{:,.3g}".format
+) -> Colouring:
+    """Colour a graph of `size` rows by a Series by node id: of amounts, or else of classes."""
+    if pd.api.types.is_numeric_dtype(series):
+        values = np.full(size, np.nan)
+        values[series.index] = series.to_numpy(float, na_value=np.nan)
+        return Amounts(values, np.nansum(values), describe, {f"share of {series.name}": PINK})
+    classes, names = pd.factorize(series, sort=True)
+    codes = np.full(size, NONE)
+    codes[series.index] = classes
+    return _in_turn(codes, list(map(str, names)))
+
+
+def by_change(trace: Trace, since: int, size: int) -> Colouring:
+    before, after = (alive(step.model._graph, size) for step in (trace[since], trace[-1]))
+    codes = np.full(size, NONE, np.int8)
+    for step in list(trace)[since + 1 :]:
+        for decision in step._decisions:
+            if decision.action is not Action.KEPT:
+                codes[decision.nodes[after[decision.nodes]]] = 1
+    codes[after & ~before] = 1
+    codes[before & ~after] = 0
+    return Classes(codes, {"removed": ORANGE, "added or rewritten": BLUE})
+
+
+def by_op(graph: Graph, size: int) -> Colouring:
+    patterns = [re.compile(pattern, re.IGNORECASE) for _, pattern in _FAMILIES.values()]
+    families = [
+        next((index for index, pattern in enumerate(patterns) if pattern.search(op)), NONE)
+        for op in graph.op.values
+    ]
+    codes = np.full(size, NONE, np.int8)
+    codes[: graph.size] = np.where(graph.ops, np.array(families, np.int8)[graph.op.codes], NONE)
+    return Classes(codes, {name: colour for name, (colour, _) in _FAMILIES.items()})
+
+
+def by_device(graph: Graph, size: int) -> Colouring:
+    devices = graph.device.map(short_device)
+    names = sorted(set(devices.values) - {""})
+    position = {name: index for index, name in enumerate(names)}
+    ranks = np.array([position.get(name, NONE) for name in devices.values], int)
+    codes = np.full(size, NONE)
+    codes[: graph.size] = np.where(graph.alive, ranks[devices.codes], NONE)
+    return _in_turn(codes, names)
+
+
+def alive(graph: Graph, size: int) -> np.ndarray:
+    """Select a graph's nodes among `size` rows, of which later steps add the last."""
+    return np.r_[graph.alive, np.zeros(size - graph.size, bool)]
+
+
+def _in_turn(codes: Ids, names: list[str]) -> Classes:
+    legend = dict(zip(names, _SERIES, strict=False))
+    if len(names) > len(_SERIES):
+        legend[f"{len(names) - len(_SERIES):,} more"] = GREY
+    return Classes(np.minimum(codes, len(_SERIES)), legend)

@@ -1,0 +1,56 @@
+"""What a box says, and the room that this takes."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from graphlab.core.graph import Graph, Tensor
+from graphlab.core.model import Model
+from graphlab.core.traits import Kind
+from graphlab.drawing.outline import Box, Shape
+from graphlab.support.wording import shorten, shorten_apart
+
+TITLE_SIZE, NOTE_SIZE = 12, 9.5
+_LONGEST = 26
+_ONLY_A_NUMBER = re.compile(r"[A-Za-z]?_?\d+")
+_TRACED = re.compile(r"^__inference_+(?=.)")
+
+
+class Caption(NamedTuple):
+    title: str
+    note: str = ""  # Boxes of several nodes have none: they show their count at each step.
+
+
+def tensor_label(model: Model, tensor: Tensor) -> str:
+    """Say what an edge carries: its shape, if that is known."""
+    shape = model._source.output_type(model._graph, tensor).shape
+    sizes = ("?" if size is None else str(size) for size in shape or ())
+    return shorten("\N{MULTIPLICATION SIGN}".join(sizes), _LONGEST)
+
+
+def titles(boxes: Sequence[Box]) -> list[str]:
+    return shorten_apart([_TRACED.sub("", box.name) for box in boxes], _LONGEST)
+
+
+def caption(graph: Graph, box: Box, title: str) -> Caption:
+    """A node shows its name and its op, whichever says more first."""
+    if box.shape is not Shape.NODE or box.node is None:
+        return Caption(title)
+    kind = Kind(graph.kind[box.node])
+    op = shorten(graph.op[box.node], _LONGEST) if kind is Kind.OP else kind.name.lower()
+    if kind is Kind.OP and _ONLY_A_NUMBER.fullmatch(title):
+        return Caption(op, title)
+    return Caption(title, op)
+
+
+def text_width(text: str, size: float) -> float:
+    """Estimate a width in Helvetica or Arial, since the reader's fonts cannot be measured."""
+    return size * sum(map(_character_width, text))
+
+
+def _character_width(character: str) -> float:
+    if character in "iljtfrI/.,:;|!'()[] -":
+        return 0.34
+    if character in "mwMW@%" or not character.isascii():
+        return 0.62 if character in "\N{MULTIPLICATION SIGN}\N{MINUS SIGN}" else 0.98
+    return 0.73 if character.isupper() else 0.58

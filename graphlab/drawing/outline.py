@@ -1,0 +1,265 @@
+"""A model as a tree of boxes. A box is divided only when someone looks into it."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass, field, replace
+from enum import StrEnum, auto
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from graphlab.core.columns import NONE, Ids
+from graphlab.core.graph import MAIN
+from graphlab.core.traits import Kind
+from graphlab.core.walks import back_edges, reach, topological_rank
+from graphlab.drawing import roles
+from graphlab.drawing.history import every_node
+from graphlab.drawing.paths import Paths
+from graphlab.drawing.repeats import MOST_SIBLINGS, Span, even_runs, fold_repeats
+from graphlab.pipeline.trace import Trace
+from graphlab.support.wording import numbered_alike
+
+_FEW_SIBLINGS = 5  # So few are shown as they are, even if they repeat.
+
+
+class Shape(StrEnum):
+    MODEL = auto()
+    SCOPE = auto()
+    NODE = auto()  # With the weights that fold into it, and the functions that it calls.
+    FUNCTION = auto()
+    REPEAT = auto()
+    RUN = auto()  # Neighbours that are together only because there were too many.
+    ASIDE = auto()
+
+
+@dataclass(eq=False)
+class Box:
+    shape: Shape
+    name: str
+    nodes: Ids  # In order of execution. Bodies are not listed: a function's row stands for one.
+    depth: int = 0  # How many parts of their names the boxes around it account for.
+    node: int | None = None  # The one that a click selects.
+    period: int = 0
+    repeats: int = 0
+    is_flat: bool = False  # Its nodes are shown one by one, whatever their names and roles.
+    parent: Box | None = field(default=None, repr=False)
+    key: str = ""  # Its position in each box around it, such as "0.3".
+
+    @property
+    def ancestry(self) -> list[Box]:
+        """The boxes from the model down to this one."""
+        boxes = [self]
+        while boxes[-1].parent is not None:
+            boxes.append(boxes[-1].parent)
+        return boxes[::-1]
+
+
+class Outline:
+    """The boxes of all steps of a trace."""
+
+    def __init__(self, trace: Trace) -> None:
+        model = trace[0].model
+        self.graph = graph = every_node(trace)
+        self._paths = Paths(graph)
+        is_weight = roles.weights(model, graph)
+        self._chore = roles.chores(model, graph, self._paths, is_weight)
+        self._host = roles.hosts(graph, is_weight, self._chore)
+        self.is_folded = self._host != np.arange(graph.size)
+        self._paths.borrow_scopes(graph, self._host)
+        self._paths.length[(graph.kind != Kind.OP) | ~graph.alive] = 0
+        hashes = np.random.default_rng(0).integers(1 << 30, size=len(graph.op.values))
+        self._op_hash = np.where(self.is_folded, 0, hashes[graph.op.codes]).astype(np.float64)
+
+        forward = graph.edges[~back_edges(graph)]
+        rank = topological_rank(graph.size, forward.src, forward.dst)
+        rows = np.flatnonzero(graph.alive & (graph.kind != Kind.FUNCTION))
+        rows = rows[np.lexsort((rank[self._host[rows]], graph.scope[rows]))]
+        scopes, starts = np.unique(graph.scope[rows], return_index=True)
+        self._bodies = dict(zip(scopes.tolist(), np.split(rows, starts)[1:], strict=True))
+        self._children: dict[Box, list[Box]] = {}
+        self._contents: dict[Box, Ids] = {}
+        self.root = Box(Shape.MODEL, model.name, self._body(MAIN))
+
+    def fits(self, trace: Trace) -> bool:
+        """Tell whether a trace has just these nodes. Steps that add none share their names."""
+        return trace.model._graph.name is self.graph.name
+
+    def opens(self, box: Box) -> bool:
+        if box.shape is Shape.NODE:
+            return len(box.nodes) > 1 or (not box.is_flat and bool(self.callees(box)))
+        return box.shape is not Shape.FUNCTION or bool(len(self._body(box.nodes[0])))
+
+    def callees(self, box: Box) -> list[int]:
+        if box.node is None or box.is_flat:
+            return []
+        calls = self.graph.calls
+        return list(dict.fromkeys(calls.src[calls.into(box.node)].tolist()))
+
+    def children(self, box: Box) -> list[Box]:
+        if box not in self._children:
+            self._children[box] = self._divide(box) if self.opens(box) else []
+            for position, child in enumerate(self._children[box]):
+                child.parent, child.key = box, f"{box.key}.{position}".lstrip(".")
+        return self._children[box]
+
+    def contents(self, box: Box) -> Ids:
+        """Return a box's nodes, with the bodies of all that they call."""
+        graph, calls = self.graph, self.graph.calls
+        if len(self._bodies) <= 1:
+            return box.nodes
+        if box not in self._contents:
+            functions = self._functions
+            own = box.nodes[graph.kind[box.nodes] == Kind.FUNCTION]
+            called = np.isin(functions, np.r_[own, calls.src[np.isin(calls.dst, box.nodes)]])
+            bodies = map(self._body, functions[reach(called, *self._calls_between_functions)])
+            self._contents[box] = np.concatenate([box.nodes, *bodies])
+        return self._contents[box]
+
+    def find(self, node: int) -> Box | None:
+        """Return the node's own box. A function with several callers is found under the first."""
+        if not self.graph.holds(node):
+            return None
+        route = [node]
+        while (scope := int(self.graph.scope[route[-1]])) != MAIN:
+            if route[-1] != scope:
+                route.append(scope)
+            if (caller := self._first_callers[scope]) == NONE:
+                break
+            route.append(caller)
+        box = self.root
+        for target in reversed(route):
+            while box.node != target:
+                inner = next((c for c in self.children(box) if (c.nodes == target).any()), None)
+                if inner is None:  # A call with one function has no box for it but its own.
+                    break
+                box = inner
+        return box
+
+    def _body(self, function: int) -> Ids:
+        return self._bodies.get(int(function), np.array([], np.intp))
+
+    @cached_property
+    def _functions(self) -> Ids:
+        return np.flatnonzero(self.graph.of_kind(Kind.FUNCTION))
+
+    @cached_property
+    def _calls_between_functions(self) -> tuple[Ids, Ids]:
+        """Callers and callees, by position in `_functions`."""
+        scope, calls = self.graph.scope, self.graph.calls
+        calls = calls[scope[calls.dst] != MAIN]
+        position = self._functions.searchsorted
+        return position(scope[calls.dst]), position(calls.src)
+
+    @cached_property
+    def _first_callers(self) -> dict[int, int]:
+        """By function: the caller nearest to the network, or NONE if it must stand alone."""
+        graph, calls = self.graph, self.graph.calls
+        made_in: dict[int, list[tuple[int, int]]] = {}
+        for row in np.argsort(self._chore[calls.dst], kind="stable").tolist():
+            caller, callee = int(calls.dst[row]), int(calls.src[row])
+            made_in.setdefault(int(graph.scope[caller]), []).append((caller, callee))
+        first: dict[int, int] = {}
+        is_called = np.isin(self._functions, calls.src)
+        for start in [MAIN, *self._functions[np.argsort(is_called, kind="stable")].tolist()]:
+            if start in first:
+                continue
+            first[start], waiting = NONE, deque([start])
+            while waiting:
+                for caller, callee in made_in.get(waiting.popleft(), ()):
+                    if callee not in first:
+                        first[callee] = caller
+                        waiting.append(callee)
+        del first[MAIN]
+        return first
+
+    def _divide(self, box: Box) -> list[Box]:
+        if box.shape is Shape.MODEL:
+            network = box.nodes[self._chore[box.nodes] == NONE]
+            return self._group(replace(box, nodes=network)) + self._asides()
+        if box.shape is Shape.FUNCTION:
+            return self._group(replace(box, nodes=self._body(box.nodes[0])))
+        if box.shape is not Shape.NODE:
+            return self._group(box)
+        if not (callees := self.callees(box)):
+            return self._group(replace(box, is_flat=True))
+        inner = self._body(callees[0]) if len(callees) == 1 else np.array(callees)
+        boxes = self._group(replace(box, nodes=inner, depth=0))
+        if len(folded := box.nodes[box.nodes != box.node]):
+            boxes.append(Box(Shape.ASIDE, "Weights", folded, is_flat=True))
+        return boxes
+
+    def _asides(self) -> list[Box]:
+        nodes = self.root.nodes
+        chore = self._chore[nodes]
+        groups = {name: nodes[chore == index] for index, name in enumerate(roles.CHORES)}
+        alone = [function for function, caller in self._first_callers.items() if caller == NONE]
+        groups["Other functions"] = np.array(sorted(alone, key=self.graph.name_of), np.intp)
+        return [Box(Shape.ASIDE, name, group) for name, group in groups.items() if len(group)]
+
+    def _group(self, box: Box) -> list[Box]:
+        """Make a box for each sibling in `box`, or for each span of siblings."""
+        if not len(box.nodes):
+            return []
+        sibling, keys = pd.factorize(self._sibling_keys(box.nodes, box.depth, box.is_flat))
+        nodes = box.nodes[np.argsort(sibling, kind="stable")]
+        bounds = np.r_[0, np.bincount(sibling).cumsum()]
+        if box.period or len(keys) <= _FEW_SIBLINGS:
+            spans = even_runs(len(keys), box.period)
+        else:
+            stems = np.where(keys < 0, 0, self._paths.stem_of_word[np.maximum(keys, 0)])
+            ops = np.bincount(sibling, self._op_hash[box.nodes]).astype(np.int64)
+            spans = fold_repeats(ops + (stems.astype(np.int64) << 40))
+            is_all_one = len(spans) == 1 and box.shape is not Shape.MODEL
+            is_functions = self.graph.kind[nodes[0]] == Kind.FUNCTION
+            if is_functions or (is_all_one and len(keys) > MOST_SIBLINGS):
+                spans = even_runs(len(keys), 0 if is_functions else spans[0].period)
+
+        def name_of(index: int) -> str:
+            if keys[index] >= 0:
+                return self._paths.word(keys[index])
+            return self._rest_of_name(~keys[index], box.depth)
+
+        def box_of(span: Span) -> Box:
+            inner = nodes[bounds[span.start] : bounds[span.stop]]
+            count = span.stop - span.start
+            if count == 1:
+                return self._single(inner, box)
+            first, last = name_of(span.start), name_of(span.stop - 1)
+            several = Box(Shape.RUN, f"{first} … {last}", inner, box.depth, is_flat=box.is_flat)
+            several.period = span.period
+            if span.period and count > span.period:
+                several.shape, several.repeats = Shape.REPEAT, count // span.period
+                if not box.period:
+                    several.name = numbered_alike(first, last) or several.name
+            return several
+
+        return [box_of(span) for span in spans]
+
+    def _sibling_keys(self, nodes: Ids, depth: int, is_flat: bool) -> Ids:
+        """By node: the part of its name at this depth, or `~host` where the name has ended."""
+        if is_flat:
+            return ~nodes
+        paths, hosts = self._paths, self._host[nodes]
+        parts = paths.parts.take(paths.start[hosts] + depth, mode="clip")
+        return np.where(paths.length[hosts] > depth, parts, ~hosts)
+
+    def _single(self, nodes: Ids, around: Box) -> Box:
+        """Make the box of one sibling. A scope that holds only a scope shares its box."""
+        hosts = nodes if around.is_flat else self._host[nodes]
+        if (hosts == hosts[0]).all():
+            node = int(hosts[0])
+            shape = Shape.FUNCTION if self.graph.kind[node] == Kind.FUNCTION else Shape.NODE
+            name = self._rest_of_name(node, 0 if around.is_flat else around.depth)
+            return Box(shape, name, nodes, around.depth, node, is_flat=around.is_flat)
+        words: list[str] = []
+        while True:
+            keys = self._sibling_keys(nodes, around.depth + len(words), is_flat=False)
+            if (keys != keys[0]).any():
+                return Box(Shape.SCOPE, "/".join(words), nodes, around.depth + len(words))
+            words.append(self._paths.word(keys[0]))
+
+    def _rest_of_name(self, node: int, depth: int) -> str:
+        name = self.graph.name_of(node)
+        return name.lstrip("/").split("/", depth)[-1] or name

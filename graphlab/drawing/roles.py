@@ -1,0 +1,116 @@
+"""What would hide the network: weights, which fold into readers, and chores, which stand aside."""
+
+import re
+
+import numpy as np
+import pyarrow.compute as pc
+
+from graphlab.core.columns import NONE, Ids, Mask
+from graphlab.core.graph import MAIN, Graph, Tensor
+from graphlab.core.model import Model
+from graphlab.core.roots import INFERRED
+from graphlab.core.traits import CONTROL_FLOW, RUNS_FUNCTIONS, Kind, Trait
+from graphlab.core.walks import follow, reach
+from graphlab.drawing.paths import Paths
+
+CHORES = ("Training", "Initializers", "Saving", "Summaries", "Unread constants")
+_UNARY_STEPS = 2  # As in weight, read, Cast.
+
+
+def weights(model: Model, graph: Graph) -> Mask:
+    """Select constants, weights and variables, and the unary ops that prepare them."""
+    edges = graph.edges[graph.edges.data]
+    found = graph.has(Trait.CONSTANT | Trait.VARIABLE) | graph.of_kind(Kind.WEIGHT)
+    original = model._graph
+    for argument in np.flatnonzero(original.of_kind(Kind.ARGUMENT)).tolist():
+        found[argument] = model._source.output_type(original, Tensor(argument)).dtype == "resource"
+    acts = graph.has((CONTROL_FLOW & ~Trait.ENTER) | RUNS_FUNCTIONS | Trait.OPTIONAL_INPUT)
+    acts |= graph.has(Trait.STATEFUL) & ~graph.has(Trait.VARIABLE_READ)
+    unary = graph.ops & (graph.count(edges.dst) == 1) & ~acts
+    for _ in range(_UNARY_STEPS):
+        found |= unary & graph.mask(edges.dst[found[edges.src]])
+    return found & ~_interface(model, graph)
+
+
+def hosts(graph: Graph, is_weight: Mask, chore: Ids) -> Ids:
+    """By node: the reader that it folds into, or itself. The network's first reader has it."""
+    edges, nodes = graph.edges, np.arange(graph.size)
+    rows = edges.data & is_weight[edges.src] & (graph.scope[edges.src] == graph.scope[edges.dst])
+    rows &= (chore[edges.src] == chore[edges.dst]) & (graph.kind[edges.dst] != Kind.RESULT)
+    first = np.full(graph.size, graph.size)
+    np.minimum.at(first, edges.src[rows], edges.dst[rows].astype(first.dtype))
+    host = follow(np.where(first < graph.size, first, nodes))
+    return np.where(host[host] == host, host, nodes)  # Weights in a cycle have no reader to end at.
+
+
+def chores(model: Model, graph: Graph, paths: Paths, is_weight: Mask) -> Ids:
+    """By node: its position in CHORES, or NONE for a part of the network."""
+    in_main = graph.alive & (graph.scope == MAIN)
+    edges = graph.edges[in_main[graph.edges.dst]]
+    data = edges[edges.data]
+    seeds = [seed & in_main for seed in _seeds(model, graph, paths)]
+    is_seed = np.logical_or.reduce(seeds)
+    inputs = graph.has(Trait.PLACEHOLDER) | graph.of_kind(Kind.INPUT)
+    inputs |= _ops(graph, "Dequeue|IteratorGetNext")
+    from_input = reach(inputs & in_main & ~is_seed, data.src, data.dst)
+
+    # What follows from a chore is part of it, but the network may wait for one or read its result.
+    chore = np.full(graph.size, NONE, np.int8)
+    for index, seed in enumerate(seeds):
+        is_training = CHORES[index] == "Training"
+        onward = edges[~from_input[edges.dst] | (edges.data & is_training)]
+        onward = onward[~is_weight[onward.dst]]
+        chore[reach(seed, onward.src, onward.dst) & (chore == NONE) & (seed | ~is_seed)] = index
+
+    # So is what only chores need, unless it follows from the model's inputs.
+    rest = in_main & (chore == NONE)
+    is_value = graph.has(Trait.CONSTANT | Trait.VARIABLE | Trait.VARIABLE_READ | Trait.IDENTITY)
+    unread = is_weight & (is_value | graph.of_kind(Kind.WEIGHT))
+    ends = (~graph.mask(edges.src) & ~unread) | _interface(model, graph)
+    ends |= from_input if from_input.any() else ~is_weight & (chore == 0).any()
+    within = edges[rest[edges.src]]
+    network = reach(rest & ends, within.dst, within.src)
+    if not network.any():
+        return np.full(graph.size, NONE, np.int8)
+    spare = rest & ~network
+    within = edges[spare[edges.src]]
+    for index in range(len(seeds)):
+        chore[reach(chore == index, within.dst, within.src) & (chore == NONE)] = index
+    chore[spare & (chore == NONE)] = CHORES.index("Unread constants")
+    return chore
+
+
+def _seeds(model: Model, graph: Graph, paths: Paths) -> list[Mask]:
+    """Select, for each of the first four CHORES, the nodes that surely belong to it."""
+    roots = model._roots
+
+    def with_role(*roles: str) -> Mask:
+        return graph.mask(roots["id"][roots["role"].isin(roles)])
+
+    if model.format != "tensorflow":
+        return [np.zeros(graph.size, bool)]
+    training = paths.having("gradients|gradient_tape") | _ops(graph, "^(Resource)?(Sparse)?Apply")
+    saving = paths.having("save") | with_role("save", "restore")
+    starting = paths.having("Initializer|checkpoint_initializer|report_uninitialized_[a-z]+")
+    starting |= _ops(graph, "Is(Variable)?Initialized") | _first_assignments(graph)
+    starting |= with_role("init") | (paths.having("init") & graph.has(Trait.NO_OP))
+    return [training, starting & ~saving, saving, _ops(graph, "Summary")]
+
+
+def _first_assignments(graph: Graph) -> Mask:
+    """Select each `v/Assign` that writes the variable `v`."""
+    edges = graph.edges
+    writes = _ops(graph, "^Assign(VariableOp)?$")[edges.dst] & (edges.dst_port == 0)
+    variables, writers = edges.src[writes], edges.dst[writes]
+    scopes = pc.replace_substring_regex(graph.name.take(writers), "/Assign$", "")
+    return graph.mask(writers[np.asarray(pc.equal(scopes, graph.name.take(variables)))])
+
+
+def _interface(model: Model, graph: Graph) -> Mask:
+    roots = model._roots
+    named = roots["role"].isin(["feed", "fetch"]) & (roots["source"] != INFERRED)
+    return graph.mask(roots["id"][named])
+
+
+def _ops(graph: Graph, pattern: str) -> Mask:
+    return graph.op.where(re.compile(pattern).search)

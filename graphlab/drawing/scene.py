@@ -1,0 +1,203 @@
+"""One step of a trace on a map: the look of each box and link."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from graphlab.core.columns import Ids
+from graphlab.core.graph import Graph
+from graphlab.core.traits import Kind, Trait
+from graphlab.drawing import labels
+from graphlab.drawing.colouring import Colouring, Paint, alive, by_change, by_device, by_op
+from graphlab.drawing.geometry import Link, Rect, Route, curve, moved
+from graphlab.drawing.map import Frame, Placed
+from graphlab.drawing.outline import Box, Outline, Shape
+from graphlab.pipeline.trace import Trace
+from graphlab.support.wording import counted, shorten, signed
+
+COLOURS = ("change", "op", "device")
+_MOST_NEW_LINKS = 150  # Of one level. A pass may join every box to every other.
+
+
+class Tally(NamedTuple):
+    nodes: int
+    change: int
+    control_change: int
+    state: str  # "", "gone" or "coming"
+    paint: Paint
+
+
+@dataclass(frozen=True)
+class BoxLook:
+    box: Box
+    rect: Rect
+    caption: labels.Caption
+    tally: Tally
+    tip: str
+    classes: tuple[str, ...]
+
+
+class LinkLook(NamedTuple):
+    route: Route
+    classes: str
+    label: str = ""
+    edges: int = 1
+
+
+class Scene:
+    """The last step of `trace`, compared with step `since`."""
+
+    def __init__(
+        self, outline: Outline, trace: Trace, since: int = 0, colour: str | Colouring | None = None
+    ) -> None:
+        self.outline, self.model = outline, trace.model
+        self.graph, before, size = trace.model._graph, trace[since].model._graph, outline.graph.size
+        self.has_changed = self.graph is not before
+        self._alive, self._was_alive = alive(self.graph, size), alive(before, size)
+        self._is_op = outline.graph.kind == Kind.OP
+        self._control_change = _control_inputs(self.graph, size) - _control_inputs(before, size)
+        self.colour = colour or ("change" if self.has_changed else "op")
+        if not isinstance(self.colour, str):
+            self.colouring = self.colour
+        elif self.colour == "change":
+            self.colouring = by_change(trace, since, size)
+        else:
+            self.colouring = {"op": by_op, "device": by_device}[self.colour](self.graph, size)
+        self._tallies: dict[Box, Tally] = {}
+
+    def boxes(self, placed: Placed) -> list[BoxLook]:
+        """Outer boxes come first."""
+        return [
+            self._box(placed, frame, position)
+            for frame in placed.frames.values()
+            for position in range(len(frame.level.boxes))
+        ]
+
+    def links(self, placed: Placed) -> list[LinkLook]:
+        return [look for frame in placed.frames.values() for look in self._links(placed, frame)]
+
+    def tally(self, box: Box) -> Tally:
+        if box not in self._tallies:
+            rows = self.outline.contents(box)
+            now, then, is_op = self._alive[rows], self._was_alive[rows], self._is_op[rows]
+            count = int((now & is_op).sum())
+            state = ""
+            if not self._alive[box.nodes if box.node is None else box.node].any():
+                state = "coming" if box.nodes.min() >= self.graph.size else "gone"
+            painted = rows[now | then] if self.colour == "change" else rows[now]
+            if self.colour in ("op", "device"):  # Weights would outnumber what computes.
+                is_call = box.node is not None and self.colour == "op"
+                painted = box.nodes[box.nodes == box.node] if is_call else painted
+                if not self.outline.is_folded[painted].all():
+                    painted = painted[~self.outline.is_folded[painted]]
+            self._tallies[box] = Tally(
+                count,
+                count - int((then & is_op).sum()),
+                int(self._control_change[rows].sum()),
+                state,
+                self.colouring.paint(painted),
+            )
+        return self._tallies[box]
+
+    def _box(self, placed: Placed, frame: Frame, position: int) -> BoxLook:
+        outline, box = self.outline, frame.level.boxes[position]
+        tally = self.tally(box)
+        graph = self.graph if box.node is not None and self.graph.holds(box.node) else outline.graph
+        title, note = labels.caption(graph, box, frame.level.titles[position])
+        tip = [box.name]
+        if box.node is not None:
+            tip = [graph.name_of(box.node), graph.op[box.node], graph.device[box.node]]
+            tip += [f"calls {graph.name_of(callee)}" for callee in outline.callees(box)[:3]]
+        notes = [note]
+        is_group = box.shape is not Shape.NODE or bool(outline.callees(box))
+        if is_group and (tally.nodes or not tally.state):
+            is_ops = self._is_op[outline.contents(box)].any()
+            notes.append(counted(tally.nodes, "node") if is_ops else _boundaries(graph, box))
+        elif not is_group and (folded := int(self._alive[box.nodes[box.nodes != box.node]].sum())):
+            notes[0] += f" +{folded}"
+            tip.append(f"{folded:,} folded in: constants, weights and their reads")
+        if position in frame.level.hubs:
+            notes.append(counted(frame.level.hubs[position], "link"))
+            tip.append("It has too many links to draw. Select a node to see its own.")
+        if tally.change or tally.control_change:
+            tip.append(
+                f"{signed(tally.change)} nodes, {signed(tally.control_change)} control edges"
+            )
+        classes = {
+            box.shape.value: True,
+            "group": is_group,
+            "open": box in placed.frames,
+            "opens": outline.opens(box),
+            "hub": position in frame.level.hubs,
+            "end": not is_group and _is_end(graph, box),
+            tally.state: bool(tally.state),
+        }
+        return BoxLook(
+            box,
+            placed.rects[box],
+            labels.Caption(title, tally.paint.note or " · ".join(filter(None, notes))),
+            tally,
+            "\n".join(shorten(line, 300) for line in tip if line),
+            tuple(name for name, applies in classes.items() if applies),
+        )
+
+    def _links(self, placed: Placed, frame: Frame) -> Iterator[LinkLook]:
+        level, routes = frame.level, frame.layout.routes
+        present = [b for b in level.bundles(self.graph) if not level.hubs.keys() & b.link]
+        laid = set(level.links)
+        new = [bundle for bundle in present if bundle.link not in laid][:_MOST_NEW_LINKS]
+        present = [bundle for bundle in present if bundle.link in laid] + new
+        absent = {at for at, box in enumerate(level.boxes) if self.tally(box).state}
+        with_data = {bundle.link for bundle in present if not bundle.is_control}
+        unused = dict(routes)
+        for link, is_control, edges, tensor in present:
+            if hops := _hops(link, routes, absent):
+                route = moved([point for hop in hops for point in routes[hop]], frame.x, frame.y)
+                unused = {other: way for other, way in unused.items() if other not in hops}
+            else:
+                route = curve(*(placed.rects[level.boxes[end]] for end in link))
+            if is_control:
+                yield LinkLook(
+                    moved(route, -7 if link in with_data else 0, 0), "control", "", edges
+                )
+            elif tensor is None:
+                yield LinkLook(route, "data", "", edges)
+            else:
+                yield LinkLook(route, "data", labels.tensor_label(self.model, tensor))
+        for route in unused.values():
+            yield LinkLook(moved(route, frame.x, frame.y), "gone")
+
+
+def _hops(link: Link, routes: dict[Link, Route], absent: set[int]) -> list[Link]:
+    """Find the laid-out links that an edge can follow: its own, or through the boxes it skips."""
+    if link in routes:
+        return [link]
+    ways: dict[int, list[Link]] = {link[0]: []}
+    waiting = deque(ways)
+    while waiting and link[1] not in ways:
+        here = waiting.popleft()
+        for source, target in routes:
+            if source == here and target not in ways and (target in absent or target == link[1]):
+                ways[target] = [*ways[here], (source, target)]
+                waiting.append(target)
+    return ways.get(link[1], [])
+
+
+def _control_inputs(graph: Graph, size: int) -> Ids:
+    return np.bincount(graph.edges.dst[graph.edges.control], minlength=size)
+
+
+def _is_end(graph: Graph, box: Box) -> bool:
+    ends = (Kind.INPUT, Kind.ARGUMENT, Kind.RESULT)
+    node = box.node
+    return node is not None and (
+        graph.kind[node] in ends or graph.node_has(node, Trait.PLACEHOLDER)
+    )
+
+
+def _boundaries(graph: Graph, box: Box) -> str:
+    kinds = np.unique(graph.kind[box.nodes])
+    return counted(len(box.nodes), Kind(kinds[0]).name.lower() if len(kinds) == 1 else "value")

@@ -1,0 +1,85 @@
+"""The selected node's own edges, which may cross any number of boxes."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from graphlab.core.columns import Ids
+from graphlab.core.graph import Graph
+from graphlab.drawing.geometry import Point, curve
+from graphlab.drawing.map import Placed
+from graphlab.drawing.outline import Box
+from graphlab.drawing.scene import LinkLook, Scene
+from graphlab.support.wording import counted
+
+Side = Literal["input", "consumer"]
+_SIDES: tuple[Side, ...] = ("input", "consumer")
+_MOST_LINKS = 12  # On each side.
+
+
+class More(NamedTuple):
+    """Stands for the neighbours on one side that have no box of their own in sight."""
+
+    side: Side
+    label: str
+    at: Point
+
+
+@dataclass
+class Selection:
+    box: Box | None = None
+    near: set[Box] = field(default_factory=set)
+    links: list[LinkLook] = field(default_factory=list)
+    more: list[More] = field(default_factory=list)
+
+
+def neighbours(graph: Graph, node: int, side: Side) -> Ids:
+    """Return the nodes at the other ends of a node's edges. A function's consumers call it."""
+    edges, calls = graph.edges, graph.calls
+    if side == "input":
+        return np.unique(edges.src[edges.into(node)])
+    return np.unique(np.r_[edges.dst[edges.src == node], calls.dst[calls.src == node]])
+
+
+def select(scene: Scene, placed: Placed, box: Box | None) -> Selection:
+    if box is None or box.node is None or box not in placed.rects:
+        return Selection()
+    graph = scene.graph if scene.graph.holds(box.node) else scene.outline.graph
+    selection, rect = Selection(box), placed.rects[box]
+    for side in _SIDES:
+        nodes = neighbours(graph, box.node, side)
+        if box not in placed.frames:
+            nodes = np.setdiff1d(nodes, box.nodes)
+        is_near = scene.outline.graph.mask(nodes)
+        holders = [
+            other
+            for other in placed.rects
+            if other is not box
+            and (other not in placed.frames or (other.node is not None and is_near[other.node]))
+            and is_near[other.nodes].any()
+        ]
+        selection.near.update(holders)
+        for other in [other for other in holders if not _is_linked(placed, box, other)][
+            :_MOST_LINKS
+        ]:
+            ends = (placed.rects[other], rect) if side == "input" else (rect, placed.rects[other])
+            if box not in other.ancestry and other not in box.ancestry:
+                selection.links.append(LinkLook(curve(*ends), "chosen"))
+        in_sight = {
+            other.node for other in holders if other.node is not None and is_near[other.node]
+        }
+        if hidden := len(nodes) - len(in_sight):
+            y = rect.y + rect.height / 2 + (-9 if side == "input" else 9)
+            label = counted(hidden, f"more {side}")
+            selection.more.append(More(side, label, (rect.x + rect.width + 6, y)))
+    return selection
+
+
+def _is_linked(placed: Placed, box: Box, other: Box) -> bool:
+    """Tell whether the map has a line between two boxes anyway."""
+    if box.parent is None or box.parent is not other.parent:
+        return False
+    level = placed.frames[box.parent].level
+    a, b = level.boxes.index(box), level.boxes.index(other)
+    return (a, b) in level.links or (b, a) in level.links
