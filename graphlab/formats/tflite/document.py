@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphlab.core.types import Array
+from graphlab.formats.tflite.custom_options import DISPATCH, bytecode_range
 from graphlab.formats.tflite.ops import called_subgraphs, op_name
 from graphlab.formats.tflite.schema import Table, damaged, decode, items, text
 
@@ -36,6 +37,7 @@ class Document:
     data: bytes = field(repr=False)
     model: Table
     newer: set[str]  # The tables that hold more than the installed schema describes.
+    flatbuffer_end: int
 
     @classmethod
     def parse(cls, data: bytes, label: str) -> "Document":
@@ -76,6 +78,22 @@ class Document:
             operator.largeCustomOptionsSize,
         )
 
+    def options_data(self, operator: Table) -> Array:
+        """Return an operator's custom options, which are not in the file if a pass gave them."""
+        extent = self.custom_options(operator)
+        inline: Array | None = operator.customOptions
+        return self.read(extent) if extent.size or inline is None else inline
+
+    def bytecode(self, operator: Table) -> Extent:
+        """Locate what a dispatch op runs."""
+        return self.extent(None, *bytecode_range(self.options_data(operator)))
+
+    @cached_property
+    def end(self) -> int:
+        """Where the flatbuffer and all that it locates end."""
+        extents = (*self.buffers, *self._options, *self._bytecode)
+        return max(self.flatbuffer_end, *(extent.start + extent.size for extent in extents))
+
     def ids(self, subgraph: int, indices: object) -> list[int]:
         first = self.first_id[subgraph]
         return [ABSENT if index == ABSENT else first + index for index in items(indices)]
@@ -109,10 +127,10 @@ class Document:
 
     @cached_property
     def _alignments(self) -> dict[int, int]:
-        """By start: what all weights, or all custom options, on that side of the file share."""
+        """By start: what all weights, custom options or bytecode on that side of the file share."""
         alignments: dict[int, int] = {}
         weights = {self.buffers[tensor.buffer] for tensor in self.tensors}
-        for extents, outside in product((weights, self._options), (False, True)):
+        for extents, outside in product((weights, self._options, self._bytecode), (False, True)):
             starts = [e.start for e in extents if e.size and e.outside == outside]
             common = math.gcd(_MOST_ALIGNMENT, *starts)
             alignments |= dict.fromkeys(starts, max(common, _LEAST_ALIGNMENT))
@@ -122,6 +140,7 @@ class Document:
         if not self.subgraphs:
             raise damaged(self.label, "it has no subgraph")
         self._options: set[Extent] = set()
+        self._bytecode: set[Extent] = set()
         for number, subgraph in enumerate(self.subgraphs):
             self._check_subgraph(number, subgraph)
         for signature in self.signatures:
@@ -134,9 +153,10 @@ class Document:
         described += items(self.model.metadataBuffer)
         self._within("the metadata", "buffer", described, len(self.buffers))
 
-        extents = sorted({extent for extent in (*self.buffers, *self._options) if extent.size})
-        if any(first.start + first.size > second.start for first, second in pairwise(extents)):
-            raise damaged(self.label, "two of its buffers overlap")
+        for located in ({*self.buffers, *self._options}, self._bytecode):
+            extents = sorted(extent for extent in located if extent.size)
+            if any(first.start + first.size > second.start for first, second in pairwise(extents)):
+                raise damaged(self.label, "two of its buffers overlap")
 
     def _check_subgraph(self, number: int, subgraph: Table) -> None:
         who, first = f"subgraph {number}", self.first_id[number]
@@ -151,6 +171,8 @@ class Document:
             for indices in (operator.inputs, operator.outputs, operator.intermediates):
                 used += [index for index in items(indices) if index != ABSENT]
             self._options.add(self.custom_options(operator))
+            if self.op_names[operator.opcodeIndex] == DISPATCH:
+                self._bytecode.add(self.bytecode(operator))
         self._within(who, "tensor", used, len(tensors))
         self._within(who, "buffer", [tensor.buffer for tensor in tensors], len(self.buffers))
 

@@ -12,10 +12,11 @@ from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import reach
 from graphlab.formats.tflite import ops
+from graphlab.formats.tflite.custom_options import flex_functions
 from graphlab.formats.tflite.document import ABSENT, Document
 from graphlab.formats.tflite.naming import subgraph_names, tensor_names
 from graphlab.formats.tflite.payload import Payload, Site
-from graphlab.formats.tflite.schema import Table, items
+from graphlab.formats.tflite.schema import Table, items, text
 from graphlab.formats.tflite.values import CASTABLE, dtype_of, tensor_meaning
 from graphlab.support.errors import FormatError
 
@@ -65,6 +66,9 @@ class _Reader:
         self.document, self.main = document, main
         self.names, self.subgraph_names = tensor_names(document), subgraph_names(document)
         self.op_traits = [ops.op_traits(op) for op in document.op_names]
+        self.by_name = {
+            text(each.name): n for n, each in enumerate(document.subgraphs) if n != main
+        }
         self.rows: list[_Row] = []
         self.edges: list[tuple[int, int, int, int]] = []
         self.calls: list[tuple[int, int, int]] = []
@@ -161,6 +165,9 @@ class _Reader:
                 "Open another signature, or export the model again."
             )
         self.calls += [(callee, row, selector) for selector, callee in callees.items()]
+        if op.startswith("Flex"):
+            named = sorted(flex_functions(document.options_data(operator)) & self.by_name.keys())
+            self.calls += [(self.by_name[name], row, n) for n, name in enumerate(named)]
         self.edges += [
             (*self.producer[tensor], row, port)
             for port, tensor in enumerate(inputs)
@@ -170,7 +177,8 @@ class _Reader:
 
         if self._has_own_effect(op, traits, inputs, outputs, is_caller=bool(callees)):
             traits |= Trait.EFFECT | _NOT_PURE
-            self.opaque += [] if op in ops.WRITERS else [row]
+            if op not in ops.WRITERS:
+                self.opaque.append(row)
         if any(document.tensors[tensor].isVariable for tensor in inputs if tensor != ABSENT):
             traits |= Trait.TAKES_REF | Trait.EFFECT | _NOT_PURE
         if callees and not self._fits(traits, inputs, outputs, list(callees.values())):
@@ -196,7 +204,7 @@ class _Reader:
         self, traits: Trait, inputs: list[int], outputs: list[int], callees: list[int]
     ) -> bool:
         """Tell whether the subgraphs could stand in the operator's place, joined by casts."""
-        given = inputs[Trait.BRANCH in traits :]
+        given = inputs[1:] if Trait.BRANCH in traits else inputs
         if ABSENT in inputs + outputs or not CASTABLE.issuperset(self._dtypes(outputs)):
             return False
         bodies = [self.document.subgraphs[callee] for callee in callees]

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from graphlab.core.types import Array
-from graphlab.formats.tflite.document import Document
+from graphlab.formats.tflite.document import Document, Extent
 from graphlab.formats.tflite.schema import items
 from graphlab.support.errors import FormatError, LimitError
 from graphlab.support.limits import MAX_DECOMPRESSED_BYTES
@@ -68,6 +68,25 @@ def has_broken_archive(document: Document) -> bool:
     is_described = any(entry.name == b"TFLITE_METADATA" for entry in items(document.model.metadata))
     end = max(extent.start + extent.size for extent in document.buffers)
     return is_described and _archive(document) is None and document.data.find(b"PK\3\4", end) >= 0
+
+
+def unexplained(document: Document) -> Extent:
+    """Locate the bytes after the model that are no padding and no archive."""
+    if document.newer or has_broken_archive(document):
+        return Extent()
+    archive, stop = _archive(document), len(document.data)
+    if archive is not None:
+        stop = min(entry.header_offset for entry in archive.infolist())
+    extent = Extent(document.end, max(stop - document.end, 0), outside=True)
+    return extent if document.read(extent).any() else Extent()
+
+
+def append_unexplained(document: Document, path: Path) -> None:
+    """Keep them where they were if there is room: a custom op may locate them by offset."""
+    if (extent := unexplained(document)).size:
+        with path.open("r+b") as file:
+            file.seek(max(extent.start, file.seek(0, io.SEEK_END)))
+            file.write(document.read(extent).data)
 
 
 def append_files(document: Document, path: Path) -> None:

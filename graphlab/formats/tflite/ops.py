@@ -36,6 +36,7 @@ _OPS_BY_TRAIT = {
     Trait.EFFECT: WRITERS,
     Trait.VARIABLE_READ: ("READ_VARIABLE",),
     Trait.CALL: ("CALL", "STABLEHLO_COMPOSITE"),
+    Trait.NO_INLINE: ("STABLEHLO_COMPOSITE",),  # Delegates match it by name, to run it fused.
     Trait.BRANCH: ("IF", "STABLEHLO_CASE"),
     Trait.LOOP: ("WHILE", "STABLEHLO_WHILE"),
 }
@@ -86,6 +87,11 @@ def op_traits(op: str) -> Trait:
         if Trait.UNKNOWN not in traits:
             return traits & (Trait.STATEFUL | Trait.EFFECT)
     return Trait.STATEFUL
+
+
+def is_custom(op: str) -> bool:
+    """Tell whether only the op's own kernel knows what its options mean."""
+    return op not in builtin_codes() and not op.startswith("Flex")
 
 
 def _has_traits(op: str) -> bool:

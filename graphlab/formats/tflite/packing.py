@@ -1,12 +1,16 @@
 """From a model's tables to the bytes of a file."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from graphlab.core.types import Array
+from graphlab.formats.tflite.custom_options import DISPATCH, with_bytecode_at
 from graphlab.formats.tflite.document import Document, Extent
+from graphlab.formats.tflite.ops import op_name
 from graphlab.formats.tflite.schema import IDENTIFIER, Table, schema
 from graphlab.support.errors import LimitError, import_extra
 
@@ -15,41 +19,58 @@ _OVERREAD_BYTES = 16
 _LARGEST_FLATBUFFER = (2 << 30) - 1
 
 
+_Pointer = Callable[[int], None]  # Writes an offset into the table that locates some data.
+
+
 def pack(model: Table, buffers: list[tuple[Array, bool]], document: Document) -> Iterator[Any]:
     """Yield the flatbuffer, and then the data that the original also kept outside it."""
     model.buffers = []
-    outside: list[tuple[Array, list[tuple[Table, str]]]] = []  # With the fields that locate it.
+    outside: list[tuple[Array, list[_Pointer]]] = []
     for data, is_outside in buffers:
         model.buffers.append(buffer := schema().BufferT())
         if is_outside:
             buffer.size = data.size
-            outside.append((data, [(buffer, "offset")]))
+            outside.append((data, [partial(setattr, buffer, "offset")]))
         elif data.size:
             buffer.data = data
-    users: dict[Extent, list[tuple[Table, str]]] = {}
-    for subgraph in model.subgraphs:
-        for operator in subgraph.operators:
-            if operator.largeCustomOptionsOffset > 1 and operator.largeCustomOptionsSize:
-                extent = document.custom_options(operator)
-                users.setdefault(extent, []).append((operator, "largeCustomOptionsOffset"))
-    outside += [(document.read(extent), fields) for extent, fields in users.items()]
+    outside += _operator_data(model, document)
 
     # Offsets depend on the flatbuffer's size, which depends only on whether they are set.
-    for _, fields in outside:
-        for table, field in fields:
-            setattr(table, field, 1)
+    for _, pointers in outside:
+        for point in pointers:
+            point(1)
     flatbuffer = _build(model, document)
     end, tail = len(flatbuffer), []
-    for data, fields in outside:
+    for data, pointers in outside:
         padding = -end % document.alignment(document.extent_of(data))
-        for table, field in fields:
-            setattr(table, field, end + padding)
+        for point in pointers:
+            point(end + padding)
         tail += [bytes(padding), data.data]
         end += padding + data.size
     yield _build(model, document) if outside else flatbuffer
     if tail:
         yield from tail
         yield bytes(_OVERREAD_BYTES)  # Kernels may read a little past the end of a weight.
+
+
+def _operator_data(model: Table, document: Document) -> list[tuple[Array, list[_Pointer]]]:
+    """Return the operators' bytecode and large options, each once."""
+    users: dict[Extent, list[_Pointer]] = defaultdict(list)
+    dispatch = {n for n, code in enumerate(model.operatorCodes) if op_name(code) == DISPATCH}
+    for subgraph in model.subgraphs:
+        for operator in subgraph.operators:
+            if operator.opcodeIndex in dispatch and (code := document.bytecode(operator)).size:
+                options = document.options_data(operator)
+                users[code].append(partial(_point_at_bytecode, operator, options))
+            elif operator.largeCustomOptionsOffset > 1 and operator.largeCustomOptionsSize:
+                pointer = partial(setattr, operator, "largeCustomOptionsOffset")
+                users[document.custom_options(operator)].append(pointer)
+    return [(document.read(extent), pointers) for extent, pointers in users.items()]
+
+
+def _point_at_bytecode(operator: Table, options: Array, offset: int) -> None:
+    operator.customOptions = with_bytecode_at(options, offset)
+    operator.largeCustomOptionsOffset = operator.largeCustomOptionsSize = 0
 
 
 def _build(model: Table, document: Document) -> memoryview:

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from graphlab.core.columns import NONE, Mask
+from graphlab.core.fitting import fit
 from graphlab.core.graph import Graph, Tensor
-from graphlab.core.types import Array
+from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import Array, TensorType
+from graphlab.formats.stamps import Stamp
 from graphlab.formats.tflite.document import ABSENT, Document
-from graphlab.formats.tflite.schema import Table
+from graphlab.formats.tflite.schema import Table, items
+from graphlab.formats.tflite.values import encode_value, type_of
+from graphlab.support.errors import PassError, listing
 
 LIKE = "like"
 """The attribute of an added identity: the id of the tensor whose type its output has."""
@@ -38,6 +46,7 @@ class Payload:
     sites: list[Site]
     names: list[str]  # By tensor id.
     opaque: Mask  # By row as read: it has an effect that graphlab cannot follow.
+    stamps: dict[Path, Stamp | None] = field(default_factory=dict)  # Of weight files, on loading.
 
     def is_original(self, node: int) -> bool:
         return node < len(self.sites)
@@ -68,5 +77,22 @@ class Payload:
         return dict(graph.changes[node].values) if node in graph.changes else {}
 
     def new_value(self, graph: Graph, node: int) -> NewValue | None:
-        value = self.changed(graph, node).get("value")
-        return value if isinstance(value, NewValue) else None
+        """Return the value that a pass gave a weight, in the weight's own dtype."""
+        if node not in graph.changes or graph.kind[node] != Kind.WEIGHT:
+            return None
+        changed, label = self.changed(graph, node), graph.label(node)
+        value = changed.get("value")
+        if value is None or len(changed) > 1 or not graph.node_has(node, Trait.CONSTANT):
+            raise PassError(
+                f"A pass set {listing(list(map(repr, changed)))} of {label!r}. Only a constant "
+                "weight can be changed, and only by a new 'value'."
+            )
+        if isinstance(value, NewValue):
+            return value
+        table = self.document.tensors[self.tensor_id(graph, Tensor(node))]
+        wanted = type_of(table)
+        has_channel_scales = len(items(getattr(table.quantization, "scale", None))) > 1
+        if np.ndim(value) and not has_channel_scales:  # type: ignore[arg-type]
+            wanted = TensorType(wanted.dtype)
+        array = fit(label, value, wanted)
+        return NewValue(array, encode_value(array, wanted.dtype))

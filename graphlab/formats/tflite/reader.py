@@ -7,9 +7,11 @@ from graphlab.core.roots import Root
 from graphlab.core.traits import Kind
 from graphlab.formats.content import Content
 from graphlab.formats.reading import Reading, Selection
+from graphlab.formats.stamps import stamp_of
 from graphlab.formats.tflite.document import Document
 from graphlab.formats.tflite.graph_reader import read_graph
-from graphlab.formats.tflite.metadata import has_broken_archive
+from graphlab.formats.tflite.metadata import has_broken_archive, unexplained
+from graphlab.formats.tflite.ops import is_custom
 from graphlab.formats.tflite.payload import Payload
 from graphlab.formats.tflite.schema import IDENTIFIER, Table, items, text
 from graphlab.formats.tflite.source import TFLiteSource
@@ -29,7 +31,11 @@ def read(content: Content, selection: Selection) -> Reading:
     signatures = _choose_signatures(document, selection.signature)
     main = 0 if selection.signature is None else signatures[0].subgraphIndex
     graph, payload = read_graph(document, main, signatures)
+    if content.path is not None:
+        files = [content.path.absolute().parent / name for name in _weight_files(document)]
+        payload.stamps = {file: stamp_of(file) for file in files}
     roots = _main_roots(graph, payload) + _function_roots(graph, payload)
+    roots += _named_from_outside(graph, payload)
     return Reading(graph, TFLiteSource(payload, graph), roots, _warnings(document))
 
 
@@ -78,6 +84,34 @@ def _function_roots(graph: Graph, payload: Payload) -> list[Root]:
     return roots
 
 
+def _named_from_outside(graph: Graph, payload: Payload) -> list[Root]:
+    """The subgraphs that nothing is seen to call, if a custom op may name them in its options.
+
+    It would name one by index, so those before it must stay too.
+    """
+    document = payload.document
+    if not any(
+        is_custom(document.op_names[site.operator.opcodeIndex])
+        and document.custom_options(site.operator).size
+        for site in payload.sites
+        if site.operator is not None
+    ):
+        return []
+    functions = np.flatnonzero(graph.of_kind(Kind.FUNCTION)).tolist()
+    called = graph.mask(graph.calls.src)
+    uncalled = [
+        row
+        for row in functions
+        if not (called[row] or document.signatures_of(payload.sites[row].subgraph))
+    ]
+    last = max(uncalled, default=-1)
+    return [Root(graph.name_of(row), "keep", "custom_ops", row) for row in functions if row <= last]
+
+
+def _weight_files(document: Document) -> list[str]:
+    return [text(group.name) for group in items(document.model.externalBufferGroups)]
+
+
 def _warnings(document: Document) -> list[str]:
     warnings = []
     if document.newer:
@@ -85,14 +119,19 @@ def _warnings(document: Document) -> list[str]:
             f"It has fields that the installed schema lacks, in {listing(sorted(document.newer))}. "
             "Upgrade ai-edge-litert to save it with changes."
         )
-    if groups := [repr(text(group.name)) for group in items(document.model.externalBufferGroups)]:
+    if groups := list(map(repr, _weight_files(document))):
         warnings.append(
             f"Some weights are in other files ({listing(groups)}), which graphlab neither reads "
             "nor copies. Keep them with the saved model."
         )
     if has_broken_archive(document):
         warnings.append(
-            "The files appended to it are cut short or damaged, so saving leaves them out. "
-            "Copy the model again."
+            "The files appended to it are cut short or damaged, so a changed model is saved "
+            "without them. Copy the model again."
+        )
+    if size := unexplained(document).size:
+        warnings.append(
+            f"It ends in {size:,} bytes that graphlab does not understand. A changed model keeps "
+            "them, at their offset if there is room. Check the tool that reads them."
         )
     return warnings

@@ -10,6 +10,7 @@ from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.roots import INFERRED, USER
 from graphlab.core.traits import Kind
+from graphlab.formats.stamps import stamp_of
 from graphlab.formats.tflite import metadata
 from graphlab.formats.tflite.early_outputs import newly_early_results
 from graphlab.formats.tflite.lookup import find_tensor
@@ -24,8 +25,14 @@ from graphlab.support.files import staged, write_atomically, write_chunks
 
 def save_model(model: Model, payload: Payload, original: Graph, path: Path) -> None:
     document = payload.document
+    for file, stamp in payload.stamps.items():
+        if stamp is not None and stamp_of(file) != stamp:
+            raise FormatError(
+                f"Cannot write {path}: {file}, which holds weights, went or changed after the "
+                "model was loaded. Put it back, and load the model again."
+            )
     writer = _ModelWriter(model, payload, original)
-    if document.newer and writer.is_unchanged:
+    if writer.is_unchanged:
         write_atomically(path, [document.data])
         return
     if document.newer:
@@ -36,6 +43,7 @@ def save_model(model: Model, payload: Payload, original: Graph, path: Path) -> N
     table = writer.write()
     with staged(path) as draft:
         write_chunks(draft, pack(table, writer.pools.compact(table), document))
+        metadata.append_unexplained(document, draft)
         metadata.append_files(document, draft)
 
 
@@ -78,7 +86,7 @@ class _ModelWriter:
             written = map(self.signatures.get, self.payload.signatures)
             table.signatureDefs = list(filter(None, written))
         if table.metadata is not None:
-            entries = (self._metadata(entry, table.subgraphs) for entry in table.metadata)
+            entries = map(self._metadata, table.metadata)
             table.metadata = list(filter(None, entries))
         return table
 
@@ -146,15 +154,14 @@ class _ModelWriter:
         taken = {key for key, _ in keyed}
         for name in index_of:
             if name not in known:
-                keyed.append((name.encode() + b"/tensor" * (name.encode() in taken), name))
+                key = f"{name}/tensor" if name.encode() in taken else name
+                keyed.append((key.encode(), name))
         return [schema().TensorMapT(key, index_of[name]) for key, name in keyed]
 
-    def _metadata(self, entry: Table, subgraphs: list[Table]) -> Table | None:
+    def _metadata(self, entry: Table) -> Table | None:
         document = self.document
         if entry.name == metadata.MEMORY_PLAN:
-            # Its offsets hold only for the original's tensors and their lifetimes.
-            has_all_tensors = sum(len(each.tensors) for each in subgraphs) == len(document.tensors)
-            return entry if self.is_unchanged and has_all_tensors else None
+            return None  # Its offsets hold only for the original's tensors and their lifetimes.
         if entry.name != metadata.OPERATOR_ORDER:
             return entry
         stored = document.read(document.buffers[entry.buffer])

@@ -26,6 +26,7 @@ _UNION_OF_FIELD = {
 # Parts of a flatbuffer can point at the same bytes, so a small file can describe a huge model.
 _DECODED_BYTES_PER_FILE_BYTE = 8
 _TABLE_BYTES = 16
+_NOT_PADDING = re.compile(rb"[^\0]")
 
 
 @cache
@@ -62,14 +63,14 @@ def damaged(label: str, detail: str) -> FormatError:
     )
 
 
-def decode(data: bytes, label: str) -> tuple[Table, set[str]]:
-    """Return the model, and the tables that hold more than the installed schema describes.
+def decode(data: bytes, label: str) -> tuple[Table, set[str], int]:
+    """Return the model, the tables with more than the installed schema has, and where it ends.
 
     Vectors are views of `data`, so no weight is copied.
     """
-    decoder = _Decoder(label, len(data))
+    decoder = _Decoder(label, data)
     try:
-        return decoder.table(schema().Model.GetRootAs(data)), decoder.newer
+        return decoder.table(schema().Model.GetRootAs(data)), decoder.newer, decoder.end()
     except (struct.error, TypeError, ValueError) as error:  # How flatbuffers reports a bad offset.
         raise damaged(label, "it points outside the file") from error
 
@@ -84,10 +85,24 @@ class _Field(NamedTuple):
 class _Decoder:
     """Does what the object API's own unpacking does, within a budget."""
 
-    def __init__(self, label: str, size: int) -> None:
-        self.label = label
-        self.budget = size * _DECODED_BYTES_PER_FILE_BYTE
+    def __init__(self, label: str, data: bytes) -> None:
+        self.label, self.data = label, data
+        self.budget = len(data) * _DECODED_BYTES_PER_FILE_BYTE
         self.newer: set[str] = set()
+        self._address = np.frombuffer(data, np.uint8).ctypes.data
+        self._reached = 0  # The end of the last table or vector.
+        self._strings: set[bytes] = set()
+
+    def end(self) -> int:
+        """A flatbuffer does not store its size. Only strings can follow its tables and vectors."""
+        end = self._reached
+        while found := _NOT_PADDING.search(self.data, end):
+            start = found.start() - found.start() % 4 + 4
+            size = int.from_bytes(self.data[start - 4 : start], "little")
+            if not size or self.data[start : start + size] not in self._strings:
+                break
+            end = start + size + 1
+        return min(end, len(self.data))
 
     def table(self, view: Any) -> Table:
         self._spend(_TABLE_BYTES)
@@ -107,8 +122,12 @@ class _Decoder:
                 )
             elif hasattr(value := field.get(view), "_tab"):
                 value = self.table(value)
-            elif isinstance(value, bytes | np.ndarray) and kind != "Buffer":
-                self._spend(len(value) * getattr(value, "itemsize", 1))
+            elif isinstance(value, bytes):
+                self._spend(len(value))
+                self._strings.add(value)
+            elif isinstance(value, np.ndarray) and value.size:
+                self._spend(0 if kind == "Buffer" else value.nbytes)
+                self._reached = max(self._reached, value.ctypes.data - self._address + value.nbytes)
             setattr(table, field.name, value)
         if any(self._later_slots(view._tab, _slot_count(kind))):
             self.newer.add(kind)
@@ -128,7 +147,8 @@ class _Decoder:
     def _later_slots(self, found: Any, known: int) -> Iterator[int]:
         """Yield the entries of a table's directory that follow those of the known fields."""
         directory = found.Pos - struct.unpack_from("<i", found.Bytes, found.Pos)[0]
-        (size,) = struct.unpack_from("<H", found.Bytes, directory)
+        size, table_size = struct.unpack_from("<HH", found.Bytes, directory)
+        self._reached = max(self._reached, found.Pos + table_size)
         for entry in range(4 + 2 * known, size, 2):
             self._spend(2)
             yield found.Offset(entry)

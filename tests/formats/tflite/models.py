@@ -1,5 +1,7 @@
 """Building small TFLite files, and running them on LiteRT."""
 
+from dataclasses import replace
+
 import flatbuffers
 import numpy as np
 import pytest
@@ -103,6 +105,8 @@ def unpacked(data):
 
 
 def saved(model, folder):
+    """Save through the writer, which a model with the very graph that was read would skip."""
+    model = replace(model, _graph=replace(model._graph))
     return gl.save(model, folder / "saved.tflite").read_bytes()
 
 

@@ -42,7 +42,7 @@ def test_the_order_of_effects_is_renumbered(tmp_path):
 def test_a_memory_plan_stays_only_while_it_is_true(tmp_path):
     file = with_unread_operator(programs.chain("NEG"))
     file.metadata("OfflineMemoryAllocation", bytes(28))
-    assert len(metadata(models.optimized(file.bytes(), tmp_path, [])[1])) == 1
+    assert metadata(gl.save(gl.load(file.bytes()), tmp_path / "same.tflite").read_bytes())
     assert not metadata(models.optimized(file.bytes(), tmp_path)[1])
 
 
@@ -103,7 +103,7 @@ def test_fields_of_a_newer_schema_are_never_lost(tmp_path):
     file.main.table.tensors.append(NewerTensor())
     model = gl.load(file.bytes())
     assert "Upgrade ai-edge-litert" in model.warnings[0]
-    assert models.saved(model, tmp_path) == file.bytes()
+    assert gl.save(model, tmp_path / "saved.tflite").read_bytes() == file.bytes()
     with pytest.raises(gl.GraphlabError, match="would be lost"):
         models.saved(gl.run(model).model, tmp_path)
     assert (tmp_path / "saved.tflite").read_bytes() == file.bytes()
