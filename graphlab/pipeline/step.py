@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,6 +27,9 @@ from graphlab.pipeline.figures import step_figures
 from graphlab.support.errors import GraphlabError, PassError
 from graphlab.support.terminal import printable_lines
 
+# A pass that is for another format leaves nothing to mend. Any other skip is a warning.
+_FOR_ANOTHER_FORMAT = re.compile(r"This format has no .*|[\w ]+ only takes \w+ (models|graphs)\.")
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Step:
@@ -40,6 +44,7 @@ class Step:
     _decisions: tuple[Decision, ...] = ()
     _new_control_edges: TracedEdges = field(default_factory=lambda: TracedEdges.of([]))
     """Each with its cause. A step of several stages may have removed some of them again."""
+    _edge_budget: int = 0
 
     @property
     def name(self) -> str:
@@ -57,6 +62,11 @@ class Step:
     @property
     def _guards(self) -> tuple[Guard, ...]:
         return () if self.pass_ is None else self.pass_.guards
+
+    @property
+    def _warnings(self) -> list[str]:
+        is_skipped = self.status == "skipped"
+        return [n for n in self.notes if not (is_skipped and _FOR_ANOTHER_FORMAT.fullmatch(n))]
 
     @cached_property
     def _figures(self) -> dict[str, int | None]:
@@ -105,6 +115,7 @@ def run_step(index: int, model: Model, pass_: Pass, edge_budget: int) -> Step:
         tuple(dict.fromkeys(note for outcome in outcomes for note in outcome.notes)),
         _final_decisions(result._graph, [outcome.decisions for outcome in outcomes]),
         TracedEdges.concat([outcome.new_control_edges for outcome in outcomes]),
+        edge_budget,
     )
 
 

@@ -41,9 +41,7 @@ class Trace:
     @property
     def pipeline(self) -> str:
         """Text that `run` takes to repeat these steps."""
-        whole = [part for part in self._parts if part.last_step < len(self)]
-        rest = self._steps[whole[-1].last_step + 1 if whole else 1 :]
-        return ",".join([part.text for part in whole] + [repr(step.pass_) for step in rest])
+        return ",".join(self._entries)
 
     @property
     def steps(self) -> pd.DataFrame:
@@ -71,7 +69,7 @@ class Trace:
         found = {warning: warning for warning in self[0].model.warnings}
         for step in self:
             unsafe = [] if step.safe else [f"{step.pass_!r} is unsafe: outputs may have changed."]
-            for note in (*step.notes, *unsafe):
+            for note in (*step._warnings, *unsafe):
                 found.setdefault(note, f"Step {step.index}, {step.name}: {note}")
         return list(found.values())
 
@@ -126,6 +124,13 @@ class Trace:
             f"{self._brief().to_html(border=0)}<ul>{warnings}</ul></div>"
         )
 
+    @property
+    def _entries(self) -> list[str]:
+        """The pipeline's text, entry by entry. A preset that was cut short is spelled out."""
+        whole = [part for part in self._parts if part.last_step < len(self)]
+        rest = self._steps[whole[-1].last_step + 1 if whole else 1 :]
+        return [part.text for part in whole] + [repr(step.pass_) for step in rest]
+
     @cached_property
     def _step_table(self) -> pd.DataFrame:
         figures = {}  # Steps that changed nothing share their model, and so its figures.
@@ -156,7 +161,8 @@ class Trace:
     def _brief(self) -> pd.DataFrame:
         """Return `steps` as text, less the columns that say nothing about this model."""
         steps, source = self.steps, self.model._source
-        columns = ["nodes", "data_edges"] + ["control_edges"] * source.has_control_edges
+        columns = ["nodes", "data_edges"]
+        columns += ["control_edges"] if source.has_control_edges else []
         columns += ["transfers"] if steps["cross_device_edges"].any() else []
         columns += [] if source.has_control_edges else ["weight_bytes"]
         brief = steps[["pass", "status"]].rename_axis(None)

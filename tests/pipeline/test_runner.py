@@ -113,3 +113,23 @@ def test_importing_and_optimizing_load_no_heavy_library():
         "print(heavy & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(
+    ("sample", "pipeline"),
+    [
+        ("onnx_branches", "dependency_optimizer,grappler"),
+        ("tflite_classifier", "dependency_optimizer,grappler,onnx_runtime"),
+        ("control_gates", "onnx_runtime"),
+    ],
+)
+def test_a_pass_for_another_format_says_why_and_is_no_warning(sample, pipeline):
+    trace = gl.run(gl.datasets.load(sample), pipeline)
+    assert all(step.status == "skipped" and step.notes for step in list(trace)[1:])
+    assert trace.warnings == []
+
+
+def test_any_other_skip_is_a_warning():
+    trace = gl.run(gl.datasets.load("two_towers"), "freeze_variables(strict=False)")
+    assert trace[1].status == "skipped"
+    assert "The variables were not frozen" in trace.warnings[0]
