@@ -1,13 +1,17 @@
 """The usual sets of pipelines for a sweep, by name."""
 
+from collections import Counter
 from collections.abc import Iterable
 from itertools import permutations
+from typing import TypeVar
 
 from graphlab.passes import Pass
 from graphlab.pipeline.ablation import guard_variants
 from graphlab.pipeline.presets import Preset
 from graphlab.pipeline.runner import Pipeline, resolve
 from graphlab.support.errors import LimitError
+
+Named = TypeVar("Named")
 
 _MOST_PERMUTED = 7  # 5,040 orders.
 
@@ -29,13 +33,24 @@ def every_ablation(pass_: Pass | str = "model_pruner") -> dict[str, Pipeline]:
 
 def by_text(pipelines: Iterable[list[Pass | Preset]]) -> dict[str, list[Pass | Preset]]:
     """Name pipelines by their text. A repeat is dropped; one that only prints alike is numbered."""
-    named: dict[str, list[Pass | Preset]] = {}
+    alike: dict[str, list[list[Pass | Preset]]] = {}
+    distinct = []
     for entries in pipelines:
-        text = ",".join(map(repr, entries)) or "no passes"
-        name, number = text, 1
-        while not _same(named.setdefault(name, entries), entries):
-            number += 1
-            name = f"{text} ({number})"
+        text = ",".join(map(repr, entries))
+        if not any(_same(earlier, entries) for earlier in alike.setdefault(text, [])):
+            alike[text].append(entries)
+            distinct.append((text, entries))
+    return numbered(distinct)
+
+
+def numbered(by_pipeline: Iterable[tuple[str, Named]]) -> dict[str, Named]:
+    """Key values by their pipeline text. Text that comes again gets (2), (3) and so on."""
+    named: dict[str, Named] = {}
+    seen: Counter[str] = Counter()
+    for text, value in by_pipeline:
+        seen[text] += 1
+        name = text or "no passes"
+        named[name if seen[text] == 1 else f"{name} ({seen[text]})"] = value
     return named
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from plotly.offline import get_plotlyjs
 
-from graphlab.plots import theme
+from graphlab.plots import notebook, theme
 
 PLOT_STYLE = (files(__package__) / "assets" / "plots.css").read_text("utf-8")
 
@@ -17,4 +17,4 @@ def plotly_script() -> str:
 
 def plain_figure(figure: theme.Figure) -> dict[str, Any]:
     """Return the argument of `Plotly.react`."""
-    return {**json.loads(figure.to_json()), "config": theme.CONFIG}
+    return {**json.loads(figure.to_json()), "config": notebook.CONFIG}

@@ -8,7 +8,7 @@ from graphlab.pipeline.trace import Trace
 from graphlab.plots import theme
 from graphlab.plots.steps import with_changes
 from graphlab.support.errors import UsageError
-from graphlab.support.wording import counted, shared_scope
+from graphlab.support.wording import counted, percent, shared_scope
 
 _MOST_MODELS, _MOST_PIPELINES = 70, 24  # As many as fit on a printed page.
 _HEADING_CHARACTERS = 72
@@ -58,9 +58,16 @@ def sweep(table: pd.DataFrame, figure: str = "nodes") -> theme.Figure:
     subtitle = (
         f"{len(shares)} of {counted(table['model'].nunique(), 'model')}, "
         f"{shares.shape[1]} of {counted(len(pipelines), 'pipeline')}."
-        + " Orange is growth." * bool((shares < 0).any(axis=None))
-        + " A gap is an error, or unknown." * bool(shares.isna().any(axis=None))
     )
+    if (shares < 0).any(axis=None):
+        subtitle += " Orange is growth."
+    if shares.isna().any(axis=None):
+        subtitle += " A gap is an error, or unknown."
+    measured = table.assign(before=before, after=after).dropna(subset="share")
+    cells = {
+        (row["model"], row["pipeline"]): _removed(int(row["before"]), int(row["after"]))
+        for row in measured.to_dict("records")
+    }
     labels = theme.texts(shares.index, 52)
     plot = theme.rows(title, subtitle, labels, "", pitch=18)
     numbers = list(range(1, shares.shape[1] + 1))
@@ -77,7 +84,10 @@ def sweep(table: pd.DataFrame, figure: str = "nodes") -> theme.Figure:
         z=shares.to_numpy().tolist(),
         zmin=-1,
         zmax=1,
-        text=shares.map(_share).to_numpy().tolist(),
+        text=[
+            [cells.get((model, pipeline), "") for pipeline in shares.columns]
+            for model in shares.index
+        ],
         hovertext=[
             [f"{theme.text(model)}<br>{theme.text(pipeline)}" for pipeline in shares.columns]
             for model in shares.index
@@ -97,10 +107,6 @@ def _unit(figure: str, known: Sequence[str]) -> str:
     return "Send/Recv pairs" if figure == "transfers" else figure.replace("_", " ")
 
 
-def _share(share: float) -> str:
-    """Never round some to none, or most to all."""
-    if pd.isna(share):
-        return ""
-    if 0 < abs(share) <= 0.005:
-        return "&lt;1%"
-    return "&gt;99%" if 0.995 <= share < 1 else f"{share:.0%}".replace("-", "\N{MINUS SIGN}")
+def _removed(before: int, after: int) -> str:
+    share = percent(abs(before - after), before).replace("under ", "&lt;").replace("over ", "&gt;")
+    return share if after <= before else f"\N{MINUS SIGN}{share}"

@@ -98,7 +98,7 @@ def worst_offenders(model: Model, *, most: int = 10) -> theme.Figure:
         return theme.message(title, "No single bypass would add edges.")
     shown = costs.head(whole_number("most", most)).assign(alike=1)
     subtitle = f"{len(shown)} of {counted(len(costs), 'node')} whose bypass would add edges."
-    names = theme.texts(shown["name"], 44)
+    names = theme.texts(map(model._graph.label, shown.index), 44)
     plot = theme.rows(title, subtitle, names, "edges added if it alone went", pitch=22)
     changes = shown["edge_change"].tolist()
     theme.add_bars(plot, "", changes, theme.RED, hovertemplate=None, **_pointing_at(shown))
@@ -119,7 +119,7 @@ def ablation(table: pd.DataFrame) -> theme.Figure:
     if shown.empty:
         return theme.message(title, "No guard makes a difference here, even with all of them off.")
     idle = len(table) - len(shown)
-    subtitle = f"Not shown: {counted(idle, 'guard')} with no effect alone." * bool(idle)
+    subtitle = f"Not shown: {counted(idle, 'guard')} with no effect alone." if idle else ""
     plot = theme.rows(title, subtitle, [theme.text(guard) for guard in shown.index], "")
     drawn = list(panels)[: 3 if shown["transfers_added"].fillna(0).any() else 2]
     for number, column in enumerate(drawn):
@@ -132,7 +132,7 @@ def ablation(table: pd.DataFrame) -> theme.Figure:
         plot.layout[f"xaxis{axis}"] = {
             "title": unit,
             "domain": [number / len(drawn), (number + 0.92) / len(drawn)],
-            "range": [low - room * (low < 0), high + room],
+            "range": [low - room if low < 0 else low, high + room],
             "showticklabels": False,
             "showgrid": False,
             "anchor": "y",
@@ -156,8 +156,7 @@ def _pointing_at(costs: pd.DataFrame) -> dict[str, object]:
     hover = [
         f"{theme.text(row['name'])}<br>{theme.text(row['op'])}: {row['fan_in']:,} in, "
         f"{row['fan_out']:,} out. Edges if it goes: {signed(row['edge_change'])}."
-        + f"<br>{row['alike'] - 1:,} more here."
-        * (row["alike"] > 1)
+        + (f"<br>{row['alike'] - 1:,} more here." if row["alike"] > 1 else "")
         for row in costs.to_dict("records")
     ]
     return {

@@ -45,7 +45,10 @@ def transfers_by_step(trace: Trace, *, default_device: str = DEFAULT_DEVICE) -> 
     title, rows = "What crosses devices by step", StepRows(trace)
     if not any(step.model._has_devices for step in rows.steps):
         return theme.message(title, no_devices(trace.model))
-    table = pd.DataFrame([device_figures(step.model, default_device) for step in rows.steps])
+    if default_device == DEFAULT_DEVICE:
+        table = trace.steps.iloc[[step.index for step in rows.steps]]
+    else:
+        table = pd.DataFrame([device_figures(step.model, default_device) for step in rows.steps])
     columns = {"cross_device_edges": "crossing edges", "transfers": "Send/Recv pairs"}
     if not table[list(columns)].any(axis=None):
         return theme.message(title, "Nothing crosses between devices at any step.")
@@ -135,7 +138,8 @@ def partitions(model: Model, supported: Collection[str]) -> theme.Figure:
     crossing = counted(len(accelerators.partition_transfers(model, supported)), "tensor")
     count = table["partition"].nunique()
     subtitle = f"{counted(count, 'partition')}, with {crossing} crossing between the sides."
-    subtitle += f" The first {_MOST_PARTITIONS} are shown." * (count > _MOST_PARTITIONS)
+    if count > _MOST_PARTITIONS:
+        subtitle += f" The first {_MOST_PARTITIONS} are shown."
     plot = theme.figure(
         title,
         subtitle,
@@ -174,6 +178,8 @@ def _busiest(
         src=devices.get_indexer(pd.Index(table["src_device"])),
         dst=devices.get_indexer(pd.Index(table["dst_device"])),
     )
-    note = f"The busiest {len(devices)} of {len(load):,} devices. " * (len(load) > len(devices))
+    note = (
+        f"The busiest {len(devices)} of {len(load):,} devices. " if len(load) > len(devices) else ""
+    )
     labels = theme.texts(map(short_device, devices), 28)
     return table[(table["src"] >= 0) & (table["dst"] >= 0)], labels, note

@@ -48,9 +48,9 @@ class StepRows:
         named = ranked[: len(theme.COLOURS)]
         named = sorted(named) if by_name else named
         plot = self.figure(title, "nodes", legend=len(named) + (len(ranked) > len(named)))
-        for name, colour in zip(named, theme.COLOURS, strict=False):
+        for name, label, colour in zip(named, theme.texts(named, 28), theme.COLOURS, strict=False):
             values = [row.get(name, 0) for row in counts]
-            theme.add_bars(plot, theme.text(name, 28), values, colour, customdata=self.clicks)
+            theme.add_bars(plot, label, values, colour, customdata=self.clicks)
         if rest := ranked[len(named) :]:
             values = [sum(row.get(name, 0) for name in rest) for row in counts]
             label = counted(len(rest), others)

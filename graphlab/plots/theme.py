@@ -1,11 +1,14 @@
 """The one look of all plots, and the one way that a model's text gets into them."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from html import escape
+from itertools import groupby
 from typing import Any, TypeAlias
 
 import plotly.graph_objects as go
 
+from graphlab.plots import notebook
 from graphlab.support.wording import shorten, shorten_apart
 
 Figure: TypeAlias = Any  # plotly ships no types.
@@ -31,7 +34,6 @@ CELLS = {  # For heatmaps. Dark text is legible on every shade.
     "xgap": 2,
     "ygap": 2,
 }
-CONFIG = {"displaylogo": False, "showSendToCloud": False, "responsive": True}
 
 _GRID = "rgba(128, 128, 128, 0.22)"
 _AXIS = {"gridcolor": _GRID, "zerolinecolor": _GRID, "automargin": True, "title_standoff": 8}
@@ -58,7 +60,24 @@ def text(value: object, most: int = 160) -> str:
 
 def texts(values: Iterable[object], most: int) -> list[str]:
     """Return the labels of one axis, which must stay apart when they are shortened."""
-    return [text(label) for label in shorten_apart(list(map(str, values)), most)]
+    names = list(map(str, values))
+    labels = shorten_apart(names, most)
+    if len(set(labels)) < len(set(names)):  # They differ in several places, far apart.
+        labels = shorten_apart(_without_shared_scopes(names), most)
+    totals, seen = Counter(labels), Counter[str]()
+    numbered = []
+    for label in labels:
+        seen[label] += 1
+        numbered.append(text(label) if totals[label] == 1 else f"{text(label)} ({seen[label]})")
+    return numbered
+
+
+def _without_shared_scopes(names: Sequence[str]) -> list[str]:
+    """Turn a/b/b/c/x and a/d/d/c/x into …/b/…/x and …/d/…/x."""
+    paths = [name.split("/") for name in names]
+    shared = set(paths[0]).intersection(*paths)
+    elided = [["…" if s in shared else s for s in scopes] + [last] for *scopes, last in paths]
+    return ["/".join(part for part, _ in groupby(parts)) for parts in elided]
 
 
 def colour(index: int) -> str:
@@ -71,7 +90,9 @@ def translucent(hex_colour: str) -> str:
 
 def figure(title: str, subtitle: str = "", *, height: int = 360, **layout: Any) -> Figure:
     heading = {"text": title, "subtitle_text": subtitle, "y": 1 - 20 / height}
-    return go.Figure(layout={"template": _TEMPLATE, "title": heading, "height": height, **layout})
+    return notebook.Figure(
+        layout={"template": _TEMPLATE, "title": heading, "height": height, **layout}
+    )
 
 
 def message(title: str, why: str) -> Figure:

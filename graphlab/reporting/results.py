@@ -13,6 +13,7 @@ from graphlab.analysis.summaries import op_counts
 from graphlab.core.model import Model
 from graphlab.core.tables import records
 from graphlab.pipeline.trace import Trace
+from graphlab.pipeline.variants import numbered
 from graphlab.reporting import tallies
 from graphlab.reporting.findings import comparison, findings
 from graphlab.support.arguments import whole_number
@@ -37,11 +38,7 @@ def named(subject: Trace | Sequence[Trace] | Mapping[str, Trace]) -> dict[str, T
         raise UsageError("A report compares pipelines on one model. For many, use gl.sweep.")
     if isinstance(given, Mapping):
         return {str(name): trace for name, trace in given.items()}
-    found: dict[str, Trace] = {}
-    for number, trace in enumerate(traces, 1):
-        name = trace.pipeline or "no passes"
-        found[f"{name} ({number})" if name in found else name] = trace
-    return found
+    return numbered((trace.pipeline, trace) for trace in traces)
 
 
 def collect(

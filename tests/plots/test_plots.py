@@ -3,6 +3,7 @@ import json
 import pytest
 
 import graphlab as gl
+from graphlab.plots import theme
 from tests import graphs, hostile
 
 OF_TRACE = [
@@ -118,3 +119,25 @@ def test_names_are_never_markup(tmp_path):
     text = "".join(json.dumps(figure.to_plotly_json(), default=str) for figure in every_plot(trace))
     assert "&lt;script&gt;" in text
     assert not [tag for tag in ("<script", "<img", "<a ", "<b>") if tag in text]
+
+
+def test_names_that_differ_in_two_places_or_not_at_all_get_different_labels():
+    names = [
+        f"loss/gradients/conv-block-{block}/conv-block-{block}/conv-{n}/conv2d/{grad}/tuple/gate"
+        for block in (1, 2)
+        for n in (1, 2)
+        for grad in ("BiasAdd_grad", "Conv2D_grad")
+    ]
+    labels = theme.texts(names, 44)
+    assert labels[0] == "…/conv-block-1/conv-1/…/BiasAdd_grad/…/gate"
+    assert len(set(labels)) == len(names)
+    assert theme.texts(["a", "b", "a"], 44) == ["a (1)", "b", "a (2)"]
+
+
+def test_another_default_device_changes_what_crosses():
+    trace = gl.run(graphs.model("x = Placeholder() @/gpu:0; y = Neg(x); z = Add(y, y) @/cpu:0"), [])
+    crossing = [
+        bars(gl.plots.transfers_by_step(trace, **options))["crossing edges"]
+        for options in ({}, {"default_device": "/gpu:1"})
+    ]
+    assert crossing == [[1], [3]]

@@ -103,7 +103,7 @@ def test_pipelines_are_compared(results):
         "Pipelines 1 and 3 leave the fewest control edges: 20. The most is 100.",
         "Pipeline 2 uses unsafe options.",
     ]
-    assert [run["name"] for run in found["runs"]][::2] == ["model_pruner", "model_pruner (3)"]
+    assert [run["name"] for run in found["runs"]][::2] == ["model_pruner", "model_pruner (2)"]
     tie = results({"a": gl.run(model, []), "b": gl.run(model, [])})
     assert tie["comparison"] == [f"Every pipeline leaves {nodes} nodes."]
 
