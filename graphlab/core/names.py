@@ -13,13 +13,13 @@ from graphlab.core.graph import MAIN, Graph
 from graphlab.core.traits import Kind
 from graphlab.support.errors import NAMES_TO_COMPARE, UsageError, did_you_mean
 
-_PORT_DIGITS = 9  # Fits an int32.
+_MOST_DIGITS = 9  # Of a port or an id. Fits an int32.
 
 
 def split_port(name: str) -> tuple[str, int]:
     """Split `node:3`. A plain `node` and `^node` both give port 0."""
     node, colon, port = name.rpartition(":")
-    if colon and port.isascii() and port.isdigit() and len(port) <= _PORT_DIGITS:
+    if colon and _is_number(port):
         return node, int(port)
     return name.removeprefix("^"), 0
 
@@ -43,7 +43,7 @@ def find_in_main(graph: Graph, name: str) -> int:
 def find_all(graph: Graph, name: str | int) -> Ids:
     """Return the rows that an id, `name`, `name:0` or `name@function` means, removed or not.
 
-    A name in the main graph hides the same name in bodies.
+    A name in the main graph hides the same name in bodies. Digits that name no node are an id.
     """
     if isinstance(name, Integral):
         if not 0 <= int(name) < graph.size:
@@ -58,6 +58,8 @@ def find_all(graph: Graph, name: str | int) -> Ids:
         local, _, function = name.rpartition("@")
         rows = _named(graph, local)
         rows = rows[np.isin(graph.scope[rows], _named(graph, function))]
+    if not rows.size and _is_number(name) and int(name) < graph.size:
+        return np.array([int(name)])
     if not rows.size:
         raise unknown_name(graph, name)
     in_main = rows[graph.scope[rows] == MAIN]
@@ -107,6 +109,10 @@ def _named(graph: Graph, name: str) -> Ids:
         return np.array([], np.intp)
     rows = np.flatnonzero(np.asarray(pc.equal(graph.name, name)))
     return rows[np.argsort(graph.kind[rows] == Kind.RESULT, kind="stable")]
+
+
+def _is_number(text: str) -> bool:
+    return text.isascii() and text.isdigit() and len(text) <= _MOST_DIGITS
 
 
 def _is_text(name: str) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from graphlab import analysis, plots
+from graphlab.core.model import Model
 from graphlab.pipeline.ablation import ablatable_guards, ablate
 from graphlab.pipeline.text import built_in_passes
 from graphlab.plots.control_edges import NO_CONTROL_EDGES
@@ -23,7 +24,10 @@ class ControlEdges(View):
         self._absent.say(NO_CONTROL_EDGES)
         passes = [name for name, cls in built_in_passes().items() if ablatable_guards(cls)]
         self._pass = dropdown("Guards of", passes, value="model_pruner")
-        ablation = row(self._pass, self._button("Try each off", self._ablate, "Ablating"))
+        self._on_change(self._pass, self._show_ablation)
+        self._ablations: dict[tuple[Model, str], pd.DataFrame] = {}
+        self._subject = Markup()
+        ablation = row(self._pass, self._submit("Try each off", self._ablate, "Ablating"))
         tables = {
             "removal costs": self._costs,
             "by step": lambda: analysis.control_edge_changes(session._so_far),
@@ -31,7 +35,7 @@ class ControlEdges(View):
             "redundant edges": lambda: analysis.redundant_control_edges(self._model),
         }
         self._menu = TableMenu(self, tables)
-        self._present = column(self._charts, ablation, self._ablation, self._menu)
+        self._present = column(self._charts, ablation, self._subject, self._ablation, self._menu)
         return [self._absent, self._present]
 
     def _draw(self) -> None:
@@ -41,7 +45,7 @@ class ControlEdges(View):
         if model._source.has_control_edges:
             by_step = plots.control_edges_by_step(self.session._so_far)
             self._charts.draw(by_step, plots.fan_in_out(model), plots.worst_offenders(model))
-            self._ablation.draw()
+            self._show_ablation()
             self._menu.draw()
 
     def _follow(self, node: int | None) -> None:
@@ -53,4 +57,14 @@ class ControlEdges(View):
         return costs.sort_values("edge_change", ascending=False, kind="stable")
 
     def _ablate(self) -> None:
-        self._ablation.draw(plots.ablation(ablate(self._model, self._pass.value)))
+        self._ablations[self._model, self._pass.value] = ablate(self._model, self._pass.value)
+        self._show_ablation()
+
+    def _show_ablation(self) -> None:
+        name = self._pass.value
+        if (table := self._ablations.get((self._model, name))) is None:
+            self._subject.say()
+            self._ablation.draw()
+        else:
+            self._subject.say(f"The guards of `{name}`, tried after step {self.session.step}.")
+            self._ablation.draw(plots.ablation(table))

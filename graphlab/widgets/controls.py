@@ -1,5 +1,6 @@
 """ipywidgets' controls, sized to their content. Their labels never hold a model's text."""
 
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import ipywidgets
@@ -15,6 +16,8 @@ def labelled(kind: type, label: str, width: str = "auto", **traits: Any) -> Widg
 
 
 def text(label: str, example: str = "", width: str = "220px", **traits: Any) -> Widget:
+    """The kernel learns the text once it is entered, unless `continuous_update` is set."""
+    traits = {"continuous_update": False} | traits
     return labelled(ipywidgets.Text, label, width, placeholder=example, **traits)
 
 
@@ -31,6 +34,11 @@ def row(*children: Widget) -> Widget:
     return box.add_class("gl-row")
 
 
+def form(*children: Widget) -> Widget:
+    """Return a row in whose fields Enter presses the button from `View._submit`."""
+    return row(*children).add_class("gl-form")
+
+
 def column(*children: Widget) -> Widget:
     return ipywidgets.VBox(children)
 
@@ -38,6 +46,13 @@ def column(*children: Widget) -> Widget:
 def show_if(condition: object, *widgets: Widget) -> None:
     for widget in widgets:
         widget.layout.display = None if condition else "none"
+
+
+def close_all(widgets: Iterable[Widget]) -> None:
+    """ipywidgets holds on to a widget, and to the data behind it, until it is closed."""
+    for widget in widgets:
+        close_all(getattr(widget, "children", ()))
+        widget.close()
 
 
 def whole_number(field: Widget) -> int | None:

@@ -36,7 +36,7 @@ class Element(anywidget.AnyWidget):  # type: ignore[misc]
 class Markup(Element):
     """A filled template. A click on an element with `data-click` reports that attribute."""
 
-    _esm = static("markup.js")
+    _esm = static("input.js") + static("markup.js")
     html = traitlets.Unicode().tag(sync=True)
 
     def fill(self, template: str, /, **values: object) -> None:

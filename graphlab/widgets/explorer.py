@@ -7,6 +7,8 @@ import ipywidgets
 from graphlab.support.errors import UsageError
 from graphlab.widgets.comparison import Comparison
 from graphlab.widgets.control_edges import ControlEdges
+from graphlab.widgets.controls import show_if
+from graphlab.widgets.elements import Markup
 from graphlab.widgets.export import Export
 from graphlab.widgets.graph_view import GraphView
 from graphlab.widgets.inspector import Inspector
@@ -18,20 +20,23 @@ from graphlab.widgets.session import Session
 from graphlab.widgets.tables import Tables
 from graphlab.widgets.timeline import Timeline
 from graphlab.widgets.verification import Verification
-from graphlab.widgets.view import View, status_line
+from graphlab.widgets.view import View
 
-_TABS: dict[str, type[View]] = {
-    "Model": ModelPicker,
-    "Preview": Preview,
-    "Reductions": Reductions,
-    "Graph": GraphView,
-    "Tables": Tables,
-    "Control edges": ControlEdges,
-    "Placement": Placement,
-    "Compare": Comparison,
-    "Verify": Verification,
-    "Export": Export,
+_GROUPS: dict[str, dict[str, type[View]]] = {
+    "Model": {"Model": ModelPicker},
+    "Graph": {"Graph": GraphView},
+    "Changes": {
+        "Reductions": Reductions,
+        "Preview": Preview,
+        "Compare": Comparison,
+        "Verify": Verification,
+    },
+    "Analyses": {"Control edges": ControlEdges, "Placement": Placement},
+    "Tables": {"Tables": Tables},
+    "Export": {"Export": Export},
 }
+_TABS = {title: view for views in _GROUPS.values() for title, view in views.items()}
+_GROUP_OF = {title: group for group, views in _GROUPS.items() for title in views}
 
 
 def explore(subject: Any = None) -> "Explorer":
@@ -47,44 +52,63 @@ class Explorer(Session, ipywidgets.VBox):  # type: ignore[misc]
         if subject is not None:
             self.load(subject)
         self._views: dict[str, View] = {}
-        self._tabs = ipywidgets.Tab([ipywidgets.VBox() for _ in _TABS], titles=list(_TABS))
-        self.tab = "Model" if subject is None else "Reductions"
+        self._tab, self._last_in_group = (
+            "",
+            {group: next(iter(views)) for group, views in _GROUPS.items()},
+        )
+        # ipywidgets' own Tab stops working if the page is reloaded while it is off screen.
+        self._tab_bar = Markup(self._clicked_tab)
+        self._pane = ipywidgets.Box().add_class("gl-pane")
+        inspector = Inspector(self, _is_part=True).add_class("gl-side")
         self.children = [
-            Timeline(self, _is_part=True),
-            status_line(self),
-            self._tabs,
-            Inspector(self, _is_part=True),
+            Timeline(self, _is_part=True).add_class("gl-timeline"),
+            ipywidgets.Box(
+                [ipywidgets.VBox([self._tab_bar, self._pane]).add_class("gl-main"), inspector]
+            ).add_class("gl-workspace"),
         ]
         self.add_class("gl-explorer")
-        self._tabs.observe(lambda _: self._open_tab(), "selected_index")
-        self.observe(lambda _: self._offer_tabs(), "_state")
-        self._offer_tabs()
-        self._open_tab()
+        self.observe(self._follow_opening, "_state")
+        self._open_first_tab()
 
     @property
     def tab(self) -> str:
         """The title of the view that is shown. Set it to change view."""
-        return list(_TABS)[self._tabs.selected_index or 0]
+        return self._tab
 
     @tab.setter
     def tab(self, title: str) -> None:
+        title = title if title in _TABS else self._last_in_group.get(title, title)
         if title not in _TABS:
             raise UsageError(f"There is no tab {title!r}. There are: {', '.join(_TABS)}.")
-        self._tabs.selected_index = list(_TABS).index(title)
+        group = _GROUP_OF[title]
+        self._tab = self._last_in_group[group] = title
+        groups = list(_GROUPS) if self.branches else ["Model"]
+        self._tab_bar.fill("tabs", groups=groups, group=group, tabs=list(_GROUPS[group]), tab=title)
+        self._open_view()
 
     def __repr__(self) -> str:
         return repr(self._so_far) if self.branches else "Explorer with no model open"
 
-    def _offer_tabs(self) -> None:
-        (self.remove_class if self.branches else self.add_class)("gl-empty")
+    def _clicked_tab(self, value: str) -> None:
+        with self._working():
+            self.tab = value.removeprefix("tab:")
 
-    def _open_tab(self) -> None:
+    def _follow_opening(self, change: Any) -> None:
+        if change.new.opening is not change.old.opening:
+            self._open_first_tab()
+
+    def _open_first_tab(self) -> None:
+        (self.remove_class if self.branches else self.add_class)("gl-empty")
+        self.tab = "Graph" if self.branches else "Model"
+
+    def _open_view(self) -> None:
         """Views are made when first opened, and only the open one is kept up to date."""
         for title, view in self._views.items():
             view._is_visible = title == self.tab
+            show_if(view._is_visible, view)
         if self.tab in self._views:
             self._views[self.tab]._refresh()
         else:
             with self._working("Drawing", is_gesture=False):
-                view = self._views[self.tab] = _TABS[self.tab](self, _is_part=True)
-                self._tabs.children[self._tabs.selected_index].children = [view]
+                self._views[self.tab] = _TABS[self.tab](self, _is_part=True)
+                self._pane.children = list(self._views.values())

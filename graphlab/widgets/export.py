@@ -1,30 +1,42 @@
 """Taking the work out of the explorer: code, the model, tables and the report."""
 
+import os
+import warnings
 from collections.abc import Sequence
+from pathlib import Path
 
+import pandas as pd
+
+from graphlab.core.model import Model
 from graphlab.formats.loading import save
 from graphlab.reporting import report
 from graphlab.reporting.spreadsheets import write_table
 from graphlab.support.errors import UsageError
 from graphlab.support.files import user_path
-from graphlab.widgets.controls import Widget, checkbox, dropdown, row, text
+from graphlab.widgets.controls import Widget, checkbox, dropdown, form, row, text
 from graphlab.widgets.elements import Markup
 from graphlab.widgets.tables import tables_of
 from graphlab.widgets.view import View
 
 _EVERY_BRANCH = "report on every branch"
+_MODEL_ENDINGS = {
+    "tensorflow": (".pb", ".pbtxt", ".meta"),
+    "tflite": (".tflite", ".lite", ".bin"),
+    "onnx": (".onnx", ".pb", ".textproto", ".txtpb", ".pbtxt", ".json", ".onnxtxt"),
+}
 
 
 class Export(View):
     def _build(self) -> Sequence[Widget]:
         self._tables = tables_of(self.session)
-        self._what = dropdown("Export", ["report", _EVERY_BRANCH, "model", *self._tables])
+        self._what = dropdown("Export", ["report", _EVERY_BRANCH, "model", *self._tables], "170px")
         self._on_change(self._what, self._suggest_name)
-        self._path = text("to", width="280px")
-        self._replace = checkbox("Replace an existing file")
+        self._path = text("to", width="190px")
+        self._replace = checkbox("Replace", tooltip="Let the next attempt replace a file")
         self._result = Markup()
         return [
-            row(self._what, self._path, self._button("Save", self._save, "Saving"), self._replace),
+            form(self._what, self._path, self._submit("Save", self._save, "Saving"), self._replace),
+            self._messages,
             row(self._button("Show the code", self._show_code, "Working")),
             self._result,
         ]
@@ -42,11 +54,21 @@ class Export(View):
         self._result.fill("code", code=self.session.code())
 
     def _save(self) -> None:
-        session, what = self.session, self._what.value
-        path = user_path(self._path.value.strip() or self._path.placeholder)
-        if path.exists() and not self._replace.value:
-            raise UsageError(f"{path} exists. Choose another name, or tick Replace.")
+        may_replace, self._replace.value = self._replace.value, False
+        what, path = self._what.value, user_path(self._path.value.strip() or self._path.placeholder)
+        targets = _files_of(self._model, path) if what == "model" else [path]
+        if not may_replace and (taken := next(filter(os.path.lexists, targets), None)):
+            raise UsageError(f"{taken} exists. Choose another name, or tick Replace.")
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            self._write(what, path)
+        needs = [str(found.message) for found in caught if issubclass(found.category, UserWarning)]
+        self.session._tell(f"Saved {path.resolve()}", *needs)
+
+    def _write(self, what: str, path: Path) -> None:
+        session = self.session
         if what == "model":
+            _require_model_name(self._model, path)
             save(self._model, path)
         elif what == _EVERY_BRANCH:
             traces = [trace for trace in session.branches if len(trace) > 1] or [session.trace]
@@ -54,8 +76,26 @@ class Export(View):
         elif what in self._tables:
             write_table(self._tables[what](), path)
         else:
-            verdicts = session.verification
-            so_far = None if verdicts is None else verdicts[verdicts["step"] <= session.step]
-            report(session._so_far, path, verification=so_far if session.step else None)
-        self._replace.value = False
-        self._result.say(f"Saved {path.resolve()}")
+            report(session._so_far, path, verification=self._verdicts_so_far())
+
+    def _verdicts_so_far(self) -> pd.DataFrame | None:
+        """A report has a verdict for every one of its steps, or for none."""
+        verdicts, step = self.session._verdicts, self.session.step
+        if verdicts is None or not 0 < step <= verdicts["step"].max():
+            return None
+        return verdicts[verdicts["step"] <= step]
+
+
+def _files_of(model: Model, path: Path) -> list[Path]:
+    """An ONNX model's external data is written beside it."""
+    return [path, Path(f"{path}.data")] if model.format == "onnx" else [path]
+
+
+def _require_model_name(model: Model, path: Path) -> None:
+    """`save` writes under any ending, but in this form another one is left from another export."""
+    endings = _MODEL_ENDINGS[model.format]
+    ending = Path(path.name.lower().removesuffix(".gz")).suffix
+    is_folder = model.format == "tensorflow" and (not ending or os.path.isdir(path))  # noqa: PTH112
+    if ending not in endings and not is_folder:
+        folder = ", or in nothing for a SavedModel folder" if model.format == "tensorflow" else ""
+        raise UsageError(f"Cannot write {path}: end its name in {' or '.join(endings)}{folder}.")

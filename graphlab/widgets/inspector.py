@@ -2,7 +2,6 @@
 
 import reprlib
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,17 +10,17 @@ from graphlab.analysis.retention import keepers
 from graphlab.core.columns import NONE
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
-from graphlab.core.reasons import Action, Guard, Reason
 from graphlab.core.traits import Kind
-from graphlab.passes.framework.base import PRESERVED, GuardedPass
-from graphlab.pipeline.lookahead import handle
 from graphlab.pipeline.step import Step
 from graphlab.pipeline.trace import Trace
+from graphlab.widgets.advice import Advice, advise
 from graphlab.widgets.controls import Widget
 from graphlab.widgets.elements import Markup
 from graphlab.widgets.view import View
 
 _MOST_NEIGHBOURS, _MOST_ATTRIBUTES, _MOST_ROOTS = 8, 24, 3
+_MORE_NEIGHBOURS = 200
+_ADVISED_AT_ONCE = 20_000  # Advice runs passes, so on larger graphs it waits for a click.
 
 
 class Inspector(View):
@@ -29,11 +28,14 @@ class Inspector(View):
 
     def _build(self) -> Sequence[Widget]:
         self._card = Markup(self._click)
+        self._subject: tuple[Step, int] | None = None
+        self._first_listed: dict[str, int] = {}
+        self._advice: Advice | None = None
         return [self._card]
 
     def _follow(self, node: int | None) -> None:
         if node is None:
-            self._card.say("Select a node in a table, a plot or the drawing to inspect it.")
+            self._card.say("Select a node on the map, in a table or in a plot to inspect it.")
             return
         trace, so_far = self.session.trace, self.session._so_far
         having = [step for step in trace if step.model._graph.holds(node)]
@@ -41,8 +43,13 @@ class Inspector(View):
         model = (earlier[-1] if earlier else having[0] if having else trace[-1]).model
         graph, is_alive = model._graph, bool(earlier) and earlier[-1] is so_far[-1]
         scope = int(graph.scope[node])
+        if self._subject != (so_far[-1], node):
+            self._subject, self._first_listed, self._advice = (so_far[-1], node), {}, None
+        if is_alive and self._advice is None and graph.size <= _ADVISED_AT_ONCE:
+            self._advice = advise(so_far, node)
         self._card.fill(
             "inspector",
+            id=node,
             name=graph.name_of(node),
             op=graph.op[node],
             kind=Kind(graph.kind[node]).name.lower(),
@@ -51,18 +58,30 @@ class Inspector(View):
             is_alive=is_alive,
             is_to_come=not earlier,
             attributes=_attributes(model, node),
-            neighbours=_neighbours(graph, node),
+            neighbours=_neighbours(graph, node, self._first_listed),
             history=_history(so_far, node),
-            holds=_holds(so_far, node) if is_alive else [],
+            advice=self._advice,
             need=_need(model, node) if is_alive else None,
         )
 
-    def _clicked_free(self, step: str) -> None:
-        node, held = self.session._state.node, self.session.trace[int(step)]
-        assert node is not None
-        assert isinstance(held.pass_, GuardedPass)
-        guards = [*held.pass_.disable, *(reason.name for reason in _kept_for(held, node))]
-        self.session.apply(replace(held.pass_, only=[handle(self._model, node)], disable=guards))
+    def _clicked_more(self, where: str) -> None:
+        title, _, first = where.partition(":")
+        self._first_listed[title] = int(first)
+        self._redraw()
+
+    def _clicked_advise(self, _: str) -> None:
+        if (node := self.session._state.node) is not None:
+            self._advice = advise(self.session._so_far, node)
+            self._redraw()
+
+    def _clicked_free(self, which: str) -> None:
+        node, _, index = which.partition(":")
+        if self._advice is None or int(node) != self.session._state.node:
+            return  # The card has changed since the click.
+        remedy = self._advice.remedies[int(index)]
+        if remedy.fetch:
+            self.session.set_roots(remedy.fetch, self.session._named["feed"] or None)
+        self.session.apply(remedy.passes)
 
 
 def _attributes(model: Model, node: int) -> list[tuple[str, str]]:
@@ -71,7 +90,9 @@ def _attributes(model: Model, node: int) -> list[tuple[str, str]]:
         return []
     found = list(model._source.attributes(graph, node).items())
     rows = [(name, _value_text(value)) for name, value in found[:_MOST_ATTRIBUTES]]
-    return rows + [("…", f"{len(found) - len(rows):,} more")] * (len(found) > len(rows))
+    if len(found) > len(rows):
+        rows.append(("…", f"{len(found) - len(rows):,} more"))
+    return rows
 
 
 def _value_text(value: object) -> str:
@@ -81,7 +102,8 @@ def _value_text(value: object) -> str:
     return value if isinstance(value, str) else reprlib.repr(value)
 
 
-def _neighbours(graph: Graph, node: int) -> dict[str, tuple[int, list[tuple[int, str]]]]:
+def _neighbours(graph: Graph, node: int, first_listed: dict[str, int]) -> list[dict[str, Any]]:
+    """A few of each kind, or a long page of those that the user asked more of."""
     edges, calls = graph.edges, graph.calls
     inputs, outputs = edges[edges.into(node)], edges[edges.src == node]
     groups = {
@@ -92,11 +114,20 @@ def _neighbours(graph: Graph, node: int) -> dict[str, tuple[int, list[tuple[int,
         "Control consumers": outputs.dst[outputs.control],
         "Callers": np.unique(calls.dst[calls.src == node]),
     }
-    return {
-        title: (len(nodes), [(n, graph.name_of(n)) for n in nodes[:_MOST_NEIGHBOURS].tolist()])
-        for title, nodes in groups.items()
-        if len(nodes)
-    }
+    lists = []
+    for title, nodes in groups.items():
+        first = first_listed.get(title, 0)
+        shown = nodes[first:][: _MORE_NEIGHBOURS if title in first_listed else _MOST_NEIGHBOURS]
+        lists.append(
+            {
+                "title": title,
+                "total": len(nodes),
+                "nodes": list(zip(shown.tolist(), graph.names_of(shown), strict=True)),
+                "first": first,
+                "next": first + len(shown) if title in first_listed else 0,
+            }
+        )
+    return [entry for entry in lists if entry["total"]]
 
 
 def _history(trace: Trace, node: int) -> list[dict[str, Any]]:
@@ -114,23 +145,6 @@ def _history(trace: Trace, node: int) -> list[dict[str, Any]]:
                 if target != NONE:
                     entry["target"] = target, step.model._graph.name_of(target)
     return list(entries.values())
-
-
-def _kept_for(step: Step, node: int) -> list[Reason]:
-    kept = (d for d in step._decisions if d.action is Action.KEPT and node in d.nodes)
-    return [reason for decision in kept for reason in decision.reasons]
-
-
-def _holds(trace: Trace, node: int) -> list[dict[str, Any]]:
-    """The guards that held the node in each pass's last run, and whether they can be off."""
-    holds = []
-    for step in {step.name: step for step in trace}.values():
-        reasons = _kept_for(step, node)
-        if any(reason in step._guards for reason in reasons):
-            fixed = [r for r in reasons if not isinstance(r, Guard) or r.required or r == PRESERVED]
-            can_free = not fixed and isinstance(step.pass_, GuardedPass)
-            holds.append({"step": step, "guards": reasons, "fixed": fixed, "can_free": can_free})
-    return holds
 
 
 def _need(model: Model, node: int) -> dict[str, Any]:

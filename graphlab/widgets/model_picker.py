@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 import pyarrow.compute as pc
@@ -11,13 +10,14 @@ from graphlab import datasets
 from graphlab.analysis import kept_alive, likely_outputs
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.model import Model
+from graphlab.core.roots import INFERRED, USER
 from graphlab.core.traits import Kind
-from graphlab.formats.loading import load
 from graphlab.support.errors import UsageError
-from graphlab.widgets.controls import Widget, column, dropdown, row, show_if, text
+from graphlab.widgets.branch_labels import describe_branch
+from graphlab.widgets.controls import Widget, column, dropdown, form, show_if, text
 from graphlab.widgets.elements import Markup, Upload
-from graphlab.widgets.session import State
 from graphlab.widgets.table import Table
+from graphlab.widgets.uploads import open_upload
 from graphlab.widgets.view import View
 
 _MOST_MATCHES = 6
@@ -27,26 +27,30 @@ class ModelPicker(View):
     _needs_model = False
 
     def _build(self) -> Sequence[Widget]:
-        self._sample = dropdown("Sample", datasets.names(), value=None)
+        self._sample = dropdown("Sample", datasets.names(), "170px", value=None)
         self._on_change(self._sample, self._open_sample)
-        self._path = text("Path", "a file or a SavedModel folder", "300px", continuous_update=False)
-        self._on_change(self._path, lambda: self._open_path() if self._path.value else None)
-        self._opened: tuple[str, State] | None = None
+        self._path = text("Path", "a file or a SavedModel folder", "240px")
+        self._earlier = Markup(self._click)
         self._facts, self._matches = Markup(self._click), Markup(self._click)
-        self._search = text("Find a fetch or feed", "part of a name", "440px")
+        self._search = text(
+            "Find a fetch or feed", "part of a name", "440px", continuous_update=True
+        )
         self._on_change(self._search, self._suggest)
         self._roots, heading = Table(on_click=self._click), Markup()
         heading.say("Every root. The column `alone` counts the nodes that only this root needs.")
         self._root_section = column(self._search, self._matches, heading, self._roots)
-        open_path = self._button("Open", self._open_path, "Opening")
-        sources = row(self._sample, self._path, open_path, Upload(self._open_upload))
-        return [sources, self._facts, self._root_section]
+        open_path = self._submit("Open", self._open_path, "Opening")
+        sources = form(self._sample, self._path, open_path, Upload(self._open_upload))
+        return [sources, self._messages, self._earlier, self._facts, self._root_section]
 
     def _draw(self) -> None:
         show_if(self.session.branches, self._root_section)
         if not self.session.branches:
             self._facts.fill("samples", samples=datasets.catalog().to_numpy().tolist())
             return
+        earlier = [state.branches for state in self.session._state.set_aside]
+        work = [(traces[0].model.name, list(map(describe_branch, traces))) for traces in earlier]
+        self._earlier.fill("earlier_work", work=work)
         self._facts.fill("facts", facts=self._input._facts())
         roots = kept_alive(self._input).sort_values("alone", ascending=False, kind="stable")
         self._roots.show(roots)
@@ -62,20 +66,17 @@ class ModelPicker(View):
 
     def _open_sample(self) -> None:
         if name := self._sample.value:
-            self.session._start(datasets.load(name), f"gl.datasets.load({name!r})")
+            self._clicked_sample(name)
 
     def _open_path(self) -> None:
         if not (path := self._path.value.strip()):
             raise UsageError("Type the path of a model, on the machine that runs the kernel.")
-        # A click on Open comes just after the change of the field, which has opened the path.
-        if self._opened != (path, self.session._state):
-            self.session.load(path)
-            self._sample.value, self._opened = None, (path, self.session._state)
+        self.session.load(path)
 
     def _open_upload(self, name: str, content: Callable[[], bytes]) -> None:
-        with self.session._working("Opening"):
-            self.session._start(replace(load(content()), name=name), f"gl.load({name!r})")
-            self._sample.value = None
+        with self.session._working("Opening", place=self):
+            model, path = open_upload(name, content())
+            self.session._start(model, f"gl.load({str(path)!r})")
 
     def _suggest(self) -> None:
         typed, roots = self._search.value.strip(), self._input.roots
@@ -83,22 +84,50 @@ class ModelPicker(View):
         names, more = [*self._likely[: _MOST_MATCHES - len(inputs)], *inputs], 0
         if typed:
             names, more = _matching_tensors(self._input, typed)
+        named, is_found = self.session._named, bool(names)
+        names = list(dict.fromkeys([*named["fetch"], *named["feed"], *names]))
         self._matches.fill(
             "root_choices",
             typed=typed,
-            names=list(dict.fromkeys(names)),
+            is_found=is_found,
+            choices={name: self._describe(name) for name in names},
             more=more,
-            named=self.session._named,
+            named=named,
         )
 
+    def _describe(self, name: str) -> str:
+        """Say what makes a tensor, and what the file or the search for outputs takes it for."""
+        model = self._input
+        node = model._source.find_tensor(model._graph, name).node
+        roots = model.roots[model.roots["id"] == node].drop_duplicates(["role", "source"])
+        roles = [_role(*root) for root in roots[["role", "source", "key"]].head(2).to_numpy()]
+        if name in self._likely and not roles:
+            roles = ["a likely output"]
+        return ", ".join(filter(None, [model._graph.op[node], *roles]))
+
+    def _clicked_reopen(self, index: str) -> None:
+        self.session.reopen(int(index))
+
+    def _clicked_discard(self, index: str) -> None:
+        self.session._discard(int(index))
+
     def _clicked_sample(self, name: str) -> None:
-        self._sample.value = name
+        self.session._start(datasets.load(name), f"gl.datasets.load({name!r})")
 
     def _clicked_root(self, choice: str) -> None:
         role, _, name = choice.partition(":")
         named = self.session._named
-        named[role] = [n for n in named[role] if n != name] + [name] * (name not in named[role])
+        if name in named[role]:
+            named[role].remove(name)
+        else:
+            named[role].append(name)
         self.session.set_roots(named["fetch"] or None, named["feed"])
+
+
+def _role(role: str, source: str, key: str) -> str:
+    if source in (USER, INFERRED):
+        return f"your {role}" if source == USER else f"inferred {role}"
+    return f"{role} {key!r} of {source}" if key else f"{role} of {source}"
 
 
 def _matching_tensors(model: Model, typed: str) -> tuple[list[str], int]:

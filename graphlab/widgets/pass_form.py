@@ -27,16 +27,15 @@ class PassForm(ipywidgets.VBox):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__()
-        self.choice = dropdown("Pass")
+        self.choice = dropdown("Pass", width="215px")
         self.toggle = ipywidgets.ToggleButton(description="Options", layout={"width": "auto"})
-        self._summary, self._options = Markup(), column().add_class("gl-options")
+        self.summary = Markup().add_class("gl-summary")
         self._text = text("Pipeline", "prune_unreachable,model_pruner(rules='2017')", "98%")
         self._fields: dict[type[Pass], dict[str, Field]] = {}
         self._passes: dict[str, type[Pass]] = {}
-        self.children = [self._summary, self._options]
+        self.add_class("gl-options")
         self.choice.observe(lambda _: self._show_choice(), "value")
-        self.toggle.observe(lambda _: show_if(self.toggle.value, self._options), "value")
-        show_if(False, self._options)
+        self.toggle.observe(lambda _: self._show_options(), "value")
         self.list_passes()
 
     @property
@@ -70,15 +69,30 @@ class PassForm(ipywidgets.VBox):  # type: ignore[misc]
                 self._fields[cls] = {option.name: _field(cls, option) for option in options(cls)}
             widgets = [field.widget for field in self._fields[cls].values()]
             must_open = any(option.required for option in options(cls))
-            self._summary.say(description(cls)[0])
+            summary = description(cls)[0]
         elif name in PRESETS:
-            self._summary.say(PRESETS[name].summary)
+            summary = PRESETS[name].summary
         else:
             widgets, must_open = [self._text], True
-            self._summary.say("Passes and presets with their options, separated by commas.")
-        self._options.children = widgets
+            summary = "Passes and presets with their options, separated by commas."
+        self.summary.fill("summary", summary=summary)
+        self.children = widgets
         self.toggle.disabled = not widgets
         self.toggle.value = bool(widgets) and (must_open or self.toggle.value)
+        self._show_options()
+
+    def _show_options(self) -> None:
+        """Options that are out of sight still apply, so the button says when any is set."""
+        show_if(self.toggle.value, self)
+        self.toggle.description = "Options"
+        if not self.toggle.value and self._has_entries():
+            self.toggle.description = "Options (set)"
+
+    def _has_entries(self) -> bool:
+        try:
+            return str(self.pipeline()) != str(self.choice.value)
+        except UsageError:
+            return True
 
 
 def _field(cls: type[Pass], option: Option) -> Field:
@@ -108,7 +122,7 @@ def _entry(option: Option) -> Field:
     if Mapping in types:
         example = '{"name": value}'
     elif Sequence in types:
-        parse, example = _parse_list, "a, b"
+        parse, example = _parse_list, "a name, an id" if name == "only" else "a, b"
     line = text(name, example, "340px")
     return Field(line, lambda: parse(line.value.strip()) if line.value.strip() else None)
 

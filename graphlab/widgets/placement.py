@@ -9,12 +9,23 @@ from graphlab.passes import ClearDevices, SetDevices
 from graphlab.pipeline.ablation import blocked_by_placement
 from graphlab.support.errors import UsageError
 from graphlab.widgets.accelerator import Accelerator
-from graphlab.widgets.controls import Widget, column, dropdown, row, show_if, text, whole_number
+from graphlab.widgets.controls import (
+    Widget,
+    column,
+    dropdown,
+    form,
+    row,
+    show_if,
+    text,
+    whole_number,
+)
 from graphlab.widgets.elements import Charts
 from graphlab.widgets.table_menu import TableMenu
 from graphlab.widgets.view import View
 
 _MEASURES = {"Send/Recv pairs": "transfers", "crossing edges": "crossing_edges", "bytes": "bytes"}
+_SELECTORS = {"name scope": "scope", "pattern": "pattern", "op types": "ops"}
+_EXAMPLES = {"scope": "tower_1", "pattern": "dense_[12]/", "ops": "MatMul, Conv2D"}
 
 
 class Placement(View):
@@ -23,22 +34,26 @@ class Placement(View):
     def _build(self) -> Sequence[Widget]:
         self._charts = Charts(self._click)
         self._menu = self._build_tables()
-        self._devices = column(self._build_what_if(), self._build_settings(), self._charts)
+        self._devices = column(self._build_settings(), self._charts)
         self._accelerator = Accelerator(self)
-        return [self._devices, self._menu, self._accelerator]
+        self._what_if = self._build_what_if()
+        return [self._what_if, self._messages, self._devices, self._menu, self._accelerator]
 
     def _build_what_if(self) -> Widget:
-        self._by = dropdown("Move", {"name scope": "scope", "pattern": "pattern", "op type": "ops"})
-        self._which, self._to = text("", "tower_1", "200px"), text("to", "/gpu:0", "170px")
-        clear = self._button("Clear devices", lambda: self.session.apply(ClearDevices), "Clearing")
-        return row(
-            self._by, self._which, self._to, self._button("Move", self._move, "Moving"), clear
-        )
+        self._by = self._on_change(dropdown("Move", _SELECTORS), self._show_example)
+        self._which, self._to = text("", width="130px"), text("to", "/gpu:0", "140px")
+        self._show_example()
+        move = self._submit("Move", self._move, "Moving")
+        clear = self._submit("Clear devices", lambda: self.session.apply(ClearDevices), "Clearing")
+        return form(self._by, self._which, self._to, move, clear)
+
+    def _show_example(self) -> None:
+        self._which.placeholder = _EXAMPLES[self._by.value]
 
     def _build_settings(self) -> Widget:
         self._measure = dropdown("Matrix of", _MEASURES)
-        self._batch = text("Batch size", "unknown", "160px", continuous_update=False)
-        self._default = text("Default device", DEFAULT_DEVICE, "240px", continuous_update=False)
+        self._batch = text("Batch size", "unknown", "140px")
+        self._default = text("Default device", DEFAULT_DEVICE, "200px")
         settings = (self._measure, self._batch, self._default)
         return row(*(self._on_change(setting, self._redraw) for setting in settings))
 
@@ -64,7 +79,7 @@ class Placement(View):
 
     def _draw(self) -> None:
         trace, model = self.session._so_far, self._model
-        show_if(model._source.has_devices, self._devices)
+        show_if(model._source.has_devices, self._what_if, self._devices)
         show_if(model._has_devices, self._menu)
         show_if(not model._source.has_devices, self._accelerator)
         if not model._source.has_devices:
@@ -87,7 +102,9 @@ class Placement(View):
         which, device = self._which.value.strip(), self._to.value.strip()
         if not (which and device):
             raise UsageError("Say which nodes to move, and to which device.")
-        self.session.apply(SetDevices(device, **{self._by.value: which}))
+        selector = self._by.value
+        chosen: Any = which.replace(",", " ").split() if selector == "ops" else which
+        self.session.apply(SetDevices(device, **{selector: chosen}))
 
     def _clicked_support(self, op: str) -> None:
         self._accelerator.toggle(op)

@@ -11,15 +11,15 @@ from graphlab.widgets.view import View
 
 
 class Reductions(View):
-    """Nodes by step and by op type, and the reasons that the shown step gave."""
+    """The reasons that the shown steps gave, and nodes by step and by op type."""
 
     def _build(self) -> Sequence[Widget]:
         self._charts, self._reasons = Charts(self._click), Markup()
-        return [self._charts, self._reasons]
+        return [self._reasons, self._charts]
 
     def _draw(self) -> None:
         trace = self.session._so_far
+        steps = tuple(trace)[self.session._since + 1 :]
+        reasons = tallies.reasons(Trace(steps)) if steps else []
+        self._reasons.fill("reasons", steps=steps, reasons=reasons, warnings=trace.warnings)
         self._charts.draw(plots.nodes_by_step(trace), plots.nodes_by_op(trace))
-        step = trace[-1]
-        reasons = tallies.reasons(Trace((step,)))
-        self._reasons.fill("reasons", step=step, reasons=reasons, warnings=trace.warnings)

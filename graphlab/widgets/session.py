@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import pandas as pd
 import traitlets
@@ -19,8 +18,9 @@ from graphlab.formats.loading import load
 from graphlab.pipeline import lookahead
 from graphlab.pipeline.runner import Pipeline, run
 from graphlab.pipeline.trace import Trace
-from graphlab.support.errors import GraphlabError, UsageError
+from graphlab.support.errors import UsageError
 from graphlab.verification import verify
+from graphlab.widgets.messages import Messages, Notice
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,23 +33,23 @@ class State:
     since: int = 0  # The earlier step that views compare `step` with.
     node: int | None = None
     origin: str | None = None  # An expression that loads the model, if one is known.
-    verified: tuple[Trace, pd.DataFrame] | None = None
+    verified: Mapping[Trace, pd.DataFrame] = field(default_factory=dict)
+    opening: object = field(default_factory=object)  # A new one for each model that is opened.
+    set_aside: tuple[State, ...] = ()  # The work on models that were open before.
 
     def shows_step_of(self, other: State) -> bool:
         """Tell whether the two differ in nothing but the selection."""
-        is_same_work = self.branches == other.branches and self.verified is other.verified
+        is_same_work = (
+            self.branches == other.branches
+            and self.verified is other.verified
+            and self.set_aside == other.set_aside
+        )
         is_same_span = (self.since, self.step) == (other.since, other.step)
         return is_same_work and is_same_span and self.branch == other.branch
 
 
-class Status(NamedTuple):
-    kind: str = ""  # "busy" or "error"
-    text: str = ""
-
-
-class Session(traitlets.HasTraits):
+class Session(Messages):
     _state = traitlets.Instance(State, ())
-    _status = traitlets.Instance(Status, ())
 
     @property
     def branches(self) -> tuple[Trace, ...]:
@@ -103,11 +103,13 @@ class Session(traitlets.HasTraits):
     @property
     def verification(self) -> pd.DataFrame | None:
         """What `verify` found for `trace`, or None if it has not run on it."""
-        trace, verdicts = self._state.verified or (None, None)
-        return verdicts if self.branches and trace is self.trace else None
+        return self._state.verified.get(self.trace) if self.branches else None
 
     def load(self, source: Any) -> None:
-        """Start over with a model, a trace, a sample's name, or anything that `gl.load` opens."""
+        """Start over with a model, a trace, a sample's name, or anything that `gl.load` opens.
+
+        Any work on the model that was open is set aside for `reopen`.
+        """
         origin = None
         if isinstance(source, str) and source in datasets.names() and not os.path.lexists(source):
             source, origin = datasets.load(source), f"gl.datasets.load({source!r})"
@@ -116,6 +118,14 @@ class Session(traitlets.HasTraits):
         elif not isinstance(source, Model | Trace):
             source = load(source)
         self._start(source, origin)
+
+    def reopen(self, index: int = -1) -> None:
+        """Return to work that was set aside, by default the latest, and set this work aside."""
+        others = list(self._state.set_aside)
+        if index not in range(-len(others), len(others)):
+            raise UsageError(f"There is no earlier work {index!r}: {len(others)} are set aside.")
+        chosen = others.pop(index)
+        self._switch_to(chosen, others)
 
     def set_roots(
         self, fetch: Sequence[str] | str | None = None, feed: Sequence[str] | str | None = None
@@ -154,7 +164,7 @@ class Session(traitlets.HasTraits):
             self._progress(f"Verified step {step} of {len(trace) - 1}")
 
         verdicts = verify(trace, on_step=count, **options)
-        self._state = replace(self._state, verified=(trace, verdicts))
+        self._state = replace(self._state, verified={**self._state.verified, trace: verdicts})
         return verdicts
 
     def code(self) -> str:
@@ -184,53 +194,56 @@ class Session(traitlets.HasTraits):
         roots = roots[roots["source"] == USER]
         return {role: roots["name"][roots["role"] == role].tolist() for role in ("fetch", "feed")}
 
+    @property
+    def _verdicts(self) -> pd.DataFrame | None:
+        """The verdicts for as many steps of `trace` as were verified, on any branch."""
+        if self.verification is not None:
+            return self.verification
+        found = [
+            verdicts[
+                verdicts["step"] < sum(a is b for a, b in zip(trace, self.trace, strict=False))
+            ]
+            for trace, verdicts in reversed(list(self._state.verified.items()))
+        ]
+        return max((verdicts for verdicts in found if len(verdicts)), key=len, default=None)
+
     @traitlets.observe("_state")
-    def _forget_error(self, _: object) -> None:
-        if self._status.kind == "error":
-            self._status = Status()
-
-    @contextmanager
-    def _working(self, doing: str = "", *, is_gesture: bool = True) -> Iterator[None]:
-        """Show a failure in words, since nobody would see it raised."""
-        if is_gesture:
-            self._forget_error(None)
-        try:
-            with self._busy(doing):
-                yield
-        except GraphlabError as error:
-            self._status = Status("error", str(error))
-        except KeyboardInterrupt:
-            self._status = Status("error", "Interrupted.")
-        except Exception as error:
-            self._status = Status("error", f"{type(error).__name__}: {error}")
-
-    @contextmanager
-    def _busy(self, doing: str) -> Iterator[None]:
-        earlier = self._status
-        if doing and earlier.kind != "error":
-            self._status = Status("busy", doing)
-        try:
-            yield
-        finally:
-            if self._status.kind == "busy":
-                self._status = earlier
-
-    def _progress(self, text: str) -> None:
-        if self._status.kind == "busy":
-            self._status = Status("busy", text)
+    def _forget_messages(self, _: object) -> None:
+        self._clear_messages()
 
     def _start(self, source: Model | Trace, origin: str | None) -> None:
         trace = run(source, [])
-        self._state = State((trace,), step=len(trace) - 1, origin=origin)
+        self._switch_to(State((trace,), step=len(trace) - 1, origin=origin), self._state.set_aside)
+
+    def _switch_to(self, state: State, set_aside: Sequence[State]) -> None:
+        outcome = ""
+        if sum(map(len, self.branches)) > 1:
+            set_aside = [*set_aside, replace(self._state, set_aside=())]
+            outcome = f"Your work on {self.model.name} is kept under Model."
+        self._state = replace(state, set_aside=tuple(set_aside))
+        self._notice = Notice(outcome, self.trace[0].model.warnings)
+
+    def _discard(self, index: int) -> None:
+        kept = tuple(state for at, state in enumerate(self._state.set_aside) if at != index)
+        self._state = replace(self._state, set_aside=kept)
+
+    def _show_whole_run(self) -> None:
+        self._show(self.branches, self.branch)
 
     def _extend(self, pipeline: Pipeline, node: int | None) -> None:
+        start = self.step
         trace = run(
             self._so_far,
             pipeline,
             on_step=lambda step: self._progress(f"Finished step {step.index}, {step.name}"),
         )
-        at = self.branch if self.step == len(self.trace) - 1 else len(self.branches)
-        self._show((*self.branches[:at], trace, *self.branches[at + 1 :]), at, node, self.step)
+        at = self.branch if start == len(self.trace) - 1 else len(self.branches)
+        self._show((*self.branches[:at], trace, *self.branches[at + 1 :]), at, node, start)
+        new = list(trace)[start + 1 :]
+        # That one pass of many does not apply to this format is no news.
+        telling = [step for step in new if step.status != "skipped"] or new
+        notes = dict.fromkeys(note for step in telling for note in step.notes)
+        self._tell("Nothing changed." if trace.model is trace[start].model else "", *notes)
 
     def _show(
         self, branches: tuple[Trace, ...], branch: int, node: int | None = None, since: int = 0

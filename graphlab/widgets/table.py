@@ -17,7 +17,8 @@ from graphlab.widgets.elements import Element, static
 
 _PAGE = 12
 _LONGEST_CELL = 600
-_NODE_COLUMNS = ("id", "src", "dst")
+_EDGE_ENDS = ("src", "dst")
+_NODE_COLUMNS = ("id", *_EDGE_ENDS)
 _SUGGESTED, _MOST_SUGGESTIONS = {"function", "op", "device", "action", "reason", "pass"}, 100
 _COMPARISON = re.compile(r"(<=|>=|<|>|=|)\s*(-?[0-9]{1,15}(?:\.[0-9]+)?)")
 _TESTS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
@@ -26,7 +27,7 @@ _TESTS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_e
 class Table(Element):
     """Shows any DataFrame. `rows` is the part that passes the filters, in the order shown."""
 
-    _esm = static("table.js")
+    _esm = static("input.js") + static("table.js")
     _header = traitlets.List[Any]().tag(sync=True)
     _page = traitlets.Dict().tag(sync=True)
 
@@ -51,11 +52,12 @@ class Table(Element):
         self._columns = {str(name): _arrow(column) for name, column in flat.items()}
         self._filters = {c: text for c, text in self._filters.items() if c in self._columns}
         self._order = self._order if self._order and self._order[0] in self._columns else None
-        self._header = [
+        header = [
             {"name": name, "number": _is_number(column), "suggestions": _suggestions(name, column)}
             for name, column in self._columns.items()
-            if name in self._filters or not (name in _NODE_COLUMNS or _is_blank(column))
+            if name in self._filters or not (name in _EDGE_ENDS or _is_blank(column))
         ]
+        self._header = sorted(header, key=lambda column: column["name"] == "id")
         self._select_rows()
 
     def filter(self, **texts: str) -> None:
@@ -113,12 +115,16 @@ class Table(Element):
         self._start, rows = start, self._rows[start : start + _PAGE]
         cells = {name: column.take(rows).to_pylist() for name, column in self._columns.items()}
         nodes = [cells[name] for name in _NODE_COLUMNS if name in cells]
+        if "id" in cells:  # As one would type it, with no separators.
+            cells["id"] = ["" if node is None else str(node) for node in cells["id"]]
+        targets = nodes[-1] if nodes and self._on_click else [None] * len(rows)
         self._page = {
             "rows": [
                 {
                     "cells": [_text(cells[c["name"]][at], c["number"]) for c in self._header],
-                    "click": f"node:{nodes[-1][at]}" if nodes and self._on_click else None,
-                    "marked": any(column[at] == self._marked for column in nodes),
+                    "click": None if targets[at] is None else f"node:{targets[at]}",
+                    "marked": self._marked is not None
+                    and any(column[at] == self._marked for column in nodes),
                 }
                 for at in range(len(rows))
             ],
@@ -166,9 +172,9 @@ def _matches(column: Any, text: str) -> Mask:
 
 def _text(value: object, is_number: bool) -> str:
     if value is None:
-        return "unknown" * is_number
+        return "unknown" if is_number else ""
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float):
         return f"{value:.4g}"
-    return f"{value:,}" if is_number else shorten(str(value), _LONGEST_CELL)
+    return f"{value:,}" if isinstance(value, int) else shorten(str(value), _LONGEST_CELL)

@@ -4,7 +4,10 @@ from collections.abc import Callable, Sequence
 
 import pandas as pd
 
+from graphlab.core.model import Model
+from graphlab.core.traits import Kind
 from graphlab.widgets.controls import Widget
+from graphlab.widgets.elements import Markup
 from graphlab.widgets.session import Session
 from graphlab.widgets.table_menu import TableMenu
 from graphlab.widgets.view import View
@@ -24,11 +27,32 @@ class Tables(View):
     """Nodes, edges and decisions at the shown step."""
 
     def _build(self) -> Sequence[Widget]:
-        self._menu = TableMenu(self, tables_of(self.session))
+        self._menu, self._caption = TableMenu(self, tables_of(self.session)), Markup()
+        self._menu.children = [self._menu.choice, self._caption, self._menu.table]
+        self._on_change(self._menu.choice, self._explain)
         return [self._menu]
 
     def _draw(self) -> None:
         self._menu.draw()
+        self._explain()
 
     def _follow(self, node: int | None) -> None:
         self._menu.table._mark(node)
+
+    def _explain(self) -> None:
+        self._caption.say(
+            _uncounted_rows(self._model) if self._menu.choice.value == "nodes" else ""
+        )
+
+
+def _uncounted_rows(model: Model) -> str:
+    """Say why the node table has more rows than the model has nodes."""
+    graph = model._graph
+    counts = {
+        kind: graph.of_kind(kind).sum() for kind in Kind if kind not in (Kind.OP, Kind.FUNCTION)
+    }
+    others = ", ".join(
+        f"{count:,} `{kind.name.lower()}`" for kind, count in counts.items() if count
+    )
+    nodes = f"{graph.ops.sum():,} rows of kind `op` count as nodes."
+    return f"{nodes} The others are {others}." if others else ""

@@ -3,12 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-import ipywidgets
-
-from graphlab.core.roots import USER
 from graphlab.pipeline.step import Step
-from graphlab.pipeline.trace import Trace
-from graphlab.widgets.controls import Widget, row, show_if
+from graphlab.widgets.branch_labels import branch_labels
+from graphlab.widgets.controls import Widget, column, row, show_if
 from graphlab.widgets.elements import Markup
 from graphlab.widgets.pass_form import PassForm
 from graphlab.widgets.view import View
@@ -17,11 +14,14 @@ from graphlab.widgets.view import View
 class Timeline(View):
     """Applies passes, and moves between steps and branches."""
 
+    _speaks_for_session = True
+
     def _build(self) -> Sequence[Widget]:
         session = self.session
+        self._is_folded = True
         self._headline, self._steps = Markup(), Markup(self._click)
         self._form = form = PassForm()
-        apply = self._button(
+        apply = self._submit(
             "Apply", lambda: session.apply(form.pipeline()), "Applying", button_style="primary"
         )
         self._one = self._button(
@@ -30,29 +30,59 @@ class Timeline(View):
             "Applying",
             tooltip="Apply the pass to the selected node, or else to the next one it can change",
         )
-        self._back = self._button("Back", session.back, "Going back")
-        self._forward = self._button("Forward", session.forward, "Going forward")
+        self._back = self._button("Back", self._go_back, "Going back")
+        self._forward = self._button("Forward", self._go_forward, "Going forward")
         form.choice.observe(lambda _: self._offer_one_node(), "value")
         self._offer_one_node()
-        gap = ipywidgets.Box(layout={"flex": "1"})
-        controls = row(form.choice, form.toggle, apply, self._one, gap, self._back, self._forward)
-        return [self._headline, controls, form, self._steps]
+        controls = row(
+            form.choice, form.toggle, apply, self._one, form.summary, self._back, self._forward
+        )
+        entry = column(controls, form).add_class("gl-form")
+        return [self._headline, entry, self._messages, self._steps]
 
     def _draw(self) -> None:
-        session = self.session
+        session, trace = self.session, self.session.trace
         self._form.list_passes()
         self._back.disabled = session.step == 0
-        self._forward.disabled = session.step == len(session.trace) - 1
-        steps = _counts(session.trace)
-        self._headline.fill("headline", model=self._model, first=steps[0], now=steps[session.step])
-        branches = {
-            index: branch_label(trace)
-            for index, trace in enumerate(session.branches)
-            if len(trace) > 1 or index == session.branch
-        }
-        self._steps.fill(
-            "timeline", steps=steps, at=session.step, branches=branches, branch=session.branch
+        self._forward.disabled = session.step == len(trace) - 1
+        steps = [_counts(step) for step in trace]
+        self._headline.fill(
+            "headline",
+            model=self._model,
+            first=steps[0],
+            now=steps[session.step],
         )
+        self._steps.fill(
+            "timeline",
+            steps=steps,
+            listed=self._listed_steps(),
+            since=session._since,
+            at=session.step,
+            quiet=sum(map(_is_quiet, trace)),
+            is_folded=self._is_folded,
+            branches=branch_labels(session.branches),
+            branch=session.branch,
+        )
+
+    def _listed_steps(self) -> list[int]:
+        """Steps that changed nothing fold away, unless one of them is shown by itself."""
+        session = self.session
+        alone = session.step if session._since == session.step - 1 else None
+        return [
+            step.index
+            for step in session.trace
+            if not (self._is_folded and _is_quiet(step)) or step.index == alone
+        ]
+
+    def _go_back(self) -> None:
+        at = self.session.step
+        self.session.step = max((step for step in self._listed_steps() if step < at), default=0)
+
+    def _go_forward(self) -> None:
+        if later := [step for step in self._listed_steps() if step > self.session.step]:
+            self.session.step = later[0]
+        else:
+            self.session._show_whole_run()
 
     def _offer_one_node(self) -> None:
         show_if(self._form.can_narrow, self._one)
@@ -60,17 +90,18 @@ class Timeline(View):
     def _clicked_branch(self, branch: str) -> None:
         self.session.branch = int(branch)
 
+    def _clicked_whole(self, _: str) -> None:
+        self.session._show_whole_run()
 
-def branch_label(trace: Trace) -> str:
-    roots = trace[0].model.roots
-    named = roots[roots["source"] == USER]
-    ends = ", ".join(named["role"] + " " + named["name"])
-    return (trace.pipeline or "no passes") + f" [{ends}]" * bool(ends)
+    def _clicked_fold(self, _: str) -> None:
+        self._is_folded = not self._is_folded
+        self._redraw()
 
 
-def _counts(trace: Trace) -> list[dict[str, Any]]:
-    def count(step: Step) -> dict[str, Any]:
-        graph = step.model._graph
-        return {"nodes": int(graph.ops.sum()), "control": int(graph.edges.control.sum())}
+def _is_quiet(step: Step) -> bool:
+    return step.status in ("unchanged", "skipped")
 
-    return [{"step": step, **count(step)} for step in trace]
+
+def _counts(step: Step) -> dict[str, Any]:
+    graph = step.model._graph
+    return {"step": step, "nodes": int(graph.ops.sum()), "control": int(graph.edges.control.sum())}

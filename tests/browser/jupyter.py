@@ -11,9 +11,11 @@ from contextlib import contextmanager
 
 import nbformat
 
+from graphlab.widgets.explorer import _GROUP_OF
+
+# Only what would reach the network differs from JupyterLab's defaults.
 _SETTINGS = {
     "@jupyterlab/apputils-extension:notification": {"fetchNews": "false", "checkForUpdates": False},
-    "@jupyterlab/notebook-extension:tracker": {"windowingMode": "none"},
 }
 _KERNEL = "jupyterapp.shell.currentWidget.sessionContext.session.kernel"
 _PATIENCE = 90
@@ -69,11 +71,29 @@ class Notebook:
 
     def __init__(self, page, address, folder):
         self.page, self.folder = page, folder
-        self.out = page.locator(".jp-CodeCell .jp-OutputArea").first
+        self.out = page.locator(".jp-NotebookPanel:visible .jp-CodeCell .jp-OutputArea").first
         page.goto(address)
-        page.wait_for_function(f"(window.{_KERNEL.replace('.', '?.')})?.status === 'idle'")
-        self.command("application:toggle-left-area")
+        self.wait_for_kernel()
         self.execute("import graphlab as gl")
+
+    def wait_for_kernel(self):
+        self.page.wait_for_function(f"(window.{_KERNEL.replace('.', '?.')})?.status === 'idle'")
+
+    @contextmanager
+    def other_notebook(self, name):
+        """Work in another notebook of the folder, with a kernel of its own."""
+        self._open(name)
+        try:
+            yield
+        finally:
+            self._open("test.ipynb")
+
+    def _open(self, name):
+        self.command("docmanager:open", path=name)
+        self.page.wait_for_function(
+            "(name) => jupyterapp.shell.currentWidget?.context?.path === name", arg=name
+        )
+        self.wait_for_kernel()
 
     def command(self, name, **arguments):
         call = "([name, args]) => jupyterapp.commands.execute(name, args).then(() => {})"
@@ -122,7 +142,9 @@ class Notebook:
         return self.out.locator(".gl-table tbody tr").filter(visible=True)
 
     def tab(self, title):
-        self.out.get_by_role("tab", name=title).click()
+        """Click the tab, after the tab of its group if it has one."""
+        for name in dict.fromkeys([_GROUP_OF[title], title]):
+            self.out.get_by_role("tab", name=name, exact=True).click()
         self.holds("ex.tab", title)
 
     def plot(self, title):

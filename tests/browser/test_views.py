@@ -1,9 +1,8 @@
-"""Tables, plots and the drawing, and the selection that they share."""
+"""Tables, plots and the inspector, the selection that they share, and the room that they take."""
 
 import re
 
 import pandas as pd
-import pytest
 from playwright.sync_api import expect
 
 import graphlab as gl
@@ -55,47 +54,13 @@ def test_a_plot_point_selects_and_the_inspector_frees_the_node(lab):
     card = lab.out.locator(".gl-inspector")
     for fact in ("Control inputs 3", "float32", "model_pruner: kept", "increases_edge_count"):
         expect(card).to_contain_text(fact)
-    lab.button("Try it on this node").click()
+    card.locator("p", has_text="model_pruner with").get_by_text("Try it").click()
     lab.holds("ex.trace.why('gate_0/gate')['action'].tolist()", ["kept", "bypassed"])
     expect(card).to_contain_text("Removed.")
     lab.button("gate_0/in_0").click()
     lab.holds("ex.selection", "gate_0/in_0")
     lab.button("Deselect").click()
     lab.holds("ex.selection", None)
-
-
-def test_the_drawing_marks_the_step_folds_hubs_and_moves_on(lab):
-    text = "x = Placeholder() @/cpu:0; c = NoOp(); i = Identity(x) @/cpu:0; "
-    text += "; ".join(f"y{n} = Neg(i, ^c) @/gpu:0" for n in range(30))
-    gl.save(graphs.model(text), lab.folder / "hub.pb")
-    pruner = "gl.passes.ModelPruner(only=['i'], disable=['driven_by_another_device'])"
-    lab.run(f"ex = gl.explore('hub.pb'); ex.apply({pruner}); ex")
-    lab.tab("Graph")
-    before, after = (lab.out.locator(".gl-drawing").nth(pane) for pane in (0, 1))
-    expect(before.locator("g.removed .name")).to_have_text(["i"])
-    expect(after.locator("g.absent .name")).to_have_text(["i"])
-    expect(before.locator(".fold").first).to_have_text("24 more consumers")
-    assert len({line.get_attribute("stroke") for line in before.locator("line").all()}) == 2
-
-    after.locator("g", has_text="y0").click()
-    lab.holds("ex.selection", "y0")
-    expect(after.locator("path.control")).not_to_have_css("stroke-dasharray", "none")
-    lab.click_on(lab.plot("Name scopes").locator(".slice", has_text=re.compile("^c$")))
-    lab.holds("ex.selection", "c")
-
-
-def test_a_call_opens_its_function(lab):
-    lab.run("ex = gl.explore('keras_classifier'); ex")
-    lab.tab("Graph")
-    lab.out.locator(".gl-drawing g.function").first.click()
-    expect(lab.out.locator(".gl-inspector")).to_contain_text("Callers")
-    function = lab.value("ex.selection")
-    lab.out.locator(".gl-drawing g", has_text="Identity").first.click()
-    lab.holds("ex.selection.partition('@')[2]", function)
-    lab.tab("Tables")
-    lab.field("Filter function").fill(f'"{function}"')
-    count = lab.value(f"int((ex.model.nodes['function'] == {function!r}).sum())")
-    expect(lab.out.locator("output:visible")).to_contain_text(f"of {count}, filtered")
 
 
 def test_placement_what_ifs_become_steps(lab):
@@ -116,9 +81,8 @@ def test_placement_what_ifs_become_steps(lab):
     lab.holds("ex.trace.steps['transfers'].tolist()", [10, 6, 0])
 
 
-@pytest.mark.parametrize("sample", ["tflite_classifier", "onnx_branches"])
-def test_formats_without_control_edges_or_devices_say_so(lab, sample):
-    lab.run(f"ex = gl.explore({sample!r}); ex.apply('cleanup'); ex")
+def test_formats_without_control_edges_or_devices_say_so(lab):
+    lab.run("ex = gl.explore('tflite_classifier'); ex.apply('cleanup'); ex")
     lab.tab("Control edges")
     expect(lab.out.get_by_text("This format has no control edges: data")).to_be_visible()
     expect(lab.out.locator(".js-plotly-plot:visible")).to_have_count(0)
@@ -155,9 +119,6 @@ def test_names_stay_text_in_tables_labels_and_exports(lab):
         lab.rows().click()
         expect(inspected(lab)).to_have_text(name)
 
-    lab.tab("Graph")
-    tiles = lab.plot("Name scopes").locator(".slice", has_text=re.compile(r"^\{\{7\*7\}\}$"))
-    expect(lab.point_at(tiles)).to_contain_text("{{7*7}}")
     lab.execute("ex.step = 1")
     lab.tab("Reductions")
     expect(lab.plot("Nodes by op type")).to_contain_text("<script>alert(1)</script>")
@@ -179,14 +140,29 @@ def test_names_stay_text_in_tables_labels_and_exports(lab):
     assert "'=1+1_out" in pd.read_csv(lab.folder / "nodes.csv")["name"].tolist()
 
 
-@pytest.mark.parametrize("tab", ["Model", "Graph", "Tables", "Control edges", "Placement"])
-def test_long_names_stay_inside_the_widget(lab, tab):
+def test_the_explorer_fits_the_window_and_can_fill_it(lab):
     a, b, c = (f"{'long_scope/' * 13}{end * 7}" for end in "abc")
     text = f"{a} = NoOp() @/gpu:0; {b} = NoOp(^{a}) @/gpu:1; {c} = NoOp(^{b})"
     gl.save(graphs.model(text), lab.folder / "long.pb")
-    lab.run(f"ex = gl.explore('long.pb'); ex.selection = {b!r}; ex.tab = {tab!r}; ex")
+    lab.run(f"ex = gl.explore('long.pb'); ex.apply('cleanup'); ex.selection = {b!r}; ex")
     expect(inspected(lab)).to_have_text(b)
-    lab.out.locator(".gl-table tbody tr, .gl-drawing").first.wait_for()
-    overflowing = """(out) => [...out.querySelectorAll(".jp-OutputArea-output, .gl-scroll")]
+    explorer = lab.out.locator(".gl-explorer")
+    overflowing = """(explorer) => [explorer, ...explorer.querySelectorAll(".gl-view")]
         .filter((box) => box.scrollWidth > box.clientWidth + 1).map((box) => box.className)"""
-    assert lab.out.evaluate(overflowing) == []
+    for tab in ("Model", "Tables", "Control edges", "Placement"):
+        lab.tab(tab)
+        lab.out.locator(".gl-table th:visible").first.wait_for()
+        assert explorer.evaluate(overflowing) == [], tab
+
+    expect(lab.page.locator(".jp-FileBrowser")).to_be_visible()
+    explorer.evaluate("(explorer) => explorer.scrollIntoView({ block: 'center' })")
+    for part in (".gl-timeline", ".gl-pane", ".gl-side"):
+        expect(explorer.locator(part)).to_be_in_viewport(ratio=0.99)
+    assert explorer.locator(".gl-pane").bounding_box()["height"] > 360
+
+    lab.button("Fill the window").click()
+    assert explorer.bounding_box() == {"x": 0, "y": 0, **lab.page.viewport_size}
+    lab.tab("Tables")
+    lab.page.keyboard.press("Escape")
+    expect(lab.button("Fill the window")).to_be_visible()
+    assert explorer.bounding_box()["x"] > 0

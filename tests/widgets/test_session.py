@@ -1,6 +1,7 @@
 import pytest
 
 import graphlab as gl
+from graphlab.widgets.explorer import _TABS
 from tests import graphs
 
 TEXT = "x = Placeholder(); a = Neg(x); b = Neg(a); i = Identity(x); y = Neg(i)"
@@ -92,13 +93,13 @@ def test_every_view_draws_every_sample(sample):
     ex.step = 0
     ex.apply("cleanup")
     ex.selection = int(ex.trace[0].model.nodes.index[-2])
-    for title in ex._tabs.titles:
+    for title in _TABS:
         ex.tab = title
         for menu in filter(None, [getattr(ex._views.get(title), "_menu", None)]):
             for choice in menu.choice.options if menu.layout.display is None else ():
                 menu.choice.value = choice
-                assert ex._status.text == "", (title, choice)
-        assert ex._status.text == "", title
+                assert ex._status.text == "", (title, choice, ex._status.detail)
+        assert ex._status.text == "", (title, ex._status.detail)
 
 
 def test_the_form_builds_each_pass_that_needs_no_option(ex):

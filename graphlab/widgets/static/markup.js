@@ -1,23 +1,31 @@
+/** Scroll a pane so that its current item is in the middle. */
+function centre(pane) {
+  const focus = pane.querySelector(".current")?.getBoundingClientRect();
+  if (!focus) return;
+  const frame = pane.getBoundingClientRect();
+  pane.scrollBy(
+    focus.x + focus.width / 2 - frame.x - frame.width / 2,
+    focus.y + focus.height / 2 - frame.y - frame.height / 2,
+  );
+}
+
 export default {
   render({ model, el }) {
     el.classList.add("gl", "tex2jax_ignore", "mathjax_ignore");
+    const subject = () => el.querySelector("[data-subject]")?.dataset.subject;
     const show = () => {
+      const focused = el.contains(document.activeElement) && document.activeElement.dataset.click;
+      const earlier = subject();
       el.innerHTML = model.get("html"); // Filled in the kernel, with every value escaped.
-      el.hidden = !model.get("html");
-      el.querySelector("[role=alert]")?.scrollIntoView({ block: "nearest" });
-      for (const pane of el.querySelectorAll(".gl-scroll, .gl-steps")) {
-        const focus = pane.querySelector(".current")?.getBoundingClientRect();
-        if (!focus) continue;
-        const frame = pane.getBoundingClientRect();
-        pane.scrollBy(
-          focus.x + focus.width / 2 - frame.x - frame.width / 2,
-          focus.y + focus.height / 2 - frame.y - frame.height / 2,
-        );
-      }
+      el.hidden = !model.get("html").trim();
+      if (focused) el.querySelector(`[data-click="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+      if (subject() !== earlier) el.closest(".gl-view")?.scrollTo(0, 0);
+      el.querySelectorAll(".gl-scroll, .gl-strip").forEach(centre);
     };
     el.addEventListener("click", (event) => {
       const value = event.target.closest("[data-click]")?.dataset.click;
-      if (value) model.send({ kind: "click", value });
+      // The second click of a double click would repeat the gesture, or hit what the first revealed.
+      if (value && event.detail < 2) model.send({ kind: "click", value });
     });
     model.on("change:html", show);
     show();

@@ -10,7 +10,8 @@ export default {
   render({ model, el }) {
     el.classList.add("gl", "gl-table", "tex2jax_ignore", "mathjax_ignore");
     const send = (kind, value) => model.send({ kind, value });
-    const table = add(add(el, "div", { className: "gl-scroll" }), "table");
+    const scroller = add(el, "div", { className: "gl-scroll" });
+    const table = add(scroller, "table");
     const [head, body, footer] = [table.createTHead(), table.createTBody(), add(el, "p")];
     const turner = (textContent, pages) =>
       add(footer, "button", { textContent, className: "gl-chip", onclick: () => send("turn", pages) });
@@ -67,6 +68,9 @@ export default {
           add(row, "td", { textContent, className: columns[at]?.number ? "n" : long });
         }
       }
+      const marked = body.querySelector(".current");
+      const [top, bottom] = [marked?.offsetTop - head.offsetHeight, marked?.offsetTop + marked?.offsetHeight];
+      scroller.scrollTop = marked ? Math.min(top, Math.max(scroller.scrollTop, bottom - scroller.clientHeight)) : 0;
       for (const button of earlier) button.disabled = start === 0;
       for (const button of later) button.disabled = start + rows.length >= found;
       const range = found ? `${count(start + 1)} to ${count(start + rows.length)} of ${count(found)}` : "No rows";

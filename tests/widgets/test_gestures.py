@@ -1,0 +1,261 @@
+"""Gestures through the views' own controls: none loses work, and each says what is so."""
+
+import html
+import re
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import graphlab as gl
+from graphlab.widgets import session
+from graphlab.widgets.branch_labels import branch_labels
+from tests import corpus, graphs
+
+TEXT = "x = Placeholder(); a = Neg(x); b = Neg(a); i = Identity(x); y = Neg(i)"
+
+
+@pytest.fixture
+def ex(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return gl.explore(graphs.model(TEXT, fetch="y"))
+
+
+def opened(ex, title):
+    ex.tab = title
+    return ex._views[title]
+
+
+def timeline(ex):
+    return ex.children[0]
+
+
+def inside(widget):
+    yield widget
+    for child in getattr(widget, "children", ()):
+        yield from inside(child)
+
+
+def press(view, label):
+    [button] = [w for w in inside(view) if hasattr(w, "click") and w.description == label]
+    button.click()
+
+
+def words(markup):
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", markup.html)).split())
+
+
+def clicks(markup, kind):
+    return re.findall(f'data-click="{kind}:([^"]*)"', markup.html)
+
+
+def save(ex, what, name, replace=False):
+    view = opened(ex, "Export")
+    view._what.value, view._path.value = what, name
+    view._replace.value |= replace
+    press(view, "Save")
+    return words(view._messages)
+
+
+def test_a_model_opens_on_its_graph_and_no_other_view_is_built(ex):
+    assert list(ex._views) == [ex.tab] == ["Graph"]
+    empty = gl.explore()
+    empty._views["Model"]._click("sample:two_towers")
+    assert empty.tab == "Graph"
+
+
+def test_opening_a_model_sets_the_work_aside(ex):
+    ex.apply("model_pruner")
+    ex.set_roots("a")
+    work = ex.branches
+    ex.load("two_towers")
+    ex.load("frozen_dropout")  # Nothing was done to two_towers, so it is not kept.
+    ex.apply("cleanup")
+    picker = opened(ex, "Model")
+    assert clicks(picker._earlier, "reopen") == ["0"]
+    picker._click("reopen:0")
+    assert (ex.branches, ex.branch) == (work, 1)
+    ex.reopen()
+    assert (ex.model.name, ex.trace.pipeline) == ("frozen_dropout", "cleanup")
+    opened(ex, "Model")._click("discard:0")
+    with pytest.raises(gl.GraphlabError, match="no earlier work"):
+        ex.reopen()
+
+
+def test_another_model_starts_with_fresh_options_and_filters(ex):
+    form = timeline(ex)._form
+    form.choice.value, form.toggle.value = "model_pruner", True
+    next(w for w in inside(form) if getattr(w, "description", "") == "feeds_merge").value = False
+    form.toggle.value = False
+    assert form.toggle.description == "Options (set)"
+    opened(ex, "Tables")._menu.table.filter(op="Neg")
+
+    ex.load("two_towers")
+    timeline(ex)._form.choice.value = "model_pruner"
+    assert timeline(ex)._form.pipeline().safe
+    assert timeline(ex)._form.toggle.description == "Options"
+    assert len(opened(ex, "Tables")._menu.table.rows) == len(ex.model.nodes)
+
+
+def test_each_branch_keeps_its_verdicts(ex, monkeypatch):
+    def verify(trace, **_):
+        return pd.DataFrame({"step": range(1, len(trace)), "detail": trace.pipeline})
+
+    monkeypatch.setattr(session, "verify", verify)
+    ex.apply("model_pruner")
+    first = ex.verify()
+    ex.step = 0
+    ex.apply("prune_unreachable")
+    assert ex._verdicts is None
+    ex.verify()
+    ex.branch = 0
+    assert ex.verification is first
+    ex.apply("debug_stripper")
+    assert ex.verification is None
+    assert ex._verdicts.equals(first)
+
+
+def test_a_branch_with_only_new_roots_stays_listed(ex):
+    ex.apply("model_pruner")
+    opened(ex, "Model")._click("root:fetch:a")
+    ex.branch = 0
+    assert clicks(timeline(ex)._steps, "branch") == ["0", "1"]
+
+
+def test_quiet_steps_fold_and_a_preset_shows_its_whole_effect(ex):
+    ex.apply("cleanup")
+    changed = [step.index for step in ex.trace if step.status == "changed"]
+    steps = timeline(ex)._steps
+    assert list(map(int, clicks(steps, "step"))) == [0, *changed]
+    reasons = opened(ex, "Reductions")._reasons
+    assert "2 removed unreachable" in words(reasons)
+    assert "1 bypassed identity" in words(reasons)
+
+    press(timeline(ex), "Back")
+    assert (ex._since, ex.step) == (changed[-1] - 1, changed[-1])
+    assert "unreachable" not in words(reasons)
+    press(timeline(ex), "Forward")
+    assert (ex._since, ex.step) == (0, len(ex.trace) - 1)
+    timeline(ex)._click("fold:")
+    assert len(clicks(steps, "step")) == len(ex.trace)
+
+
+def test_branches_that_differ_in_one_option_have_different_labels(ex):
+    shared = ["drives_control", "driven_by_control"]
+    traces = [
+        gl.run(ex.model, [gl.passes.ModelPruner(disable=[first, *shared, last]), "cleanup"])
+        for first in ("feeds_merge", "receives_ref")
+        for last in ("driven_by_feed", "driven_by_switch")
+    ]
+    labels = [label for label, _ in branch_labels(traces)]
+    assert labels[0] == "model_pruner … feeds_merge driven_by_feed"
+    assert len(set(labels)) == 4
+
+
+def test_the_rows_of_a_comparison_select_their_nodes(ex):
+    ex.apply("model_pruner")
+    ex.step = 0
+    ex.apply("prune_unreachable")
+    view, selected = opened(ex, "Compare"), []
+    for row in view._differences._page["rows"]:
+        view._click(row["click"])
+        selected.append(ex.selection)
+    assert selected == gl.diff(*(trace.model for trace in ex.branches))["name"].tolist()
+    assert "nodes 5 4 3 \N{MINUS SIGN}1" in words(view._summary)
+
+
+def test_an_id_from_a_table_can_be_typed_as_an_option(ex):
+    table = opened(ex, "Tables")._menu.table
+    table.filter(name='"i"')
+    assert table._header[-1]["name"] == "id"
+    typed = table._page["rows"][0]["cells"][-1]
+    ex.apply(gl.passes.ModelPruner(only=[typed]))
+    assert ex.model.nodes["name"].tolist() == ["x", "a", "b", "y"]
+
+
+def test_digits_are_a_name_before_they_are_an_id():
+    ex = gl.explore(graphs.model("x = Placeholder(); 0 = Neg(x)"))
+    ex.selection = "0"
+    assert ex._state.node == 1
+    with pytest.raises(gl.GraphlabError, match="no node named '99'"):
+        ex.selection = "99"
+
+
+def test_the_node_table_accounts_for_rows_that_are_not_nodes():
+    ex = gl.explore("keras_classifier")
+    counts = re.findall("[0-9][0-9,]*", words(opened(ex, "Tables")._caption))
+    counts = [int(count.replace(",", "")) for count in counts]
+    assert (counts[0], sum(counts)) == (ex.trace.steps["nodes"][0], len(ex.model.nodes))
+
+
+def test_likely_outputs_say_what_they_are():
+    ex = gl.explore("keras_classifier")
+    root = ex.model.roots.query("role == 'fetch'").iloc[0]
+    assert f"fetch {root['key']!r} of {root['source']}" in words(opened(ex, "Model")._matches)
+
+
+def test_an_ablation_is_shown_only_for_its_own_pass_and_model():
+    ex = gl.explore(gl.datasets.gates(3, 3))
+    view = opened(ex, "Control edges")
+    press(view, "Try each off")
+    assert "model_pruner" in words(view._subject)
+    view._pass.value = "dependency_optimizer"
+    assert (view._ablation.figures, words(view._subject)) == ([], "")
+    view._pass.value = "model_pruner"
+    assert view._ablation.figures
+
+
+def test_a_move_takes_several_ops_and_warns_beside_itself():
+    ex = gl.explore("two_towers")
+    view = opened(ex, "Placement")
+    view._by.value, view._which.value, view._to.value = "ops", "VariableV2, MatMul", "/gpu:3"
+    press(view, "Move")
+    moved = ex.model.nodes.query("device.str.contains('GPU:3')")
+    assert set(moved["op"]) == {"VariableV2", "MatMul"}
+    assert "must share a device" in words(view._messages)
+    assert words(timeline(ex)._messages) == ""
+
+
+def test_a_fault_of_graphlab_is_told_in_words(ex, monkeypatch):
+    monkeypatch.setattr(session.lookahead, "preview", lambda *_: {}[10])
+    view = opened(ex, "Preview")
+    assert "KeyError" not in ex._status.text
+    assert "fault of its own" in words(view._messages)
+    assert "KeyError: 10" in ex._status.detail
+
+
+def test_the_code_for_an_upload_repeats_the_work(ex):
+    gl.save(ex.model, "mine.pb")
+    content = Path("mine.pb").read_bytes()
+    gl.save(graphs.model("other = NoOp()"), "mine.pb")
+    opened(ex, "Model")._open_upload("mine.pb", lambda: content)
+    ex.apply("model_pruner")
+    replayed = {}
+    exec(ex.code(), replayed)
+    assert replayed["trace"].model.nodes.equals(ex.model.nodes)
+    assert gl.load("mine.pb").nodes["name"].tolist() == ["other"]
+
+
+def test_a_bad_upload_is_named_and_leaves_nothing(ex):
+    view = opened(ex, "Model")
+    view._open_upload("notes.txt", lambda: b"not a model")
+    assert ex._status.text.startswith("notes.txt is ")
+    assert list(Path().iterdir()) == []
+
+
+def test_replace_applies_to_one_attempt_and_the_outcome_is_the_latest(ex):
+    Path("mine.csv").write_text("mine")
+    assert "Saved /" in save(ex, "model", "fine.pb")
+    refusal = save(ex, "model", "mine.csv", replace=True)
+    assert "end its name in .pb" in refusal
+    assert "Saved /" not in refusal
+    assert "mine.csv exists" in save(ex, "nodes", "mine.csv")
+    assert Path("mine.csv").read_text() == "mine"
+    assert "Saved /" in save(ex, "nodes", "mine.csv", replace=True)
+
+
+def test_external_data_is_not_replaced_unasked(ex):
+    ex.load(corpus.path("onnx/external-data.onnx"))
+    Path("optimized.onnx.data").write_text("mine")
+    assert "optimized.onnx.data exists" in save(ex, "model", "")
+    assert Path("optimized.onnx.data").read_text() == "mine"
