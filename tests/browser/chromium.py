@@ -29,6 +29,13 @@ def watched_page(height=1400, **options):
         faults.append(f"outside request: {route.request.url}")
         route.abort()
 
+    def answer(dialog):
+        if dialog.type == "beforeunload":
+            dialog.accept()
+        else:
+            faults.append(dialog.message)
+            dialog.dismiss()
+
     expect.set_options(timeout=60_000)
     path = executable()
     with sync_playwright() as playwright:
@@ -37,6 +44,6 @@ def watched_page(height=1400, **options):
         page.set_default_timeout(60_000)
         page.route(_OUTSIDE, refuse)
         page.on("pageerror", lambda error: faults.append(f"page error: {error.stack or error}"))
-        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.on("dialog", answer)
         yield page, faults
         browser.close()

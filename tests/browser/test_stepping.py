@@ -18,6 +18,28 @@ def apply(lab, name):
     lab.button("Apply").click()
 
 
+def test_the_tour_goes_on_working_after_a_reload(lab):
+    shutil.copy(bundled("notebooks") / "tour.ipynb", lab.folder)
+    with lab.other_notebook("tour.ipynb"):
+        lab.command("notebook:run-all-cells")
+        lab.page.evaluate("jupyterapp.shell.currentWidget.content.scrollToItem(0)")
+        lab.command("docmanager:save")
+        lab.page.reload()
+        lab.wait_for_kernel()
+
+        explorer = lab.page.locator(".gl-explorer:visible")
+        expect(explorer).not_to_be_in_viewport()
+        lab.page.evaluate("jupyterapp.shell.currentWidget.content.scrollToItem(5)")
+        explorer.get_by_role("tab", name="Tables").click()
+        explorer.locator(".gl-table tbody tr:visible").first.click()
+        name = lab.value("explorer.model.nodes['name'].iloc[0]")
+        expect(explorer.locator(".gl-inspector h4")).to_have_text(name)
+        explorer.locator("[data-click='step:0']").click()
+        explorer.get_by_label("Pass", exact=True).select_option("clear_devices")
+        explorer.get_by_role("button", name="Apply", exact=True).click()
+        lab.holds("[trace.pipeline for trace in explorer.branches]", ["cleanup", "clear_devices"])
+
+
 def test_a_sample_a_path_and_an_upload_open(lab, tmp_path):
     lab.run("ex = gl.explore(); ex")
     lab.button("while_rnn").click()
@@ -196,25 +218,3 @@ def test_keys_go_to_the_menus_and_not_to_the_notebook(lab):
     lab.page.keyboard.type("bmdd")  # The button has the focus.
     assert lab.page.evaluate(cells) == ["code"]
     expect(lab.field("Pass")).to_be_visible()
-
-
-def test_the_tour_goes_on_working_after_a_reload(lab):
-    shutil.copy(bundled("notebooks") / "tour.ipynb", lab.folder)
-    with lab.other_notebook("tour.ipynb"):
-        lab.command("notebook:run-all-cells")
-        lab.page.evaluate("jupyterapp.shell.currentWidget.content.scrollToItem(0)")
-        lab.command("docmanager:save")
-        lab.page.reload()
-        lab.wait_for_kernel()
-
-        explorer = lab.page.locator(".gl-explorer:visible")
-        expect(explorer).not_to_be_in_viewport()
-        lab.page.evaluate("jupyterapp.shell.currentWidget.content.scrollToItem(5)")
-        explorer.get_by_role("tab", name="Tables").click()
-        explorer.locator(".gl-table tbody tr:visible").first.click()
-        name = lab.value("explorer.model.nodes['name'].iloc[0]")
-        expect(explorer.locator(".gl-inspector h4")).to_have_text(name)
-        explorer.locator("[data-click='step:0']").click()
-        explorer.get_by_label("Pass", exact=True).select_option("clear_devices")
-        explorer.get_by_role("button", name="Apply", exact=True).click()
-        lab.holds("[trace.pipeline for trace in explorer.branches]", ["cleanup", "clear_devices"])

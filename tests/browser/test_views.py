@@ -144,7 +144,8 @@ def test_the_explorer_fits_the_window_and_can_fill_it(lab):
     a, b, c = (f"{'long_scope/' * 13}{end * 7}" for end in "abc")
     text = f"{a} = NoOp() @/gpu:0; {b} = NoOp(^{a}) @/gpu:1; {c} = NoOp(^{b})"
     gl.save(graphs.model(text), lab.folder / "long.pb")
-    lab.run(f"ex = gl.explore('long.pb'); ex.apply('cleanup'); ex.selection = {b!r}; ex")
+    lab.run("ex = gl.explore('long.pb'); ex.apply('cleanup'); ex.step = 0; ex")
+    lab.execute(f"ex.selection = {b!r}")
     expect(inspected(lab)).to_have_text(b)
     explorer = lab.out.locator(".gl-explorer")
     overflowing = """(explorer) => [explorer, ...explorer.querySelectorAll(".gl-view")]

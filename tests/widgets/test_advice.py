@@ -45,7 +45,7 @@ def test_every_piece_of_advice_on_a_saved_model_frees_its_node():
     nodes = held_nodes(trace).query("op in ('Identity', 'NoOp')")["id"].unique().tolist()
     nodes += trace.model.nodes.index[::25].tolist()
     shown = "\n".join(follow_all(trace, nodes))
-    for kind in ("which is unsafe", "gets past `feeds_result`", "Only training needs it"):
+    for kind in ("which is unsafe", "gets past `feeds_result`"):
         assert kind in shown
 
 
@@ -54,6 +54,12 @@ def test_advice_on_a_public_saved_model():
     held = held_nodes(trace).query("op == 'Identity'")["id"].unique()
     shown = follow_all(trace, np.random.default_rng(0).choice(held, 6, replace=False).tolist())
     assert any("feeds_result" in sentence for sentence in shown)
+
+
+def test_a_node_that_only_training_needs_goes_with_the_training_roots():
+    model = gl.datasets.load("queue_training")
+    node = int(model.nodes.query("name.str.startswith('gradients/')").index[0])
+    assert "Only training needs it" in follow_all(gl.run(model, []), [node])[0]
 
 
 def test_a_node_that_one_fetch_needs_goes_with_that_fetch():
