@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from graphlab.analysis.outputs import likely_outputs
+from graphlab.core.columns import Mask
 from graphlab.core.devices import canonical_device
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.model import Model
@@ -36,6 +37,7 @@ class Summary:
     data_edges: int
     control_edges: int
     parameters: int | None  # The variables' elements, or the constants' if there are none.
+    optimizer_slots: int | None  # Elements of moments and averages, which are no parameters.
     ops: pd.DataFrame
     inputs: pd.DataFrame
     outputs: pd.DataFrame  # The fetches.
@@ -54,10 +56,14 @@ class Summary:
 
     def __repr__(self) -> str:
         parameters = "unknown" if self.parameters is None else f"{self.parameters:,}"
-        in_functions = f" ({self.function_nodes:,} in {self.functions:,} functions)"
+        if self.optimizer_slots:
+            parameters += f", and {self.optimizer_slots:,} in optimizer slots"
+        nodes = f"{self.nodes:,}"
+        if self.functions:
+            nodes += f" ({self.function_nodes:,} in {self.functions:,} functions)"
         lines = [
             f"{self.name} ({self.container})",
-            f"nodes: {self.nodes:,}{in_functions * bool(self.functions)}",
+            f"nodes: {nodes}",
             f"edges: {self.data_edges:,} data, {self.control_edges:,} control",
             f"parameters: {parameters}",
         ]
@@ -81,6 +87,7 @@ def summary(model: Model) -> Summary:
     fetches = roots[roots["role"] == "fetch"]
     named = fetches[(fetches["source"] != INFERRED) & ~fetches["training"]]
     devices = _counts("device", graph.device.map(canonical_device).take(ops))
+    variables, slots = model._source.parameters_and_slots(graph)
     return Summary(
         name=model.name,
         format=model.format,
@@ -90,7 +97,8 @@ def summary(model: Model) -> Summary:
         functions=int(graph.of_kind(Kind.FUNCTION).sum()),
         data_edges=int(graph.edges.data.sum()),
         control_edges=int(graph.edges.control.sum()),
-        parameters=_parameters(model),
+        parameters=_elements(model, variables if variables.any() else graph.has(Trait.CONSTANT)),
+        optimizer_slots=_elements(model, slots),
         ops=op_counts(model),
         inputs=_tensors(model, roots[roots["role"] == "feed"]),
         outputs=_tensors(model, fetches),
@@ -129,14 +137,10 @@ def _tensors(model: Model, roots: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _parameters(model: Model) -> int | None:
-    """Count the variables' elements, or the constants' where a model has no variables."""
+def _elements(model: Model, nodes: Mask) -> int | None:
     graph, source = model._graph, model._source
     total = 0
-    variables = np.flatnonzero(graph.has(Trait.VARIABLE))
-    for node in (
-        variables if variables.size else np.flatnonzero(graph.has(Trait.CONSTANT))
-    ).tolist():
+    for node in np.flatnonzero(nodes).tolist():
         shape = source.output_type(graph, Tensor(node)).shape
         if graph.node_has(node, Trait.VARIABLE):  # A handle's own shape says nothing.
             declared = source.attributes(graph, node).get("shape")
@@ -161,7 +165,9 @@ def _aligned(table: pd.DataFrame) -> list[str]:
             return str(TensorType("", value)).removeprefix("unknown")
         if value is None:
             return f"{column} unknown"
-        return f"{value:,}" if isinstance(value, int) else value or "(none)" * (column == "device")
+        if column == "device" and not value:
+            return "(none)"
+        return f"{value:,}" if isinstance(value, int) else str(value)
 
     rows = [[cell(*entry) for entry in record.items()] for record in records(table[:_ROWS_SHOWN])]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -170,4 +176,6 @@ def _aligned(table: pd.DataFrame) -> list[str]:
         + "  ".join(text.ljust(width) for text, width in zip(row, widths, strict=True)).rstrip()
         for row in rows
     ]
-    return lines + [f"  and {len(table) - len(rows):,} more"] * (len(table) > len(rows))
+    if len(table) > len(rows):
+        lines.append(f"  and {len(table) - len(rows):,} more")
+    return lines

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 USER = "user"
 INFERRED = "inferred"
+ASSETS = "assets"  # Each of its roots is fed the path of the file that its key names.
+ITERATORS = "iterators"  # Its roots start an iterator that the fetches read.
+LOCAL_VARIABLES = "local_variables"  # Its roots set variables that no checkpoint holds.
 
 
 class Root(NamedTuple):
@@ -71,7 +74,8 @@ def choose_roots(
         known = graph.mask(table["id"]) | graph.mask(graph.edges.src) | unnamed
         sinks = graph.ops & in_main & ~known
         inferred += _inferred(graph, sinks, "fetch")
-    return with_roots(table, inferred).reset_index(drop=True)
+    table = with_roots(table[table["source"] != ITERATORS], inferred)
+    return with_roots(table, source.implied_roots(graph, table)).reset_index(drop=True)
 
 
 def _inferred(graph: Graph, nodes: np.ndarray, role: str) -> list[Root]:

@@ -18,9 +18,12 @@ from graphlab.core.types import Array, TensorType
 from graphlab.support.errors import UsageError
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from graphlab.core.editing.edit import Edit
     from graphlab.core.model import Model
     from graphlab.core.reasons import Reason
+    from graphlab.core.roots import Root
     from graphlab.core.variables import Variables
 
 
@@ -80,7 +83,15 @@ class Source(ABC):
 
     @abstractmethod
     def weight_bytes(self, graph: Graph) -> int | None:
-        """Return the bytes of the alive constants and weights, or None if that is unknown."""
+        """Return the bytes of the alive constants, weights and variables, or None if unknown."""
+
+    def parameters_and_slots(self, graph: Graph) -> tuple[Mask, Mask]:
+        """Select the model's own variables, and those that only an optimizer uses."""
+        return graph.has(Trait.VARIABLE), np.zeros(graph.size, bool)
+
+    def implied_roots(self, graph: Graph, roots: pd.DataFrame) -> list[Root]:
+        """Return the nodes that must run before these roots can, although nothing names them."""
+        return []
 
     def find_tensor(self, graph: Graph, name: str) -> Tensor:
         """Resolve a name that a user gave for a tensor of the main graph."""
@@ -148,3 +159,7 @@ class Source(ABC):
     @abstractmethod
     def save(self, model: Model, path: Path) -> None:
         """Write the model atomically, choosing the container by the name."""
+
+    def unmet_needs(self, model: Model, path: Path) -> list[str]:
+        """Return a sentence for each thing that the model, as saved there, needs to run."""
+        return []

@@ -1,10 +1,12 @@
 """What freezing may ask of a model's stored variables."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 
 from graphlab.core.source import NodeSpec
 from graphlab.core.types import Array, TensorType
+
+FROZEN_SUFFIX = "/frozen"  # Names the constant beside a variable that the saver keeps alive.
 
 
 class Variables(ABC):
@@ -12,6 +14,18 @@ class Variables(ABC):
 
     @abstractmethod
     def is_stored(self, variable: int) -> bool: ...
+
+    @abstractmethod
+    def constant_initializer(self, variable: int) -> int | None:
+        """Return the node that sets a local variable, if it sets it to a constant."""
+
+    @abstractmethod
+    def is_seed(self, variable: int) -> bool:
+        """Tell whether the variable looks like the state of a random generator."""
+
+    @abstractmethod
+    def notes(self, frozen: Iterable[int]) -> list[str]:
+        """Return what the user should know about where these variables' values came from."""
 
     @abstractmethod
     def storage(self, variable: int) -> Hashable:
@@ -27,6 +41,11 @@ class Variables(ABC):
     def by_value(self, node: int, ports: Mapping[int, TensorType]) -> NodeSpec | None:
         """Describe the node as it must be once values, not variables, arrive at these ports.
 
-        A spec with the node's own op lists only the attributes that change. Returns None if the
-        node needs a real variable.
+        A spec with the node's own op lists only the attributes that change, and a plain write
+        becomes a node that only waits for its inputs. Returns None if the node needs a real
+        variable.
         """
+
+    @abstractmethod
+    def added_input(self, node: int) -> Array | None:
+        """Return the value of one more input that the node takes as `by_value` describes it."""

@@ -1,6 +1,8 @@
 """`load` and `save`, for every format."""
 
 import os
+import re
+import warnings
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,6 +21,10 @@ from graphlab.support.errors import FormatError, LimitError, UsageError, did_you
 from graphlab.support.files import user_path
 
 _FORMAT_OF_SUFFIX = {".tflite": "tflite", ".onnx": "onnx", ".meta": "tensorflow"}
+_ENDINGS_OF_OTHER_FILES = re.compile(
+    r"\.(csv|tsv|parquet|xlsx?|html?|md|pdf|png|jpe?g|svg|ipynb|py|ya?ml|np[yz]|pkl|zip|tar|tgz"
+    r"|h5|hdf5|keras|pth?|safetensors|ort|index|json)"
+)
 
 
 def load(
@@ -28,24 +34,35 @@ def load(
     feed: Sequence[str] | str | None = None,
     tags: Sequence[str] | str | None = None,
     signature: str | None = None,
+    saver: str | None = None,
     non_differentiable_rewrites: bool = True,
 ) -> Model:
     """Open a model. Its format is found by content, and nothing in it is executed.
 
     Args:
-        source: A path, bytes, a binary file, a protobuf message, a `tf.Graph`, a concrete
-            function, a `tf.data.Dataset`, or a `(nodes, edges)` pair of DataFrames.
+        source: A path, bytes, a binary file, a protobuf message, a `tf.Graph`, a Keras model, a
+            `tf.Module`, a concrete function, a `tf.function` with an input signature, a
+            `tf.data.Dataset`, or a `(nodes, edges)` pair of DataFrames. TensorFlow traces a live
+            model, which runs its Python code.
         fetch: The outputs that you need. They replace the file's own.
         feed: Tensors that you will feed. `remove_unused_ops` crops the graph at them.
         tags: Which MetaGraph of a SavedModel to open. The default is the first.
         signature: The one signature whose inputs and outputs are roots. The default is all.
+        saver: The name scope of the Saver that restores the variables, such as "save_1" for
+            moving averages. The default is the one that wrote the file.
         non_differentiable_rewrites: False keeps what gradients taken later depend on.
     """
     wanted = None if tags is None else frozenset(tags.split(",") if isinstance(tags, str) else tags)
-    selection = Selection(wanted, signature)
+    if not isinstance(saver, str | None):
+        raise UsageError(f'saver= takes a name scope, such as "save_1", not {saver!r}.')
+    selection, source = Selection(wanted, signature, saver), tensorflow.concrete(source)
     try:
-        content, warnings = _content(source)
-        reading = _read(content, selection)
+        if tensorflow.owns_weights(source):
+            content, reading = tensorflow.read_live(source, selection)
+        else:
+            content, choices = _content(source)
+            reading = _read(content, selection)
+            reading.warnings[:0] = choices
     except OSError as error:
         subject = error.filename or _subject(source)
         raise FormatError(f"Cannot read {subject}: {error.strerror or error}.") from error
@@ -53,6 +70,8 @@ def load(
         raise LimitError(
             f"Cannot read {_subject(source)}: it needs more memory than this process may use."
         ) from None
+    if saver is not None and reading.source.format != "tensorflow":
+        raise UsageError(f"{content.label} has no Saver. Leave out saver=.")
     model = Model(
         reading.graph,
         reading.source,
@@ -60,7 +79,7 @@ def load(
         name=_model_name(content),
         path=content.path,
         sha256=content.sha256,
-        warnings=(*warnings, *reading.warnings),
+        warnings=tuple(reading.warnings),
         non_differentiable_rewrites=non_differentiable_rewrites,
     )
     return model.with_roots(fetch, feed)
@@ -70,19 +89,42 @@ def save(model: Model, path: str | os.PathLike[str]) -> Path:
     """Write a model atomically, and return the path.
 
     For TensorFlow, `.pb` and `.pbtxt` are GraphDefs, `.meta` is a MetaGraph, and a name without
-    an ending is a SavedModel folder. Any other ending keeps the source's container.
+    an ending is a SavedModel folder. Any other ending keeps the source's container. If the file
+    cannot run as it is, a warning says what it still needs.
     """
+    target, needs = write(model, path)
+    if needs:
+        warnings.warn(needs, stacklevel=2)
+    return target
+
+
+def write(model: Model, path: str | os.PathLike[str]) -> tuple[Path, str | None]:
+    """Save a model. Return the path, and what the file still needs in order to run."""
     if not isinstance(model, Model):
         raise UsageError(f"save takes a model, such as trace.model, not a {type(model).__name__}.")
     target = user_path(path)
-    asked = _FORMAT_OF_SUFFIX.get(target.suffix.lower(), model.format)
-    if asked != model.format:
+    _check_ending(model, target)
+    model._source.save(model, target)
+    needs = model._source.unmet_needs(model, target)
+    return target, " ".join([f"{target} does not run as it is.", *needs]) if needs else None
+
+
+def _check_ending(model: Model, target: Path) -> None:
+    if target.is_dir():
+        return
+    name = Path(target.stem) if target.suffix.lower() == ".gz" else target
+    ending = name.suffix.lower()
+    remedy = f"Use a name such as {name.stem}{model._source.suffix}."
+    if _FORMAT_OF_SUFFIX.get(ending, model.format) != model.format:
         raise FormatError(
             f"Cannot write {target}: the model is {model.format}, and graphlab does not convert "
-            f"between formats. Use a name such as {target.stem}{model._source.suffix}."
+            f"between formats. {remedy}"
         )
-    model._source.save(model, target)
-    return target
+    is_onnx_json = (model.format, ending) == ("onnx", ".json")
+    if _ENDINGS_OF_OTHER_FILES.fullmatch(ending) and not is_onnx_json:
+        raise FormatError(
+            f"Cannot write {target}: {ending} is the ending of another kind of file. {remedy}"
+        )
 
 
 def _subject(source: Any) -> object:
@@ -111,10 +153,11 @@ def _content(source: Any) -> tuple[Content, list[str]]:
 def _content_at(path: Path) -> tuple[Content, list[str]]:
     if path.is_dir():
         return tensorflow.content_of_folder(path)
+    meta = Path(f"{path}.meta")  # A checkpoint is known by its prefix, which in V1 is its file.
+    if meta.is_file() and (not path.exists() or tensorflow.is_v1_checkpoint(path)):
+        return Content.of_file(meta), []
     if path.exists():
         return Content.of_file(path), []
-    if (meta := Path(f"{path}.meta")).is_file():  # A checkpoint is known by its prefix.
-        return Content.of_file(meta), []
     siblings = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
     raise FormatError(f"There is no file or folder {path}.{did_you_mean(path.name, siblings)}")
 

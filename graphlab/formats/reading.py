@@ -13,6 +13,7 @@ class Selection:
 
     tags: frozenset[str] | None = None
     signature: str | None = None
+    saver: str | None = None
 
 
 @dataclass(eq=False)

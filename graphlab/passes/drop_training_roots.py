@@ -1,14 +1,16 @@
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from graphlab.analysis.outputs import bookkeeping, likely_outputs
+from graphlab.analysis.signatures import repeated_signatures
 from graphlab.core.editing.edit import Edit
 from graphlab.core.model import Model
 from graphlab.core.problems import Flaw
-from graphlab.core.roots import INFERRED, USER
+from graphlab.core.roots import INFERRED, ITERATORS, USER, Root
 from graphlab.core.walks import fan_in
-from graphlab.passes.framework.base import Pass
+from graphlab.passes.framework.base import Pass, Stage
 from graphlab.support.errors import UsageError, listing
 
 
@@ -17,10 +19,15 @@ class DropTrainingRoots(Pass):
     """Forget the roots that only training needs. It removes no node; pruning then does.
 
     These are the train op, collections such as summaries, queues and placeholders that no
-    remaining fetch reads, and a SavedModel's Python objects. Initializers and the saver stay.
+    remaining fetch reads, and a SavedModel's Python objects. Initializers and the saver stay. A
+    signature that only repeats another, as in a Keras export, gets that one's tensors.
     """
 
     _tolerates = frozenset(Flaw)
+
+    def _stages(self) -> Iterator[Stage]:
+        yield self.propose
+        yield _share_repeated_signatures
 
     def propose(self, model: Model) -> Edit:
         graph, roots, edit = model._graph, model._roots, Edit(model)
@@ -38,11 +45,13 @@ class DropTrainingRoots(Pass):
             )
 
         # A queue that inference reads still needs its runner, which may read another queue.
-        first_inputs = graph.edges.find_inputs(nodes, 0)
-        queues = np.append(graph.edges.src, 0)[first_inputs]
+        # Likewise an iterator, which is input 1 of the op that starts it.
+        starts = roots["source"] == ITERATORS
+        links = graph.edges.find_inputs(nodes, starts.astype(int))
+        filled = np.append(graph.edges.src, 0)[links]
         while True:
             needed = fan_in(graph, graph.mask(nodes[~dropped & ~feed]))
-            revived = dropped & queue & (first_inputs >= 0) & needed[queues]
+            revived = dropped & (queue | starts) & (links >= 0) & needed[filled]
             if not revived.any():
                 break
             dropped &= ~revived
@@ -54,3 +63,13 @@ class DropTrainingRoots(Pass):
             sources = listing([f"{count:,} from {source}" for source, count in counts.items()])
             edit.note(f"Dropped the roots that only training needs: {sources}.")
         return edit._drop_roots(dropped)
+
+
+def _share_repeated_signatures(model: Model) -> Edit:
+    roots, edit = model._roots, Edit(model)
+    for repeat, first in repeated_signatures(model).items():
+        edit._drop_roots(roots["source"] == repeat)
+        for row in roots[roots["source"] == first].itertuples(index=False):
+            edit._add_root(Root(*row)._replace(source=repeat))
+        edit.note(f"The signature {repeat!r} repeats {first!r}, and now names its tensors.")
+    return edit

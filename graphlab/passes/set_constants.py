@@ -7,6 +7,7 @@ from graphlab.core.fitting import fit
 from graphlab.core.model import Model
 from graphlab.core.problems import Flaw
 from graphlab.core.reasons import Reason
+from graphlab.core.state import overwritten_if_constant
 from graphlab.core.traits import Kind, Trait
 from graphlab.passes.framework.base import Pass
 from graphlab.support.errors import UsageError
@@ -31,6 +32,7 @@ class SetConstants(Pass):
 
     def propose(self, model: Model) -> Edit:
         graph, source, edit = model._graph, model._source, Edit(model)
+        fixed = []
         for name, value in self.values.items():
             tensor = source.find_tensor(graph, name)
             node = tensor.node
@@ -46,4 +48,12 @@ class SetConstants(Pass):
             edit._replace([node], source.make_constant(fit(name, value, wanted), wanted), FIXED)
             edit._disconnect(graph.edges.into(node))
             edit._drop_roots((model._roots["id"] == node) & (model._roots["role"] == "feed"))
+            fixed.append(node)
+        is_fixed = graph.mask(fixed)
+        overwritten = is_fixed & overwritten_if_constant(graph, model._role("feed") & ~is_fixed)
+        if overwritten.any():
+            raise UsageError(
+                f"{graph.label(int(overwritten.argmax()))!r} cannot become a constant: an in-place "
+                "op would overwrite it, or a value folded from it, for all later calls. Feed it."
+            )
         return edit

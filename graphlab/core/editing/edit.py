@@ -11,6 +11,7 @@ import numpy.typing as npt
 import pandas as pd
 
 from graphlab.core.columns import CONTROL, NONE, Edges, Ids, Mask, TracedEdges, int32
+from graphlab.core.fitting import fit
 from graphlab.core.graph import MAIN, AttributeChange, Tensor
 from graphlab.core.model import Model
 from graphlab.core.names import find_all, ids_of_rows, select
@@ -18,6 +19,7 @@ from graphlab.core.reasons import Action, Decision, Reason
 from graphlab.core.roots import Root, with_roots
 from graphlab.core.source import NodeSpec
 from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import TensorType
 from graphlab.support.errors import PassError, UsageError
 
 Nodes: TypeAlias = Any
@@ -106,9 +108,21 @@ class Edit:
         device: str | None = None,
         attributes: Mapping[str, object] | None = None,
     ) -> Self:
-        """Change nodes in place. Attributes that are not given stay; None deletes one."""
-        ids = self._ids(nodes)
-        change = AttributeChange(dict(attributes)) if attributes else None
+        """Change nodes in place. Attributes that are not given stay; None deletes one.
+
+        A constant's new `value` takes the constant's dtype, unless `dtype` is given too.
+        """
+        ids, attributes = self._ids(nodes), dict(attributes or {})
+        value = attributes.get("value")
+        if op is None and value is not None and not hasattr(value, "SerializeToString"):
+            is_constant = self.model._graph.has(Trait.CONSTANT)[ids]
+            if is_constant.any():
+                others = {k: v for k, v in attributes.items() if k not in ("value", "dtype")}
+                for node in ids[is_constant].tolist():
+                    self._set_value(node, value, attributes.get("dtype"))
+                self.rewrite(ids[is_constant], reason, device=device, attributes=others)
+                ids = ids[~is_constant]
+        change = AttributeChange(attributes) if attributes else None
         self._proposal.rewrites.append(Rewrite(ids, op, device, None, change))
         return self._decide(ids, Action.REWRITTEN, reason)
 
@@ -131,6 +145,16 @@ class Edit:
         return self.note(why)
 
     # The rest works on the graph's columns, for passes inside graphlab.
+
+    def _set_value(self, constant: int, value: object, dtype: object) -> None:
+        graph, source = self.model._graph, self.model._source
+        if dtype is None:
+            dtype = source.output_type(graph, Tensor(constant)).dtype
+        name = dtype if isinstance(dtype, str | None) else np.dtype(dtype).name  # type: ignore[call-overload]
+        array = fit(graph.label(constant), value, TensorType(name))
+        spec = source.make_constant(array, TensorType(name, array.shape))
+        change = AttributeChange(spec.attributes, complete=True)
+        self._proposal.rewrites.append(Rewrite(int32([constant]), spec.op, None, spec.kind, change))
 
     def _bypass_in_place(self, nodes: Nodes, reason: Reason) -> Self:
         self._proposal.left_in_place.append(self._ids(nodes))
@@ -210,9 +234,10 @@ class Edit:
         return self
 
     def _add_root(self, root: Root) -> Self:
-        """Add a root, unless its source already names it in that role."""
+        """Add a root, unless its source already names it in that role and by that key."""
         roots = self._proposal.roots
-        if not (roots[["name", "role", "source"]] == list(root[:3])).all(axis="columns").any():
+        same = roots[["name", "role", "source", "key"]] == [*root[:3], root.key]
+        if not same.all(axis="columns").any():
             self._proposal.roots = with_roots(roots, [root])
         return self
 

@@ -1,9 +1,10 @@
 """What surrounds the nodes in a TensorFlow file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from graphlab.formats.tensorflow.schema import Message, shell
+from graphlab.formats.tensorflow.side_files import VARIABLES, SideFiles
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,6 +14,8 @@ class Document:
     path: Path | None
     is_text: bool
     signature: str | None  # The one that the user chose.
+    side_files: SideFiles = field(default_factory=SideFiles)
+    is_scratch: bool = False  # The file was written from a live object, and goes with the model.
 
     @property
     def kind(self) -> str:
@@ -41,9 +44,13 @@ class Document:
 
     @property
     def checkpoint(self) -> Path | None:
-        """The prefix of the checkpoint that belongs to the file, if it is there."""
-        if self.path is None or self.is_graph_def:
-            return None
-        beside = self.path.with_name(self.path.name.removesuffix(".gz")).with_suffix("")
-        prefix = self.folder / "variables" / "variables" if self.folder else beside
-        return prefix if Path(f"{prefix}.index").is_file() else None
+        """The prefix of the checkpoint that belongs to the file, if it was there on loading."""
+        return self.side_files.checkpoint
+
+
+def side_files_of(path: Path | None, message_name: str) -> SideFiles:
+    if path is None or message_name == "GraphDef":
+        return SideFiles()
+    if message_name == "SavedModel":
+        return SideFiles(path.parent, path.parent / VARIABLES / VARIABLES)
+    return SideFiles(prefix=path.with_name(path.name.removesuffix(".gz")).with_suffix(""))

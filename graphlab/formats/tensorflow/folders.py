@@ -36,7 +36,8 @@ def content_of_folder(folder: Path) -> tuple[Content, list[str]]:
             is_event_file(content.data) and last_graph(content.data).message
         ):
             choice = f"Opened {path.relative_to(folder)}, the latest graph in {folder.name}."
-            return content, [f"{choice} Name a file to open another."] * (len(candidates) > 1)
+            is_only = len(candidates) == 1
+            return content, [] if is_only else [f"{choice} Name a file to open another."]
 
     inside = sorted(str(path.parent) for path in folder.glob("*/saved_model.pb*"))
     remedy = f"Did you mean {listing(inside, most=3)}?" if inside else "Name the model's file."

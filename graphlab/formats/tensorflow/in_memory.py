@@ -5,11 +5,12 @@ from typing import Any
 import pandas as pd
 
 from graphlab.core.roots import Root
+from graphlab.core.traits import Trait
 from graphlab.formats.reading import Reading
 from graphlab.formats.tensorflow.payload import set_attributes
 from graphlab.formats.tensorflow.registry import registry
 from graphlab.formats.tensorflow.schema import full
-from graphlab.support.errors import UsageError
+from graphlab.support.errors import UsageError, listing
 
 _CURRENT_PRODUCER = 1000  # Before version 22, an empty shape on a placeholder meant "unknown".
 
@@ -21,23 +22,23 @@ def serialize_object(source: Any) -> bytes:
             return bytes(source._as_serialized_graph().numpy())
         except Exception as error:  # TensorFlow's error classes are not importable here.
             raise UsageError(f"TensorFlow cannot serialize this dataset: {error}") from error
-    graph = source.graph if _is_concrete_function(source) else source
+    graph = source.graph if is_concrete_function(source) else source
     if hasattr(graph, "as_graph_def"):
         graph = graph.as_graph_def(add_shapes=True)
     if hasattr(graph, "SerializeToString"):
         return bytes(graph.SerializeToString())
     if hasattr(source, "get_concrete_function"):
-        remedy = "Pass its get_concrete_function(...) instead."
+        remedy = "Give it an input_signature, or pass its get_concrete_function(...) instead."
     elif hasattr(source, "layers"):
-        remedy = 'Call its export("folder"), and open that folder.'
+        remedy = "Save it as a SavedModel, and open that folder."
     else:
-        remedy = "Pass a path, bytes, a file, a graph, a concrete function or a dataset."
+        remedy = "Pass a path, bytes, a file, a graph, a model, a function or a dataset."
     raise UsageError(f"A {type(source).__name__} has no graph to load. {remedy}")
 
 
 def roots_in_memory(source: Any, reading: Reading) -> list[Root]:
     """A concrete function knows its inputs, outputs and side effects; its GraphDef does not."""
-    if not _is_concrete_function(source):
+    if not is_concrete_function(source):
         return []
     roots = []
     for role, ends in (
@@ -47,12 +48,20 @@ def roots_in_memory(source: Any, reading: Reading) -> list[Root]:
     ):
         for end in ends:
             tensor = reading.source.find_tensor(reading.graph, end.name)
+            if role == "feed" and not reading.graph.node_has(tensor.node, Trait.PLACEHOLDER):
+                continue  # A captured variable or tensor, which is now part of the graph.
             name = reading.source.tensor_name(reading.graph, tensor)
             roots.append(Root(name, role, "function", *tensor, fed=role == "feed"))
+    captures = {placeholder.op.name for _, placeholder in source.graph.captures}
+    if lost := [repr(root.name) for root in roots if root.fed and root.name in captures]:
+        reading.warnings.append(
+            f"The function captures resources that are now inputs: {listing(lost)}. To keep "
+            "them, load the tf.Module that owns them."
+        )
     return roots
 
 
-def _is_concrete_function(source: Any) -> bool:
+def is_concrete_function(source: Any) -> bool:
     return hasattr(source, "function_def") and hasattr(source, "structured_outputs")
 
 

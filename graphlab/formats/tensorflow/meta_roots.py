@@ -4,21 +4,25 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow.compute as pc
 
-from graphlab.core.columns import strings
+from graphlab.core.columns import Mask, strings
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.names import split_port
-from graphlab.core.roots import INFERRED, Root
+from graphlab.core.roots import ASSETS, INFERRED, ITERATORS, LOCAL_VARIABLES, Root
 from graphlab.core.traits import Kind, Trait
+from graphlab.core.walks import fan_in, fan_out
 from graphlab.formats.tensorflow.schema import Message, shell
 from graphlab.support.errors import UsageError, listing
 
 INIT_SIGNATURE = "__saved_model_init_op"
+DEFAULT_SIGNATURE = "serving_default"
 OBJECT_GRAPH = "object graph"
-VARIABLE_COLLECTIONS = ("variables", "local_variables", "model_variables", "trainable_variables")
+VARIABLE_COLLECTIONS = ("variables", LOCAL_VARIABLES, "model_variables", "trainable_variables")
 _TRAIN_SIGNATURE = "__saved_model_train_op"
 _INIT_COLLECTIONS = ("table_initializer", "saved_model_main_op", "legacy_init_op")
+_STARTS_ITERATOR = ("MakeIterator", "MultiDeviceIteratorInit")
 _ASSET_COLLECTIONS = ("asset_filepaths",)
 
 
@@ -35,9 +39,9 @@ class _Named(NamedTuple):
 
 
 def signature_names(meta: Message) -> list[str]:
-    return sorted(
-        key for key in meta.signature_def if key not in (INIT_SIGNATURE, _TRAIN_SIGNATURE)
-    )
+    """Return the names of the signatures that callers use, the default one first."""
+    names = sorted(set(meta.signature_def) - {INIT_SIGNATURE, _TRAIN_SIGNATURE})
+    return sorted(names, key=DEFAULT_SIGNATURE.__ne__)
 
 
 def tensor_names(info: Message) -> list[str]:
@@ -72,7 +76,7 @@ def read_roots(meta: Message, graph: Graph, signature: str | None) -> tuple[list
     warning = (
         f"The file names roots that are not in its graph: {listing(absent)}. They are ignored."
     )
-    return roots + _functions(meta, graph), [warning] * bool(absent)
+    return roots + _functions(meta, graph), [warning] if absent else []
 
 
 def inferred_initializers(graph: Graph) -> list[Root]:
@@ -84,6 +88,43 @@ def inferred_initializers(graph: Graph) -> list[Root]:
     return [Root(graph.name_of(node), "init", INFERRED, node) for node in nodes.tolist()]
 
 
+def iterator_initializers(graph: Graph, roots: pd.DataFrame) -> list[Root]:
+    """Return the ops that start an iterator which the fetches read. No collection lists them.
+
+    One is an init op if a loader can run it: it is its iterator's only one, and needs no input.
+    """
+    starts = graph.op.where(_STARTS_ITERATOR.__contains__) & graph.ops & (graph.scope == MAIN)
+    if not starts.any():
+        return []
+    edges, fetches = graph.edges, roots[roots["role"] == "fetch"]
+    is_fed = graph.mask(roots["id"][roots["fed"]])
+    live = fan_in(graph, graph.mask(fetches["id"]), edges[~is_fed[edges.dst]])
+    links = edges[starts[edges.dst] & (edges.dst_port == 1)]
+    is_alone = graph.count(links.src)[links.src] == 1
+    is_unnamed = ~fan_in(graph, graph.mask(roots["id"]))[links.dst]
+    needs_input = fan_out(graph, graph.has(Trait.PLACEHOLDER))
+    return [
+        Root(
+            graph.name_of(node),
+            "init" if alone and not needs_input[node] else "keep",
+            ITERATORS,
+            node,
+            key=graph.name_of(iterator),
+            training=True,  # Unless inference turns out to read the iterator too.
+        )
+        for iterator, node, alone, unnamed in zip(
+            links.src.tolist(), links.dst.tolist(), is_alone, is_unnamed, strict=True
+        )
+        if live[iterator] and unnamed
+    ]
+
+
+def loader_initializers(roots: pd.DataFrame) -> Mask:
+    """Select the roots that a SavedModel's init op stands for. Its saver sets the other state."""
+    is_local = ~roots["sets_variable"] | (roots["source"] == LOCAL_VARIABLES)
+    return np.asarray((roots["role"] == "init") & is_local)
+
+
 def _find(graph: Graph, among: np.ndarray, names: list[str]) -> list[int | None]:
     wanted = strings(names)
     rows = np.flatnonzero(np.asarray(pc.is_in(graph.name, wanted)) & among)
@@ -91,7 +132,9 @@ def _find(graph: Graph, among: np.ndarray, names: list[str]) -> list[int | None]
 
 
 def _signatures(meta: Message, chosen: str | None) -> Iterator[_Named]:
-    for source, signature in sorted(meta.signature_def.items()):
+    internal = [name for name in (INIT_SIGNATURE, _TRAIN_SIGNATURE) if name in meta.signature_def]
+    for source in internal + signature_names(meta):
+        signature = meta.signature_def[source]
         if chosen not in (None, source) and source != INIT_SIGNATURE:
             continue
         role = "init" if source == INIT_SIGNATURE else "fetch"
@@ -155,7 +198,7 @@ def _assets(meta: Message) -> Iterator[_Named]:
         packed = meta.collection_def["saved_model_assets"].any_list.value
         assets += [shell("AssetFileDef").FromString(asset.value) for asset in packed]
     for asset in assets:
-        yield _Named(asset.tensor_info.name, "keep", "assets", asset.filename, fed=True)
+        yield _Named(asset.tensor_info.name, "keep", ASSETS, asset.filename, fed=True)
 
 
 def _object_graph_constants(meta: Message) -> list[_Named]:

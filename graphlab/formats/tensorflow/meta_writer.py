@@ -1,7 +1,8 @@
 """Bringing a MetaGraph's collections, savers and signatures in line with its changed graph."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import count
 
 import numpy as np
 import pandas as pd
@@ -13,16 +14,19 @@ from graphlab.core.roots import USER
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import fan_in
 from graphlab.formats.tensorflow.meta_roots import (
+    DEFAULT_SIGNATURE,
     INIT_SIGNATURE,
     OBJECT_GRAPH,
     VARIABLE_COLLECTIONS,
+    loader_initializers,
     signature_names,
     tensor_names,
 )
-from graphlab.formats.tensorflow.schema import Message, shell
+from graphlab.formats.tensorflow.schema import Message, full, shell
 from graphlab.formats.tensorflow.values import dtype_code, encode_shape
 
-_DEFAULT_SIGNATURE = "serving_default"
+_MAIN_OP = "saved_model_main_op"
+_LEGACY_INIT_OP = "legacy_init_op"
 _ALL_VARIABLE_COLLECTIONS = (
     *VARIABLE_COLLECTIONS,
     "global_step",
@@ -103,14 +107,10 @@ def repair(meta: Message, model: Model, original: Graph, chosen_signature: str |
 
 
 def _drop_object_graph(meta: Message) -> None:
-    # That loader cannot feed an asset's path to a signature, but it can to the main op.
-    if (
-        meta.HasField("object_graph_def")
-        and meta.asset_file_def
-        and INIT_SIGNATURE in meta.signature_def
-    ):
+    # That loader would offer the init op as a signature, and could not feed it an asset's path.
+    if meta.HasField("object_graph_def") and INIT_SIGNATURE in meta.signature_def:
         init = meta.signature_def[INIT_SIGNATURE].outputs[INIT_SIGNATURE].name
-        meta.collection_def["saved_model_main_op"].node_list.value[:] = [init]
+        meta.collection_def[_MAIN_OP].node_list.value[:] = [init]
         del meta.signature_def[INIT_SIGNATURE]
     meta.ClearField("object_graph_def")
 
@@ -160,6 +160,7 @@ def _repair_signatures(meta: Message, model: Model, losses: _Losses, chosen: str
     fed = {split_port(name) for name in roots["name"][roots["fed"]]}
     cropped = roots[(roots["role"] == "feed") & roots["name"].map(losses.changed).astype(bool)]
     for key, signature in list(meta.signature_def.items()):
+        _follow_roots(signature, roots[roots["source"] == key])
         outputs = [name for info in signature.outputs.values() for name in tensor_names(info)]
         unprotected = chosen not in (None, key) and key in signature_names(meta)
         if unprotected or any(map(losses.gone, outputs)):
@@ -170,11 +171,41 @@ def _repair_signatures(meta: Message, model: Model, losses: _Losses, chosen: str
                 del signature.inputs[name]
         if len(cropped):
             fetches = [model._source.find_tensor(graph, name).node for name in outputs]
-            _add_inputs(signature, model, cropped, fetches)
+            _declare(signature.inputs, _needed_inputs(model, cropped, fetches))
 
 
-def declare_interface(meta: Message, model: Model) -> None:
-    """Record the fetches in a file that would otherwise name none, or not the user's."""
+def _follow_roots(signature: Message, roots: pd.DataFrame) -> None:
+    """Point a signature at the tensors that its roots name, which may now be another's."""
+    for role, entries in (("feed", signature.inputs), ("fetch", signature.outputs)):
+        rows = roots[roots["role"] == role]
+        for key, name in zip(rows["key"], rows["name"], strict=True):
+            if key in entries and entries[key].name:
+                node, port = split_port(name)
+                if split_port(entries[key].name) != (node, port):
+                    entries[key].name = f"{node}:{port}"
+
+
+def declare_init_op(meta: Message, model: Model) -> list[bytes]:
+    """Have a SavedModel's loader run all init roots. Return the node that this adds, if any."""
+    graph, roots = model._graph, model._roots
+    inits = roots[loader_initializers(roots)]
+    is_declared = inits["source"].isin([INIT_SIGNATURE, _MAIN_OP, _LEGACY_INIT_OP])
+    if fan_in(graph, graph.mask(inits["id"][is_declared]))[inits["id"]].all():
+        return []
+    taken = set(graph.names_of(np.flatnonzero(graph.has(Trait.NO_OP))))
+    name = next(name for n in count() if (name := f"graphlab_init_{n}") not in taken)
+    meta.signature_def.pop(INIT_SIGNATURE, None)
+    meta.collection_def.pop(_LEGACY_INIT_OP, None)
+    meta.collection_def[_MAIN_OP].node_list.value[:] = [name]
+    awaited = [f"^{node}" for node in graph.names_of(np.unique(inits["id"]))]
+    return [full("NodeDef")(name=name, op="NoOp", input=awaited).SerializeToString()]
+
+
+def declare_interface(meta: Message, model: Model, earlier: Message) -> None:
+    """Record the fetches in a file that would otherwise name none, or not the user's.
+
+    Tensors keep the keys that they had in the `earlier` MetaGraph's signatures.
+    """
     graph, roots = model._graph, model._roots
     fetches = roots[roots["role"] == "fetch"].drop_duplicates("name")
     declared = {
@@ -195,40 +226,63 @@ def declare_interface(meta: Message, model: Model) -> None:
         elif split_port(name) not in declared:
             meta.collection_def["train_op"].node_list.value.append(graph.name_of(node))
     if outputs:
-        key = "graphlab" if _DEFAULT_SIGNATURE in meta.signature_def else _DEFAULT_SIGNATURE
+        key = "graphlab" if DEFAULT_SIGNATURE in meta.signature_def else DEFAULT_SIGNATURE
         signature = meta.signature_def[key]
         signature.Clear()
         signature.method_name = "tensorflow/serving/predict"
-        for name, info in outputs.items():
-            signature.outputs[_key(name)].MergeFrom(shell("TensorInfo")(**info))
+        _declare(signature.outputs, outputs, _entries(earlier, "outputs"))
         fetched = fetches["id"][fetches["name"].isin(outputs)].tolist()
-        _add_inputs(signature, model, roots[roots["role"] == "feed"], fetched)
+        inputs = _needed_inputs(model, roots[roots["role"] == "feed"], fetched)
+        _declare(signature.inputs, inputs, _entries(earlier, "inputs"))
 
 
-def _add_inputs(signature: Message, model: Model, feeds: pd.DataFrame, fetches: list[int]) -> None:
+def _entries(meta: Message, side: str) -> list[tuple[str, Message]]:
+    """Return the keyed inputs or outputs of all signatures, the default signature's first."""
+    names = signature_names(meta)
+    return [e for name in names for e in sorted(getattr(meta.signature_def[name], side).items())]
+
+
+def _declare(
+    entries: Message, tensors: Mapping[str, Message], earlier: Iterable[tuple[str, Message]] = ()
+) -> None:
+    """Add tensors to one side of a signature: under an earlier key, or else under their names."""
+    left = {split_port(name): name for name in tensors}
+    for info in entries.values():
+        for name in tensor_names(info):
+            left.pop(split_port(name), None)
+    for key, info in earlier:
+        parts = {split_port(name) for name in tensor_names(info)}
+        if parts and key not in entries and parts <= left.keys():
+            entries[key].CopyFrom(info)
+            left = {tensor: name for tensor, name in left.items() if tensor not in parts}
+    for name in left.values():
+        key = name.replace(":", "_")
+        while key in entries:
+            key += "_"
+        entries[key].CopyFrom(tensors[name])
+
+
+def _needed_inputs(model: Model, feeds: pd.DataFrame, fetches: list[int]) -> dict[str, Message]:
     graph = model._graph
     is_input = graph.mask(feeds["id"])
     needed = fan_in(graph, graph.mask(fetches), graph.edges[~is_input[graph.edges.dst]])
-    listed = {split_port(name) for info in signature.inputs.values() for name in tensor_names(info)}
-    for name, node, port in zip(feeds["name"], feeds["id"], feeds["port"], strict=True):
-        info = _tensor_info(model, Tensor(node, port)) if needed[node] else None
-        if info and split_port(name) not in listed:
-            listed.add(split_port(name))
-            signature.inputs[_key(name)].MergeFrom(shell("TensorInfo")(**info))
+    return {
+        name: info
+        for name, node, port in zip(feeds["name"], feeds["id"], feeds["port"], strict=True)
+        if needed[node] and (info := _tensor_info(model, Tensor(node, port)))
+    }
 
 
-def _key(name: str) -> str:
-    return name.replace(":", "_")
-
-
-def _tensor_info(model: Model, tensor: Tensor) -> dict[str, object] | None:
+def _tensor_info(model: Model, tensor: Tensor) -> Message | None:
     """Describe a tensor for a signature, or return None for an op without a usable value."""
     described = model._source.output_type(model._graph, tensor)
     if described.dtype in (None, "resource", "variant"):
         return None
     shape = shell("TensorShapeProto").FromString(encode_shape(described.shape).SerializeToString())
     name = f"{model._graph.name_of(tensor.node)}:{tensor.port}"
-    return {"name": name, "dtype": dtype_code(str(described.dtype)), "tensor_shape": shape}
+    return shell("TensorInfo")(
+        name=name, dtype=dtype_code(str(described.dtype)), tensor_shape=shape
+    )
 
 
 def _keep(entries: Message, wanted: Callable[[Message], bool]) -> None:

@@ -1,11 +1,20 @@
 """From a TensorFlow file to a graph, its roots and its source."""
 
+import shutil
+import tempfile
+import weakref
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
 from graphlab.formats.content import Content
 from graphlab.formats.reading import Reading, Selection
 from graphlab.formats.tensorflow.containers import parse
-from graphlab.formats.tensorflow.document import Document
+from graphlab.formats.tensorflow.document import Document, side_files_of
 from graphlab.formats.tensorflow.graph_reader import read_graph, take_nodes
+from graphlab.formats.tensorflow.live_objects import export
 from graphlab.formats.tensorflow.meta_roots import inferred_initializers, read_roots
+from graphlab.formats.tensorflow.savers import describe_saver
 from graphlab.formats.tensorflow.schema import Message, decoding, shell
 from graphlab.formats.tensorflow.source import TensorFlowSource
 from graphlab.support.errors import UsageError
@@ -29,18 +38,44 @@ def read(content: Content, selection: Selection) -> Reading | None:
         # Parsing what is left afresh frees the parser's copy of the nodes.
         container.message = shell(kind).FromString(container.message.SerializeToString())
         graph = read_graph(nodes, _graph_def(container.message, index).library)
+        path = content.path.absolute() if content.path and not container.is_log else None
         document = Document(
             container.message,
             index,
-            content.path.absolute() if content.path and not container.is_log else None,
+            path,
             container.is_text,
             selection.signature,
+            side_files_of(path, kind),
         )
-        roots, ignored = read_roots(document.meta, graph, selection.signature)
+        meta = document.meta
+        if selection.saver is not None:
+            meta.saver_def.CopyFrom(describe_saver(graph, selection.saver))
+            if not document.is_graph_def:
+                stored = document.message
+                (stored.meta_graphs[index] if kind == "SavedModel" else stored).CopyFrom(meta)
+        roots, ignored = read_roots(meta, graph, selection.signature)
     if document.is_graph_def:
         roots += inferred_initializers(graph)
     source = TensorFlowSource(document, nodes.payload, graph, from_log=container.is_log)
     return Reading(graph, source, roots, warnings + ignored)
+
+
+def read_live(source: Any, selection: Selection) -> tuple[Content, Reading]:
+    """Read an object that owns weights, through a folder that lasts as long as the model."""
+    folder = Path(tempfile.mkdtemp(prefix="graphlab-"))
+    try:
+        content = Content.of_file(export(source, folder))
+        content.label = f"The {type(source).__name__}"
+        reading = read(content, selection)
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    assert reading is not None
+    assert isinstance(reading.source, TensorFlowSource)
+    document = reading.source.document = replace(reading.source.document, is_scratch=True)
+    weakref.finalize(document.side_files, shutil.rmtree, folder, ignore_errors=True)
+    content.path = None
+    return content, reading
 
 
 def _graph_def(message: Message, index: int) -> Message:

@@ -1,8 +1,6 @@
 """Writing a TensorFlow model as a GraphDef, a MetaGraph or a SavedModel."""
 
-import glob
 import gzip
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,25 +15,23 @@ from graphlab.core.roots import USER
 from graphlab.formats.tensorflow.document import Document
 from graphlab.formats.tensorflow.folders import SAVED_MODEL_FILES
 from graphlab.formats.tensorflow.graph_writer import GraphWriter
-from graphlab.formats.tensorflow.meta_writer import declare_interface, repair
+from graphlab.formats.tensorflow.meta_writer import declare_init_op, declare_interface, repair
 from graphlab.formats.tensorflow.node_columns import batches, byte_sizes
 from graphlab.formats.tensorflow.payload import Payload
 from graphlab.formats.tensorflow.schema import Message, full, shell
+from graphlab.formats.tensorflow.side_files import (
+    ASSET_FOLDERS,
+    KERAS_METADATA,
+    SIDE_PARTS,
+    STALE_ONCE_CHANGED,
+    VARIABLES,
+    copy_content,
+)
 from graphlab.support.errors import FormatError, LimitError
 from graphlab.support.files import staged, write_atomically, write_chunks
 from graphlab.support.limits import MAX_PROTOBUF_BYTES
 
 _KIND_OF_SUFFIX = {".pb": "GraphDef", ".pbtxt": "GraphDef", ".meta": "MetaGraph", "": "SavedModel"}
-_ASSET_FOLDERS = ("assets", "assets.extra")
-_STALE_ONCE_CHANGED = ("fingerprint.pb", "debug")
-_KERAS_METADATA = "keras_metadata.pb"
-_SAVED_MODEL_PARTS = (
-    *SAVED_MODEL_FILES,
-    *_ASSET_FOLDERS,
-    *_STALE_ONCE_CHANGED,
-    _KERAS_METADATA,
-    "variables",
-)
 _VARINT_STEPS = 128 ** np.arange(1, 6)  # From each of these on, a length takes a byte more.
 _FIELD_ONE = b"\x0a"  # The tag of GraphDef.node.
 _FIELD_TWO = b"\x12"  # The tag of MetaGraphDef.graph_def, and of SavedModel.meta_graphs.
@@ -77,13 +73,21 @@ def _varint(number: int) -> bytes:
     return field[1:] or b"\0"
 
 
+def container_at(path: Path, document: Document) -> str:
+    """Return the kind of document that a name asks for."""
+    return "SavedModel" if path.is_dir() else _KIND_OF_SUFFIX.get(_suffix(path), document.kind)
+
+
+def _suffix(path: Path) -> str:
+    return (Path(path.stem) if path.suffix.lower() == ".gz" else path).suffix.lower()
+
+
 @system_allocator()
 def save_model(
     model: Model, document: Document, payload: Payload, original: Graph, path: Path
 ) -> None:
     is_gzipped = path.suffix.lower() == ".gz"
-    suffix = (Path(path.stem) if is_gzipped else path).suffix.lower()
-    kind = "SavedModel" if path.is_dir() else _KIND_OF_SUFFIX.get(suffix, document.kind)
+    suffix, kind = _suffix(path), container_at(path, document)
     if document.kind == "SavedModel" and path.name in SAVED_MODEL_FILES:
         raise FormatError(
             f"Cannot write {path}: a .pb name gets a bare GraphDef, which no loader expects under "
@@ -94,15 +98,19 @@ def save_model(
     writer = GraphWriter(model._graph, payload, original)
     writer.write_library(meta.graph_def.library)
     nodes, rest = writer.main_nodes(), meta.graph_def.SerializeToString(deterministic=True)
-    stream = _Stream(b"", nodes, byte_sizes(nodes), rest)
     if kind != "GraphDef":
         if is_changed:
             repair(meta, model, original, document.signature)
         has_user_roots = is_changed and (model._roots["source"] == USER).any()
         if has_user_roots or (kind != document.kind and not meta.signature_def):
-            declare_interface(meta, model)
+            declare_interface(meta, model, document.meta)
         if kind == "SavedModel" != document.kind and not meta.meta_info_def.tags:
             meta.meta_info_def.tags.append("serve")
+        is_as_read = kind == document.kind and not is_changed
+        if kind == "SavedModel" and not (is_as_read or meta.HasField("object_graph_def")):
+            nodes += declare_init_op(meta, model)
+    stream = _Stream(b"", nodes, byte_sizes(nodes), rest)
+    if kind != "GraphDef":
         stream = _in_meta_graph(stream, meta)
     if kind == "SavedModel":
         stream = _in_saved_model(stream, document)
@@ -169,28 +177,20 @@ def _write_folder(
             f"Cannot write a SavedModel to {path}: the folder holds other files. Name a new "
             "folder, or a file that ends in .pb, .pbtxt or .meta."
         )
-    parts = list(_ASSET_FOLDERS) + [_KERAS_METADATA] * meta.HasField("object_graph_def")
-    parts += [] if is_changed else _STALE_ONCE_CHANGED
+    parts = list(ASSET_FOLDERS)
+    if meta.HasField("object_graph_def"):
+        parts.append(KERAS_METADATA)
+    if not is_changed:
+        parts += STALE_ONCE_CHANGED
     has_siblings = document.kind == "SavedModel" and len(document.message.meta_graphs) > 1
+    if meta.HasField("saver_def") or has_siblings:
+        parts.append(VARIABLES)
+    side_files, refusal = document.side_files, f"Cannot write {path}"
+    side_files.require_unchanged(parts, refusal)
     with staged(path) as draft:
         draft.mkdir()
         write_chunks(draft / "saved_model.pb", stream)
-        for name in parts if document.folder else ():
-            _copy(Path(str(document.folder), name), draft / name)
-        for name in present.difference(_SAVED_MODEL_PARTS):  # The user's own files stay.
-            _copy(path / name, draft / name)
-        if (prefix := document.checkpoint) and (meta.HasField("saver_def") or has_siblings):
-            (draft / "variables").mkdir()
-            for ending in (".index", ".data-*-of-*"):
-                for file in prefix.parent.glob(glob.escape(prefix.name) + ending):
-                    _copy(file, draft / "variables" / f"variables{file.name[len(prefix.name) :]}")
-
-
-def _copy(source: Path, target: Path) -> None:
-    """Copy content only: permissions of a read-only source would make the copy hard to delete."""
-    if source.is_file():
-        shutil.copyfile(source, target)
-    elif source.is_dir():
-        target.mkdir()
-        for entry in source.iterdir():
-            _copy(entry, target / entry.name)
+        side_files.copy(parts, draft)
+        side_files.require_unchanged(parts, refusal)  # Training may have gone on meanwhile.
+        for name in present.difference(SAVED_MODEL_FILES, SIDE_PARTS):  # The user's own files stay.
+            copy_content(path / name, draft / name)

@@ -4,24 +4,27 @@ from collections.abc import Hashable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
+import pandas as pd
 
-from graphlab.core.columns import NONE, Ids, Mask
+from graphlab.core.columns import Ids, Mask
 from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.node_changes import check_node_count
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason
+from graphlab.core.roots import Root
 from graphlab.core.source import NodeSpec, Source
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import Array, TensorType
 from graphlab.core.variables import Variables
 from graphlab.formats.tensorflow.attribute_keys import AttributeKeys
 from graphlab.formats.tensorflow.document import Document
+from graphlab.formats.tensorflow.meta_roots import iterator_initializers
+from graphlab.formats.tensorflow.needs import unmet_needs
 from graphlab.formats.tensorflow.payload import Payload
 from graphlab.formats.tensorflow.placement import colocating_edges
 from graphlab.formats.tensorflow.registry import has_output_lists, op_traits, output_at, output_runs
-from graphlab.formats.tensorflow.saving import save_model
+from graphlab.formats.tensorflow.saving import container_at, save_model
 from graphlab.formats.tensorflow.schema import Message, decoding, full
 from graphlab.formats.tensorflow.values import (
     Shape,
@@ -31,9 +34,9 @@ from graphlab.formats.tensorflow.values import (
     dtype_name,
     encode_shape,
     encode_tensor,
-    tensor_bytes,
 )
-from graphlab.formats.tensorflow.variables import StoredVariables
+from graphlab.formats.tensorflow.variables import StoredVariables, has_only_local_variables
+from graphlab.formats.tensorflow.weights import Weights
 from graphlab.support.errors import PassError
 
 _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
@@ -41,6 +44,7 @@ _HANDS_ON_INPUT = (
     Trait.IDENTITY | Trait.STOP_GRADIENT | Trait.DEBUG_TAP | Trait.SWITCH | Trait.ENTER
 )
 _SHAPE_SEARCH_STEPS = 32
+_OPS_WITH_SHAPE = ("EnsureShape", "InfeedDequeue", "InfeedDequeueTuple", "ImmutableConst")
 
 
 class TensorFlowSource(Source):
@@ -53,6 +57,7 @@ class TensorFlowSource(Source):
         self.payload = payload
         self.original = original
         self._attribute_keys = AttributeKeys(payload)
+        self._weights = Weights(payload, original)
         self.container = f"{document.kind} in an event file" if from_log else document.kind
         self.suffix = {"GraphDef": ".pb", "MetaGraph": ".meta", "SavedModel": ""}[document.kind]
 
@@ -119,27 +124,37 @@ class TensorFlowSource(Source):
                 and self._producer <= _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
             )
             return None if shape == () and is_ambiguous else shape
-        return None
+        return self._declared_shape(graph, tensor, attr)
+
+    def _declared_shape(self, graph: Graph, tensor: Tensor, attr: Message) -> Shape | None:
+        """Return the shape that an op declares, or that its variable or queue does."""
+        op, inputs = graph.op[tensor.node], graph.inputs(tensor.node)
+        if self._dtype(graph, tensor, attr) in ("variant", "resource"):
+            return None  # A dataset's or an iterator's shapes are those of its elements.
+        if op.startswith(("QueueDequeue", "ReadVariableOp")) and inputs:
+            attr = self.payload.node(graph, inputs[0].node).attr
+            if not graph.node_has(inputs[0].node, Trait.VARIABLE) and "shapes" not in attr:
+                return None
+        elif op not in _OPS_WITH_SHAPE and "output_shapes" not in attr:
+            return None
+        listed = attr["output_shapes" if "output_shapes" in attr else "shapes"].list.shape
+        shapes = [attr["shape"].shape] if "shape" in attr else listed
+        shape = decode_shape(shapes[tensor.port]) if tensor.port < len(shapes) else None
+        is_batch = op.startswith(("QueueDequeueMany", "QueueDequeueUpTo"))
+        return (None, *shape) if is_batch and shape is not None else shape
 
     @cached_property
     def _producer(self) -> int:
         return int(self.document.meta.graph_def.versions.producer)
 
     def weight_bytes(self, graph: Graph) -> int | None:
-        constants = np.flatnonzero(graph.has(Trait.CONSTANT))
-        changed = graph.mask(list(graph.changes))[constants] | (graph.origin[constants] == NONE)
-        sizes = self._stored_constant_bytes[graph.origin[constants[~changed]]].tolist()
-        sizes += [
-            _value_bytes(self.payload.node(graph, node)) for node in constants[changed].tolist()
-        ]
-        return None if None in sizes else sum(sizes)
+        return self._weights.total_bytes(graph)
 
-    @cached_property
-    def _stored_constant_bytes(self) -> Array:
-        sizes = np.full(self.original.size, None, object)
-        for origin in np.flatnonzero(self.original.has(Trait.CONSTANT)).tolist():
-            sizes[origin] = _value_bytes(self.payload.stored_node(origin))
-        return sizes
+    def parameters_and_slots(self, graph: Graph) -> tuple[Mask, Mask]:
+        return self._weights.parameters_and_slots(graph)
+
+    def implied_roots(self, graph: Graph, roots: pd.DataFrame) -> list[Root]:
+        return iterator_initializers(graph, roots)
 
     def selector(self, graph: Graph, branch: int, value: Array) -> int | None:
         if graph.op[branch].endswith("If"):  # Anything but a scalar is true unless it is empty.
@@ -220,13 +235,14 @@ class TensorFlowSource(Source):
         return bound
 
     def variables(self, model: Model, checkpoint: Path | None) -> Variables | None:
-        prefix = checkpoint or self.document.checkpoint
-        return StoredVariables(model, self.payload, self.original, prefix) if prefix else None
+        if not (checkpoint or self.document.checkpoint or has_only_local_variables(model)):
+            return None
+        return StoredVariables(model, self.payload, self.original, self.document, checkpoint)
 
     def save(self, model: Model, path: Path) -> None:
         with decoding(self.payload.label):
             save_model(model, self.document, self.payload, self.original, path)
 
-
-def _value_bytes(constant: Message) -> int | None:
-    return tensor_bytes(constant.attr["value"].tensor)
+    def unmet_needs(self, model: Model, path: Path) -> list[str]:
+        kind = container_at(path, self.document)
+        return list(unmet_needs(model, self.document, self.original, kind, path))

@@ -2,8 +2,10 @@
 
 import hashlib
 import math
+import re
 from collections.abc import Hashable, Iterator
 from functools import cache
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -40,6 +42,8 @@ _STORAGE = {
     "complex128": ("<c16", "dcomplex_val"),
     "string": ("O", "string_val"),
 }
+_ONE_BYTE = re.compile(r"float[48]_\w+|u?int[24]")  # numpy has no dtype for these.
+_MOST_VARINT_BYTES = 5
 
 
 @cache
@@ -77,10 +81,18 @@ def tensor_bytes(tensor: Message) -> int | None:
     dtype = dtype_name(tensor.dtype)
     if dtype == "string":
         return sum(map(len, tensor.string_val)) or len(tensor.tensor_content)
-    sizes = [dim.size for dim in tensor.tensor_shape.dim]
-    if dtype not in _STORAGE or min(sizes, default=0) < 0:
+    if dtype in ("variant", "resource"):
+        return int(tensor.ByteSize())
+    return array_bytes(dtype, tensor.tensor_shape)
+
+
+def array_bytes(dtype: str | None, shape: Message) -> int | None:
+    sizes = [dim.size for dim in shape.dim]
+    if shape.unknown_rank or min(sizes, default=0) < 0:
         return None
-    return int(math.prod(sizes) * np.dtype(_STORAGE[dtype][0]).itemsize)
+    if dtype in _STORAGE:
+        return int(math.prod(sizes) * np.dtype(_STORAGE[dtype][0]).itemsize)
+    return int(math.prod(sizes)) if _ONE_BYTE.fullmatch(dtype or "") else None
 
 
 def decode_tensor(tensor: Message) -> Array | None:
@@ -107,10 +119,13 @@ def decode_tensor(tensor: Message) -> Array | None:
 
 def encode_tensor(value: Array, dtype: str | None = None) -> Message:
     dtype = dtype or ("string" if value.dtype.kind in "OSU" else value.dtype.name)
-    if dtype not in _STORAGE:
+    is_raw = value.dtype.name == dtype and _ONE_BYTE.fullmatch(dtype)
+    if dtype not in _STORAGE and not is_raw:
         raise UsageError(f"A constant cannot have the dtype {dtype}.")
     tensor = full("TensorProto")(dtype=dtype_code(dtype), tensor_shape=encode_shape(value.shape))
-    if dtype == "string":
+    if is_raw:
+        tensor.tensor_content = value.tobytes()
+    elif dtype == "string":
         items = value.reshape(-1).tolist()
         tensor.string_val.extend(
             item if isinstance(item, bytes) else str(item).encode() for item in items
@@ -147,7 +162,9 @@ def _stored_values(tensor: Message) -> Array | None:
         return None
     storage, field = np.dtype(_STORAGE[dtype][0]), _STORAGE[dtype][1]
     if content := tensor.tensor_content:
-        fits = dtype != "string" and len(content) == math.prod(sizes) * storage.itemsize
+        if dtype == "string":
+            return _packed_strings(content, math.prod(sizes))
+        fits = len(content) == math.prod(sizes) * storage.itemsize
         return np.frombuffer(content, storage) if fits else None
     listed = getattr(tensor, field)[:]
     if dtype == "string":
@@ -155,6 +172,22 @@ def _stored_values(tensor: Message) -> Array | None:
     if storage.kind == "c":
         listed = [complex(*pair) for pair in zip(listed[::2], listed[1::2], strict=False)]
     return np.array(listed or [0], np.uint64 if dtype == "uint64" else None).astype(storage)
+
+
+def _packed_strings(content: bytes, count: int) -> Array | None:
+    """Split strings that are stored as all their lengths, in varints, and then all their bytes."""
+    head = np.frombuffer(content, np.uint8)[: count * _MOST_VARINT_BYTES]
+    ends = np.flatnonzero(head < 0x80)[:count] + 1  # A varint's last byte has no top bit.
+    if not 0 < count == len(ends) or np.diff(ends, prepend=0).max() > _MOST_VARINT_BYTES:
+        return None
+    lengths = [
+        sum((byte & 0x7F) << 7 * place for place, byte in enumerate(content[start:end]))
+        for start, end in pairwise([0, *ends.tolist()])
+    ]
+    bounds = list(accumulate(lengths, initial=int(ends[-1])))
+    if bounds[-1] != len(content):
+        return None
+    return np.array([content[start:end] for start, end in pairwise(bounds)], object)
 
 
 def decode_attribute(value: Message) -> object:

@@ -1,25 +1,36 @@
 """Variables in a checkpoint: which entry holds which, and how to read them by value."""
 
-from collections.abc import Hashable, Iterator, Mapping
+import math
+import re
+from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from graphlab.core.graph import Graph, Tensor
+from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
+from graphlab.core.names import find_in_main, split_port
+from graphlab.core.roots import LOCAL_VARIABLES
 from graphlab.core.source import NodeSpec
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import Array, TensorType
 from graphlab.core.variables import Variables
+from graphlab.core.walks import fan_in
+from graphlab.formats.tensorflow.document import Document
 from graphlab.formats.tensorflow.payload import Payload
-from graphlab.formats.tensorflow.values import decode_shape, decode_tensor, dtype_name
-from graphlab.support.errors import FormatError, import_extra
+from graphlab.formats.tensorflow.savers import ASSIGN_OPS, Entry, restored_entries, savers
+from graphlab.formats.tensorflow.side_files import VARIABLES, checkpoint_prefix
+from graphlab.formats.tensorflow.values import decode_shape, dtype_name
+from graphlab.support.errors import FormatError, import_extra, listing
+from graphlab.support.limits import MAX_TENSOR_BYTES
 from graphlab.support.terminal import muted_stderr
 
-_RESTORE_OPS = ("Restore", "RestoreSlice", "RestoreV2")
-_ASSIGN_OPS = ("Assign", "AssignVariableOp")
+__all__ = ["StoredVariables", "checkpoint_prefix", "has_only_local_variables"]
+
+_PLAIN_WRITE = re.compile(r"Assign(Add|Sub)?(VariableOp)?|Rng(ReadAnd)?Skip")
+_SEED_SHAPES = ((2,), (3,))  # Those of Keras's SeedGenerator and of tf.random.Generator.
 _TYPE_LIST_AND_FIRST_PORT = {
     "IdentityN": ("T", 0),
     "While": ("T", 0),
@@ -36,25 +47,65 @@ _STALE = dict.fromkeys(
 )
 
 
-def checkpoint_prefix(path: Path) -> Path:
-    """Accept a checkpoint's file or a SavedModel's folder for its prefix."""
-    path = path.absolute()  # So that TensorFlow cannot take the name for a URL.
-    if path.suffix in (".index", ".meta") or path.suffix.startswith(".data-"):
-        return path.with_suffix("")
-    return path / "variables" / "variables" if (path / "variables").is_dir() else path
+def has_only_local_variables(model: Model) -> bool:
+    graph, roots = model._graph, model._roots
+    local = {split_port(key)[0] for key in roots["key"][roots["source"] == LOCAL_VARIABLES]}
+    variables = np.flatnonzero(graph.has(Trait.VARIABLE) & (graph.scope == MAIN))
+    return local.issuperset(graph.names_of(variables))
 
 
 class StoredVariables(Variables):
     """Reads with TensorFlow's checkpoint reader. No op of the model runs."""
 
-    def __init__(self, model: Model, payload: Payload, original: Graph, checkpoint: Path) -> None:
-        self._graph, self._payload, self._original = model._graph, payload, original
-        self._checkpoint = checkpoint
+    def __init__(
+        self,
+        model: Model,
+        payload: Payload,
+        original: Graph,
+        document: Document,
+        checkpoint: Path | None,
+    ) -> None:
+        self._model, self._graph = model, model._graph
+        self._payload, self._original, self._document = payload, original, document
+        self._checkpoint = checkpoint or document.checkpoint
+        self._is_own_checkpoint = checkpoint is None
 
     def is_stored(self, variable: int) -> bool:
-        return bool(self._reader.has_tensor(self._entry(variable)[0]))
+        is_local = variable in self._local_initializers and self._restored_entry(variable) is None
+        if is_local or self._checkpoint is None:
+            return False
+        return bool(self._reader.has_tensor(self._entry(variable).key))
+
+    def constant_initializer(self, variable: int) -> int | None:
+        is_constant = not self.is_stored(variable) and self._first_value(variable) is not None
+        return self._local_initializers[variable] if is_constant else None
+
+    def is_seed(self, variable: int) -> bool:
+        declared = self.type(variable)
+        is_named = "seed" in self._graph.name_of(variable).lower()
+        return "int" in str(declared.dtype) and (is_named or declared.shape in _SEED_SHAPES)
+
+    def notes(self, frozen: Iterable[int]) -> list[str]:
+        graph, origins = self._original, self._graph.origin[list(frozen)].tolist()
+        others = []
+        for name, restore in savers(graph).items():
+            if restore != self._restore_op:
+                entries = restored_entries(
+                    graph, self._payload, fan_in(graph, graph.mask([restore]))
+                )
+                if any(v in entries and entries[v] != self._restored.get(v) for v in origins):
+                    others.append(repr(name))
+        if not others or self._restore_op is None:
+            return []
+        return [
+            f"The values are those that {graph.name_of(self._restore_op)!r} restores. Other Savers "
+            f"read other entries, such as moving averages: {listing(others)}. To freeze those, "
+            "load the model with saver=."
+        ]
 
     def value(self, variable: int) -> Array:
+        if not self.is_stored(variable) and (first := self._first_value(variable)) is not None:
+            return first
         key, slices = self._entry(variable)
         try:
             stored = self._reader.get_tensor(key)
@@ -103,17 +154,32 @@ class StoredVariables(Variables):
             case "RefIdentity" | "RefSwitch" | "RefEnter":
                 kept = {key: value for key, value in attr.items() if not key.startswith("_")}
                 return NodeSpec(op.removeprefix("Ref"), kept)
-            case "ReadVariableOp":
+            case "ReadVariableOp" | "DisableCopyOnRead":
                 return NodeSpec("Identity", {"T": dtype})
             case "VariableShape":
                 return NodeSpec("Shape", {"T": dtype, "out_type": attr.get("out_type", "int32")})
+            case "ResourceGather" if (batch_dims := attr["batch_dims"].i) > 0:
+                types = {"Tparams": dtype, "Tindices": attr["Tindices"], "Taxis": "int32"}
+                return NodeSpec("GatherV2", {**types, "batch_dims": batch_dims})
             case "ResourceGather" | "ResourceGatherNd" if not attr["batch_dims"].i:
                 types = {"Tparams": dtype, "Tindices": attr["Tindices"]}
                 return NodeSpec(op.removeprefix("Resource"), types)
+        if _PLAIN_WRITE.fullmatch(op) and list(ports) == [0]:
+            rest = [self._model._source.output_type(graph, t).dtype for t in graph.inputs(node)[1:]]
+            return None if None in rest else NodeSpec("IdentityN", {"T": [dtype, *rest]})
         return None
+
+    def added_input(self, node: int) -> Array | None:
+        if self._graph.op[node] != "ResourceGather":
+            return None
+        axis = self._payload.node(self._graph, node).attr["batch_dims"].i
+        return np.array(axis, np.int32) if axis else None
 
     @cached_property
     def _reader(self) -> Any:
+        assert self._checkpoint is not None
+        if self._is_own_checkpoint:
+            self._document.side_files.require_unchanged([VARIABLES], "Cannot read the variables")
         with muted_stderr():  # Its start-up banner looks like an error in a notebook.
             tf = import_extra("tensorflow", "tensorflow", "Reading a checkpoint")
         try:
@@ -124,65 +190,47 @@ class StoredVariables(Variables):
                 "Name its prefix, such as model.ckpt-1000."
             ) from error
 
-    def _entry(self, variable: int) -> tuple[str, tuple[slice, ...]]:
-        """Return the checkpoint key and the part of it. Without a saver, the key is the name."""
-        named = (self._graph.name_of(variable), ())
-        return self._restored.get(int(self._graph.origin[variable]), named)
+    def _entry(self, variable: int) -> Entry:
+        """Without a saver, a variable's key is its name."""
+        return self._restored_entry(variable) or Entry(self._graph.name_of(variable))
+
+    def _restored_entry(self, variable: int) -> Entry | None:
+        return self._restored.get(int(self._graph.origin[variable]))
 
     @cached_property
-    def _restored(self) -> dict[int, tuple[str, tuple[slice, ...]]]:
-        """Follow the file's own restore ops, which alone know TF2's keys and a slice's bounds."""
-        graph, entries = self._original, {}
-        listed: dict[int, list[list[str]]] = {}
-        for assign in np.flatnonzero(graph.op.where(_ASSIGN_OPS.__contains__)).tolist():
-            if len(inputs := graph.inputs(assign)) != 2:
-                continue
-            for restore, port in self._origins(inputs[1]):
-                if graph.op[restore] not in _RESTORE_OPS:
-                    continue
-                if restore not in listed:
-                    listed[restore] = [
-                        self._strings(tensor) for tensor in graph.inputs(restore)[1:]
-                    ]
-                keys, specs = [*listed[restore], [], []][:2]
-                for variable, _ in self._origins(inputs[0]) if port < len(keys) else ():
-                    entries[variable] = (
-                        keys[port],
-                        _slices(specs[port] if port < len(specs) else ""),
-                    )
-        return entries
+    def _restore_op(self) -> int | None:
+        """In the graph as it was read: the restore op that the model names, else the first."""
+        roots = self._model._roots
+        for name in roots["name"][roots["role"] == "restore"]:
+            return find_in_main(self._original, split_port(name)[0])
+        return next(iter(savers(self._original).values()), None)
 
-    def _origins(self, tensor: Tensor) -> Iterator[Tensor]:
-        """Yield what a tensor is, seen through identities and function arguments."""
-        graph, pending, seen = self._original, [tensor], {tensor}
-        while pending:
-            node, port = pending.pop()
-            if graph.node_has(node, Trait.IDENTITY):
-                earlier = graph.inputs(node)[:1]
-            elif graph.kind[node] == Kind.ARGUMENT:
-                function = graph.scope[node]
-                position = node - function - 1  # Arguments follow their function's row.
-                callers = graph.calls.dst[graph.calls.src == function].tolist()
-                earlier = [
-                    t for call in callers for t in graph.inputs(call)[position : position + 1]
-                ]
-            else:
-                yield Tensor(node, port)
-                continue
-            pending += set(earlier) - seen
-            seen.update(earlier)
+    @cached_property
+    def _restored(self) -> dict[int, Entry]:
+        graph, restore = self._original, self._restore_op
+        running = graph.alive if restore is None else fan_in(graph, graph.mask([restore]))
+        return restored_entries(graph, self._payload, running)
 
-    def _strings(self, tensor: Tensor) -> list[str]:
-        value = decode_tensor(self._payload.stored_node(tensor.node).attr["value"].tensor)
-        if value is None or value.dtype != object:
-            return []
-        return [item.decode(errors="replace") for item in value.flat]
+    @cached_property
+    def _local_initializers(self) -> dict[int, int]:
+        graph, roots = self._graph, self._model._roots
+        nodes = roots["id"][(roots["source"] == LOCAL_VARIABLES) & roots["sets_variable"]].tolist()
+        return {graph.inputs(node)[0].node: node for node in nodes if graph.op[node] in ASSIGN_OPS}
 
+    def _first_value(self, variable: int) -> Array | None:
+        """Return what a local variable starts from, if that is a constant or filled with one."""
+        if variable not in self._local_initializers:
+            return None
+        graph, first = self._graph, self._graph.inputs(self._local_initializers[variable])[-1]
+        if not graph.node_has(first.node, Trait.FILL):
+            return self._constant(first)
+        shape, fill = map(self._constant, graph.inputs(first.node))
+        if shape is None or fill is None or math.prod(shape.tolist()) * 8 > MAX_TENSOR_BYTES:
+            return None
+        return np.full(shape, fill)
 
-def _slices(spec: str) -> tuple[slice, ...]:
-    """Parse `10 4 0,5:-`: the whole shape, then a start and length, or `-`, for each axis."""
-    axes = [axis.partition(",") for axis in spec.split()[-1].split(":")] if spec.strip() else []
-    return tuple(
-        slice(int(start), int(start) + int(length)) if length else slice(None)
-        for start, _, length in axes
-    )
+    def _constant(self, tensor: Tensor) -> Array | None:
+        is_fixed = self._graph.node_has(tensor.node, Trait.CONSTANT)
+        if not is_fixed or self._model._fed[tensor.node]:
+            return None
+        return self._model._source.constant(self._graph, tensor.node)

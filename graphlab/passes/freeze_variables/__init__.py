@@ -1,4 +1,4 @@
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from os import PathLike
@@ -9,23 +9,24 @@ from graphlab.core.columns import Mask
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
-from graphlab.core.reasons import Guard, Reason
-from graphlab.core.traits import Kind, Trait
-from graphlab.core.types import TensorType
+from graphlab.core.reasons import Guard
+from graphlab.core.roots import ASSETS, ITERATORS
+from graphlab.core.state import filled_by, overwritten_if_constant
+from graphlab.core.traits import Trait
 from graphlab.core.variables import Variables
 from graphlab.core.walks import fan_in, reach
 from graphlab.passes.framework.base import GuardedPass, Stage, UntilStable
+from graphlab.passes.freeze_variables.rewriting import (
+    FROZEN,
+    MANAGED_VARIABLES,
+    NEEDLESS_WRITE,
+    READS_FROZEN,
+    freeze,
+)
 from graphlab.passes.freeze_variables.variable_uses import Uses, VariableUses
 from graphlab.passes.inline_functions import InlineFunctions
-from graphlab.passes.prune_unreachable import remove_with_functions
 from graphlab.support.errors import MissingExtraError, PassError, listing
 from graphlab.support.files import user_path
-
-FROZEN = Reason("frozen", "It is now a constant, with the value from the checkpoint.")
-READS_FROZEN = Reason("reads_frozen", "It now gets the variable's value instead of the variable.")
-MANAGED_VARIABLES = Reason(
-    "managed_variables", "It served to initialize, train, save or restore variables that are gone."
-)
 
 WRITTEN = Guard("written", "A node that the fetches or the init op need writes it.", required=True)
 NOT_STORED = Guard("not_stored", "The checkpoint has no value for it.", required=True)
@@ -37,14 +38,20 @@ SHARED_FUNCTION = Guard(
 )
 ALIASED = Guard("aliased", "Another node names the same variable, and may write it.", required=True)
 IS_INTERFACE = Guard("is_interface", "Callers feed or fetch its handle.", required=True)
+OVERWRITTEN = Guard(
+    "overwritten",
+    "An in-place op would overwrite the constant, or a value folded from it, for all later calls.",
+    required=True,
+)
 
 
 @dataclass(frozen=True, repr=False)
 class FreezeVariables(GuardedPass):
     """Replace variables by constants with their stored values.
 
-    Calls that are handed a variable are inlined first. Once no stored variable is left, the saver
-    and the initializers go too. Reading a checkpoint needs the `tensorflow` extra.
+    Calls that are handed a variable are inlined first. A local variable takes its constant first
+    value. Once nothing is left to restore, the saver and the initializers go too. Reading a
+    checkpoint needs the `tensorflow` extra.
     """
 
     checkpoint: str | PathLike[str] | None = None
@@ -52,8 +59,16 @@ class FreezeVariables(GuardedPass):
     strict: bool = True
     """Refuse if there is no checkpoint or a variable is written. False notes it, and goes on."""
 
-    reasons = (FROZEN, READS_FROZEN, MANAGED_VARIABLES)
-    guards = (WRITTEN, NOT_STORED, NEEDS_VARIABLE, SHARED_FUNCTION, ALIASED, IS_INTERFACE)
+    reasons = (FROZEN, READS_FROZEN, NEEDLESS_WRITE, MANAGED_VARIABLES)
+    guards = (
+        WRITTEN,
+        NOT_STORED,
+        NEEDS_VARIABLE,
+        SHARED_FUNCTION,
+        ALIASED,
+        IS_INTERFACE,
+        OVERWRITTEN,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -80,6 +95,7 @@ class FreezeVariables(GuardedPass):
 
     def propose(self, model: Model) -> Edit:
         graph, edit = model._graph, Edit(model)
+        _note_assets(edit)
         variables = graph.has(Trait.VARIABLE) & (graph.scope == MAIN)
         if not variables.any():
             return edit
@@ -88,25 +104,27 @@ class FreezeVariables(GuardedPass):
             return self._give_up(
                 edit, PassError("No checkpoint is at hand. Name one with checkpoint=.")
             )
-        live = fan_in(graph, _run_time_roots(model))
-        candidates = np.flatnonzero(variables & live).tolist()
         try:
-            is_stored = graph.mask(
-                [variable for variable in candidates if stored.is_stored(variable)]
-            )
+            live = _live(model, stored)
         except MissingExtraError as error:
             return self._give_up(edit, error)
+        candidates = np.flatnonzero(variables & live).tolist()
+        is_stored = graph.mask([variable for variable in candidates if stored.is_stored(variable)])
+        has_value = is_stored | graph.mask(
+            [v for v in candidates if stored.constant_initializer(v) is not None]
+        )
 
         tracer = VariableUses(model, live)
         uses = {variable: tracer.of(variable) for variable in candidates}
         verdicts = {
-            WRITTEN: graph.mask([variable for variable in candidates if uses[variable].writers]),
-            NOT_STORED: ~is_stored,
+            WRITTEN: graph.mask([v for v in candidates if _is_written(stored, tracer, v, uses[v])]),
+            NOT_STORED: ~has_value,
             NEEDS_VARIABLE: graph.mask(
                 [v for v in candidates if _needs_variable(stored, v, uses[v])]
             ),
             ALIASED: _aliased(graph, stored, live),
             IS_INTERFACE: model._fed | (model._role("fetch") & ~graph.has(Trait.REF_OUTPUT)),
+            OVERWRITTEN: overwritten_if_constant(graph, model._role("feed")),
         }
         staying = np.logical_or.reduce([*verdicts.values(), ~self._chosen(model)])
         types = {variable: stored.type(variable) for variable in candidates}
@@ -114,11 +132,20 @@ class FreezeVariables(GuardedPass):
         self._report_writers(edit, verdicts[WRITTEN] & is_stored & self._chosen(model), uses)
         frozen = self._screen(edit, variables & live, verdicts)
         if frozen.any() or not (candidates or self.only is not None):
-            keeps_saver = bool((is_stored & ~frozen).any())
-            _freeze(edit, stored, {v: uses[v] for v in candidates if frozen[v]}, live, keeps_saver)
-        if (absent := variables & live & ~is_stored).any():
-            names = listing([repr(name) for name in graph.names_of(np.flatnonzero(absent))])
-            edit.note(f"These variables are not in the checkpoint, and stay variables: {names}.")
+            # The saver may also fill what is no variable, such as a mutable table.
+            restored = is_stored | (live & filled_by(graph, model._role("restore")))
+            chosen = {variable: uses[variable] for variable in candidates if frozen[variable]}
+            freeze(edit, stored, chosen, live, keeps_saver=bool((restored & ~frozen).any()))
+            for note in stored.notes(chosen):
+                edit.note(note)
+        is_set_up = filled_by(graph, _init_ops(model))
+        explained = verdicts.pop(WRITTEN) & (is_stored | is_set_up)
+        unexplained = variables & live & self._chosen(model) & ~explained
+        for guard, held in verdicts.items():
+            if names := graph.names_of(np.flatnonzero(held & unexplained)):
+                edit.note(
+                    f"Not frozen: {listing([repr(name) for name in names])}. {guard.sentence}"
+                )
         return edit
 
     def _give_up(self, edit: Edit, error: Exception) -> Edit:
@@ -143,11 +170,53 @@ class FreezeVariables(GuardedPass):
             edit.note(problem)
 
 
-def _run_time_roots(model: Model) -> Mask:
-    """Select the roots that still run once the variables have their values."""
+def _note_assets(edit: Edit) -> None:
+    model = edit.model
+    graph, roots = model._graph, model._roots
+    is_read = graph.has(Trait.PLACEHOLDER) & graph.producers(graph.edges.data)
+    if files := roots["key"][(roots["source"] == ASSETS) & is_read[roots["id"]]].tolist():
+        edit.note(
+            f"Assets are not frozen: {listing([repr(file) for file in files])}. Save the model "
+            "as a SavedModel folder, which holds them."
+        )
+
+
+def _init_ops(model: Model) -> Mask:
     roots = model._roots
-    is_setup = (roots["role"] == "init") & ~roots["sets_variable"]
-    return model._role("fetch", "queue") | model._graph.mask(roots["id"][is_setup])
+    return model._graph.mask(roots["id"][(roots["role"] == "init") & ~roots["sets_variable"]])
+
+
+def _live(model: Model, stored: Variables) -> Mask:
+    """Select what still runs once the stored variables have their values."""
+    graph, roots = model._graph, model._roots
+    starts = graph.mask(roots["id"][roots["source"] == ITERATORS])
+    live = fan_in(graph, model._role("fetch", "queue") | _init_ops(model) | starts)
+    edges = graph.edges
+    initializes = edges[graph.mask(roots["id"][roots["sets_variable"]])[edges.dst]]
+    initializes = initializes[initializes.dst_port == 0]
+    while True:  # A variable that has no value still needs its initializer, and all that it reads.
+        unset = [
+            variable
+            for variable in np.flatnonzero(live & graph.has(Trait.VARIABLE)).tolist()
+            if not stored.is_stored(variable) and stored.constant_initializer(variable) is None
+        ]
+        needed = graph.mask(initializes.dst[graph.mask(unset)[initializes.src]])
+        if not (needed & ~live).any():
+            return live
+        live |= fan_in(graph, needed)
+
+
+def _is_written(stored: Variables, tracer: VariableUses, variable: int, uses: Uses) -> bool:
+    """Tell whether a write to the variable makes a difference to anything."""
+    if not uses.writers:
+        return False
+    arriving = stored.type(variable)
+    writes = [use for use in uses.ports if use.node in uses.writers]
+    if any(stored.by_value(node, {port: arriving}) is None for node, port in writes):
+        return True
+    if uses.writers == [stored.constant_initializer(variable)]:
+        return False
+    return not stored.is_seed(variable) or tracer.is_observed(variable, uses)
 
 
 def _aliased(graph: Graph, stored: Variables, live: Mask) -> Mask:
@@ -163,59 +232,3 @@ def _needs_variable(stored: Variables, variable: int, uses: Uses) -> bool:
     return uses.escapes or any(
         stored.by_value(node, {port: arriving}) is None for node, port in readers
     )
-
-
-def _freeze(
-    edit: Edit, stored: Variables, frozen: dict[int, Uses], live: Mask, keeps_saver: bool
-) -> None:
-    model = edit.model
-    graph, edges = model._graph, model._graph.edges
-    arriving: dict[int, dict[int, TensorType]] = defaultdict(dict)
-    for variable, uses in frozen.items():
-        declared = stored.type(variable)
-        constant = model._source.make_constant(stored.value(variable), declared)
-        if keeps_saver:  # The saver names every variable, so the constant goes beside this one.
-            name, device = f"{graph.name_of(variable)}/frozen", graph.device[variable]
-            rows = np.flatnonzero((edges.src == variable) & edges.data & live[edges.dst])
-            beside = edit._add(name, constant, FROZEN, device=device)
-            edit._disconnect(rows)._connect(beside, 0, edges.dst[rows], edges.dst_port[rows])
-        else:
-            edit._replace([variable], constant, FROZEN)
-        for node, port in uses.ports:
-            arriving[node][port] = declared
-    for node, ports in arriving.items():
-        spec = stored.by_value(node, ports)
-        assert spec is not None  # NEEDS_VARIABLE holds the variables for which it is None.
-        if spec.op == graph.op[node]:
-            edit.rewrite([node], READS_FROZEN, attributes=spec.attributes)
-        else:
-            edit._replace([node], spec, READS_FROZEN)
-
-    broken = graph.mask([node for uses in frozen.values() for node in uses.others])
-    changed = graph.mask(graph.scope[[a for uses in frozen.values() for a in uses.arguments]])
-    callers = graph.mask(graph.calls.dst[changed[graph.calls.src]])
-    broken |= callers & ~live & (graph.scope == MAIN)  # They would still hand it a variable.
-    if not keeps_saver:
-        gone = graph.mask(list(frozen)) | (
-            graph.has(Trait.VARIABLE) & ~live & (graph.scope == MAIN)
-        )
-        broken |= (
-            gone | graph.consumers(gone[edges.src] & edges.data) | model._role("save", "restore")
-        ) & ~live
-    _remove_machinery(edit, broken, live)
-
-
-def _remove_machinery(edit: Edit, broken: Mask, live: Mask) -> None:
-    """Drop the roots that depend on the broken nodes, and remove what only those needed."""
-    model = edit.model
-    graph, roots = model._graph, model._roots
-    broken = reach(broken, graph.edges.src, graph.edges.dst)
-    # Functions that are kept by name expect real variables from their Python objects.
-    dropped = (broken | (graph.of_kind(Kind.FUNCTION) & ~live))[roots["id"]]
-    dropped |= graph.of_kind(Kind.FUNCTION)[roots["id"]] & roots["training"].to_numpy()
-    upstream = fan_in(graph, broken | graph.mask(roots["id"][dropped]))
-    staying = graph.mask(roots["id"][~dropped]) | (graph.alive & ~upstream & (graph.scope == MAIN))
-    edit._drop_roots(dropped)
-    stays = fan_in(graph, staying | (graph.of_kind(Kind.FUNCTION) & ~upstream))
-    going = upstream & ~stays & ((graph.scope == MAIN) | graph.of_kind(Kind.FUNCTION))
-    remove_with_functions(edit, going, MANAGED_VARIABLES)

@@ -9,11 +9,12 @@ import numpy as np
 from graphlab.core.columns import Mask, int32
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.model import Model
-from graphlab.core.traits import RUNS_FUNCTIONS, Kind, Trait
+from graphlab.core.state import HANDS_ON_HANDLE
+from graphlab.core.traits import CONTROL_FLOW, RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.types import TensorType
 from graphlab.core.walks import reach
 
-_HANDS_ON = Trait.IDENTITY | Trait.SWITCH | Trait.ENTER
+_OBSERVES = Trait.EFFECT | CONTROL_FLOW | RUNS_FUNCTIONS
 
 
 @dataclass
@@ -28,6 +29,7 @@ class Uses:
 class VariableUses:
     def __init__(self, model: Model, live: Mask) -> None:
         self._graph = graph = model._graph
+        self._named = graph.mask(model._roots["id"][model._roots["role"].isin(["fetch", "keep"])])
         self._live = live | (graph.scope != MAIN)
         self._bodies = graph.bodies()
         self._callers: dict[int, list[int]] = defaultdict(list)
@@ -47,10 +49,11 @@ class VariableUses:
                 if is_ref and not graph.node_has(node, Trait.TAKES_REF | Trait.UNKNOWN):
                     continue  # It reads the value, and a constant serves as well.
                 if not self._live[node]:
-                    uses.others += [node] * (tensor.node != variable)
+                    if tensor.node != variable:
+                        uses.others.append(node)
                     continue
                 uses.ports.append(Tensor(node, port))
-                if graph.node_has(node, _HANDS_ON):
+                if graph.node_has(node, HANDS_ON_HANDLE):
                     pending += [Tensor(node, 0), Tensor(node, 1)]
                 elif graph.node_has(node, Trait.IDENTITY_N):
                     pending.append(Tensor(node, port))
@@ -61,6 +64,16 @@ class VariableUses:
                 elif graph.node_has(node, Trait.EFFECT):
                     uses.writers.append(node)
         return uses
+
+    def is_observed(self, variable: int, uses: Uses) -> bool:
+        """Tell whether a variable's value can show anywhere but in what is written back to it."""
+        graph, data = self._graph, self._by_src[self._live[self._by_src.dst]]
+        carriers = graph.has(HANDS_ON_HANDLE | Trait.IDENTITY_N | RUNS_FUNCTIONS) | ~graph.ops
+        readers = graph.mask([node for node, _ in uses.ports]) & ~carriers
+        readers[variable] = graph.node_has(variable, Trait.REF_OUTPUT)  # Any op reads a reference.
+        derived = reach(readers, data.src, data.dst)
+        observers = graph.has(_OBSERVES) | graph.of_kind(Kind.RESULT)
+        return bool((derived & (self._named | (observers & ~graph.mask(uses.writers)))).any())
 
     def sharing_a_function(
         self, uses: Mapping[int, Uses], types: Mapping[int, TensorType], staying: Mask

@@ -1,0 +1,79 @@
+"""Which nodes hold state, such as variables, tables and iterators, and which nodes change it."""
+
+import numpy as np
+
+from graphlab.core.columns import NONE, Edges, Ids, Mask, spans
+from graphlab.core.graph import MAIN, Graph
+from graphlab.core.traits import RUNS_FUNCTIONS, Kind, Trait
+from graphlab.core.walks import fan_in, reach
+
+HANDS_ON_HANDLE = Trait.IDENTITY | Trait.SWITCH | Trait.ENTER
+
+
+def holders(graph: Graph) -> Mask:
+    """Select the nodes of the main graph that hand out a handle or a reference to state."""
+    is_source: Mask = graph.ops & (graph.scope == MAIN) & ~graph.consumers(graph.edges.data)
+    return is_source & graph.has(Trait.STATEFUL) & ~graph.has(Trait.PLACEHOLDER | RUNS_FUNCTIONS)
+
+
+def filled_by(graph: Graph, targets: Mask) -> Mask:
+    """Select the holders that running these nodes may change."""
+    running = fan_in(graph, targets)
+    return handed_to(graph, running & graph.has(Trait.EFFECT) & ~graph.has(RUNS_FUNCTIONS), running)
+
+
+def handed_to(graph: Graph, users: Mask, running: Mask) -> Mask:
+    """Select the holders whose handle arrives at the users, through calls that are `running`."""
+    edges = graph.edges
+    takes_state = ~graph.ref_edges() | (
+        graph.has(Trait.TAKES_REF)[edges.dst] & (edges.dst_port == 0)
+    )
+    arriving = users[edges.dst] & edges.data & takes_state
+    if not arriving.any():
+        return np.zeros(graph.size, bool)
+    # The walk goes from edge to edge, since a loop or a call carries many handles side by side.
+    later, earlier = np.c_[_through_nodes(graph), _through_arguments(graph, running)]
+    return holders(graph) & graph.producers(reach(arriving, later, earlier))
+
+
+def _through_nodes(graph: Graph) -> Ids:
+    """Pair each edge that leaves an identity or a loop with the edge that brought its value."""
+    edges = graph.edges
+    by_port = graph.has(Trait.IDENTITY_N | Trait.LOOP)
+    rows = np.flatnonzero((graph.has(HANDS_ON_HANDLE) | by_port)[edges.src] & edges.data)
+    nodes = edges.src[rows]
+    pairs = np.array([rows, edges.find_inputs(nodes, edges.src_port[rows] * by_port[nodes])])
+    return pairs[:, pairs[1] != NONE]
+
+
+def _through_arguments(graph: Graph, running: Mask) -> Ids:
+    """Pair each edge that leaves an argument with the edge that each caller hands to it."""
+    edges, calls = graph.edges, graph.calls[running[graph.calls.dst]]
+    calls = calls[np.argsort(calls.src, kind="stable")]
+    rows = np.flatnonzero((graph.of_kind(Kind.ARGUMENT) & running)[edges.src] & edges.data)
+    functions = graph.scope[edges.src[rows]]
+    positions = graph.origin[edges.src[rows]] - graph.origin[functions] - 1
+    first, last = (calls.src.searchsorted(functions, side) for side in ("left", "right"))
+    callers = calls.dst[spans(first, last)]
+    ports = np.repeat(positions, last - first) + graph.has(Trait.BRANCH)[callers]
+    pairs = np.array([np.repeat(rows, last - first), edges.find_inputs(callers, ports)])
+    return pairs[:, pairs[1] != NONE]
+
+
+def overwritten_if_constant(graph: Graph, varying: Mask) -> Mask:
+    """Select the nodes that, as constants, would lend an in-place op one buffer for all calls.
+
+    The runtime folds whatever does not follow from a `varying` node, and keeps the result.
+    """
+    in_place = graph.has(Trait.IN_PLACE)
+    if not in_place.any():
+        return in_place
+    edges, in_bodies = graph.edges, np.flatnonzero(graph.scope != MAIN)
+    callers = ~in_place & reach(
+        in_place, np.r_[in_bodies, graph.calls.src], np.r_[graph.scope[in_bodies], graph.calls.dst]
+    )
+    is_buffer = (in_place[edges.dst] & (edges.dst_port == 0)) | (callers[edges.dst] & edges.data)
+    data: Edges = edges[edges.data]
+    foldable = ~reach(varying, data.src, data.dst)
+    data = data[foldable[data.src]]
+    return reach(graph.producers(is_buffer) & foldable, data.dst, data.src)
