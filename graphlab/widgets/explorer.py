@@ -17,6 +17,7 @@ from graphlab.widgets.placement import Placement
 from graphlab.widgets.preview import Preview
 from graphlab.widgets.reductions import Reductions
 from graphlab.widgets.session import Session
+from graphlab.widgets.stills import is_unattended, still
 from graphlab.widgets.tables import Tables
 from graphlab.widgets.timeline import Timeline
 from graphlab.widgets.verification import Verification
@@ -88,6 +89,9 @@ class Explorer(Session, ipywidgets.VBox):  # type: ignore[misc]
 
     def __repr__(self) -> str:
         return repr(self._so_far) if self.branches else "Explorer with no model open"
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        return still(self) if is_unattended() else super()._repr_mimebundle_(**options)
 
     def _clicked_tab(self, value: str) -> None:
         with self._working():

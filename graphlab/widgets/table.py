@@ -14,6 +14,7 @@ from graphlab.core.columns import Mask
 from graphlab.support.errors import UsageError
 from graphlab.support.wording import shorten
 from graphlab.widgets.elements import Element, static
+from graphlab.widgets.stills import is_unattended
 
 _PAGE = 12
 _LONGEST_CELL = 600
@@ -74,6 +75,11 @@ class Table(Element):
     def turn(self, pages: int) -> None:
         last = max(len(self._rows) - 1, 0) // _PAGE * _PAGE
         self._send_page(min(max(self._start + pages * _PAGE, 0), last))
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        if is_unattended():
+            return {"text/html": self.rows.to_html(max_rows=_PAGE, show_dimensions=True)}
+        return super()._repr_mimebundle_(**options)
 
     def _mark(self, node: int | None) -> None:
         """Highlight a node's rows, and turn to the first of them unless one is in view."""

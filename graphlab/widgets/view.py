@@ -9,6 +9,7 @@ from graphlab.core.model import Model
 from graphlab.widgets.controls import Widget, close_all, show_if
 from graphlab.widgets.elements import Markup
 from graphlab.widgets.session import Session, State
+from graphlab.widgets.stills import is_unattended, still
 
 
 class View(ipywidgets.VBox):  # type: ignore[misc]
@@ -33,6 +34,9 @@ class View(ipywidgets.VBox):  # type: ignore[misc]
         self.session.observe(lambda _: self._refresh(), "_state")
         self._show_messages()
         self._refresh()
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        return still(self.session) if is_unattended() else super()._repr_mimebundle_(**options)
 
     def _build(self) -> Sequence[Widget]:
         """Make the controls, anew for each model. Messages go on top, unless listed among them."""

@@ -44,14 +44,14 @@ def _measure(size):
         paging = [_seconds(table.turn, pages) for pages in (1, 1, 10**9, -1)]
     assert not explorer._status.text, explorer._status.text
     select, page = max(selecting) / load_seconds, max(paging) / load_seconds
+    verdict = "met" if max(select, page) < TARGET else "missed"
     return {
         "nodes": len(model.nodes),
         "load, s": load_seconds,
         "select / load": select,
         "page / load": page,
         "largest message, kB": max(sent) / 1000,
-        f"under {TARGET}": ("met" if max(select, page) < TARGET else "missed")
-        * (size == SIZES[-1]),
+        f"under {TARGET}": verdict if size == SIZES[-1] else "",
     }
 
 

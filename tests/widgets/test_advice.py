@@ -57,8 +57,8 @@ def test_advice_on_a_public_saved_model():
 
 
 def test_a_node_that_only_training_needs_goes_with_the_training_roots():
-    model = gl.datasets.load("queue_training")
-    node = int(model.nodes.query("name.str.startswith('gradients/')").index[0])
+    model = gl.load(gl.datasets.path("queue_training"), fetch="loss")
+    node = int(model.nodes.query("name == 'summaries/logits/bias'").index[0])
     assert "Only training needs it" in follow_all(gl.run(model, []), [node])[0]
 
 
