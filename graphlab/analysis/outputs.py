@@ -1,24 +1,20 @@
 """Guessing a model's outputs, for files that name none."""
 
-import re
-
 import numpy as np
 import pyarrow.compute as pc
 
-from graphlab.core.columns import Ids, Mask
+from graphlab.core.columns import Ids, Mask, int32
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
+from graphlab.core.roots import INFERRED, USER
 from graphlab.core.traits import CONTROL_FLOW, RUNS_FUNCTIONS, Kind, Trait
-from graphlab.core.walks import fan_out, reach
+from graphlab.core.walks import back_edges, fan_out, longest_paths, reach
+from graphlab.formats.tensorflow.customary_names import DEFAULT_SIGNATURE, named_as_bookkeeping
 from graphlab.support.arguments import takes
 
 _SUGGESTIONS = 10
-_OUTPUT_WORDS = re.compile(
-    r"(output|predict|prob|logit|softmax|score|loss|accuracy)[^/]*$", re.IGNORECASE
-)
-_BOOKKEEPING_WORDS = re.compile(
-    r"(^|/)(gradients|save|report_uninitialized_\w+)(_\d+)?/|/Initializer/", re.IGNORECASE
-)
+_OUTPUT_WORDS = r"(output|predict|prob|logit|softmax|score|loss|accuracy)[^/]*$"
+_HANDLES = ("resource", "variant")
 _NOT_AN_OUTPUT = (
     Trait.CONSTANT
     | Trait.NO_OP
@@ -32,33 +28,59 @@ _NOT_AN_OUTPUT = (
 
 @takes("Model")
 def likely_outputs(model: Model) -> list[str]:
-    """Suggest tensors to fetch, best first: the ends of the forward computation."""
-    graph, edges = model._graph, model._graph.edges
+    """Suggest tensors to fetch, best first: the file's outputs, then the forward pass's ends."""
+    graph, roots = model._graph, model._roots
     if (results := graph.of_kind(Kind.RESULT) & (graph.scope == MAIN)).any():
         return _tensor_names(model, np.flatnonzero(results)[:_SUGGESTIONS])
+    stated = roots[(roots["role"] == "fetch") & ~roots["source"].isin([USER, INFERRED])]
+    stated = stated[~stated["training"]]
+    stated = stated.iloc[np.argsort(stated["source"] != DEFAULT_SIGNATURE, kind="stable")]
+    names = [*stated["name"], *_tensor_names(model, _forward_ends(model))]
+    return list(dict.fromkeys(names))[:_SUGGESTIONS]
 
-    in_main = graph.ops & (graph.scope == MAIN)
-    in_use = in_main & ~bookkeeping(graph)
-    forward = in_use & ~graph.has(_NOT_AN_OUTPUT)
+
+def _forward_ends(model: Model) -> Ids:
+    graph, edges = model._graph, model._graph.edges
+    in_use = graph.ops & (graph.scope == MAIN) & ~bookkeeping(graph)
+    in_use &= ~model._role("init", "save", "restore", "queue")
+    forward = in_use & ~graph.has(_NOT_AN_OUTPUT) & ~_inside_control_flow(graph)
     continues = graph.producers(
         in_use[edges.dst] & edges.data & ~graph.has(Trait.DEBUG_SINK)[edges.dst]
     )
     from_input = fan_out(graph, graph.has(Trait.PLACEHOLDER | Trait.OPTIONAL_INPUT))
-    is_named = _matching(graph, _OUTPUT_WORDS)
+    is_named = np.asarray(pc.match_substring_regex(graph.name, _OUTPUT_WORDS, ignore_case=True))
     ends = np.flatnonzero(forward & ((~continues & ~_by_products(graph)) | is_named))
     # Ends of what the inputs feed come first, then telling names, then later nodes.
     order = np.lexsort((-ends, continues[ends], ~is_named[ends], ~from_input[ends]))
     shortlist = ends[order][: 5 * _SUGGESTIONS]
     if from_input[shortlist].any():
         shortlist = shortlist[from_input[shortlist]]
-    has_value = [model._source.output_count(graph, node) != 0 for node in shortlist.tolist()]
-    return _tensor_names(model, shortlist[np.array(has_value, bool)][:_SUGGESTIONS])
+    return int32([node for node in shortlist.tolist() if _has_value(model, node)])
 
 
 def bookkeeping(graph: Graph) -> Mask:
     """Select what trains, initializes, saves or summarizes, by structure and by customary name."""
-    named = _matching(graph, _BOOKKEEPING_WORDS) | graph.op.where(re.compile("Summary").search)
-    return named | fan_out(graph, _variable_writers(graph))
+    return named_as_bookkeeping(graph) | fan_out(graph, _variable_writers(graph))
+
+
+def _inside_control_flow(graph: Graph) -> Mask:
+    """Select the nodes in a loop, which cannot be fetched, and in a branch, which may not run."""
+    outside = np.zeros(graph.size, bool)
+    if not graph.has(Trait.SWITCH).any():
+        return outside
+    closes_loop = back_edges(graph)
+    edges, loop_merges = graph.edges[~closes_loop], graph.consumers(closes_loop)
+    loop_switches = graph.consumers(loop_merges[graph.edges.src] & (graph.edges.dst_port == 0))
+    opens = graph.has(Trait.ENTER) | (graph.has(Trait.SWITCH) & ~loop_switches)
+    closes = graph.has(Trait.EXIT) | (graph.has(Trait.MERGE) & ~loop_merges)
+    return longest_paths(outside, edges, (opens.astype(int) - closes)[edges.dst]) > 0
+
+
+def _has_value(model: Model, node: int) -> bool:
+    graph, source = model._graph, model._source
+    if source.output_count(graph, node) == 0:
+        return False
+    return source.output_type(graph, Tensor(node)).dtype not in _HANDLES
 
 
 def _by_products(graph: Graph) -> Mask:
@@ -76,10 +98,6 @@ def _variable_writers(graph: Graph) -> Mask:
     is_writer = graph.has(Trait.EFFECT) & ~graph.has(RUNS_FUNCTIONS | Trait.UNKNOWN)
     is_writer &= ~graph.has(Trait.DEBUG_SINK | Trait.DEBUG_TAP)
     return is_writer & graph.consumers(handles[edges.src] & (edges.dst_port == 0))
-
-
-def _matching(graph: Graph, pattern: re.Pattern[str]) -> Mask:
-    return np.asarray(pc.match_substring_regex(graph.name, pattern.pattern, ignore_case=True))
 
 
 def _tensor_names(model: Model, nodes: Ids) -> list[str]:
