@@ -134,3 +134,39 @@ def test_a_loop_across_devices_costs_a_control_pair_that_is_not_modelled():
     feed, initialize = {"x:0": np.ones((2, 8, 16))}, gl.analysis.item(model).init_ops
     sent = sent_by_tensorflow(model, "output:0", feed, initialize)
     assert sent == predicted(model) + Counter([("/device:CPU:0", "/device:CPU:1")])
+
+
+def count_up(state, x):
+    return state + x
+
+
+STAGES = {
+    "map": lambda data, v: data.map(lambda x: x * v),
+    "parallel_map": lambda data, v: data.map(lambda x: x * v, 2),
+    "filter": lambda data, v: data.filter(lambda x: x > v),
+    "flat_map": lambda data, v: data.flat_map(lambda x: data.range(x * v)),
+    "interleave": lambda data, v: data.interleave(lambda x: data.range(x * v), 2),
+    "parallel_interleave": lambda data, v: data.interleave(lambda x: data.range(x * v), 2, 1, 2),
+    "take_while": lambda data, v: data.take_while(lambda x: x < v),
+    "scan": lambda data, v: data.scan(np.int64(0), lambda total, x: (total + v, x)),
+    "group_by_window": lambda data, v: data.group_by_window(lambda x: x % v, lambda _, w: w, 2),
+    "group_by_reducer": lambda data, v: data.apply(
+        tf.data.experimental.group_by_reducer(
+            lambda x: x % v, tf.data.experimental.Reducer(lambda key: key, count_up, lambda s: s)
+        )
+    ),
+    "reduce": lambda data, v: data.range(data.reduce(np.int64(0), lambda total, x: total + v)),
+}
+
+
+@pytest.mark.parametrize("device", ["/cpu:2", ""])
+@pytest.mark.parametrize("stage", STAGES)
+def test_a_dataset_that_captures_a_variable_of_another_device(stage, device):
+    with tf.Graph().as_default() as graph:
+        with tf.device("/cpu:1"):
+            variable = tf.Variable(np.int64(2))
+        with tf.device(device):
+            data = STAGES[stage](tf.data.Dataset.range(4), variable)
+            start = v1.data.make_initializable_iterator(data).initializer.name
+    model = gl.load(graph, fetch=start)
+    assert predicted(model) == sent_by_tensorflow(model, start, {}, variable.initializer.name)

@@ -144,14 +144,14 @@ class _Requests:
                 codes.append(0)
                 unreadable = np.flatnonzero((graph.device.codes == code) & graph.alive)
                 self.conflicts += [Conflict(node, NONE, True) for node in unreadable.tolist()]
-        self.own = np.array(codes, np.int32)[graph.device.codes] * graph.alive
+        self.own = np.where(graph.alive, np.array(codes, np.int32)[graph.device.codes], 0)
         self.code = self.own
         self.asker = np.where(self.own != 0, np.arange(graph.size), NONE)
 
-    def unite(self, group: Ids, is_late: Mask, *, producer_wins: bool) -> None:
-        """Give each group one request. Members speak in file order, the late ones last."""
+    def unite(self, group: Ids, yields: Mask, *, producer_wins: bool) -> None:
+        """Give each group one request. The first in the file wins, but one that `yields` loses."""
         askers = np.flatnonzero(self.code)
-        askers = askers[np.argsort(is_late[askers], kind="stable")]
+        askers = askers[np.argsort(yields[askers], kind="stable")]
         _, first = np.unique(pair_keys(group[askers], self.code[askers]), return_index=True)
         askers = askers[np.sort(first)]
         code, asker = np.zeros_like(self.code), np.full_like(self.asker, NONE)

@@ -1,5 +1,6 @@
 """The edges along which TensorFlow's placer keeps both ends on one device."""
 
+import re
 from collections.abc import Callable
 
 import numpy as np
@@ -13,21 +14,28 @@ from graphlab.formats.tensorflow.schema import Message
 from graphlab.formats.tensorflow.values import dtype_code
 
 _HANDS_ON = Trait.IDENTITY | Trait.SWITCH | CHANGES_FRAME
-_PLACES_ITS_OWN_BODY = RUNS_FUNCTIONS
+_DATASET_NAME = re.compile(r"DatasetFromGraph|\w*Dataset(V\d+)?")
+_TAKES_REMOTE_HANDLES = re.compile(  # The ops that TensorFlow exempts from joining their resources.
+    r"DeleteMultiDeviceIterator|MapDataset|ReduceDataset|LegacyParallelInterleaveDatasetV2"
+    r"|(Filter|FlatMap|Interleave|ParallelFilter|ParallelMap|ParallelInterleave)Dataset(V\d)?"
+    r"|(Experimental)?(GroupBy(Reducer|Window)|MapAndBatch|ParallelInterleave|Scan|TakeWhile)Dataset"
+)
 
 
 def colocating_edges(graph: Graph) -> Mask:
     """Select the edges that carry a mutable buffer, a resource handle or a dataset."""
     edges = graph.edges
     takes_ref = _declared(graph, edges.dst, edges.dst_port, "input_arg", lambda arg: arg.is_ref)
-    is_dataset = graph.op.where(lambda op: "Dataset" in op and op in registry())
-    variant = dtype_code("variant")
-    datasets = is_dataset[edges.src] & is_dataset[edges.dst]
-    datasets &= _declared(
-        graph, edges.src, edges.src_port, "output_arg", lambda a: a.type == variant
-    )
-    handles = _handle_edges(graph) & ~graph.has(_PLACES_ITS_OWN_BODY)[edges.dst]
+    is_dataset = graph.op.where(_makes_dataset)
+    datasets = edges.data & is_dataset[edges.src] & is_dataset[edges.dst]
+    places_its_body = graph.has(RUNS_FUNCTIONS) | graph.op.where(_TAKES_REMOTE_HANDLES.fullmatch)
+    handles = _handle_edges(graph) & ~places_its_body[edges.dst]
     return (graph.ref_edges() & takes_ref) | handles | datasets
+
+
+def _makes_dataset(op: str) -> bool:
+    outputs = [argument.type for argument in getattr(registry().get(op), "output_arg", ())]
+    return outputs == [dtype_code("variant")] and bool(_DATASET_NAME.fullmatch(op))
 
 
 def _handle_edges(graph: Graph) -> Mask:
