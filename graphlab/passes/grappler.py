@@ -1,20 +1,16 @@
 import tempfile
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 import numpy as np
 
-from graphlab.core.columns import NONE, int32
 from graphlab.core.editing.apply import Outcome
 from graphlab.core.editing.edit import Edit
-from graphlab.core.graph import MAIN, Graph, Tensor
+from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.model import Model
 from graphlab.core.traits import Kind
 from graphlab.core.walks import fan_in
-from graphlab.formats.tensorflow.document import Document
-from graphlab.formats.tensorflow.graph_reader import read_graph, take_nodes
-from graphlab.formats.tensorflow.meta_writer import repair
-from graphlab.formats.tensorflow.schema import Message, shell
+from graphlab.formats.tensorflow.exchange import take_back
 from graphlab.formats.tensorflow.source import TensorFlowSource
 from graphlab.passes.framework.external import ExternalPass, adopt, align
 from graphlab.runtimes.child import call
@@ -68,19 +64,10 @@ class Grappler(ExternalPass):
             path = Path(folder, "graph.pb")
             source.save(model, path)
             call(TensorFlow.library, self.timeout, optimize, path, self.optimizer, _item(model))
-            graph_def = shell("GraphDef").FromString(path.read_bytes())
-
-        nodes = take_nodes(graph_def, source.payload.label)
-        read, payload = read_graph(nodes, graph_def.library), nodes.payload
-        graph = align(model._graph, read)
-        document = _document(model, source, graph, graph_def)
-        new_source = TensorFlowSource(document, payload, read, from_log=False)
-        new_source.container = source.container
-        notes = ("Grappler erased the colocation constraints.",) * (
-            len(model._graph.colocations) > 0 == len(graph.colocations)
-        )
-        after = replace(model, _graph=graph, _source=new_source, _well_formed=False)
-        return adopt(model, after, notes)
+            after = take_back(model, path.read_bytes(), align)
+        if len(model._graph.colocations) and not len(after._graph.colocations):
+            return adopt(model, after, ("Grappler erased the colocation constraints.",))
+        return adopt(model, after)
 
 
 def _item(model: Model) -> Item:
@@ -102,22 +89,3 @@ def _item(model: Model) -> Item:
         feeds=feeds,
         functions=set(graph.names_of(np.flatnonzero(functions))),
     )
-
-
-def _document(model: Model, source: TensorFlowSource, graph: Graph, graph_def: Message) -> Document:
-    """Put the new graph in the old container, which then names only what is left.
-
-    The new source knows nothing of the nodes that are gone, so it could not repair this later.
-    """
-    document, meta, old = source.document, source.document.meta, model._graph
-    origin = int32(np.r_[old.origin, np.full(graph.size - old.size, NONE)])
-    survivors = replace(graph, origin=origin, changes=old.changes)
-    if graph.alive[model._roots["id"]].all():
-        repair(meta, replace(model, _graph=survivors), source.original, document.signature)
-    meta.graph_def.CopyFrom(graph_def)
-    if document.kind != "SavedModel":
-        return replace(document, message=meta.graph_def if document.is_graph_def else meta)
-    message = type(document.message)()
-    message.CopyFrom(document.message)
-    message.meta_graphs[document.index].CopyFrom(meta)
-    return replace(document, message=message)

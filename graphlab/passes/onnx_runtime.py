@@ -10,6 +10,7 @@ from graphlab.passes.framework.external import ExternalPass, adopt, align
 from graphlab.runtimes import onnx
 from graphlab.runtimes.child import call
 from graphlab.runtimes.onnx.session import LEVELS, optimize
+from graphlab.support.errors import listing
 
 _NOTES = {
     "extended": "The result may have fused ops that only ONNX Runtime knows.",
@@ -39,7 +40,7 @@ class OnnxRuntime(ExternalPass):
     def _optimize(self, model: Model) -> Edit | Outcome:
         if model.format != "onnx":
             return Edit(model).skip("ONNX Runtime only takes ONNX models.")
-        from graphlab.formats.onnx.exchange import export, take_back
+        from graphlab.formats.onnx.exchange import annotated_tensors, export, take_back
 
         library = onnx.OnnxRuntime.library
         library.require("Running ONNX Runtime's optimizer")
@@ -47,4 +48,8 @@ class OnnxRuntime(ExternalPass):
             path = Path(folder, "optimized.onnx")
             call(library, self.timeout, optimize, *export(model, name_nodes=True), self.level, path)
             after = take_back(model, path.read_bytes(), align)
-        return adopt(model, after, (_NOTES[self.level],) if self.level in _NOTES else ())
+        notes = [_NOTES[self.level]] if self.level in _NOTES else []
+        if lost := sorted(annotated_tensors(model) - annotated_tensors(after)):
+            names = listing(list(map(repr, lost)))
+            notes.append(f"ONNX Runtime dropped the quantization annotation of {names}.")
+        return adopt(model, after, tuple(notes))

@@ -66,6 +66,15 @@ def take_back(model: Model, data: bytes, align: Callable[[Graph, Graph], Graph])
     )
 
 
+def annotated_tensors(model: Model) -> set[str]:
+    """Return the tensors whose quantization annotation the model is saved with."""
+    source = _source(model)
+    if not source.payload.message.graph.quantization_annotation:
+        return set()
+    written = source.rewrite(model, ModelWriter)
+    return {note.tensor_name for note in written.graph.quantization_annotation}
+
+
 def _list_weights(graph: GraphProto, feeds: set[str]) -> None:
     """ONNX Runtime goes on listing the weights that it removed as inputs, and not its new ones."""
     inputs = [info for info in graph.input if info.name in feeds]

@@ -58,7 +58,7 @@ def is_complete(proto: TypeProto) -> bool:
 
 def type_string(proto: TypeProto) -> str | None:
     """Spell a type as the ops' schemas do. None if its element type is not declared."""
-    kind = proto.WhichOneof("value")
+    kind: str | None = proto.WhichOneof("value")
     if kind in ("sequence_type", "optional_type"):
         element = type_string(getattr(proto, kind).elem_type)
         return element and f"{'seq' if kind == 'sequence_type' else 'optional'}({element})"

@@ -124,15 +124,15 @@ def adopt(before: Model, after: Model, notes: tuple[str, ...] = ()) -> Outcome:
     if gone.any() and added.any():
         twin = match(before, after)
         twin[~gone | ~added[twin]] = NONE
-    renamed, heir = twin != NONE, _heirs(old, new, np.where(gone, twin, kept))
-    replaced = gone & ~renamed & (heir != NONE)
+    renamed, replacement = twin != NONE, _replacements(old, new, np.where(gone, twin, kept))
+    replaced = gone & ~renamed & (replacement != NONE)
     is_new_name = new.mask(twin[renamed])
     hands_on = old.has(Trait.IDENTITY | Trait.STOP_GRADIENT | Trait.DEBUG_TAP)
     decisions = []
     for graph, nodes, action, reason, targets in (
         (old, gone & ~renamed & ~replaced, Action.REMOVED, GONE, None),
-        (old, replaced & hands_on, Action.BYPASSED, REPLACED, heir),
-        (old, replaced & ~hands_on, Action.MERGED, REPLACED, heir),
+        (old, replaced & hands_on, Action.BYPASSED, REPLACED, replacement),
+        (old, replaced & ~hands_on, Action.MERGED, REPLACED, replacement),
         (old, renamed, Action.MERGED, RENAMED, twin),
         (new, is_new_name, Action.ADDED, RENAMED, None),
         (new, added & ~is_new_name, Action.ADDED, NEW, None),
@@ -146,7 +146,7 @@ def adopt(before: Model, after: Model, notes: tuple[str, ...] = ()) -> Outcome:
     return Outcome(after, tuple(decisions), _new_control_edges(old, new), notes)
 
 
-def _heirs(old: Graph, new: Graph, partner: Ids) -> Ids:
+def _replacements(old: Graph, new: Graph, partner: Ids) -> Ids:
     """Return, by old id, the one node that all its surviving readers read in its place."""
     reads = old.edges[old.edges.data & (partner[old.edges.dst] != NONE)]
     reads = reads[partner[reads.src] == NONE]
@@ -155,10 +155,10 @@ def _heirs(old: Graph, new: Graph, partner: Ids) -> Ids:
     rows = new.edges.find_inputs(partner[reads.dst], reads.dst_port)
     found = same_op & (rows != NONE)
     readers, sources = reads.src[found], new.edges.src[rows[found]]
-    heir = np.full(old.size, NONE)
-    heir[readers] = sources
-    heir[readers[heir[readers] != sources]] = NONE
-    return heir
+    replacement = np.full(old.size, NONE)
+    replacement[readers] = sources
+    replacement[readers[replacement[readers] != sources]] = NONE
+    return replacement
 
 
 def _new_control_edges(old: Graph, new: Graph) -> TracedEdges:

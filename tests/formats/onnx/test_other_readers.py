@@ -80,6 +80,12 @@ def test_annotations_stay_as_long_as_their_tensors(pipeline, tmp_path):
     assert names(saved.graph.initializer) == ["s0", "s1", "s2", "s4"]
 
 
+def test_annotations_that_onnx_runtime_drops_are_named(tmp_path):
+    trace, saved = optimize(annotated_model(), "onnx_runtime", tmp_path)
+    assert "a" not in scales(saved.graph)
+    assert "quantization annotation of 'a'" in trace.warnings[0]
+
+
 def test_an_annotation_follows_a_cropped_tensor(tmp_path):
     _, saved = optimize(annotated_model(), "cleanup", tmp_path, feed="twin", fetch="copy")
     assert (scales(saved.graph), ops(saved)) == ({"twin": "s1", "copy": "s2"}, ["Identity"])
