@@ -59,6 +59,7 @@ class Trait(IntFlag):
     FUNCTION_OP = auto()  # A call whose op is the function's own name.
     BRANCH = auto()  # Input 0 selects a function, which runs on the other inputs.
     LOOP = auto()  # Its functions take its inputs, and the body's results become its outputs.
+    LOWERED = auto()  # A branch or loop whose body the runtime splices into the graph around it.
     NO_INLINE = auto()  # On a call or on a function's row.
     NESTED = auto()  # On a function's row: it may capture values, and belongs to its one caller.
 
@@ -78,11 +79,15 @@ class Trait(IntFlag):
     # Facts about one node, not about its op
     PINNED = auto()  # The file asks for it to stay.
     MUST_RUN = auto()  # Part of its function's contract: a boundary row or a side effect.
+    CONTROL_OUTPUT = auto()  # Waiting for a caller of its function waits for it.
+    CUSTOM_GRADIENT = auto()  # The file gives it a gradient other than its op's.
     NAMED_OUTPUT = auto()  # A result that lends its name to the tensor it reads.
     DUPLICATE_NAME = auto()
 
 
-OF_THE_NODE = Trait.PINNED | Trait.MUST_RUN | Trait.NAMED_OUTPUT | Trait.DUPLICATE_NAME
+OF_THE_NODE = (
+    Trait.PINNED | Trait.MUST_RUN | Trait.CONTROL_OUTPUT | Trait.NAMED_OUTPUT | Trait.DUPLICATE_NAME
+)
 CHANGES_FRAME = Trait.ENTER | Trait.EXIT | Trait.NEXT_ITERATION
 CONTROL_FLOW = CHANGES_FRAME | Trait.SWITCH | Trait.MERGE | Trait.CONTROL_TRIGGER
 RUNS_FUNCTIONS = Trait.CALL | Trait.BRANCH | Trait.LOOP

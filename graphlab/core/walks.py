@@ -32,6 +32,21 @@ def reach(seeds: Mask, src: Ids, dst: Ids) -> Mask:
     return reached[:start]
 
 
+def reach_when(needed: Ids, first: Ids, src: Ids, dst: Ids) -> Mask:
+    """Select the nodes that are reached `needed` times, by `first` or from a selected node."""
+    order = np.argsort(src, kind="stable")
+    starts = src[order].searchsorted(np.arange(len(needed) + 1)).tolist()
+    missing, consumers, pending = needed.tolist(), dst[order].tolist(), first.tolist()
+    reached = np.zeros(len(needed), bool)
+    while pending:
+        node = pending.pop()
+        missing[node] -= 1
+        if missing[node] == 0:
+            reached[node] = True
+            pending += consumers[starts[node] : starts[node + 1]]
+    return reached
+
+
 def components(size: int, src: Ids, dst: Ids) -> Ids:
     """Number the groups of nodes that the edges join, ignoring direction."""
     labels: Ids = csgraph.connected_components(adjacency(size, src, dst), connection="weak")[1]

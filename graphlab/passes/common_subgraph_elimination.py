@@ -53,10 +53,8 @@ class CommonSubgraphElimination(GuardedPass):
 
     def propose(self, model: Model) -> Edit:
         graph, edit = model._graph, Edit(model)
-        verdicts = {guard: guard.holds(model) for guard in self.guards if guard.holds}
-        held = np.logical_or.reduce(
-            [m for g, m in verdicts.items() if self._enabled(g)], initial=False
-        )
+        verdicts = self._judge(model, PRESERVED, STATEFUL, CHANGES_FRAME, FEEDS_IN_PLACE)
+        held = np.logical_or.reduce([graph.mask([]), *verdicts.values()])
         comparable = graph.ops | (graph.of_kind(Kind.WEIGHT) & graph.has(Trait.CONSTANT))
         # What a nested body computes and captures shows in neither its node's key nor its inputs.
         comparable &= ~graph.mask(graph.calls.dst[graph.has(Trait.NESTED)[graph.calls.src]])
@@ -68,10 +66,10 @@ class CommonSubgraphElimination(GuardedPass):
         kinds = _split_by_attributes(model, kinds, np.flatnonzero(comparable & is_leaf))
         order = execution_order(graph)
         looks = _fingerprints(graph, order, kinds, unique=held | ~comparable)
-        order = _with_company(looks, order[comparable[order]])
+        order = _sharing_a_label(looks, order[comparable[order]])
         kinds = _split_by_attributes(model, kinds, order[~is_leaf[order]])
         twin = _first_twins(model, order, kinds, held)
-        order = _with_company(twin, order)
+        order = _sharing_a_label(twin, order)
 
         survivor = _survivors(graph, twin, order, held)
         has_twin = graph.mask(order)
@@ -124,7 +122,7 @@ def _scrambled(numbers: Ids) -> Ids:
     return (hashes % np.uint64(_PRIME)).astype(np.int64)
 
 
-def _with_company(labels: Ids, nodes: Ids) -> Ids:
+def _sharing_a_label(labels: Ids, nodes: Ids) -> Ids:
     """Return the nodes whose label another of them has too."""
     return nodes[pd.Index(labels[nodes]).duplicated(keep=False)]
 

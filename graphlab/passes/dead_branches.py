@@ -10,8 +10,8 @@ from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import Kind, Trait
-from graphlab.core.walks import back_edges, marks_above, reach
-from graphlab.passes.framework import inlining
+from graphlab.core.walks import back_edges, marks_above, reach, reach_when
+from graphlab.passes.framework import inlining, inlining_guards
 from graphlab.passes.framework.anchors import ANCHOR_ADDED, Anchors
 from graphlab.passes.framework.base import GuardedPass, Stage, UntilStable
 from graphlab.passes.framework.known_values import KnownValues
@@ -20,8 +20,33 @@ DEAD = Reason("dead", "It is on a branch that is never taken.")
 BRANCH_KNOWN = Reason("branch_known", "Its predicate is a constant, so it always takes one branch.")
 ONE_LIVE_INPUT = Reason("one_live_input", "Only one of its inputs can ever arrive.")
 
+
+def _selectors(model: Model, nodes: Mask) -> dict[int, int]:
+    """Return the function of a branch, or the port of a Switch, that a constant selects."""
+    graph, known, selected = model._graph, KnownValues(model), {}
+    for node, predicate in _predicates(graph, nodes & graph.has(Trait.BRANCH), port=0):
+        value = known.of(predicate).value
+        selector = None if value is None else model._source.selector(graph, node, value)
+        if selector is not None:
+            selected[node] = selector
+    for node, predicate in _predicates(graph, nodes & graph.has(Trait.SWITCH), port=1):
+        value = known.of(predicate).value
+        if value is not None and value.dtype == bool and value.ndim == 0:
+            selected[node] = int(value)
+    return selected
+
+
+def _predicate_unknown(model: Model, selectors: dict[int, int] | None = None) -> Mask:
+    tests = model._graph.has(Trait.BRANCH | Trait.SWITCH)
+    selectors = _selectors(model, tests) if selectors is None else selectors
+    return tests & ~model._graph.mask(list(selectors))
+
+
 PREDICATE_UNKNOWN = Guard(
-    "predicate_unknown", "Its predicate is only known at run time.", required=True
+    "predicate_unknown",
+    "Its predicate is only known at run time.",
+    _predicate_unknown,
+    required=True,
 )
 DEADNESS_OBSERVED = Guard(
     "deadness_observed",
@@ -49,7 +74,7 @@ class DeadBranches(GuardedPass):
         inlining.INLINED_COPY,
         inlining.CALL_BOUNDARY,
     )
-    guards = (PREDICATE_UNKNOWN, DEADNESS_OBSERVED, RUNS_EFFECT, *inlining.GUARDS)
+    guards = (PREDICATE_UNKNOWN, DEADNESS_OBSERVED, RUNS_EFFECT, *inlining_guards.GUARDS)
 
     def _stages(self) -> Iterator[Stage]:
         yield UntilStable(self._inline_branches)
@@ -57,28 +82,24 @@ class DeadBranches(GuardedPass):
         yield self._point_out_flags
 
     def _inline_branches(self, model: Model) -> Edit:
-        graph, edit, known = model._graph, Edit(model), KnownValues(model)
+        graph, edit = model._graph, Edit(model)
         branches = graph.has(Trait.BRANCH) & ~model._fed
-        taken: dict[int, int | None] = {}
-        for node, predicate in _predicates(graph, branches, port=0):
-            value = known.of(predicate).value
-            selector = None if value is None else model._source.selector(graph, node, value)
-            if selector is not None:
-                taken[node] = graph.callees(node).get(selector)
-        verdicts = {PREDICATE_UNKNOWN: ~graph.mask(list(taken)), **inlining.obstacles(model, taken)}
+        selectors = _selectors(model, branches)
+        taken = {node: graph.callees(node).get(selector) for node, selector in selectors.items()}
+        verdicts = {
+            PREDICATE_UNKNOWN: _predicate_unknown(model, selectors),
+            **inlining_guards.obstacles(model, taken),
+        }
         going = self._screen(edit, branches, verdicts)
         targets = {node: f for node, f in taken.items() if going[node] and f is not None}
         return inlining.inline(edit, targets, BRANCH_KNOWN)
 
     def _fold_switches(self, model: Model) -> Edit:
         graph, edges, edit = model._graph, model._graph.edges, Edit(model)
-        known = KnownValues(model)
         switches = graph.has(Trait.SWITCH) & self._chosen(model) & ~model._fed
         live_port = np.full(graph.size, -1)
-        for node, predicate in _predicates(graph, switches, port=1):
-            value = known.of(predicate).value
-            if value is not None and value.dtype == bool and value.ndim == 0:
-                live_port[node] = int(value)
+        for node, port in _selectors(model, switches).items():
+            live_port[node] = port
         is_known = live_port >= 0
         if not is_known.any():
             return edit.keep(switches, PREDICATE_UNKNOWN)
@@ -141,19 +162,9 @@ def _spread(model: Model, untaken: Mask) -> tuple[Mask, Mask]:
     # A loop's Merge dies with its first input. A fed node may be alive whatever its inputs are.
     carries = ~back_edges(graph) & ~(is_merge[edges.dst] & edges.control)
     carries &= ~(model._fed | graph.has(Trait.CONTROL_TRIGGER))[edges.dst]
-    needed = np.where(is_merge, graph.count(edges.dst[carries]), 1).tolist()
-
+    needed = np.where(is_merge, graph.count(edges.dst[carries]), 1)
     onward = edges[carries & ~untaken]
-    onward = onward[np.argsort(onward.src, kind="stable")]
-    starts = onward.src.searchsorted(np.arange(graph.size + 1)).tolist()
-    consumers, pending = onward.dst.tolist(), edges.dst[untaken & carries].tolist()
-    dead = np.zeros(graph.size, bool)
-    while pending:
-        node = pending.pop()
-        needed[node] -= 1
-        if needed[node] == 0:
-            dead[node] = True
-            pending += consumers[starts[node] : starts[node + 1]]
+    dead = reach_when(needed, edges.dst[untaken & carries], onward.src, onward.dst)
     return dead, untaken | dead[edges.src]
 
 

@@ -10,6 +10,7 @@ from graphlab.core.reasons import Reason
 from graphlab.core.traits import Trait
 from graphlab.passes.framework.anchors import ANCHOR_ADDED, Anchors
 from graphlab.passes.framework.base import GuardedPass
+from graphlab.passes.framework.shared_guards import CUSTOM_GRADIENT, note_lost_gradients
 
 DEBUG_SINK = Reason(
     "debug_sink", "It only asserted or printed; a NoOp keeps its place in the order."
@@ -25,10 +26,11 @@ class DebugStripper(GuardedPass):
     """
 
     reasons = (DEBUG_SINK, DEBUG_TAP, ANCHOR_ADDED)
+    guards = (CUSTOM_GRADIENT,)
 
     def propose(self, model: Model) -> Edit:
         graph, edges, source, edit = model._graph, model._graph.edges, model._source, Edit(model)
-        chosen = self._chosen(model)
+        chosen = self._screen(edit, graph.has(Trait.DEBUG_SINK | Trait.DEBUG_TAP))
         sinks, taps = graph.has(Trait.DEBUG_SINK) & chosen, graph.has(Trait.DEBUG_TAP) & chosen
         if not (sinks | taps).any():
             return edit
@@ -41,4 +43,4 @@ class DebugStripper(GuardedPass):
             edit._replace([node], source.make_identity(graph, [Tensor(node)]), DEBUG_TAP)
         if sinks.any():
             edit._replace(sinks, source.make_no_op(), DEBUG_SINK)
-        return edit.bypass(plain, DEBUG_TAP)
+        return note_lost_gradients(edit, taps).bypass(plain, DEBUG_TAP)

@@ -11,13 +11,18 @@ from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import Trait
 from graphlab.core.walks import topological_rank
-from graphlab.passes.framework import inlining
+from graphlab.passes.framework import inlining, inlining_guards
 from graphlab.passes.framework.anchors import ANCHOR_ADDED
 from graphlab.passes.framework.base import GuardedPass, Stage, UntilStable
+from graphlab.passes.framework.shared_guards import CUSTOM_GRADIENT, note_lost_gradients
 from graphlab.passes.prune_unreachable import UNUSED_FUNCTION
 
 INLINED = Reason("inlined", "Its function's body now stands in its place.")
-FED = Guard("fed", "Callers may feed its output, in which case its body must not run.")
+FED = Guard(
+    "fed",
+    "Callers may feed its output, in which case its body must not run.",
+    lambda model: model._fed,
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,7 +40,7 @@ class InlineFunctions(GuardedPass):
         ANCHOR_ADDED,
         UNUSED_FUNCTION,
     )
-    guards = (FED, *inlining.GUARDS)
+    guards = (FED, *inlining_guards.GUARDS, CUSTOM_GRADIENT)
 
     def _stages(self) -> Iterator[Stage]:
         yield UntilStable(self.propose)
@@ -48,7 +53,11 @@ class InlineFunctions(GuardedPass):
         callee = {call: graph.callees(call).get(0) for call in np.flatnonzero(calls).tolist()}
         if not callee:
             return edit
-        going = self._screen(edit, calls, {FED: model._fed, **inlining.obstacles(model, callee)})
+        verdicts = self._judge(model, FED, CUSTOM_GRADIENT) | inlining_guards.obstacles(
+            model, callee
+        )
+        going = self._screen(edit, calls, verdicts)
+        note_lost_gradients(edit, going)
         targets = {call: f for call, f in callee.items() if going[call] and f is not None}
         check_node_count(
             _size_when_inlined(graph, targets), "With its functions inlined, the graph"

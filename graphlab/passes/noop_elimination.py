@@ -3,16 +3,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphlab.analysis.control.connectivity import drives_control
-from graphlab.core.columns import Ids
+from graphlab.core.columns import Ids, Mask
+from graphlab.core.dataflow import Body
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model
+from graphlab.core.ordering import port_sensitive
 from graphlab.core.reasons import Guard, Reason
-from graphlab.core.traits import Kind, Trait
+from graphlab.core.traits import Trait
 from graphlab.passes.framework import shared_guards
 from graphlab.passes.framework.base import PRESERVED, GuardedPass
-from graphlab.passes.framework.shared_guards import ANCHORS_CONTROL, FEEDS_MERGE, FEEDS_RESULT
+from graphlab.passes.framework.shared_guards import (
+    ANCHORS_CONTROL,
+    FEEDS_BODY,
+    FEEDS_MERGE,
+    FEEDS_RESULT,
+)
 
 TAKES_ALL = Reason("take_all", "take() with a negative count keeps every element.")
 SKIPS_NONE = Reason("skip_none", "skip(0) keeps every element.")
@@ -20,16 +26,45 @@ REPEATS_ONCE = Reason("repeat_once", "repeat(1) yields the dataset once.")
 ONE_SHARD = Reason("one_shard", "The only shard holds every element.")
 IDENTITY_MAP = Reason("identity_map", "Its function returns its arguments, and has no effects.")
 
-DOES_WORK = Guard("does_work", "Its count or its function changes the elements.", required=True)
-COUNT_UNKNOWN = Guard("count_unknown", "Its count is not a constant.", required=True)
-COUNT_FED = Guard("count_fed", "Its count is a constant that callers may feed.")
-
 _IDLE_COUNTS: dict[Trait, tuple[Reason, Callable[[int], bool]]] = {
     Trait.TAKE: (TAKES_ALL, lambda count: count < 0),
     Trait.SKIP: (SKIPS_NONE, lambda count: count == 0),
     Trait.REPEAT: (REPEATS_ONCE, lambda count: count == 1),
     Trait.SHARD: (ONE_SHARD, lambda count: count == 1),
 }
+_COUNTED = Trait(sum(_IDLE_COUNTS))
+_MAPS = Trait.MAP | Trait.PARALLEL_MAP
+
+
+def _does_work(model: Model) -> Mask:
+    graph, working = model._graph, []
+    for trait, (_, is_idle) in _IDLE_COUNTS.items():
+        counts = _counts(model, trait)
+        working += [node for node, count in counts.items() if not is_idle(count)]
+    bodies = graph.bodies()
+    maps = np.flatnonzero(graph.has(_MAPS)).tolist()
+    return graph.mask(
+        working + [node for node in maps if not _is_identity_map(graph, node, bodies)]
+    )
+
+
+def _count_unknown(model: Model) -> Mask:
+    return model._graph.has(_COUNTED) & ~model._graph.mask(list(_counts(model, _COUNTED)))
+
+
+def _count_fed(model: Model) -> Mask:
+    graph, edges = model._graph, model._graph.edges
+    fed_constants = model._fed & graph.has(Trait.CONSTANT)
+    return graph.has(_COUNTED) & graph.consumers(fed_constants[edges.src] & (edges.dst_port == 1))
+
+
+DOES_WORK = Guard(
+    "does_work", "Its count or its function changes the elements.", _does_work, required=True
+)
+COUNT_UNKNOWN = Guard(
+    "count_unknown", "Its count is not a constant.", _count_unknown, required=True
+)
+COUNT_FED = Guard("count_fed", "Its count is a constant that callers may feed.", _count_fed)
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,42 +82,36 @@ class NoopElimination(GuardedPass):
         COUNT_FED,
         ANCHORS_CONTROL,
         FEEDS_MERGE,
+        FEEDS_BODY,
         FEEDS_RESULT,
     )
 
     def propose(self, model: Model) -> Edit:
         graph, edit = model._graph, Edit(model)
-        maps = graph.has(Trait.MAP | Trait.PARALLEL_MAP)
-        stages = maps | graph.has(Trait(sum(_IDLE_COUNTS)))
+        maps, stages = graph.has(_MAPS), graph.has(_MAPS | _COUNTED)
         if not stages.any():
             return edit
 
-        idle, unknown, fed = (np.zeros(graph.size, bool) for _ in range(3))
-        is_fed, bodies = model._fed, graph.bodies()
-        for trait, (_, is_idle) in _IDLE_COUNTS.items():
-            for node in np.flatnonzero(graph.has(trait)).tolist():
-                count = _count(model, node)
-                unknown[node], idle[node] = count is None, count is not None and is_idle(count)
-                fed[node] = count is not None and is_fed[graph.inputs(node)[1].node]
-        for node in np.flatnonzero(maps).tolist():
-            idle[node] = _is_identity_map(graph, node, bodies)
-
-        edges, sensitive = graph.edges, model._port_sensitive
-        waits = shared_guards.carries_control(graph, idle)
-        anchors = drives_control(graph) & shared_guards.reads_through(graph, idle, sensitive)
-        verdicts = {
-            PRESERVED: model._preserved,
-            DOES_WORK: ~idle & ~unknown,
-            COUNT_UNKNOWN: unknown,
-            COUNT_FED: fed,
-            ANCHORS_CONTROL: anchors | graph.consumers(sensitive[edges.src] & (edges.dst_port > 0)),
-            FEEDS_MERGE: waits & shared_guards.feeds(graph, graph.has(Trait.MERGE)),
-            FEEDS_RESULT: waits & shared_guards.feeds(graph, graph.of_kind(Kind.RESULT)),
+        verdicts = self._judge(model, PRESERVED, DOES_WORK, COUNT_UNKNOWN, COUNT_FED)
+        edges, idle = graph.edges, stages & ~verdicts[DOES_WORK] & ~verdicts[COUNT_UNKNOWN]
+        # Its readers would wait for the producers of its other inputs, too.
+        side_anchors = graph.consumers(port_sensitive(model)[edges.src] & (edges.dst_port > 0))
+        verdicts |= {
+            ANCHORS_CONTROL: shared_guards.anchors_control(model, idle) | side_anchors,
+            FEEDS_MERGE: shared_guards.feeds_merge(model, idle),
+            FEEDS_BODY: shared_guards.feeds_body(model, idle),
+            FEEDS_RESULT: shared_guards.feeds_result(model, idle),
         }
         going = self._screen(edit, stages, verdicts)
         for trait, (reason, _) in _IDLE_COUNTS.items():
             edit.bypass(going & graph.has(trait), reason)
         return edit.bypass(going & maps, IDENTITY_MAP)
+
+
+def _counts(model: Model, stages: Trait) -> dict[int, int]:
+    """Return the counts that are constants, by stage."""
+    nodes = np.flatnonzero(model._graph.has(stages)).tolist()
+    return {node: count for node in nodes if (count := _count(model, node)) is not None}
 
 
 def _count(model: Model, stage: int) -> int | None:
@@ -98,12 +127,8 @@ def _is_identity_map(graph: Graph, stage: int, bodies: dict[int, Ids]) -> bool:
     has_captures = len(graph.inputs(stage)) != 1 + graph.node_has(stage, Trait.PARALLEL_MAP)
     if has_captures or (function := graph.callees(stage).get(0)) is None:
         return False
-    body = bodies[function]
-    body = body[np.argsort(graph.origin[body], kind="stable")]
-    arguments, results, ops = (
-        body[graph.kind[body] == k].tolist() for k in (Kind.ARGUMENT, Kind.RESULT, Kind.OP)
-    )
-    if any(graph.node_has(node, Trait.STATEFUL) for node in ops):
+    arguments, results, inner = Body.of(graph, bodies[function])
+    if any(graph.node_has(node, Trait.STATEFUL) for node in inner.tolist()):
         return False
 
     def returned(node: int) -> int:

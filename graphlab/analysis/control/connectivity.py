@@ -1,14 +1,18 @@
 """Facts about each node's neighbours, which decide whether it can be bypassed."""
 
+from typing import TypeVar
+
 import numpy as np
 import pandas as pd
 
-from graphlab.core.columns import Mask
+from graphlab.core.columns import Ids, Mask
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.tables import describe_nodes
 from graphlab.core.traits import Trait
 from graphlab.support.arguments import takes
+
+_Count = TypeVar("_Count", int, Ids)
 
 
 def drives_control(graph: Graph) -> Mask:
@@ -48,8 +52,12 @@ def feeds_merge(graph: Graph) -> Mask:
 
 
 def increases_edge_count(graph: Graph) -> Mask:
-    fan_in, fan_out = graph.count(graph.edges.dst), graph.count(graph.edges.src)
-    return fan_in * fan_out > fan_in + fan_out
+    return edge_growth(graph.count(graph.edges.dst), graph.count(graph.edges.src)) > 0
+
+
+def edge_growth(fan_in: _Count, fan_out: _Count) -> _Count:
+    """Return how many more edges it takes to join a node's inputs straight to its consumers."""
+    return fan_in * fan_out - fan_in - fan_out
 
 
 _PREDICATES = (

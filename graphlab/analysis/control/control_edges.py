@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csgraph
 
-from graphlab.analysis.control.redundancy import implied_controls, ordering_edges
-from graphlab.core.columns import NONE, Edges, Ids, look_up, pair_keys, text_column
+from graphlab.analysis.control.redundancy import implied_controls
+from graphlab.core.columns import NONE, Edges, Ids, Mask, look_up, pair_keys, text_column
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model
+from graphlab.core.ordering import ordering_edges
 from graphlab.core.tables import edge_table, names_or_blank
-from graphlab.core.walks import adjacency, back_edges, longest_paths
+from graphlab.core.traits import Trait
+from graphlab.core.walks import adjacency, back_edges, longest_paths, reach_when
 from graphlab.support.arguments import takes
 from graphlab.support.errors import UsageError
 
@@ -77,7 +79,14 @@ def implying_path(model: Model, src: str | int, dst: str | int) -> list[str]:
     """Return the nodes of a shortest path from `src` to `dst`, other than a direct edge."""
     graph, start, end = model._graph, model._find(src), model._find(dst)
     edges = graph.edges[ordering_edges(model)]
-    edges = edges[(edges.src != start) | (edges.dst != end)]
+    is_merge = graph.has(Trait.MERGE)
+    edges = edges[~(edges.control & is_merge[edges.dst] & (edges.dst != end))]
+    is_direct = (edges.src == start) & (edges.dst == end)
+    onward = edges[edges.data | ~is_merge[edges.dst]]
+    needed = np.where(is_merge, graph.count(onward.dst), 1)
+    follows: Mask = reach_when(needed, onward.dst[onward.src == start], onward.src, onward.dst)
+    follows[start] = True
+    edges = edges[~is_direct & follows[edges.src] & (follows[edges.dst] | edges.control)]
     _, earlier = csgraph.breadth_first_order(adjacency(graph.size, edges.src, edges.dst), start)
     if earlier[end] < 0:
         raise UsageError(

@@ -1,32 +1,26 @@
 """Control edges that a longer path already implies."""
 
+from collections import defaultdict
+from functools import reduce
+from operator import and_
+
 import numpy as np
 
 from graphlab.core.columns import Edges, Ids, Mask, pair_keys
-from graphlab.core.editing.forwarding import crosses_a_body
 from graphlab.core.model import Model
-from graphlab.core.traits import CHANGES_FRAME, Trait
+from graphlab.core.ordering import ordering_edges, port_sensitive, read_early, state_reads
+from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import back_edges, components, marks_above, reach, topological_rank
 
 _SOURCES_PER_SWEEP = 4096  # Each is one bit of the integer that a sweep keeps for a node.
-
-
-def ordering_edges(model: Model) -> Mask:
-    """Select the edges that surely make `dst` run after `src`, and be dead whenever `src` is."""
-    graph, edges = model._graph, model._graph.edges
-    fed = model._fed & model._port_sensitive
-    loose_start = graph.has(CHANGES_FRAME | Trait.MERGE | Trait.CONTROL_TRIGGER)
-    loose_end = graph.has(CHANGES_FRAME | Trait.UNKNOWN | Trait.FUNCTION_OP) | fed
-    # A Merge needs only one data input, and reading a fed tensor does not run its node.
-    loose_data = edges.data & (graph.has(Trait.MERGE)[edges.dst] | fed[edges.src])
-    loose_data |= crosses_a_body(graph, edges)
-    return ~(loose_start[edges.src] | loose_end[edges.dst] | loose_data)
+_INTO_MERGE = -1
 
 
 def implied_controls(model: Model) -> Mask:
     """Select the control edges whose ends a longer path of ordering edges also joins.
 
-    All of them can go at once, and every node still runs after the same nodes.
+    Past a Merge, each of its data inputs needs such a path.
+    All of the edges can go at once, and every node still runs after the same nodes.
     """
     graph = model._graph
     implied = np.zeros(len(graph.edges), bool)
@@ -58,12 +52,16 @@ def implied_controls(model: Model) -> Mask:
         graph.size
     )
     order = np.argsort(position[edges.dst], kind="stable")
+    # By edge: how many data inputs its Merge has, _INTO_MERGE for a control edge, and otherwise 0.
+    into_merge = graph.has(Trait.MERGE)[edges.dst]
+    data_inputs = graph.count(graph.edges.dst[graph.edges.data])[edges.dst]
+    quorum = np.where(into_merge, np.where(edges.data, data_inputs, _INTO_MERGE), 0)[order]
     edges = Edges.of(position[edges.src], 0, position[edges.dst], 0)[order]
-    implied[rows[order][_has_longer_path(edges, suspect[order])]] = True
+    implied[rows[order][_has_longer_path(edges, suspect[order], quorum)]] = True
     return implied
 
 
-def _has_longer_path(edges: Edges, suspect: Mask) -> Ids:
+def _has_longer_path(edges: Edges, suspect: Mask, quorum: Ids) -> Ids:
     """Return the suspect rows whose source is also an ancestor of another input of their end."""
     found = []
     sources = np.unique(edges.src[suspect])
@@ -77,11 +75,21 @@ def _has_longer_path(edges: Edges, suspect: Mask) -> Ids:
         above = dict(bit)  # By node: the sources among its ancestors and itself.
         far: dict[int, int] = {}  # By node: the sources that are two or more edges away.
         ends = set(edges.dst[asked].tolist())
-        for src, dst in zip(edges.src[span].tolist(), edges.dst[span].tolist(), strict=True):
-            if inherited := above.get(src):
+        offered: dict[int, list[int]] = defaultdict(list)  # By Merge: `above` of its data inputs.
+        columns = (column[span].tolist() for column in (edges.src, edges.dst, quorum))
+        for src, dst, needed in zip(*columns, strict=True):
+            if not (inherited := above.get(src)):
+                continue
+            if not needed:
                 above[dst] = above[dst] | inherited if dst in above else inherited
-                if dst in ends:
-                    far[dst] = far.get(dst, 0) | inherited ^ bit.get(src, 0)
+            elif needed != _INTO_MERGE:
+                offered[dst].append(inherited)
+                if len(offered[dst]) == needed:
+                    shared = reduce(and_, offered.pop(dst))
+                    above[dst], far[dst] = above.get(dst, 0) | shared, far.get(dst, 0) | shared
+                continue
+            if dst in ends:
+                far[dst] = far.get(dst, 0) | inherited ^ bit.get(src, 0)
         pairs = zip(
             asked.tolist(), edges.src[asked].tolist(), edges.dst[asked].tolist(), strict=True
         )
@@ -90,10 +98,11 @@ def _has_longer_path(edges: Edges, suspect: Mask) -> Ids:
 
 
 def needless_merge_controls(model: Model) -> Mask:
-    """Select a Merge's control edges from its own data inputs, where they await no effect.
+    """Select a Merge's control edges from its own data inputs, where they await no state.
 
     A Merge fires on its first live input, so a data edge does not imply the control edge. The
-    control edge is still needless if every input already follows all effects that it follows.
+    control edge is still needless if every input already follows all the reads, side effects and
+    arguments that it follows.
     """
     graph, edges = model._graph, model._graph.edges
     into_merge = graph.has(Trait.MERGE)[edges.dst]
@@ -101,12 +110,17 @@ def needless_merge_controls(model: Model) -> Mask:
     needless = into_merge & edges.control
     if not needless.any():
         return needless
-    needless &= np.isin(keys, keys[into_merge & edges.data]) & ~model._port_sensitive[edges.src]
-    effects = graph.has(Trait.EFFECT)
+    sensitive = port_sensitive(model)
+    needless &= np.isin(keys, keys[into_merge & edges.data]) & ~sensitive[edges.src]
+    needless &= ~graph.consumers(edges.data & read_early(graph, sensitive)[edges.src])[edges.dst]
+    if not needless.any():
+        return needless
+    marked = graph.has(Trait.EFFECT) | state_reads(graph) | graph.of_kind(Kind.ARGUMENT)
     between = reach(graph.consumers(needless), edges.dst, edges.src)[edges.dst]
-    between &= reach(effects, edges.src, edges.dst)[edges.src]
+    between &= reach(marked, edges.src, edges.dst)[edges.src]
+    sure = ordering_edges(model) & ~into_merge
     may_follow, must_follow = marks_above(
-        effects, edges[between & ~back_edges(graph)], edges[between & ordering_edges(model)]
+        marked, edges[between & ~back_edges(graph)], edges[between & sure]
     )
     for row in np.flatnonzero(needless).tolist():
         source = int(edges.src[row])

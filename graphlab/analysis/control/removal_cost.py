@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 
 from graphlab.core.columns import NONE, Ids, Mask, look_up, pair_keys, spans
+from graphlab.core.dataflow import only_hands_on
 from graphlab.core.editing.apply import apply
 from graphlab.core.editing.edit import Edit, Nodes
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model
+from graphlab.core.ordering import implies_waiting
 from graphlab.core.tables import describe_nodes
 from graphlab.core.traits import Kind, Trait
 from graphlab.support.arguments import takes, whole_number
@@ -66,9 +68,7 @@ def joint_cost(model: Model, nodes: Nodes, *, edge_budget: int = MAX_NEW_EDGES) 
 
 def _removable(graph: Graph) -> Mask:
     edges = graph.edges
-    forwards = graph.has(Trait.IDENTITY | Trait.IDENTITY_N | Trait.STOP_GRADIENT | Trait.SUM)
-    forwards &= (graph.count(edges.dst[edges.data]) == 1) & graph.consumers(edges.dst_port == 0)
-    forwards &= ~graph.producers(edges.src_port > 0)
+    forwards = only_hands_on(graph) & (graph.count(edges.dst[edges.data]) == 1)
     # A function's result can only name a value, so it cannot inherit a control input.
     is_returned = graph.producers(graph.of_kind(Kind.RESULT)[edges.dst] & edges.data)
     forwards &= ~(is_returned & graph.consumers(edges.control))
@@ -78,11 +78,9 @@ def _removable(graph: Graph) -> Mask:
 def _control_change(model: Model, removable: Mask) -> Ids:
     """By node: the change in control edges, counted without listing the new ones."""
     graph, edges = model._graph, model._graph.edges
-    is_merge, is_fed = graph.has(Trait.MERGE), model._port_sensitive & ~graph.has(Trait.SWITCH)
 
     def orders(src: Ids, dst: Ids) -> Mask:
-        """Tell whether a data edge makes a control edge between the same nodes a repeat."""
-        return ~(is_merge[dst] | is_fed[src])
+        return implies_waiting(graph, src, dst, model._port_sensitive)
 
     def keys(rows: Mask) -> Ids:
         return np.unique(pair_keys(edges.dst[rows], edges.src[rows]))

@@ -7,7 +7,8 @@ import numpy as np
 
 from graphlab.core.columns import CONTROL, NONE, Edges, Ids, Mask, TracedEdges, int32, pair_keys
 from graphlab.core.graph import Graph, Tensor
-from graphlab.core.traits import RUNS_FUNCTIONS, Trait
+from graphlab.core.ordering import implies_waiting
+from graphlab.core.traits import Trait
 from graphlab.core.walks import follow, topological_rank
 from graphlab.support.errors import EdgeLimitError, PassError
 from graphlab.support.limits import MAX_NEW_EDGES
@@ -127,27 +128,11 @@ def _waits(
     return waits
 
 
-def crosses_a_body(graph: Graph, edges: Edges) -> Mask:
-    """Select the data edges that order only one value, not the node that runs a function.
-
-    The runtime inlines calls, branches and loops. Their bodies then start before all inputs are
-    there, and an output can be ready before the side effects end.
-    """
-    runs = graph.has(RUNS_FUNCTIONS)
-    return edges.data & (runs[edges.dst] | (runs & graph.has(Trait.STATEFUL))[edges.src])
-
-
 def repeated_controls(graph: Graph, edges: Edges, port_sensitive: Mask) -> Mask:
-    """Select control edges from a node that is already an input. The first of equals stays.
-
-    A data edge does not stand in for a control edge into a Merge, which needs only one data
-    input, nor for one from a fed node, which then does not run, nor if it `crosses_a_body`.
-    """
+    """Select control edges from a node that is already an input. The first of equals stays."""
     rows = np.flatnonzero(graph.mask(edges.dst[edges.control])[edges.dst])
     some = edges[rows]
-    fed = port_sensitive & ~graph.has(Trait.SWITCH)
-    counts = some.control | ~(graph.has(Trait.MERGE)[some.dst] | fed[some.src])
-    counts &= ~crosses_a_body(graph, some)
+    counts = some.control | implies_waiting(graph, some.src, some.dst, port_sensitive)
     rows, some = rows[counts], some[counts]
     keys = pair_keys(some.dst, some.src)
     order = np.lexsort((some.control, keys))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphlab.core.columns import NONE, Edges, Ids
+from graphlab.core.columns import NONE, Edges, Ids, Mask
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.traits import RUNS_FUNCTIONS, Trait
 from graphlab.core.walks import reach
@@ -21,8 +21,11 @@ _FLAGS = {
     "_noinline": Trait.NO_INLINE,
     "_XlaMustCompile": Trait.NO_INLINE,
     "_XlaCompile": Trait.NO_INLINE,
+    "_lower_using_switch_merge": Trait.LOWERED,
 }
 _COMPILED_TOGETHER = ("_xla_compile_id", "_tpu_replicate")
+# The runtime or a converter may put another implementation in the place of such a function.
+_REPLACEABLE = ("api_implements", "_implements")
 
 
 def add_links(graph: Graph, payload: Payload, library: Message, worth_decoding: Ids) -> Graph:
@@ -31,33 +34,70 @@ def add_links(graph: Graph, payload: Payload, library: Message, worth_decoding: 
     calls = _between_functions(payload, library, row_of)
     for node in np.flatnonzero(graph.has(Trait.FUNCTION_OP)).tolist():
         calls.append((row_of[graph.op[node]], node, 0))
+    registered = {
+        entry.registered_op_type.encode(): row_of[entry.gradient_func]
+        for entry in library.registered_gradients
+        if entry.gradient_func in row_of
+    }
+    gradients = []
     for node in np.union1d(worth_decoding, np.flatnonzero(graph.has(Trait.FUNCTION_OP))).tolist():
         attr = payload.stored_node(node).attr
         traits[node] |= np.uint64(_flags(attr))
         calls += [
             (row_of[name], node, selector) for name, selector in _callees(attr) if name in row_of
         ]
+        if (gradient := _custom_gradient(attr)) in registered:
+            gradients.append((registered[gradient], node, NONE))
     for row, function in payload.functions.items():
-        traits[row] |= np.uint64(_flags(function.attr) & Trait.NO_INLINE)
+        if Trait.NO_INLINE in _flags(function.attr) or any(
+            k in function.attr for k in _REPLACEABLE
+        ):
+            traits[row] |= np.uint64(Trait.NO_INLINE)
+    traits[_control_outputs(graph, payload)] |= np.uint64(Trait.CONTROL_OUTPUT)
     for tensor in payload.guessed_ports:  # Outside a body such an output cannot be named.
         traits[graph.scope[tensor.node]] |= np.uint64(Trait.NO_INLINE)
 
-    function, caller, selector = np.array(calls, np.int32).reshape(-1, 3).T
-    graph = replace(
-        graph,
-        traits=traits,
-        calls=Edges.of(function, NONE, caller, selector).in_input_order(),
-        channels=_channels(graph, payload),
+    runs = _as_edges(calls)
+    with_gradient = graph.mask(
+        [row_of[entry.function_name] for entry in library.gradient if entry.function_name in row_of]
     )
-    return _with_effects_of_bodies(graph) if calls else graph
+    callers = runs.dst[with_gradient[runs.src] & graph.has(Trait.CALL)[runs.dst]]
+    traits[callers] |= np.uint64(Trait.CUSTOM_GRADIENT)
+
+    graph = replace(
+        graph, traits=traits, calls=_as_edges(calls + gradients), channels=_channels(graph, payload)
+    )
+    return _with_state_of_bodies(graph, runs) if calls else graph
+
+
+def _as_edges(calls: list[tuple[int, int, int]]) -> Edges:
+    function, caller, selector = np.array(calls, np.int32).reshape(-1, 3).T
+    return Edges.of(function, NONE, caller, selector).in_input_order()
 
 
 def _flags(attr: Message) -> Trait:
-    flags = Trait.NO_INLINE if any(key in attr for key in _COMPILED_TOGETHER) else Trait(0)
+    flags = Trait(0)
     for key, flag in _FLAGS.items():
         if key in attr and attr[key].b:
             flags |= flag
-    return flags
+    if any(key in attr for key in _COMPILED_TOGETHER):
+        flags = flags & ~Trait.LOWERED | Trait.NO_INLINE
+    return flags | Trait.CUSTOM_GRADIENT if _custom_gradient(attr) else flags
+
+
+def _custom_gradient(attr: Message) -> bytes:
+    """Return the name of a node's own gradient. That of a call only differentiates its body."""
+    name = bytes(attr["_gradient_op_type"].s) if "_gradient_op_type" in attr else b""
+    return b"" if name.startswith(b"PartitionedCall") else name
+
+
+def _control_outputs(graph: Graph, payload: Payload) -> list[int]:
+    listed = {
+        row: set(function.control_ret.values()) for row, function in payload.functions.items()
+    }
+    nodes = np.flatnonzero(graph.has(Trait.MUST_RUN) & graph.ops)
+    found = zip(nodes.tolist(), graph.scope[nodes].tolist(), graph.names_of(nodes), strict=True)
+    return [node for node, function, name in found if name in listed[function]]
 
 
 def _callees(attr: Message) -> list[tuple[str, int]]:
@@ -107,17 +147,22 @@ def _channels(graph: Graph, payload: Payload) -> Edges:
     return Edges.of([send for send, _ in pairs], NONE, [receive for _, receive in pairs], NONE)
 
 
-def _with_effects_of_bodies(graph: Graph) -> Graph:
-    """A call, branch or loop has an effect exactly if something that it may run has one."""
-    calls = graph.calls
+def _with_state_of_bodies(graph: Graph, calls: Edges) -> Graph:
+    """A node that runs functions has the state and the effects of what it may run.
+
+    A call, branch or loop has no effects besides. A dataset only describes what will run later.
+    """
+    callers = graph.mask(calls.dst) & graph.ops & ~graph.op.where(lambda op: "Dataset" in op)
     runs_known_code = graph.has(RUNS_FUNCTIONS) & graph.mask(calls.dst)
     in_bodies = np.flatnonzero(graph.scope != MAIN)
-    effectful = reach(
-        graph.has(Trait.EFFECT) & ~runs_known_code,
-        np.r_[in_bodies, calls.src],
-        np.r_[graph.scope[in_bodies], calls.dst],
-    )
+
+    def inheriting(trait: Trait) -> Mask:
+        own = graph.has(trait) & ~runs_known_code
+        found = reach(own, np.r_[in_bodies, calls.src], np.r_[graph.scope[in_bodies], calls.dst])
+        return found & (callers | runs_known_code)
+
     traits = graph.traits.copy()
     traits[runs_known_code] &= ~np.uint64(Trait.EFFECT)
-    traits[runs_known_code & effectful] |= np.uint64(Trait.EFFECT | Trait.STATEFUL)
+    traits[inheriting(Trait.EFFECT)] |= np.uint64(Trait.EFFECT | Trait.STATEFUL)
+    traits[inheriting(Trait.STATEFUL)] |= np.uint64(Trait.STATEFUL)
     return replace(graph, traits=traits)

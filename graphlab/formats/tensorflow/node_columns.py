@@ -17,7 +17,8 @@ _MARK = b"\xff"  # Never part of a name, because it is not UTF-8.
 _LIST_MARK = b"\xff\x00graphlab"  # String attributes can hold any bytes, so this one is longer.
 _BATCH_BYTES = 1 << 21  # Small enough for the parser to keep reusing the same memory.
 # Attribute names after their length, as they are stored. A rare first byte makes the search fast.
-_FLAG_WORDS = [chr(len(key)) + key for key in ("_grappler_do_not_remove", "inplace", "in_place")]
+_FLAG_KEYS = ("_grappler_do_not_remove", "_gradient_op_type", "inplace", "in_place")
+_FLAG_WORDS = [chr(len(key)) + key for key in _FLAG_KEYS]
 COLOCATION_PREFIX = "loc:@"
 
 

@@ -88,13 +88,15 @@ def op_traits(op: str) -> Trait:
     takes_ref = any(argument.is_ref for argument in signature.input_arg)
     in_place = "inplace" in op.lower()
     touches_state = signature.is_stateful or takes_ref or op in _CONSUMES_DATASET
+    # Some ops draw random numbers without being registered as stateful, as FractionalMaxPool does.
+    is_random = any(attr.name == "seed" for attr in signature.attr)
     has_effect = op in _CONSUMES_DATASET or (touches_state and not _HARMLESS.fullmatch(op))
     for trait, applies in (
         (Trait.COMMUTATIVE, signature.is_commutative),
         (Trait.REF_OUTPUT, any(argument.is_ref for argument in signature.output_arg)),
         (Trait.TAKES_REF, takes_ref),
         (Trait.IN_PLACE, in_place),
-        (Trait.STATEFUL, touches_state or in_place or _IMPURE.fullmatch(op)),
+        (Trait.STATEFUL, touches_state or in_place or is_random or _IMPURE.fullmatch(op)),
         (Trait.EFFECT, has_effect or in_place),
     ):
         if applies:

@@ -10,13 +10,14 @@ from graphlab.core.devices import Device, canonical_device
 from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.forwarding import repeated_controls
 from graphlab.core.model import Model
+from graphlab.core.ordering import after_effects, always_ready, port_sensitive
 from graphlab.core.reasons import Reason
-from graphlab.core.traits import CONTROL_FLOW, Trait
+from graphlab.core.traits import CONTROL_FLOW, RUNS_FUNCTIONS, Trait
 from graphlab.core.walks import reach
 from graphlab.passes.dependency_optimizer import bypass_worklist
 from graphlab.passes.framework.anchors import ANCHOR_ADDED, Anchors
 from graphlab.passes.framework.base import PRESERVED, GuardedPass, Stage
-from graphlab.passes.framework.shared_guards import REPEATED_CONTROL
+from graphlab.passes.framework.shared_guards import REPEATED_CONTROL, note_lost_gradients
 from graphlab.support.errors import UsageError
 
 IMPLIED_CONTROL = Reason(
@@ -91,9 +92,8 @@ class DependencyOptimizer(GuardedPass):
     def _reduce(self, model: Model) -> Edit:
         graph, edges, edit = model._graph, model._graph.edges, Edit(model)
         droppable = edges.control & self._chosen(model)[edges.dst]
-        is_ready = graph.has(Trait.CONSTANT) & ~graph.mask(edges.dst)
         for reason, rows in (
-            (CONSTANT_CONTROL, is_ready[edges.src]),
+            (CONSTANT_CONTROL, always_ready(graph)[edges.src]),
             (REPEATED_CONTROL, repeated_controls(graph, edges, model._port_sensitive)),
             (REPEATED_CONTROL, needless_merge_controls(model)),
             (IMPLIED_CONTROL, implied_controls(model)),
@@ -107,8 +107,12 @@ class DependencyOptimizer(GuardedPass):
         is_pure = ~graph.has(Trait.STATEFUL | Trait.NO_OP | CONTROL_FLOW) | graph.has(
             Trait.VARIABLE_READ
         )
+        if (runners := is_pure & graph.has(RUNS_FUNCTIONS)).any():
+            # As a NoOp it would await, and so run, side effects that its body may never need.
+            is_pure &= ~(runners & graph.consumers(edges.data & after_effects(graph)[edges.src]))
         # These identities are anchors or shared copies. The bypass stage judges them.
-        special = model._port_sensitive | graph.has(Trait.VARIABLE | Trait.RECEIVE)
+        special = model._port_sensitive | (port_sensitive(model) & ~is_pure)
+        special |= graph.has(Trait.VARIABLE | Trait.RECEIVE)
         is_pure &= graph.ops & ~(
             graph.has(Trait.IDENTITY) & graph.consumers(special[edges.src] & edges.data)
         )
@@ -119,7 +123,12 @@ class DependencyOptimizer(GuardedPass):
             convertible[node] = model._source.output_count(graph, node) != 0
 
         data = edges[edges.data]
-        unread = convertible & ~reach(graph.alive & ~convertible, data.dst, data.src)
+        read = reach(graph.alive & ~convertible, data.dst, data.src)
+        if runners.any():  # One that stays needs its anchors after all.
+            anchors = graph.consumers((runners & read)[edges.src] & edges.data)
+            anchors &= graph.has(Trait.IDENTITY) & ~read
+            read |= anchors
+        unread = convertible & ~read
         if unread.any():
             Anchors(edit, unavailable=unread).demote(unread[edges.dst] & edges.data)
             edit._replace(unread, model._source.make_no_op(), VALUE_UNREAD)
@@ -134,6 +143,7 @@ class DependencyOptimizer(GuardedPass):
         candidates = (no_ops | identities) & self._chosen(model)
         verdicts = bypass_worklist.BypassWorklist(model, candidates, self._enabled).run()
         going = self._screen(edit, candidates, verdicts)
+        note_lost_gradients(edit, going & graph.producers(graph.edges.data))
         return edit.bypass(going & no_ops, ONLY_ORDERS).bypass(going & identities, PASSES_THROUGH)
 
     def _group(self, model: Model, site: Callable[[str], str]) -> Edit:

@@ -9,22 +9,29 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphlab.analysis.control.connectivity import edge_growth
 from graphlab.core.columns import CONTROL, Edges, Mask, pair_keys
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model
+from graphlab.core.ordering import STARTS_EARLY, port_sensitive, read_early
 from graphlab.core.reasons import Guard
-from graphlab.core.traits import Kind, Trait
+from graphlab.core.traits import RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.walks import execution_order, reach
 from graphlab.passes.framework.base import PRESERVED
 from graphlab.passes.framework.shared_guards import (
     ANCHORS_CONTROL,
+    CUSTOM_GRADIENT,
+    FEEDS_BODY,
     FEEDS_MERGE,
     FEEDS_RESULT,
     INCREASES_EDGE_COUNT,
     RECEIVES_REF,
+    keeps_gradient,
 )
 from graphlab.support.errors import EdgeLimitError
 from graphlab.support.limits import MAX_NEW_EDGES
+
+_SHARED = Trait.VARIABLE | Trait.VARIABLE_READ | Trait.RECEIVE
 
 READS_VARIABLE = Guard(
     "reads_variable", "It reads a variable or a Recv, and may be the copy that its readers share."
@@ -37,8 +44,10 @@ GUARDS = (
     RECEIVES_REF,
     ANCHORS_CONTROL,
     FEEDS_MERGE,
+    FEEDS_BODY,
     INCREASES_EDGE_COUNT,
     CROSSES_DEVICES,
+    CUSTOM_GRADIENT,
     FEEDS_RESULT,
 )
 
@@ -61,8 +70,12 @@ class BypassWorklist:
         self._size, self._disabled = graph.size, {g.name for g in GUARDS if not enabled(g)}
         self._near_a_crossing = _set(_near_a_crossing(graph, candidates))
         self._device = graph.device.codes.tolist() if self._near_a_crossing else []
-        self._preserved, self._sensitive = _set(model._preserved), _set(model._port_sensitive)
-        self._shared = _set(graph.has(Trait.VARIABLE | Trait.VARIABLE_READ | Trait.RECEIVE))
+        sensitive = port_sensitive(model)
+        self._preserved, self._sensitive = _set(model._preserved), _set(sensitive)
+        self._read_early = _set(read_early(graph, sensitive))
+        self._starts_early = _set(graph.has(STARTS_EARLY))
+        self._runners, self._shared = _set(graph.has(RUNS_FUNCTIONS)), _set(graph.has(_SHARED))
+        self._with_gradient = _set(keeps_gradient(model))
         self._refs = _set(graph.producers(graph.ref_edges()))
         self._merges, self._results = _set(graph.has(Trait.MERGE)), _set(graph.of_kind(Kind.RESULT))
 
@@ -117,10 +130,12 @@ class BypassWorklist:
     def _holding(self, node: int) -> Iterator[Guard]:
         near = self._nodes[node]
         sources = [source for source, _ in near.reads.values()] if near.reads else []
-        fan_in, fan_out = len(sources) + len(near.awaits.difference(sources)), len(near.consumers)
+        fan_in, fan_out = len(sources) + len(near.awaits), len(near.consumers)
+        if sources and near.awaits:
+            fan_in -= len(near.awaits.intersection(sources) - self._read_early)
         if node in self._preserved:
             yield PRESERVED
-        if fan_in * fan_out > fan_in + fan_out:
+        if fan_in > 1 and edge_growth(fan_in, fan_out) > 0:
             yield INCREASES_EDGE_COUNT
         if node in self._near_a_crossing and _crosses_devices(self._device, node, near):
             yield CROSSES_DEVICES
@@ -128,20 +143,20 @@ class BypassWorklist:
             return
 
         readers = [consumer for consumer, ports in near.consumers.items() if max(ports) >= 0]
-        merges = self._merges.intersection(readers)
         if sources[0] in self._shared:
             yield READS_VARIABLE
         if readers and not self._refs.isdisjoint(sources):
             yield RECEIVES_REF
         if not self._sensitive.isdisjoint(sources) and (
-            len(readers) < fan_out
-            or len(sources) > 1
-            # A Merge's control input is not implied by its data input from the same node.
-            or any(CONTROL in near.consumers[merge] for merge in merges)
+            len(sources) > 1 or any(CONTROL in ports for ports in near.consumers.values())
         ):
             yield ANCHORS_CONTROL
-        if merges and fan_in > 1:
+        if fan_in > 1 and not self._merges.isdisjoint(readers):
             yield FEEDS_MERGE
+        if (near.awaits or fan_in > 1) and not self._runners.isdisjoint(readers):
+            yield FEEDS_BODY
+        if readers and node in self._with_gradient:
+            yield CUSTOM_GRADIENT
         if (near.awaits or fan_in > 1) and not self._results.isdisjoint(readers):
             yield FEEDS_RESULT
 
@@ -157,8 +172,11 @@ class BypassWorklist:
             values, awaited = [], producers
             if near.reads:
                 values = [near.reads[port] for port in ports if port in near.reads]
-                if not (CONTROL in ports and consumer in self._merges):
-                    awaited = producers.difference([source for source, _ in values])
+                # Reading a value mostly makes waiting for its producer a repeat.
+                read = {source for source, _ in values}
+                if CONTROL in ports or not near.awaits.isdisjoint(read):
+                    read = set() if consumer in self._starts_early else read - self._read_early
+                awaited = producers - read
             for source, port in values:
                 if source in nodes:
                     nodes[source].consumers.setdefault(consumer, set()).add(port)

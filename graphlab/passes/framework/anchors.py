@@ -5,21 +5,27 @@ import numpy as np
 from graphlab.core.columns import Ids, Mask
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import Tensor
+from graphlab.core.ordering import port_sensitive
 from graphlab.core.reasons import Reason
-from graphlab.core.traits import Trait
+from graphlab.core.traits import RUNS_FUNCTIONS, Trait
 
 ANCHOR_ADDED = Reason(
-    "control_anchor", "A control edge cannot name a branch or a fed value, so it names this node."
+    "control_anchor",
+    "A control edge cannot name a branch, a fed value or one output of a call, so it names this.",
 )
 
 
 class Anchors:
-    """Finds or adds the node to wait for, in place of a tensor."""
+    """Finds or adds the node to wait for, in place of a tensor.
+
+    The `unavailable` nodes are about to go or to become NoOps.
+    """
 
     def __init__(self, edit: Edit, unavailable: Mask) -> None:
         model = edit.model
         graph, edges = model._graph, model._graph.edges
-        self._edit, self._sensitive = edit, model._port_sensitive
+        self._edit, self._sensitive = edit, port_sensitive(model)
+        self._sensitive &= ~(unavailable & graph.has(RUNS_FUNCTIONS))
         usable = (
             graph.has(Trait.IDENTITY) & (graph.count(edges.dst) == 1) & ~unavailable & ~model._fed
         )

@@ -130,6 +130,10 @@ class GuardedPass(Pass):
     def _enabled(self, guard: Guard) -> bool:
         return guard.name not in self.disable
 
+    def _judge(self, model: Model, *guards: Guard) -> dict[Guard, Mask]:
+        """Return the verdicts of those of the guards that are on."""
+        return {g: g.holds(model) for g in guards if g.holds is not None and self._enabled(g)}
+
     def _screen(
         self,
         edit: Edit,

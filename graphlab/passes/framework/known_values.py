@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphlab.core.dataflow import HANDS_ON_INPUT
 from graphlab.core.graph import Tensor
 from graphlab.core.model import Model
 from graphlab.core.traits import Trait
 from graphlab.core.types import Array
 
-_HANDS_ON = Trait.IDENTITY | Trait.STOP_GRADIENT | Trait.SWITCH | Trait.ENTER
-_SEEN_THROUGH = _HANDS_ON | Trait.CAST | Trait.LOGICAL_NOT | Trait.SQUEEZE
+_SEEN_THROUGH = HANDS_ON_INPUT | Trait.CAST | Trait.LOGICAL_NOT | Trait.SQUEEZE
 
 
 class Traced(NamedTuple):
@@ -55,7 +55,7 @@ class KnownValues:
 
     def _evaluate(self, node: int, value: Array) -> Array | None:
         graph = self._graph
-        if graph.node_has(node, _HANDS_ON):
+        if graph.node_has(node, HANDS_ON_INPUT):
             return value
         if graph.node_has(node, Trait.LOGICAL_NOT):
             return np.asarray(np.logical_not(value))

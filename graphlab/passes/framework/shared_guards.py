@@ -1,49 +1,97 @@
-"""Guards and reasons that several passes need."""
+"""Guards and reasons that several passes need.
+
+Some verdicts depend on which other nodes go at the same time. Their predicates take those as
+`going`, which by default is every node that only hands on a value.
+"""
 
 import numpy as np
 
+from graphlab.analysis.control import connectivity
 from graphlab.core.columns import Ids, Mask, pair_keys
-from graphlab.core.editing.forwarding import data_sources
+from graphlab.core.dataflow import only_hands_on
+from graphlab.core.editing.edit import Edit
+from graphlab.core.editing.forwarding import data_sources, repeated_controls
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model
+from graphlab.core.ordering import always_ready, port_sensitive
 from graphlab.core.reasons import Guard, Reason
-from graphlab.core.traits import Kind, Trait
+from graphlab.core.traits import RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.walks import reach
 
 REPEATED_CONTROL = Reason("repeated_control", "It waited for a node that is already an input.")
 
-RECEIVES_REF = Guard(
-    "receives_ref", "It reads a variable by reference, so its readers could see a later write."
-)
-FEEDS_MERGE = Guard("feeds_merge", "It feeds a Merge, which treats control inputs differently.")
-INCREASES_EDGE_COUNT = Guard(
-    "increases_edge_count", "Joining its inputs to its consumers would take more edges than it has."
-)
-FEEDS_RESULT = Guard(
-    "feeds_result",
-    "It waits for other nodes and is its function's result, which can only name a value.",
-    required=True,
-)
-NAMES_OUTPUT = Guard(
-    "names_output",
-    "It gives an output its name, and the value it hands on already has a name that must stay.",
-    required=True,
-)
-ANCHORS_CONTROL = Guard(
-    "anchors_control",
-    "Other nodes wait for it, and a control edge cannot name the branch or fed value it reads.",
+_CUSTOM_GRADIENT_NOTE = (
+    "Custom gradients were removed. Outputs are the same, but gradients taken from this graph "
+    "afterwards differ. Load with non_differentiable_rewrites=False to keep them."
 )
 
 
-def carries_control(graph: Graph, going: Mask) -> Mask:
-    """Select the nodes whose readers would inherit control inputs if all of `going` went."""
-    edges = graph.edges
-    is_ready = graph.has(Trait.CONSTANT) & ~graph.mask(edges.dst)
-    waits = graph.consumers(edges.control | ((edges.dst_port > 0) & ~is_ready[edges.src]))
-    return _along(graph, going, waits & going)
+def keeps_gradient(model: Model) -> Mask:
+    return model._graph.has(Trait.CUSTOM_GRADIENT) & (not model.non_differentiable_rewrites)
 
 
-def reads_through(graph: Graph, going: Mask, producers: Mask) -> Mask:
+def note_lost_gradients(edit: Edit, going: Mask) -> Edit:
+    lost = going & edit.model._graph.has(Trait.CUSTOM_GRADIENT)
+    return edit.note(_CUSTOM_GRADIENT_NOTE) if lost.any() else edit
+
+
+def distinct_inputs(model: Model, repeated: Mask | None = None) -> Ids:
+    """By node: the number of its inputs, without the control inputs that are `repeated`."""
+    graph = model._graph
+    if repeated is None:
+        repeated = repeated_controls(graph, graph.edges, model._port_sensitive)
+    return graph.count(graph.edges.dst[~repeated])
+
+
+def increases_edge_count(model: Model, fan_in: Ids | None = None) -> Mask:
+    """Like Grappler, count a node's inputs without repeats, but its consumers with them."""
+    graph = model._graph
+    if not model._source.has_control_edges:
+        return graph.mask([])
+    fan_in = distinct_inputs(model) if fan_in is None else fan_in
+    return connectivity.edge_growth(fan_in, graph.count(graph.edges.src)) > 0
+
+
+def anchors_control(model: Model, going: Mask | None = None, of: Mask | None = None) -> Mask:
+    """Select the awaited nodes that stand for one output `of` a port-sensitive node."""
+    graph = model._graph
+    producers = port_sensitive(model) if of is None else of
+    if not producers.any():
+        return producers
+    return connectivity.drives_control(graph) & _reads_through(
+        graph, _or_all(graph, going), producers
+    )
+
+
+def hands_waits_to(model: Model, consumers: Mask, going: Mask | None = None) -> Mask:
+    """Select the nodes from which one of the consumers would inherit control inputs."""
+    graph, edges = model._graph, model._graph.edges
+    if not (model._source.has_control_edges and consumers.any()):
+        return graph.mask([])
+    going = _or_all(graph, going)
+    waits = graph.consumers(
+        edges.control | ((edges.dst_port > 0) & ~always_ready(graph)[edges.src])
+    )
+    return _along(graph, going, waits & going) & graph.producers(consumers[edges.dst] & edges.data)
+
+
+def feeds_merge(model: Model, going: Mask | None = None) -> Mask:
+    return hands_waits_to(model, model._graph.has(Trait.MERGE), going)
+
+
+def feeds_body(model: Model, going: Mask | None = None) -> Mask:
+    return hands_waits_to(model, model._graph.has(RUNS_FUNCTIONS), going)
+
+
+def feeds_result(model: Model, going: Mask | None = None) -> Mask:
+    return hands_waits_to(model, model._graph.of_kind(Kind.RESULT), going)
+
+
+def _or_all(graph: Graph, going: Mask | None) -> Mask:
+    return only_hands_on(graph) if going is None else going
+
+
+def _reads_through(graph: Graph, going: Mask, producers: Mask) -> Mask:
     """Select the nodes of `going` that get a value from the producers, maybe through each other."""
     edges = graph.edges
     return _along(graph, going, graph.consumers(producers[edges.src] & edges.data) & going)
@@ -56,15 +104,7 @@ def _along(graph: Graph, going: Mask, first: Mask) -> Mask:
     return reach(first, inner.src, inner.dst)
 
 
-def feeds(graph: Graph, consumers: Mask) -> Mask:
-    return graph.producers(consumers[graph.edges.dst] & graph.edges.data)
-
-
-def feeds_result(graph: Graph, going: Mask) -> Mask:
-    return feeds(graph, graph.of_kind(Kind.RESULT)) & carries_control(graph, going)
-
-
-def names_output(model: Model, going: Mask) -> Mask:
+def names_output(model: Model, going: Mask | None = None) -> Mask:
     """Select the nodes that a named output needs as its producer, if all of `going` went.
 
     Such an output renames the tensor that it reads. That tensor must come from an op of the same
@@ -73,9 +113,10 @@ def names_output(model: Model, going: Mask) -> Mask:
     graph, edges = model._graph, model._graph.edges
     outputs = np.flatnonzero(graph.has(Trait.NAMED_OUTPUT)[edges.dst])
     if not outputs.size:
-        return np.zeros_like(going)
+        return graph.mask([])
+    going = _or_all(graph, going)
     # An output cannot claim a tensor through the node that names another output.
-    is_behind = reads_through(graph, going, graph.mask(edges.src[outputs]))
+    is_behind = _reads_through(graph, going, graph.mask(edges.src[outputs]))
     outputs = outputs[np.lexsort((is_behind[edges.src[outputs]], going[edges.src[outputs]]))]
     source: Ids = data_sources(graph, edges, going)[outputs]
     producer = edges.src[source]
@@ -83,3 +124,45 @@ def names_output(model: Model, going: Mask) -> Mask:
     is_free = graph.ops[producer] & (graph.scope[producer] == graph.scope[edges.dst[outputs]])
     is_free &= np.isin(np.arange(len(outputs)), first) & ~graph.mask(model._roots["id"])[producer]
     return graph.mask(edges.src[outputs[~is_free]]) & going
+
+
+RECEIVES_REF = Guard(
+    "receives_ref",
+    "It reads a variable by reference, so its readers could see a later write.",
+    lambda model: connectivity.receives_ref(model._graph),
+)
+FEEDS_MERGE = Guard(
+    "feeds_merge", "It feeds a Merge, which treats control inputs differently.", feeds_merge
+)
+FEEDS_BODY = Guard(
+    "feeds_body",
+    "Its waits hold back one input of a call, branch or loop, and would hold back the whole body.",
+    feeds_body,
+)
+INCREASES_EDGE_COUNT = Guard(
+    "increases_edge_count",
+    "Joining its inputs to its consumers would take more edges than it has.",
+    increases_edge_count,
+)
+FEEDS_RESULT = Guard(
+    "feeds_result",
+    "It waits for other nodes and is its function's result, which can only name a value.",
+    feeds_result,
+    required=True,
+)
+NAMES_OUTPUT = Guard(
+    "names_output",
+    "It gives an output its name, and the value it hands on already has a name that must stay.",
+    names_output,
+    required=True,
+)
+ANCHORS_CONTROL = Guard(
+    "anchors_control",
+    "Others wait for it, and a control edge cannot name the branch, feed or call output it reads.",
+    anchors_control,
+)
+CUSTOM_GRADIENT = Guard(
+    "custom_gradient",
+    "It has a gradient of its own, and the model was loaded to stay differentiable.",
+    keeps_gradient,
+)

@@ -6,22 +6,39 @@ import numpy as np
 
 from graphlab.analysis.control import connectivity
 from graphlab.core.columns import Mask
+from graphlab.core.dataflow import only_hands_on
 from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.forwarding import repeated_controls
-from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
-from graphlab.core.traits import Kind, Trait
+from graphlab.core.traits import Trait
 from graphlab.passes.framework import shared_guards
 from graphlab.passes.framework.base import PRESERVED, GuardedPass, Stage, UntilStable
-from graphlab.passes.framework.known_values import KnownValues
 from graphlab.passes.framework.shared_guards import (
+    CUSTOM_GRADIENT,
+    FEEDS_BODY,
     FEEDS_MERGE,
     FEEDS_RESULT,
     INCREASES_EDGE_COUNT,
     NAMES_OUTPUT,
     RECEIVES_REF,
     REPEATED_CONTROL,
+)
+from graphlab.passes.model_pruner.guards import (
+    CONNECTED_TO_FUNCTION,
+    DRIVEN_BY_ANOTHER_DEVICE,
+    DRIVEN_BY_CALL,
+    DRIVEN_BY_CONTROL,
+    DRIVEN_BY_FEED,
+    DRIVEN_BY_SWITCH,
+    DRIVES_CONTROL,
+    EXPLICITLY_PLACED,
+    MASK_READ,
+    MAY_TRAIN,
+    STOPS_GRADIENT,
+    driven_by_call,
+    driven_by_control,
+    driven_by_feed,
 )
 from graphlab.passes.model_pruner.unread_ports import (
     AWAITED,
@@ -34,28 +51,6 @@ IDENTITY = Reason("identity", "It hands on its input unchanged.")
 STOP_GRADIENT = Reason("stop_gradient", "It hands on its input, and only matters to gradients.")
 INFERENCE_DROPOUT = Reason("inference_dropout", "Outside training, a dropout hands on its input.")
 IDLE = Reason("idle", "It has no inputs, and nothing reads a value from it.")
-
-EXPLICITLY_PLACED = Guard("explicitly_placed", "It names a device (2017 rules only).")
-DRIVES_CONTROL = Guard("drives_control", "Another node has it as a control input.")
-DRIVEN_BY_CONTROL = Guard("driven_by_control", "It has a control input.")
-CONNECTED_TO_FUNCTION = Guard(
-    "connected_to_function", "It reads or feeds a call whose op is the function's name."
-)
-DRIVEN_BY_ANOTHER_DEVICE = Guard(
-    "driven_by_another_device",
-    "An input has another device string, so this node may hold the copy that its readers share.",
-)
-DRIVEN_BY_SWITCH = Guard(
-    "driven_by_switch", "It stands for one branch of a Switch, which a control edge cannot name."
-)
-DRIVEN_BY_FEED = Guard(
-    "driven_by_feed", "Other nodes wait for it, and waiting for the fed node would make that run."
-)
-STOPS_GRADIENT = Guard(
-    "stops_gradient", "It stops a gradient, and the model was loaded to stay differentiable."
-)
-MAY_TRAIN = Guard("may_train", "It is a dropout whose training mode may be on.", required=True)
-MASK_READ = Guard("mask_read", "It is a dropout whose mask is read.", required=True)
 
 _GRADIENT_NOTE = (
     "Gradient stops were removed. Outputs are the same, but gradients taken from this graph "
@@ -94,7 +89,10 @@ class ModelPruner(GuardedPass):
         FEEDS_MERGE,
         INCREASES_EDGE_COUNT,
         DRIVEN_BY_FEED,
+        DRIVEN_BY_CALL,
+        FEEDS_BODY,
         STOPS_GRADIENT,
+        CUSTOM_GRADIENT,
         AWAITED,
         FEEDS_RESULT,
         NAMES_OUTPUT,
@@ -122,32 +120,31 @@ class ModelPruner(GuardedPass):
         graph, edit = model._graph, Edit(model)
         edges = graph.edges
         repeated = repeated_controls(graph, edges, model._port_sensitive)
-        data_in = graph.count(edges.dst[edges.data])
-        fan_in = graph.count(edges.dst[~repeated])
+        fan_in = shared_guards.distinct_inputs(model, repeated)
 
-        identities = graph.has(Trait.IDENTITY | Trait.IDENTITY_N) & _hands_on_one(graph, data_in)
-        stops = graph.has(Trait.STOP_GRADIENT) & (data_in == 1)
         dropouts = graph.has(Trait.DROPOUT) & graph.consumers(edges.dst_port == 0)
-        forwarders = identities | stops | dropouts | (graph.has(Trait.SUM) & (data_in == 1))
+        forwarders = only_hands_on(graph) | dropouts
+        identities = forwarders & graph.has(Trait.IDENTITY | Trait.IDENTITY_N)
+        stops = forwarders & graph.has(Trait.STOP_GRADIENT)
         unread = graph.has(Trait.NO_OP | Trait.CONSTANT) & graph.ops & ~graph.producers(edges.data)
         idle = unread & (fan_in == 0)
 
-        # Like Grappler, count a node's inputs without repeats, but its consumers with them.
-        fan_out, inherits_waits = graph.count(edges.src), model._source.has_control_edges
-        verdicts = {
-            PRESERVED: model._preserved,
-            DRIVES_CONTROL: identities & connectivity.drives_control(graph),
-            DRIVEN_BY_CONTROL: identities & (fan_in > data_in),
-            CONNECTED_TO_FUNCTION: forwarders & connectivity.connected_to_function(graph),
-            DRIVEN_BY_ANOTHER_DEVICE: connectivity.driven_by_another_device(graph),
-            RECEIVES_REF: connectivity.receives_ref(graph),
-            DRIVEN_BY_SWITCH: identities & connectivity.driven_by_switch(graph),
-            FEEDS_MERGE: identities & connectivity.feeds_merge(graph),
-            INCREASES_EDGE_COUNT: (fan_in * fan_out > fan_in + fan_out) & inherits_waits,
-            MAY_TRAIN: _may_train(model, dropouts),
-            MASK_READ: dropouts & graph.producers(edges.src_port > 0),
-            STOPS_GRADIENT: stops & (not model.non_differentiable_rewrites),
-        }
+        verdicts = self._judge(model, PRESERVED, DRIVES_CONTROL)
+        verdicts[DRIVEN_BY_CONTROL] = driven_by_control(model, fan_in)
+        verdicts |= self._judge(
+            model, CONNECTED_TO_FUNCTION, DRIVEN_BY_ANOTHER_DEVICE, RECEIVES_REF, DRIVEN_BY_SWITCH
+        )
+        verdicts[FEEDS_MERGE] = connectivity.feeds_merge(graph)
+        verdicts[INCREASES_EDGE_COUNT] = shared_guards.increases_edge_count(model, fan_in)
+        verdicts |= self._judge(model, MAY_TRAIN, MASK_READ, STOPS_GRADIENT, CUSTOM_GRADIENT)
+        # Grappler asks these of identities alone.
+        for guard in verdicts.keys() & {
+            DRIVES_CONTROL,
+            DRIVEN_BY_CONTROL,
+            DRIVEN_BY_SWITCH,
+            FEEDS_MERGE,
+        }:
+            verdicts[guard] &= identities
         going = self._screen(
             edit, forwarders | idle, self._with_soundness(model, forwarders, verdicts)
         )
@@ -156,6 +153,7 @@ class ModelPruner(GuardedPass):
         edit.bypass(going & idle, IDLE).bypass(going & stops, STOP_GRADIENT)
         edit.bypass(going & dropouts, INFERENCE_DROPOUT)
         edit.bypass(going & ~idle & ~stops & ~dropouts, IDENTITY)
+        shared_guards.note_lost_gradients(edit, going & ~idle)
         return edit.note(_GRADIENT_NOTE) if (going & stops).any() else edit
 
     def _with_soundness(
@@ -165,57 +163,34 @@ class ModelPruner(GuardedPass):
         graph = model._graph
         held = [mask for guard, mask in verdicts.items() if self._enabled(guard)]
         going = forwarders & self._chosen(model) & ~np.logical_or.reduce(held, initial=False)
-        awaited, switches = connectivity.drives_control(graph), graph.has(Trait.SWITCH)
-        carries_control = shared_guards.carries_control(graph, going)
-        carries_control &= model._source.has_control_edges
-
-        def anchors(producers: Mask) -> Mask:
-            return awaited & shared_guards.reads_through(graph, going, producers)
-
-        def feeds(consumers: Mask) -> Mask:
-            return carries_control & shared_guards.feeds(graph, consumers)
-
+        if DRIVEN_BY_SWITCH in verdicts:
+            switches = graph.has(Trait.SWITCH)
+            verdicts[DRIVEN_BY_SWITCH] |= shared_guards.anchors_control(model, going, of=switches)
         return verdicts | {
-            DRIVEN_BY_SWITCH: verdicts[DRIVEN_BY_SWITCH] | anchors(switches),
-            FEEDS_MERGE: verdicts[FEEDS_MERGE] | feeds(graph.has(Trait.MERGE)),
-            DRIVEN_BY_FEED: anchors(model._port_sensitive & ~switches),
-            FEEDS_RESULT: feeds(graph.of_kind(Kind.RESULT)),
+            FEEDS_MERGE: verdicts[FEEDS_MERGE] | shared_guards.feeds_merge(model, going),
+            DRIVEN_BY_FEED: driven_by_feed(model, going),
+            DRIVEN_BY_CALL: driven_by_call(model, going),
+            FEEDS_BODY: shared_guards.feeds_body(model, going),
+            FEEDS_RESULT: shared_guards.feeds_result(model, going),
             NAMES_OUTPUT: shared_guards.names_output(model, going),
         }
 
     def _propose_2017(self, model: Model) -> Edit:
         graph, edit = model._graph, Edit(model)
-        single = _hands_on_one(graph, graph.count(graph.edges.dst[graph.edges.data]))
         # The original went by op name, so it passed over RefIdentity and PreventGradient.
         stops = graph.has(Trait.STOP_GRADIENT) & graph.op.where(lambda op: op == "StopGradient")
-        candidates = single & (stops | (graph.has(Trait.IDENTITY) & ~graph.has(Trait.TAKES_REF)))
+        identities = graph.has(Trait.IDENTITY) & ~graph.has(Trait.TAKES_REF)
+        candidates = only_hands_on(graph) & (stops | identities)
         verdicts = {
             PRESERVED: model._role("fetch", "init") | graph.has(Trait.MUST_RUN),
-            EXPLICITLY_PLACED: graph.device.where(bool),
-            DRIVES_CONTROL: connectivity.drives_control(graph),
+            **self._judge(model, EXPLICITLY_PLACED, DRIVES_CONTROL),
             DRIVEN_BY_CONTROL: connectivity.driven_by_control(graph),
             NAMES_OUTPUT: shared_guards.names_output(model, candidates),
         }
         if not self._enabled(DRIVEN_BY_CONTROL):
-            verdicts[FEEDS_RESULT] = shared_guards.feeds_result(graph, candidates)
+            verdicts[FEEDS_RESULT] = shared_guards.feeds_result(model, candidates)
         going = self._screen(edit, candidates, verdicts)
         edit._bypass_in_place(going & stops, STOP_GRADIENT)._bypass_in_place(
             going & ~stops, IDENTITY
         )
         return edit.note(_GRADIENT_NOTE) if (going & stops).any() else edit
-
-
-def _may_train(model: Model, dropouts: Mask) -> Mask:
-    graph, known = model._graph, KnownValues(model)
-    modes = graph.edges[dropouts[graph.edges.dst] & (graph.edges.dst_port == 2)]
-    values = [
-        known.of(mode).value for mode in map(Tensor, modes.src.tolist(), modes.src_port.tolist())
-    ]
-    return graph.mask(modes.dst[np.array([value is None or value.any() for value in values], bool)])
-
-
-def _hands_on_one(graph: Graph, data_in: np.ndarray) -> Mask:
-    """Select nodes with one value to hand on. An IDENTITY may have settings as further inputs."""
-    has_first = graph.consumers(graph.edges.dst_port == 0)
-    single: Mask = has_first & ((data_in == 1) | graph.has(Trait.IDENTITY))
-    return single & ~graph.producers(graph.edges.src_port > 0)

@@ -6,33 +6,37 @@ from graphlab.core.columns import Edges, Mask, pair_keys
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
+from graphlab.core.ordering import order_matters
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import Kind, Trait
-from graphlab.core.walks import fan_in, fan_out
+from graphlab.core.walks import fan_in
 from graphlab.passes.framework.base import PRESERVED, GuardedPass
+from graphlab.passes.framework.shared_guards import CUSTOM_GRADIENT, note_lost_gradients
 from graphlab.passes.prune_unreachable import remove_with_functions
 
 PORT_DROPPED = Reason("unread_ports", "It handed on several values, and some were never read.")
 PORT_INPUT_UNUSED = Reason("fed_unread_port", "It was only needed for a port that is never read.")
+
+
+def _awaits_unread_port(model: Model) -> Mask:
+    graph = model._graph
+    return graph.consumers(_unread_inputs(graph) & order_matters(graph))
+
+
 AWAITED = Guard(
     "awaits_unread_port",
-    "An unread input follows a side effect or a Switch, so its consumers must still wait for it.",
+    "An unread input follows a Switch or an access to state, so its consumers must still wait.",
+    _awaits_unread_port,
 )
 
 
 def drop_unread_ports(pruner: GuardedPass, model: Model) -> Edit:
-    graph, edit = model._graph, Edit(model)
-    edges = graph.edges
-    bundles = graph.has(Trait.IDENTITY_N) & graph.consumers(edges.dst_port > 0)
-    if not bundles.any():
-        return edit
-
-    unread = _unread_inputs(graph, bundles & graph.producers(edges.data))
+    graph, edges, edit = model._graph, model._graph.edges, Edit(model)
+    unread = _unread_inputs(graph)
     if not unread.any():
         return edit
-    matters = fan_out(graph, graph.has(Trait.EFFECT | Trait.SWITCH))
-    verdicts = {PRESERVED: model._preserved, AWAITED: graph.consumers(unread & matters[edges.src])}
-    unread &= pruner._screen(edit, graph.consumers(unread), verdicts)[edges.dst]
+    going = pruner._screen(edit, graph.consumers(unread), (PRESERVED, AWAITED, CUSTOM_GRADIENT))
+    unread &= going[edges.dst]
     if not unread.any():
         return edit
 
@@ -41,17 +45,21 @@ def drop_unread_ports(pruner: GuardedPass, model: Model) -> Edit:
     in_functions = graph.inside(upstream & graph.of_kind(Kind.FUNCTION))
     removable = upstream & (pruner._chosen(model) | in_functions)
     orphans = removable & ~fan_in(graph, graph.alive & ~removable, edges[~unread])
-    for node in np.unique(edges.dst[unread]).tolist():
+    gone = orphans | graph.inside(orphans)
+    for node in np.flatnonzero(going & ~gone).tolist():
         rows = edges.into(node)
         kept = edges[rows][edges[rows].data & ~unread[rows]]
-        if not orphans[node]:
-            _renumber(edit, node, kept)
+        _renumber(edit, node, kept)
+    note_lost_gradients(edit, going)
     return remove_with_functions(edit, orphans, PORT_INPUT_UNUSED)
 
 
-def _unread_inputs(graph: Graph, bundles: Mask) -> Mask:
-    """Select the bundles' inputs at whose port no edge leaves."""
-    edges = graph.edges
+def _unread_inputs(graph: Graph) -> Mask:
+    """Select the inputs at whose port no edge leaves an IdentityN that has other ports in use."""
+    edges, bundles = graph.edges, graph.has(Trait.IDENTITY_N)
+    if not bundles.any():
+        return np.zeros(len(edges), bool)
+    bundles &= graph.consumers(edges.dst_port > 0) & graph.producers(edges.data)
     leaving = edges[bundles[edges.src] & edges.data]
     is_read = np.isin(
         pair_keys(edges.dst, edges.dst_port), pair_keys(leaving.src, leaving.src_port)
