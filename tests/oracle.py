@@ -1,6 +1,7 @@
 """Real TensorFlow, as the reference for what graphs compute and what Grappler does to them."""
 
 import tempfile
+import warnings
 from pathlib import Path
 
 import pytest
@@ -11,10 +12,17 @@ tf = pytest.importorskip("tensorflow")
 v1 = tf.compat.v1
 
 
+def save_quietly(model, path):
+    """Save a model whose variables the test is going to initialize itself."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*does not run as it is")
+        return gl.save(model, path)
+
+
 def saved_graph_def(model):
     """Return the GraphDef that graphlab writes for a model."""
     with tempfile.TemporaryDirectory() as folder:
-        return v1.GraphDef.FromString(gl.save(model, Path(folder, "graph.pb")).read_bytes())
+        return v1.GraphDef.FromString(save_quietly(model, Path(folder, "graph.pb")).read_bytes())
 
 
 def unoptimized_config(cpus=2):

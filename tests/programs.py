@@ -34,7 +34,7 @@ def differences(seed, pipelines=("cleanup", "inference")):
         for index, pipeline in enumerate(pipelines):
             try:
                 result = gl.run(model, pipeline).model
-                got = behaviour(gl.save(result, Path(folder, f"{index}{path.suffix}")))
+                got = behaviour(oracle.save_quietly(result, Path(folder, f"{index}{path.suffix}")))
             except (gl.GraphlabError, tf.errors.OpError, ValueError) as error:
                 found.append(f"{pipeline}: {type(error).__name__}: {str(error)[:300]}")
                 continue
