@@ -91,14 +91,16 @@ def inferred_initializers(graph: Graph) -> list[Root]:
 def iterator_initializers(graph: Graph, roots: pd.DataFrame) -> list[Root]:
     """Return the ops that start an iterator which the fetches read. No collection lists them.
 
-    One is an init op if a loader can run it: it is its iterator's only one, and needs no input.
+    One is an init op if a loader should run it: it is the only one of an iterator that serving
+    reads, and it needs no input.
     """
     starts = graph.op.where(_STARTS_ITERATOR.__contains__) & graph.ops & (graph.scope == MAIN)
     if not starts.any():
         return []
-    edges, fetches = graph.edges, roots[roots["role"] == "fetch"]
-    is_fed = graph.mask(roots["id"][roots["fed"]])
-    live = fan_in(graph, graph.mask(fetches["id"]), edges[~is_fed[edges.dst]])
+    edges = graph.edges
+    live, served = (
+        _needed(graph, roots, rows) for rows in (roots["role"] == "fetch", _served(roots))
+    )
     links = edges[starts[edges.dst] & (edges.dst_port == 1)]
     is_alone = graph.count(links.src)[links.src] == 1
     is_unnamed = ~fan_in(graph, graph.mask(roots["id"]))[links.dst]
@@ -106,7 +108,7 @@ def iterator_initializers(graph: Graph, roots: pd.DataFrame) -> list[Root]:
     return [
         Root(
             graph.name_of(node),
-            "init" if alone and not needs_input[node] else "keep",
+            "init" if alone and served[iterator] and not needs_input[node] else "keep",
             ITERATORS,
             node,
             key=graph.name_of(iterator),
@@ -119,10 +121,26 @@ def iterator_initializers(graph: Graph, roots: pd.DataFrame) -> list[Root]:
     ]
 
 
-def loader_initializers(roots: pd.DataFrame) -> Mask:
-    """Select the roots that a SavedModel's init op stands for. Its saver sets the other state."""
-    is_local = ~roots["sets_variable"] | (roots["source"] == LOCAL_VARIABLES)
-    return np.asarray((roots["role"] == "init") & is_local)
+def serving_fan_in(graph: Graph, roots: pd.DataFrame) -> Mask:
+    """Select what the fetches need. A train op counts only if there is no other fetch."""
+    served = _served(roots)
+    return _needed(graph, roots, served if served.any() else roots["role"] == "fetch")
+
+
+def _served(roots: pd.DataFrame) -> "pd.Series[bool]":
+    return (roots["role"] == "fetch") & ~roots["training"]
+
+
+def _needed(graph: Graph, roots: pd.DataFrame, rows: "pd.Series[bool]") -> Mask:
+    is_fed = graph.mask(roots["id"][roots["fed"]])
+    return fan_in(graph, graph.mask(roots["id"][rows]), graph.edges[~is_fed[graph.edges.dst]])
+
+
+def loader_initializers(graph: Graph, roots: pd.DataFrame, live: Mask) -> pd.DataFrame:
+    """Return the init roots to run after restoring. Of local variables, only live ones count."""
+    sets_live = graph.consumers(live[graph.edges.src] & (graph.edges.dst_port == 0))[roots["id"]]
+    is_local = (roots["source"] == LOCAL_VARIABLES) & sets_live
+    return roots[(roots["role"] == "init") & (~roots["sets_variable"] | is_local)]
 
 
 def _find(graph: Graph, among: np.ndarray, names: list[str]) -> list[int | None]:

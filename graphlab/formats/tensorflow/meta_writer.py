@@ -11,6 +11,7 @@ from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.names import split_port
 from graphlab.core.roots import USER
+from graphlab.core.state import filled_by
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import fan_in
 from graphlab.formats.tensorflow.meta_roots import (
@@ -19,6 +20,7 @@ from graphlab.formats.tensorflow.meta_roots import (
     OBJECT_GRAPH,
     VARIABLE_COLLECTIONS,
     loader_initializers,
+    serving_fan_in,
     signature_names,
     tensor_names,
 )
@@ -186,11 +188,13 @@ def _follow_roots(signature: Message, roots: pd.DataFrame) -> None:
 
 
 def declare_init_op(meta: Message, model: Model) -> list[bytes]:
-    """Have a SavedModel's loader run all init roots. Return the node that this adds, if any."""
+    """Have a SavedModel's loader fill the state that serving reads. Return any node added."""
     graph, roots = model._graph, model._roots
-    inits = roots[loader_initializers(roots)]
-    is_declared = inits["source"].isin([INIT_SIGNATURE, _MAIN_OP, _LEGACY_INIT_OP])
-    if fan_in(graph, graph.mask(inits["id"][is_declared]))[inits["id"]].all():
+    live = serving_fan_in(graph, roots)
+    inits = loader_initializers(graph, roots, live)
+    declared = inits[inits["source"].isin([INIT_SIGNATURE, _MAIN_OP, _LEGACY_INIT_OP])]
+    wanted, filled = (filled_by(graph, graph.mask(some["id"])) for some in (inits, declared))
+    if not (live & wanted & ~filled).any():
         return []
     taken = set(graph.names_of(np.flatnonzero(graph.has(Trait.NO_OP))))
     name = next(name for n in count() if (name := f"graphlab_init_{n}") not in taken)

@@ -15,7 +15,7 @@ from graphlab.core.state import filled_by, handed_to, holders
 from graphlab.core.traits import Trait
 from graphlab.core.walks import fan_in
 from graphlab.formats.tensorflow.document import Document
-from graphlab.formats.tensorflow.meta_roots import loader_initializers
+from graphlab.formats.tensorflow.meta_roots import loader_initializers, serving_fan_in
 from graphlab.formats.tensorflow.savers import savers
 from graphlab.formats.tensorflow.side_files import find_checkpoint
 from graphlab.support.errors import listing
@@ -31,9 +31,8 @@ def unmet_needs(
     """Yield a sentence for each thing that the file lacks, and that no loader would supply."""
     graph, roots = model._graph, model._roots
     is_saved_model = kind == "SavedModel"
-    live = fan_in(graph, model._role("fetch"), graph.edges[~model._fed[graph.edges.dst]])
-    inits = roots[roots["role"] == "init"]
-    setup = inits[loader_initializers(inits)]
+    live = serving_fan_in(graph, roots)
+    setup = loader_initializers(graph, roots, live)
 
     empty = _lacking_contents(graph, document, original, live)
     if empty.any():

@@ -75,7 +75,9 @@ class SideFiles:
     @property
     def fits_saved_model(self) -> bool:
         """Whether there is a checkpoint that a SavedModel's loader can read."""
-        return self.has(Path(VARIABLES, "variables.index")) or self.has(Path(VARIABLES, VARIABLES))
+        has_data = any(name.match(f"{VARIABLES}/*.data-*") for name in self._files)
+        is_v2 = has_data and self.has(Path(VARIABLES, "variables.index"))
+        return is_v2 or self.has(Path(VARIABLES, VARIABLES))
 
     def require_unchanged(self, parts: Iterable[str], refusal: str) -> None:
         altered = [

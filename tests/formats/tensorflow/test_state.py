@@ -113,6 +113,25 @@ def test_an_iterator_keeps_its_initializer_and_a_saved_model_runs_it(tmp_path, p
         assert session.run("y:0") == 15
 
 
+def test_a_loader_does_not_start_what_only_training_reads(tmp_path):
+    with v1.Session(graph=tf.Graph()) as session:
+        x = v1.placeholder(tf.float32, [], name="x")
+        files = tf.data.Dataset.list_files(str(tmp_path / "absent*"))
+        v1.add_to_collection("train_op", v1.data.make_initializable_iterator(files).get_next())
+        v1.saved_model.simple_save(session, str(tmp_path / "in"), {"x": x}, {"y": -tf.identity(x)})
+    model = gl.run(gl.load(tmp_path / "in")).model
+    assert "MakeIterator" in set(model.nodes["op"]) - set(stripped(model).nodes["op"])
+    assert serve(saved_runnable(model, tmp_path / "out"), x=tf.constant(1.0)) == -1
+
+
+def test_a_graph_defs_table_is_filled_once_it_is_a_saved_model(tmp_path):
+    with tf.Graph().as_default() as graph:
+        table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer([4], [7]), -1)
+        tf.identity(table.lookup(v1.placeholder(tf.int32, [], name="x")), name="y")
+    folder = saved_runnable(gl.load(graph, fetch="y"), tmp_path / "out")
+    assert serve(folder, x=tf.constant(4)) == 7
+
+
 def test_of_two_initializers_the_user_runs_one(tmp_path):
     model = stripped(gl.load(iterator_graph(2), fetch="y"))
     assert "Run an initializer of 'IteratorV2'" in needs(model, tmp_path / "out")
