@@ -30,6 +30,10 @@ def unmet_needs(
 ) -> Iterator[str]:
     """Yield a sentence for each thing that the file lacks, and that no loader would supply."""
     graph, roots = model._graph, model._roots
+    calls_python = graph.op.where(_CALLS_PYTHON.fullmatch)
+    may_need = holders(graph) | calls_python | graph.has(Trait.UNKNOWN)
+    if not (may_need.any() or (roots["source"] == ASSETS).any()):
+        return
     is_saved_model = kind == "SavedModel"
     live = serving_fan_in(graph, roots)
     setup = loader_initializers(graph, roots, live)
@@ -58,7 +62,7 @@ def unmet_needs(
             yield f"It does not hold the asset {file!r}: feed that file's path to {name!r}."
         elif not document.side_files.has(Path("assets", file)):
             yield f"The asset {file!r} was not found: copy it into the folder 'assets'."
-    if (python := running & graph.op.where(_CALLS_PYTHON.fullmatch)).any():
+    if (python := running & calls_python).any():
         yield f"Only the Python process that built the graph can run {_nodes(graph, python)}."
     if (unknown := np.flatnonzero(running & graph.has(Trait.UNKNOWN))).size:
         yield f"Load the library that defines {_quoted(graph.op.take(unknown).to_pandas())}."

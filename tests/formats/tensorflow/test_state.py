@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import graphlab as gl
-from tests import oracle, training_graphs
+from tests import graphs, oracle, training_graphs
 from tests.oracle import serve, tf, v1
 
 
@@ -230,6 +230,12 @@ def test_variables_without_their_checkpoint_are_told(tmp_path):
     assert "no values for" in needs(gl.load(tmp_path / "out.meta"), tmp_path / "folder")
     assert "initialize or restore" in needs(gl.load(tmp_path / "out.pb"), tmp_path / "again.pb")
     assert needs(model, tmp_path / "folder") == ""
+
+
+def test_ops_that_the_file_cannot_bring_along_are_told(tmp_path):
+    text = "x = Placeholder(); c = Custom(x); y = PyFuncStateless(c); unread = Other(x)"
+    said = needs(graphs.model(text, fetch="y"), tmp_path / "out.pb")
+    assert said.endswith("can run 'y'. Load the library that defines 'Custom'.")
 
 
 @pytest.mark.parametrize("is_read", [False, True])
