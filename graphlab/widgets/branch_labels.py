@@ -25,23 +25,30 @@ def describe_branch(trace: Trace) -> str:
 def branch_labels(branches: Sequence[Trace]) -> list[tuple[str, str]]:
     """Return each branch's label and whole description.
 
-    Where long descriptions start alike, a label has the words that not all of them have.
+    A long description loses its options. Those that then look alike get back the words that not
+    all of them have, such as the one guard that is off.
     """
     texts = [describe_branch(trace) for trace in branches]
     alike = defaultdict(list)
     for text in texts:
-        alike[_first_word(text)].append(_words(text))
-    labels = []
-    for text, shortened in zip(texts, shorten_apart(texts, _LONGEST), strict=True):
-        own = " ".join(_words(text) - reduce(and_, alike[_first_word(text)]))
-        is_told_by_words = len(text) > _LONGEST and 0 < len(own) <= _LONGEST
-        labels.append(f"{_first_word(text)} … {own}" if is_told_by_words else shortened)
-    return list(zip(labels, texts, strict=True))
+        alike[_outline(text)].append(text)
+    labels = {}
+    for outline, group in alike.items():
+        shared = reduce(and_, map(_words, group))
+        for text, shortened in zip(group, shorten_apart(group, _LONGEST), strict=True):
+            own = " ".join(_words(text) - shared)
+            if len(text) <= _LONGEST:
+                labels[text] = text
+            elif len(group) == 1:
+                labels[text] = outline
+            else:
+                labels[text] = f"{outline} {own}" if 0 < len(own) <= _LONGEST else shortened
+    return [(labels[text], text) for text in texts]
+
+
+def _outline(text: str) -> str:
+    return shorten(re.sub(r"\(.*?\)", "(…)", text), _LONGEST)
 
 
 def _words(text: str) -> Counter[str]:
     return Counter(_WORD.findall(text))
-
-
-def _first_word(text: str) -> str:
-    return shorten(next(iter(_words(text)), ""), _LONGEST)

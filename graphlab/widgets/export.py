@@ -1,14 +1,13 @@
 """Taking the work out of the explorer: code, the model, tables and the report."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from graphlab.core.model import Model
-from graphlab.formats.loading import save
+from graphlab.formats.loading import write
 from graphlab.reporting import report
 from graphlab.reporting.spreadsheets import write_table
 from graphlab.support.errors import UsageError
@@ -19,11 +18,6 @@ from graphlab.widgets.tables import tables_of
 from graphlab.widgets.view import View
 
 _EVERY_BRANCH = "report on every branch"
-_MODEL_ENDINGS = {
-    "tensorflow": (".pb", ".pbtxt", ".meta"),
-    "tflite": (".tflite", ".lite", ".bin"),
-    "onnx": (".onnx", ".pb", ".textproto", ".txtpb", ".pbtxt", ".json", ".onnxtxt"),
-}
 
 
 class Export(View):
@@ -59,24 +53,22 @@ class Export(View):
         targets = _files_of(self._model, path) if what == "model" else [path]
         if not may_replace and (taken := next(filter(os.path.lexists, targets), None)):
             raise UsageError(f"{taken} exists. Choose another name, or tick Replace.")
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", UserWarning)
-            self._write(what, path)
-        needs = [str(found.message) for found in caught if issubclass(found.category, UserWarning)]
-        self.session._tell(f"Saved {path.resolve()}", *needs)
+        needs = self._write(what, path)
+        self.session._tell(f"Saved {path.resolve()}", *([needs] if needs else []))
 
-    def _write(self, what: str, path: Path) -> None:
+    def _write(self, what: str, path: Path) -> str | None:
+        """Return what a saved model still needs in order to run."""
         session = self.session
         if what == "model":
-            _require_model_name(self._model, path)
-            save(self._model, path)
-        elif what == _EVERY_BRANCH:
+            return write(self._model, path)[1]
+        if what == _EVERY_BRANCH:
             traces = [trace for trace in session.branches if len(trace) > 1] or [session.trace]
             report(traces, path)
         elif what in self._tables:
             write_table(self._tables[what](), path)
         else:
             report(session._so_far, path, verification=self._verdicts_so_far())
+        return None
 
     def _verdicts_so_far(self) -> pd.DataFrame | None:
         """A report has a verdict for every one of its steps, or for none."""
@@ -89,13 +81,3 @@ class Export(View):
 def _files_of(model: Model, path: Path) -> list[Path]:
     """An ONNX model's external data is written beside it."""
     return [path, Path(f"{path}.data")] if model.format == "onnx" else [path]
-
-
-def _require_model_name(model: Model, path: Path) -> None:
-    """`save` writes under any ending, but in this form another one is left from another export."""
-    endings = _MODEL_ENDINGS[model.format]
-    ending = Path(path.name.lower().removesuffix(".gz")).suffix
-    is_folder = model.format == "tensorflow" and (not ending or os.path.isdir(path))  # noqa: PTH112
-    if ending not in endings and not is_folder:
-        folder = ", or in nothing for a SavedModel folder" if model.format == "tensorflow" else ""
-        raise UsageError(f"Cannot write {path}: end its name in {' or '.join(endings)}{folder}.")

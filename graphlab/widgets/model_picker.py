@@ -75,8 +75,7 @@ class ModelPicker(View):
 
     def _open_upload(self, name: str, content: Callable[[], bytes]) -> None:
         with self.session._working("Opening", place=self):
-            model, path = open_upload(name, content())
-            self.session._start(model, f"gl.load({str(path)!r})")
+            self.session.load(open_upload(name, content()))
 
     def _suggest(self) -> None:
         typed, roots = self._search.value.strip(), self._input.roots
@@ -112,7 +111,7 @@ class ModelPicker(View):
         self.session._discard(int(index))
 
     def _clicked_sample(self, name: str) -> None:
-        self.session._start(datasets.load(name), f"gl.datasets.load({name!r})")
+        self.session.load(datasets.load(name))
 
     def _clicked_root(self, choice: str) -> None:
         role, _, name = choice.partition(":")

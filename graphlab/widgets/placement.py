@@ -25,7 +25,7 @@ from graphlab.widgets.view import View
 
 _MEASURES = {"Send/Recv pairs": "transfers", "crossing edges": "crossing_edges", "bytes": "bytes"}
 _SELECTORS = {"name scope": "scope", "pattern": "pattern", "op types": "ops"}
-_EXAMPLES = {"scope": "tower_1", "pattern": "dense_[12]/", "ops": "MatMul, Conv2D"}
+_EXAMPLES = {"scope": "tower_1", "pattern": "dense_[12]/", "ops": "MatMul, Add"}
 
 
 class Placement(View):
@@ -41,7 +41,7 @@ class Placement(View):
 
     def _build_what_if(self) -> Widget:
         self._by = self._on_change(dropdown("Move", _SELECTORS), self._show_example)
-        self._which, self._to = text("", width="130px"), text("to", "/gpu:0", "140px")
+        self._which, self._to = text("", width="110px"), text("to", "/gpu:0", "120px")
         self._show_example()
         move = self._submit("Move", self._move, "Moving")
         clear = self._submit("Clear devices", lambda: self.session.apply(ClearDevices), "Clearing")
@@ -52,8 +52,8 @@ class Placement(View):
 
     def _build_settings(self) -> Widget:
         self._measure = dropdown("Matrix of", _MEASURES)
-        self._batch = text("Batch size", "unknown", "140px")
-        self._default = text("Default device", DEFAULT_DEVICE, "200px")
+        self._batch = text("Batch size", "unknown", "150px")
+        self._default = text("Default device", DEFAULT_DEVICE, "225px")
         settings = (self._measure, self._batch, self._default)
         return row(*(self._on_change(setting, self._redraw) for setting in settings))
 

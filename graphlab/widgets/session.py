@@ -16,6 +16,7 @@ from graphlab.core.names import find_all
 from graphlab.core.roots import USER
 from graphlab.formats.loading import load
 from graphlab.pipeline import lookahead
+from graphlab.pipeline.recipe import recipe
 from graphlab.pipeline.runner import Pipeline, run
 from graphlab.pipeline.trace import Trace
 from graphlab.support.errors import UsageError
@@ -32,7 +33,6 @@ class State:
     step: int = 0
     since: int = 0  # The earlier step that views compare `step` with.
     node: int | None = None
-    origin: str | None = None  # An expression that loads the model, if one is known.
     verified: Mapping[Trace, pd.DataFrame] = field(default_factory=dict)
     opening: object = field(default_factory=object)  # A new one for each model that is opened.
     set_aside: tuple[State, ...] = ()  # The work on models that were open before.
@@ -110,14 +110,10 @@ class Session(Messages):
 
         Any work on the model that was open is set aside for `reopen`.
         """
-        origin = None
         if isinstance(source, str) and source in datasets.names() and not os.path.lexists(source):
-            source, origin = datasets.load(source), f"gl.datasets.load({source!r})"
-        elif isinstance(source, str | os.PathLike):
-            source, origin = load(source), f"gl.load({os.fspath(source)!r})"
-        elif not isinstance(source, Model | Trace):
-            source = load(source)
-        self._start(source, origin)
+            source = datasets.load(source)
+        trace = run(source if isinstance(source, Model | Trace) else load(source), [])
+        self._switch_to(State((trace,), step=len(trace) - 1), self._state.set_aside)
 
     def reopen(self, index: int = -1) -> None:
         """Return to work that was set aside, by default the latest, and set this work aside."""
@@ -169,12 +165,7 @@ class Session(Messages):
 
     def code(self) -> str:
         """Return Python that repeats the steps up to `step`."""
-        origin = self._state.origin
-        start = f"model = {origin}" if origin else "# `model` is the explorer's input."
-        lines = ["import graphlab as gl", "", start]
-        if named := ", ".join(f"{role}={names!r}" for role, names in self._named.items() if names):
-            lines.append(f"model = model.with_roots({named})")
-        return "\n".join([*lines, f"trace = gl.run(model, {self._so_far.pipeline!r})"])
+        return recipe(self._so_far).code
 
     # The rest is for the views.
 
@@ -211,10 +202,6 @@ class Session(Messages):
     def _forget_messages(self, _: object) -> None:
         self._clear_messages()
 
-    def _start(self, source: Model | Trace, origin: str | None) -> None:
-        trace = run(source, [])
-        self._switch_to(State((trace,), step=len(trace) - 1, origin=origin), self._state.set_aside)
-
     def _switch_to(self, state: State, set_aside: Sequence[State]) -> None:
         outcome = ""
         if sum(map(len, self.branches)) > 1:
@@ -240,9 +227,8 @@ class Session(Messages):
         at = self.branch if start == len(self.trace) - 1 else len(self.branches)
         self._show((*self.branches[:at], trace, *self.branches[at + 1 :]), at, node, start)
         new = list(trace)[start + 1 :]
-        # That one pass of many does not apply to this format is no news.
-        telling = [step for step in new if step.status != "skipped"] or new
-        notes = dict.fromkeys(note for step in telling for note in step.notes)
+        warnings = [warning for step in new for warning in step._warnings]
+        notes = dict.fromkeys(new[0].notes if len(new) == 1 else warnings)
         self._tell("Nothing changed." if trace.model is trace[start].model else "", *notes)
 
     def _show(

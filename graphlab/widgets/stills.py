@@ -11,7 +11,7 @@ from graphlab.widgets.session import Session
 
 def is_unattended() -> bool:
     """nbconvert and its kin tell the kernel that nobody is there to type. So does Voilà."""
-    kernel = getattr(get_ipython(), "kernel", None)  # type: ignore[no-untyped-call]
+    kernel: Any = getattr(get_ipython(), "kernel", None)
     request = kernel.get_parent() if hasattr(kernel, "get_parent") else {}
     can_type = request.get("content", {}).get("allow_stdin", True)
     return not can_type and "VOILA_REQUEST_URL" not in os.environ

@@ -13,12 +13,12 @@ from graphlab.support.files import write_atomically
 _FOLDER = Path("graphlab-uploads")
 
 
-def open_upload(name: str, content: bytes) -> tuple[Model, Path]:
+def open_upload(name: str, content: bytes) -> Model:
     """Store a model in a folder named for its content, where it can replace no other."""
     path = _FOLDER / hashlib.sha256(content).hexdigest()[:12] / Path(name).name
     write_atomically(path, [content])
     try:
-        return replace(load(path), name=path.name), path
+        return replace(load(path), name=path.name)
     except GraphlabError as error:
         path.unlink()
         if not any(path.parent.iterdir()):

@@ -148,7 +148,7 @@ def test_branches_that_differ_in_one_option_have_different_labels(ex):
         for last in ("driven_by_feed", "driven_by_switch")
     ]
     labels = [label for label, _ in branch_labels(traces)]
-    assert labels[0] == "model_pruner … feeds_merge driven_by_feed"
+    assert labels[0] == "model_pruner(…),cleanup [fetch y] feeds_merge driven_by_feed"
     assert len(set(labels)) == 4
 
 
@@ -247,11 +247,18 @@ def test_replace_applies_to_one_attempt_and_the_outcome_is_the_latest(ex):
     Path("mine.csv").write_text("mine")
     assert "Saved /" in save(ex, "model", "fine.pb")
     refusal = save(ex, "model", "mine.csv", replace=True)
-    assert "end its name in .pb" in refusal
+    assert "another kind of file" in refusal
     assert "Saved /" not in refusal
     assert "mine.csv exists" in save(ex, "nodes", "mine.csv")
     assert Path("mine.csv").read_text() == "mine"
     assert "Saved /" in save(ex, "nodes", "mine.csv", replace=True)
+
+
+def test_a_saved_model_that_cannot_run_says_what_it_needs(ex):
+    ex.load("dropout_checkpoint")
+    outcome = save(ex, "model", "bare.pb")
+    assert "Saved /" in outcome
+    assert "bare.pb does not run as it is" in outcome
 
 
 def test_external_data_is_not_replaced_unasked(ex):
