@@ -10,6 +10,7 @@ from graphlab.drawing import svg
 from graphlab.drawing.geometry import Rect
 from graphlab.drawing.map import Map
 from graphlab.drawing.outline import Outline
+from graphlab.drawing.overview import open_overview
 from graphlab.drawing.scene import Scene
 from graphlab.drawing.selection import select
 from graphlab.pipeline.runner import run
@@ -54,7 +55,7 @@ def draw(model_or_trace: Model | Trace, around: str | int | None = None) -> Draw
     outline = Outline(trace)
     map_, scene, box = Map(outline), Scene(outline, trace), None
     if around is None:
-        map_.open_overview()
+        open_overview(map_, scene.graph)
     else:
         rows = find_all(outline.graph, around)
         if not (rows := rows[outline.graph.alive[rows]]).size:

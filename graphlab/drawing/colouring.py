@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -14,19 +13,13 @@ from graphlab.core.columns import NONE, Ids
 from graphlab.core.devices import short_device
 from graphlab.core.graph import Graph
 from graphlab.core.reasons import Action
+from graphlab.drawing.families import FAMILIES, families
 from graphlab.pipeline.trace import Trace
 
 ORANGE, BLUE, GREEN, PINK = "#e8890c", "#2b8fcf", "#12a37f", "#cc6fa7"
 PURPLE, TEAL, OLIVE, GREY = "#8672d9", "#35b8cf", "#a3ad2b", "#8b949e"
 _SERIES = (BLUE, GREEN, PURPLE, PINK, TEAL, OLIVE)  # Orange always means removed.
-_FAMILIES = {  # An op is in the first that matches.
-    "conv, matmul": (BLUE, r"conv(?!ert)|matmul|gemm|fully_conn|lstm|gru|rnn|einsum|svdf"),
-    "normalization": (PINK, r"norm(?!al$)|^lrn"),
-    "activation": (GREEN, r"elu|sigmoid|tanh|softmax|softplus|logistic|swish"),
-    "pool, reduce": (TEAL, r"pool|^reduce|^(mean|sum|max|min|prod|arg_?max)$"),
-    "control flow": (PURPLE, r"^(stateless)?(if|while|case)$|call|^(loop|scan|switch|merge)$"),
-    "reshape, join": (OLIVE, r"reshape|concat|transpose|squeeze|slice|split|pack|pad|gather|dims"),
-}
+_FAMILY_COLOURS = (BLUE, PINK, GREEN, TEAL, PURPLE, OLIVE)
 
 
 class Paint(NamedTuple):
@@ -52,6 +45,7 @@ class Classes:
 
     codes: Ids
     legend: Mapping[str, str]
+    is_ranked: bool = False  # A box is tinted by the first class that it has, not the commonest.
 
     def paint(self, nodes: Ids) -> Paint:
         counts = np.bincount(self.codes[nodes] + 1, minlength=len(self.legend) + 1)[1:]
@@ -59,6 +53,8 @@ class Classes:
             return Paint()
         colours, shares = list(self.legend.values()), (counts / len(nodes)).tolist()
         bar = tuple((colour, share) for colour, share in zip(colours, shares, strict=True) if share)
+        if self.is_ranked:
+            return Paint(bar[0][0], max(bar[0][1], 0.6), bar)
         return Paint(colours[counts.argmax()], max(shares), bar)
 
 
@@ -94,7 +90,7 @@ def from_series(
     return _in_turn(codes, list(map(str, names)))
 
 
-def by_change(trace: Trace, since: int, size: int) -> Colouring:
+def by_change(trace: Trace, since: int, size: int) -> Classes:
     before, after = (alive(step.model._graph, size) for step in (trace[since], trace[-1]))
     codes = np.full(size, NONE, np.int8)
     for step in list(trace)[since + 1 :]:
@@ -107,14 +103,9 @@ def by_change(trace: Trace, since: int, size: int) -> Colouring:
 
 
 def by_op(graph: Graph, size: int) -> Colouring:
-    patterns = [re.compile(pattern, re.IGNORECASE) for _, pattern in _FAMILIES.values()]
-    families = [
-        next((index for index, pattern in enumerate(patterns) if pattern.search(op)), NONE)
-        for op in graph.op.values
-    ]
     codes = np.full(size, NONE, np.int8)
-    codes[: graph.size] = np.where(graph.ops, np.array(families, np.int8)[graph.op.codes], NONE)
-    return Classes(codes, {name: colour for name, (colour, _) in _FAMILIES.items()})
+    codes[: graph.size] = families(graph)
+    return Classes(codes, dict(zip(FAMILIES, _FAMILY_COLOURS, strict=True)), is_ranked=True)
 
 
 def by_device(graph: Graph, size: int) -> Colouring:

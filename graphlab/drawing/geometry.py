@@ -11,7 +11,7 @@ Size = tuple[float, float]
 Link = tuple[int, int]
 Route = list[Point]
 
-PANE: Size = (640, 440)
+PANE: Size = (680, 400)
 """Layouts aim at this shape, whatever the real window, so that resizing moves no box."""
 
 _GAP = 14

@@ -12,6 +12,7 @@ from graphlab.support.wording import shorten, shorten_apart
 
 TITLE_SIZE, NOTE_SIZE = 12, 9.5
 _LONGEST = 26
+_LONGEST_RANGE = 33
 _ONLY_A_NUMBER = re.compile(r"[A-Za-z]?_?\d+")
 _TRACED = re.compile(r"^__inference_+(?=.)")
 
@@ -24,12 +25,18 @@ class Caption(NamedTuple):
 def tensor_label(model: Model, tensor: Tensor) -> str:
     """Say what an edge carries: its shape, if that is known."""
     shape = model._source.output_type(model._graph, tensor).shape
-    sizes = ("?" if size is None else str(size) for size in shape or ())
+    if not shape or set(shape) == {None}:
+        return ""
+    sizes = ("?" if size is None else str(size) for size in shape)
     return shorten("\N{MULTIPLICATION SIGN}".join(sizes), _LONGEST)
 
 
 def titles(boxes: Sequence[Box]) -> list[str]:
-    return shorten_apart([_TRACED.sub("", box.name) for box in boxes], _LONGEST)
+    labels = shorten_apart([_TRACED.sub("", box.name) for box in boxes], _LONGEST)
+    return [
+        shorten(box.name, _LONGEST_RANGE) if " … " in box.name else label
+        for box, label in zip(boxes, labels, strict=True)
+    ]
 
 
 def caption(graph: Graph, box: Box, title: str) -> Caption:

@@ -24,10 +24,13 @@ _SETTINGS = "nodesep=0.2 ranksep=0.33 nslimit=4 nslimit1=4 mclimit=0.5"
 _graphviz = Lock()  # It keeps its state in globals, and widgets may call back from other threads.
 
 
-def lay_out(sizes: Sequence[Size], links: Sequence[Link], aside: Sequence[int] = ()) -> Layout:
+def lay_out(
+    sizes: Sequence[Size], links: Sequence[Link], aside: Sequence[int], room: Size
+) -> Layout:
     """Lay out each connected piece, and pack the pieces. Boxes `aside` must have no links.
 
-    A link that is left without a route is for the caller to draw.
+    A piece taller than `room` goes in columns if it can. A link that is left without a route
+    is for the caller to draw.
     """
     src, dst = int32([link[0] for link in links]), int32([link[1] for link in links])
     piece_of = components(len(sizes), src, dst).tolist()
@@ -36,17 +39,18 @@ def lay_out(sizes: Sequence[Size], links: Sequence[Link], aside: Sequence[int] =
         if box not in aside:
             pieces.setdefault(piece_of[box], {})[box] = size
     laid = [
-        _piece(boxes, [link for link in links if link[0] in boxes]) for boxes in pieces.values()
+        _piece(boxes, [link for link in links if link[0] in boxes], room)
+        for boxes in pieces.values()
     ]
     laid.sort(key=lambda piece: -len(piece.corners))
-    return side_by_side(pack(laid), [_piece({box: sizes[box]}, []) for box in aside])
+    return side_by_side(pack(laid), [_piece({box: sizes[box]}, [], room) for box in aside])
 
 
-def _piece(sizes: dict[int, Size], links: list[Link]) -> Layout:
+def _piece(sizes: dict[int, Size], links: list[Link], room: Size) -> Layout:
     if len(sizes) == 1:
         [(box, size)] = sizes.items()
         return Layout(*size, {box: (0, 0)}, {})
-    return wrap(_dot(sizes, _affordable(links)), sizes)
+    return wrap(_dot(sizes, _affordable(links)), sizes, room)
 
 
 def _affordable(links: list[Link]) -> list[Link]:

@@ -1,6 +1,5 @@
 """The edges between the boxes that share one box, in bundles."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from graphlab.core.columns import NONE, Mask, pair_keys, spans
 from graphlab.core.graph import Graph, Tensor
+from graphlab.core.traits import Trait
 from graphlab.drawing.geometry import Link
 from graphlab.drawing.outline import Box, Shape
 
@@ -22,7 +22,7 @@ class Bundle(NamedTuple):
 
 
 def bundles(graph: Graph, boxes: Sequence[Box], is_folded: Mask) -> list[Bundle]:
-    """Bundle a graph's edges. Those of chores, and from a weight to other readers, are left out."""
+    """Bundle a graph's edges. Left out are those of chores, and the data edges of folded nodes."""
     box_of = np.full(len(is_folded), NONE, np.int8)
     for position, box in enumerate(boxes):
         if box.shape is not Shape.ASIDE:
@@ -34,7 +34,8 @@ def bundles(graph: Graph, boxes: Sequence[Box], is_folded: Mask) -> list[Bundle]
     source, target = box_of[edges.src], box_of[edges.dst]
     edges = edges[(source != target) & (source != NONE) & (target != NONE)]
     if not all(box.is_flat for box in boxes):
-        edges = edges[edges.control | ~is_folded[edges.src]]
+        gives_shape = is_folded[edges.dst] & (graph.traits[edges.dst] & np.uint64(Trait.SHAPE) > 0)
+        edges = edges[edges.control | ~(is_folded[edges.src] | gives_shape)]
 
     keys = (box_of[edges.src].astype(int) * len(boxes) + box_of[edges.dst]) * 2 + edges.control
     keys, first, bundle, counts = np.unique(
@@ -57,15 +58,12 @@ def bundles(graph: Graph, boxes: Sequence[Box], is_folded: Mask) -> list[Bundle]
 
 def hubs(links: set[Link]) -> dict[int, int]:
     """Return the boxes with too many neighbours to draw, each with their number."""
-    pairs = {frozenset(link) for link in links}
-    degree = Counter(box for pair in pairs for box in pair)
+    around: dict[int, set[int]] = {}
+    for a, b in sorted(links):
+        around.setdefault(a, set()).add(b)
+        around.setdefault(b, set()).add(a)
     found: dict[int, int] = {}
-    while pairs:
-        [(box, left)] = Counter(
-            box for pair in sorted(pairs, key=sorted) for box in pair
-        ).most_common(1)
-        if left <= _MOST_NEIGHBOURS:
-            break
-        found[box] = degree[box]
-        pairs = {pair for pair in pairs if box not in pair}
+    for box in sorted(around, key=lambda box: -len(around[box])):
+        if len(around[box] - found.keys()) > _MOST_NEIGHBOURS:
+            found[box] = len(around[box])
     return found

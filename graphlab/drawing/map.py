@@ -7,7 +7,7 @@ from functools import cached_property
 
 from graphlab.core.graph import Graph
 from graphlab.drawing import labels
-from graphlab.drawing.geometry import Layout, Link, Rect, Size
+from graphlab.drawing.geometry import PANE, Layout, Link, Rect, Size
 from graphlab.drawing.layout import lay_out
 from graphlab.drawing.links import Bundle, bundles, hubs
 from graphlab.drawing.outline import Box, Outline, Shape
@@ -16,10 +16,8 @@ from graphlab.support.wording import counted
 MOST_BOXES = 400
 HEADER, PADDING = 26, 12
 _HEIGHT = 34
+_INNER_ROOM = (640, 250)  # Flatter than the pane, since the boxes around it add height.
 _DEEPEST = 16  # Of frames in sight. Past it the map starts at an inner box.
-_LEGIBLE = 0.72  # The least zoom at which the first map may open a box that it need not.
-_ENOUGH_BOXES = 10
-_FIRST_TRIES = 12
 
 
 class Level:
@@ -28,22 +26,25 @@ class Level:
     def __init__(self, outline: Outline, box: Box) -> None:
         self._outline = outline
         self.boxes = outline.children(box)
+        self._room = PANE if box.parent is None else _INNER_ROOM
         self.titles = labels.titles(self.boxes)
         self._bundles: dict[Graph, list[Bundle]] = {}
         self._layouts: dict[tuple[Size, ...], Layout] = {}
         links = {bundle.link for bundle in self.bundles(outline.graph)}
+        self.data_links = {b.link for b in self.bundles(outline.graph) if not b.is_control}
         self.hubs = hubs(links)
         self.links: list[Link] = sorted(link for link in links if not self.hubs.keys() & link)
 
     def bundles(self, graph: Graph) -> list[Bundle]:
         if graph not in self._bundles:
-            self._bundles[graph] = bundles(graph, self.boxes, self._outline.is_folded)
+            outline = self._outline
+            self._bundles[graph] = bundles(outline.lifted(graph), self.boxes, outline.is_folded)
         return self._bundles[graph]
 
     def layout(self, sizes: tuple[Size, ...]) -> Layout:
         if sizes not in self._layouts:
             chores = [at for at, box in enumerate(self.boxes) if box.shape is Shape.ASIDE]
-            self._layouts[sizes] = lay_out(sizes, self.links, [*self.hubs, *chores])
+            self._layouts[sizes] = lay_out(sizes, self.links, [*self.hubs, *chores], self._room)
         return self._layouts[sizes]
 
     @cached_property
@@ -108,7 +109,7 @@ class Map:
         self.top = wanted[0]
         others = [b for b in self._opened if b not in wanted and self.top in b.ancestry[:-1]]
         self._opened = [*others, *wanted[1:]]
-        while self._count([self.top, *self._opened]) > MOST_BOXES:
+        while self._count(self.frames) > MOST_BOXES:
             self.close(self._opened[0])
 
     def close(self, box: Box) -> None:
@@ -118,7 +119,7 @@ class Map:
 
     def reveal(self, node: int) -> Box | None:
         """Bring a node's box in sight, and return it."""
-        for frame in reversed([self.top, *self._opened]):
+        for frame in reversed(self.frames):
             for box in self.outline.children(frame):
                 if box.node == node:
                     return box
@@ -138,35 +139,24 @@ class Map:
             if ours is not None:
                 self.open(ours)
 
-    def open_overview(self) -> None:
-        """Open the largest boxes of the network: while it is too bare, or there is room."""
+    def reset(self) -> None:
         self.top, self._opened = self.outline.root, []
-        passed: set[Box] = set()
-        for _ in range(_FIRST_TRIES):
-            closed = {
-                box: int((~self.outline.is_folded[self.outline.contents(box)]).sum())
-                for frame in (self.top, *self._opened)
-                for box in self.outline.children(frame)
-                if not self.is_open(box) and box.shape is not Shape.ASIDE
-            }
-            choices = [box for box, size in closed.items() if size > 1 and box not in passed]
-            choices = [box for box in choices if box.shape not in (Shape.REPEAT, Shape.RUN)]
-            if not choices:
-                return
-            box = max(choices, key=closed.__getitem__)
-            parts = sum(size > 1 for size in closed.values())
-            is_needed = parts < _ENOUGH_BOXES and closed[box] > 0.3 * sum(closed.values())
-            self.open(box)
-            if not is_needed and self._layout(self.top).scale < _LEGIBLE:
-                self.close(box)
-                return
+
+    @property
+    def frames(self) -> list[Box]:
+        """The open boxes."""
+        return [self.top, *self._opened]
+
+    @property
+    def scale(self) -> float:
+        return self._layout(self.top).scale
 
     def place(self) -> Placed:
         rects: dict[Box, Rect] = {}
         frames: dict[Box, Frame] = {}
 
         def fill(box: Box, x: float, y: float) -> None:
-            level, layout = self._level(box), self._layout(box)
+            level, layout = self.level(box), self._layout(box)
             frames[box] = Frame(level, layout, x, y)
             for position, size in enumerate(self._sizes(box)):
                 inner, (left, top) = level.boxes[position], layout.corners[position]
@@ -182,16 +172,16 @@ class Map:
     def _count(self, opened: list[Box]) -> int:
         return sum(len(self.outline.children(box)) for box in opened)
 
-    def _level(self, box: Box) -> Level:
+    def level(self, box: Box) -> Level:
         if box not in self._levels:
             self._levels[box] = Level(self.outline, box)
         return self._levels[box]
 
     def _layout(self, box: Box) -> Layout:
-        return self._level(box).layout(self._sizes(box))
+        return self.level(box).layout(self._sizes(box))
 
     def _sizes(self, box: Box) -> tuple[Size, ...]:
-        level = self._level(box)
+        level = self.level(box)
         sizes = list(level.closed_sizes)
         for position, inner in enumerate(level.boxes):
             if self.is_open(inner):

@@ -11,15 +11,16 @@ import numpy as np
 import pandas as pd
 
 from graphlab.core.columns import NONE, Ids
-from graphlab.core.graph import MAIN
+from graphlab.core.graph import MAIN, Graph
 from graphlab.core.traits import Kind
 from graphlab.core.walks import back_edges, reach, topological_rank
 from graphlab.drawing import roles
+from graphlab.drawing.captures import lift_captures
+from graphlab.drawing.families import FAMILIES, families
 from graphlab.drawing.history import every_node
 from graphlab.drawing.paths import Paths
-from graphlab.drawing.repeats import MOST_SIBLINGS, Span, even_runs, fold_repeats
+from graphlab.drawing.repeats import Span, even_runs, fold, range_name, series_name
 from graphlab.pipeline.trace import Trace
-from graphlab.support.wording import numbered_alike
 
 _FEW_SIBLINGS = 5  # So few are shown as they are, even if they repeat.
 
@@ -61,13 +62,17 @@ class Outline:
 
     def __init__(self, trace: Trace) -> None:
         model = trace[0].model
-        self.graph = graph = every_node(trace)
+        self.graph = every_node(trace)
+        self._lifted: dict[Graph, Graph] = {}
+        graph = self.lifted(self.graph)
+        self.family = families(graph)
         self._paths = Paths(graph)
         is_weight = roles.weights(model, graph)
-        self._chore = roles.chores(model, graph, self._paths, is_weight)
-        self._host = roles.hosts(graph, is_weight, self._chore)
+        self.chore = roles.chores(model, graph, self._paths, is_weight)
+        folds = is_weight | roles.glue(model, graph, is_weight)
+        self._host = roles.hosts(graph, folds, self.chore)
         self.is_folded = self._host != np.arange(graph.size)
-        self._paths.borrow_scopes(graph, self._host)
+        self._paths.borrow_scopes(graph, self._host, is_weight)
         self._paths.length[(graph.kind != Kind.OP) | ~graph.alive] = 0
         hashes = np.random.default_rng(0).integers(1 << 30, size=len(graph.op.values))
         self._op_hash = np.where(self.is_folded, 0, hashes[graph.op.codes]).astype(np.float64)
@@ -85,6 +90,11 @@ class Outline:
     def fits(self, trace: Trace) -> bool:
         """Tell whether a trace has just these nodes. Steps that add none share their names."""
         return trace.model._graph.name is self.graph.name
+
+    def lifted(self, graph: Graph) -> Graph:
+        if graph not in self._lifted:
+            self._lifted[graph] = lift_captures(graph)
+        return self._lifted[graph]
 
     def opens(self, box: Box) -> bool:
         if box.shape is Shape.NODE:
@@ -157,7 +167,7 @@ class Outline:
         """By function: the caller nearest to the network, or NONE if it must stand alone."""
         graph, calls = self.graph, self.graph.calls
         made_in: dict[int, list[tuple[int, int]]] = {}
-        for row in np.argsort(self._chore[calls.dst], kind="stable").tolist():
+        for row in np.argsort(self.chore[calls.dst], kind="stable").tolist():
             caller, callee = int(calls.dst[row]), int(calls.src[row])
             made_in.setdefault(int(graph.scope[caller]), []).append((caller, callee))
         first: dict[int, int] = {}
@@ -176,7 +186,7 @@ class Outline:
 
     def _divide(self, box: Box) -> list[Box]:
         if box.shape is Shape.MODEL:
-            network = box.nodes[self._chore[box.nodes] == NONE]
+            network = box.nodes[self.chore[box.nodes] == NONE]
             return self._group(replace(box, nodes=network)) + self._asides()
         if box.shape is Shape.FUNCTION:
             return self._group(replace(box, nodes=self._body(box.nodes[0])))
@@ -187,12 +197,12 @@ class Outline:
         inner = self._body(callees[0]) if len(callees) == 1 else np.array(callees)
         boxes = self._group(replace(box, nodes=inner, depth=0))
         if len(folded := box.nodes[box.nodes != box.node]):
-            boxes.append(Box(Shape.ASIDE, "Weights", folded, is_flat=True))
+            boxes.append(Box(Shape.ASIDE, "Folded in", folded, is_flat=True))
         return boxes
 
     def _asides(self) -> list[Box]:
         nodes = self.root.nodes
-        chore = self._chore[nodes]
+        chore = self.chore[nodes]
         groups = {name: nodes[chore == index] for index, name in enumerate(roles.CHORES)}
         alone = [function for function, caller in self._first_callers.items() if caller == NONE]
         groups["Other functions"] = np.array(sorted(alone, key=self.graph.name_of), np.intp)
@@ -205,16 +215,7 @@ class Outline:
         sibling, keys = pd.factorize(self._sibling_keys(box.nodes, box.depth, box.is_flat))
         nodes = box.nodes[np.argsort(sibling, kind="stable")]
         bounds = np.r_[0, np.bincount(sibling).cumsum()]
-        if box.period or len(keys) <= _FEW_SIBLINGS:
-            spans = even_runs(len(keys), box.period)
-        else:
-            stems = np.where(keys < 0, 0, self._paths.stem_of_word[np.maximum(keys, 0)])
-            ops = np.bincount(sibling, self._op_hash[box.nodes]).astype(np.int64)
-            spans = fold_repeats(ops + (stems.astype(np.int64) << 40))
-            is_all_one = len(spans) == 1 and box.shape is not Shape.MODEL
-            is_functions = self.graph.kind[nodes[0]] == Kind.FUNCTION
-            if is_functions or (is_all_one and len(keys) > MOST_SIBLINGS):
-                spans = even_runs(len(keys), 0 if is_functions else spans[0].period)
+        spans = self._spans(box, sibling, keys)
 
         def name_of(index: int) -> str:
             if keys[index] >= 0:
@@ -226,16 +227,38 @@ class Outline:
             count = span.stop - span.start
             if count == 1:
                 return self._single(inner, box)
-            first, last = name_of(span.start), name_of(span.stop - 1)
-            several = Box(Shape.RUN, f"{first} … {last}", inner, box.depth, is_flat=box.is_flat)
-            several.period = span.period
-            if span.period and count > span.period:
-                several.shape, several.repeats = Shape.REPEAT, count // span.period
-                if not box.period:
-                    several.name = numbered_alike(first, last) or several.name
-            return several
+            name = range_name(name_of(span.start), name_of(span.stop - 1))
+            if span.is_loose:
+                name = self._main_ops(inner)
+            repeats = count // span.period if count > span.period > 0 else 0
+            if repeats and not box.period:
+                first, last = (
+                    [name_of(start + at) for at in range(span.period)]
+                    for start in (span.start, span.stop - span.period)
+                )
+                name = series_name(first, last)
+            shape = Shape.REPEAT if repeats else Shape.RUN
+            return Box(shape, name, inner, box.depth, None, span.period, repeats, box.is_flat)
 
         return [box_of(span) for span in spans]
+
+    def _spans(self, box: Box, sibling: Ids, keys: Ids) -> list[Span]:
+        """Decide which siblings share a box. `sibling` gives each node's position in `keys`."""
+        if box.period or len(keys) <= _FEW_SIBLINGS:
+            return even_runs(len(keys), box.period)
+        paths = self._paths
+        stems = np.where(
+            keys < 0,
+            paths.stem_of_node.take(~keys, mode="clip"),
+            paths.stem_of_word.take(keys, mode="clip"),
+        )
+        ops = np.bincount(sibling, self._op_hash[box.nodes]).astype(np.int64)
+        is_loose = np.bincount(sibling, ~self.is_folded[box.nodes]) == 1
+        spans = fold(ops + (stems.astype(np.int64) << 40), is_loose)
+        # A box that held only the same nodes again would be one more click for nothing.
+        if len(spans) == 1 and box.shape is not Shape.MODEL:
+            return even_runs(len(keys), spans[0].period)
+        return spans
 
     def _sibling_keys(self, nodes: Ids, depth: int, is_flat: bool) -> Ids:
         """By node: the part of its name at this depth, or `~host` where the name has ended."""
@@ -259,6 +282,17 @@ class Outline:
             if (keys != keys[0]).any():
                 return Box(Shape.SCOPE, "/".join(words), nodes, around.depth + len(words))
             words.append(self._paths.word(keys[0]))
+
+    def _main_ops(self, nodes: Ids) -> str:
+        """Name loose nodes by two of their ops: the most telling, and of those the commonest."""
+        nodes = nodes[~self.is_folded[nodes]]
+        _, first, counts = np.unique(
+            self.graph.op.codes[nodes], return_index=True, return_counts=True
+        )
+        family = self.family[nodes[first]]
+        order = np.lexsort((-counts, np.where(family == NONE, len(FAMILIES), family)))
+        ops = [self.graph.op[node] for node in nodes[first[order[:2]]]]
+        return f"{ops[0] if len(', '.join(ops)) > 22 else ', '.join(ops)}, …"
 
     def _rest_of_name(self, node: int, depth: int) -> str:
         name = self.graph.name_of(node)

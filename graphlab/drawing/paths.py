@@ -24,6 +24,7 @@ class Paths:
         self.length: Ids = np.diff(offsets)
         stems = pc.replace_substring_regex(self.words, r"_?[0-9]+", "").dictionary_encode()
         self.stem_of_word: Ids = np.asarray(stems.indices)
+        self.stem_of_node: Ids = self.stem_of_word[self.parts[offsets[1:] - 1]]
         self._stems = stems.dictionary
         self._offsets = offsets[:-1]
 
@@ -36,7 +37,7 @@ class Paths:
         found: Mask = np.logical_or.reduceat(stems[self.stem_of_word][self.parts], self._offsets)
         return found
 
-    def borrow_scopes(self, graph: Graph, host: Ids) -> None:
+    def borrow_scopes(self, graph: Graph, host: Ids, is_weight: Mask) -> None:
         """Where nodes have flat names and their weights do not, put them in their weights' scopes.
 
         A node without weights joins the scope of its latest input.
@@ -45,7 +46,7 @@ class Paths:
         is_folded = host != nodes
         shown = graph.ops & ~is_folded
         flat = shown & (self.length == 1)
-        lenders = np.flatnonzero(is_folded & (self.length > 1) & flat[host])
+        lenders = np.flatnonzero(is_folded & is_weight & (self.length > 1) & flat[host])
         if flat.sum() < 0.9 * shown.sum() or not len(lenders):
             return
         edges = graph.edges

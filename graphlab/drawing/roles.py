@@ -15,6 +15,7 @@ from graphlab.drawing.paths import Paths
 
 CHORES = ("Training", "Initializers", "Saving", "Summaries", "Unread constants")
 _UNARY_STEPS = 2  # As in weight, read, Cast.
+_SHAPE_STEPS = 4  # As in Shape, Gather, Mul, Unsqueeze, Concat.
 
 
 def weights(model: Model, graph: Graph) -> Mask:
@@ -22,21 +23,41 @@ def weights(model: Model, graph: Graph) -> Mask:
     edges = graph.edges[graph.edges.data]
     found = graph.has(Trait.CONSTANT | Trait.VARIABLE) | graph.of_kind(Kind.WEIGHT)
     original = model._graph
-    for argument in np.flatnonzero(original.of_kind(Kind.ARGUMENT)).tolist():
-        found[argument] = model._source.output_type(original, Tensor(argument)).dtype == "resource"
-    acts = graph.has((CONTROL_FLOW & ~Trait.ENTER) | RUNS_FUNCTIONS | Trait.OPTIONAL_INPUT)
-    acts |= graph.has(Trait.STATEFUL) & ~graph.has(Trait.VARIABLE_READ)
-    unary = graph.ops & (graph.count(edges.dst) == 1) & ~acts
+    for node in np.flatnonzero(original.of_kind(Kind.ARGUMENT)).tolist():
+        found[node] = model._source.output_type(original, Tensor(node)).dtype == "resource"
+    is_handle = graph.mask(edges.src[graph.has(Trait.VARIABLE_READ)[edges.dst]])
+    found |= is_handle & graph.has(Trait.PLACEHOLDER)
+    unary = _only_computes(graph) & (graph.count(edges.dst) == 1)
     for _ in range(_UNARY_STEPS):
         found |= unary & graph.mask(edges.dst[found[edges.src]])
     return found & ~_interface(model, graph)
 
 
-def hosts(graph: Graph, is_weight: Mask, chore: Ids) -> Ids:
+def glue(model: Model, graph: Graph, is_weight: Mask) -> Mask:
+    """Select the arithmetic on shapes, and the Identity and NoOp that lead up to a result."""
+    edges = graph.edges[graph.edges.data]
+    found, computes = graph.has(Trait.SHAPE), _only_computes(graph)
+    for _ in range(_SHAPE_STEPS):
+        reads_more = graph.mask(edges.dst[~(found | is_weight)[edges.src]])
+        found |= computes & graph.mask(edges.dst[found[edges.src]]) & ~reads_more
+    before_result = graph.mask(edges.src[graph.of_kind(Kind.RESULT)[edges.dst]])
+    hands_on = graph.has(Trait.IDENTITY) & before_result & (graph.count(edges.src) == 1)
+    found |= hands_on | (graph.has(Trait.NO_OP) & graph.producers(hands_on[graph.edges.dst]))
+    return found & ~_interface(model, graph)
+
+
+def _only_computes(graph: Graph) -> Mask:
+    acts = graph.has((CONTROL_FLOW & ~Trait.ENTER) | RUNS_FUNCTIONS | Trait.OPTIONAL_INPUT)
+    acts |= graph.has(Trait.STATEFUL) & ~graph.has(Trait.VARIABLE_READ)
+    return graph.ops & ~acts
+
+
+def hosts(graph: Graph, folds: Mask, chore: Ids) -> Ids:
     """By node: the reader that it folds into, or itself. The network's first reader has it."""
     edges, nodes = graph.edges, np.arange(graph.size)
-    rows = edges.data & is_weight[edges.src] & (graph.scope[edges.src] == graph.scope[edges.dst])
-    rows &= (chore[edges.src] == chore[edges.dst]) & (graph.kind[edges.dst] != Kind.RESULT)
+    rows = folds[edges.src] & (edges.data | graph.has(Trait.NO_OP)[edges.src])
+    rows &= graph.scope[edges.src] == graph.scope[edges.dst]
+    rows &= chore[edges.src] == chore[edges.dst]
     first = np.full(graph.size, graph.size)
     np.minimum.at(first, edges.src[rows], edges.dst[rows].astype(first.dtype))
     host = follow(np.where(first < graph.size, first, nodes))
@@ -52,7 +73,7 @@ def chores(model: Model, graph: Graph, paths: Paths, is_weight: Mask) -> Ids:
     is_seed = np.logical_or.reduce(seeds)
     inputs = graph.has(Trait.PLACEHOLDER) | graph.of_kind(Kind.INPUT)
     inputs |= _ops(graph, "Dequeue|IteratorGetNext")
-    from_input = reach(inputs & in_main & ~is_seed, data.src, data.dst)
+    from_input = reach(inputs & in_main & ~is_seed & ~is_weight, data.src, data.dst)
 
     # What follows from a chore is part of it, but the network may wait for one or read its result.
     chore = np.full(graph.size, NONE, np.int8)

@@ -3,11 +3,12 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from graphlab.core.columns import Ids
+from graphlab.core.columns import NONE, Ids
 from graphlab.core.graph import Graph
 from graphlab.core.traits import Kind, Trait
 from graphlab.drawing import labels
@@ -60,13 +61,20 @@ class Scene:
         self._is_op = outline.graph.kind == Kind.OP
         self._control_change = _control_inputs(self.graph, size) - _control_inputs(before, size)
         self.colour = colour or ("change" if self.has_changed else "op")
+        self._change = by_change(trace, since, size)
         if not isinstance(self.colour, str):
             self.colouring = self.colour
         elif self.colour == "change":
-            self.colouring = by_change(trace, since, size)
+            self.colouring = self._change
         else:
             self.colouring = {"op": by_op, "device": by_device}[self.colour](self.graph, size)
         self._tallies: dict[Box, Tally] = {}
+
+    @cached_property
+    def changed(self) -> Ids:
+        """The nodes that were removed, added or rewritten, those of the network first."""
+        nodes = np.flatnonzero(self._change.codes != NONE)
+        return nodes[np.argsort(self.outline.chore[nodes], kind="stable")]
 
     def boxes(self, placed: Placed) -> list[BoxLook]:
         """Outer boxes come first."""
@@ -118,7 +126,7 @@ class Scene:
             notes.append(counted(tally.nodes, "node") if is_ops else _boundaries(graph, box))
         elif not is_group and (folded := int(self._alive[box.nodes[box.nodes != box.node]].sum())):
             notes[0] += f" +{folded}"
-            tip.append(f"{folded:,} folded in: constants, weights and their reads")
+            tip.append(f"{folded:,} folded in: weights, constants and shapes")
         if position in frame.level.hubs:
             notes.append(counted(frame.level.hubs[position], "link"))
             tip.append("It has too many links to draw. Select a node to see its own.")
@@ -152,9 +160,10 @@ class Scene:
         present = [bundle for bundle in present if bundle.link in laid] + new
         absent = {at for at, box in enumerate(level.boxes) if self.tally(box).state}
         with_data = {bundle.link for bundle in present if not bundle.is_control}
+        data_routes = {link: way for link, way in routes.items() if link in level.data_links}
         unused = dict(routes)
         for link, is_control, edges, tensor in present:
-            if hops := _hops(link, routes, absent):
+            if hops := _hops(link, routes if is_control else data_routes, absent):
                 route = moved([point for hop in hops for point in routes[hop]], frame.x, frame.y)
                 unused = {other: way for other, way in unused.items() if other not in hops}
             else:

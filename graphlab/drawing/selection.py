@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from graphlab.core.columns import Ids
-from graphlab.core.graph import Graph
 from graphlab.drawing.geometry import Point, curve
 from graphlab.drawing.map import Placed
 from graphlab.drawing.outline import Box
@@ -34,8 +33,9 @@ class Selection:
     more: list[More] = field(default_factory=list)
 
 
-def neighbours(graph: Graph, node: int, side: Side) -> Ids:
+def neighbours(scene: Scene, node: int, side: Side) -> Ids:
     """Return the nodes at the other ends of a node's edges. A function's consumers call it."""
+    graph = scene.graph if scene.graph.holds(node) else scene.outline.graph
     edges, calls = graph.edges, graph.calls
     if side == "input":
         return np.unique(edges.src[edges.into(node)])
@@ -45,10 +45,9 @@ def neighbours(graph: Graph, node: int, side: Side) -> Ids:
 def select(scene: Scene, placed: Placed, box: Box | None) -> Selection:
     if box is None or box.node is None or box not in placed.rects:
         return Selection()
-    graph = scene.graph if scene.graph.holds(box.node) else scene.outline.graph
     selection, rect = Selection(box), placed.rects[box]
     for side in _SIDES:
-        nodes = neighbours(graph, box.node, side)
+        nodes = neighbours(scene, box.node, side)
         if box not in placed.frames:
             nodes = np.setdiff1d(nodes, box.nodes)
         is_near = scene.outline.graph.mask(nodes)

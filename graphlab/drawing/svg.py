@@ -22,7 +22,7 @@ _NARROWEST = 340
 
 def content(scene: Scene, placed: Placed, selection: Selection) -> dict[str, Any]:
     """Return the map's elements for a live view, with their bounds and their legend."""
-    boxes, links = scene.boxes(placed), scene.links(placed)
+    boxes, links = scene.boxes(placed), _with_clear_labels(scene.links(placed))
     return {
         "svg": _render("content.svg", boxes=boxes, links=links, selection=selection),
         "bounds": bounds(placed, selection),
@@ -60,6 +60,22 @@ def bounds(placed: Placed, selection: Selection) -> Rect:
 
 def style() -> str:
     return _render("map.css")
+
+
+def _with_clear_labels(links: list[LinkLook]) -> list[LinkLook]:
+    """Drop each shape that would run into a count, or into another shape."""
+    taken: list[tuple[float, float, float]] = []
+    cleared = []
+    for link in sorted(links, key=lambda link: link.edges == 1):
+        if text := link.label or (str(link.edges) if link.edges > 1 else ""):
+            left, y = _near_start(link.route)
+            right = left + labels.text_width(text, 8.5) + 4
+            if link.label and any(left < b and a < right and abs(y - c) < 9 for a, b, c in taken):
+                link = link._replace(label="")
+            else:
+                taken.append((left, right, y))
+        cleared.append(link)
+    return cleared
 
 
 def _legend(scene: Scene, boxes: list[BoxLook], links: list[LinkLook]) -> list[tuple[str, str]]:

@@ -3,26 +3,33 @@
 from bisect import bisect
 from itertools import pairwise
 
-from graphlab.drawing.geometry import PANE, Layout, Link, Point, Route, Size, bezier, moved
+from graphlab.drawing.geometry import Layout, Link, Point, Route, Size, bezier, moved
 
 _MOST_CROSSING = 3
 _MOST_COLUMNS = 8
-_WORTHWHILE = 1.12  # What another column must gain in zoom.
+_WORTHWHILE = 1.05  # What another column must gain in zoom.
+_LEAST_COLUMN = 0.5  # Of the tallest.
 _GUTTER = 34
 _LANE = 5  # Between links that share a gutter.
 _RADIUS = 7
 
 
-def wrap(layout: Layout, sizes: dict[int, Size]) -> Layout:
-    if layout.height < 0.75 * PANE[1]:
-        return layout
+def wrap(layout: Layout, sizes: dict[int, Size], room: Size) -> Layout:
+    """Return the layout in as many columns as best fill `room`."""
+
+    def zoom(option: Layout) -> float:
+        return min(room[0] / option.width, room[1] / option.height, 1)
+
     best, places = layout, _places_to_cut(layout, sizes)
     for count in range(2, min(_MOST_COLUMNS, len(places) + 1) + 1):
+        if best.height <= room[1]:
+            break
         even = [layout.height * column / count for column in range(1, count)]
         cuts = sorted({min(places, key=lambda place: abs(place - y)) for y in even})
-        wrapped = _cut(layout, sizes, cuts)
-        if wrapped.scale > _WORTHWHILE * best.scale and best.height >= 0.75 * PANE[1]:
-            best = wrapped
+        heights = [bottom - top for top, bottom in pairwise([0, *cuts, layout.height])]
+        if min(heights) >= _LEAST_COLUMN * max(heights):
+            wrapped = _cut(layout, sizes, cuts)
+            best = wrapped if zoom(wrapped) > _WORTHWHILE * zoom(best) else best
     return best
 
 

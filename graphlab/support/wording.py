@@ -80,18 +80,6 @@ def _where_they_differ(names: list[str], most: int) -> dict[str, str]:
     return {name: shorten(labels[name], most - len(mark)) + mark for name, mark in marks.items()}
 
 
-def numbered_alike(first: str, last: str) -> str:
-    """Name a series by its ends: `layer_0` and `layer_11` give `layer_*`. Others give ""."""
-    ends = [re.split(r"([0-9]+)", name) for name in (first, last)]
-    name = ""
-    for position, (ours, theirs) in enumerate(zip(*ends, strict=False)):
-        is_number = position % 2 == 1
-        if ours != theirs and not is_number:
-            break
-        name += ours if ours == theirs else "*"
-    return name if "*" in name or first == last else ""
-
-
 def shared_scope(paths: Iterable[str]) -> str:
     """Return the name scope or folder that all paths are in, with its last slash."""
     start = _shared_start(paths)

@@ -1,44 +1,184 @@
-"""The drawing of the selection's neighbourhood, and the treemap of the whole."""
+"""The map: the whole model as nested boxes, at the session's step."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, cast
 
-from graphlab import plots
+import numpy as np
+import traitlets
+
+from graphlab.core.columns import Ids
+from graphlab.drawing import svg
+from graphlab.drawing.finding import search
+from graphlab.drawing.map import Map
+from graphlab.drawing.outline import Box, Outline
+from graphlab.drawing.overview import open_overview
+from graphlab.drawing.scene import COLOURS, Scene
+from graphlab.drawing.selection import Side, neighbours, select
+from graphlab.support.terminal import printable_line
+from graphlab.support.wording import counted, shorten, shorten_apart
 from graphlab.widgets.controls import Widget
-from graphlab.widgets.drawing import Drawing
-from graphlab.widgets.elements import Charts, Markup
+from graphlab.widgets.elements import Element, static
 from graphlab.widgets.view import View
+
+_PAGE = 50
+_LONGEST_ROW = 36
+
+
+class Canvas(Element):
+    """Shows a picture, and pans and zooms it. Every other gesture goes to the kernel."""
+
+    _esm = static("camera.js") + static("map.js")
+    _css = svg.style() + static("map.css")
+    picture = traitlets.Dict[str, Any]().tag(sync=True)
+    listing = traitlets.Dict[str, Any]().tag(sync=True)
+
+
+class Listing(NamedTuple):
+    title: str
+    nodes: Ids
 
 
 class GraphView(View):
-    """The neighbourhood of the selection, before and after the step, and the name scopes."""
+    """The whole model as nested boxes, which keep their places from step to step."""
 
     def _build(self) -> Sequence[Widget]:
-        self._picture, self._scopes = Markup(self._click), Charts(self._click)
-        return [self._scopes, self._picture]
+        self._canvas = Canvas(self._click)
+        self._map: Map
+        self._scene: Scene
+        self._input: object = None  # The graph that the map was made for.
+        self._colour: str | None = None
+        self._node: int | None = None  # The selection that was last brought in sight.
+        self._chosen: Box | None = None
+        self._listing: Listing | None = None
+        self._move: dict[str, object] = {}
+        self._moves = 0
+        self.add_class("gl-graph")
+        return [self._canvas]
 
     def _draw(self) -> None:
-        trace = self.session._so_far
-        self._drawing = Drawing(trace)
-        self._default = self._drawing.default_centre()
-        since = -2 if trace[-1].status == "changed" else 0
-        self._scopes.draw(plots.name_scopes(trace, since=since))
+        trace = self.session.trace
+        is_same_model = trace[0].model._graph is self._input
+        if not (is_same_model and self._map.outline.fits(trace)):
+            fresh = Map(Outline(trace))
+            open_overview(fresh, trace.model._graph)
+            if is_same_model:
+                fresh.open_like(self._map)
+            self._map, self._input = fresh, trace[0].model._graph
+            self._node = self._chosen = None
+            self._list(None)
+            self._move_camera("fit")
+        self._scene = Scene(
+            self._map.outline, self.session._so_far, self.session._since, self._colour
+        )
 
     def _follow(self, node: int | None) -> None:
-        centre = self._default if node is None else node
-        values = None if centre is None else self._drawing.around(centre, node)
-        if values is None and node is not None:
-            values = self._where_it_went(node)
-        if values is not None:
-            self._picture.fill("drawing", **values)
-        elif node is None:
-            self._picture.say("The model has no nodes.")
-        else:
-            self._picture.say("The selected node is not in the graph at this step.")
+        if node != self._node:
+            self._node = node
+            self._chosen = None if node is None else self._map.reveal(node)
+            if self._chosen is not None:
+                self._move_camera("show", self._chosen)
+        self._send_picture()
 
-    def _where_it_went(self, node: int) -> dict[str, Any] | None:
-        """Draw the earlier step that removed a node."""
-        trace = self.session._so_far
-        graphs = [step.model._graph for step in trace]
-        there = [at for at, graph in enumerate(graphs) if graph.holds(node)]
-        return Drawing(trace[: there[-1] + 2]).around(node, node) if there else None
+    def _send_picture(self) -> None:
+        scene, placed, top = self._scene, self._map.place(), self._map.top
+        changed = scene.changed
+        at = np.flatnonzero(changed == self._node)
+        self._canvas.picture = svg.content(scene, placed, select(scene, placed, self._chosen)) | {
+            "move": self._move,
+            "node": self._node,
+            "colour": scene.colour,
+            "colours": [c for c in COLOURS if c != "device" or scene.model._has_devices],
+            "has_control": scene.model._source.has_control_edges,
+            "changes": len(changed),
+            "change": int(at[0]) + 1 if len(at) else 0,
+            "inside": top.parent and {"key": top.key, "name": shorten(top.name, 40)},
+        }
+
+    def _move_camera(self, how: str, box: Box | None = None) -> None:
+        """Ask the browser, once, to fit the map, or to show a box or hold it in place."""
+        self._moves += 1
+        self._move = {"how": how, "key": box and box.key, "serial": self._moves}
+
+    def _list(self, listing: Listing | None, start: int = 0) -> None:
+        self._listing = listing
+        if listing is None:
+            self._canvas.listing = {}
+            return
+        graph, nodes = self._map.outline.graph, listing.nodes[start : start + _PAGE].tolist()
+        names = [shorten(printable_line(graph.label(node)), 300) for node in nodes]
+        rows = zip(nodes, names, shorten_apart(names, _LONGEST_ROW), strict=True)
+        self._canvas.listing = {
+            "title": listing.title,
+            "rows": [
+                {"node": node, "name": name, "label": label, "op": shorten(graph.op[node], 40)}
+                | {"is_gone": not self._scene.graph.holds(node)}
+                for node, name, label in rows
+            ],
+            "previous": start - _PAGE if start else None,
+            "next": start + _PAGE if start + _PAGE < len(listing.nodes) else None,
+        }
+
+    def _clicked_box(self, key: str) -> None:
+        box = self._map.box(key)
+        if box.node is None:
+            self._clicked_toggle(key)
+            return
+        self._node, self._chosen = box.node, box  # This very copy, of a body that is shown twice.
+        self._move_camera("hold", box)
+        self.session.selection = box.node
+
+    def _clicked_toggle(self, key: str) -> None:
+        box, top = self._map.box(key), self._map.top
+        (self._map.close if self._map.is_open(box) else self._map.open)(box)
+        self._move_camera("hold" if self._map.top is top else "fit", box)
+        self._send_picture()
+
+    def _clicked_overview(self, _: str) -> None:
+        open_overview(self._map, self.session.trace.model._graph)
+        self._move_camera("fit")
+        self._send_picture()
+
+    def _clicked_colour(self, colour: str) -> None:
+        self._colour = colour
+        self._redraw()
+
+    def _clicked_go(self, node: str) -> None:
+        """Select a node, and bring it back in sight if it is selected already."""
+        self._node = None
+        if self.session._state.node == int(node):
+            self._follow(int(node))
+        else:
+            self.session.selection = int(node)
+
+    def _clicked_change(self, direction: str) -> None:
+        changed = self._scene.changed
+        if len(changed):
+            at = np.flatnonzero(changed == self._node)
+            self._clicked_go(
+                str(changed[(at[0] + int(direction)) % len(changed) if len(at) else 0])
+            )
+
+    def _clicked_search(self, text: str) -> None:
+        if text := text.strip():
+            nodes = search(self._map.outline.graph, text)
+            self._list(Listing(f"{counted(len(nodes), 'node')} found", nodes))
+        else:
+            self._list(None)
+
+    def _clicked_find(self, text: str) -> None:
+        """Go to the best match. If it is the only one, no list takes room from the map."""
+        self._clicked_search(text)
+        nodes = [] if self._listing is None else self._listing.nodes
+        if len(nodes) == 1:
+            self._list(None)
+        if len(nodes):
+            self._clicked_go(str(nodes[0]))
+
+    def _clicked_more(self, side: str) -> None:
+        if self._node is not None:
+            nodes = neighbours(self._scene, self._node, cast(Side, side))
+            name = shorten(self._map.outline.graph.name_of(self._node), 24)
+            self._list(Listing(f"{counted(len(nodes), side)} of {name}", nodes))
+
+    def _clicked_page(self, start: str) -> None:
+        self._list(self._listing, int(start))
