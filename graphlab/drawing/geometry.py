@@ -6,6 +6,8 @@ from itertools import accumulate
 from math import dist
 from typing import NamedTuple
 
+import numpy as np
+
 Point = tuple[float, float]
 Size = tuple[float, float]
 Link = tuple[int, int]
@@ -16,7 +18,10 @@ PANE: Size = (680, 400)
 
 _GAP = 14
 _ASIDE_GAP = 30
-_SAMPLES = 8
+_MOST_TRIED_WIDTHS = 8
+_BEZIER_WEIGHTS = np.array(
+    [[(1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t**2 * (1 - t), t**3] for t in np.arange(1, 9) / 8]
+)
 
 
 class Rect(NamedTuple):
@@ -60,7 +65,7 @@ def moved(route: Route, x: float, y: float) -> Route:
 
 def pack(pieces: Sequence[Layout]) -> Layout:
     """Put pieces in rows, of the width that best fills the pane."""
-    widths = accumulate(piece.width + _GAP for piece in pieces)
+    widths = accumulate(piece.width + _GAP for piece in pieces[:_MOST_TRIED_WIDTHS])
     options = (_rows(pieces, width) for width in widths)
     return max(options, key=lambda option: option.scale, default=Layout())
 
@@ -95,17 +100,10 @@ def bezier(controls: Route) -> Route:
     route = controls[:1]
     for start in range(0, len(controls) - 3, 3):
         a, b, c, d = controls[start : start + 4]
-        is_straight = dist(a, b) + dist(b, c) + dist(c, d) - dist(a, d) < 0.02
-        for t in [1.0] if is_straight else [(step + 1) / _SAMPLES for step in range(_SAMPLES)]:
-            weights = ((1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t**2 * (1 - t), t**3)
-            x, y = (
-                sum(
-                    weight * point[axis]
-                    for weight, point in zip(weights, (a, b, c, d), strict=True)
-                )
-                for axis in (0, 1)
-            )
-            route.append((x, y))
+        if dist(a, b) + dist(b, c) + dist(c, d) - dist(a, d) < 0.02:
+            route.append(d)
+        else:
+            route += [(x, y) for x, y in (_BEZIER_WEIGHTS @ [a, b, c, d]).tolist()]
     return route
 
 

@@ -2,19 +2,19 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.traits import Kind
 from graphlab.drawing.outline import Box, Shape
-from graphlab.support.wording import shorten, shorten_apart
+from graphlab.support.wording import shorten, shorten_apart, without_tracing_prefix
 
 TITLE_SIZE, NOTE_SIZE = 12, 9.5
 _LONGEST = 26
 _LONGEST_RANGE = 33
-_ONLY_A_NUMBER = re.compile(r"[A-Za-z]?_?\d+")
-_TRACED = re.compile(r"^__inference_+(?=.)")
+_ONLY_A_NUMBER = re.compile(r"(n|node)?_?\d+")
 
 
 class Caption(NamedTuple):
@@ -32,7 +32,7 @@ def tensor_label(model: Model, tensor: Tensor) -> str:
 
 
 def titles(boxes: Sequence[Box]) -> list[str]:
-    labels = shorten_apart([_TRACED.sub("", box.name) for box in boxes], _LONGEST)
+    labels = shorten_apart([without_tracing_prefix(box.name) for box in boxes], _LONGEST)
     return [
         shorten(box.name, _LONGEST_RANGE) if " … " in box.name else label
         for box, label in zip(boxes, labels, strict=True)
@@ -55,6 +55,7 @@ def text_width(text: str, size: float) -> float:
     return size * sum(map(_character_width, text))
 
 
+@lru_cache(maxsize=1024)
 def _character_width(character: str) -> float:
     if character in "iljtfrI/.,:;|!'()[] -":
         return 0.34

@@ -66,6 +66,8 @@ class Outline:
         self._lifted: dict[Graph, Graph] = {}
         graph = self.lifted(self.graph)
         self.family = families(graph)
+        # A function may name another, such as its gradient, without running it.
+        self._calls = graph.calls[graph.kind[graph.calls.dst] != Kind.FUNCTION]
         self._paths = Paths(graph)
         is_weight = roles.weights(model, graph)
         self.chore = roles.chores(model, graph, self._paths, is_weight)
@@ -98,13 +100,13 @@ class Outline:
 
     def opens(self, box: Box) -> bool:
         if box.shape is Shape.NODE:
-            return len(box.nodes) > 1 or (not box.is_flat and bool(self.callees(box)))
+            return len(box.nodes) > 1 or bool(self.callees(box))
         return box.shape is not Shape.FUNCTION or bool(len(self._body(box.nodes[0])))
 
     def callees(self, box: Box) -> list[int]:
-        if box.node is None or box.is_flat:
+        if box.node is None:
             return []
-        calls = self.graph.calls
+        calls = self._calls
         return list(dict.fromkeys(calls.src[calls.into(box.node)].tolist()))
 
     def children(self, box: Box) -> list[Box]:
@@ -116,7 +118,7 @@ class Outline:
 
     def contents(self, box: Box) -> Ids:
         """Return a box's nodes, with the bodies of all that they call."""
-        graph, calls = self.graph, self.graph.calls
+        graph, calls = self.graph, self._calls
         if len(self._bodies) <= 1:
             return box.nodes
         if box not in self._contents:
@@ -157,7 +159,7 @@ class Outline:
     @cached_property
     def _calls_between_functions(self) -> tuple[Ids, Ids]:
         """Callers and callees, by position in `_functions`."""
-        scope, calls = self.graph.scope, self.graph.calls
+        scope, calls = self.graph.scope, self._calls
         calls = calls[scope[calls.dst] != MAIN]
         position = self._functions.searchsorted
         return position(scope[calls.dst]), position(calls.src)
@@ -165,7 +167,7 @@ class Outline:
     @cached_property
     def _first_callers(self) -> dict[int, int]:
         """By function: the caller nearest to the network, or NONE if it must stand alone."""
-        graph, calls = self.graph, self.graph.calls
+        graph, calls = self.graph, self._calls
         made_in: dict[int, list[tuple[int, int]]] = {}
         for row in np.argsort(self.chore[calls.dst], kind="stable").tolist():
             caller, callee = int(calls.dst[row]), int(calls.src[row])
@@ -195,7 +197,7 @@ class Outline:
         if not (callees := self.callees(box)):
             return self._group(replace(box, is_flat=True))
         inner = self._body(callees[0]) if len(callees) == 1 else np.array(callees)
-        boxes = self._group(replace(box, nodes=inner, depth=0))
+        boxes = self._group(replace(box, nodes=inner, depth=0, is_flat=False))
         if len(folded := box.nodes[box.nodes != box.node]):
             boxes.append(Box(Shape.ASIDE, "Folded in", folded, is_flat=True))
         return boxes

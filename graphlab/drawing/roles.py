@@ -13,7 +13,7 @@ from graphlab.core.traits import CONTROL_FLOW, RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.walks import follow, reach
 from graphlab.drawing.paths import Paths
 
-CHORES = ("Training", "Initializers", "Saving", "Summaries", "Unread constants")
+CHORES = ("Training", "Initializers", "Saving", "Summaries", "Unread")
 _UNARY_STEPS = 2  # As in weight, read, Cast.
 _SHAPE_STEPS = 4  # As in Shape, Gather, Mul, Unsqueeze, Concat.
 
@@ -26,7 +26,7 @@ def weights(model: Model, graph: Graph) -> Mask:
     for node in np.flatnonzero(original.of_kind(Kind.ARGUMENT)).tolist():
         found[node] = model._source.output_type(original, Tensor(node)).dtype == "resource"
     is_handle = graph.mask(edges.src[graph.has(Trait.VARIABLE_READ)[edges.dst]])
-    found |= is_handle & graph.has(Trait.PLACEHOLDER)
+    found |= graph.has(Trait.PLACEHOLDER) & (is_handle | ~graph.mask(graph.edges.src))
     unary = _only_computes(graph) & (graph.count(edges.dst) == 1)
     for _ in range(_UNARY_STEPS):
         found |= unary & graph.mask(edges.dst[found[edges.src]])
@@ -86,7 +86,7 @@ def chores(model: Model, graph: Graph, paths: Paths, is_weight: Mask) -> Ids:
     # So is what only chores need, unless it follows from the model's inputs.
     rest = in_main & (chore == NONE)
     is_value = graph.has(Trait.CONSTANT | Trait.VARIABLE | Trait.VARIABLE_READ | Trait.IDENTITY)
-    unread = is_weight & (is_value | graph.of_kind(Kind.WEIGHT))
+    unread = is_weight & (is_value | graph.has(Trait.PLACEHOLDER) | graph.of_kind(Kind.WEIGHT))
     ends = (~graph.mask(edges.src) & ~unread) | _interface(model, graph)
     ends |= from_input if from_input.any() else ~is_weight & (chore == 0).any()
     within = edges[rest[edges.src]]
@@ -97,7 +97,7 @@ def chores(model: Model, graph: Graph, paths: Paths, is_weight: Mask) -> Ids:
     within = edges[spare[edges.src]]
     for index in range(len(seeds)):
         chore[reach(chore == index, within.dst, within.src) & (chore == NONE)] = index
-    chore[spare & (chore == NONE)] = CHORES.index("Unread constants")
+    chore[spare & (chore == NONE)] = CHORES.index("Unread")
     return chore
 
 

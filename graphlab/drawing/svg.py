@@ -99,7 +99,9 @@ def _plain(value: object) -> object:
     """Keep numbers short, and keep out the characters that XML forbids."""
     if isinstance(value, float):
         return f"{value:.1f}".removesuffix(".0")
-    return "\n".join(map(printable, value.split("\n"))) if type(value) is str else value
+    if type(value) is str:  # Not markup, which a template made.
+        return printable(value).replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")
+    return value
 
 
 def _path(route: Route) -> str:

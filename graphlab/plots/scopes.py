@@ -14,10 +14,11 @@ from graphlab.core.tables import names_or_blank
 from graphlab.pipeline.trace import Trace
 from graphlab.plots import theme
 from graphlab.support.arguments import takes
-from graphlab.support.wording import counted, shared_scope, shorten
+from graphlab.support.wording import counted, shared_scope, shorten_apart, without_tracing_prefix
 
 _DEPTH = 5
 _SMALLEST_SHARE = 1 / 200  # Bounds the tiles of a level, whatever the size of the graph.
+_CROWD = 20  # With more tiles at the top, their insides wait for a zoom, and labels get the room.
 _LEAST = 0.001  # Even one removed node tints its scope.
 _TOTALS = {"nodes": ("nodes", "sum"), "gone": ("gone", "sum"), "example": ("example", "first")}
 _SHADES = [[0, "#DCE8F1"], [_LEAST, "#F6EBD0"], [1, theme.ORANGE]]
@@ -31,14 +32,15 @@ def name_scopes(trace: Trace, *, since: int = 0) -> theme.Figure:
         return theme.message(title, "The model has no nodes.")
     gone = graph.ops & ~trace.model._graph.alive[: graph.size]
     tiles = _tiles(graph, gone)
+    is_crowded = (tiles["parent"] == "0").sum() > _CROWD
     first, last = trace[since].index + 1, len(trace) - 1
     steps = f"step {last}" if first == last else f"steps {first} to {last}"
     shading = f" Orange is the share that {steps} removed." * (first <= last)
-    plot = theme.figure(title, f"Area is nodes.{shading}", height=340)
+    plot = theme.figure(title, f"Area is nodes.{shading}", height=420)
     plot.add_treemap(
         ids=tiles["id"].tolist(),
         parents=tiles["parent"].tolist(),
-        labels=_labels(tiles),
+        labels=_labels(tiles, is_crowded),
         values=tiles["nodes"].tolist(),
         customdata=[f"node:{node}" for node in tiles["example"]],
         hovertext=[
@@ -49,7 +51,7 @@ def name_scopes(trace: Trace, *, since: int = 0) -> theme.Figure:
         ],
         hoverinfo="text",
         branchvalues="total",
-        maxdepth=3,
+        maxdepth=2 if is_crowded else 3,
         marker={
             "colors": (tiles["gone"] / tiles["nodes"])
             .clip(lower=_LEAST * (tiles["gone"] > 0))
@@ -62,18 +64,25 @@ def name_scopes(trace: Trace, *, since: int = 0) -> theme.Figure:
         },
         textfont_color=theme.INK,
     )
-    return plot.update_layout(uniformtext={"minsize": 10, "mode": "hide"})
+    # The margin leaves room under the subtitle for the bar that leads out of a zoom.
+    return plot.update_layout(uniformtext={"minsize": 8, "mode": "hide"}, margin_t=88)
 
 
-def _labels(tiles: pd.DataFrame) -> list[str]:
-    """Fit long labels to the likely width of their tiles: plotly hides those that overflow."""
-    widths = (64 * np.sqrt(tiles["nodes"] / tiles["nodes"].max())).clip(8, 36).astype(int)
-    heights = np.where(tiles["id"].isin(tiles["parent"]), 1, 3)
-    labels = []
-    for label, width, height in zip(tiles["label"], widths, heights, strict=True):
-        lines = wrap(shorten(label, width * height), width) if len(label) > 16 else [label]
-        labels.append("<br>".join(map(theme.text, lines)))
-    return labels
+def _labels(tiles: pd.DataFrame, is_crowded: bool) -> list[str]:
+    """Fit labels to the likely size of their tiles: plotly hides those that overflow."""
+    sides = np.sqrt(tiles["nodes"] / tiles["nodes"].max())
+    widths = (64 * sides).clip(8, 36).astype(int)
+    is_heading = tiles["id"].isin(tiles["parent"]) & (not is_crowded)
+    room = widths * (36 * sides).clip(3, 6).astype(int).mask(is_heading, 1)
+    names = tiles["label"].map(without_tracing_prefix)
+    labels = names.copy()
+    for (parent, most), rows in tiles.groupby([tiles["parent"], room]).groups.items():
+        siblings = names[tiles["parent"] == parent]
+        labels[rows] = pd.Series(shorten_apart(list(siblings), most), siblings.index)[rows]
+    return [
+        "<br>".join(map(theme.text, wrap(label, width, drop_whitespace=False)))
+        for label, width in zip(labels, widths, strict=True)
+    ]
 
 
 def _tiles(graph: Graph, gone: Mask) -> pd.DataFrame:

@@ -3,8 +3,10 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import accumulate, chain
 from os.path import commonprefix
 
+_ROUNDS = 3  # Each tells names apart by one more place where they differ.
 _WORD = re.compile(r"[^/_]+[/_]*|[/_]+")
 
 
@@ -39,45 +41,55 @@ def shorten(name: str, most: int) -> str:
 
 
 def shorten_apart(names: Sequence[str], most: int) -> list[str]:
-    """Shorten names, and keep of each the words that tell it from the others."""
+    """Shorten names, and keep of each the words that tell it from the others.
+
+    Any that still look alike show where they begin to differ, or as a last resort get a number.
+    """
     words = {name: _WORD.findall(name) for name in names}
     users = Counter(word for found in words.values() for word in set(found))
     labels = {name: _rarest_words(found, users, most) for name, found in words.items()}
-    alike = defaultdict(list)
-    for name, label in labels.items():
-        alike[label].append(name)
-    for group in alike.values():
-        if len(group) > 1:
-            labels |= _where_they_differ(group, most)
+    for _ in range(_ROUNDS):
+        for group in _alike(labels):
+            start = max(len(_shared_start(group)) - most // 3, 0)
+            labels |= {name: _from(name, start, most) for name in group}
+    for number, name in enumerate(chain.from_iterable(_alike(labels)), 1):
+        labels[name] = f"{shorten(labels[name], most - len(str(number)) - 2)} #{number}"
     return [labels[name] for name in names]
 
 
+def _alike(labels: dict[str, str]) -> list[list[str]]:
+    """Group the names that share a label."""
+    groups = defaultdict(list)
+    for name, label in labels.items():
+        groups[label].append(name)
+    return [group for group in groups.values() if len(group) > 1]
+
+
 def _rarest_words(words: list[str], users: Counter[str], most: int) -> str:
-    """Widen the rarest word of a name, to the right and then to the left, as far as fits."""
+    """Keep a name's end, or if that would lose its rarest word, the part from that word on."""
     if len(name := "".join(words)) <= most:
         return name
-    start = min(reversed(range(len(words))), key=lambda at: users[words[at]])
-    stop = start + 1
+    rarest = min(reversed(range(len(words))), key=lambda at: users[words[at]])
+    starts = list(accumulate(map(len, words), initial=0))
+    if len(name) - starts[rarest] < most:
+        start = next(start for start in starts if len(name) - start < most)
+        return f"…{name[start:]}"
+    # Words before it, such as `block_` before `3`, get up to half of the room that it leaves.
+    lead = (most - len(words[rarest])) // 2
+    start = next(start for start in starts if start >= starts[rarest] - max(lead, 0))
+    if rarest == len(words) - 1:
+        return shorten(f"…{name[start:]}" if start else name, most)
+    return _from(name, start, most)
 
-    def label(start: int, stop: int) -> str:
-        kept = "".join(words[start:stop])
-        return ("…" if start else "") + (f"{kept.rstrip('/_')}…" if stop < len(words) else kept)
 
-    while stop < len(words) and len(label(start, stop + 1)) <= most:
-        stop += 1
-    while start and len(label(start - 1, stop)) <= most:
-        start -= 1
-    return shorten(label(start, stop), most)
+def _from(name: str, start: int, most: int) -> str:
+    rest = f"…{name[start:]}" if start else name
+    return rest if len(rest) <= most else f"{rest[: most - 1]}…"
 
 
-def _where_they_differ(names: list[str], most: int) -> dict[str, str]:
-    """Show where names begin to differ, and number those that still look alike."""
-    start = max(len(_shared_start(names)) - most // 3, 0)
-    labels = {name: shorten(f"…{name[start:]}" if start else name, most) for name in names}
-    if len(set(labels.values())) == len(names):
-        return labels
-    marks = {name: f" #{number}" for number, name in enumerate(names, 1)}
-    return {name: shorten(labels[name], most - len(mark)) + mark for name, mark in marks.items()}
+def without_tracing_prefix(name: str) -> str:
+    """Drop the start that TensorFlow gives the name of every traced function."""
+    return re.sub(r"^__inference_+(?=.)", "", name)
 
 
 def shared_scope(paths: Iterable[str]) -> str:

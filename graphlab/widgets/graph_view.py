@@ -1,7 +1,7 @@
 """The map: the whole model as nested boxes, at the session's step."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import traitlets
@@ -29,8 +29,8 @@ class Canvas(Element):
 
     _esm = static("camera.js") + static("map.js")
     _css = svg.style() + static("map.css")
-    picture = traitlets.Dict[str, Any]().tag(sync=True)
-    listing = traitlets.Dict[str, Any]().tag(sync=True)
+    picture = traitlets.Dict().tag(sync=True)
+    listing = traitlets.Dict().tag(sync=True)
 
 
 class Listing(NamedTuple):

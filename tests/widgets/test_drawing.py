@@ -1,68 +1,91 @@
-import itertools
-import random
+"""The map as a view of a session. tests/browser/test_map.py has the gestures themselves."""
+
+import json
 
 import pytest
 
 import graphlab as gl
-from graphlab.widgets.drawing import Drawing
-from graphlab.widgets.layout import BOX_HEIGHT, BOX_WIDTH, lay_out
 from tests import graphs
+from tests.drawing.pictures import Picture
+
+HUB = "x = Placeholder();" + ";".join(f"y{n} = Neg(x)" for n in range(2000))
 
 
-def around(trace, name):
-    nodes = trace[0].model.nodes
-    return Drawing(trace).around(int(nodes.index[nodes["name"] == name][0]), None)
+def seen(view):
+    assert view.session._status.text == ""
+    return Picture(view._canvas.picture["svg"]).check()
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_boxes_never_overlap_even_with_cycles_and_self_loops(seed):
-    rng = random.Random(seed)
-    boxes = list(range(rng.randint(1, 25)))
-    tree = {tuple(rng.sample([box, rng.randrange(box)], 2)) for box in boxes[1:]}
-    edges = tree | {(rng.choice(boxes), rng.choice(boxes)) for _ in range(rng.randint(0, 30))}
-    layout = lay_out(boxes, edges)
-    assert layout.paths.keys() == edges
-    for (x1, y1), (x2, y2) in itertools.combinations(layout.corners.values(), 2):
-        assert abs(x1 - x2) >= BOX_WIDTH or abs(y1 - y2) >= BOX_HEIGHT
+def places(view):
+    return {box.key: box.rect for box in seen(view).boxes}
 
 
-def test_a_merged_node_is_drawn_with_its_twin():
-    text = "one = Const(); two = Const(); a = Neg(one); b = Square(two)"
-    trace = gl.run(graphs.model(text), "common_subgraph_elimination")
-    before, _ = around(trace, "two")["panes"]
-    assert {box["name"]: box["classes"].strip() for box in before["boxes"]} == {
-        "two": "removed",
-        "b": "",
-        "one": "",
-    }
+@pytest.mark.parametrize("sample", ["two_towers", "keras_classifier", "onnx_branches"])
+def test_boxes_keep_their_places_through_the_timeline(sample):
+    view = gl.widgets.GraphView(gl.run(gl.datasets.load(sample), "inline_functions,cleanup"))
+    view._click("change:1")
+    last, pictures = places(view), set()
+    for view.session.step in range(len(view.session.trace)):
+        assert places(view) == last
+        pictures.add(view._canvas.picture["svg"])
+    assert len(pictures) > 2
 
 
-def test_a_node_that_went_earlier_is_drawn_at_the_step_that_removed_it():
-    view = gl.widgets.GraphView(
-        gl.run(graphs.model("x = Placeholder(); i = Identity(x); y = Neg(i)"))
-    )
+def test_a_pass_moves_no_box_and_one_that_adds_nodes_closes_none():
+    view = gl.widgets.GraphView(gl.datasets.load("keras_classifier"))
+    view._click(f"toggle:{seen(view)['Saving'].key}")
+    before = places(view)
+    view.session.apply("model_pruner")
+    assert places(view) == before
+    view.session.apply("inline_functions")
+    assert "open" in seen(view)["Saving"].classes
+
+
+def test_a_node_that_went_earlier_is_faded_and_not_counted_as_a_change():
+    model = graphs.model("x = Placeholder(); i = Identity(x); y = Neg(i)")
+    view = gl.widgets.GraphView(gl.run(model, "model_pruner,prune_unreachable"))
     view.session.selection = "i"
-    assert view.session.step > 4
-    assert "After step 4, model_pruner" in view._picture.html
+    assert view._canvas.picture["changes"] == 1
+    view.session.step = 2
+    assert view._canvas.picture["changes"] == 0
+    assert seen(view)["i"].classes >= {"gone", "selected"}
 
 
-def test_long_names_that_differ_in_the_middle_stay_apart():
-    a, b = (f"train_op/update_{layer}/kernel/Square" for layer in ("conv1", "conv2"))
-    model = graphs.model(f"x = Placeholder(); {a} = Square(x); {b} = Square(x)")
-    assert len(set(around(gl.run(model, []), "x")["labels"].values())) == 3
+def test_next_change_visits_each_changed_node_and_comes_round():
+    model = graphs.model("x = Placeholder(); i = Identity(x); j = Identity(i); y = Neg(j)")
+    view, visited = gl.widgets.GraphView(gl.run(model, "model_pruner")), []
+    for direction in (1, 1, 1, -1):
+        view._click(f"change:{direction}")
+        visited.append(view.session.selection)
+    assert visited == ["i", "j", "i", "j"]
 
 
-def test_a_hub_is_folded_with_its_count():
-    text = "x = Placeholder();" + ";".join(f"y{n} = Neg(x)" for n in range(2000))
-    [pane] = around(gl.run(graphs.model(text), []), "x")["panes"]
-    assert len(pane["boxes"]) == 7
-    assert [fold["label"] for fold in pane["folds"]] == ["1,994 more consumers"]
+def test_every_consumer_of_a_hub_can_be_reached():
+    view = gl.widgets.GraphView(graphs.model(HUB))
+    view.session.selection = "x"
+    assert seen(view).texts("more") == ["2,000 more consumers"]
+    view._click("more:consumer")
+    names = [row["name"] for row in view._canvas.listing["rows"]]
+    while (start := view._canvas.listing["next"]) is not None:
+        view._click(f"page:{start}")
+        names += [row["name"] for row in view._canvas.listing["rows"]]
+    assert names == [f"y{n}" for n in range(2000)]
+    view._click(f"go:{view._canvas.listing['rows'][-1]['node']}")
+    assert seen(view).titles("selected") == ["y1999"]
 
 
-@pytest.mark.parametrize("sample", ["while_rnn", "keras_classifier", "onnx_branches"])
-def test_any_node_of_any_step_can_be_the_centre(sample):
-    trace = gl.run(gl.datasets.load(sample), "inline_functions,cleanup")
-    for step in [step for step in trace if step.status in ("input", "changed")][:3]:
-        drawing = Drawing(trace[: step.index + 1])
-        for node in step.model.nodes.index[::3]:
-            assert node in [box["id"] for box in drawing.around(node, None)["panes"][-1]["boxes"]]
+def test_what_is_sent_stays_bounded_however_much_is_opened():
+    view = gl.widgets.GraphView(graphs.model(HUB))
+    for n in range(0, 2000, 50):
+        view.session.selection = f"y{n}"
+    assert seen(view).titles("selected") == ["y1950"]
+    assert len(json.dumps(view._canvas.picture)) < 400_000
+
+
+def test_search_puts_the_exact_name_first_and_finds_ops():
+    view = gl.widgets.GraphView(graphs.model("a/neg = Placeholder(); b = Neg(a/neg); neg = Abs(b)"))
+    view._click("find:NEG")
+    assert [row["name"] for row in view._canvas.listing["rows"]] == ["neg", "a/neg", "b"]
+    assert view.session.selection == "neg"
+    view._click("find:nothing")
+    assert view._canvas.listing["title"] == "0 nodes found"

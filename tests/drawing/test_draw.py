@@ -1,0 +1,168 @@
+import pandas as pd
+import pytest
+
+import graphlab as gl
+from graphlab.drawing import colouring, svg
+from graphlab.drawing.map import Map
+from graphlab.drawing.outline import Outline
+from graphlab.drawing.scene import Scene
+from graphlab.drawing.selection import Selection
+from tests import graphs, hostile
+from tests.drawing.pictures import Picture
+
+DENSE = "x = Placeholder(shape=(None, 8)); w = Const(); r = Identity(w); y = MatMul(x, r)"
+
+
+def drawn(subject, around=None):
+    model = graphs.model(subject) if isinstance(subject, str) else subject
+    return Picture(gl.draw(model, around)).check()
+
+
+def layers(count, name="layer_{}"):
+    lines, value = ["x = Placeholder()"], "x"
+    for scope in map(name.format, range(count)):
+        lines += [f"{scope}/a = MatMul({value}, {value})", f"{scope}/b = Relu({scope}/a)"]
+        value = f"{scope}/b"
+    return ";".join(lines)
+
+
+def test_weights_fold_into_their_reader_and_can_be_seen_there():
+    picture = drawn(DENSE)
+    assert picture.titles() == ["x", "y"]
+    assert picture["y"].note == "MatMul +2"
+    assert picture.texts("shape") == ["?\N{MULTIPLICATION SIGN}8"]
+    assert drawn(DENSE, around="w").titles("selected") == ["w"]
+
+
+def test_repeated_blocks_fold_with_their_count():
+    picture = drawn(layers(12))
+    assert picture.titles() == ["x", "layer_* x 12"]
+    assert picture["layer_* x 12"].note == "24 nodes"
+
+
+def test_a_block_that_differs_is_not_counted_as_a_repeat():
+    text = layers(12).replace("layer_5/b = Relu", "layer_5/b = Tanh")
+    assert drawn(text).titles()[-3:] == ["layer_* x 5", "layer_5", "layer_* x 6"]
+
+
+def test_flat_names_fold_by_their_ops():
+    lines = ["n0 = Placeholder()"]
+    lines += [f"n{n + 1} = {('Relu', 'Neg', 'Tanh')[n % 3]}(n{n})" for n in range(300)]
+    assert drawn(";".join(lines)).titles() == ["Placeholder", "n* x 100"]
+
+
+def test_chores_stand_aside_and_every_node_is_counted_once():
+    model = gl.datasets.load("queue_training")
+    picture = drawn(model)
+    assert {"Training", "Initializers", "Saving"} <= set(picture.titles("aside"))
+    outline = Outline(gl.run(model, []))
+    held = [node for box in outline.children(outline.root) for node in box.nodes]
+    assert sorted(held) == list(model.nodes.index)
+
+
+def test_a_closed_box_shows_its_change_in_nodes_and_control_edges():
+    text = layers(12) + "; layer_3/gate = NoOp(^x); y = Neg(layer_11/b)"
+    trace = gl.run(graphs.model(text, fetch="y"), "prune_unreachable")
+    box = drawn(trace)["layer_3"]
+    assert (box.note, box.badges) == ("2 nodes", {"nodes": "-1", "edges": "-1"})
+    assert box.tint == colouring.ORANGE
+
+
+def test_what_went_fades_and_its_edge_passes_through_it():
+    model = graphs.model("x = Placeholder(); i = Identity(x); y = Neg(i)")
+    picture = drawn(gl.run(model, "model_pruner"))
+    assert picture.titles("gone") == ["i"]
+    assert len(picture.having("link", "data")) == 1
+    assert picture.having("link", "gone") == []
+    assert drawn(gl.run(model, "model_pruner").model).titles() == ["x", "y"]
+
+
+def test_a_bundle_shows_its_count_and_control_edges_are_apart():
+    text = "; ".join(f"a/{n} = Placeholder()" for n in "pqr")
+    text += "; b/s = AddN(a/p, a/q, a/r); b/t = Neg(b/s, ^a/p, ^a/q)"
+    outline = Outline(trace := gl.run(graphs.model(text), []))
+    picture = Picture(svg.content(Scene(outline, trace), Map(outline).place(), Selection())["svg"])
+    assert (picture.texts("data"), picture.texts("control")) == (["3"], ["2"])
+
+
+def test_a_box_with_too_many_neighbours_stands_aside():
+    ops = ["Neg", "Abs", "Exp", "Log", "Sin", "Cos", "Tan", "Elu", "Erf", "Relu", "Tanh", "Sqrt"]
+    text = "x = Placeholder(); y = Sign(x);" + ";".join(f"{op}_ = {op}(x)" for op in ops)
+    assert drawn(text)["x"].note == "Placeholder · 13 links"
+    assert len(drawn(text, around="Neg_").having("link", "chosen")) == 1
+
+
+def test_a_value_that_a_branch_captures_is_an_input_of_its_caller():
+    model = gl.datasets.load("onnx_branches")
+    outline = Outline(gl.run(model, []))
+    scopes = [
+        (graph.scope[graph.edges.src] != graph.scope[graph.edges.dst]).sum()
+        for graph in (outline.graph, outline.lifted(outline.graph))
+    ]
+    assert scopes[0] > 0 == scopes[1]
+
+
+@pytest.mark.parametrize("name", ["a/" * 200 + "b", "/", "a//b/", "x" * 5000])
+def test_odd_names_can_be_found(name):
+    picture = drawn(f"{name} = Placeholder(); a/c = Neg({name}); a/d = Neg(a/c)", around=name)
+    assert [box.node for box in picture.boxes if "selected" in box.classes] == [0]
+
+
+def test_calls_nested_past_the_depth_in_sight_and_recursion_can_be_followed():
+    graph = graphs.graph_def("y = f0()")
+    for depth in range(60):
+        function = graph.library.function.add()
+        function.signature.name = f"f{depth}"
+        function.node_def.add(name="call", op=f"f{(depth + 1) % 60}")
+    picture = drawn(gl.load(graph), around="call@f59")
+    assert picture.titles("selected") == ["call"]
+    assert len(picture.boxes) < 20
+
+
+def test_a_series_by_node_id_colours_the_boxes():
+    outline = Outline(trace := gl.run(graphs.model(layers(12) + "; y = Neg(x)"), []))
+    flops = pd.Series({1: 300.0, 3: 100.0, 25: 400.0}, name="flops")
+    scene = Scene(outline, trace, colour=colouring.from_series(flops, outline.graph.size))
+    picture = Picture(svg.content(scene, Map(outline).place(), Selection())["svg"])
+    assert [box.note for box in picture.boxes] == ["unknown", "400", "400"]
+
+
+def test_no_device_has_the_colour_of_removal():
+    graph = gl.datasets.towers(9, 1)._graph
+    legend = colouring.by_device(graph, graph.size).legend
+    assert colouring.ORANGE not in legend.values()
+    assert list(legend)[-1] == "3 more"
+
+
+def test_names_stay_text_and_pictures_can_share_a_page(tmp_path):
+    trace = gl.run(hostile.model(tmp_path / "names.pb"), "model_pruner")
+    for name in hostile.NAMES:
+        elements = list(drawn(trace, around=name).root.iter())
+        tags = {element.tag.rpartition("}")[2] for element in elements}
+        assert tags <= {"all", "svg", "style", "g", "rect", "path", "text", "tspan", "title"}
+        assert not any("id" in element.attrib for element in elements)
+    assert drawn(trace, around="{{7*7}}").titles("selected") == ["{{7*7}}"]
+    assert drawn("a\uffff = Placeholder()").titles() == ["a\\uffff"]
+
+
+def test_save_writes_the_picture_that_a_notebook_shows(tmp_path):
+    drawing = gl.draw(graphs.model(DENSE))
+    assert drawing.save(tmp_path / "map.svg").read_text("utf-8") == drawing._repr_svg_()
+    assert drawing._repr_svg_() == gl.draw(graphs.model(DENSE))._repr_svg_()
+    with pytest.raises(gl.FormatError, match=r"end its name in \.svg"):
+        drawing.save(tmp_path / "map.png")
+
+
+def test_bad_arguments_are_named():
+    pruned = gl.run(graphs.model(DENSE), "model_pruner").model
+    with pytest.raises(gl.UsageError, match="a model or a trace"):
+        gl.draw("model.pb")
+    with pytest.raises(gl.UsageError, match="no node named 'z'"):
+        gl.draw(pruned, around="z")
+    with pytest.raises(gl.UsageError, match="was removed"):
+        gl.draw(pruned, around="r")
+
+
+def test_a_model_without_nodes_or_with_flaws_is_drawn():
+    assert drawn("").texts("note") == ["The model has no nodes."]
+    assert drawn("a = Neg(b); b = Neg(a); c = Neg(c); d = Neg(lost)")["lost"].note == "missing"
