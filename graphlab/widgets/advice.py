@@ -8,7 +8,7 @@ from graphlab.analysis.retention import keepers
 from graphlab.core.columns import NONE
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action, Guard, Reason
-from graphlab.passes import DropTrainingRoots, Pass, PruneUnreachable
+from graphlab.passes import DropTrainingRoots, FreezeVariables, Pass, PruneUnreachable
 from graphlab.passes.framework.base import PRESERVED, GuardedPass
 from graphlab.pipeline.lookahead import handle
 from graphlab.pipeline.runner import run
@@ -33,7 +33,8 @@ def advise(trace: Trace, node: int) -> Advice:
     found: list[Remedy | str] = [*_by_pruning(trace, node)]
     for step in {step.name: step for step in trace}.values():
         was_held = any(reason in step._guards for reason in _kept_for(step, node))
-        if was_held and isinstance(step.pass_, GuardedPass):
+        needs_runtime = isinstance(step.pass_, FreezeVariables)  # Selecting must not start one.
+        if was_held and isinstance(step.pass_, GuardedPass) and not needs_runtime:
             found.append(_by_guards(trace.model, step.pass_, node))
     return Advice(
         [entry for entry in found if isinstance(entry, Remedy)],

@@ -51,8 +51,8 @@ def server(folder):
             stderr=log,
         )
     try:
-        eventually(lambda: "is running at" in (home / "log").read_text(), True)
-        [info] = (home / "runtime").glob("jpserver-*.json")
+        info = home / "runtime" / f"jpserver-{process.pid}.json"
+        eventually(lambda: info.exists() and info.read_text().endswith("}"), True)
         yield f"{json.loads(info.read_text())['url']}lab/tree/test.ipynb?token={token}"
     finally:
         process.terminate()
