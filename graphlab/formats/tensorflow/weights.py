@@ -28,7 +28,7 @@ class Weights:
         """Count each weight once: as its variable, and not again as first value or frozen copy."""
         counted = graph.has(Trait.CONSTANT)
         if (variables := graph.has(Trait.VARIABLE) & (graph.scope == MAIN)).any():
-            variables &= np.append(self._stored_bytes, None)[graph.origin] != 0  # Not strings.
+            variables &= np.append(self._stored_bytes != 0, True)[graph.origin]  # Not strings.
             counted |= variables & ~_frozen_beside(graph, variables)
             counted &= ~_first_values(graph, variables)
         nodes = np.flatnonzero(counted)
