@@ -2,7 +2,9 @@
 
 import hashlib
 import keyword
+import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,8 @@ from graphlab.support.errors import listing
 from graphlab.support.limits import MAX_NEW_EDGES
 
 _LONGEST_ARGUMENT = 100_000  # Linux passes no more than 128 KiB to a program in one piece.
+# Pipeline text is full of apostrophes, which read better between double quotes than escaped.
+_IS_INERT_WITH_QUOTES = re.compile(r"""(?=.*')[^"$`\\!]*""").fullmatch
 
 
 @dataclass(frozen=True)
@@ -49,12 +53,12 @@ class Recipe:
         if self.obstacles:
             return None
         passes = ["--passes", self.pipeline]
-        return shlex.join(["graphlab", verb, *self.model_arguments, *passes, *more])
+        return shell_line(["graphlab", verb, *self.model_arguments, *passes, *more])
 
 
 def recipe(trace: Trace) -> Recipe:
     model = trace[0].model
-    roots, options = _named_roots(model), _load_options(model)
+    roots, options = _named_roots(model), load_options(model)
     absence = _why_no_file(model)
     path = None if absence or model.path is None else _path(model.path)
     arguments = () if path is None else (str(path), *_flags(roots | options))
@@ -69,9 +73,7 @@ def recipe(trace: Trace) -> Recipe:
         )
     if raised_budget:
         obstacles.append("The command line cannot raise the edge budget.")
-    if not all(
-        a.isprintable() and len(a) < _LONGEST_ARGUMENT for a in (*arguments, trace.pipeline)
-    ):
+    if shell_line([*arguments, trace.pipeline]) is None:
         obstacles.append("A name or the pipeline is too long for a shell, or cannot be typed.")
     return Recipe(
         loading=None if path is None else _loading(model, path, roots | options),
@@ -81,6 +83,13 @@ def recipe(trace: Trace) -> Recipe:
         pipeline=trace.pipeline,
         obstacles=tuple(obstacles),
     )
+
+
+def shell_line(words: Sequence[str]) -> str | None:
+    """Quote words for a POSIX shell, or return None if one is too long or cannot be typed."""
+    if not all(word.isprintable() and len(word) < _LONGEST_ARGUMENT for word in words):
+        return None
+    return " ".join(f'"{w}"' if _IS_INERT_WITH_QUOTES(w) else shlex.quote(w) for w in words)
 
 
 def _why_no_file(model: Model) -> str | None:
@@ -116,7 +125,7 @@ def _named_roots(model: Model) -> dict[str, Any]:
     return {role: names for role, names in by_role.items() if names}
 
 
-def _load_options(model: Model) -> dict[str, Any]:
+def load_options(model: Model) -> dict[str, Any]:
     """Return the arguments of `load`, other than roots, that differ from their defaults."""
     source = model._source
     options: dict[str, Any] = {}

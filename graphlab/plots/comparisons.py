@@ -10,7 +10,7 @@ from graphlab.plots.steps import with_changes
 from graphlab.support.errors import UsageError
 from graphlab.support.wording import counted, percent, shared_scope
 
-_MOST_MODELS, _MOST_PIPELINES = 70, 24  # As many as fit on a printed page.
+_MOST_MODELS, _MOST_PIPELINES = 48, 24  # As many as fit on a printed page.
 _HEADING_CHARACTERS = 72
 
 

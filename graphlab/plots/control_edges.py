@@ -98,7 +98,7 @@ def worst_offenders(model: Model, *, most: int = 10) -> theme.Figure:
         return theme.message(title, "No single bypass would add edges.")
     shown = costs.head(whole_number("most", most)).assign(alike=1)
     subtitle = f"{len(shown)} of {counted(len(costs), 'node')} whose bypass would add edges."
-    names = theme.texts(map(model._graph.label, shown.index), 44)
+    names = theme.texts(map(model._graph.label, shown.index), 48)
     plot = theme.rows(title, subtitle, names, "edges added if it alone went", pitch=22)
     changes = shown["edge_change"].tolist()
     theme.add_bars(plot, "", changes, theme.RED, hovertemplate=None, **_pointing_at(shown))

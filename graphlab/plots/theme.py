@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from html import escape
-from itertools import groupby
 from typing import Any, TypeAlias
 
 import plotly.graph_objects as go
@@ -59,11 +58,14 @@ def text(value: object, most: int = 160) -> str:
 
 
 def texts(values: Iterable[object], most: int) -> list[str]:
-    """Return the labels of one axis, which must stay apart when they are shortened."""
+    """Return the labels of one axis, shortened. Any that still look alike are numbered."""
     names = list(map(str, values))
     labels = shorten_apart(names, most)
-    if len(set(labels)) < len(set(names)):  # They differ in several places, far apart.
-        labels = shorten_apart(_without_shared_scopes(names), most)
+    alike = Counter(labels)
+    labels = [
+        label if alike[label] == 1 else shorten(_telling_scopes(name, names), most)
+        for name, label in zip(names, labels, strict=True)
+    ]
     totals, seen = Counter(labels), Counter[str]()
     numbered = []
     for label in labels:
@@ -72,12 +74,18 @@ def texts(values: Iterable[object], most: int) -> list[str]:
     return numbered
 
 
-def _without_shared_scopes(names: Sequence[str]) -> list[str]:
-    """Turn a/b/b/c/x and a/d/d/c/x into …/b/…/x and …/d/…/x."""
-    paths = [name.split("/") for name in names]
-    shared = set(paths[0]).intersection(*paths)
-    elided = [["…" if s in shared else s for s in scopes] + [last] for *scopes, last in paths]
-    return ["/".join(part for part, _ in groupby(parts)) for parts in elided]
+def _telling_scopes(name: str, names: Sequence[str]) -> str:
+    """Keep a name's end, and few scopes that no other name has all of: a/b/c/d/x gives b…d…x."""
+    *scopes, last = name.split("/")
+    rivals = [set(other.split("/")) for other in names if other != name]
+    kept = set()
+    while scopes and rivals:
+        rarest = min(scopes, key=lambda scope: sum(scope in rival for rival in rivals))
+        if all(rarest in rival for rival in rivals):
+            break
+        kept.add(rarest)
+        rivals = [rival for rival in rivals if rarest in rival]
+    return "…".join([*dict.fromkeys(scope for scope in scopes if scope in kept), last])
 
 
 def colour(index: int) -> str:

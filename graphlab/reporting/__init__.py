@@ -32,12 +32,12 @@ def report(
         verification: The table from `verify`, or one for each trace.
         batch_size: For the bytes that cross devices.
     """
-    from graphlab.reporting import pages  # The command line imports this package for less.
+    from graphlab.reporting import pages, sweeps  # The command line does without plotly.
 
     target = user_path(path)
     if isinstance(subject, pd.DataFrame):
         require_ending(target, ".html", ".htm")
-        text = pages.sweep_page(subject)
+        text = sweeps.sweep_page(subject)
     else:
         kind = require_ending(target, *REPORT_ENDINGS)
         traces = results.named(subject)

@@ -1,26 +1,27 @@
 """A run's figures in plain sentences. Names stand between backticks, as in Markdown."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any, TypeAlias
 
 from graphlab.core.devices import short_device
 from graphlab.core.model import Model
 from graphlab.core.roots import INFERRED
+from graphlab.core.traits import Trait
+from graphlab.pipeline.trace import Trace
+from graphlab.reporting.headlines import Row, differs, is_safe
 from graphlab.support.terminal import printable
 from graphlab.support.wording import byte_size, counted, percent, shorten
-
-Row: TypeAlias = Mapping[str, Any]
 
 COMPARED = {"nodes": "node", "control_edges": "control edge", "transfers": "Send/Recv pair"}
 
 
-def findings(run: Row, model: Model) -> list[str]:
-    steps, verdicts = run["steps"], run["verification"]
+def findings(run: Row, trace: Trace) -> list[str]:
+    steps, verdicts, model = run["steps"], run["verification"], trace[0].model
     return [
         *([] if verdicts is None else [verdict_sentence(verdicts)]),
         *_shrinkage(steps, run["ops"]),
+        *_weights(steps, model, trace.model),
         *_causes(steps),
         *_obstacles(run["blockers"], model),
         *(_control_edges(steps) if model._source.has_control_edges else ()),
@@ -46,19 +47,17 @@ def comparison(runs: Sequence[Row]) -> list[str]:
             sentences.append(
                 f"{best} the fewest {noun}s: {min(ends):,}. The most is {max(ends):,}."
             )
+    if len({run["steps"][0]["nodes"] for run in runs}) > 1:
+        sentences.append(
+            "They start from graphs of different sizes. “Before” is that of the first."
+        )
+    elif any(run["roots"] != runs[0]["roots"] for run in runs):
+        sentences.append("They start from different roots, so they must keep different nodes.")
     if any(unsafe := [not is_safe(run) for run in runs]):
         sentences.append(f"{_pipelines(unsafe, 'uses', 'use')} unsafe options.")
     if any(wrong := [differs(run) for run in runs]):
         sentences.append(f"{_pipelines(wrong, 'changes', 'change')} the outputs.")
     return sentences
-
-
-def is_safe(run: Row) -> bool:
-    return all(step["safe"] for step in run["steps"])
-
-
-def differs(run: Row) -> bool:
-    return any(row["verdict"] == "different" for row in run["verification"] or ())
 
 
 def verdict_sentence(verdicts: Sequence[Row]) -> str:
@@ -96,9 +95,20 @@ def _shrinkage(steps: Sequence[Row], ops: Sequence[Row]) -> Iterator[str]:
     if +losses:
         sentence += f" {_leaders('op type', 'op types', 'lost', losses)}"
     yield sentence
-    weights = [byte_size(steps[end]["weight_bytes"]) for end in (0, -1)]
-    if weights[0] != weights[1]:
-        yield f"Constants and weights went from {weights[0]} to {weights[1]}."
+
+
+def _weights(steps: Sequence[Row], first: Model, last: Model) -> Iterator[str]:
+    """The bytes alone would suggest that parameters went, so say what became of the variables."""
+    sizes = [steps[end]["weight_bytes"] for end in (0, -1)]
+    if None in sizes or byte_size(sizes[0]) == byte_size(sizes[1]):
+        return
+    sentence = f"Constants and weights went from {byte_size(sizes[0])} to {byte_size(sizes[1])}."
+    before, after = (int(model._graph.has(Trait.VARIABLE).sum()) for model in (first, last))
+    if before > after:
+        sentence += f" Variables went from {before:,} to {after:,}."
+    elif before:
+        sentence += " No variable went: the change is in constants."
+    yield sentence
 
 
 def _causes(steps: Sequence[Row]) -> Iterator[str]:
@@ -187,7 +197,7 @@ def _absences(model: Model) -> Iterator[str]:
 
 def _risks(steps: Sequence[Row]) -> Iterator[str]:
     if unsafe := [step for step in steps if not step["safe"]]:
-        more = f" and {len(unsafe) - 1:,} more" * (len(unsafe) > 1)
+        more = f" and {len(unsafe) - 1:,} more" if len(unsafe) > 1 else ""
         yield f"Unsafe options were used in {_step(unsafe[0])}{more}: outputs may have changed."
 
 

@@ -7,7 +7,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescap
 from markupsafe import Markup, escape
 
 from graphlab.core.devices import short_device
-from graphlab.reporting.findings import code, differs, is_safe
+from graphlab.reporting.embedding import packed
+from graphlab.reporting.findings import code
+from graphlab.reporting.headlines import outputs, tone
 from graphlab.support import wording
 
 
@@ -38,10 +40,12 @@ def _environment(package: str) -> Environment:
         code=code,
         counted=wording.counted,
         number=_number,
+        outputs=outputs,
+        packed=packed,
         prose=_prose,
         short_device=short_device,
         shorten=wording.shorten,
         signed=wording.signed,
+        tone=tone,
     )
-    environment.tests.update(differing=differs, sound=is_safe)
     return environment

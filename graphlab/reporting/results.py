@@ -12,10 +12,13 @@ from graphlab.analysis.devices.sends import traffic
 from graphlab.analysis.summaries import op_counts
 from graphlab.core.model import Model
 from graphlab.core.tables import records
+from graphlab.pipeline.recipe import load_options
 from graphlab.pipeline.trace import Trace
 from graphlab.pipeline.variants import numbered
 from graphlab.reporting import tallies
 from graphlab.reporting.findings import comparison, findings
+from graphlab.reporting.headlines import headline
+from graphlab.reporting.reproduction import reproduction
 from graphlab.support.arguments import whole_number
 from graphlab.support.errors import FormatError, UsageError
 from graphlab.support.files import user_path
@@ -25,7 +28,6 @@ Results: TypeAlias = dict[str, Any]
 
 FORMAT, VERSION = "graphlab-results", 1
 _MOST_ROOTS = 1000
-_VERDICT_COLUMNS = {"step", "pass", "verdict", "tensor", "max_error", "culprit", "detail"}
 
 
 def named(subject: Trace | Sequence[Trace] | Mapping[str, Trace]) -> dict[str, Trace]:
@@ -78,6 +80,7 @@ def collect(
         "batch_size": batch_size,
         "comparison": comparison(runs),
         "runs": runs,
+        "reproduce": reproduction(traces, [table is not None for table in verdicts], batch_size),
     }
 
 
@@ -107,14 +110,16 @@ def _run(name: str, trace: Trace, verdicts: pd.DataFrame | None, batch_size: int
         raise UsageError("verification must be the table that gl.verify gave for this trace.")
     turnover = pd.DataFrame([edge_turnover(trace, step.index) for step in trace])
     turnover = turnover.drop(columns="control_edges").add_prefix("control_edges_")
+    steps = trace.steps.reset_index().join(turnover)
     roots = first.roots[["name", "role", "source"]].drop_duplicates(["name", "role"])
     roots = roots.sort_values("role", kind="stable")  # Feeds and fetches come first.
     run = {
         "name": name,
         "pipeline": trace.pipeline,
+        "loaded_with": load_options(first),
         "roots": records(roots.head(_MOST_ROOTS)),
         "root_count": len(roots),
-        "steps": records(trace.steps.reset_index().join(turnover)),
+        "steps": records(steps.assign(notes=[" ".join(step.notes) for step in trace])),
         "ops": _ops(first, last),
         "reasons": tallies.reasons(trace),
         "blockers": tallies.blockers(trace),
@@ -122,12 +127,14 @@ def _run(name: str, trace: Trace, verdicts: pd.DataFrame | None, batch_size: int
         "verification": None if verdicts is None else records(verdicts),
         "warnings": trace.warnings,
     }
-    return {"name": name, "findings": findings(run, first)} | run
+    return {"name": name, "headline": headline(run), "findings": findings(run, trace)} | run
 
 
 def _judges(verdicts: pd.DataFrame, trace: Trace) -> bool:
+    from graphlab.verification import _COLUMNS  # Whoever has verdicts has loaded it.
+
     passes = [step.name for step in trace][1:]
-    return set(verdicts) >= _VERDICT_COLUMNS and list(verdicts["pass"]) == passes
+    return set(verdicts) >= set(_COLUMNS) and list(verdicts["pass"]) == passes
 
 
 def _ops(before: Model, after: Model) -> list[dict[str, Any]]:

@@ -16,6 +16,7 @@ from graphlab.pipeline.variants import by_text
 from graphlab.support.arguments import whole_number
 from graphlab.support.errors import UsageError
 from graphlab.support.files import user_path
+from graphlab.sweeping import recipe
 from graphlab.sweeping.executors import on_dask, on_processes
 from graphlab.sweeping.jobs import COLUMNS, jobs_for
 from graphlab.sweeping.journal import Journal
@@ -47,8 +48,8 @@ def sweep(
         progress: Show a progress bar.
     """
     workers = None if workers is None else whole_number("workers", workers)
-    named = _named(pipelines)
-    jobs = [job for model in find_models(_paths(paths)) for job in jobs_for(model, named)]
+    named, places = _named(pipelines), _paths(paths)
+    jobs = [job for model in find_models(places) for job in jobs_for(model, named)]
 
     with closing(Journal(None if journal is None else user_path(journal))) as record:
         rows = {job: row for job in jobs if (row := record.find(job))}
@@ -60,8 +61,10 @@ def sweep(
                 rows[job] = row
                 record.add(job, row)
                 bar.update()
-    table = [{"model": job.model, "pipeline": job.name} | rows[job] for job in jobs]
-    return pd.DataFrame(table, columns=list(COLUMNS), dtype=object).astype(COLUMNS)
+    in_order = [{"model": job.model, "pipeline": job.name} | rows[job] for job in jobs]
+    table = pd.DataFrame(in_order, columns=list(COLUMNS), dtype=object).astype(COLUMNS)
+    recipe.attach(table, places, named)
+    return table
 
 
 def _paths(given: Any) -> list[Path]:

@@ -4,7 +4,7 @@ import pytest
 
 import graphlab as gl
 from graphlab.plots import theme
-from tests import graphs, hostile
+from tests import corpus, graphs, hostile
 
 OF_TRACE = [
     gl.plots.nodes_by_step,
@@ -129,8 +129,7 @@ def test_names_that_differ_in_two_places_or_not_at_all_get_different_labels():
         for grad in ("BiasAdd_grad", "Conv2D_grad")
     ]
     labels = theme.texts(names, 44)
-    assert labels[0] == "…/conv-block-1/conv-1/…/BiasAdd_grad/…/gate"
-    assert len(set(labels)) == len(names)
+    assert len({label.partition(" (")[0] for label in labels}) == len(names)
     assert theme.texts(["a", "b", "a"], 44) == ["a (1)", "b", "a (2)"]
 
 
@@ -141,3 +140,9 @@ def test_another_default_device_changes_what_crosses():
         for options in ({}, {"default_device": "/gpu:1"})
     ]
     assert crossing == [[1], [3]]
+
+
+def test_the_costliest_nodes_of_a_real_model_are_told_apart_by_name():
+    model = gl.load(corpus.path("metagraph/vdcnn-many-control-edges.meta"))
+    labels = gl.plots.worst_offenders(model).layout.yaxis.ticktext
+    assert len({label.partition(" (")[0] for label in labels}) == 10

@@ -1,6 +1,5 @@
 import csv
 import hashlib
-import json
 import re
 
 import pandas as pd
@@ -14,11 +13,6 @@ from tests import graphs, hostile
 GATES = gl.run(gl.datasets.load("control_gates"), "prune_unreachable,model_pruner")
 
 
-def listings(page):
-    found = re.findall(r'class="listing">\s*<script type="application/json">(.*)</script>', page)
-    return [pd.DataFrame(data["rows"], columns=data["columns"]) for data in map(json.loads, found)]
-
-
 @pytest.mark.parametrize("ending", [".html", ".json", ".md"])
 def test_every_form_says_what_reproduces_it(tmp_path, ending):
     text = gl.report(GATES, tmp_path / f"r{ending}").read_text()
@@ -30,17 +24,17 @@ def test_a_page_lists_every_root_that_the_user_named(tmp_path):
     names = [f"out_{number}" for number in range(30)]
     model = graphs.model("x = Placeholder();" + ";".join(f"{n} = Neg(x)" for n in names))
     page = gl.report(gl.run(model.with_roots(fetch=names), []), tmp_path / "r.html").read_text()
-    assert all(f"<code>{name}</code>" in page.split("To reproduce")[1] for name in names)
+    assert all(f"<code>{name}</code>" in page.split("<h2>To reproduce")[1] for name in names)
 
 
-def test_markdown_has_a_table_for_each_pipeline(tmp_path):
+def test_markdown_has_a_column_for_each_pipeline(tmp_path):
     model = graphs.model("x = Placeholder(); i = Identity(x); y = Neg(i)")
     traces = {"mine": gl.run(model, "model_pruner"), "theirs": gl.run(model, [])}
     text = gl.report(traces, tmp_path / "r.md").read_text()
     assert "- Pipeline 1 leaves the fewest nodes: 2. The most is 3.\n" in text
-    assert "Pipeline 1: `mine`, which is `model_pruner`\n" in text
-    assert re.findall(r"\| Nodes .*", text) == ["| Nodes | 3 | 2 |", "| Nodes | 3 | 3 |"]
-    assert MarkdownIt("js-default").render(text).count("<table>") == 2
+    assert "Pipeline 1: `mine`, which is `model_pruner`. **33% fewer nodes," in text
+    assert re.findall(r"\| Nodes .*", text) == ["| Nodes | 3 | 2 | 3 |"]
+    assert MarkdownIt("js-default").render(text).count("<table>") == 1
 
 
 def test_weights_of_unknown_size_are_unknown_in_every_form(tmp_path):
@@ -54,16 +48,17 @@ def test_weights_of_unknown_size_are_unknown_in_every_form(tmp_path):
     assert '<td class="n">unknown</td>' in gl.report(trace, tmp_path / "r.html").read_text()
 
 
-def test_decisions_are_capped_fairly_and_the_page_stays_small(tmp_path):
-    graph = graphs.graph_def("x = Placeholder(); rare = Identity(x); y = Neg(rare)")
-    for number in range(12_000):
-        graph.node.add(name=f"{'<é>' * 100}/{number}", op="NoOp")
-    trace = gl.run(gl.load(graph, fetch="y"), "prune_unreachable,model_pruner")
-    path = gl.report(trace, tmp_path / "r.html")
-    [listed] = listings(page := path.read_text())
-    assert path.stat().st_size < 10**7
-    assert f"This list is capped at {len(listed):,}" in page
-    assert list(listed["name"][listed["action"] == "bypassed"]) == ["rare"]
+def test_markdown_holds_what_changes_its_meaning(tmp_path):
+    path = gl.datasets.path("keras_classifier")
+    model = gl.load(path, signature="serving_default", non_differentiable_rewrites=False)
+    trace = gl.run(model, lambda model: gl.Edit(model).note("Mind the <gap>."))
+    text = gl.report(trace, tmp_path / "r.md").read_text()
+    [fetch] = model.roots.query("role == 'fetch'")["name"]
+    assert f"- Fetches: `{fetch}` (from `serving_default`)." in text
+    assert "- Loaded with `signature='serving_default'`." in text
+    assert "- Loaded with `non_differentiable_rewrites=False`." in text
+    assert "- Warning: `Step 1, lambda: Mind the <gap>.`" in text
+    assert "No command can repeat this work" in text
 
 
 def test_hostile_names_stay_text_in_markdown(tmp_path):
@@ -76,6 +71,7 @@ def test_hostile_names_stay_text_in_markdown(tmp_path):
     text = gl.report(traces, tmp_path / "r.md").read_text()
     page = MarkdownIt("js-default", {"html": True}).render(text)
     expected = {"h3", "p", "ul", "li", "code", "table", "thead", "tbody", "tr", "th", "td"}
+    expected |= {"strong", "pre"}
     assert set(re.findall(r"<(\w+)", page)) == expected
     assert "lost most is <code>&lt;script&gt;alert(1)&lt;/script&gt;</code>" in page
     assert "<code>{{7*7}}</code>" in page

@@ -1,5 +1,6 @@
 """Each sentence, on a graph small enough to count by eye."""
 
+import numpy as np
 import pytest
 
 import graphlab as gl
@@ -43,6 +44,38 @@ def test_weights_and_guessed_fetches(findings):
     model = graphs.model("a = Const(value=[1., 2.]); b = Const(value=[1., 2.]); y = Add(a, b)")
     assert "Constants and weights went from 16 B to 8 B." in findings(model, "cleanup")
     assert "all 2 nodes that nothing consumes" in findings(graphs.model(CHAIN), "cleanup")[-1]
+
+
+def test_a_change_in_weights_says_what_became_of_the_variables(findings):
+    model = gl.datasets.load("dropout_checkpoint")
+
+    def drop_constants(model):
+        nodes = model.nodes[model.nodes["name"].str.endswith("kernel/Adam/Initializer/zeros")]
+        return gl.Edit(model).rewrite(nodes, "emptied", attributes={"value": np.float32(0)})
+
+    assert findings(model, drop_constants)[1].endswith(
+        "No variable went: the change is in constants."
+    )
+    variables = model.nodes["op"].isin(["VariableV2", "VarHandleOp"]).sum()
+    frozen = findings(
+        model.with_roots("probabilities"), "set_constants({training: false}),inference"
+    )[1]
+    assert frozen.endswith(f"Variables went from {variables} to 0.")
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "is_verified", "headline"),
+    [
+        ([], False, "Nothing changed"),
+        ("cleanup", False, "30% fewer nodes, outputs not checked"),
+        ("cleanup", True, "30% fewer nodes, outputs equal"),
+        ("model_pruner(only=[], disable=[preserved])", False, "Nothing changed, unsafe options"),
+    ],
+)
+def test_the_headline(results, pipeline, is_verified, headline):
+    trace = gl.run(gl.datasets.load("onnx_branches"), pipeline)
+    [run] = results(trace, verification=gl.verify(trace) if is_verified else None)["runs"]
+    assert run["headline"] == headline
 
 
 def test_what_blocks_more_leaves_out_the_roots(findings):
@@ -144,3 +177,5 @@ def test_the_figures_agree_with_the_tables(results, name):
     } == changes.groupby(["pass", "action", "reason"]).size().to_dict()
     assert sum(link["transfers"] for link in run["traffic"]) == run["steps"][-1]["transfers"]
     assert run["warnings"] == trace.warnings
+    kept = {(r["pass"], r["reason"]): r["nodes"] for r in run["reasons"] if r["action"] == "kept"}
+    assert all(kept[row["pass"], row["guard"]] == row["nodes"] for row in run["blockers"])

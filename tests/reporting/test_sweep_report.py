@@ -40,10 +40,17 @@ def test_sums_cover_only_the_models_on_which_every_pipeline_ran(tmp_path):
     assert "different numbers of nodes on 1 of 2 models" in text
     assert "rash leaves 1 of 1,000 nodes. No other pipeline leaves fewer. It is unsafe" in text
     assert "1 mild 999 \N{MINUS SIGN}1 " in text
+    assert "Over 99% fewer nodes in all, with unsafe options, 1 run failed" in text
+
+
+def test_the_best_and_the_worst_model_are_named(tmp_path):
+    text = words(TABLE, tmp_path)
+    assert "best model is a.pb : over 99% fewer nodes, from 1,000 to 1, with rash (unsafe)" in text
+    assert "worst model is b.pb : 200% more nodes, from 10 to 30, with mild" in text
 
 
 def test_where_every_run_failed_the_sums_are_unknown(tmp_path):
-    assert "1 mild unknown unknown" in words(sweep_table(("a.pb", "mild")), tmp_path)
+    assert "before unknown 1 mild unknown" in words(sweep_table(("a.pb", "mild")), tmp_path)
 
 
 def test_a_table_read_back_from_csv_gives_the_same_report(tmp_path):

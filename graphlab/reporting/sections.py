@@ -1,0 +1,169 @@
+"""The sections of a page. To add one, write its function and template, and list it in SECTIONS.
+
+A section is the same for one run as for several: tables get a column a run, and what cannot
+share a table stands side by side.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from graphlab import plots
+from graphlab.pipeline.trace import Trace
+from graphlab.plots.theme import Figure
+from graphlab.reporting import fates
+from graphlab.reporting.embedding import drawable
+from graphlab.reporting.headlines import Row
+from graphlab.reporting.results import Results
+
+MOST_DRAWN = 6  # Runs of a comparison that get a map and plots of their own.
+_MOST_OPS = 15
+
+
+class Report(NamedTuple):
+    results: Results
+    traces: Sequence[Trace]
+
+    @property
+    def runs(self) -> list[Row]:
+        return list(self.results["runs"])
+
+    @property
+    def is_comparison(self) -> bool:
+        return len(self.traces) > 1
+
+    def has(self, figure: str) -> bool:
+        return any(step[figure] for run in self.runs for step in run["steps"])
+
+
+class Section(NamedTuple):
+    anchor: str
+    title: str
+    template: str  # In templates/sections. It sees the results, and `section.values`.
+    values: dict[str, Any]
+
+
+def sections(report: Report) -> list[Section]:
+    return [section for build in SECTIONS if (section := build(report))]
+
+
+def _findings(report: Report) -> Section | None:
+    """A single run has its findings on the first screen."""
+    if not report.is_comparison:
+        return None
+    first, *others = (run["findings"] for run in report.runs)
+    shared = [finding for finding in first if all(finding in found for found in others)]
+    return Section("findings", "Findings", "findings.html", {"shared": shared})
+
+
+def _warnings(report: Report) -> Section | None:
+    runs_of: dict[str, list[int]] = {}
+    for number, run in enumerate(report.runs, 1):
+        for warning in run["warnings"]:
+            runs_of.setdefault(warning, []).append(number)
+    return Section("warnings", "Warnings", "warnings.html", {"of": runs_of}) if runs_of else None
+
+
+def _steps(report: Report) -> Section:
+    return Section("steps", "Steps", "steps.html", {})
+
+
+def _verification(report: Report) -> Section | None:
+    if not any(run["verification"] for run in report.runs):
+        return None
+    return Section("verification", "Verification", "verification.html", {})
+
+
+def _shrinkage(report: Report) -> Section | None:
+    if not report.is_comparison:
+        [trace] = report.traces
+        figures = [plots.nodes_by_step(trace), plots.nodes_by_op(trace)]
+        return _plots("ops", "Ops", figures)
+    ends = _side_by_side(report.runs, "ops", ("op",), "after")
+    before = {(row["op"],): row["before"] for row in report.runs[0]["ops"]}
+    rows = [(op, before.get((op,), 0), counts) for (op,), counts in ends.items()]
+    changed = [row for row in rows if set(row[2]) != {row[1]}]
+    # First the types on which the pipelines disagree, then those that lost most.
+    changed.sort(key=lambda row: (min(row[2]) - max(row[2]), min(row[2]) - row[1]))
+    values = {"rows": changed[:_MOST_OPS], "changed": len(changed)}
+    return Section("ops", "Ops", "ops.html", values) if changed else None
+
+
+def _control_edges(report: Report) -> Section | None:
+    if not report.has("control_edges"):
+        return None
+    if report.is_comparison:
+        return _plots_by_run("control-edges", "Control edges", report, plots.control_edges_by_step)
+    [trace] = report.traces
+    of_result = [plots.fan_in_out(trace.model), plots.worst_offenders(trace.model)]
+    return _plots("control-edges", "Control edges", [plots.control_edges_by_step(trace)], of_result)
+
+
+def _devices(report: Report) -> Section | None:
+    if not (report.has("cross_device_edges") or report.has("transfers")):
+        return None
+    if report.is_comparison:
+        return _plots_by_run("devices", "Devices", report, plots.transfers_by_step)
+    [trace], [run] = report.traces, report.runs
+    model, of_result = trace.model, []
+    if run["steps"][-1]["transfers"]:
+        sizes = plots.device_matrix(model, "bytes", batch_size=report.results["batch_size"])
+        of_result = [plots.device_matrix(model), sizes, plots.device_flow(model)]
+    by_step = [plots.device_load(trace), plots.transfers_by_step(trace)]
+    return _plots("devices", "Devices", by_step, of_result)
+
+
+def _reasons(report: Report) -> Section | None:
+    rows = _side_by_side(report.runs, "reasons", ("action", "pass", "reason", "sentence"), "nodes")
+    ranked = sorted(rows.items(), key=lambda row: (row[0][0] == "kept", -max(row[1])))
+    return Section("reasons", "Reasons", "reasons.html", {"rows": ranked}) if rows else None
+
+
+def _every_node(report: Report) -> Section:
+    values = fates.fates(report.traces)._asdict() | {"limit": fates.MOST_ROWS}
+    return Section("nodes", "Every node", "nodes.html", values)
+
+
+def _reproduction(report: Report) -> Section:
+    return Section("reproduce", "To reproduce", "reproduce.html", {})
+
+
+SECTIONS: tuple[Callable[[Report], Section | None], ...] = (
+    _findings,
+    _warnings,
+    _steps,
+    _verification,
+    _shrinkage,
+    _control_edges,
+    _devices,
+    _reasons,
+    _every_node,
+    _reproduction,
+)
+
+
+def _plots(
+    anchor: str, title: str, by_step: Iterable[Figure], of_result: Iterable[Figure] = ()
+) -> Section | None:
+    values = {"by_step": drawable(by_step), "of_result": drawable(of_result)}
+    return Section(anchor, title, "plots.html", values) if any(values.values()) else None
+
+
+def _plots_by_run(
+    anchor: str, title: str, report: Report, plot: Callable[[Trace], Figure]
+) -> Section:
+    """The plots share a scale, so that bars of equal length mean the same."""
+    figures = [plot(trace) for trace in report.traces[:MOST_DRAWN]]
+    end = max((figure.layout.xaxis.range[1] for figure in figures if figure.data), default=0)
+    by_run = [drawable([figure.update_xaxes(range=[0, end], dtick=None)]) for figure in figures]
+    return Section(anchor, title, "plots_by_run.html", {"by_run": by_run})
+
+
+def _side_by_side(
+    runs: Sequence[Row], table: str, keys: Sequence[str], value: str
+) -> dict[tuple[str, ...], list[int]]:
+    """Join one table of every run on its keys. A run that lacks a row counts none."""
+    counts = [
+        Counter({tuple(row[key] for key in keys): row[value] for row in run[table]}) for run in runs
+    ]
+    return {key: [of_run[key] for of_run in counts] for found in counts for key in found}

@@ -1,0 +1,103 @@
+// Every node, with its fate in each run. fates.py describes the data.
+const listing = document.querySelector(".listing");
+const nodes = await unpack(listing);
+const names = nodes.name.map((name) => name.toLowerCase());
+
+/** For each run and row: the events about it, in order, each with this row's target. */
+const stories = nodes.events.map((events) => {
+  const byRow = new Array(names.length);
+  for (const event of events) {
+    event.text = [event.action, event.pass, ...event.reasons.flat()].join("\n").toLowerCase();
+    let row = 0;
+    event.gaps.forEach((gap, at) => (byRow[(row += gap)] ??= []).push({ event, target: event.targets[at] }));
+  }
+  return byRow;
+});
+
+/** The last change, or else that a guard kept it, or that no pass considered it. */
+function fate(run, row) {
+  if (![-1, run].includes(nodes.addedBy[row])) return "absent";
+  const actions = stories[run][row]?.map(({ event }) => event.action) ?? [];
+  return actions.findLast((action) => action !== "kept") ?? actions[0] ?? "unchanged";
+}
+
+const fates = stories.map((_, run) => names.map((_, row) => fate(run, row)));
+const isDisputed = (row) => fates.some((ofRun) => ofRun[row] !== fates[0][row]);
+const interest = (row) => (isDisputed(row) ? 0 : ({ unchanged: 3, kept: 2 }[fates[0][row]] ?? 1));
+const everyRow = sorted([...names.keys()], interest, 1);
+const label = (name, row) => (nodes.function[row] ? `${name}@${nodes.function[row]}` : name);
+
+function mentions(row, word) {
+  return (
+    label(nodes.name[row], row).toLowerCase().includes(word) ||
+    nodes.op[row].toLowerCase().includes(word) ||
+    fates.some((ofRun) => ofRun[row] === word) ||
+    stories.some((ofRun) => ofRun[row]?.some(({ event }) => event.text.includes(word)))
+  );
+}
+
+/** A tensor's name, `^name` and `name@function` all find the node. The closest names come first. */
+function find(query) {
+  if (!query) return everyRow;
+  const node = query.replace(/^\^/, "").replace(/:\d+(?=@|$)/, "");
+  const [lower, words] = [node.toLowerCase(), node.toLowerCase().split(/\s+/)];
+  const distance = (row) => {
+    const [name, isInBody] = [nodes.name[row], nodes.function[row] !== ""];
+    if (name === query || label(name, row) === query) return isInBody ? 1 : 0;
+    if (name === node || label(name, row) === node) return isInBody ? 3 : 2;
+    if (names[row] === lower) return 4;
+    if (names[row].endsWith(`/${lower}`)) return 5;
+    if (names[row].startsWith(lower)) return 6;
+    return names[row].includes(lower) ? 7 : 8;
+  };
+  const found = everyRow.filter((row) => nodes.name[row] === query || words.every((word) => mentions(row, word)));
+  return sorted(found, distance, 1);
+}
+
+function told({ event, target }, row) {
+  const line = element("div", "event", element("b", event.action, event.action), " ");
+  line.append(element("small", "", `step ${event.step}, ${event.pass}`));
+  for (const [name, sentence] of event.reasons) line.append(" ", element("code", "", name), ` ${sentence}`);
+  if (target) {
+    const link = element("button", "link", ...breakable(target));
+    link.addEventListener("click", () => lookUp(label(target, row), target));
+    line.append(` ${event.targetWords} `, link, ".");
+  }
+  return line;
+}
+
+function story(run, row) {
+  const events = stories[run][row];
+  const why = fates[run][row] === "absent" ? " Another pipeline added it." : " No pass removed or rewrote it.";
+  const lines = events?.map((entry) => told(entry, row)) ?? [element("div", "event", element("b", "unchanged", fates[run][row]), why)];
+  return stories.length > 1 ? [element("span", "number in-card", run + 1), ...lines] : lines;
+}
+
+const searchFor = showListing(listing, {
+  columns: [
+    {
+      title: "node",
+      className: "name node",
+      key: (row) => nodes.name[row],
+      cell: (row) => [
+        element("span", "", ...breakable(nodes.name[row])),
+        ...(nodes.function[row] ? [element("small", "", " in ", ...breakable(nodes.function[row]))] : []),
+      ],
+    },
+    { title: "op", className: "name op", key: (row) => nodes.op[row], cell: (row) => breakable(nodes.op[row]) },
+    ...stories.map((_, run) => ({
+      title: stories.length > 1 ? `in pipeline ${run + 1}` : "fate and reason",
+      className: "name rest",
+      key: (row) => fates[run][row],
+      cell: (row) => story(run, row),
+    })),
+  ],
+  find,
+  pageSize: 12,
+  nothing: nodes.isWhole ? "No node matches, and the table has them all." : "No match among the rows that the table has.",
+});
+
+/** A target is in the same function, or else in the graph around it. */
+function lookUp(inFunction, plain) {
+  searchFor(find(inFunction).length ? inFunction : plain);
+}

@@ -1,0 +1,25 @@
+// The runs of a sweep.
+const listing = document.querySelector(".listing");
+const { titles, kinds, rows } = await unpack(listing);
+const FORMATS = {
+  name: breakable,
+  count: (value) => [spelled(value)],
+  share: (value) => [value.toLocaleString("en", { style: "percent", maximumSignificantDigits: 3 })],
+};
+
+showListing(listing, {
+  columns: titles.map((title, at) => ({
+    title,
+    className: kinds[at] !== "name" ? "n" : at === 0 ? "name rest node" : "name rest",
+    key: (row) => row[at],
+    cell: (row) => (row[at] === null ? [] : FORMATS[kinds[at]](row[at])),
+  })),
+  find(query) {
+    const words = query.toLowerCase().split(/\s+/);
+    const text = (row) => row.filter((value) => typeof value === "string").join("\n").toLowerCase();
+    return rows.filter((row) => words.every((word) => text(row).includes(word)));
+  },
+  nothing: "No run matches.",
+  pageSize: 25,
+  printed: 1000,
+});

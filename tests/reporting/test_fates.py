@@ -1,0 +1,94 @@
+"""The table of every node, read back from the page."""
+
+import base64
+import gzip
+import json
+import re
+from dataclasses import replace
+from itertools import accumulate
+
+import numpy as np
+import pytest
+
+import graphlab as gl
+from graphlab.reporting import fates
+from tests import corpus, graphs
+
+
+def table_in(page):
+    [packed] = re.findall(r'<script type="application/gzip">(.*?)</script>', page)
+    return json.loads(gzip.decompress(base64.b64decode(packed)))
+
+
+def stories(table, run=0):
+    """Return each decision as step, name, function, action and target."""
+    return [
+        (event["step"], table["name"][row], table["function"][row], event["action"], target)
+        for event in table["events"][run]
+        for row, target in zip(
+            accumulate(event["gaps"]), event["targets"] or [""] * len(event["gaps"]), strict=True
+        )
+    ]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "dropout_checkpoint",
+        "keras_classifier",
+        "tflite_classifier",
+        "onnx_branches",
+        "onnx/silero-vad-nested-if.onnx",
+    ],
+)
+def test_every_node_and_every_change_of_every_run_is_there(name):
+    model = gl.load(corpus.path(name)) if "/" in name else gl.datasets.load(name)
+    model = model.with_roots("probabilities" if name == "dropout_checkpoint" else None)
+    traces = [gl.run(model, pipeline) for pipeline in ("inference", "dependency_optimizer")]
+    table = fates.fates(traces).table
+    for run, trace in enumerate(traces):
+        rows = zip(table["name"], table["function"], table["addedBy"], strict=True)
+        listed = {(name, function) for name, function, by in rows if by in (-1, run)}
+        for end in (model, trace.model):
+            assert set(zip(end.nodes["name"], end.nodes["function"], strict=True)) <= listed
+        changes = trace.decisions.query("action != 'kept' and kind != 'function'")
+        expected = changes[["step", "name", "function", "action", "target"]].itertuples(index=False)
+        told = [story for story in stories(table, run) if story[3] != "kept"]
+        assert sorted(told) == sorted(map(tuple, expected))
+
+
+def test_a_kept_node_shows_what_blocked_it():
+    model = graphs.model("x = Placeholder(); i = Identity(x); y = Neg(i)")
+    trace = gl.run(model, lambda model: gl.Edit(model).keep(["i"], "shared"))
+    [decision] = trace[1]._decisions
+    step = replace(trace[1], _decisions=(replace(decision, targets=np.array([2])),))
+    trace = replace(trace, _steps=(trace[0], step))
+    table = fates.fates([trace]).table
+    assert stories(table) == [(1, "i", "", "kept", "y")]
+    assert table["events"][0][0]["targetWords"] == "Blocked by"
+    assert trace.why("i")["target"].tolist() == ["y"]
+
+
+def many_unused(count):
+    graph = graphs.graph_def("x = Placeholder(); rare = Identity(x); y = Neg(rare)")
+    for number in range(count):
+        graph.node.add(name=f"tower_{number % 7}/block_{number}/<é>/wait", op="NoOp")
+    return gl.run(gl.load(graph, fetch="y"), "prune_unreachable,model_pruner")
+
+
+def test_a_hundred_thousand_nodes_are_all_in_a_small_page(tmp_path):
+    path = gl.report(many_unused(100_000), tmp_path / "r.html")
+    table = table_in(path.read_text())
+    assert path.stat().st_size < 6 * 10**6
+    assert len(table["name"]) == 100_003
+    assert table["isWhole"]
+    assert (1, "tower_4/block_99999/<é>/wait", "", "removed", "") in stories(table)
+
+
+def test_past_the_limit_rare_reasons_stay_and_the_page_says_what_is_left_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(fates, "MOST_ROWS", 20)
+    page = gl.report(many_unused(100), tmp_path / "r.html").read_text()
+    table = table_in(page)
+    assert (len(table["name"]), table["isWhole"]) == (20, False)
+    assert (2, "rare", "", "bypassed", "x") in stories(table)
+    assert re.search(r"stops at 20 rows.* It leaves out\s+83 removed\.", page)
