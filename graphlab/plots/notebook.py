@@ -26,7 +26,7 @@ class Figure(go.Figure):  # type: ignore[misc]
         from IPython.core.getipython import get_ipython
         from IPython.display import display
 
-        shell: Any = get_ipython()  # type: ignore[no-untyped-call]
+        shell: Any = get_ipython()
         if pio.renderers.default != "plotly_mimetype" or not hasattr(shell, "get_parent"):
             super()._ipython_display_()  # The user, or another front end, chose a renderer.
             return

@@ -90,7 +90,9 @@ def _number_rows(traces: Sequence[Trace]) -> tuple[list[_Rows], list[Ids]]:
 
 
 def _listable(graph: Graph, ids: Ids) -> Ids:
-    return ids[graph.kind[ids] != Kind.FUNCTION]  # A function shows beside its body's nodes.
+    """A function has no row, but shows beside its body's nodes."""
+    listable: Ids = ids[graph.kind[ids] != Kind.FUNCTION]
+    return listable
 
 
 def _fair_share(groups: Sequence[Ids], count: int) -> Mask:

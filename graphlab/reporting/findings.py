@@ -72,9 +72,21 @@ def verdict_sentence(verdicts: Sequence[Row]) -> str:
     counts = Counter(row["verdict"].replace("_", " ") for row in verdicts)
     if set(counts) == {"equal"}:
         steps = "the step" if len(verdicts) == 1 else f"each of the {len(verdicts):,} steps"
-        return f"Outputs were equal after {steps}, on the inputs that were tried."
+        return (
+            f"Outputs were equal after {steps}, on the inputs that were tried.{_untried(verdicts)}"
+        )
     listed = _joined([f"{count:,} {verdict}" for verdict, count in counts.items()])
     return f"Outputs were not confirmed. Of the steps: {listed}."
+
+
+def _untried(verdicts: Sequence[Row]) -> str:
+    """Equal outputs say nothing of a change in a branch that was never taken."""
+    measured = [row for row in verdicts if row.get("share_run") is not None]
+    changes = sum(row["changes"] for row in measured)
+    ran = sum(round(row["changes"] * row["share_run"]) for row in measured)
+    if ran == changes:
+        return ""
+    return f" Of the {counted(changes, 'change')} that they depend on, {ran:,} ran."
 
 
 def code(name: str, most: int = 120) -> str:

@@ -131,10 +131,11 @@ def _run(name: str, trace: Trace, verdicts: pd.DataFrame | None, batch_size: int
 
 
 def _judges(verdicts: pd.DataFrame, trace: Trace) -> bool:
-    from graphlab.verification import _COLUMNS  # Whoever has verdicts has loaded it.
+    from graphlab.verification.verdicts import Verdict  # Whoever has verdicts has loaded it.
 
+    required = {"step", "pass", *Verdict._fields} - set(Verdict._field_defaults)
     passes = [step.name for step in trace][1:]
-    return set(verdicts) >= set(_COLUMNS) and list(verdicts["pass"]) == passes
+    return set(verdicts) >= required and list(verdicts["pass"]) == passes
 
 
 def _ops(before: Model, after: Model) -> list[dict[str, Any]]:

@@ -1,6 +1,7 @@
 """Each sentence, on a graph small enough to count by eye."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import graphlab as gl
@@ -48,12 +49,13 @@ def test_weights_and_guessed_fetches(findings):
 
 def test_a_change_in_weights_says_what_became_of_the_variables(findings):
     model = gl.datasets.load("dropout_checkpoint")
+    constants = model.nodes.query("op == 'Const' and not name.str.contains('Initializer')")
 
-    def drop_constants(model):
-        nodes = model.nodes[model.nodes["name"].str.endswith("kernel/Adam/Initializer/zeros")]
-        return gl.Edit(model).rewrite(nodes, "emptied", attributes={"value": np.float32(0)})
+    def enlarge_a_constant(model):
+        value = np.zeros(10_000, np.float32)
+        return gl.Edit(model).rewrite(constants[:1], "enlarged", attributes={"value": value})
 
-    assert findings(model, drop_constants)[1].endswith(
+    assert findings(model, enlarge_a_constant)[1].endswith(
         "No variable went: the change is in constants."
     )
     variables = model.nodes["op"].isin(["VariableV2", "VarHandleOp"]).sum()
@@ -76,6 +78,18 @@ def test_the_headline(results, pipeline, is_verified, headline):
     trace = gl.run(gl.datasets.load("onnx_branches"), pipeline)
     [run] = results(trace, verification=gl.verify(trace) if is_verified else None)["runs"]
     assert run["headline"] == headline
+
+
+def test_equal_outputs_say_how_many_changes_ran(results, tmp_path):
+    trace = gl.run(graphs.model(CHAIN, fetch="y"), "model_pruner")
+    row = {"step": 1, "pass": "model_pruner", "verdict": "equal", "detail": "Compared y."}
+    earlier_form = pd.DataFrame([row]).assign(tensor=None, max_error=None, culprit=None)
+    table = earlier_form.assign(changes=3, share_run=1 / 3)
+    [run] = results(trace, verification=earlier_form)["runs"]
+    assert run["findings"][0].endswith("on the inputs that were tried.")
+    [run] = results(trace, verification=table)["runs"]
+    assert run["findings"][0].endswith("Of the 3 changes that they depend on, 1 ran.")
+    assert ">1 of 3</td>" in gl.report(trace, tmp_path / "r.html", verification=table).read_text()
 
 
 def test_what_blocks_more_leaves_out_the_roots(findings):
