@@ -58,20 +58,15 @@ def text(value: object, most: int = 160) -> str:
 
 
 def texts(values: Iterable[object], most: int) -> list[str]:
-    """Return the labels of one axis, shortened. Any that still look alike are numbered."""
+    """Return the labels of one axis, which must stay apart when they are shortened."""
     names = list(map(str, values))
-    labels = shorten_apart(names, most)
-    alike = Counter(labels)
-    labels = [
-        label if alike[label] == 1 else shorten(_telling_scopes(name, names), most)
-        for name, label in zip(names, labels, strict=True)
+    cut = [shorten(name, most) for name in names]
+    alike = Counter(cut)
+    telling = [
+        name if alike[label] == 1 else _telling_scopes(name, names)
+        for name, label in zip(names, cut, strict=True)
     ]
-    totals, seen = Counter(labels), Counter[str]()
-    numbered = []
-    for label in labels:
-        seen[label] += 1
-        numbered.append(text(label) if totals[label] == 1 else f"{text(label)} ({seen[label]})")
-    return numbered
+    return [text(label) for label in shorten_apart(telling, most)]
 
 
 def _telling_scopes(name: str, names: Sequence[str]) -> str:
@@ -85,6 +80,8 @@ def _telling_scopes(name: str, names: Sequence[str]) -> str:
             break
         kept.add(rarest)
         rivals = [rival for rival in rivals if rarest in rival]
+    if not kept:
+        return name
     return "…".join([*dict.fromkeys(scope for scope in scopes if scope in kept), last])
 
 

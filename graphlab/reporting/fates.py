@@ -5,12 +5,14 @@ decision with the rows that it is about, so a sentence is stored once however ma
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphlab.core.columns import NONE, Ids, Mask
+from graphlab.core.editing.apply import FUNCTION_REMOVED
 from graphlab.core.graph import Graph
 from graphlab.core.reasons import Action, Decision
 from graphlab.core.tables import names_or_blank
@@ -47,7 +49,7 @@ def fates(traces: Sequence[Trace]) -> Fates:
     blocks, row_of = _number_rows(traces)
     count = sum(len(block.ids) for block in blocks)
     events = [
-        [(step, decision, rows[decision.nodes]) for step, decision in standing(trace)]
+        [(step, decision, rows[decision.nodes]) for step, decision in _decisions(trace)]
         for trace, rows in zip(traces, row_of, strict=True)
     ]
     every_event = [(decision, rows[rows != NONE]) for run in events for _, decision, rows in run]
@@ -68,6 +70,18 @@ def fates(traces: Sequence[Trace]) -> Fates:
     ]
     nodes = sum(int(graph.is_op(ids).sum()) for graph, ids in blocks)
     return Fates(table, nodes, count - nodes, _left_out(every_event, is_listed))
+
+
+def _decisions(trace: Trace) -> Iterator[tuple[Step, Decision]]:
+    """Arguments and results go with their function, and no pass records that."""
+    yield from standing(trace)
+    for earlier, step in pairwise(trace):
+        boundaries = earlier.model._graph.of_kind(Kind.ARGUMENT, Kind.RESULT)
+        gone = boundaries & ~step.model._graph.alive[: len(boundaries)]
+        for decision in step._decisions:
+            gone[decision.nodes[decision.nodes < len(gone)]] = False
+        if gone.any():
+            yield step, Decision(np.flatnonzero(gone), Action.REMOVED, (FUNCTION_REMOVED,))
 
 
 def _number_rows(traces: Sequence[Trace]) -> tuple[list[_Rows], list[Ids]]:

@@ -4,6 +4,7 @@ import base64
 import gzip
 import json
 import re
+from collections import Counter
 from dataclasses import replace
 from itertools import accumulate
 
@@ -39,6 +40,7 @@ def stories(table, run=0):
         "tflite_classifier",
         "onnx_branches",
         "onnx/silero-vad-nested-if.onnx",
+        "onnx/resnet18-local-functions.textproto",
     ],
 )
 def test_every_node_and_every_change_of_every_run_is_there(name):
@@ -54,7 +56,11 @@ def test_every_node_and_every_change_of_every_run_is_there(name):
         changes = trace.decisions.query("action != 'kept' and kind != 'function'")
         expected = changes[["step", "name", "function", "action", "target"]].itertuples(index=False)
         told = [story for story in stories(table, run) if story[3] != "kept"]
-        assert sorted(told) == sorted(map(tuple, expected))
+        assert Counter(told) >= Counter(map(tuple, expected))
+        went = {story[1:3] for story in told if story[3] in ("removed", "bypassed", "merged")}
+        gone = model.nodes.drop(trace.model.nodes.index, errors="ignore")
+        assert set(zip(gone["name"], gone["function"], strict=True)) <= went
+        assert len(went) <= (~trace.model._graph.alive).sum()
 
 
 def test_a_kept_node_shows_what_blocked_it():
