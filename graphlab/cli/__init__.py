@@ -1,4 +1,4 @@
-"""The `graphlab` command. Exit status: 0; 1 if verification found a difference; 2 for bad input."""
+"""The `graphlab` command. `status` has its exit statuses."""
 
 import json
 import os
@@ -12,7 +12,17 @@ import pandas as pd
 
 import graphlab as gl
 from graphlab.cli import notebooks, reference, status
-from graphlab.cli.options import COUNT, PATH, Job, as_json, job_options, model_options, output
+from graphlab.cli.check import check
+from graphlab.cli.options import (
+    COUNT,
+    PATH,
+    Job,
+    Loader,
+    as_json,
+    job_options,
+    model_options,
+    output,
+)
 from graphlab.cli.printing import say, say_failures, say_table, say_verdicts
 from graphlab.core.tables import records
 from graphlab.pipeline.presets import PRESETS
@@ -26,6 +36,9 @@ from graphlab.support.files import require_ending, user_path
 @click.version_option(gl.__version__, prog_name="graphlab")
 def main() -> None:
     """Optimize TensorFlow, TFLite and ONNX graphs, with every decision explained."""
+
+
+main.add_command(check)
 
 
 @main.command(context_settings={"ignore_unknown_options": True})
@@ -43,7 +56,9 @@ def lab(arguments: Sequence[str], folder: Path | None, port: int | None, no_brow
         model, arguments = user_path(arguments[0]), arguments[1:]
         gl.load(model)  # Fails here, and not in the notebook.
     tour = notebooks.prepare_notebooks(folder or notebooks.default_folder(), model)
-    chosen = [f"--port={port}"] * (port is not None) + ["--no-browser"] * no_browser
+    chosen = [] if port is None else [f"--port={port}"]
+    if no_browser:
+        chosen.append("--no-browser")
     say(f"Opening {tour}")
     os.execv(sys.executable, notebooks.jupyter_command(tour, [*chosen, *arguments]))
 
@@ -51,9 +66,9 @@ def lab(arguments: Sequence[str], folder: Path | None, port: int | None, no_brow
 @main.command()
 @model_options
 @as_json
-def summary(as_json: bool, **options: Any) -> None:
+def summary(model: Path, as_json: bool, **options: Any) -> None:
     """Show a model's ops, inputs, outputs, devices and problems."""
-    found = gl.analysis.summary(Job(**options).load())
+    found = gl.analysis.summary(Loader.take(options).load(model))
     say(json.dumps(found.to_dict(), indent=1) if as_json else repr(found))
 
 
@@ -66,7 +81,7 @@ def optimize(output: Path, as_json: bool, **options: Any) -> None:
     Repeated --passes run one after another. If --verify finds a difference, nothing is written.
     """
     options["passes"] = [",".join(filter(str.strip, options["passes"]))]
-    job = Job(**options)
+    job = Job(options)
     [trace] = job.run()
     verdicts = job.check(trace)
     if not _differs(verdicts):
@@ -77,12 +92,11 @@ def optimize(output: Path, as_json: bool, **options: Any) -> None:
 @main.command()
 @job_options
 @output("The report to write: .html, .json or .md.")
-@click.option("--batch-size", type=COUNT, metavar="N", help="For the bytes that cross devices.")
-def report(output: Path, as_json: bool, batch_size: int | None, **options: Any) -> None:
+def report(output: Path, as_json: bool, **options: Any) -> None:
     """Run passes and write a report. Repeat --passes to compare pipelines."""
     require_ending(output, *REPORT_ENDINGS)
-    job = Job(**options)
-    traces = job.run()
+    job = Job(options)
+    traces, batch_size = job.run(), options["batch_size"]
     verdicts = [job.check(trace) for trace in traces]
     gl.report(traces, output, verification=verdicts, batch_size=batch_size)
     _finish(traces, verdicts, as_json, output, batch_size)

@@ -1,15 +1,16 @@
 """The options that several commands share, and the objects that they stand for."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import click
 import pandas as pd
 
 import graphlab as gl
 from graphlab.cli.input_files import read_inputs
+from graphlab.cli.printing import with_flags
 from graphlab.pipeline.runner import resolve
 from graphlab.pipeline.text import parse_value
 from graphlab.support.files import user_path
@@ -31,16 +32,63 @@ def output(description: str, *, required: bool = True) -> Callable[[Command], Co
     return click.option("-o", "--output", type=PATH, required=required, help=description)
 
 
-def model_options(command: Command) -> Command:
+def root_options(command: Command) -> Command:
     return _decorate(
         command,
-        click.argument("model", type=PATH),
         click.option("--fetch", multiple=True, metavar="NAME", help="An output. Repeatable."),
         click.option("--feed", multiple=True, metavar="NAME", help="An input. Repeatable."),
         click.option("--tags", help="The MetaGraph of a SavedModel, such as serve,gpu."),
         click.option("--signature", help="The one signature whose tensors are roots."),
+        click.option("--saver", metavar="SCOPE", help="The Saver that restores the variables."),
+    )
+
+
+def model_options(command: Command) -> Command:
+    return _decorate(
+        command,
+        click.argument("model", type=PATH),
+        root_options,
         click.option(
             "--keep-gradients", is_flag=True, help="Keep what gradients taken later depend on."
+        ),
+    )
+
+
+def verify_options(command: Command) -> Command:
+    return _decorate(
+        command,
+        click.option(
+            "--inputs",
+            multiple=True,
+            type=PATH,
+            metavar="FILE.npz",
+            help="Verify with these values, by input name. Repeat it for several calls.",
+        ),
+        click.option(
+            "--batch-size", type=COUNT, metavar="N", help="The size of unknown dimensions."
+        ),
+        click.option("--seed", type=int, metavar="N", help="For the inputs that are made up."),
+        click.option(
+            "--tolerance",
+            type=float,
+            metavar="RATIO",
+            help="The error allowed in a float, relative to its size. The default is 0.0001.",
+        ),
+        click.option(
+            "--timeout",
+            type=float,
+            metavar="SECONDS",
+            help="How long one model may run. The default is 60.",
+        ),
+        click.option(
+            "--runtime-optimizer",
+            is_flag=True,
+            help="Verify with the runtime's own optimizer on, as deployed.",
+        ),
+        click.option(
+            "--allow-side-effects",
+            is_flag=True,
+            help="Let verification run ops that write files or call Python.",
         ),
     )
 
@@ -64,62 +112,86 @@ def job_options(command: Command) -> Command:
             help="Fix a placeholder before the passes run. Repeatable.",
         ),
         click.option("--verify", is_flag=True, help="Run the model, and compare its outputs."),
-        click.option(
-            "--inputs",
-            multiple=True,
-            type=PATH,
-            metavar="FILE.npz",
-            help="Values for --verify, by input name. Repeat it for several calls.",
-        ),
-        click.option(
-            "--allow-side-effects",
-            is_flag=True,
-            help="Let --verify run ops that write files or call Python.",
-        ),
+        verify_options,
         as_json,
     )
 
 
 @dataclass(frozen=True)
-class Job:
-    """A model and what to do with it, as the command line gave them."""
+class _Options:
+    @classmethod
+    def take(cls, options: dict[str, Any]) -> Self:
+        """Build one from its own entries among a command's options."""
+        return cls(**{f.name: options[f.name] for f in fields(cls) if f.name in options})
 
-    model: Path
+
+@dataclass(frozen=True)
+class Loader(_Options):
+    """How to open a model."""
+
     fetch: Sequence[str]
     feed: Sequence[str]
     tags: str | None
     signature: str | None
-    keep_gradients: bool
-    passes: Sequence[str] = ()
-    constants: Sequence[str] = ()
-    verify: bool = False
-    inputs: Sequence[Path] = ()
-    allow_side_effects: bool = False
+    saver: str | None
+    keep_gradients: bool = False
 
-    def load(self) -> gl.Model:
+    def load(self, path: Path) -> gl.Model:
         return gl.load(
-            self.model,
+            path,
             fetch=self.fetch or None,
             feed=self.feed or None,
             tags=self.tags,
             signature=self.signature,
+            saver=self.saver,
             non_differentiable_rewrites=not self.keep_gradients,
         )
 
+
+@dataclass(frozen=True)
+class Verifier(_Options):
+    """How to verify. None leaves an option at its default."""
+
+    inputs: Sequence[Path]
+    batch_size: int | None
+    seed: int | None
+    tolerance: float | None
+    timeout: float | None
+    runtime_optimizer: bool
+    allow_side_effects: bool
+
+    def verify(self, *subject: gl.Trace | gl.Model) -> pd.DataFrame:
+        """Return the verdicts, with their remedies spelled as flags."""
+        options = {name: value for name, value in vars(self).items() if value is not None}
+        calls = list(map(read_inputs, self.inputs))
+        options["inputs"] = calls[0] if len(calls) == 1 else calls or None
+        try:
+            verdicts = gl.verify(*subject, **options)
+        except gl.UsageError as error:
+            raise gl.UsageError(with_flags(str(error))) from error
+        return verdicts.assign(detail=verdicts["detail"].map(with_flags).astype("str"))
+
+
+class Job:
+    """A model and what to do with it, as the command line gave them."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self._options = options
+
     def run(self) -> list[gl.Trace]:
         """Return one trace for each --passes. A misspelt pass fails before the model is read."""
-        values = dict(map(_assignment, self.constants))
+        values = dict(map(_assignment, self._options["constants"]))
         first = [gl.passes.SetConstants(values)] if values else []
-        pipelines = [resolve([*first, text]) for text in self.passes]
-        model = self.load()
+        pipelines = [resolve([*first, text]) for text in self._options["passes"]]
+        model = Loader.take(self._options).load(self._options["model"])
         return [gl.run(model, pipeline) for pipeline in pipelines]
 
     def check(self, trace: gl.Trace) -> pd.DataFrame | None:
-        if not (self.verify or self.inputs):
-            return None
-        calls = [read_inputs(path) for path in self.inputs]
-        inputs = calls[0] if len(calls) == 1 else calls or None
-        return gl.verify(trace, inputs, allow_side_effects=self.allow_side_effects)
+        """An option that only verification reads asks for it, as --verify does."""
+        verifier = Verifier.take(self._options)
+        numbers = (verifier.seed, verifier.tolerance, verifier.timeout)
+        is_asked = self._options["verify"] or verifier.inputs or verifier.runtime_optimizer
+        return verifier.verify(trace) if is_asked or set(numbers) != {None} else None
 
 
 def _assignment(text: str) -> tuple[str, object]:

@@ -1,5 +1,7 @@
 """What the commands print. A terminal shows all of it, and obeys none."""
 
+import re
+
 import click
 import pandas as pd
 
@@ -10,6 +12,17 @@ from graphlab.support.wording import counted, shorten
 
 _ROWS_SHOWN, _ERRORS_SHOWN = 40, 10
 _WIDEST_CELL = 70
+_KEYWORD = re.compile(r"(?<= |\()(inputs|fetch|feed|timeout|allow_side_effects)=(True)?(?=[ ).]|$)")
+_SUBJECT = re.compile(r"^(inputs|seed|batch_size|tolerance|timeout)(?= (takes|names) )")
+
+
+def with_flags(text: str) -> str:
+    """Spell the keywords that a message names, such as `inputs=`, as the command line has them."""
+
+    def flag(match: re.Match[str]) -> str:
+        return f"--{match[1].replace('_', '-')}"
+
+    return _SUBJECT.sub(flag, _KEYWORD.sub(flag, text))
 
 
 def say(text: str) -> None:

@@ -47,7 +47,10 @@ def section(cls: type[Pass]) -> str:
         else (f"{option.name}={option.default!r}", option.help)
         for option in options(cls)
     ]
-    guards = [(guard.name, guard.sentence + " Always on." * guard.required) for guard in cls.guards]
+    guards = [
+        (guard.name, f"{guard.sentence} Always on." if guard.required else guard.sentence)
+        for guard in cls.guards
+    ]
     return "\n".join(
         [
             f"## {cls.name}\n",

@@ -11,7 +11,7 @@ import click
 from graphlab.support.errors import GraphlabError
 from graphlab.support.terminal import printable
 
-DIFFERENT, BAD_INPUT = 1, 2
+DIFFERENT, BAD_INPUT, UNCONFIRMED = 1, 2, 3
 _BUG, _INTERRUPTED, _PIPE_CLOSED = 70, 130, 141
 
 

@@ -6,8 +6,11 @@ import numpy as np
 
 from graphlab.core.types import Array
 from graphlab.runtimes.base import Failure, Value
+from graphlab.runtimes.samples import Condensed, Drift
 
 _EPSILONS = 8  # The least tolerance, for types such as float16, unless the user asks for none.
+_NOISE_SPREAD = 8  # Rounding errors in one tensor are within this factor of each other.
+_LARGE = 100.0  # Sizes this large, and this many times the next below, are masks or markers.
 
 
 class Gap(NamedTuple):
@@ -15,6 +18,7 @@ class Gap(NamedTuple):
 
     error: float | None  # The largest absolute error, where there is such a thing.
     complaint: str = ""  # A clause to follow the tensor's name. Empty if within the tolerance.
+    is_of_kind: bool = False  # The type or shape differs, so that no values were compared.
 
 
 def compare(expected: Value, actual: Value, tolerance: float) -> Gap:
@@ -23,7 +27,11 @@ def compare(expected: Value, actual: Value, tolerance: float) -> Gap:
     if expected is None:
         return Gap(None)
     if type(expected) is not type(actual):
-        return Gap(None, "is no longer the same kind of value")
+        return Gap(None, "is no longer the same kind of value", is_of_kind=True)
+    if isinstance(expected, Drift):
+        return _compare_drifts(expected, actual, tolerance)
+    if isinstance(expected, Condensed) and not np.array_equal(expected[0], actual[0]):
+        return _other_shape(expected[0].tolist(), actual[0].tolist())
     if isinstance(expected, list):
         if len(expected) != len(actual):
             return Gap(None, f"has {len(actual):,} elements instead of {len(expected):,}")
@@ -32,7 +40,7 @@ def compare(expected: Value, actual: Value, tolerance: float) -> Gap:
         is_same = expected.shape == actual.shape and expected.tolist() == actual.tolist()
         return Gap(None, "" if is_same else "holds other strings")
     if expected.dtype != actual.dtype or expected.shape != actual.shape:
-        return Gap(None, f"is {_describe(actual)} instead of {_describe(expected)}")
+        return Gap(None, f"is {_describe(actual)} instead of {_describe(expected)}", True)
     return _compare_numbers(expected, actual, tolerance)
 
 
@@ -46,11 +54,23 @@ def severity(gap: Gap) -> tuple[bool, float]:
 
 def says_nothing(value: Value) -> bool:
     """Tell whether a value is all NaN, as it would be whatever the model computed."""
+    value = value[1] if isinstance(value, Condensed) else value
     is_float = isinstance(value, np.ndarray) and value.dtype.kind in "fc"
     return is_float and value.size > 0 and bool(np.isnan(value).all())
 
 
-def _compare_numbers(expected: Array, actual: Array, tolerance: float) -> Gap:
+def _compare_drifts(expected: Drift, actual: Drift, tolerance: float) -> Gap:
+    """State is judged by its change, which a small learning rate makes far smaller than it."""
+    if expected.shape != actual.shape:
+        return _other_shape(list(expected.shape), list(actual.shape))
+    rounding = 2 * np.maximum(expected.rounding, actual.rounding)
+    old, new, rounding = np.broadcast_arrays(expected.change, actual.change, rounding)
+    return _compare_numbers(old, new, tolerance, rounding if tolerance else None)
+
+
+def _compare_numbers(
+    expected: Array, actual: Array, tolerance: float, slack: Array | None = None
+) -> Gap:
     if fields := expected.dtype.names:  # TensorFlow's quantized types are records of one integer.
         expected, actual = expected[fields[0]], actual[fields[0]]
     differs = (expected != actual) & ~((expected != expected) & (actual != actual))
@@ -64,17 +84,52 @@ def _compare_numbers(expected: Array, actual: Array, tolerance: float) -> Gap:
     old, new = expected[differs].astype(wide), actual[differs].astype(wide)
     if np.isnan(old).any() or np.isnan(new).any():
         return Gap(None, "has NaN in other places")
-    if tolerance:
-        epsilon = np.finfo(expected.dtype).eps if expected.dtype.kind in "fc" else 2.0**-7
-        tolerance = max(tolerance, _EPSILONS * float(epsilon))
-    sizes = np.abs(expected.astype(wide)).reshape(-1)
-    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
-    typical = np.median(sizes) if sizes.size else tolerance
     with np.errstate(all="ignore"):
         errors = np.abs(old - new)
-        is_close = (np.isfinite(errors) & (errors <= tolerance * (np.abs(old) + typical))).all()
     error = float(errors.max())
+    if slack is not None:
+        errors = np.maximum(errors - slack[differs], 0)
+    is_close = bool(tolerance and np.isfinite(error)) and _is_rounding(
+        expected, np.abs(old), errors, tolerance
+    )
     return Gap(error, "" if is_close else f"differs by up to {error:.3g}")
+
+
+def _is_rounding(tensor: Array, sizes: Array, errors: Array, tolerance: float) -> bool:
+    """Judge each differing element, given its size and its error, by its own size.
+
+    A sum that cancels is small but keeps the rounding error of its terms. So an element may also
+    be off by as much as the tensor's larger elements show rounding to be, and by a few epsilons.
+    """
+    epsilon = float(np.finfo(tensor.dtype).eps) if tensor.dtype.kind in "fc" else 2.0**-7
+    tolerance = max(tolerance, _EPSILONS * epsilon)
+    is_close = errors <= tolerance * sizes
+    if is_close.all():
+        return True
+    ordinary = _ordinary_sizes(tensor)
+    typical, largest = ordinary[(len(ordinary) - 1) // 2], ordinary[-1]
+    noise = _NOISE_SPREAD * errors[is_close & (sizes <= largest)].max(initial=0)
+    least = max(_EPSILONS * epsilon, tolerance / 100) * min(typical, _LARGE)
+    floor = max(noise, least)
+    return bool((errors <= tolerance * sizes + floor).all())
+
+
+def _ordinary_sizes(tensor: Array) -> Array:
+    """Return the distinct sizes in order, less zeros and masks such as -1e9."""
+    sizes: Array = np.unique(
+        np.abs(tensor if tensor.dtype.kind == "c" else tensor.astype(np.float64))
+    )
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    # A large tensor may well have one lone element near zero, below a gap.
+    least = 1 if len(sizes) < 8 else 2
+    is_leap = (sizes[least:] > _LARGE) & (sizes[least:] > _LARGE * sizes[least - 1 : -1])
+    if is_leap.any():
+        return sizes[: least + int(is_leap.argmax())]
+    return sizes if sizes.size else np.array([1 / _LARGE])
+
+
+def _other_shape(expected: list[int], actual: list[int]) -> Gap:
+    return Gap(None, f"has the shape {actual} instead of {expected}", is_of_kind=True)
 
 
 def _describe(value: Array) -> str:

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from graphlab.core.columns import Mask
 from graphlab.core.graph import Tensor
 from graphlab.core.model import Model
 from graphlab.core.roots import INFERRED, USER
@@ -23,10 +24,11 @@ from graphlab.verification.inputs import Guess, Inputs, optional_inputs
 @dataclass(frozen=True, eq=False)
 class Experiment:
     calls: Sequence[Call]  # As the earlier model gets them.
-    rounds: int
+    turns: Sequence[int]  # The round of each call.
     fetches: Sequence[str]
     skipped: Mapping[str, str]  # The fetches that are not run, and why.
-    variables: Sequence[str] = ()  # Read after each round.
+    barred: Mapping[str, str]  # Those among them that only the later model must not run.
+    variables: Sequence[str] = ()  # And tables. Read at first, and after each call that may write.
     flags: Sequence[str] = ()
     fixed: Sequence[str] = ()  # Fed to the earlier model, and constants in the later one.
     cuts: Sequence[str] = ()  # Fetched from the earlier model, and fed to the later one.
@@ -54,7 +56,7 @@ class Experiment:
 def calls_key(calls: Sequence[Call]) -> bytes:
     digest = hashlib.sha256()
     for call in calls:
-        digest.update(repr((list(call.fetches), call.signature)).encode())
+        digest.update(repr((list(call.fetches), call.signature, call.reads_state)).encode())
         for name, value in call.feeds.items():
             digest.update(repr((name, value.dtype, value.shape)).encode())
             digest.update(
@@ -91,11 +93,10 @@ def design(
     if defaults := [name for name in optional if not inputs.is_given(name)]:
         rounds.append({name: value for name, value in rounds[0].items() if name not in defaults})
 
-    has_effect = fan_out(
-        graph, graph.has(Trait.EFFECT) & ~graph.has(Trait.DEBUG_SINK | Trait.DEBUG_TAP)
-    )
+    has_effect = _has_effect(before)
     groups: list[tuple[str, set[str], list[str]]] = []
     skipped: dict[str, str] = {}
+    barred: dict[str, str] = {}
     for source, group in fetches.groupby("source", sort=False):
         # A tensor that one signature feeds, another may compute.
         is_signature = source not in (USER, INFERRED) and (feeds["source"] == source).any()
@@ -105,7 +106,9 @@ def design(
         refused = runtime.obstacles(before, fed)
         if after._graph is not graph:  # A pass may have added what must not run.
             remaining = {*after._roots["name"], *optional_inputs(after), *fixed}
-            refused = runtime.obstacles(after, fed & remaining) | refused
+            later = runtime.obstacles(after, fed & remaining)
+            barred |= {n: later[n] for n in group["name"] if n in later and n not in refused}
+            refused = later | refused
         skipped |= {name: refused[name] for name in group["name"] if name in refused}
         group = group[~group["name"].isin(list(refused))].drop_duplicates("name")
         alone = has_effect[group["id"]] & runtime.feeds_any_tensor & (not is_signature)
@@ -113,21 +116,22 @@ def design(
         groups += [(str(source), fed, part) for part in together if part]
 
     run = list(dict.fromkeys(name for _, _, part in groups for name in part))
-    writers = fetches["id"][fetches["name"].isin(run) & has_effect[fetches["id"]]]
-    state = runtime.readable_state(before) & fan_in(graph, graph.mask(writers))
-    variables = graph.names_of(np.flatnonzero(state & runtime.readable_state(after)[: graph.size]))
-    calls = []
-    for values in rounds:
+    writing, variables = _state(runtime, before, after, run)
+    reading = Call({}, variables, reads_state=True)
+    calls = [(0, reading)] if variables else []
+    for turn, values in enumerate(rounds):
         values = values | dict(fixed)
         for source, fed, part in groups:
             given = {name: value for name, value in values.items() if name in fed}
-            calls.append(Call(given, list(dict.fromkeys([*part, *cuts])), source))
-        calls += [Call({}, variables)] if variables else []
+            calls.append((turn, Call(given, list(dict.fromkeys([*part, *cuts])), source)))
+            if variables and not writing.isdisjoint(part):
+                calls.append((turn, reading))
     return Experiment(
-        calls,
-        len(rounds),
+        [call for _, call in calls],
+        [turn for turn, _ in calls],
         run,
         {name: why for name, why in skipped.items() if name not in run},
+        {name: why for name, why in barred.items() if name not in run},
         [name for name in variables if name not in run],
         [name for name in names if inputs.is_flag(name) and len(rounds) > 1],
         list(fixed),
@@ -136,11 +140,36 @@ def design(
     )
 
 
+def _has_effect(model: Model) -> Mask:
+    graph = model._graph
+    return fan_out(graph, graph.has(Trait.EFFECT) & ~graph.has(Trait.DEBUG_SINK | Trait.DEBUG_TAP))
+
+
+def _state(
+    runtime: Runtime, before: Model, after: Model, fetches: Sequence[str]
+) -> tuple[set[str], list[str]]:
+    """Return the fetches that may write in either model, and the state that they can reach."""
+    writing: set[str] = set()
+    reached: set[str] = set()
+    held = []
+    for model in (before, after):
+        graph, roots, state = model._graph, model._roots, runtime.readable_state(model)
+        roots = roots[roots["name"].isin(fetches) & _has_effect(model)[roots["id"]]]
+        writing.update(roots["name"])
+        reached.update(
+            graph.names_of(np.flatnonzero(state & fan_in(graph, graph.mask(roots["id"]))))
+        )
+        held.append(graph.names_of(np.flatnonzero(state)))
+    reached.intersection_update(held[1])
+    return writing, [name for name in held[0] if name in reached]
+
+
 def _fetches(before: Model, after: Model) -> pd.DataFrame:
     """Return the earlier fetches, less those that the step left in place but let go of."""
     fetches = before._roots[before._roots["role"] == "fetch"]
     is_kept = fetches["name"].isin(after._roots["name"][after._roots["role"] == "fetch"])
-    return fetches[is_kept | ~after._graph.alive[fetches["id"]]]
+    is_gone = np.array([not after._graph.holds(node) for node in fetches["id"]], bool)
+    return fetches[is_kept | is_gone]
 
 
 def _inputs(model: Model) -> list[str]:

@@ -12,14 +12,18 @@ from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.model import Model
 from graphlab.core.traits import Trait
 from graphlab.core.types import Array, TensorType
-from graphlab.pipeline.trace import Trace
 from graphlab.runtimes.base import Runtime
 from graphlab.runtimes.child import RunError
 from graphlab.support.errors import UsageError, did_you_mean, listing
 from graphlab.support.limits import MAX_TENSOR_BYTES
+from graphlab.verification.landmarks import Landmark, find_landmarks
 
-_ROUNDS = 3
-_MOST_FLAGS_COMBINED = 3
+ROUNDS = 3
+_MOST_FLAGS_COMBINED = 5
+_MOST_AIMED_ROUNDS = 12
+_FEW_ELEMENTS = 4  # So few random values may all fall on one side of a threshold.
+_USUAL_RANGE = 6  # More than a few values reach this far by chance.
+_LARGEST_AIM, _LARGEST_COUNT = 1e9, 1e5  # A few integers may be a size, or a loop's trip count.
 _IMAGES = (None, None, None, 3)
 _STORED_AS = {"bfloat16": "float32", "string": "object"}
 
@@ -28,22 +32,39 @@ class Guess(NamedTuple):
     """What to assume where the model does not say."""
 
     first_size: int
-    other_size: int
+    middle_size: int
+    last_size: int
     rank: int
+
+
+class _Aim(NamedTuple):
+    """Where to put the values of one round."""
+
+    side: str  # "at", "above" or "below" a number, or "within" a table of that many rows
+    value: float
 
 
 class Inputs:
     """A feed gets the same values at every step, in each of a few rounds of calls."""
 
-    def __init__(self, trace: Trace, runtime: Runtime, given: object, batch_size: int) -> None:
-        self._runtime = runtime
+    def __init__(
+        self, models: Sequence[Model], runtime: Runtime, given: object, batch_size: int
+    ) -> None:
+        self._runtime, self._last = runtime, models[-1]
         self._types: dict[str, TensorType] = {}
         self._encoded: dict[str, list[bytes]] = {}
-        self._given = _user_values(trace, given)
+        self._aims: dict[str, list[_Aim]] = {}
+        self._given = _user_values(models, given)
         self._is_one_dict = given is None or isinstance(given, Mapping)
         size = batch_size
-        guesses = [(size, size, 1), (size, size, 2), (1, 1, 0), (size, 32, 3), (1, 256, 4)]
-        self.guesses = [Guess(*guess) for guess in guesses]
+        self.guesses = [
+            Guess(size, size, size, 1),
+            Guess(size, size, size, 2),
+            Guess(1, 1, 1, 0),
+            Guess(size, 32, 32, 3),
+            Guess(1, 256, 256, 4),
+            Guess(1, 1, 256, 2),  # A frame of sound, beside a state with its batch in the middle.
+        ]
 
     def learn_types(self, model: Model, names: Sequence[str]) -> None:
         if new := [name for name in names if name not in self._types]:
@@ -51,6 +72,14 @@ class Inputs:
         for name in new:
             if self._types[name].dtype == "string":
                 self._encoded[name] = self._runtime.encoded_strings(model, name)
+            elif not self.is_given(name):
+                self._aims[name] = _aims(self._landmarks(model, name), self._types[name])
+
+    def stop_aiming(self) -> bool:
+        """Do without the rounds that aim at the model's numbers. Returns whether there were any."""
+        had_aims = any(self._aims.values())
+        self._aims.clear()
+        return had_aims
 
     def is_given(self, name: str) -> bool:
         return any(name in values for values in self._given)
@@ -65,44 +94,120 @@ class Inputs:
     def rounds(self, names: Sequence[str], guess: Guess) -> list[dict[str, Array]]:
         """Return the values for each round. A feed for which none can be made is left out."""
         flags = [name for name in names if self.is_flag(name)]
-        count = max(_ROUNDS, 2 ** min(len(flags), _MOST_FLAGS_COMBINED))
+        plain = max(ROUNDS, 2 ** min(len(flags), _MOST_FLAGS_COMBINED))
+        aimed = max((len(self._aims.get(name, ())) for name in names), default=0)
+        calls = self._given * (plain + aimed) if self._is_one_dict else self._given
         rounds = []
-        for turn, given in enumerate(self._given * count if self._is_one_dict else self._given):
-            values = {}
+        for turn, given in enumerate(calls):
+            values: dict[str, Array | None] = {}
             for name in names:
                 if name in given:
                     values[name] = given[name]
-                elif (value := self._make(name, turn, guess, flags)) is not None:
-                    values[name] = value
-            rounds.append(values)
+                elif name in flags:
+                    values[name] = self._flag(name, turn, guess, flags)
+                elif self._is_one_dict and turn >= plain:
+                    values[name] = self._aimed(name, turn - plain, guess)
+                else:
+                    values[name] = self.make(name, self._types[name], turn, guess)
+            rounds.append({name: value for name, value in values.items() if value is not None})
         return rounds
 
-    def _make(self, name: str, turn: int, guess: Guess, flags: list[str]) -> Array | None:
-        described = self._types[name]
+    def make(self, name: str, described: TensorType, turn: int, guess: Guess) -> Array | None:
+        """Make up a value that depends only on the seed, the name and the turn."""
         if (dtype := _numpy_type(described)) is None:
             return None
-        is_flag = name in flags
-        declared = described.shape
-        if declared is None:
-            rank = 0 if is_flag else min(guess.rank, 2) if dtype.kind == "O" else guess.rank
-            declared = _IMAGES if rank == len(_IMAGES) else (None,) * rank
-        shape = tuple(
-            (guess.other_size if axis else guess.first_size) if size is None else size
-            for axis, size in enumerate(declared)
-        )
-        if math.prod(shape) * 8 > MAX_TENSOR_BYTES:
-            raise RunError(
-                f"the input {name!r} of shape {list(shape)} is past the limit of "
-                f"{MAX_TENSOR_BYTES // 8:,} values that are made up"
-            )
-        seed = self._runtime.settings.seed
-        generator = np.random.default_rng([seed, zlib.crc32(name.encode()), turn])
-        if is_flag and math.prod(shape) == 1:  # Count in binary, from all false.
-            return np.full(shape, bool(turn >> flags.index(name) % _MOST_FLAGS_COMBINED & 1))
+        shape, generator = _shape(name, described, guess), self._generator(name, turn)
         if encoded := self._encoded.get(name):
             chosen = np.array(encoded, object)[generator.integers(len(encoded), size=shape)]
             return np.asarray(chosen, object)
-        return np.asarray(_random(generator, dtype, shape, turn % _ROUNDS), dtype)
+        return np.asarray(_random(generator, dtype, shape, turn % ROUNDS), dtype)
+
+    def _flag(self, name: str, turn: int, guess: Guess, flags: list[str]) -> Array | None:
+        """Count in binary from all false. Too many flags for that are all set, then drawn."""
+        described = self._types[name]
+        shape = () if described.shape is None else _shape(name, described, guess)
+        if math.prod(shape) != 1:
+            return self.make(name, described, turn, guess)
+        if len(flags) <= _MOST_FLAGS_COMBINED:
+            return np.full(shape, bool(turn >> flags.index(name) & 1))
+        return np.full(shape, bool(turn if turn < 2 else self._generator(name, turn).integers(2)))
+
+    def _aimed(self, name: str, turn: int, guess: Guess) -> Array | None:
+        """A feed that has no aim left gets one of the two ranges that most models accept."""
+        aims = self._aims.get(name, [])
+        plain = self.make(name, self._types[name], ROUNDS * (turn + 1) + turn % 2, guess)
+        if plain is None or turn >= len(aims):
+            return plain
+        return _aimed_values(self._generator(name, turn), aims[turn], plain)
+
+    def _generator(self, name: str, turn: int) -> np.random.Generator:
+        return np.random.default_rng([self._runtime.settings.seed, zlib.crc32(name.encode()), turn])
+
+    def _landmarks(self, model: Model, name: str) -> list[Landmark]:
+        """The last model may have thresholds of its own."""
+        found = find_landmarks(model, model._source.find_tensor(model._graph, name).node)
+        roots = self._last._roots
+        for node in roots["id"][(roots["name"] == name) & (roots["role"] == "feed")].unique():
+            found += find_landmarks(self._last, int(node))
+        return list(dict.fromkeys(found))
+
+
+def _shape(name: str, described: TensorType, guess: Guess) -> tuple[int, ...]:
+    declared = described.shape
+    if declared is None:
+        rank = min(guess.rank, 2) if described.dtype == "string" else guess.rank
+        declared = _IMAGES if rank == len(_IMAGES) else (None,) * rank
+    assumed = [guess.first_size, *[guess.middle_size] * (len(declared) - 2), guess.last_size]
+    shape = tuple(assumed[axis] if size is None else size for axis, size in enumerate(declared))
+    if math.prod(shape) * 8 > MAX_TENSOR_BYTES:
+        raise RunError(
+            f"the input {name!r} of shape {list(shape)} is past the limit of "
+            f"{MAX_TENSOR_BYTES // 8:,} values that are made up"
+        )
+    return shape
+
+
+def _aims(landmarks: Sequence[Landmark], described: TensorType) -> list[_Aim]:
+    """Choose the rounds that reach what plain random values would not."""
+    dtype, shape = _numpy_type(described), described.shape
+    if dtype is None or dtype.kind not in "iuf":
+        return []
+    is_few = shape is None or (
+        None not in shape and math.prod(filter(None, shape)) <= _FEW_ELEMENTS
+    )
+    is_whole = dtype.kind != "f"
+    limits = np.iinfo(dtype) if is_whole else np.finfo(dtype)
+    largest = _LARGEST_COUNT if is_whole and is_few else _LARGEST_AIM
+    if is_whole and dtype.itemsize == 1:
+        return []  # The plain rounds use the whole range.
+    aims = [_Aim("within", rows) for kind, rows in landmarks if kind == "rows" and is_whole][:2]
+    for kind, value in landmarks:
+        if kind == "rows" or not max(float(limits.min), -largest) <= value <= min(
+            float(limits.max), largest
+        ):
+            continue
+        if kind == "match":
+            aims += [_Aim("at", value)] if is_few or not is_whole or value not in (0, 1) else []
+        elif is_few or abs(value) > _USUAL_RANGE:
+            aims += [_Aim(side, value) for side in ("above", "below", "at")]
+    return list(dict.fromkeys(aims))[:_MOST_AIMED_ROUNDS]
+
+
+def _aimed_values(generator: np.random.Generator, aim: _Aim, like: Array) -> Array:
+    is_whole = like.dtype.kind != "f"
+    if aim.side == "within":
+        values = np.asarray(generator.integers(int(aim.value), size=like.shape), float)
+        values.flat[-1:] = aim.value - 1
+    elif aim.side == "at":
+        values = np.full(like.shape, aim.value, float)
+    else:
+        steps = generator.integers(1, 4, like.shape)
+        offsets = (
+            steps if is_whole else (1 + abs(aim.value)) * generator.uniform(0.01, 1, like.shape)
+        )
+        values = aim.value + (offsets if aim.side == "above" else -offsets)
+    limits = np.iinfo(like.dtype) if is_whole else np.finfo(like.dtype)
+    return np.asarray(np.clip(values, float(limits.min), float(limits.max))).astype(like.dtype)
 
 
 def _random(generator: np.random.Generator, dtype: Any, shape: tuple[int, ...], turn: int) -> Any:
@@ -142,7 +247,7 @@ def convert(model: Model, name: str, value: object) -> Array:
     return fit(name, value, source.output_type(graph, source.find_tensor(graph, name)))
 
 
-def _user_values(trace: Trace, given: object) -> list[dict[str, Array]]:
+def _user_values(models: Sequence[Model], given: object) -> list[dict[str, Array]]:
     calls = [{}] if given is None else [given] if isinstance(given, Mapping) else given
     if not (
         isinstance(calls, list | tuple) and calls and all(isinstance(c, Mapping) for c in calls)
@@ -150,7 +255,7 @@ def _user_values(trace: Trace, given: object) -> list[dict[str, Array]]:
         raise UsageError(
             f"inputs takes a dict such as {{'x': array}}, or a list of them, not {given!r:.100}."
         )
-    meanings = {key: _feeds_called(trace, key) for call in calls for key in call}
+    meanings = {key: _feeds_called(models, key) for call in calls for key in call}
     return [
         {
             name: convert(model, name, value)
@@ -161,10 +266,10 @@ def _user_values(trace: Trace, given: object) -> list[dict[str, Array]]:
     ]
 
 
-def _feeds_called(trace: Trace, key: object) -> list[tuple[Model, str]]:
+def _feeds_called(models: Sequence[Model], key: object) -> list[tuple[Model, str]]:
     """Return the feeds that a tensor's name or a signature's key means."""
     known: list[str] = []
-    for model in dict.fromkeys(step.model for step in trace):
+    for model in dict.fromkeys(models):
         feeds = model._roots[model._roots["role"] == "feed"]
         names = [*feeds["name"], *optional_inputs(model)]
         found = [name for name in names if key in (name, f"{name}:0")]
@@ -174,5 +279,5 @@ def _feeds_called(trace: Trace, key: object) -> list[tuple[Model, str]]:
     known = list(dict.fromkeys(known))
     raise UsageError(
         f"inputs names {key!r}, which is not a feed.{did_you_mean(str(key), known)} "
-        f"The feeds are: {listing(known) or 'none'}. Name others with feed= on loading."
+        f"The feeds are: {listing(known) or 'none'}. Name others with feed=."
     )

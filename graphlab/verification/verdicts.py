@@ -5,11 +5,10 @@ from typing import NamedTuple, TypeAlias
 from graphlab.core.model import Model
 from graphlab.runtimes.base import Failure, Outputs
 from graphlab.support.errors import listing
-from graphlab.support.wording import counted
+from graphlab.support.wording import counted, percent
 from graphlab.verification.comparison import Gap, says_nothing
 from graphlab.verification.experiment import Experiment
-
-REPEATS = 5  # A random output, such as a sampled class, can come out the same by chance.
+from graphlab.verification.inspection import Findings
 
 Slot: TypeAlias = tuple[int, str]
 """One output of one call."""
@@ -21,6 +20,9 @@ class Verdict(NamedTuple):
     max_error: float | None
     culprit: str | None
     detail: str
+    changes: int | None = None
+    share_run: float | None = None
+    inner: str | None = None
 
 
 def telling_slots(experiment: Experiment, expected: list[Outputs]) -> list[Slot]:
@@ -49,7 +51,7 @@ def _left_out(experiment: Experiment, expected: list[Outputs]) -> dict[str, str]
 def not_run(experiment: Experiment, expected: list[Outputs]) -> Verdict:
     for name, why in _left_out(experiment, expected).items():
         was_fed = name not in experiment.skipped and any(call.feeds for call in experiment.calls)
-        remedy = "; if the inputs are at fault, give others with inputs=" * was_fed
+        remedy = "; if the inputs are at fault, give others with inputs=" if was_fed else ""
         return Verdict("not_run", name, None, None, f"{name!r} cannot be compared: {why}{remedy}.")
     return Verdict("not_run", None, None, None, "The model has no fetch; name one with fetch=.")
 
@@ -62,7 +64,7 @@ def inconclusive(
     if not by_itself:
         detail = (
             f"The later model does not always give the same {name!r}, though the earlier "
-            f"one did in {REPEATS + 1} runs: by chance, or because the step lost an order"
+            "one did in every run: by chance, or because the step lost an order"
         )
     if steady := len(slots) - len(differing):
         detail += f"; {steady:,} of {len(slots):,} results agree"
@@ -70,24 +72,73 @@ def inconclusive(
 
 
 def different(
-    experiment: Experiment, slot: Slot, gap: Gap, culprit: str | None, before: Model, after: Model
+    experiment: Experiment, slot: Slot, gap: Gap, culprit: str | None = None, cause: str = ""
 ) -> Verdict:
     call, name = slot
-    turn = call * experiment.rounds // len(experiment.calls) + 1
-    detail = f"In round {turn} of {experiment.rounds}, {name!r} {gap.complaint}"
-    feeds = before._roots[before._roots["role"] == "feed"]
-    if lost := feeds["name"][~after._graph.alive[feeds["id"]]].unique().tolist():
-        detail += f"; the step removed the feed {listing(list(map(repr, lost)), most=3)}"
+    subject = f"the state of {name!r}" if experiment.calls[call].reads_state else repr(name)
+    turn, rounds = experiment.turns[call] + 1, experiment.turns[-1] + 1
+    detail = f"In round {turn} of {rounds}, {subject} {gap.complaint}{cause}"
     if culprit is not None:
         detail += f"; changing {culprit!r} caused it"
     return Verdict("different", name, gap.error, culprit, f"{detail}.")
+
+
+def lost_feeds(before: Model, after: Model) -> str:
+    feeds = before._roots[before._roots["role"] == "feed"]
+    if lost := feeds["name"][~after._graph.alive[feeds["id"]]].unique().tolist():
+        return f"; the step removed the feed {listing(list(map(repr, lost)), most=3)}"
+    return ""
+
+
+def unloadable(why: str) -> Verdict:
+    return Verdict("different", None, None, None, f"The later model no longer loads: {why}.")
+
+
+def changed_interface(changes: list[tuple[str, str]]) -> Verdict:
+    shown = [f"{sentence}." for _, sentence in changes[:3]]
+    if len(changes) > len(shown):
+        shown.append(f"{len(changes) - len(shown):,} more inputs or outputs changed.")
+    return Verdict("different", changes[0][0], None, None, " ".join(shown))
+
+
+def barred(experiment: Experiment) -> Verdict:
+    name, why = next(iter(experiment.barred.items()))
+    detail = f"The earlier model can compute {name!r}, but in the later one {why}."
+    return Verdict("inconclusive", name, None, None, detail)
+
+
+def with_findings(verdict: Verdict, found: Findings) -> Verdict:
+    """Add what was seen at the edit. A doubt there outweighs outputs that agree."""
+    sentences = [verdict.detail]
+    if found.doubts:
+        name, doubt = found.doubts[0]
+        more = f" ({len(found.doubts) - 1:,} more like it)" if len(found.doubts) > 1 else ""
+        agreed = ", but no output shows it" if verdict.verdict == "equal" and found.inner else ""
+        sentences.insert(0, f"{doubt}{more}{agreed}.")
+        verdict = verdict._replace(verdict="inconclusive", tensor=name, max_error=None)
+    if found.changes:
+        sentences.append(_share(found))
+    share = found.ran / found.changes if found.changes else None
+    return verdict._replace(
+        detail=" ".join(sentences), changes=found.changes, share_run=share, inner=found.inner
+    )
+
+
+def _share(found: Findings) -> str:
+    subject = f"Of the {counted(found.changes, 'changed node')} that they depend on"
+    text = f"{subject}, {found.ran:,} ran ({percent(found.ran, found.changes)})"
+    if found.ran_alone:
+        text += f"; {found.ran_alone:,} ran alone, on made-up values"
+    if (rest := found.changes - found.ran - found.ran_alone) and not found.doubts:
+        text += f"; {rest:,} did not, but the graph shows that the change keeps values and order"
+    return f"{text}."
 
 
 def coverage(
     opening: str, experiment: Experiment, expected: list[Outputs], slots: list[Slot]
 ) -> str:
     names = {name for _, name in slots}
-    rounds = {call * experiment.rounds // len(expected) for call, _ in slots}
+    rounds = {experiment.turns[call] for call, name in slots if name in experiment.fetches}
     fetches = len(names.intersection(experiment.fetches))
     what = f"{fetches:,} {'fetch' if fetches == 1 else 'fetches'}"
     if variables := names.intersection(experiment.variables):
@@ -104,13 +155,13 @@ def coverage(
     for name, why in list(left_out.items())[:1]:
         others = f" and {len(left_out) - 1:,} more" if len(left_out) > 1 else ""
         text += f"; left out {name!r}{others}, as {why}"
-    values = [expected[call][name] for call, name in slots]
-    if failed := sum(
+    failures = [
         isinstance(value, Failure)
-        for outputs in expected
+        for call, outputs in zip(experiment.calls, expected, strict=True)
         for name, value in outputs.items()
-        if name in names
-    ):
-        text += f"; the earlier model refused the inputs for {failed:,} of "
-        text += f"{len(values) + failed:,} results"
+        if name in names and not call.reads_state
+    ]
+    if any(failures):
+        text += f"; the earlier model refused the inputs for {sum(failures):,} of "
+        text += f"{len(failures):,} results"
     return f"{text}."

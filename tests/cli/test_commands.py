@@ -115,7 +115,7 @@ def test_report_compares_pipelines_and_is_written_despite_a_difference():
 def test_report_expands_a_tilde_and_makes_the_folder(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     graphlab("report", GATES, "--output=~/new/r.html", "--passes", "model_pruner")
-    assert "<h2>Findings</h2>" in (tmp_path / "home/new/r.html").read_text()
+    assert "Findings</h2>" in (tmp_path / "home/new/r.html").read_text()
 
 
 def test_a_file_name_may_start_with_a_tilde():

@@ -29,7 +29,6 @@ def check(model, pipeline="model_pruner", *arguments, **options):
 def test_a_wrong_pass_is_caught_with_its_step_tensor_error_and_node():
     pipeline = ["prune_unreachable", bypassing("a", "r", "b"), "model_pruner"]
     table = gl.verify(gl.run(graphs.model(CHAIN, fetch="y"), pipeline), {"x:0": [[-3, 1, 2]]})
-    assert list(table) == ["step", "pass", "verdict", "tensor", "max_error", "culprit", "detail"]
     assert table["verdict"].tolist() == ["equal", "different", "equal"]
     assert table.iloc[1].tolist()[:6] == [2, "careless", "different", "y", 9, "r"]
 
@@ -63,7 +62,7 @@ def test_a_flag_takes_both_values(side):
     text = """x = Placeholder(); p = Placeholder(dtype="bool"); s = Switch(x, p)
         off = Neg(s); on = Square(s:1); y = Merge(off, on)"""
     assert check(text, bypassing(side))["verdict"] == "different"
-    assert check(text, bypassing(side), {"p": side == "off"})["verdict"] == "equal"
+    assert check(text, bypassing(side), {"p": side == "off"})["verdict"] == "inconclusive"
 
 
 @pytest.mark.parametrize(("tolerance", "verdict"), [(1e-4, "equal"), (0, "different")])

@@ -9,6 +9,7 @@ import numpy as np
 from graphlab.core.types import Array
 from graphlab.runtimes.base import Call, Failure, Outputs, Value
 from graphlab.runtimes.child import brief
+from graphlab.runtimes.samples import condensed
 
 _REFUSALS = (RuntimeError, ValueError)
 
@@ -19,12 +20,14 @@ def run(
     signatures: Mapping[str, Mapping[str, str]],
     calls: Sequence[Call],
     seed: int,
+    optimizes: bool,
+    condenses: bool,
 ) -> list[Outputs]:
     """Make all calls on one interpreter, so that each sees the state that the last one left.
 
     `indices` locates the main graph's tensors. `signatures` has the output keys of the others.
     """
-    interpreter = _open(path, keep_tensors=False)
+    interpreter = _open(path, keep_tensors=False, optimizes=optimizes)
     boundary = interpreter.get_input_details() + interpreter.get_output_details()
     if set(indices.values()) - {detail["index"] for detail in boundary}:
         interpreter = _open(path, keep_tensors=True)  # Else later tensors reuse their memory.
@@ -40,19 +43,20 @@ def run(
             has_run = True
         except _REFUSALS as error:
             outputs = dict.fromkeys(call.fetches, Failure(brief(error)))
-        results.append(outputs)
+        results.append({n: condensed(v) for n, v in outputs.items()} if condenses else outputs)
     if not has_run:  # If this raises too, as for a custom op, the inputs are not to blame.
         _open(path, keep_tensors=False).allocate_tensors()
     return results
 
 
-def _open(path: Path, *, keep_tensors: bool) -> Any:
-    """Without a delegate, which would fuse operators and so round differently."""
+def _open(path: Path, *, keep_tensors: bool, optimizes: bool = False) -> Any:
+    """The default delegate is what optimizes: it fuses operators, and so rounds differently."""
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+    plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     return Interpreter(
         model_path=str(path),
-        experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+        experimental_op_resolver_type=OpResolverType.AUTO if optimizes else plain,
         experimental_preserve_all_tensors=keep_tensors,
     )
 

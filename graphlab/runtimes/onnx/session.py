@@ -1,5 +1,6 @@
 """What the child process does with ONNX Runtime."""
 
+import re
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,19 +11,45 @@ import numpy as np
 from graphlab.core.types import Array
 from graphlab.runtimes.base import Call, Failure, Outputs, Value
 from graphlab.runtimes.child import brief
+from graphlab.runtimes.samples import condensed
 
 LEVELS = ("basic", "extended", "layout", "all")
 _FATAL_ONLY = 4
 
 
-def run(model: bytes, data_folder: Path | None, calls: Sequence[Call]) -> list[Outputs]:
+def run(
+    model: bytes, data_folder: Path | None, calls: Sequence[Call], optimizes: bool
+) -> list[Outputs]:
+    _reseed()
+    session = _open(model, data_folder, "ORT_ENABLE_ALL" if optimizes else "ORT_DISABLE_ALL")
+    return [_call(session, call) for call in calls]
+
+
+def watch(
+    model: bytes, data_folder: Path | None, calls: Sequence[Call], profile: Path | None
+) -> tuple[list[Outputs], list[int]]:
+    """Return condensed outputs and, given a place for a profile, the ids of the nodes that ran."""
+    _reseed()
+    session = _open(model, data_folder, "ORT_DISABLE_ALL", profile=profile)
+    results = [
+        {name: condensed(value) for name, value in _call(session, call).items()} for call in calls
+    ]
+    if profile is None:
+        return results, []
+    path = Path(session.end_profiling())
+    rows = set(re.findall(rb'#(\d+)#[^"#]*_kernel_time', path.read_bytes()))
+    path.unlink()
+    return results, list(map(int, rows))
+
+
+def _reseed() -> None:
+    """A random op's numbers follow from the seed and its node's position.
+
+    With one seed for all runs, it would look repeatable, and moving it would look like a fault.
+    """
     import onnxruntime
 
-    # A random op's numbers follow from this seed and its node's position. With one seed for all
-    # runs, it would look repeatable, and moving it would look like a fault.
     onnxruntime.set_seed(secrets.randbits(31))
-    session = _open(model, data_folder, "ORT_DISABLE_ALL")
-    return [_call(session, call) for call in calls]
 
 
 def optimize(model: bytes, data_folder: Path | None, level: str, path: Path) -> None:
@@ -30,7 +57,13 @@ def optimize(model: bytes, data_folder: Path | None, level: str, path: Path) -> 
     _open(model, data_folder, f"ORT_ENABLE_{level.upper()}", path)
 
 
-def _open(model: bytes, data_folder: Path | None, level: str, result: Path | None = None) -> Any:
+def _open(
+    model: bytes,
+    data_folder: Path | None,
+    level: str,
+    result: Path | None = None,
+    profile: Path | None = None,
+) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -39,6 +72,8 @@ def _open(model: bytes, data_folder: Path | None, level: str, result: Path | Non
     options.use_deterministic_compute = True
     if result is not None:
         options.optimized_model_filepath = str(result)
+    if profile is not None:
+        options.enable_profiling, options.profile_file_prefix = True, str(profile)
     if data_folder is not None:
         key = "session.model_external_initializers_file_folder_path"
         options.add_session_config_entry(key, str(data_folder))

@@ -54,6 +54,12 @@ def blocked(model: Model, edges: Edges, *, allow_side_effects: bool) -> dict[int
     return reasons
 
 
+def hazardous(model: Model, *, allow_side_effects: bool) -> Mask:
+    """Select the nodes that must not run."""
+    found = _hazards(model, model._graph.edges, allow_side_effects)
+    return np.asarray(np.logical_or.reduce([nodes for nodes, _ in found]))
+
+
 def _hazards(model: Model, edges: Edges, allow_side_effects: bool) -> Iterator[tuple[Mask, str]]:
     graph = model._graph
     yield graph.has(Trait.UNKNOWN) & graph.ops, "is not one of TensorFlow's ops"

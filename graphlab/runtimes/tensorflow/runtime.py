@@ -1,6 +1,7 @@
 """Preparing TensorFlow models for the child process."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,16 +12,27 @@ from graphlab.core.editing.apply import apply
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import MAIN
 from graphlab.core.model import Model
+from graphlab.core.pieces import Piece
 from graphlab.core.roots import INFERRED
 from graphlab.core.traits import Trait
 from graphlab.core.types import Array, TensorType
 from graphlab.core.walks import fan_out
 from graphlab.formats.tensorflow.source import TensorFlowSource
 from graphlab.formats.tensorflow.variables import checkpoint_prefix
-from graphlab.runtimes.base import Call, Outputs, Runtime
-from graphlab.runtimes.child import Library
-from graphlab.runtimes.tensorflow import encoded, session, state
-from graphlab.runtimes.tensorflow.hazards import blocked, live_edges
+from graphlab.runtimes.base import (
+    Call,
+    Inlet,
+    Outputs,
+    Runtime,
+    Settings,
+    Sightings,
+    Value,
+    piece_calls,
+)
+from graphlab.runtimes.child import Library, RunError
+from graphlab.runtimes.tensorflow import encoded, session, state, taps
+from graphlab.runtimes.tensorflow.hazards import blocked, hazardous, live_edges
+from graphlab.runtimes.tensorflow.pieces import piece_graph
 
 
 class TensorFlow(Runtime):
@@ -28,11 +40,37 @@ class TensorFlow(Runtime):
     feeds_any_tensor = True
 
     def run(self, model: Model, calls: Sequence[Call]) -> list[Outputs]:
-        values, is_restored = self._initial_state
-        setup = [self._restore(model) if is_restored else None, self._initialize(model)]
-        return self._in_child(
-            session.run, self._write(model), values, [call for call in setup if call], calls
-        )
+        return self._in_child(session.run, *self._prepare(model), calls, self.settings.optimizes)
+
+    def watch(
+        self, model: Model, calls: Sequence[Call], nodes: Mask, inlets: Sequence[Inlet]
+    ) -> Sightings:
+        plan = taps.plan(model, nodes, inlets)
+        calls = [call._replace(fetches=[]) if call.reads_state else call for call in calls]
+        ran, values = self._in_child(taps.watch, *self._prepare(model), calls, plan)
+        return Sightings(model._graph.mask(ran), values)
+
+    def run_piece(
+        self, model: Model, piece: Piece, trials: Sequence[Sequence[Array]]
+    ) -> list[list[Value]]:
+        refused = hazardous(model, allow_side_effects=self.settings.allow_side_effects)
+        for node in np.flatnonzero(refused & (piece.nodes | piece.bodies))[:1]:
+            raise RunError(f"it needs {model._graph.label(node)!r}, which must not run")
+        inputs, outputs, calls = piece_calls(piece, trials)
+        whole = self._write(model).read_bytes() if piece.bodies.any() else b""
+        path = self.settings.folder / "piece.pb"
+        path.write_bytes(piece_graph(model, piece, inputs, outputs, whole))
+        return self._in_child(taps.run_piece, path, calls)
+
+    def for_other(self, model: Model, settings: Settings) -> Runtime:
+        """A model that came without values for its variables gets the first model's."""
+        if _source(model).document.checkpoint is None and self._checkpoint is not None:
+            settings = replace(settings, checkpoint=Path(self._checkpoint))
+        return TensorFlow(model, settings)
+
+    def foreign_ops(self, model: Model) -> set[str]:
+        graph = model._graph
+        return set(graph.op.take(np.flatnonzero(graph.has(Trait.UNKNOWN) & graph.ops)).to_pylist())
 
     def obstacles(self, model: Model, fed: Collection[str]) -> dict[str, str]:
         graph, roots = model._graph, model._roots
@@ -66,7 +104,13 @@ class TensorFlow(Runtime):
     def readable_state(self, model: Model) -> Mask:
         graph = model._graph
         in_main: Mask = graph.ops & (graph.scope == MAIN)
-        return graph.op.where(session.VARIABLE_OPS.__contains__) & in_main
+        return graph.op.where((*session.VARIABLE_OPS, *session.TABLE_OPS).__contains__) & in_main
+
+    def _prepare(self, model: Model) -> tuple[Path, Path, list[Call]]:
+        """Return the files of the graph and of its variables, and the calls that set it up."""
+        values, is_restored = self._initial_state
+        setup = [self._restore(model) if is_restored else None, self._initialize(model)]
+        return self._write(model), values, [call for call in setup if call]
 
     @cached_property
     def _initial_state(self) -> tuple[Path, bool]:

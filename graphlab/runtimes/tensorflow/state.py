@@ -49,8 +49,8 @@ def choose(
             session.run([session.graph.get_operation_by_name(n) for n in initializers if unset])
         made = _those(session, unset, initialized=True)
         initial = session.run({op.name: sessions.read_variable(op) for op in made})
-        generator = np.random.default_rng(seed)
         for op in unset:
+            generator = np.random.default_rng([seed, zlib.crc32(op.name.encode())])
             if (value := _telling(op, initial.get(op.name), generator)) is not None:
                 values[op.name] = value
     with target.open("wb") as file:

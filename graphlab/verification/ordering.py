@@ -1,0 +1,108 @@
+"""Writes that a step lost, or no longer orders. A run shows those only if the race goes badly."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from graphlab.core.columns import Ids, Mask
+from graphlab.core.graph import MAIN, Graph, Tensor
+from graphlab.core.model import Model
+from graphlab.core.reasons import Action
+from graphlab.core.traits import RUNS_FUNCTIONS, Kind, Trait
+from graphlab.core.walks import back_edges, components, reach, topological_rank
+from graphlab.verification.changes import Changes
+
+_HANDS_ON = Trait.IDENTITY | Trait.SWITCH | Trait.ENTER
+
+
+class Race(NamedTuple):
+    """Two nodes that use the same state, and at least one of which writes it."""
+
+    first: int
+    second: int
+
+
+def writers(graph: Graph) -> Mask:
+    """Select the nodes that have an effect other than checking or printing, or calling one."""
+    direct = graph.has(Trait.EFFECT) & ~graph.has(Trait.DEBUG_SINK | Trait.DEBUG_TAP)
+    direct &= ~graph.mask(graph.calls.dst)
+    inner = np.flatnonzero(graph.alive & (graph.scope != MAIN))
+    return reach(direct, np.r_[inner, graph.calls.src], np.r_[graph.scope[inner], graph.calls.dst])
+
+
+def lost_writes(changes: Changes, needed_before: Mask, needed_after: Mask) -> Ids:
+    """Return the writes that the fetches caused and no longer do, though the state is still there.
+
+    A write that was removed from the main graph, or with its body, may have been in a dead branch.
+    """
+    old, new = changes.before._graph, changes.step.model._graph
+    alive, intact = new.alive[: old.size], (new.alive & ~changes.redefined)[: old.size]
+    lost = writers(old) & needed_before & ~needed_after[: old.size] & ~old.has(RUNS_FUNCTIONS)
+    bypassed = old.mask([])
+    for decision in changes.step._decisions:
+        if decision.action is Action.BYPASSED:
+            bypassed[decision.nodes[decision.nodes < old.size]] = True
+    lost &= alive | bypassed | old.inside(needed_after[: old.size])
+    if not lost.any():
+        return np.flatnonzero(lost)
+    holders, users = _state_users(changes.before, lost)
+    return np.unique(users[intact[holders] & lost[users]])
+
+
+def lost_orders(changes: Changes, needed_before: Mask, needed_after: Mask) -> Iterator[Race]:
+    """Yield the pairs of which the second had to wait for the first, and no longer has to."""
+    old, new = changes.before._graph, changes.step.model._graph
+    stays = needed_before & (needed_after & ~changes.redefined)[: old.size]
+    writes = writers(old) & stays
+    if not writes.any():
+        return
+    holders, users = _state_users(changes.before, writes)
+    holders, users = holders[stays[users]], users[stays[users]]
+    nodes = np.unique(users).tolist()
+    bit = {node: 1 << place for place, node in enumerate(nodes)}
+    sharing: dict[int, int] = {}
+    for holder, user in zip(holders.tolist(), users.tolist(), strict=True):
+        sharing[holder] = sharing.get(holder, 0) | bit[user]
+    writing = sum(bit[node] for node in nodes if writes[node])
+    above_old, above_new = _above(old, bit), _above(new, bit)
+    for holder, user in zip(holders.tolist(), users.tolist(), strict=True):
+        rivals = sharing[holder] if writes[user] else sharing[holder] & writing
+        if lost := above_old[user] & ~above_new[user] & rivals:
+            yield Race(nodes[lost.bit_length() - 1], user)
+
+
+def _state_users(model: Model, writes: Mask) -> tuple[Ids, Ids]:
+    """Return (holder, user) pairs, for the variables and resources that these nodes are given."""
+    graph, edges = model._graph, model._graph.edges
+    is_ref = graph.ref_edges()
+    may_hold = graph.has(Trait.STATEFUL) | graph.of_kind(Kind.ARGUMENT)
+    may_hold &= graph.producers(edges.data) & ~graph.consumers(edges.data)
+    handles = [
+        node
+        for node in np.flatnonzero(may_hold).tolist()
+        if model._source.output_type(graph, Tensor(node)).dtype == "resource"
+    ]
+    holders = graph.mask(handles) | (may_hold & graph.producers(is_ref))
+    # An identity of a mutable buffer is a read of it. One of a handle is the same handle.
+    passes = graph.has(_HANDS_ON)[edges.dst] & (edges.dst_port == 0)
+    passes &= ~is_ref | ~graph.has(Trait.IDENTITY)[edges.dst]
+    links = edges[passes]
+    carries = reach(holders, links.src, links.dst)
+    links, uses = links[carries[links.src]], edges[edges.data & carries[edges.src] & ~passes]
+    group = components(graph.size, links.src, links.dst)
+    holder_of = np.zeros(graph.size, int)
+    holder_of[group[holders]] = np.flatnonzero(holders)
+    held = holder_of[group[uses.src]]
+    is_written = np.isin(held, held[writes[uses.dst]])
+    return held[is_written], uses.dst[is_written]
+
+
+def _above(graph: Graph, bit: dict[int, int]) -> list[int]:
+    """By node: the bits of itself and of all that it waits for."""
+    edges = graph.edges[~back_edges(graph)]
+    edges = edges[np.argsort(topological_rank(graph.size, edges.src, edges.dst)[edges.dst])]
+    bits = [bit.get(node, 0) for node in range(graph.size)]
+    for src, dst in zip(edges.src.tolist(), edges.dst.tolist(), strict=True):
+        bits[dst] |= bits[src]
+    return bits

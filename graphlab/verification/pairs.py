@@ -1,0 +1,172 @@
+"""Two models from different files: matching their interfaces, and running each its own way."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import pandas as pd
+
+from graphlab.core.columns import Mask
+from graphlab.core.graph import Tensor
+from graphlab.core.model import Model
+from graphlab.core.roots import INFERRED
+from graphlab.core.traits import Trait
+from graphlab.core.types import TensorType
+from graphlab.core.walks import fan_in
+from graphlab.runtimes.base import Call, Outputs, Runtime
+from graphlab.support.errors import UsageError
+
+_NOUNS = {"feed": "input", "fetch": "output"}
+
+
+class Port(NamedTuple):
+    """An input or output, as callers know it."""
+
+    role: str
+    signature: str
+    name: str  # A signature's key, or else the tensor's name.
+    part: int  # A sparse tensor has several under one key.
+
+    def __str__(self) -> str:
+        where = f" of the signature {self.signature!r}" if self.signature else ""
+        return f"{_NOUNS[self.role]} {self.name!r}{where}"
+
+
+class Pair:
+    def __init__(self, before: Model, after: Model) -> None:
+        if before.format != after.format:
+            raise UsageError(
+                f"{before.name} is {before.format} and {after.name} is {after.format}. "
+                "Only models of one format can be compared."
+            )
+        if _guesses_fetches(after):
+            after = _fetching_like(after, before)
+        elif _guesses_fetches(before):
+            before = _fetching_like(before, after)
+        self.before, self.after = before, after
+        by_key = all((_ends(model)["key"] != "").any() for model in (before, after))
+        self._old, self._new = _ports(before, by_key), _ports(after, by_key)
+
+    def interface_changes(self, runtime: Runtime) -> list[tuple[str, str]]:
+        """Return each input or output that is gone, new or of another type, with a sentence."""
+        old, old_optional = _interface(self.before, self._old, runtime)
+        new, new_optional = _interface(self.after, self._new, runtime)
+        changes = [
+            (port, "is gone") for port in old if port not in new and port not in old_optional
+        ]
+        changes += [
+            (port, "is new") for port in new if port not in old and port not in new_optional
+        ]
+        for port in (port for port in old if port in new):
+            was, now = old[port], new[port]
+            # An optimizer may work out more of an output's shape, and the run compares that.
+            is_reshaped = port.role == "feed" and was.shape != now.shape
+            if is_reshaped or (was.dtype and now.dtype and was.dtype != now.dtype):
+                changes.append((port, f"is {now} instead of {was}"))
+        return [(port.name, f"The {port} {what}") for port, what in changes]
+
+    def names(self) -> dict[str, str]:
+        """Return the later model's name for each of the earlier one's inputs and outputs."""
+        return {self._old[port][0]: self._new[port][0] for port in self._old if port in self._new}
+
+
+class PairRuntime(Runtime):
+    """Presents the later model under the earlier one's names, and runs it from its own state."""
+
+    def __init__(self, earlier: Runtime, pair: Pair) -> None:
+        super().__init__(earlier.first, earlier.settings)
+        self.library, self.feeds_any_tensor = earlier.library, earlier.feeds_any_tensor
+        folder = earlier.settings.folder / "later"
+        folder.mkdir()
+        self._earlier, self._after = earlier, pair.after
+        self._later = earlier.for_other(pair.after, replace(earlier.settings, folder=folder))
+        self._new_names = pair.names()
+        self._old_names = {new: old for old, new in self._new_names.items()}
+        roots = pair.after._roots
+        names = pd.array([self._old_names.get(name, name) for name in roots["name"]], "str")
+        self.stand_in = replace(pair.after, _roots=roots.assign(name=names))
+
+    def run(self, model: Model, calls: Sequence[Call]) -> list[Outputs]:
+        if model is not self.stand_in:
+            return self._earlier.run(model, calls)
+        renamed = [
+            call._replace(
+                feeds={self._new(name): value for name, value in call.feeds.items()},
+                fetches=call.fetches if call.reads_state else list(map(self._new, call.fetches)),
+            )
+            for call in calls
+        ]
+        return [
+            {old: outputs[new] for old, new in zip(call.fetches, later.fetches, strict=True)}
+            for call, later, outputs in zip(
+                calls, renamed, self._later.run(self._after, renamed), strict=True
+            )
+        ]
+
+    def obstacles(self, model: Model, fed: Collection[str]) -> dict[str, str]:
+        if model is not self.stand_in:
+            return self._earlier.obstacles(model, fed)
+        found = self._later.obstacles(self._after, list(map(self._new, fed)))
+        return {old: found[new] for old, new in self._new_names.items() if new in found}
+
+    def foreign_ops(self, model: Model) -> set[str]:
+        return self._earlier.foreign_ops(model)
+
+    def input_types(self, model: Model, names: Sequence[str]) -> list[TensorType]:
+        return self._earlier.input_types(model, names)
+
+    def encoded_strings(self, model: Model, name: str) -> list[bytes]:
+        return self._earlier.encoded_strings(model, name)
+
+    def readable_state(self, model: Model) -> Mask:
+        return self._earlier.readable_state(model)
+
+    def _new(self, name: str) -> str:
+        return self._new_names.get(name, name)
+
+
+def _ends(model: Model) -> pd.DataFrame:
+    return model._roots[model._roots["role"].isin(list(_NOUNS))]
+
+
+def _ports(model: Model, by_key: bool) -> dict[Port, tuple[str, Tensor]]:
+    ports: dict[Port, tuple[str, Tensor]] = {}
+    for root in _ends(model).to_dict("records"):
+        end = (root["name"], Tensor(root["id"], root["port"]))
+        port = Port(root["role"], "", root["name"], 0)
+        if by_key and root["key"]:
+            port = Port(root["role"], root["source"], root["key"], 0)
+            while port in ports:
+                port = port._replace(part=port.part + 1)
+        ports[port] = end
+    return ports
+
+
+def _interface(
+    model: Model, ports: dict[Port, tuple[str, Tensor]], runtime: Runtime
+) -> tuple[dict[Port, TensorType], set[Port]]:
+    """Return the types, and the inputs that callers can omit: defaults and stray placeholders."""
+    graph, roots = model._graph, model._roots
+    guessed = graph.mask(roots["id"][roots["source"] == INFERRED])
+    omissible = graph.has(Trait.OPTIONAL_INPUT) | (guessed & ~fan_in(graph, model._role("fetch")))
+    types = {port: model._source.output_type(graph, end) for port, (_, end) in ports.items()}
+    types |= {Port("feed", *key, 0): known for key, known in runtime.other_inputs(model).items()}
+    return types, {p for p, (_, end) in ports.items() if p.role == "feed" and omissible[end.node]}
+
+
+def _guesses_fetches(model: Model) -> bool:
+    roots = model._roots
+    return bool((roots["source"][roots["role"] == "fetch"] == INFERRED).all())
+
+
+def _fetching_like(model: Model, other: Model) -> Model:
+    """A bare graph names no outputs, so it is asked for those of the other that it has."""
+    wanted = other._roots["name"][other._roots["role"] == "fetch"].unique().tolist()
+    found = []
+    for name in wanted:
+        try:
+            model._source.find_tensor(model._graph, name)
+        except UsageError:
+            continue
+        found.append(name)
+    return model.with_roots(fetch=found) if found else model

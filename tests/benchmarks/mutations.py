@@ -1,0 +1,210 @@
+"""Plant wrong edits in public models, and count how many `verify` calls equal.
+
+    GRAPHLAB_CORPUS=... python -m tests.benchmarks.mutations [part of a file name]...
+
+Whether an edit can change a result is decided by `mutation_oracle`, which shares nothing with
+`verify`. An edit after which the model no longer runs is too easy, so another is drawn. The exit
+status is 1 if 2% or more of those that can change a result are called equal.
+"""
+
+import sys
+import tempfile
+import zlib
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import graphlab as gl
+from graphlab.core.graph import Tensor
+from graphlab.core.reasons import Reason
+from graphlab.core.traits import Trait
+from graphlab.core.walks import fan_in
+from graphlab.runtimes import RUNTIMES
+from graphlab.runtimes.child import RunError, call
+from tests import corpus
+from tests.benchmarks import mutation_oracle
+
+PLANTED = Reason("planted", "A mistake, made on purpose.")
+TARGET = 0.02
+DRAWS_A_MUTANT = 5
+SECONDS = 20
+
+# The number of edits for each model, and the shapes or values that its inputs need.
+SPEECH = {"input": (1, 256), "state": (2, 1, 128), "sr": [16000, 8000]}
+MODELS = {
+    "onnx/silero-vad-nested-if.onnx": (50, SPEECH),
+    "onnx/basic-pitch.onnx": (30, {}),
+    "onnx/nested-loop.onnx": (8, {}),
+    "onnx/densenet121-light.onnx": (6, {}),
+    "tflite/basic-pitch.tflite": (12, {}),
+    "tflite/mobilenet-uint8-metadata.tflite": (30, {}),
+    "tflite/keyword-svdf.tflite": (18, {}),
+    "tflite/mnist-lstm-float.tflite": (14, {}),
+    "tflite/group-norm-composite.tflite": (10, {}),
+    "tflite/duplicate-tensor-names.tflite": (8, {}),
+    "tflite/nested-while.bin": (6, {}),
+    "tflite/call-once-variables.bin": (4, {}),
+    "graphdef/frozen-cifar.pb": (10, {}),
+    "graphdef/frozen-fc-layers.pb": (10, {}),
+    "graphdef/frozen-kws-ds-cnn.pb": (20, {}),
+    "graphdef/frozen-kws-lstm-while.pb": (20, {}),
+    "metagraph/linear-export-2016.meta": (16, {}),
+    "metagraph/tflearn-2016.meta": (24, {}),
+    "metagraph/dynamic-rnn-backprop.meta": (16, {}),
+}
+SWAPS = {"SAME": "VALID", "VALID": "SAME", "RELU": "NONE", "RELU6": "RELU", "NONE": "RELU"}
+SWAPS |= {"TANH": "RELU", "reflect": "edge", "constant": "edge"}
+
+
+def bypass_an_op(model, needed, random):
+    graph = model._graph
+    computes = graph.ops & graph.consumers(graph.edges.data) & ~graph.has(Trait.IDENTITY)
+    node = pick(needed & computes & ~model._preserved, random)
+    return node, gl.Edit(model).bypass([node], PLANTED), None
+
+
+def swap_inputs(model, needed, random):
+    graph, edges = model._graph, model._graph.edges
+    has_two = graph.count(edges.dst[edges.data]) > 1
+    node = pick(needed & graph.ops & has_two & ~graph.has(Trait.COMMUTATIVE | Trait.MERGE), random)
+    rows = random.choice(np.flatnonzero((edges.dst == node) & edges.data), 2, replace=False)
+    edit = gl.Edit(model)._disconnect(rows, PLANTED)
+    edit._connect(edges.src[rows], edges.src_port[rows], node, edges.dst_port[rows[::-1]])
+    return node, edit, None
+
+
+def change_an_attribute(model, needed, random):
+    graph = model._graph
+    for node in random.permutation(np.flatnonzero(needed & graph.ops & ~graph.has(Trait.CONSTANT))):
+        options = [
+            (key, other)
+            for key, value in model.attributes(int(node)).items()
+            if key[0] != "_" and key != "op_version" and (other := another(value)) is not None
+        ]
+        if options:
+            key, value = options[random.integers(len(options))]
+            return node, gl.Edit(model).rewrite([node], PLANTED, attributes={key: value}), None
+    raise LookupError
+
+
+def another(value):
+    if isinstance(value, bool):
+        return not value
+    if isinstance(value, int | float):
+        return (0 if value else 1) if isinstance(value, int) else value * 2 + 0.01
+    return SWAPS.get(value) if isinstance(value, str) else None
+
+
+def change_a_constant(model, needed, random):
+    """Change one element by half of its size, or all of them by a hundredth."""
+    graph, source = model._graph, model._source
+    node = pick(needed & graph.has(Trait.CONSTANT), random)
+    value = np.array(model.constant(node))
+    if not value.size or value.dtype.kind not in "iuf":
+        raise LookupError
+    index = random.integers(value.size)
+    if value.dtype.kind != "f":
+        value.flat[index] ^= max(1, abs(int(value.flat[index])) // 2)
+    elif random.random() < 0.5:
+        value.flat[index] = value.flat[index] * 1.5 or 0.1
+    else:
+        value *= 1.01
+    spec = source.make_constant(value, source.output_type(graph, Tensor(node)))
+    return node, gl.Edit(model)._replace([node], spec, PLANTED), None
+
+
+def drop_a_control_edge(model, needed, random):
+    """Choose one that makes a write run, or that a write has to wait for."""
+    graph, edges = model._graph, model._graph.edges
+    writes = graph.has(Trait.EFFECT) & needed
+    orders_a_write = writes[edges.src] | fan_in(graph, writes, edges[edges.data])[edges.dst]
+    row = pick(edges.control & needed[edges.dst] & orders_a_write, random)
+    edit = gl.Edit(model)._disconnect(np.array([row]), PLANTED)
+    return edges.dst[row], edit, tuple(map(graph.name_of, (edges.src[row], edges.dst[row])))
+
+
+KINDS = (bypass_an_op, swap_inputs, change_an_attribute, change_a_constant, drop_a_control_edge)
+
+
+def pick(candidates, random):
+    if not candidates.any():
+        raise LookupError
+    return int(random.choice(np.flatnonzero(candidates)))
+
+
+def mutants(name, folder):
+    """Yield a row for each edit that leaves the model running."""
+    count, hints = MODELS[name]
+    model = gl.load(corpus.path(name))
+    library, random = (
+        RUNTIMES[model.format].library,
+        np.random.default_rng(zlib.crc32(name.encode())),
+    )
+    ends = [
+        model.roots.query(f"role == '{r}'")["name"].unique().tolist() for r in ("feed", "fetch")
+    ]
+    path = Path(folder, "model" + {"tensorflow": ".pb"}.get(model.format, f".{model.format}"))
+
+    def results(model, unordered=None):
+        model._source.save(model, path)
+        return call(library, SECONDS, mutation_oracle.results, path, *ends, hints, unordered)
+
+    expected = mutation_oracle.steady(results(model), results(model))
+    needed, seen, made = fan_in(model._graph, model._role("fetch")), set(), 0
+    for draw in range(count * DRAWS_A_MUTANT):
+        kind = KINDS[draw % len(KINDS)]
+        try:
+            node, edit, unordered = kind(model, needed, random)
+            if (kind, node, unordered) in seen:
+                continue
+            seen.add((kind, node, unordered))
+            trace = gl.run(model, lambda _, edit=edit: edit)
+            outcome = mutation_oracle.judge(expected, results(trace.model))
+            if unordered and outcome == "same":  # The schedule that the edge had ruled out.
+                forced = mutation_oracle.judge(expected, results(trace.model, unordered))
+                outcome = "changes" if forced == "changes" else outcome
+        except (LookupError, RunError, gl.GraphlabError):
+            continue
+        if outcome == "broken" or trace[1].status != "changed":
+            continue
+        row = gl.verify(trace, timeout=SECONDS).iloc[0]
+        yield {
+            "format": model.format,
+            "model": name,
+            "kind": kind.__name__,
+            "node": model._graph.label(node),
+            "can_change": outcome == "changes",
+            "verdict": row["verdict"],
+        }
+        if (made := made + 1) == count:
+            return
+
+
+def main(wanted):
+    rows = []
+    for name in MODELS:
+        if not wanted or any(part in name for part in wanted):
+            with tempfile.TemporaryDirectory() as folder:
+                found = list(mutants(name, folder))
+            tally = Counter((row["can_change"], row["verdict"]) for row in found)
+            print(name, dict(tally), flush=True)
+            for row in found:
+                if row["can_change"] and row["verdict"] == "equal":
+                    print(f"  missed: {row['kind']} at {row['node']}", flush=True)
+            rows += found
+    table = pd.DataFrame(rows)
+    harmful = table[table["can_change"]]
+    print(pd.crosstab(table["can_change"], table["verdict"], margins=True))
+    for column in ("format", "kind"):
+        print(pd.crosstab(harmful[column], harmful["verdict"], margins=True))
+    missed = int((harmful["verdict"] == "equal").sum())
+    print(f"Equal for {missed} of {len(harmful)} that can change a result.")
+    return missed >= TARGET * len(harmful)
+
+
+if __name__ == "__main__":
+    if not corpus.IS_PRESENT:
+        sys.exit("Set GRAPHLAB_CORPUS to the folder that holds manifest.tsv.")
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,113 @@
+"""`graphlab check`, and `--inputs` wherever it is taken."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from click.testing import CliRunner
+
+from graphlab.cli import main
+from tests import graphs
+from tests.cli.test_commands import ops
+from tests.formats.onnx.models import parse
+
+BODIES = {
+    "base": "y = Abs(x)",
+    "longer": "n = Neg(x) y = Abs(n)",
+    "wrong": "y = Relu(x)",
+    "random": "y = RandomNormalLike(x)",
+    "unknown": "y = custom.Mystery(x)",
+    "picky": "s = Constant<value = int64[1] {7}>() y = Reshape(x, s)",
+}
+
+
+@pytest.fixture(autouse=True)
+def _models(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    for name, body in BODIES.items():
+        onnx.save(parse(f"g (float[N] x) => (float[N] y) {{ {body} }}"), f"{name}.onnx")
+
+
+def graphlab(line, status=0):
+    result = CliRunner().invoke(main, line.split(), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result.output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        ("base.onnx longer.onnx", 0, "| Nodes | 1 | 2 | +100.00% |"),
+        ("base.onnx longer.onnx --max-growth 100", 0, "outputs are equal"),
+        ("base.onnx longer.onnx --max-growth 99%", 1, "Nodes grew past the limit of 99%"),
+        ("longer.onnx base.onnx --max-growth 0", 0, "-50.00%"),
+        ("base.onnx wrong.onnx", 1, "'y' differs"),
+        ("random.onnx random.onnx", 3, "inconclusive"),
+        ("unknown.onnx unknown.onnx", 3, "not run"),
+        ("unknown.onnx longer.onnx --max-growth 0", 1, "grew past"),
+        ("picky.onnx picky.onnx", 3, "give others with --inputs"),
+        ("base.onnx missing.onnx", 2, "missing.onnx"),
+        ("base.onnx base.onnx --max-growth nan", 2, "not a percentage"),
+        ("base.onnx base.onnx --tolerance 2", 2, "--tolerance takes"),
+        ("base.onnx base.onnx -o out.html", 2, "end its name in .md"),
+    ],
+)
+def test_statuses(arguments, status, words):
+    assert words in graphlab(f"check {arguments}", status)
+
+
+def test_weights_have_a_limit_too():
+    text = "g (float[N] x) => (float[N] y) { s = ReduceSum(w) y = Add(x, s) }"
+    for name, count in (("small", 100), ("large", 120)):
+        onnx.save(parse(text, w=np.zeros(count, np.float32)), f"{name}.onnx")
+    found = json.loads(graphlab("check small.onnx large.onnx --max-growth 10 --json -o s.md", 1))
+    assert found["verdict"] == "equal"
+    assert found["weight_bytes"] == {"base": 400, "new": 480, "past_limit": True}
+    assert "Weights grew past the limit of 10%" in Path("s.md").read_text()
+
+
+def test_the_inputs_decide():
+    np.savez("positive.npz", x=[1.0, 2.0])
+    np.savez_compressed("negative.npz", x=[-1.0])
+    np.savez("seven.npz", x=np.arange(7))
+    graphlab("check base.onnx wrong.onnx --inputs positive.npz")
+    graphlab("check base.onnx wrong.onnx --inputs positive.npz --inputs negative.npz", 1)
+    assert "not run" in graphlab("optimize picky.onnx -o out.onnx --verify")
+    for command in ("optimize picky.onnx -o out.onnx", "report picky.onnx -o out.md"):
+        assert "Outputs were equal" in graphlab(f"{command} --inputs seven.npz")
+
+
+@pytest.mark.parametrize(
+    ("arrays", "words"),
+    [
+        ({"X": [1.0]}, "--inputs names 'X', which is not a feed. Did you mean 'x'"),
+        ({"x": [[1.0]]}, "'x' is float32[?], but its value has the shape [1, 1]"),
+        ({"x": ["one"]}, "'x' is float32[?], which cannot hold"),
+        ({"x": np.array([{}], object)}, "the input 'x' in in.npz: it holds Python objects"),
+        ({}, "holds no arrays"),
+    ],
+)
+@pytest.mark.parametrize("command", ["check base.onnx base.onnx", "optimize base.onnx -o out.onnx"])
+def test_a_bad_input_is_named(command, arrays, words):
+    np.savez("in.npz", **arrays)
+    assert words in graphlab(f"{command} --inputs in.npz", 2)
+    assert not Path("out.onnx").exists()
+
+
+def test_a_damaged_inputs_file_is_refused():
+    np.savez("in.npz", x=np.ones(1000))
+    whole = Path("in.npz").read_bytes()
+    for data, words in ((whole[:500], "not an .npz"), (whole[:900] + b"?" + whole[901:], "'x'")):
+        Path("in.npz").write_bytes(data)
+        assert words in graphlab("check base.onnx base.onnx --inputs in.npz", 2)
+    assert "Cannot read gone.npz" in graphlab("check base.onnx base.onnx --inputs gone.npz", 2)
+
+
+def test_keep_gradients():
+    text = "x = Placeholder(); s = StopGradient(x); y = Neg(s)"
+    Path("m.pb").write_bytes(graphs.graph_def(text).SerializeToString())
+    for flags, is_kept in (("", False), ("--keep-gradients", True)):
+        graphlab(f"optimize m.pb -o out.pb {flags}")
+        assert ("s" in ops("out.pb")) is is_kept
