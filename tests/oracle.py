@@ -67,6 +67,14 @@ def grappler(meta_graph, *optimizers):
     return tf_optimizer.OptimizeGraph(config, meta_graph, verbose=False)
 
 
+def public_meta_graph(path):
+    """Read a MetaGraph, and name for Grappler the iterators that graphlab keeps by itself."""
+    meta = v1.MetaGraphDef.FromString(path.read_bytes())
+    starts = [node.name for node in meta.graph_def.node if node.op == "MakeIterator"]
+    meta.collection_def["iterator_initializers"].node_list.value.extend(starts)
+    return meta
+
+
 def meta_graph(graph_def, fetch):
     meta = v1.MetaGraphDef(graph_def=v1.GraphDef.FromString(graph_def.SerializeToString()))
     meta.collection_def["train_op"].node_list.value.extend(fetch)

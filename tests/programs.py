@@ -270,7 +270,7 @@ class _Block:
         return inner.after(inner.pick()), inner.pick()
 
     def enter(self, build):
-        """Order a construct by a control edge into it, or else by the value that its body awaits."""
+        """Order a construct by a control edge into it, or by the value that its body awaits."""
         self.program.constructs -= 1
         if self.rng.random() < 0.5:
             results = build(self.after(self.pick()), self.pick(), True)

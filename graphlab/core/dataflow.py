@@ -22,7 +22,8 @@ def only_hands_on(graph: Graph) -> Mask:
     """
     edges = graph.edges
     forwards = graph.has(Trait.IDENTITY_N | Trait.STOP_GRADIENT | Trait.SUM)
-    forwards &= graph.count(edges.dst[edges.data]) == 1
+    if forwards.any():
+        forwards &= graph.count(edges.dst[edges.data]) == 1
     forwards |= graph.has(Trait.IDENTITY)
     return forwards & graph.consumers(edges.dst_port == 0) & ~graph.producers(edges.src_port > 0)
 

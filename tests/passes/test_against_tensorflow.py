@@ -67,7 +67,7 @@ def test_a_port_is_in_use_even_if_it_only_leads_to_an_awaited_identity_n():
 @pytest.mark.parametrize("name", META_GRAPHS)
 def test_pruning_public_meta_graphs_matches_grappler(name):
     path = corpus.path(f"metagraph/{name}.meta")
-    pruned = oracle.grappler(oracle.v1.MetaGraphDef.FromString(path.read_bytes()), "pruning")
+    pruned = oracle.grappler(oracle.public_meta_graph(path), "pruning")
     expected = {node.name: sorted(i.removesuffix(":0") for i in node.input) for node in pruned.node}
     ours = oracle.saved_graph_def(gl.run(gl.load(path), PRUNING).model)
     assert {

@@ -1,4 +1,4 @@
-"""A nested call is inlined without being copied first, and its tensors still get their own names."""
+"""A nested call is inlined without being copied first, and its tensors still get unique names."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""The rules of `core.ordering`, each on the smallest graph that needs it, and on random programs."""
+"""The rules of `core.ordering`, each on a small graph that needs it, and on random programs."""
 
 import os
 
@@ -126,6 +126,25 @@ def test_a_write_in_a_branch_runs_exactly_if_its_output_is_needed(pipeline, outp
         tf.identity(total.read_value(), name="state")
     model = gl.load(graph, fetch=["step", "state", "total/Assign"])
     assert counted(model, "step") == counted(gl.run(model, pipeline).model, "step") == expected
+
+
+@pytest.mark.parametrize("through", ["nothing", "branch", "loop"])
+@pytest.mark.parametrize(("output", "expected"), [(0, 3), (1, 0)])
+def test_a_write_that_only_the_untaken_branch_needs_still_runs(through, output, expected):
+    with tf.Graph().as_default() as graph, programs.control_flow(v2=True):
+        total = v1.Variable(0.0, name="total", use_resource=True)
+        written, one = total.assign_add(1.0) + 0, tf.constant(1.0)
+        untaken = {
+            "nothing": lambda: (written, one),
+            "branch": lambda: tf.cond(one > 0, lambda: (written, one), lambda: (one, one)),
+            "loop": lambda: tf.while_loop(lambda *_: False, lambda a, b: (a, b), (written, one)),
+        }[through]
+        tf.group(tf.cond(tf.constant(True), lambda: (one, one), untaken)[output], name="step")
+        tf.identity(total.read_value(), name="state")
+    model = gl.load(graph, fetch=["step", "state", "total/Assign"])
+    result = gl.run(model, "inference").model
+    assert set(result.nodes["function"]) == {""}
+    assert counted(model, "step") == counted(result, "step") == expected
 
 
 def test_a_call_stays_if_only_running_it_ensures_a_write():

@@ -36,6 +36,8 @@ def connected_to_function(graph: Graph) -> Mask:
 def driven_by_another_device(graph: Graph) -> Mask:
     """Device strings are compared as written, as TensorFlow's passes do."""
     device = graph.device.codes
+    if len(graph.device.values) == 1:
+        return graph.mask([])
     return graph.consumers(device[graph.edges.src] != device[graph.edges.dst])
 
 

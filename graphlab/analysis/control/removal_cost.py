@@ -68,7 +68,7 @@ def joint_cost(model: Model, nodes: Nodes, *, edge_budget: int = MAX_NEW_EDGES) 
 
 def _removable(graph: Graph) -> Mask:
     edges = graph.edges
-    forwards = only_hands_on(graph) & (graph.count(edges.dst[edges.data]) == 1)
+    forwards: Mask = only_hands_on(graph) & (graph.count(edges.dst[edges.data]) == 1)
     # A function's result can only name a value, so it cannot inherit a control input.
     is_returned = graph.producers(graph.of_kind(Kind.RESULT)[edges.dst] & edges.data)
     forwards &= ~(is_returned & graph.consumers(edges.control))

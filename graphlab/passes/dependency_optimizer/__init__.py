@@ -10,7 +10,7 @@ from graphlab.core.devices import Device, canonical_device
 from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.forwarding import repeated_controls
 from graphlab.core.model import Model
-from graphlab.core.ordering import after_effects, always_ready, port_sensitive
+from graphlab.core.ordering import after_effects, always_ready
 from graphlab.core.reasons import Reason
 from graphlab.core.traits import CONTROL_FLOW, RUNS_FUNCTIONS, Trait
 from graphlab.core.walks import reach
@@ -111,15 +111,18 @@ class DependencyOptimizer(GuardedPass):
             # As a NoOp it would await, and so run, side effects that its body may never need.
             is_pure &= ~(runners & graph.consumers(edges.data & after_effects(graph)[edges.src]))
         # These identities are anchors or shared copies. The bypass stage judges them.
-        special = model._port_sensitive | (port_sensitive(model) & ~is_pure)
-        special |= graph.has(Trait.VARIABLE | Trait.RECEIVE)
+        special = model._port_sensitive | graph.has(Trait.VARIABLE | Trait.RECEIVE)
+        special |= graph.has(RUNS_FUNCTIONS) & ~is_pure
         is_pure &= graph.ops & ~(
             graph.has(Trait.IDENTITY) & graph.consumers(special[edges.src] & edges.data)
         )
         convertible = is_pure & self._chosen(model)
         if self._enabled(PRESERVED):
             convertible &= ~model._preserved
-        for node in np.flatnonzero(convertible & ~graph.producers(edges.data)).tolist():
+        unused = convertible & ~graph.producers(edges.data)
+        if not unused.any():
+            return edit
+        for node in np.flatnonzero(unused).tolist():
             convertible[node] = model._source.output_count(graph, node) != 0
 
         data = edges[edges.data]
@@ -141,9 +144,11 @@ class DependencyOptimizer(GuardedPass):
             graph.edges.data
         )
         candidates = (no_ops | identities) & self._chosen(model)
+        if not candidates.any():
+            return edit
         verdicts = bypass_worklist.BypassWorklist(model, candidates, self._enabled).run()
         going = self._screen(edit, candidates, verdicts)
-        note_lost_gradients(edit, going & graph.producers(graph.edges.data))
+        note_lost_gradients(edit, going & identities)
         return edit.bypass(going & no_ops, ONLY_ORDERS).bypass(going & identities, PASSES_THROUGH)
 
     def _group(self, model: Model, site: Callable[[str], str]) -> Edit:

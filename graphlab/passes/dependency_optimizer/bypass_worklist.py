@@ -70,17 +70,23 @@ class BypassWorklist:
         self._size, self._disabled = graph.size, {g.name for g in GUARDS if not enabled(g)}
         self._near_a_crossing = _set(_near_a_crossing(graph, candidates))
         self._device = graph.device.codes.tolist() if self._near_a_crossing else []
-        sensitive = port_sensitive(model)
-        self._preserved, self._sensitive = _set(model._preserved), _set(sensitive)
-        self._read_early = _set(read_early(graph, sensitive))
-        self._starts_early = _set(graph.has(STARTS_EARLY))
-        self._runners, self._shared = _set(graph.has(RUNS_FUNCTIONS)), _set(graph.has(_SHARED))
-        self._with_gradient = _set(keeps_gradient(model))
-        self._refs = _set(graph.producers(graph.ref_edges()))
-        self._merges, self._results = _set(graph.has(Trait.MERGE)), _set(graph.of_kind(Kind.RESULT))
+        sensitive, preserved = port_sensitive(model), model._preserved
+        # Only the candidates and their neighbours are ever looked up.
+        is_read = graph.producers(candidates[edges.dst] & edges.data)
+        reads = graph.consumers(candidates[edges.src] & edges.data)
+        self._preserved = _set(candidates & preserved)
+        self._with_gradient = _set(candidates & keeps_gradient(model))
+        self._sensitive = _set(is_read & sensitive)
+        self._read_early = _set(is_read & read_early(graph, sensitive))
+        self._shared = _set(is_read & graph.has(_SHARED))
+        self._refs = _set(is_read & graph.producers(graph.ref_edges()))
+        self._starts_early = _set(reads & graph.has(STARTS_EARLY))
+        self._merges = _set(reads & graph.has(Trait.MERGE))
+        self._runners = _set(reads & graph.has(RUNS_FUNCTIONS))
+        self._results = _set(reads & graph.of_kind(Kind.RESULT))
 
         # No guard holds a candidate that leads only to others like it, so these need no verdict.
-        stays = ~candidates | model._preserved
+        stays = ~candidates | preserved
         inner = edges[candidates[edges.src]]
         matters = reach(stays & graph.mask(inner.dst), inner.dst, inner.src) | stays
         candidates = candidates & matters
@@ -142,22 +148,28 @@ class BypassWorklist:
         if not (sources and fan_out):
             return
 
-        readers = [consumer for consumer, ports in near.consumers.items() if max(ports) >= 0]
         if sources[0] in self._shared:
             yield READS_VARIABLE
-        if readers and not self._refs.isdisjoint(sources):
+        is_ref, has_waits = not self._refs.isdisjoint(sources), fan_in > 1 or bool(near.awaits)
+        has_gradient = node in self._with_gradient
+        readers = []
+        if is_ref or has_waits or has_gradient:
+            readers = [consumer for consumer, ports in near.consumers.items() if max(ports) >= 0]
+        if readers and is_ref:
             yield RECEIVES_REF
         if not self._sensitive.isdisjoint(sources) and (
             len(sources) > 1 or any(CONTROL in ports for ports in near.consumers.values())
         ):
             yield ANCHORS_CONTROL
+        if not readers:
+            return
         if fan_in > 1 and not self._merges.isdisjoint(readers):
             yield FEEDS_MERGE
-        if (near.awaits or fan_in > 1) and not self._runners.isdisjoint(readers):
+        if has_waits and not self._runners.isdisjoint(readers):
             yield FEEDS_BODY
-        if readers and node in self._with_gradient:
+        if has_gradient:
             yield CUSTOM_GRADIENT
-        if (near.awaits or fan_in > 1) and not self._results.isdisjoint(readers):
+        if has_waits and not self._results.isdisjoint(readers):
             yield FEEDS_RESULT
 
     def _bypass(self, node: int) -> list[int]:
@@ -208,6 +220,8 @@ def _crosses_devices(device: list[int], node: int, near: _Neighbours) -> bool:
     crossing_in, crossing_out = len(before) - before.count(own), len(after) - after.count(own)
     if not (crossing_in or crossing_out):
         return False
+    if len(before) == len(after) == 1:  # Most nodes. One edge would take the place of two.
+        return bool(near.reads and crossing_in and crossing_out and before != after)
     same = sum(before.count(code) * after.count(code) for code in set(before).intersection(after))
     crossing_then = len(before) * len(after) - same
     return bool(

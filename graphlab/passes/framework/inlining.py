@@ -5,13 +5,14 @@ filled with the body. A call inside that body is opened instead of copied. So ca
 take one edit, and no new edge names a node that goes.
 
 A call starts after all of its inputs, and its outputs follow all of its side effects. A lowered
-branch is spliced in as the runtime would (rule 4 of `core.ordering`), so that it runs no more side
-effects than it did.
+branch is spliced in as the runtime would (rule 4 of `core.ordering`), so that the same side
+effects run as before.
 """
 
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -20,12 +21,13 @@ from graphlab.core.columns import CONTROL, NONE, Edges, Ids, Mask, int32, spans
 from graphlab.core.dataflow import Body, first_argument_port
 from graphlab.core.editing.edit import Edit, NewNode, join
 from graphlab.core.graph import MAIN, AttributeChange, Graph, Tensor
-from graphlab.core.ordering import order_matters, port_sensitive
+from graphlab.core.ordering import after_effects, order_matters, port_sensitive
 from graphlab.core.reasons import Reason
 from graphlab.core.source import NodeSpec
 from graphlab.core.traits import RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.walks import reach
 from graphlab.passes.framework.anchors import ANCHOR_ADDED
+from graphlab.passes.framework.needed_arguments import Needs, needed_arguments
 from graphlab.passes.prune_unreachable import UNUSED_FUNCTION
 
 INLINED_COPY = Reason("inlined_copy", "It is a copy of a node of the function that was inlined.")
@@ -247,6 +249,8 @@ class _Inliner:
             for node in np.setdiff1d(copied, inputs.dst[~loose]).tolist():
                 self._wait(copy.nodes[node], copy.gate, site)
         self._leave(site, body, copy)
+        if graph.node_has(site.call, Trait.LOWERED):
+            self._keep_effects_of_other_branches(site, body, copy)
         return copy
 
     def _enter(self, site: _Site, body: Body) -> _Copy:
@@ -308,6 +312,31 @@ class _Inliner:
             self._wait(
                 site.done, copy.sites[node].done if node in copy.sites else copy.nodes[node], site
             )
+
+    def _keep_effects_of_other_branches(self, site: _Site, body: Body, copy: _Copy) -> None:
+        """An input ran, with the side effects before it, even if only another branch needed it."""
+        graph, inputs = self.graph, self.graph.inputs(site.call)[1:]
+        with_effects = [i for i, tensor in enumerate(inputs) if self._after_effects[tensor.node]]
+        if not with_effects:
+            return
+        taken = self._needs[self.targets[site.call]]
+        others = [self._needs[function] for function in graph.callees(site.call).values()]
+        ends = {port: output.node for port, output in enumerate(site.outputs) if output}
+        if site.done != NONE:
+            ends[CONTROL] = site.done
+        for port, end in ends.items():
+            for position in with_effects:
+                is_lost = any((other[port] & ~taken[port]) >> position & 1 for other in others)
+                if is_lost and (given := copy.arguments[body.arguments[position]]):
+                    self._wait(end, given.node, site)
+
+    @cached_property
+    def _after_effects(self) -> Mask:
+        return after_effects(self.graph)
+
+    @cached_property
+    def _needs(self) -> dict[int, Needs]:
+        return needed_arguments(self.graph)
 
     def _nested_rows(self, nodes: Ids) -> Ids:
         """A body that can capture values belongs to one node, so a copy needs its own."""
@@ -382,7 +411,7 @@ class _Inliner:
 def _gating_edges(graph: Graph) -> Mask:
     """Select the inputs that a whole body must wait for, once it stands in its caller's place."""
     edges = graph.edges
-    holds_back_all = ~graph.has(Trait.LOWERED)[edges.dst] | (edges.dst_port == 0)
+    holds_back_all: Mask = ~graph.has(Trait.LOWERED)[edges.dst] | (edges.dst_port == 0)
     return edges.control | (holds_back_all & (order_matters(graph) | graph.ref_edges()))
 
 

@@ -56,8 +56,8 @@ def anchors_control(model: Model, going: Mask | None = None, of: Mask | None = N
     """Select the awaited nodes that stand for one output `of` a port-sensitive node."""
     graph = model._graph
     producers = port_sensitive(model) if of is None else of
-    if not producers.any():
-        return producers
+    if not (producers.any() and graph.edges.control.any()):
+        return graph.mask([])
     return connectivity.drives_control(graph) & _reads_through(
         graph, _or_all(graph, going), producers
     )

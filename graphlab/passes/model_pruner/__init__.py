@@ -163,6 +163,8 @@ class ModelPruner(GuardedPass):
         graph = model._graph
         held = [mask for guard, mask in verdicts.items() if self._enabled(guard)]
         going = forwarders & self._chosen(model) & ~np.logical_or.reduce(held, initial=False)
+        if not going.any():
+            return verdicts
         if DRIVEN_BY_SWITCH in verdicts:
             switches = graph.has(Trait.SWITCH)
             verdicts[DRIVEN_BY_SWITCH] |= shared_guards.anchors_control(model, going, of=switches)

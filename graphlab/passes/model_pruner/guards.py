@@ -46,7 +46,8 @@ def _may_train(model: Model) -> Mask:
 
 
 def _mask_read(graph: Graph) -> Mask:
-    return graph.has(Trait.DROPOUT) & graph.producers(graph.edges.src_port > 0)
+    dropouts = graph.has(Trait.DROPOUT)
+    return dropouts & graph.producers(graph.edges.src_port > 0) if dropouts.any() else dropouts
 
 
 EXPLICITLY_PLACED = Guard(
