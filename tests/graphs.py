@@ -56,7 +56,7 @@ def lines(model, function=""):
     listed = {}
     for node, name, op in zip(nodes.index, nodes["name"], nodes["op"], strict=True):
         into = list(edges[edges["dst"] == node].itertuples())
-        data = [e.src_name + f":{e.src_port}" * (e.src_port > 0) for e in into if not e.control]
+        data = [f"{e.src_name}:{e.src_port}".removesuffix(":0") for e in into if not e.control]
         control = sorted(f"^{e.src_name}" for e in into if e.control)
         listed[name] = f"{op}({', '.join(data + control)})"
     return listed

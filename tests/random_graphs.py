@@ -71,7 +71,7 @@ class _Builder:
         branches = branches.union(*(self.nodes[name[1:]] for name in controls))
         name = f"n{len(self.lines)}"
         device = self.rng.choice(["", "", "", " @/cpu:0", " @/cpu:1"]) if device is None else device
-        arguments = ", ".join([*inputs, *controls, *[options] * bool(options)])
+        arguments = ", ".join([*inputs, *controls, *([options] if options else [])])
         self.lines.append(f"{name} = {op}({arguments}){device}")
         self.nodes[name] = branches
         for port in range(ports):
@@ -80,12 +80,15 @@ class _Builder:
 
     def forward(self, value=None, within=frozenset()):
         value = value or self.pick(within)
-        ops = ["Identity"] * 3 + ["StopGradient", "AddN"] * (self.hazards or not within)
+        ops = ["Identity"] * 3
+        if self.hazards or not within:
+            ops += ["StopGradient", "AddN"]
         return self.add(self.rng.choice(ops), [value], within=within)
 
     def arithmetic(self, value=None, within=frozenset()):
         op = self.rng.choice(["AddV2", "Sub", "Maximum", "Neg"])
-        inputs = [value or self.pick(within)] + [self.pick(within)] * (op != "Neg")
+        first, second = value or self.pick(within), self.pick(within)
+        inputs = [first] if op == "Neg" else [first, second]
         return self.add(op, inputs, within=within)
 
     def constant(self):
@@ -132,7 +135,9 @@ class _Builder:
             self.values[end] = branch
             for _ in range(self.rng.randint(0, 4)):
                 self.rng.choice([self.no_op, self.count])(branch)
-                makers = [self.forward] * 4 + [self.arithmetic] * 2 + [self.cond] * (not within)
+                makers = [self.forward] * 4 + [self.arithmetic] * 2
+                if not within:
+                    makers.append(self.cond)
                 end = self.rng.choice(makers)(end, branch)
             ends.append(end)
         merge = self.add("Merge", ends, controls=[])

@@ -1,6 +1,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -42,6 +43,58 @@ def _predicate_unknown(model: Model, selectors: dict[int, int] | None = None) ->
     return tests & ~model._graph.mask(list(selectors))
 
 
+class _Folding:
+    """What follows once these Switches take the branch that their constant predicates select."""
+
+    def __init__(self, model: Model, switches: Mask, *, spare_effects: bool = True) -> None:
+        graph, edges = model._graph, model._graph.edges
+        self._model = model
+        self.live_port = np.full(graph.size, -1)
+        for node, port in _selectors(model, switches).items():
+            self.live_port[node] = port
+        self.is_known = self.live_port >= 0
+        self._untaken = self.is_known[edges.src] & edges.data
+        self._untaken &= edges.src_port != self.live_port[edges.src]
+        self._spare_effects = spare_effects
+
+    @cached_property
+    def deadness(self) -> tuple[Mask, Mask]:
+        """The dead nodes and the dead edges."""
+        return _spread(self._model, self._untaken)
+
+    @cached_property
+    def merges(self) -> tuple[Mask, Mask]:
+        """The Merges that become identities, and those that stay to run a side effect."""
+        graph, reducible = self._model._graph, _reducible_merges(self._model, *self.deadness)
+        if not self._spare_effects:
+            return reducible, graph.mask([])
+        callers = _only_callers_of_effects(graph, reducible, *self.deadness)
+        return reducible & ~callers, callers
+
+    @cached_property
+    def stays(self) -> Mask:
+        """What has a dead input and is neither removed nor reduced, and the dead nodes it needs."""
+        model, graph, edges = self._model, self._model._graph, self._model._graph.edges
+        (dead, dead_edges), (merges, _) = self.deadness, self.merges
+        observers = graph.consumers(dead_edges) & ~dead & ~merges
+        observers |= dead & (model._preserved | graph.has(Trait.SEND) | ~graph.ops)
+        behind = edges[dead[edges.src] & ~merges[edges.dst]]
+        return reach(observers, behind.dst, behind.src)
+
+    @cached_property
+    def observed(self) -> Mask:
+        """The dead nodes that stay, and the Switches whose dead port is still needed."""
+        graph, roots, (dead, _) = self._model._graph, self._model._roots, self.deadness
+        switches = graph.producers(self._untaken & self.stays[graph.edges.dst])
+        is_moved = (roots["port"] != 0) | (self.live_port[roots["id"]] != 0)
+        observed: Mask = (switches | graph.mask(roots["id"][is_moved])) & self.is_known
+        return observed | (dead & self.stays)
+
+
+def _fold_all(model: Model) -> _Folding:
+    return _Folding(model, model._graph.has(Trait.SWITCH) & ~model._fed)
+
+
 PREDICATE_UNKNOWN = Guard(
     "predicate_unknown",
     "Its predicate is only known at run time.",
@@ -51,10 +104,13 @@ PREDICATE_UNKNOWN = Guard(
 DEADNESS_OBSERVED = Guard(
     "deadness_observed",
     "A root, a transfer, or a Merge that cannot become an identity needs the dead branch.",
+    lambda model: _fold_all(model).observed,
     required=True,
 )
 RUNS_EFFECT = Guard(
-    "runs_effect", "A side effect outside the dead branch runs only because the branch needs it."
+    "runs_effect",
+    "A side effect outside the dead branch runs only because the branch needs it.",
+    lambda model: _fold_all(model).merges[1],
 )
 
 
@@ -95,35 +151,21 @@ class DeadBranches(GuardedPass):
         return inlining.inline(edit, targets, BRANCH_KNOWN)
 
     def _fold_switches(self, model: Model) -> Edit:
-        graph, edges, edit = model._graph, model._graph.edges, Edit(model)
+        graph, edit = model._graph, Edit(model)
         switches = graph.has(Trait.SWITCH) & self._chosen(model) & ~model._fed
-        live_port = np.full(graph.size, -1)
-        for node, port in _selectors(model, switches).items():
-            live_port[node] = port
-        is_known = live_port >= 0
-        if not is_known.any():
+        fold = _Folding(model, switches, spare_effects=self._enabled(RUNS_EFFECT))
+        if not fold.is_known.any():
             return edit.keep(switches, PREDICATE_UNKNOWN)
 
-        untaken = is_known[edges.src] & edges.data & (edges.src_port != live_port[edges.src])
-        dead, dead_edges = _spread(model, untaken)
-        merges = _reducible_merges(model, dead, dead_edges)
-        if self._enabled(RUNS_EFFECT):
-            callers = _only_callers_of_effects(graph, merges, dead, dead_edges)
-            edit.keep(callers, RUNS_EFFECT)
-            merges &= ~callers
-        # What has a dead input and is neither removed nor reduced must go on receiving it.
-        observers = graph.consumers(dead_edges) & ~dead & ~merges
-        observers |= dead & (model._preserved | graph.has(Trait.SEND) | ~graph.ops)
-        behind = edges[dead[edges.src] & ~merges[edges.dst]]
-        stays = reach(observers, behind.dst, behind.src)
-        roots = model._roots
-        observed = graph.producers(untaken & stays[edges.dst]) | (dead & stays)
-        observed |= graph.mask(roots["id"][(roots["port"] != 0) | (live_port[roots["id"]] != 0)])
-
+        (dead, dead_edges), (merges, callers), stays = fold.deadness, fold.merges, fold.stays
+        edit.keep(callers, RUNS_EFFECT)
         edit.remove(dead & ~stays, DEAD).keep(dead & stays & ~switches, DEADNESS_OBSERVED)
-        verdicts = {PREDICATE_UNKNOWN: ~is_known, DEADNESS_OBSERVED: observed & is_known}
+        verdicts = {
+            PREDICATE_UNKNOWN: ~fold.is_known,
+            DEADNESS_OBSERVED: fold.observed & fold.is_known,
+        }
         folding = self._screen(edit, switches & (~dead | stays), verdicts)
-        _make_identities(edit, folding, merges, dead, dead_edges, live_port)
+        _make_identities(edit, folding, merges, dead, dead_edges, fold.live_port)
         return edit
 
     def _point_out_flags(self, model: Model) -> Edit:

@@ -139,17 +139,14 @@ class DependencyOptimizer(GuardedPass):
 
     def _bypass(self, model: Model) -> Edit:
         graph, edit = model._graph, Edit(model)
-        no_ops = graph.has(Trait.NO_OP)
-        identities = graph.has(Trait.IDENTITY | Trait.IDENTITY_N) & graph.consumers(
-            graph.edges.data
-        )
-        candidates = (no_ops | identities) & self._chosen(model)
+        candidates = bypass_worklist.candidates_of(graph) & self._chosen(model)
         if not candidates.any():
             return edit
         verdicts = bypass_worklist.BypassWorklist(model, candidates, self._enabled).run()
         going = self._screen(edit, candidates, verdicts)
-        note_lost_gradients(edit, going & identities)
-        return edit.bypass(going & no_ops, ONLY_ORDERS).bypass(going & identities, PASSES_THROUGH)
+        no_ops = graph.has(Trait.NO_OP)
+        note_lost_gradients(edit, going & ~no_ops)
+        return edit.bypass(going & no_ops, ONLY_ORDERS).bypass(going & ~no_ops, PASSES_THROUGH)
 
     def _group(self, model: Model, site: Callable[[str], str]) -> Edit:
         graph, edges, edit = model._graph, model._graph.edges, Edit(model)

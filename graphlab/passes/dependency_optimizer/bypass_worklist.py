@@ -33,10 +33,27 @@ from graphlab.support.limits import MAX_NEW_EDGES
 
 _SHARED = Trait.VARIABLE | Trait.VARIABLE_READ | Trait.RECEIVE
 
-READS_VARIABLE = Guard(
-    "reads_variable", "It reads a variable or a Recv, and may be the copy that its readers share."
+
+def candidates_of(graph: Graph) -> Mask:
+    identities = graph.has(Trait.IDENTITY | Trait.IDENTITY_N) & graph.consumers(graph.edges.data)
+    return graph.has(Trait.NO_OP) | identities
+
+
+def _verdict(model: Model, guard: Guard) -> Mask:
+    """Judge each candidate by the neighbours that it has once the others have gone."""
+    return BypassWorklist(model, candidates_of(model._graph), lambda _: True).run()[guard]
+
+
+READS_VARIABLE: Guard = Guard(
+    "reads_variable",
+    "It reads a variable or a Recv, and may be the copy that its readers share.",
+    lambda model: _verdict(model, READS_VARIABLE),
 )
-CROSSES_DEVICES = Guard("crosses_devices", "Without it, more edges would cross between devices.")
+CROSSES_DEVICES: Guard = Guard(
+    "crosses_devices",
+    "Without it, more edges would cross between devices.",
+    lambda model: _verdict(model, CROSSES_DEVICES),
+)
 
 GUARDS = (
     PRESERVED,

@@ -24,8 +24,10 @@ class Anchors:
     def __init__(self, edit: Edit, unavailable: Mask) -> None:
         model = edit.model
         graph, edges = model._graph, model._graph.edges
-        self._edit, self._sensitive = edit, port_sensitive(model)
-        self._sensitive &= ~(unavailable & graph.has(RUNS_FUNCTIONS))
+        self._edit, self._sensitive = (
+            edit,
+            port_sensitive(model) & ~(unavailable & graph.has(RUNS_FUNCTIONS)),
+        )
         usable = (
             graph.has(Trait.IDENTITY) & (graph.count(edges.dst) == 1) & ~unavailable & ~model._fed
         )
