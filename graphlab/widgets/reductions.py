@@ -11,7 +11,7 @@ from graphlab.widgets.view import View
 
 
 class Reductions(View):
-    """The reasons that the shown steps gave, and nodes by step and by op type."""
+    """The reasons that the shown steps gave, and nodes by step, op type and name scope."""
 
     def _build(self) -> Sequence[Widget]:
         self._charts, self._reasons = Charts(self._click), Markup()
@@ -22,4 +22,5 @@ class Reductions(View):
         steps = tuple(trace)[self.session._since + 1 :]
         reasons = tallies.reasons(Trace(steps)) if steps else []
         self._reasons.fill("reasons", steps=steps, reasons=reasons, warnings=trace.warnings)
-        self._charts.draw(plots.nodes_by_step(trace), plots.nodes_by_op(trace))
+        scopes = plots.name_scopes(trace, since=self.session._since)
+        self._charts.draw(plots.nodes_by_step(trace), plots.nodes_by_op(trace), scopes)

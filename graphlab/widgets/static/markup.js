@@ -1,12 +1,8 @@
-/** Scroll a pane so that its current item is in the middle. */
-function centre(pane) {
-  const focus = pane.querySelector(".current")?.getBoundingClientRect();
-  if (!focus) return;
-  const frame = pane.getBoundingClientRect();
-  pane.scrollBy(
-    focus.x + focus.width / 2 - frame.x - frame.width / 2,
-    focus.y + focus.height / 2 - frame.y - frame.height / 2,
-  );
+/** Scroll a strip so that its current item is in the middle. */
+function centre(strip) {
+  const item = strip.querySelector(".current")?.getBoundingClientRect();
+  const frame = strip.getBoundingClientRect();
+  if (item) strip.scrollLeft += item.x + item.width / 2 - frame.x - frame.width / 2;
 }
 
 export default {
@@ -20,7 +16,7 @@ export default {
       el.hidden = !model.get("html").trim();
       if (focused) el.querySelector(`[data-click="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
       if (subject() !== earlier) el.closest(".gl-view")?.scrollTo(0, 0);
-      el.querySelectorAll(".gl-scroll, .gl-strip").forEach(centre);
+      el.querySelectorAll(".gl-strip").forEach(centre);
     };
     el.addEventListener("click", (event) => {
       const value = event.target.closest("[data-click]")?.dataset.click;
