@@ -160,6 +160,7 @@ class Session(Messages):
             self._progress(f"Verified step {step} of {len(trace) - 1}")
 
         verdicts = verify(trace, on_step=count, **options)
+        verdicts.attrs["runtime_optimizer"] = bool(options.get("runtime_optimizer"))
         self._state = replace(self._state, verified={**self._state.verified, trace: verdicts})
         return verdicts
 

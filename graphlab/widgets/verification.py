@@ -13,11 +13,12 @@ class Verification(View):
     def _build(self) -> Sequence[Widget]:
         self._batch, self._seed = text("Batch size", "2", "120px"), text("Seed", "0", "90px")
         self._consent = checkbox("Allow ops that write files or call Python")
+        self._optimizer = checkbox("With the runtime's own optimizer on")
         self._verdicts = Markup(self._click)
         button = self._submit(
             "Verify", self._verify, "Starting the runtime", button_style="primary"
         )
-        controls = form(button, self._batch, self._seed, self._consent)
+        controls = form(button, self._batch, self._seed, self._optimizer, self._consent)
         return [controls, self._messages, self._verdicts]
 
     def _draw(self) -> None:
@@ -27,10 +28,13 @@ class Verification(View):
             "verdicts",
             rows=rows,
             sentence=rows and verdict_sentence(rows),
+            was_optimized=table is not None and table.attrs["runtime_optimizer"],
             last_step=len(self.session.trace) - 1,
         )
 
     def _verify(self) -> None:
         numbers = {"batch_size": whole_number(self._batch), "seed": whole_number(self._seed)}
         given = {option: value for option, value in numbers.items() if value is not None}
-        self.session.verify(allow_side_effects=self._consent.value, **given)
+        self.session.verify(
+            allow_side_effects=self._consent.value, runtime_optimizer=self._optimizer.value, **given
+        )

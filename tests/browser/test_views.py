@@ -81,19 +81,6 @@ def test_placement_what_ifs_become_steps(lab):
     lab.holds("ex.trace.steps['transfers'].tolist()", [10, 6, 0])
 
 
-def test_formats_without_control_edges_or_devices_say_so(lab):
-    lab.run("ex = gl.explore('tflite_classifier'); ex.apply('cleanup'); ex")
-    lab.tab("Control edges")
-    expect(lab.out.get_by_text("This format has no control edges: data")).to_be_visible()
-    expect(lab.out.locator(".js-plotly-plot:visible")).to_have_count(0)
-    lab.tab("Placement")
-    expect(lab.out.get_by_text("This format has no device strings")).to_be_visible()
-    chip = lab.out.locator("[data-click^='support:']").first
-    op = chip.get_attribute("data-click").removeprefix("support:")
-    chip.click()
-    expect(lab.rows().locator("td:first-child")).to_have_text([op])
-
-
 def test_parts_work_alone_and_follow_an_explorer(lab):
     lab.run(
         "trace = gl.run(gl.datasets.load('two_towers')); ex = gl.widgets.Tables(trace)\n"

@@ -216,6 +216,29 @@ def test_a_move_takes_several_ops_and_warns_beside_itself():
     assert words(timeline(ex)._messages) == ""
 
 
+@pytest.mark.parametrize("sample", ["tflite_classifier", "onnx_branches"])
+def test_formats_without_control_edges_or_devices_say_so(sample):
+    ex = gl.explore(sample)
+    ex.apply("cleanup")
+    assert "no control edges" not in words(timeline(ex)._messages)
+    view = opened(ex, "Control edges")
+    assert (view._absent.layout.display, view._charts.figures) == (None, [])
+    view = opened(ex, "Placement")
+    [op, *_] = clicks(view._accelerator._ops, "support")
+    view._click(f"support:{op}")
+    assert view._accelerator._menu.table.rows.reset_index()["op"].tolist() == [op]
+
+
+def test_verifying_can_switch_the_runtimes_optimizer_on():
+    ex = gl.explore("onnx_branches")
+    ex.apply("model_pruner")
+    view = opened(ex, "Verify")
+    view._optimizer.value = True
+    press(view, "Verify")
+    assert ex.verification["verdict"].tolist() == ["equal"]
+    assert "own optimizer on" in words(view._verdicts)
+
+
 def test_a_fault_of_graphlab_is_told_in_words(ex, monkeypatch):
     monkeypatch.setattr(session.lookahead, "preview", lambda *_: {}[10])
     view = opened(ex, "Preview")
