@@ -145,3 +145,4 @@ def test_the_costliest_nodes_of_a_real_model_are_told_apart_by_name():
     model = gl.load(corpus.path("metagraph/vdcnn-many-control-edges.meta"))
     labels = gl.plots.worst_offenders(model).layout.yaxis.ticktext
     assert len({label.partition(" #")[0] for label in labels}) == 10
+    assert labels[0] == "conv-block-4…FusedBatchNorm_grad…group_deps"
