@@ -8,7 +8,7 @@ from graphlab.pipeline.trace import Trace
 
 _OUTPUT = "reproduced"  # Not the report's own name, which the command would overwrite.
 _VERIFICATION = (
-    "The report does not know the inputs, seed or tolerance that verification was given. "
+    "The report does not know the inputs or options that verification was given. "
     "If they were not the defaults, give them again."
 )
 
