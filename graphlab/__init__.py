@@ -6,12 +6,14 @@ The names in `__all__`, here and in the modules that it lists, are the public in
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from graphlab import analysis, datasets, passes
+from graphlab import analysis, datasets, ops, passes
 from graphlab.core.editing.edit import Edit
+from graphlab.core.graph import Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason
 from graphlab.formats.loading import load, save
 from graphlab.passes import Pass
+from graphlab.passes.rules.driver import rule
 from graphlab.pipeline.ablation import ablate, blocked_by_placement
 from graphlab.pipeline.runner import run
 from graphlab.pipeline.step import Step
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     from graphlab.analysis.comparison.difference import diff
     from graphlab.analysis.comparison.lineage import export_lineage
     from graphlab.drawing import draw
+    from graphlab.performance.tensors import tensors
     from graphlab.reporting import read_results, report
     from graphlab.sweeping import sweep
     from graphlab.verification import verify
@@ -52,6 +55,7 @@ __all__ = [
     "PassError",
     "Reason",
     "Step",
+    "Tensor",
     "Trace",
     "UsageError",
     "__version__",
@@ -66,13 +70,16 @@ __all__ = [
     "explore",
     "export_lineage",
     "load",
+    "ops",
     "passes",
     "plots",
     "read_results",
     "report",
+    "rule",
     "run",
     "save",
     "sweep",
+    "tensors",
     "verify",
     "widgets",
 ]
@@ -87,6 +94,7 @@ _LAZY_FUNCTIONS = {
     "read_results": "reporting",
     "report": "reporting",
     "sweep": "sweeping",
+    "tensors": "performance.tensors",
     "verify": "verification",
 }
 

@@ -141,7 +141,7 @@ def _elements(model: Model, nodes: Mask) -> int | None:
     graph, source = model._graph, model._source
     total = 0
     for node in np.flatnonzero(nodes).tolist():
-        shape = source.output_type(graph, Tensor(node)).shape
+        shape = source.output_type(graph, Tensor(node)).numbers
         if graph.node_has(node, Trait.VARIABLE):  # A handle's own shape says nothing.
             declared = source.attributes(graph, node).get("shape")
             shape = declared if isinstance(declared, tuple) else None

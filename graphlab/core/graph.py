@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,27 +12,38 @@ import numpy.typing as npt
 
 from graphlab.core.columns import NONE, Edges, Ids, Labels, Mask, Strings
 from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import Array, TensorType
 
 MAIN = NONE
 """The scope of the nodes that are in no function."""
 
 
 class Tensor(NamedTuple):
+    """One output of a node, which is given by its id."""
+
     node: int
     port: int = 0
 
 
 @dataclass(frozen=True, eq=False)
 class AttributeChange:
-    """Attributes that a pass set on a node. A value of None deletes one."""
+    """What passes set on a node, to be laid over the file's own record of it."""
 
-    values: Mapping[str, object]
+    values: Mapping[str, object]  # A value of None deletes an attribute.
     complete: bool = False  # The attributes in the file no longer apply.
+    outputs: tuple[TensorType, ...] | None = None  # None leaves them to the file.
+    value: Array | None = None  # Of a constant.
+    tensor_name: str = ""  # Of output 0, in formats that name tensors apart from nodes.
 
     def then(self, later: AttributeChange) -> AttributeChange:
         if later.complete:
             return later
-        return AttributeChange({**self.values, **later.values}, self.complete)
+        return replace(
+            self,
+            values={**self.values, **later.values},
+            outputs=self.outputs if later.outputs is None else later.outputs,
+            value=self.value if later.value is None else later.value,
+        )
 
 
 def _no_edges() -> Edges:
@@ -128,10 +140,35 @@ class Graph:
         ends = zip(self.edges.src[rows].tolist(), self.edges.src_port[rows].tolist(), strict=True)
         return [Tensor(src, port) for src, port in ends if port >= 0]
 
+    def ports(self, node: int) -> list[Tensor | None]:
+        """Return one node's data inputs by port, with None for one that is left out."""
+        starts, table = self._input_table
+        found: list[Tensor | None] = []
+        for src, src_port, port in table[starts[node] : starts[node + 1]].tolist():
+            found += [None] * (port - len(found))
+            found.append(Tensor(src, src_port))
+        return found
+
+    @cached_property
+    def _input_table(self) -> tuple[Ids, Ids]:
+        data = self.edges[self.edges.data]
+        starts = data.dst.searchsorted(np.arange(self.size + 1))
+        return starts, np.column_stack([data.src, data.src_port, data.dst_port])
+
+    def readers(self, node: int) -> list[int]:
+        starts, consumers = self._reader_table
+        return list(dict.fromkeys(consumers[starts[node] : starts[node + 1]].tolist()))
+
+    @cached_property
+    def _reader_table(self) -> tuple[Ids, Ids]:
+        data = self.edges[self.edges.data]
+        order = np.argsort(data.src, kind="stable")
+        return data.src[order].searchsorted(np.arange(self.size + 1)), data.dst[order]
+
     def callees(self, node: int) -> dict[int, int]:
         """Return the functions that one node names, by selector."""
-        calls = self.calls[self.calls.into(node)]
-        return dict(zip(calls.dst_port.tolist(), calls.src.tolist(), strict=True))
+        calls, rows = self.calls, self.calls.into(node)
+        return dict(zip(calls.dst_port[rows].tolist(), calls.src[rows].tolist(), strict=True))
 
     def bodies(self) -> dict[int, Ids]:
         """Return the alive rows of each function, in id order and without its own row."""

@@ -12,14 +12,17 @@ import numpy as np
 import pandas as pd
 
 from graphlab.core.columns import Mask, int32
-from graphlab.core.graph import MAIN, Graph
+from graphlab.core.graph import MAIN, Graph, Tensor
+from graphlab.core.listing import list_nodes, surroundings
+from graphlab.core.meaning.dialect import Types
 from graphlab.core.names import find_all
 from graphlab.core.problems import Problem, find_problems
 from graphlab.core.roots import INFERRED, choose_roots
 from graphlab.core.source import Source
 from graphlab.core.tables import describe_nodes, edge_table, node_table
 from graphlab.core.traits import Kind, Trait
-from graphlab.core.types import Array
+from graphlab.core.types import UNKNOWN, Array, TensorType
+from graphlab.support.arguments import whole_number
 from graphlab.support.errors import UsageError, listing
 from graphlab.support.terminal import printable_lines
 
@@ -37,6 +40,7 @@ class Model:
     warnings: tuple[str, ...] = ()
     non_differentiable_rewrites: bool = True
     _well_formed: bool = False  # Known to have no problems; edits keep it so.
+    _growth: int = 0  # The bytes that folding has added since loading.
 
     @property
     def format(self) -> str:
@@ -88,6 +92,25 @@ class Model:
             )
         return value
 
+    def inputs(self, node: str | int) -> list[Tensor]:
+        """Return the tensors that a node reads, in order."""
+        return self._graph.inputs(self._find(node))
+
+    def readers(self, node: str | int) -> list[int]:
+        """Return the ids of the nodes that read one of a node's outputs."""
+        return self._graph.readers(self._find(node))
+
+    def listing(self, around: str | int | None = None, *, hops: int = 2, most: int = 100) -> str:
+        """Return the model, or a node's surroundings, as text: one line a node, with its types.
+
+        It starts no runtime, so a TensorFlow graph shows only the shapes that its file states.
+        """
+        graph, hops = self._graph, whole_number("hops", hops, least=0)
+        chosen = graph.alive if around is None else surroundings(graph, self._find(around), hops)
+        return list_nodes(
+            graph, self._source, self._types, chosen, whole_number("most", most, least=1)
+        )
+
     def with_roots(
         self, fetch: Sequence[str] | str | None = None, feed: Sequence[str] | str | None = None
     ) -> Model:
@@ -97,7 +120,10 @@ class Model:
         if feeds is not None:
             superseded = (roots["role"] == "feed") & roots["source"].isin(["user", INFERRED])
             roots = roots[~superseded]
-        return replace(self, _roots=choose_roots(self._graph, self._source, roots, fetches, feeds))
+        roots = choose_roots(self._graph, self._source, roots, fetches, feeds)
+        chosen, outdated = replace(self, _roots=roots), self._source.root_warnings(self)
+        lasting = [warning for warning in self.warnings if warning not in outdated]
+        return replace(chosen, warnings=(*lasting, *self._source.root_warnings(chosen)))
 
     def __repr__(self) -> str:
         facts = [f"  {label}: {text}" for label, text in self._facts()]
@@ -153,6 +179,15 @@ class Model:
         return graph.has(Trait.SWITCH) | (self._fed & computed)
 
     @cached_property
+    def _types(self) -> Types:
+        return self._source.types(self._graph, self._fed_tensors)
+
+    @property
+    def _fed_tensors(self) -> dict[Tensor, TensorType]:
+        fed = self._roots[self._roots["fed"]]
+        return dict.fromkeys(map(Tensor, fed["id"].tolist(), fed["port"].tolist()), UNKNOWN)
+
+    @cached_property
     def _problems(self) -> tuple[Problem, ...]:
         return () if self._well_formed else find_problems(self._graph)
 
@@ -166,6 +201,9 @@ class Model:
 
     def _find(self, node: str | int) -> int:
         graph = self._graph
+        node = node.node if isinstance(node, Tensor) else node
+        if isinstance(node, int) and node >= 0 and graph.holds(node):
+            return node
         rows = find_all(graph, node)
         rows = rows[graph.alive[rows]]
         if not rows.size:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from graphlab.core.columns import Ids, Mask
-from graphlab.core.graph import Graph, Tensor
+from graphlab.core.graph import AttributeChange, Graph, Tensor
+from graphlab.core.meaning.dialect import Dialect, NodeSpec, Types
 from graphlab.core.names import find_in_main, split_port
-from graphlab.core.traits import Kind, Trait
+from graphlab.core.traits import Trait
 from graphlab.core.types import Array, TensorType
 from graphlab.support.errors import UsageError
 
@@ -27,15 +28,6 @@ if TYPE_CHECKING:
     from graphlab.core.variables import Variables
 
 
-@dataclass(frozen=True, eq=False)
-class NodeSpec:
-    """A node in the format's own terms, for an edit to add or to put in another's place."""
-
-    op: str
-    attributes: Mapping[str, object] = field(default_factory=dict)
-    kind: Kind = Kind.OP
-
-
 class Source(ABC):
     """The file that a model came from: its payload, and its format's knowledge of ops.
 
@@ -47,10 +39,13 @@ class Source(ABC):
     has_control_edges: ClassVar[bool] = False
     has_devices: ClassVar[bool] = False
     has_captures: ClassVar[bool] = False  # A body may read a value of the graph around it.
+    stores_all_shapes: ClassVar[bool] = False  # For one input size, which callers may change.
     crops_single_outputs: ClassVar[bool] = False  # A node can stay while one output is fed.
 
     container: str  # For people: "MetaGraph", "ONNX text".
     suffix: str  # A file name with this ending holds the whole model; "" is a folder.
+
+    dialect: Dialect
 
     # Reading
 
@@ -81,6 +76,10 @@ class Source(ABC):
     def output_type(self, graph: Graph, tensor: Tensor) -> TensorType:
         """Return what the file says about a tensor, without shape inference."""
 
+    def types(self, graph: Graph, fed: Mapping[Tensor, TensorType]) -> Types:
+        """Return the types that are known without a runtime. Callers give the `fed` tensors."""
+        return cache(lambda tensor: self.output_type(graph, tensor))
+
     @abstractmethod
     def weight_bytes(self, graph: Graph) -> int | None:
         """Return the bytes of the alive constants, weights and variables, or None if unknown."""
@@ -91,6 +90,10 @@ class Source(ABC):
 
     def implied_roots(self, graph: Graph, roots: pd.DataFrame) -> list[Root]:
         """Return the nodes that must run before these roots can, although nothing names them."""
+        return []
+
+    def root_warnings(self, model: Model) -> list[str]:
+        """Return a sentence for each thing that is amiss with the inputs and outputs as chosen."""
         return []
 
     def find_tensor(self, graph: Graph, name: str) -> Tensor:
@@ -115,6 +118,10 @@ class Source(ABC):
         """Select the edges whose two ends must be on one device."""
         return np.zeros(len(graph.edges), bool)
 
+    def handle_edges(self, graph: Graph) -> Mask:
+        """Select the edges that carry the name of a variable, table or iterator, and no tensor."""
+        return np.zeros(len(graph.edges), bool)
+
     def unobserved_writers(self, model: Model, roots: Mask) -> Mask:
         """Select the PINNED nodes that only write state which nothing the roots need reads."""
         return np.zeros_like(roots)
@@ -129,8 +136,16 @@ class Source(ABC):
     def make_constant(self, value: Array, like: TensorType) -> NodeSpec:
         """Describe a constant that stands in for a tensor of the given type."""
 
+    def make_weight(self, value: Array, like: TensorType) -> NodeSpec:
+        """Describe a new constant, stored as the format stores its weights."""
+        return self.make_constant(value, like)
+
+    def make_retyped(self, outputs: Sequence[TensorType]) -> AttributeChange:
+        """Describe the change that gives an input these types."""
+        return AttributeChange({}, outputs=tuple(outputs))
+
     @abstractmethod
-    def crop(self, edit: Edit, tensors: Sequence[Tensor], reason: Reason) -> None:
+    def crop(self, edit: Edit, tensors: Sequence[Tensor], reason: Reason, type_of: Types) -> None:
         """Make outputs of one node inputs of the model, under the names that they have now.
 
         Unless the format `crops_single_outputs`, no other output of the node is read, and

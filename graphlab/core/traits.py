@@ -83,10 +83,16 @@ class Trait(IntFlag):
     CUSTOM_GRADIENT = auto()  # The file gives it a gradient other than its op's.
     NAMED_OUTPUT = auto()  # A result that lends its name to the tensor it reads.
     DUPLICATE_NAME = auto()
+    RETYPED = auto()  # A rewrite came before it, so the file's types for it may no longer hold.
 
 
 OF_THE_NODE = (
-    Trait.PINNED | Trait.MUST_RUN | Trait.CONTROL_OUTPUT | Trait.NAMED_OUTPUT | Trait.DUPLICATE_NAME
+    Trait.PINNED
+    | Trait.MUST_RUN
+    | Trait.CONTROL_OUTPUT
+    | Trait.NAMED_OUTPUT
+    | Trait.DUPLICATE_NAME
+    | Trait.RETYPED
 )
 CHANGES_FRAME = Trait.ENTER | Trait.EXIT | Trait.NEXT_ITERATION
 CONTROL_FLOW = CHANGES_FRAME | Trait.SWITCH | Trait.MERGE | Trait.CONTROL_TRIGGER

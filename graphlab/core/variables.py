@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping
 
-from graphlab.core.source import NodeSpec
+from graphlab.core.meaning.dialect import NodeSpec
 from graphlab.core.types import Array, TensorType
 
 FROZEN_SUFFIX = "/frozen"  # Names the constant beside a variable that the saver keeps alive.

@@ -1,5 +1,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +14,11 @@ from graphlab.core.problems import Flaw
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.roots import USER, Root
 from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import TensorType
 from graphlab.core.walks import dependencies, fan_in, on_cycle
 from graphlab.passes.framework.base import PRESERVED, GuardedPass, Stage, UntilStable
 from graphlab.passes.prune_unreachable import UNUSED_FUNCTION, remove_with_functions
+from graphlab.shapes import infer_types
 from graphlab.support.errors import PassError
 
 UNUSED = Reason("unused", "Nothing that stays reads any of its outputs.")
@@ -128,7 +131,7 @@ class RemoveUnusedOps(GuardedPass):
         going = self._screen(edit, candidates, verdicts)
         for node, ports in feeds[going[feeds["id"]]].groupby("id")["port"]:
             tensors = [Tensor(int(str(node)), int(port)) for port in sorted(set(ports))]
-            model._source.crop(edit, tensors, CROPPED)
+            model._source.crop(edit, tensors, CROPPED, partial(_type_at_cut, model))
         return bool(going.any())
 
     def _remove(self, edit: Edit, states: list[_State]) -> Edit:
@@ -214,3 +217,11 @@ def _optional_feeds(model: Model, states: list[_State]) -> Mask:
     for state in states:
         optional |= _state_roots(model, state) & state.discardable
     return optional
+
+
+def _type_at_cut(model: Model, tensor: Tensor) -> TensorType:
+    """Inference may start a runtime, so it is only asked where the file does not give the rank."""
+    stated = model._source.output_type(model._graph, tensor)
+    return (
+        stated if stated.shape is not None else stated.completed_by(infer_types(model).of(tensor))
+    )

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from graphlab.core.editing.edit import join
+from graphlab.core.editing.proposal import join
 from graphlab.core.model import Model
 from graphlab.core.names import find_all
 from graphlab.core.reasons import Action

@@ -101,7 +101,7 @@ def test_two_spellings_are_one_device():
 def test_edges_pairs_and_bytes_are_three_figures():
     model = graphs.model(
         """
-        x = Placeholder(shape=(None, 4)); u = Neg(x)
+        x = Placeholder(shape=(None, 4)); u = Unheard(x)
         a = Add(x, x) @/cpu:1; b = Add(a, u) @/cpu:1; t = NoOp(^b) @/cpu:1
         """
     )
@@ -109,6 +109,12 @@ def test_edges_pairs_and_bytes_are_three_figures():
     assert known.tolist() == [CPU0, CPU1, 3, 2, 160, 1]
     assert traffic(model)["bytes"].iloc[0] is pd.NA
     assert transfers(model).set_index("name")["edges"].to_dict() == {"x": 2, "u": 1}
+
+
+def test_bytes_that_the_file_does_not_state_are_inferred():
+    pytest.importorskip("tensorflow")
+    model = graphs.model("x = Placeholder(shape=(None, 4)); u = Neg(x); y = Abs(u) @/cpu:1")
+    assert transfers(model, batch_size=10).set_index("name")["bytes"]["u"] == 160
 
 
 @pytest.mark.parametrize("name", ["two_towers", "parameter_servers"])

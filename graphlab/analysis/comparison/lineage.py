@@ -56,7 +56,7 @@ def _descendants(trace: Trace) -> Ids:
     pointer = np.arange(graph.size)
     for step in trace:
         for decision in step._decisions:
-            if decision.action in (Action.BYPASSED, Action.MERGED) and decision.targets is not None:
+            if decision.action is not Action.KEPT and decision.targets is not None:
                 went = (decision.targets != NONE) & ~graph.alive[decision.nodes]
                 pointer[decision.nodes[went]] = decision.targets[went]
     ends = follow(pointer)

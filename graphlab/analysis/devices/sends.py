@@ -1,7 +1,7 @@
 """What crosses between devices in one run of the fetches: edges, Send/Recv pairs and bytes."""
 
-import math
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -10,12 +10,16 @@ from graphlab.analysis.devices.placer import DEFAULT_DEVICE, Placed, host_of, pl
 from graphlab.core.columns import CONTROL, NONE, Edges, Ids, Labels, Mask, pair_keys, text_column
 from graphlab.core.devices import Device
 from graphlab.core.graph import MAIN, Tensor
+from graphlab.core.meaning.dialect import Types
 from graphlab.core.model import Model
 from graphlab.core.tables import describe_nodes
 from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import UNKNOWN
 from graphlab.core.walks import fan_in, follow
+from graphlab.shapes import infer_types
 from graphlab.support.arguments import takes, whole_number
 
+_MOST_NODES_TO_INFER = 20_000  # A plot or a report should not wait longer for TensorFlow.
 _LARGEST_COPIED_CONSTANT = 16  # Elements.
 
 
@@ -99,6 +103,7 @@ def deliveries(model: Model, placed: Placed) -> tuple[Deliveries, tuple[str, ...
     in_main = graph.scope == MAIN
     is_used = (graph.ops | (in_main & graph.of_kind(Kind.RESULT))) & runs
     used = (leaves | is_used[edges.dst]) & (graph.ops[edges.src] | is_fed)
+    used[: len(graph.edges)] &= ~model._source.handle_edges(graph)  # A handle only names its state.
     edges, is_fed, leaves = edges[used], is_fed[used], leaves[used]
 
     device = np.where(graph.ops, placed.assigned, placed.host)
@@ -147,8 +152,8 @@ def _copy_constants(
     rows = eligible[found.src] & is_cpu[found.src_device] & is_computed
     copies = np.unique(pair_keys(found.src[rows], cpu[rows]))
     shared = np.flatnonzero(graph.count(copies >> 32) > 1).tolist()
-    shapes = [model._source.output_type(graph, Tensor(node)).shape for node in shared]
-    small = [shape is not None and _elements(shape) <= _LARGEST_COPIED_CONSTANT for shape in shapes]
+    counts = [model._source.output_type(graph, Tensor(node)).elements for node in shared]
+    small = [count is not None and count <= _LARGEST_COPIED_CONSTANT for count in counts]
     copied = graph.mask(np.compress(small, shared))
     rows &= copied[found.src]
     found.src_device[rows] = cpu[rows]
@@ -192,18 +197,16 @@ def tensor_bytes(model: Model, edges: Edges, batch_size: int | None) -> "pd.arra
     def size(node: int, port: int) -> int | None:
         if port == CONTROL:
             return 0
-        described = model._source.output_type(model._graph, Tensor(node, port))
-        dtype, shape = described.dtype or "", described.shape
-        if shape and shape[0] is None:
-            shape = (batch_size, *shape[1:])
-        dtype = dtype.lstrip("q").replace("bfloat", "float")  # These are as wide as numpy's.
-        width = np.dtype(dtype).itemsize if dtype in np.sctypeDict else 0
-        if shape is None or None in shape or not width or _elements(shape) * width >= 2**53:
-            return None
-        return _elements(shape) * width
+        known = model._source.output_type(model._graph, Tensor(node, port))
+        if known.shape is None or None in known.shape[1:]:
+            known = known.completed_by(inferred()(Tensor(node, port)))
+        if (sizes := known.numbers) and sizes[0] is None:
+            known = known.with_shape((batch_size, *sizes[1:]))
+        return known.bytes if known.bytes is None or known.bytes < 2**53 else None
+
+    @cache
+    def inferred() -> Types:
+        is_quick = model._graph.alive.sum() <= _MOST_NODES_TO_INFER
+        return infer_types(model).of if is_quick else lambda tensor: UNKNOWN
 
     return pd.array(list(map(size, edges.src.tolist(), edges.src_port.tolist())), "Int64")
-
-
-def _elements(shape: tuple[int | None, ...]) -> int:
-    return math.prod(size or 0 for size in shape)

@@ -6,13 +6,15 @@ import numpy as np
 import pandas as pd
 
 from graphlab.core.columns import NONE, Edges, Ids, Mask, TracedEdges, int32, look_up, pair_keys
+from graphlab.core.editing.absorption import settle
+from graphlab.core.editing.checks import check_edit
 from graphlab.core.editing.colocation import COLOCATION_REPAIRED, repair_colocations
-from graphlab.core.editing.edit import Edit, Proposal, join
+from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.forwarding import forward, repeated_controls
 from graphlab.core.editing.node_changes import change_nodes
+from graphlab.core.editing.proposal import Proposal, join
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
-from graphlab.core.problems import illegal_cycles
 from graphlab.core.reasons import Action, Decision, Reason
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import follow, reach
@@ -36,21 +38,22 @@ class Outcome:
 def apply(edit: Edit, *, protect_roots: bool = True, edge_budget: int = MAX_NEW_EDGES) -> Outcome:
     """Apply an edit, or raise `PassError` if the result would be a broken graph."""
     model, proposal = edit.model, edit._proposal
+    if edit._builder.draft.made or edit._builder.replacements:
+        proposal = settle(edit._builder, proposal)
     before = model._graph
     decisions, notes = list(proposal.decisions), list(proposal.notes)
     graph, caused = before, TracedEdges.of([])
     roots = proposal.roots
 
-    touches_edges = (
-        proposal.new_edges or proposal.redirects or any(map(len, proposal.dropped_edges))
-    )
+    touches_edges = proposal.redirects or any(map(len, proposal.new_edges + proposal.dropped_edges))
     if touches_edges or any(decision.action is not Action.KEPT for decision in decisions):
         graph = change_nodes(before, model._source, proposal)
         graph, with_functions = _remove_nodes(graph, proposal)
         edges, went_to = _rewire(model, graph, proposal, edge_budget)
         caused = edges[(edges.cause != NONE) & edges.control]
         graph, recolocated = _relink(graph, Edges(*edges.columns[:4]), proposal)
-        _check_structure(model, graph, proposal)
+        graph = _without_stored_types(graph, join(proposal.retyped))
+        check_edit(model, graph, proposal)
 
         decisions = [_with_target(decision, went_to) for decision in decisions]
         for nodes, action, reason in (
@@ -69,6 +72,7 @@ def apply(edit: Edit, *, protect_roots: bool = True, edge_budget: int = MAX_NEW_
             _graph=graph,
             _roots=roots.reset_index(drop=True),
             _well_formed=not model._problems,
+            _growth=model._growth + proposal.growth,
         )
     return Outcome(model, tuple(decisions), caused, tuple(notes), proposal.skipped)
 
@@ -79,6 +83,7 @@ def _remove_nodes(graph: Graph, proposal: Proposal) -> tuple[Graph, Ids]:
         join([proposal.nodes(a) for a in (Action.REMOVED, Action.MERGED, Action.BYPASSED)])
     )
     gone[join(proposal.left_in_place)] = False
+    gone[join(proposal.unneeded)] = True
     functions = (gone | _ownerless(graph, proposal, gone)) & (graph.kind == Kind.FUNCTION)
     bodies = graph.inside(functions) & ~gone
     with_functions = int32(np.flatnonzero(bodies & graph.of_kind(Kind.OP, Kind.WEIGHT)))
@@ -187,32 +192,15 @@ def _relink(graph: Graph, edges: Edges, proposal: Proposal) -> tuple[Graph, Ids]
     return graph, recolocated
 
 
-def _check_structure(before: Model, graph: Graph, proposal: Proposal) -> None:
-    def refuse_any(links: Edges, bad: Mask, complaint: str) -> None:
-        if bad.any():
-            row = int(bad.argmax())
-            src, dst = graph.label(links.src[row]), graph.label(links.dst[row])
-            raise PassError(complaint.format(src=repr(src), dst=repr(dst)))
-
-    edges, calls = graph.edges, graph.calls
-    refuse_any(
-        edges,
-        ~graph.alive[edges.src],
-        "The edit removes {src}, which {dst} still reads. Bypass it, or remove its readers too.",
+def _without_stored_types(graph: Graph, retyped: Ids) -> Graph:
+    """Mark all that is computed from these nodes, whose types the file may no longer have right."""
+    if not len(retyped):
+        return graph
+    data = graph.edges[graph.edges.data]
+    stale = reach(graph.mask(retyped), data.src, data.dst) & graph.ops
+    return replace(
+        graph, traits=graph.traits | np.where(stale, np.uint64(Trait.RETYPED), np.uint64(0))
     )
-    refuse_any(calls, ~graph.alive[calls.src], "The edit removes {src}, which {dst} still calls.")
-    refuse_any(
-        edges,
-        edges.control & (graph.kind == Kind.RESULT)[edges.dst],
-        "The edit makes the result {dst} wait for {src}, but a result can only name a value.",
-    )
-    if not (proposal.new_edges or proposal.redirects or len(proposal.nodes(Action.MERGED))):
-        return  # Removing and bypassing cannot make a cycle or leave a function.
-    if not before._source.has_captures:
-        crosses = graph.scope[edges.src] != graph.scope[edges.dst]
-        refuse_any(edges, crosses, "The edit makes {dst} read {src}, which is in another function.")
-    if not before._problems and (cyclic := illegal_cycles(graph)).any():
-        raise PassError(f"The edit makes a cycle through {graph.label(int(cyclic.argmax()))!r}.")
 
 
 def _with_target(decision: Decision, went_to: Ids) -> Decision:

@@ -3,76 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
-import pandas as pd
 
-from graphlab.core.columns import CONTROL, NONE, Edges, Ids, Mask, TracedEdges, int32
+from graphlab.core.columns import CONTROL, NONE, Ids, Mask, TracedEdges, int32
+from graphlab.core.editing.building import Builder, same_value
+from graphlab.core.editing.proposal import NewNode, Proposal, Rewrite, join
 from graphlab.core.fitting import fit
 from graphlab.core.graph import MAIN, AttributeChange, Tensor
+from graphlab.core.meaning.dialect import NodeSpec
+from graphlab.core.meaning.draft import Draft
+from graphlab.core.meaning.ops import Node
 from graphlab.core.model import Model
 from graphlab.core.names import find_all, ids_of_rows, select
 from graphlab.core.reasons import Action, Decision, Reason
 from graphlab.core.roots import Root, with_roots
-from graphlab.core.source import NodeSpec
 from graphlab.core.traits import Kind, Trait
-from graphlab.core.types import TensorType
+from graphlab.core.types import Array, TensorType
 from graphlab.support.errors import PassError, UsageError
 
 Nodes: TypeAlias = Any
 """Ids, names, a boolean Series over `model.nodes`, rows of `model.nodes`, or a mask by id."""
 
 
-class NewNode(NamedTuple):
-    name: str
-    op: str
-    device: str
-    scope: int
-    kind: int
-    traits: int
-    origin: int = NONE
-    change: AttributeChange | None = None
-
-
-class Rewrite(NamedTuple):
-    nodes: Ids
-    op: str | None
-    device: str | None
-    kind: Kind | None
-    change: AttributeChange | None
-
-
-@dataclass(eq=False)
-class Proposal:
-    """What an edit has recorded so far. `apply` is its only reader."""
-
-    roots: pd.DataFrame
-    decisions: list[Decision] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    skipped: bool = False
-    keeps_repeats: bool = False  # Rewired nodes keep control inputs that repeat another input.
-    added: list[NewNode] = field(default_factory=list)
-    rewrites: list[Rewrite] = field(default_factory=list)
-    left_in_place: list[Ids] = field(default_factory=list)  # Bypassed, but not removed.
-    dropped_edges: list[Ids] = field(default_factory=list)
-    new_edges: list[TracedEdges] = field(default_factory=list)
-    new_calls: list[Edges] = field(default_factory=list)
-    new_colocations: list[Edges] = field(default_factory=list)
-    redirects: dict[Tensor, Tensor] = field(default_factory=dict)
-
-    def nodes(self, action: Action) -> Ids:
-        return join([decision.nodes for decision in self.decisions if decision.action is action])
-
-
-def join(parts: Sequence[Ids]) -> Ids:
-    return np.concatenate(parts) if parts else int32([])
-
-
 class Edit:
-    """Changes to a model. Each method records its decision and returns the edit, so calls chain.
+    """Changes to a model. Each method records its decision.
+
+    Those that make a node return its tensor. The others return the edit, so calls chain.
 
     Nothing happens until the runner applies the edit. It forwards inputs, repairs colocation,
     and refuses an edit that would break the graph or lose a root.
@@ -83,6 +42,7 @@ class Edit:
             raise UsageError(f"Edit takes a model, not a {type(model).__name__}.")
         self.model = model
         self._proposal = Proposal(model._roots)
+        self._builder = Builder(Draft(model), self._proposal)
 
     def remove(self, nodes: Nodes, reason: Reason | str) -> Self:
         """Delete nodes. Whatever reads them must be removed too."""
@@ -110,21 +70,64 @@ class Edit:
     ) -> Self:
         """Change nodes in place. Attributes that are not given stay; None deletes one.
 
-        A constant's new `value` takes the constant's dtype, unless `dtype` is given too.
+        A constant's new `value` takes the constant's dtype, unless `dtype` is given too. A node
+        that already is as asked does not count as changed.
         """
-        ids, attributes = self._ids(nodes), dict(attributes or {})
-        value = attributes.get("value")
+        graph, ids, given = self.model._graph, self._ids(nodes), dict(attributes or {})
+        value = given.get("value")
         if op is None and value is not None and not hasattr(value, "SerializeToString"):
-            is_constant = self.model._graph.has(Trait.CONSTANT)[ids]
-            if is_constant.any():
-                others = {k: v for k, v in attributes.items() if k not in ("value", "dtype")}
-                for node in ids[is_constant].tolist():
-                    self._set_value(node, value, attributes.get("dtype"))
-                self.rewrite(ids[is_constant], reason, device=device, attributes=others)
-                ids = ids[~is_constant]
-        change = AttributeChange(attributes) if attributes else None
-        self._proposal.rewrites.append(Rewrite(ids, op, device, None, change))
-        return self._decide(ids, Action.REWRITTEN, reason)
+            constants = ids[graph.has(Trait.CONSTANT)[ids]]
+            others = {key: given[key] for key in given.keys() - {"value", "dtype"}}
+            for node in constants.tolist():
+                self._set_value(node, value, given.get("dtype"), reason)
+            self.rewrite(constants, reason, device=device, attributes=others)
+            ids = np.setdiff1d(ids, constants)
+        recomputed = int32([])
+        if op is not None or given:
+            recomputed = int32([node for node in ids.tolist() if self._differs(node, op, given)])
+            self._proposal.retyped.append(recomputed)
+        if device is not None:
+            moved = ids[graph.device.where(device.__ne__)[ids]]
+            self._rewrite(np.setdiff1d(moved, recomputed), reason, device=device)
+        return self._rewrite(recomputed, reason, op=op, device=device, attributes=given)
+
+    def constant(self, value: npt.ArrayLike, reason: Reason | str, *, near: Nodes) -> Tensor:
+        """Add a constant. `near` lends it its function, device, loop frame and name."""
+        return self._builder.constant(_frozen_array(value), None, _reason(reason), self._one(near))
+
+    def add(
+        self,
+        op: str,
+        inputs: Sequence[Tensor | None],
+        reason: Reason | str,
+        *,
+        near: Nodes,
+        attributes: Mapping[str, object] | None = None,
+    ) -> Tensor:
+        """Add a node by its format's name for the op, and return its first output.
+
+        Its types, and the attributes that only repeat them, are inferred. `near` lends it its
+        function, device, colocation and name.
+        """
+        if (
+            not isinstance(op, str)
+            or not isinstance(inputs, list | tuple)
+            or type(inputs) is Tensor
+        ):
+            raise PassError(
+                "add takes an op's name and a list of tensors, as in add('Neg', [x], ...)."
+            )
+        node = Node(op, inputs, attributes or {})
+        return self._builder.node(node, _reason(reason), self._one(near))
+
+    def replace(self, node: Nodes, tensor: Tensor, reason: Reason | str) -> Self:
+        """Let a node compute `tensor` instead. It keeps its id, name, readers and role as a root.
+
+        It becomes the new node that gives the tensor, or else an identity. Nodes that only it
+        needed go, with it as their target, and it waits for whatever they waited for.
+        """
+        self._builder.replace(self._one(node), tensor, _reason(reason))
+        return self
 
     def keep(self, nodes: Nodes, *reasons: Reason | str) -> Self:
         """Record that nodes were considered, and why they stay."""
@@ -146,15 +149,42 @@ class Edit:
 
     # The rest works on the graph's columns, for passes inside graphlab.
 
-    def _set_value(self, constant: int, value: object, dtype: object) -> None:
+    def _set_value(self, constant: int, value: object, dtype: Any, reason: Reason | str) -> None:
+        """A scalar fills the constant's shape, which must also stay if each channel has a scale."""
         graph, source = self.model._graph, self.model._source
-        if dtype is None:
-            dtype = source.output_type(graph, Tensor(constant)).dtype
-        name = dtype if isinstance(dtype, str | None) else np.dtype(dtype).name  # type: ignore[call-overload]
-        array = fit(graph.label(constant), value, TensorType(name))
-        spec = source.make_constant(array, TensorType(name, array.shape))
-        change = AttributeChange(spec.attributes, complete=True)
-        self._proposal.rewrites.append(Rewrite(int32([constant]), spec.op, None, spec.kind, change))
+        old = known = source.output_type(graph, Tensor(constant))
+        if dtype is not None:
+            known = TensorType(dtype if isinstance(dtype, str) else np.dtype(dtype).name, old.shape)
+        keeps_shape = np.ndim(value) == 0 or (old.quantization and len(old.quantization.scale) > 1)  # type: ignore[arg-type]
+        array = fit(graph.label(constant), value, known if keeps_shape else known.with_shape(None))
+        known = known.with_shape(array.shape)
+        if known == old and same_value(array, source.constant(graph, constant)):
+            return
+        make = source.make_weight if graph.kind[constant] == Kind.WEIGHT else source.make_constant
+        self._replace([constant], make(array, known), _reason(reason))
+        if known != old:
+            self._proposal.retyped.append(int32([constant]))
+
+    def _differs(self, node: int, op: str | None, attributes: Mapping[str, object]) -> bool:
+        graph, source = self.model._graph, self.model._source
+        if op not in (None, graph.op[node]):
+            return True
+        now = source.attributes(graph, node) if attributes else {}
+        return not all(same_value(now.get(key), value) for key, value in attributes.items())
+
+    def _rewrite(
+        self,
+        ids: Ids,
+        reason: Reason | str,
+        *,
+        op: str | None = None,
+        device: str | None = None,
+        attributes: Mapping[str, object] | None = None,
+    ) -> Self:
+        """Change nodes in a way that leaves the types of what they compute as they are."""
+        change = AttributeChange(dict(attributes)) if attributes else None
+        self._proposal.rewrites.append(Rewrite(ids, op, device, None, change))
+        return self._decide(ids, Action.REWRITTEN, reason)
 
     def _bypass_in_place(self, nodes: Nodes, reason: Reason) -> Self:
         self._proposal.left_in_place.append(self._ids(nodes))
@@ -163,8 +193,7 @@ class Edit:
     def _replace(self, nodes: Nodes, spec: NodeSpec, reason: Reason) -> Self:
         """Put another node in the place of these, under their names and with their edges."""
         ids = self._ids(nodes)
-        change = AttributeChange(spec.attributes, complete=True)
-        self._proposal.rewrites.append(Rewrite(ids, spec.op, None, spec.kind, change))
+        self._proposal.rewrites.append(Rewrite(ids, spec.op, None, spec.kind, spec.change))
         return self._decide(ids, Action.REWRITTEN, reason)
 
     def _add(
@@ -180,8 +209,7 @@ class Edit:
     ) -> int:
         """Add a node and return its id. A name that is taken gets a suffix."""
         traits = self.model._source.traits(spec.op) if traits is None else traits
-        change = AttributeChange(spec.attributes, complete=True)
-        row = NewNode(name, spec.op, device, scope, spec.kind, traits, NONE, change)
+        row = NewNode(name, spec.op, device, scope, spec.kind, traits, NONE, spec.change)
         node = int(self._add_rows([row], reason)[0])
         if inputs:
             src, port = zip(*inputs, strict=True)
@@ -234,10 +262,9 @@ class Edit:
         return self
 
     def _add_root(self, root: Root) -> Self:
-        """Add a root, unless its source already names it in that role and by that key."""
+        """Add a root, unless its source already names it in that role."""
         roots = self._proposal.roots
-        same = roots[["name", "role", "source", "key"]] == [*root[:3], root.key]
-        if not same.all(axis="columns").any():
+        if not (roots[["name", "role", "source"]] == list(root[:3])).all(axis="columns").any():
             self._proposal.roots = with_roots(roots, [root])
         return self
 
@@ -255,6 +282,14 @@ class Edit:
                 Decision(int32(ids), action, (_reason(reason),), targets)
             )
         return self
+
+    def _one(self, node: Nodes) -> int:
+        node = node.node if isinstance(node, Tensor) else node
+        if isinstance(node, int) and node >= 0 and self.model._graph.holds(node):
+            return node
+        if len(ids := self._ids(node)) != 1:
+            raise PassError(f"The edit needs one node here, but {node!r:.100} names {len(ids)}.")
+        return int(ids[0])
 
     def _ids(self, nodes: Nodes) -> Ids:
         """Return distinct ids."""
@@ -278,6 +313,19 @@ class Edit:
         if not (alive := graph.alive[given]).all():
             raise PassError(f"The edit names {graph.label(given[~alive][0])!r}, which is gone.")
         return int32(given)
+
+
+def _frozen_array(value: npt.ArrayLike) -> Array:
+    """Copy a value, since the caller may go on changing it."""
+    array = np.array(value)
+    if array.dtype.kind in "SU":
+        array = np.array(
+            [t.encode() if isinstance(t, str) else t for t in array.ravel().tolist()], object
+        ).reshape(array.shape)
+    if array.dtype == object and not all(isinstance(item, bytes) for item in array.flat):
+        raise PassError(f"A constant holds numbers or strings, not {value!r:.100}.")
+    array.flags.writeable = False
+    return array
 
 
 def _reason(reason: Reason | str) -> Reason:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphlab.core.columns import int32, strings
-from graphlab.core.editing.edit import NewNode, Proposal, Rewrite, join
+from graphlab.core.editing.proposal import NewNode, Proposal, Rewrite, join
 from graphlab.core.graph import Graph
 from graphlab.core.source import Source
 from graphlab.core.traits import OF_THE_NODE, Kind

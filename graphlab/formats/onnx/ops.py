@@ -78,6 +78,7 @@ def split_label(label: str) -> tuple[str, str]:
     return domain or standard_domains().get(op, ""), op
 
 
+@lru_cache(maxsize=4096)
 def op_traits(domain: str, op: str, opset: int | None) -> Trait:
     version = schema_version(domain, op, opset)
     if version is None or domain not in _PURE_DOMAINS:

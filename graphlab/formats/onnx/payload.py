@@ -5,24 +5,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TypeProto, ValueInfoProto
+from onnx import ModelProto, NodeProto, TypeProto, ValueInfoProto, numpy_helper
 
 from graphlab.core.columns import NONE, int32
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import Array, type_of_array
 from graphlab.formats.onnx.ops import split_label
 from graphlab.formats.onnx.protos import Weight
 from graphlab.formats.onnx.values import (
     constant_weight,
     encode_attribute,
+    encode_type,
     type_of_weight,
     with_value,
 )
 from graphlab.formats.stamps import Stamp
 from graphlab.support.errors import PassError, listing
-
-STANDS_FOR = ""
-"""Among the attributes of a row that a pass made: the ValueInfoProto of the tensor it replaces."""
 
 
 @dataclass(eq=False)
@@ -89,9 +88,7 @@ class Payload:
                     )
                 del proto.attribute[index]
         proto.attribute.extend(
-            encode_attribute(name, value)
-            for name, value in values.items()
-            if name != STANDS_FOR and value is not None
+            encode_attribute(name, value) for name, value in values.items() if value is not None
         )
         return proto
 
@@ -100,12 +97,16 @@ class Payload:
         if graph.kind[node] == Kind.OP:
             is_constant = graph.node_has(node, Trait.CONSTANT)
             return constant_weight(self.node(graph, node)) if is_constant else None
-        origin = int(graph.origin[node])
-        stored = self.records[origin] if graph.kind[node] == Kind.WEIGHT else None
-        weight = self.defaults.get(origin, stored)
-        if weight is None or node not in graph.changes:
+        origin, change = int(graph.origin[node]), graph.changes.get(node)
+        is_weight = graph.kind[node] == Kind.WEIGHT
+        weight: Weight | None
+        if change and change.value is not None:
+            weight = numpy_helper.from_array(change.value)
+        else:
+            weight = self.defaults.get(origin, self.records[origin] if is_weight else None)
+        if weight is None or not (change and change.values):
             return weight
-        key, changed = "default" if stored is None else "value", graph.changes[node].values
+        key, changed = "value" if is_weight else "default", change.values
         if changed.keys() != {key} or changed[key] is None:
             raise PassError(
                 f"A pass set {listing(list(map(repr, changed)))} of the initializer "
@@ -117,48 +118,69 @@ class Payload:
         """Return the file's names for the tensors that a row gives. An inlined copy has none."""
         origin, scope = int(graph.origin[node]), int(graph.scope[node])
         if origin == NONE:
-            return [self._stands_for(graph, node).name]
+            return [graph.changes[node].tensor_name]
         home = MAIN if scope == MAIN else graph.origin[scope]
         return self.outputs[origin] if self.original.scope[origin] == home else []
 
     def own_names(self, graph: Graph, node: int) -> list[str]:
         """Return the names of a row's outputs, unless an output of the graph renames them."""
-        origin = int(graph.origin[node])
-        if origin == node:
-            return self.outputs[origin]
-        name = graph.name_of(node)
-        if origin == NONE:
-            return [self._stands_for(graph, node).name or name]
-        return [  # A copy, made by inlining.
-            stored and (f"{name}:{port}" if port else name)
-            for port, stored in enumerate(self.outputs[origin])
-        ]
+        origin, change = int(graph.origin[node]), graph.changes.get(node)
+        names = [change.tensor_name] if origin == NONE and change else self.outputs[origin]
+        is_made = change is not None and (change.outputs is not None or origin == NONE)
+        if origin == node and not is_made:
+            return names
+
+        def numbered(port: int) -> str:
+            return f"{graph.name_of(node)}:{port}" if port else graph.name_of(node)
+
+        if origin not in (node, NONE):  # A copy, made by inlining.
+            names = [stored and numbered(port) for port, stored in enumerate(names)]
+        if change is None or not is_made:
+            return names
+        given = dict(enumerate(names))
+        return [given.get(port) or numbered(port) for port in range(len(change.outputs or "1"))]
 
     def declared(self, graph: Graph, tensor: Tensor) -> ValueInfoProto | None:
         """Return the file's entry for a tensor, which may be under an earlier name."""
-        origin = int(graph.origin[tensor.node])
-        if graph.kind[tensor.node] == Kind.WEIGHT and tensor.node in graph.changes:
+        node, port = tensor
+        change = graph.changes.get(node)
+        if change and graph.kind[node] == Kind.WEIGHT:
             return ValueInfoProto(type=self.declared_type(graph, tensor))
+        if graph.node_has(node, Trait.RETYPED):
+            return None
+        stored = self._stored_entry(int(graph.origin[node]), port)
+        if not (change and port < len(change.outputs or ())) or (
+            stored and graph.kind[node] == Kind.OP
+        ):
+            return stored
+        info = ValueInfoProto()
+        info.CopyFrom(stored or info)
+        info.type.CopyFrom(encode_type((change.outputs or ())[port].for_people()))
+        return info
+
+    def _stored_entry(self, origin: int, port: int) -> ValueInfoProto | None:
         if origin == NONE:
-            info = self._stands_for(graph, tensor.node)
-            return info if info.HasField("type") else None
+            return None
         if isinstance(record := self.records[origin], ValueInfoProto):
             return record
         names = self.outputs[origin]
         entries = self._entries(int(self.original.scope[origin]))
-        return entries.get(names[tensor.port]) if tensor.port < len(names) else None
+        return entries.get(names[port]) if port < len(names) else None
+
+    def made_value(self, graph: Graph, node: int) -> Array | None:
+        """Return the value of a weight that an edit made, without going through a message."""
+        change = graph.changes.get(node)
+        return change.value if change and not change.values else None
 
     def declared_type(self, graph: Graph, tensor: Tensor) -> TypeProto | None:
+        if (value := self.made_value(graph, tensor.node)) is not None:
+            return encode_type(type_of_array(value))
         if graph.node_has(tensor.node, Trait.CONSTANT):
             if (weight := self.weight(graph, tensor.node)) is not None:
                 return type_of_weight(weight)
         elif (info := self.declared(graph, tensor)) and info.type.WhichOneof("value"):
             return info.type
         return None
-
-    def _stands_for(self, graph: Graph, node: int) -> ValueInfoProto:
-        info = graph.changes[node].values.get(STANDS_FOR) if node in graph.changes else None
-        return info if isinstance(info, ValueInfoProto) else ValueInfoProto()
 
     def _entries(self, scope: int) -> dict[str, ValueInfoProto]:
         if scope not in self._declared:

@@ -1,25 +1,28 @@
 """The `Source` of an ONNX model."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
 import numpy as np
-from onnx import ModelProto, TypeProto, ValueInfoProto, numpy_helper
+from onnx import ModelProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
 from graphlab.core.columns import NONE, Ids, Mask
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import MAIN, Graph, Tensor
+from graphlab.core.meaning.dialect import NodeSpec, Types
+from graphlab.core.meaning.sweep import sweep
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason
 from graphlab.core.roots import INFERRED, USER, Root
-from graphlab.core.source import NodeSpec, Source
+from graphlab.core.source import Source
 from graphlab.core.traits import Kind, Trait
-from graphlab.core.types import Array, TensorType
+from graphlab.core.types import UNKNOWN, Array, TensorType
 from graphlab.formats.onnx import ops, quantization, values
-from graphlab.formats.onnx.inference import infer_types
+from graphlab.formats.onnx.dialect import OnnxDialect
+from graphlab.formats.onnx.inferrer import OnnxInferrer
 from graphlab.formats.onnx.naming import TensorNames
-from graphlab.formats.onnx.payload import STANDS_FOR, Payload
+from graphlab.formats.onnx.payload import Payload
 from graphlab.formats.onnx.protos import domain_of, opset_versions
 from graphlab.formats.onnx.recognition import Syntax
 from graphlab.formats.onnx.saving import save_message
@@ -43,9 +46,14 @@ class OnnxSource(Source):
         self._opsets = opset_versions(payload.message)
         self._stored_keys: dict[int, Hashable] = {}
         self._names = lru_cache(maxsize=2)(partial(TensorNames, payload=payload))
-        self._inferred = lru_cache(maxsize=1)(partial(infer_types, payload=payload))
+        self._inferred = lru_cache(maxsize=1)(partial(self.types, fed={}))
+        self._inference_answers: dict[Hashable, tuple[TensorType, ...]] = {}
+        opsets = {"": ops.FALLBACK_OPSET} | payload.opsets
+        self.dialect = OnnxDialect(opsets, frozenset(payload.original.op.values))
 
     def traits(self, op: str) -> Trait:
+        if op == "Initializer":
+            return Trait.CONSTANT
         domain, name = ops.split_label(op)
         newest = (1 << 31) - 1
         return ops.op_traits(domain, name, self.payload.opsets.get(domain, newest))
@@ -110,6 +118,8 @@ class OnnxSource(Source):
         return self.output_type(graph, Tensor(node)) if graph.scope[node] == MAIN else None
 
     def constant(self, graph: Graph, node: int) -> Array | None:
+        if (made := self.payload.made_value(graph, node)) is not None:
+            return made
         weight = self.payload.weight(graph, node)
         return None if weight is None else values.decode_tensor(weight)
 
@@ -124,6 +134,11 @@ class OnnxSource(Source):
                 if attribute.name == "to":
                     return TensorType(values.DTYPE_NAMES.get(attribute.i))
         return TensorType()
+
+    def types(self, graph: Graph, fed: Mapping[Tensor, TensorType]) -> Types:
+        inferrer = OnnxInferrer(self, self.payload, graph, self._inference_answers)
+        found = sweep(graph, inferrer, fed, roots=())
+        return lambda tensor: found.get(tensor, UNKNOWN)
 
     def weight_bytes(self, graph: Graph) -> int | None:
         rows = np.flatnonzero(graph.has(_HOLDS_WEIGHT))
@@ -142,6 +157,8 @@ class OnnxSource(Source):
 
     def _size(self, graph: Graph, node: int) -> int:
         """A Constant that takes its value from the call stores nothing itself."""
+        if (made := self.payload.made_value(graph, node)) is not None and made.dtype.kind in "biuf":
+            return made.nbytes
         weight = self.payload.weight(graph, node)
         size = 0 if weight is None else values.stored_bytes(weight)
         return _UNKNOWN_SIZE if size is None else size
@@ -181,8 +198,16 @@ class OnnxSource(Source):
         if graph.kind[tensor.node] != Kind.OP or tensor.port >= len(outputs):
             return NodeSpec("Identity")
         declared = self.payload.declared_type(graph, tensor)
-        info = ValueInfoProto(name=outputs[tensor.port], type=declared)
-        return NodeSpec("Identity", {STANDS_FOR: info})
+        known = UNKNOWN if declared is None else values.decode_type(declared, symbols=True)
+        return NodeSpec("Identity", outputs=(known,), tensor_name=outputs[tensor.port])
+
+    def make_weight(self, value: Array, like: TensorType) -> NodeSpec:
+        if like.dtype not in values.DTYPE_CODES:
+            raise PassError(f"ONNX has no constant of the dtype {like.dtype}.")
+        value = value.astype(
+            helper.tensor_dtype_to_np_dtype(values.DTYPE_CODES[like.dtype]), copy=False
+        )
+        return NodeSpec("Initializer", kind=Kind.WEIGHT, outputs=(like,), value=value)
 
     def make_constant(self, value: Array, like: TensorType) -> NodeSpec:
         if like.dtype not in values.DTYPE_NAMES.values() and (like.dtype or value.dtype != bool):
@@ -192,11 +217,12 @@ class OnnxSource(Source):
             )
         return NodeSpec("Constant", {"value": numpy_helper.from_array(value)})
 
-    def crop(self, edit: Edit, tensors: Sequence[Tensor], reason: Reason) -> None:
+    def crop(self, edit: Edit, tensors: Sequence[Tensor], reason: Reason, type_of: Types) -> None:
         graph = edit.model._graph
         for tensor in tensors:
             info = self._input_info(graph, tensor, self.tensor_name(graph, tensor))
-            spec = NodeSpec("Input", {STANDS_FOR: info}, Kind.INPUT)
+            known = values.decode_type(info.type, symbols=True)
+            spec = NodeSpec("Input", kind=Kind.INPUT, outputs=(known,), tensor_name=info.name)
             fed = Tensor(edit._add(info.name, spec, reason, traits=Trait.PLACEHOLDER))
             edit._redirect(tensor, fed)._move_roots(tensor, fed)
 
@@ -214,7 +240,8 @@ class OnnxSource(Source):
         declared = self.payload.declared_type(graph, tensor)
         if declared is not None and values.decode_type(declared).shape is not None:
             return declared
-        return self._inferred(graph).get(tensor, declared)
+        inferred = self._inferred(graph)(tensor)
+        return values.encode_type(inferred.for_people()) if inferred.dtype else declared
 
     def bind(self, graph: Graph, call: int, body: Ids) -> dict[int, dict[str, object]]:
         records = self.payload.records

@@ -5,11 +5,19 @@ import math
 from collections.abc import Hashable, Mapping
 
 import numpy as np
-from onnx import AttributeProto, NodeProto, SparseTensorProto, TensorProto, TypeProto, helper
+from onnx import (
+    AttributeProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+    TensorShapeProto,
+    TypeProto,
+    helper,
+)
 from onnx import numpy_helper as arrays
 
 from graphlab.core.fitting import fit
-from graphlab.core.types import Array, TensorType
+from graphlab.core.types import Array, Size, TensorType
 from graphlab.formats.onnx.ops import default_attributes
 from graphlab.formats.onnx.protos import Weight, domain_of, values_of
 from graphlab.support.errors import PassError
@@ -33,20 +41,35 @@ def _dtypes() -> tuple[dict[int, str], dict[int, int]]:
 
 
 DTYPE_NAMES, _BITS = _dtypes()
+DTYPE_CODES = {name: code for code, name in DTYPE_NAMES.items()}
 
 
-def decode_type(proto: TypeProto) -> TensorType:
+def decode_type(proto: TypeProto, *, symbols: bool = False) -> TensorType:
     kind = proto.WhichOneof("value")
+    if kind is None:
+        return TensorType()
+    native = None if kind == "tensor_type" else proto.SerializeToString()
     if kind not in ("tensor_type", "sparse_tensor_type"):
-        return TensorType(kind and kind.removesuffix("_type"))
+        return TensorType(kind.removesuffix("_type"), native=native)
     tensor = getattr(proto, kind)
-    sizes = tuple(
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None
-        for dim in tensor.shape.dim
-    )
-    return TensorType(
-        DTYPE_NAMES.get(tensor.elem_type), sizes if tensor.HasField("shape") else None
-    )
+    shape = None
+    if tensor.HasField("shape"):
+        shape = tuple(_decode_size(dim, symbols) for dim in tensor.shape.dim)
+    return TensorType(DTYPE_NAMES.get(tensor.elem_type), shape, native=native)
+
+
+def _decode_size(dim: TensorShapeProto.Dimension, symbols: bool) -> Size:
+    if dim.HasField("dim_value"):
+        return dim.dim_value if dim.dim_value >= 0 else None
+    return dim.dim_param if symbols and isinstance(dim.dim_param, str) and dim.dim_param else None
+
+
+def encode_type(known: TensorType) -> TypeProto:
+    if known.native is not None:
+        return TypeProto.FromString(known.native)
+    if known.dtype not in DTYPE_CODES:
+        return TypeProto()
+    return helper.make_tensor_type_proto(DTYPE_CODES[known.dtype], known.shape)
 
 
 def is_complete(proto: TypeProto) -> bool:

@@ -55,6 +55,8 @@ class ModelWriter:
         self._kinds, self._origins = graph.kind.tolist(), graph.origin.tolist()
         self._owners = set(graph.calls.dst[graph.has(Trait.NESTED)[graph.calls.src]].tolist())
         edges = graph.edges
+        to_results = (graph.of_kind(Kind.RESULT) & (graph.scope != MAIN))[edges.dst]
+        self._returned = set(edges.src[to_results].tolist())
         self._inputs = list(zip(edges.src.tolist(), edges.src_port.tolist(), strict=True))
         self._ports = edges.dst_port.tolist()
         self._starts = edges.dst.searchsorted(np.arange(graph.size + 1)).tolist()
@@ -166,7 +168,7 @@ class ModelWriter:
         return ends
 
     def _own_names(self, row: int) -> list[str]:
-        if self._origins[row] == row:
+        if self._is_as_read[row]:
             return self.payload.outputs[row]
         return self.payload.own_names(self.graph, row)
 
@@ -203,7 +205,11 @@ class ModelWriter:
 
     def _unfit_constant(self, row: int) -> Weight | None:
         """Return a new Constant's value if the op cannot hold it, as integers before opset 9."""
-        if self._is_as_read[row] or self.graph.op[row] != "Constant":
+        if self._is_as_read[row] or not self.graph.node_has(row, Trait.CONSTANT):
+            return None
+        if self._kinds[row] == _WEIGHT and (
+            row in self.payload.defaults or not lists_weights_as_inputs(self.payload.message)
+        ):
             return None
         weight = self.payload.weight(self.graph, row)
         allowed = output_types("", "Constant", self.payload.opsets.get("", FALLBACK_OPSET))
@@ -253,8 +259,10 @@ class ModelWriter:
     def _write_weight(self, body: _Body, row: int) -> None:
         weight, name = self.payload.weight(self.graph, row), self.names.get((row, 0), "")
         assert weight is not None
-        would_be_input = lists_weights_as_inputs(self.payload.message) and self._origins[row] != row
-        if isinstance(body, GraphProto) and not would_be_input:
+        is_own = self._origins[row] == row and self.payload.original.kind[row] == _WEIGHT
+        # An old file would have to list it as an input, and runtimes let no body return one.
+        needs_node = lists_weights_as_inputs(self.payload.message) or row in self._returned
+        if isinstance(body, GraphProto) and (is_own or not needs_node):
             self._write_initializer(body, weight, name)
             return
         attribute = body.node.add(op_type="Constant", output=[name]).attribute.add()
@@ -287,6 +295,7 @@ class ModelWriter:
             name: self.names[row, port]
             for row in self._rows.get(scope, [])
             if self._origins[row] != NONE
+            and not graph.node_has(row, Trait.RETYPED)
             and not (self._kinds[row] == _WEIGHT and row in graph.changes)
             for port, name in enumerate(payload.stored_names(graph, row))
             if (row, port) in self.names

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from graphlab.core.columns import NONE, Edges, Ids, Mask, position_in_group, strings
 from graphlab.core.graph import MAIN, Graph, Tensor
-from graphlab.core.traits import Kind
+from graphlab.core.traits import Kind, Trait
 from graphlab.formats.tensorflow.node_columns import COLOCATION_PREFIX
 from graphlab.formats.tensorflow.payload import Payload
 from graphlab.formats.tensorflow.registry import output_at
@@ -31,6 +31,7 @@ class GraphWriter:
 
         self.relocated = _links_differ(graph.colocations, original.colocations, stored_as, original)
         self.rebuilt = ~is_stored | self.relocated | differs("op") | graph.mask(list(graph.changes))
+        self.rebuilt |= graph.has(Trait.RETYPED)
         rewired = _links_differ(graph.edges, original.edges, stored_as, original)
         # A body spells an input with the name of the producer's output, which depends on its op.
         respelled = graph.consumers(self.rebuilt[graph.edges.src]) & (graph.scope != MAIN)
@@ -150,6 +151,9 @@ class GraphWriter:
         node = self.payload.node(graph, row)
         node.name, node.op = graph.name_of(row), graph.op[row]
         node.attr.pop("_class", None)
+        is_set = row in graph.changes and "_output_shapes" in graph.changes[row].values
+        if graph.node_has(row, Trait.RETYPED) and not is_set:
+            node.attr.pop("_output_shapes", None)
         for anchor in graph.colocations.src[graph.colocations.into(row)].tolist():
             node.attr["_class"].list.s.append(
                 f"{COLOCATION_PREFIX}{graph.name_of(anchor)}".encode()

@@ -282,7 +282,9 @@ def _tensor_info(model: Model, tensor: Tensor) -> Message | None:
     described = model._source.output_type(model._graph, tensor)
     if described.dtype in (None, "resource", "variant"):
         return None
-    shape = shell("TensorShapeProto").FromString(encode_shape(described.shape).SerializeToString())
+    shape = shell("TensorShapeProto").FromString(
+        encode_shape(described.numbers).SerializeToString()
+    )
     name = f"{model._graph.name_of(tensor.node)}:{tensor.port}"
     return shell("TensorInfo")(
         name=name, dtype=dtype_code(str(described.dtype)), tensor_shape=shape

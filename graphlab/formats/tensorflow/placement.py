@@ -6,14 +6,14 @@ from collections.abc import Callable
 import numpy as np
 
 from graphlab.core.columns import Ids, Mask, pair_keys
+from graphlab.core.dataflow import HANDS_ON_INPUT
 from graphlab.core.graph import Graph
-from graphlab.core.traits import CHANGES_FRAME, RUNS_FUNCTIONS, Trait
+from graphlab.core.traits import RUNS_FUNCTIONS, Trait
 from graphlab.core.walks import reach
 from graphlab.formats.tensorflow.registry import registry
 from graphlab.formats.tensorflow.schema import Message
 from graphlab.formats.tensorflow.values import dtype_code
 
-_HANDS_ON = Trait.IDENTITY | Trait.SWITCH | CHANGES_FRAME
 _DATASET_NAME = re.compile(r"DatasetFromGraph|\w*Dataset(V\d+)?")
 _TAKES_REMOTE_HANDLES = re.compile(  # The ops that TensorFlow exempts from joining their resources.
     r"DeleteMultiDeviceIterator|MapDataset|ReduceDataset|LegacyParallelInterleaveDatasetV2"
@@ -29,7 +29,7 @@ def colocating_edges(graph: Graph) -> Mask:
     is_dataset = graph.op.where(_makes_dataset)
     datasets = edges.data & is_dataset[edges.src] & is_dataset[edges.dst]
     places_its_body = graph.has(RUNS_FUNCTIONS) | graph.op.where(_TAKES_REMOTE_HANDLES.fullmatch)
-    handles = _handle_edges(graph) & ~places_its_body[edges.dst]
+    handles = handle_edges(graph) & ~places_its_body[edges.dst]
     return (graph.ref_edges() & takes_ref) | handles | datasets
 
 
@@ -38,11 +38,11 @@ def _makes_dataset(op: str) -> bool:
     return outputs == [dtype_code("variant")] and bool(_DATASET_NAME.fullmatch(op))
 
 
-def _handle_edges(graph: Graph) -> Mask:
+def handle_edges(graph: Graph) -> Mask:
     edges, resource = graph.edges, dtype_code("resource")
     direct = _declared(graph, edges.src, edges.src_port, "output_arg", lambda a: a.type == resource)
     is_value = edges.data & ~(graph.has(Trait.MERGE)[edges.src] & (edges.src_port > 0))
-    handed_on = graph.has(_HANDS_ON)[edges.dst] & (edges.dst_port == 0)
+    handed_on = graph.has(HANDS_ON_INPUT)[edges.dst] & (edges.dst_port == 0)
     handed_on = is_value & (handed_on | graph.has(Trait.MERGE)[edges.dst])
     carriers = reach(
         graph.consumers(direct & handed_on), edges.src[handed_on], edges.dst[handed_on]

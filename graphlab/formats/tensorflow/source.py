@@ -7,22 +7,25 @@ from pathlib import Path
 import pandas as pd
 
 from graphlab.core.columns import Ids, Mask
+from graphlab.core.dataflow import HANDS_ON_INPUT
 from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.node_changes import check_node_count
-from graphlab.core.graph import Graph, Tensor
+from graphlab.core.graph import AttributeChange, Graph, Tensor
+from graphlab.core.meaning.dialect import NodeSpec, Types
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason
 from graphlab.core.roots import Root
-from graphlab.core.source import NodeSpec, Source
+from graphlab.core.source import Source
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import Array, TensorType
 from graphlab.core.variables import Variables
 from graphlab.formats.tensorflow.attribute_keys import AttributeKeys
+from graphlab.formats.tensorflow.dialect import TensorFlowDialect
 from graphlab.formats.tensorflow.document import Document
 from graphlab.formats.tensorflow.meta_roots import iterator_initializers
 from graphlab.formats.tensorflow.needs import unmet_needs
 from graphlab.formats.tensorflow.payload import Payload
-from graphlab.formats.tensorflow.placement import colocating_edges
+from graphlab.formats.tensorflow.placement import colocating_edges, handle_edges
 from graphlab.formats.tensorflow.registry import has_output_lists, op_traits, output_at, output_runs
 from graphlab.formats.tensorflow.saving import container_at, save_model
 from graphlab.formats.tensorflow.schema import Message, decoding, full
@@ -40,9 +43,6 @@ from graphlab.formats.tensorflow.weights import Weights
 from graphlab.support.errors import PassError
 
 _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
-_HANDS_ON_INPUT = (
-    Trait.IDENTITY | Trait.STOP_GRADIENT | Trait.DEBUG_TAP | Trait.SWITCH | Trait.ENTER
-)
 _SHAPE_SEARCH_STEPS = 32
 _OPS_WITH_SHAPE = ("EnsureShape", "InfeedDequeue", "InfeedDequeueTuple", "ImmutableConst")
 
@@ -57,6 +57,7 @@ class TensorFlowSource(Source):
         self.payload = payload
         self.original = original
         self._attribute_keys = AttributeKeys(payload)
+        self.dialect = TensorFlowDialect(payload, frozenset(original.op.values))
         self._weights = Weights(payload, original)
         self.container = f"{document.kind} in an event file" if from_log else document.kind
         self.suffix = {"GraphDef": ".pb", "MetaGraph": ".meta", "SavedModel": ""}[document.kind]
@@ -93,7 +94,7 @@ class TensorFlowSource(Source):
         dtype = self._dtype(graph, tensor, attr)
         for _ in range(_SHAPE_SEARCH_STEPS):
             shape = self._shape(graph, tensor, attr)
-            hands_on = shape is None and graph.node_has(tensor.node, _HANDS_ON_INPUT)
+            hands_on = shape is None and graph.node_has(tensor.node, HANDS_ON_INPUT)
             if not (hands_on and (inputs := graph.inputs(tensor.node))):
                 break
             tensor = inputs[0]
@@ -112,7 +113,8 @@ class TensorFlowSource(Source):
         if graph.node_has(node, Trait.CONSTANT):
             return decode_shape(attr["value"].tensor.tensor_shape)
         inferred = attr["_output_shapes"].list.shape
-        if tensor.port < len(inferred) and not inferred[tensor.port].unknown_rank:
+        is_current = tensor.port < len(inferred) and not graph.node_has(node, Trait.RETYPED)
+        if is_current and not inferred[tensor.port].unknown_rank:
             return decode_shape(inferred[tensor.port])
         is_ref_variable = graph.node_has(node, Trait.VARIABLE) and graph.node_has(
             node, Trait.REF_OUTPUT
@@ -167,6 +169,9 @@ class TensorFlowSource(Source):
     def colocating_edges(self, graph: Graph) -> Mask:
         return colocating_edges(graph)
 
+    def handle_edges(self, graph: Graph) -> Mask:
+        return handle_edges(graph)
+
     def make_identity(self, graph: Graph, tensors: Sequence[Tensor]) -> NodeSpec:
         dtypes = [self._known_dtype(graph, tensor) for tensor in tensors]
         if len(tensors) > 1:
@@ -195,15 +200,19 @@ class TensorFlowSource(Source):
         encoded = full("AttrValue")(tensor=tensor)
         return NodeSpec("Const", {"dtype": dtype_name(tensor.dtype), "value": encoded})
 
+    def make_retyped(self, outputs: Sequence[TensorType]) -> AttributeChange:
+        shape = full("AttrValue")(shape=encode_shape(outputs[0].numbers))
+        return AttributeChange({"shape": shape, "_output_shapes": None})
+
     def make_no_op(self) -> NodeSpec:
         return NodeSpec("NoOp")
 
-    def crop(self, edit: Edit, tensors: Sequence[Tensor], reason: Reason) -> None:
+    def crop(self, edit: Edit, tensors: Sequence[Tensor], reason: Reason, type_of: Types) -> None:
         """A placeholder has one output, so `node:1` keeps its name through an IdentityN."""
         graph, node = edit.model._graph, tensors[0].node
 
         def placeholder(tensor: Tensor) -> NodeSpec:
-            shape = full("AttrValue")(shape=encode_shape(self.output_type(graph, tensor).shape))
+            shape = full("AttrValue")(shape=encode_shape(type_of(tensor).numbers))
             return NodeSpec(
                 "Placeholder", {"dtype": self._known_dtype(graph, tensor), "shape": shape}
             )

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from graphlab.core.graph import MAIN, Graph, Tensor
+from graphlab.core.meaning.dialect import NodeSpec
 from graphlab.core.model import Model
 from graphlab.core.names import find_in_main, split_port
 from graphlab.core.roots import LOCAL_VARIABLES
-from graphlab.core.source import NodeSpec
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import Array, TensorType
 from graphlab.core.variables import Variables
@@ -147,7 +147,7 @@ class StoredVariables(Variables):
             for port, arriving in ports.items():
                 dtypes[port - first] = arriving.dtype
                 if graph.node_has(node, Trait.LOOP) and shapes:
-                    shapes[port] = arriving.shape
+                    shapes[port] = arriving.numbers
             loop_shapes = {"output_shapes": shapes} if graph.node_has(node, Trait.LOOP) else {}
             return NodeSpec(op, {key: dtypes, **loop_shapes, **_STALE})
         match op:

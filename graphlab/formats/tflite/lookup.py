@@ -41,7 +41,7 @@ def find_tensor(payload: Payload, graph: Graph, name: str) -> Tensor:
     if (found := _alive(payload, graph, stem)) is not None:
         if port == 0:
             return found
-        if payload.tensor_id(graph, Tensor(found.node, port)) != ABSENT:
+        if payload.has_tensor(graph, Tensor(found.node, port)):
             return Tensor(found.node, port)
         count = len(payload.site(graph, found.node).tensors)
         ports = "only port 0" if count == 1 else f"ports 0 to {count - 1}"
@@ -65,7 +65,7 @@ def _alive(payload: Payload, graph: Graph, name: str) -> Tensor | None:
     """An input that took over the name comes first, and an output that only repeats it last."""
     usable = graph.alive & (graph.scope == MAIN) & (graph.kind != Kind.MISSING)
     rows = np.flatnonzero(np.asarray(pc.equal(graph.name, name)) & usable).tolist()
-    found = [Tensor(row) for row in rows if payload.tensor_id(graph, Tensor(row)) != ABSENT]
+    found = [Tensor(row) for row in rows if payload.has_tensor(graph, Tensor(row))]
     found += [
         Tensor(row, port)
         for row, site in enumerate(payload.sites)

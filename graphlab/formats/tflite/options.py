@@ -9,10 +9,17 @@ import numpy as np
 
 from graphlab.formats.tflite.ops import builtin_codes, options_of
 from graphlab.formats.tflite.schema import Table, enum_names, schema, snake_case
-from graphlab.formats.tflite.values import ENUM_OF_FIELD
+from graphlab.formats.tflite.values import ENUM_OF_FIELD, plain_fields
 from graphlab.support.errors import FormatError, did_you_mean, import_extra
 
 _UNIONS = {"builtinOptions": "BuiltinOptions", "builtinOptions2": "BuiltinOptions2"}
+_SHARED_TABLES = {
+    **dict.fromkeys(("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"), "Pool2D"),
+    **dict.fromkeys(("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"), "Reducer"),
+    **dict.fromkeys(("REDUCE_ANY", "REDUCE_ALL"), "Reducer"),
+    "L2_NORMALIZATION": "L2Norm",
+    "CONV_3D_TRANSPOSE": "Conv3D",
+}
 
 
 def change_options(
@@ -39,12 +46,17 @@ def change_options(
             setattr(operator, field, options)
 
 
-def _convert(operator: Table, op: str) -> None:
-    """Move to the new op's own options, with the values that both have.
+@cache
+def default_options(op: str) -> dict[str, object]:
+    operator = schema().OperatorT()
+    _convert(operator, op)
+    return plain_fields(options_of(operator))
 
-    Ops without a table of their name, such as the pools and the reductions, share one.
-    """
-    own = _tables().get(op.replace("_", "").lower()) if op in builtin_codes() else None
+
+def _convert(operator: Table, op: str) -> None:
+    """Move to the new op's own options, with the values that both have."""
+    name = _SHARED_TABLES.get(op, op).replace("_", "").lower()
+    own = _tables().get(name) if op in builtin_codes() else None
     if own is None:
         return
     field, code, kind = own

@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from graphlab.core.columns import NONE, Mask
-from graphlab.core.fitting import fit
 from graphlab.core.graph import Graph, Tensor
-from graphlab.core.traits import Kind, Trait
+from graphlab.core.traits import Kind
 from graphlab.core.types import Array, TensorType
 from graphlab.formats.stamps import Stamp
 from graphlab.formats.tflite.document import ABSENT, Document
-from graphlab.formats.tflite.schema import Table, items
-from graphlab.formats.tflite.values import encode_value, type_of
+from graphlab.formats.tflite.schema import Table
+from graphlab.formats.tflite.values import type_of
 from graphlab.support.errors import PassError, listing
-
-LIKE = "like"
-"""The attribute of an added identity: the id of the tensor whose type its output has."""
 
 
 class Site(NamedTuple):
@@ -29,16 +23,9 @@ class Site(NamedTuple):
     operator: Table | None = None
 
 
-class NewValue(NamedTuple):
-    """A constant that a pass made."""
-
-    value: Array
-    data: Array  # As a buffer holds it.
-
-
 @dataclass(eq=False)
 class Payload:
-    """Origins are the rows as they were read, and after those one for each tensor id."""
+    """Origins are the rows as they were read."""
 
     document: Document
     main: int  # The subgraph that is the main graph.
@@ -51,17 +38,32 @@ class Payload:
     def is_original(self, node: int) -> bool:
         return node < len(self.sites)
 
-    def origin_of(self, tensor: int) -> int:
-        return len(self.sites) + tensor
-
     def site(self, graph: Graph, node: int) -> Site:
-        origin = int(graph.origin[node])
-        if 0 <= origin < len(self.sites):
-            return self.sites[origin]
-        like = self.changed(graph, node).get(LIKE) if origin == NONE else origin - len(self.sites)
-        return (
-            Site(self.document.subgraph_of(like), (like,)) if isinstance(like, int) else Site(NONE)
-        )
+        """An output that is like no tensor of the file is ABSENT there, and has a `made_type`."""
+        origin, change = int(graph.origin[node]), graph.changes.get(node)
+        outputs = change and change.outputs
+        if origin == NONE:
+            likes = (ABSENT if known.native is None else known.native for known in outputs or ())
+            return Site(NONE, tuple(likes))
+        site = self.sites[origin]
+        if not outputs:
+            return site
+        return site._replace(tensors=(*site.tensors, *[ABSENT] * len(outputs))[: len(outputs)])
+
+    def made_type(self, graph: Graph, tensor: Tensor) -> TensorType | None:
+        """Return the type that an edit gave a tensor."""
+        change = graph.changes.get(tensor.node)
+        outputs = (change and change.outputs) or ()
+        return outputs[tensor.port].for_people() if 0 <= tensor.port < len(outputs) else None
+
+    def type(self, graph: Graph, tensor: Tensor) -> TensorType:
+        known = self.made_type(graph, tensor)
+        if known is None and (stored := self.tensor_id(graph, tensor)) != ABSENT:
+            known = replace(type_of(self.document.tensors[stored]), native=stored)
+        return known or TensorType()
+
+    def has_tensor(self, graph: Graph, tensor: Tensor) -> bool:
+        return self.tensor_id(graph, tensor) != ABSENT or self.made_type(graph, tensor) is not None
 
     def operator(self, graph: Graph, node: int) -> Table | None:
         """Return the node's operator in the file, unless a pass put another node in its place."""
@@ -76,23 +78,14 @@ class Payload:
     def changed(self, graph: Graph, node: int) -> dict[str, object]:
         return dict(graph.changes[node].values) if node in graph.changes else {}
 
-    def new_value(self, graph: Graph, node: int) -> NewValue | None:
-        """Return the value that a pass gave a weight, in the weight's own dtype."""
-        if node not in graph.changes or graph.kind[node] != Kind.WEIGHT:
+    def new_value(self, graph: Graph, node: int) -> Array | None:
+        """Return the value that a pass gave a weight."""
+        change = graph.changes.get(node)
+        if change is None or graph.kind[node] != Kind.WEIGHT:
             return None
-        changed, label = self.changed(graph, node), graph.label(node)
-        value = changed.get("value")
-        if value is None or len(changed) > 1 or not graph.node_has(node, Trait.CONSTANT):
+        if change.values:
             raise PassError(
-                f"A pass set {listing(list(map(repr, changed)))} of {label!r}. Only a constant "
-                "weight can be changed, and only by a new 'value'."
+                f"A pass set {listing(list(map(repr, change.values)))} of {graph.label(node)!r}. "
+                "Only a constant weight can be changed, and only by a new 'value'."
             )
-        if isinstance(value, NewValue):
-            return value
-        table = self.document.tensors[self.tensor_id(graph, Tensor(node))]
-        wanted = type_of(table)
-        has_channel_scales = len(items(getattr(table.quantization, "scale", None))) > 1
-        if np.ndim(value) and not has_channel_scales:  # type: ignore[arg-type]
-            wanted = TensorType(wanted.dtype)
-        array = fit(label, value, wanted)
-        return NewValue(array, encode_value(array, wanted.dtype))
+        return change.value

@@ -17,25 +17,26 @@ class Pools:
         self.document = document
         self.subgraphs = subgraphs  # The new index of each function row.
         self._codes = items(document.model.operatorCodes)
-        self._new_codes: dict[str, int] = {}
+        self._new_codes: dict[tuple[str, int], int] = {}
         self._new_data: list[Array] = []
 
     def new_buffer(self, data: Array) -> int:
         self._new_data.append(data)
         return len(self.document.buffers) + len(self._new_data) - 1
 
-    def new_code(self, op: str) -> int:
-        if op not in self._new_codes:
+    def new_code(self, op: str, version: int = 1) -> int:
+        if (op, version) not in self._new_codes:
             is_builtin = op in builtin_codes()
             number = builtin_codes()[op if is_builtin else "CUSTOM"]
             code = schema().OperatorCodeT(
                 deprecatedBuiltinCode=min(number, _LAST_SHORT_CODE),
                 builtinCode=number,
+                version=version,
                 customCode=None if is_builtin else op.removeprefix("CUSTOM:").encode(),
             )
-            self._new_codes[op] = len(self._codes)
+            self._new_codes[op, version] = len(self._codes)
             self._codes.append(code)
-        return self._new_codes[op]
+        return self._new_codes[op, version]
 
     def compact(self, model: Table) -> list[tuple[Array, bool]]:
         """Renumber what the model uses. Returns each buffer's bytes, and if they go outside."""

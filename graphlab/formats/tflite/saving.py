@@ -61,6 +61,18 @@ def save_to_run(
     return indices
 
 
+def save_with_indices(
+    model: Model, payload: Payload, original: Graph, path: Path, tensors: Iterable[Tensor]
+) -> dict[Tensor, int]:
+    """Write what the installed LiteRT reads, and return where these tensors of the main graph are."""
+    writer = _ModelWriter(model, payload, original)
+    table = writer.write()
+    present = (tensor for tensor in tensors if payload.has_tensor(model._graph, tensor))
+    indices = {tensor: writer._main.index(tensor) for tensor in present}
+    write_chunks(path, pack(table, writer.pools.compact(table), payload.document))
+    return indices
+
+
 class _ModelWriter:
     def __init__(self, model: Model, payload: Payload, original: Graph) -> None:
         graph, roots = model._graph, model._roots

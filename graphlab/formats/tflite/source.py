@@ -7,16 +7,18 @@ from pathlib import Path
 import numpy as np
 
 from graphlab.core.columns import Ids, Mask
-from graphlab.core.editing.edit import Edit, NewNode
-from graphlab.core.graph import MAIN, Graph, Tensor
+from graphlab.core.editing.edit import Edit
+from graphlab.core.graph import Graph, Tensor
+from graphlab.core.meaning.dialect import NodeSpec, Types
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason
-from graphlab.core.source import NodeSpec, Source
+from graphlab.core.source import Source
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import Array, TensorType
 from graphlab.formats.tflite import lookup, ops
+from graphlab.formats.tflite.dialect import TFLiteDialect
 from graphlab.formats.tflite.document import ABSENT, Extent
-from graphlab.formats.tflite.payload import LIKE, NewValue, Payload
+from graphlab.formats.tflite.payload import Payload
 from graphlab.formats.tflite.saving import save_model
 from graphlab.formats.tflite.schema import items, snake_case
 from graphlab.formats.tflite.state import unobserved_writers
@@ -26,18 +28,19 @@ from graphlab.formats.tflite.values import (
     frozen,
     plain_fields,
     tensor_meaning,
-    type_of,
 )
 
 
 class TFLiteSource(Source):
     format = "tflite"
+    stores_all_shapes = True
     crops_single_outputs = True
     container = "TFLite"
     suffix = ".tflite"
 
     def __init__(self, payload: Payload, original: Graph) -> None:
         self.payload, self.document, self.original = payload, payload.document, original
+        self.dialect = TFLiteDialect(frozenset(original.op.values))
         self._digests: dict[Extent, bytes] = {}
 
     def traits(self, op: str) -> Trait:
@@ -52,8 +55,11 @@ class TFLiteSource(Source):
             if (custom := document.custom_options(operator)).size:
                 values["custom_options"] = document.read(custom).tobytes()
             values["op_version"] = document.model.operatorCodes[operator.opcodeIndex].version
-        if (tensor := payload.tensor_id(graph, Tensor(node))) != ABSENT:
+        elif graph.kind[node] == Kind.OP:
+            values = payload.changed(graph, node)
+        if payload.has_tensor(graph, Tensor(node)):
             values["tensor_type"] = str(self.output_type(graph, Tensor(node)))
+        if (tensor := payload.tensor_id(graph, Tensor(node))) != ABSENT:
             table = document.tensors[tensor]
             for name in ("quantization", "sparsity"):
                 fields = plain_fields(getattr(table, name))
@@ -70,7 +76,7 @@ class TFLiteSource(Source):
             names = {key: graph.name_of(row) for key, row in graph.callees(node).items()}
             named = ops.with_subgraphs(options, names)
             values |= {snake_case(field): getattr(named, field) for field in fields}
-        return {key: value for key, value in values.items() if value is not None and key != LIKE}
+        return {key: value for key, value in values.items() if value is not None}
 
     def attribute_keys(self, graph: Graph, nodes: Ids) -> list[Hashable]:
         return [self._key(graph, node) for node in nodes.tolist()]
@@ -81,7 +87,7 @@ class TFLiteSource(Source):
         tensors = list(site.tensors)
         content: Hashable = None
         if (new := payload.new_value(graph, node)) is not None:
-            content = (new.value.shape, hashlib.sha256(new.data.data).digest())
+            content = (new.shape, hashlib.sha256(self._encoded(graph, node, new).data).digest())
         elif operator is not None:
             tensors += document.ids(site.subgraph, operator.intermediates)
             content = (
@@ -89,14 +95,24 @@ class TFLiteSource(Source):
                 self._digest(document.custom_options(operator)),
                 document.model.operatorCodes[operator.opcodeIndex].version,
             )
+        elif graph.kind[node] == Kind.OP:
+            content = frozen(payload.changed(graph, node))
         elif tensors:
             table = document.tensors[tensors[0]]
             content = (self._digest(document.buffers[table.buffer]), table.externalBuffer)
         # Scale tensors are known by an index, which means nothing outside their subgraph.
         present = [tensor for tensor in tensors if tensor != ABSENT]
         scales = [tuple(document.scale_tensors(tensor).values()) for tensor in present]
-        meanings = [None if t == ABSENT else tensor_meaning(document, t) for t in tensors]
+        meanings = [
+            payload.made_type(graph, Tensor(node, port))
+            if t == ABSENT
+            else tensor_meaning(document, t)
+            for port, t in enumerate(tensors)
+        ]
         return content, *meanings, *scales
+
+    def _encoded(self, graph: Graph, node: int, value: Array) -> Array:
+        return encode_value(value, self.payload.type(graph, Tensor(node)).dtype)
 
     def _digest(self, extent: Extent) -> bytes:
         if extent not in self._digests:
@@ -105,7 +121,7 @@ class TFLiteSource(Source):
 
     def constant(self, graph: Graph, node: int) -> Array | None:
         if (new := self.payload.new_value(graph, node)) is not None:
-            return new.value
+            return new
         if (tensor := self.payload.tensor_id(graph, Tensor(node))) == ABSENT:
             return None
         table = self.document.tensors[tensor]
@@ -115,20 +131,18 @@ class TFLiteSource(Source):
         return len(self.payload.site(graph, node).tensors)
 
     def output_type(self, graph: Graph, tensor: Tensor) -> TensorType:
-        if (stored := self.payload.tensor_id(graph, tensor)) == ABSENT:
-            return TensorType()
-        declared, new = (
-            type_of(self.document.tensors[stored]),
-            self.payload.new_value(graph, tensor.node),
-        )
-        return declared if new is None else TensorType(declared.dtype, new.value.shape)
+        known = self.payload.type(graph, tensor)
+        if (new := self.payload.new_value(graph, tensor.node)) is not None:
+            return known.with_shape(new.shape)
+        is_stale = graph.node_has(tensor.node, Trait.RETYPED) and graph.kind[tensor.node] == Kind.OP
+        return known.with_shape(None) if is_stale else known
 
     def weight_bytes(self, graph: Graph) -> int | None:
         """Tensors that share a buffer count once."""
         document, total, tensors = self.document, 0, set()
         for node in np.flatnonzero(graph.of_kind(Kind.WEIGHT)).tolist():
             if (new := self.payload.new_value(graph, node)) is not None:
-                total += new.data.size
+                total += self._encoded(graph, node, new).size
             elif (tensor := self.payload.tensor_id(graph, Tensor(node))) != ABSENT:
                 tensors.update([tensor, *document.scale_tensors(tensor).values()])
         tables = [document.tensors[tensor] for tensor in tensors]
@@ -158,19 +172,18 @@ class TFLiteSource(Source):
 
     def make_identity(self, graph: Graph, tensors: Sequence[Tensor]) -> NodeSpec:
         (tensor,) = tensors  # Several are only asked of formats with control edges.
-        return NodeSpec(ops.IDENTITY, {LIKE: self.payload.tensor_id(graph, tensor)})
+        return NodeSpec(ops.IDENTITY, outputs=(self.payload.type(graph, tensor),))
 
     def make_constant(self, value: Array, like: TensorType) -> NodeSpec:
-        new = NewValue(value, encode_value(value, like.dtype))
-        return NodeSpec(ops.WEIGHT, {"value": new}, Kind.WEIGHT)
+        encode_value(value.reshape(-1)[:0], like.dtype)  # Refuses a dtype that cannot be saved.
+        outputs = (like.with_shape(value.shape),)
+        return NodeSpec(ops.WEIGHT, kind=Kind.WEIGHT, outputs=outputs, value=value)
 
-    def crop(self, edit: Edit, tensors: Sequence[Tensor], reason: Reason) -> None:
+    def crop(self, edit: Edit, tensors: Sequence[Tensor], reason: Reason, type_of: Types) -> None:
         graph = edit.model._graph
         for tensor in tensors:
-            origin = self.payload.origin_of(self.payload.tensor_id(graph, tensor))
-            name = self.tensor_name(graph, tensor)
-            row = NewNode(name, ops.INPUT, "", MAIN, Kind.INPUT, Trait.PLACEHOLDER, origin)
-            fed = Tensor(int(edit._add_rows([row], reason)[0]))
+            spec = NodeSpec(ops.INPUT, kind=Kind.INPUT, outputs=(self.payload.type(graph, tensor),))
+            fed = Tensor(edit._add(self.tensor_name(graph, tensor), spec, reason))
             edit._redirect(tensor, fed)._move_roots(tensor, fed)
 
     def save(self, model: Model, path: Path) -> None:

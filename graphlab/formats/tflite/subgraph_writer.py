@@ -15,7 +15,14 @@ from graphlab.formats.tflite.options import change_options
 from graphlab.formats.tflite.payload import Payload
 from graphlab.formats.tflite.pools import Pools
 from graphlab.formats.tflite.schema import Table, items, schema
-from graphlab.formats.tflite.values import CASTABLE, dtype_of
+from graphlab.formats.tflite.values import (
+    CASTABLE,
+    dtype_of,
+    encode_value,
+    new_table,
+    set_shape,
+    type_of,
+)
 from graphlab.support.errors import FormatError
 
 
@@ -34,14 +41,18 @@ class SubgraphWriter:
 
         # Tensors keep their order, so that an unchanged subgraph keeps its indices.
         own = [row for row in rows.tolist() if payload.is_original(row)]
-        in_use = set()
+        in_use: set[int] = set()
         for row in own:
             if graph.kind[row] != Kind.RESULT:
-                in_use.update(payload.sites[row].tensors)
+                in_use.update(payload.site(graph, row).tensors)
             if (operator := payload.operator(graph, row)) is not None:
                 in_use.update(self.document.ids(subgraph, operator.intermediates))
         for tensor in sorted(in_use - {ABSENT}):
             self._copy(tensor, tensor)
+        for row in graph.changes.keys() & own:
+            for port, tensor in enumerate(payload.site(graph, row).tensors):
+                if tensor in self.index_of:
+                    self._retype(Tensor(row, port), self.tensors[self.index_of[tensor]])
         for row in self.rows_of(Kind.WEIGHT):
             self._fill(row)
 
@@ -57,7 +68,7 @@ class SubgraphWriter:
         return {
             old_index[self.payload.sites[row].operator]: index
             for index, row in enumerate(order)
-            if self.payload.is_original(row)
+            if self.payload.is_original(row) and self.payload.sites[row].operator in old_index
         }
 
     def input(self, row: int) -> int:
@@ -108,17 +119,37 @@ class SubgraphWriter:
 
     def index(self, tensor: Tensor) -> int:
         stored = self.payload.tensor_id(self.graph, tensor)
-        if stored == ABSENT:
+        if not self.payload.has_tensor(self.graph, tensor):
             raise FormatError(
                 f"Cannot save {self.graph.label(tensor.node)!r}: its output {tensor.port} has no "
                 "type. Leave out the pass that made it."
             )
-        if self.payload.is_original(tensor.node):
+        if self.payload.is_original(tensor.node) and stored != ABSENT:
             return self.index_of[stored]
         if tensor not in self.index_of:
             name = tensor_name(self.payload, self.graph, tensor)
-            self.tensors[self._copy(tensor, stored)].name = name.encode()
+            self.tensors[self._like(tensor, tensor)].name = name.encode()
         return self.index_of[tensor]
+
+    def _like(self, key: Hashable, tensor: Tensor) -> int:
+        """Add a table with the type of a tensor."""
+        if (stored := self.payload.tensor_id(self.graph, tensor)) != ABSENT:
+            self._copy(key, stored)
+        else:
+            self.index_of[key] = len(self.tensors)
+            self.tensors.append(new_table(self.payload.type(self.graph, tensor)))
+            self._copied.append(ABSENT)
+        self._retype(tensor, self.tensors[self.index_of[key]])
+        return self.index_of[key]
+
+    def _retype(self, tensor: Tensor, table: Table) -> None:
+        """Lay over a table of the file what an edit says of the tensor."""
+        if (made := self.payload.made_type(self.graph, tensor)) is None:
+            return
+        if made.shape not in (None, type_of(table).shape):
+            set_shape(table, made)
+        if self.graph.changes[tensor.node].complete and self.graph.kind[tensor.node] == Kind.OP:
+            table.buffer, table.externalBuffer, table.sparsity = 0, 0, None
 
     def _copy(self, key: Hashable, stored: int) -> int:
         if key not in self.index_of:
@@ -130,8 +161,9 @@ class SubgraphWriter:
     def _fill(self, row: int) -> None:
         table = self.tensors[self.index(Tensor(row))]
         if (new := self.payload.new_value(self.graph, row)) is not None:
-            table.buffer, table.externalBuffer = self.pools.new_buffer(new.data), 0
-            table.shape, table.shapeSignature, table.sparsity = list(new.value.shape), None, None
+            data = encode_value(new, dtype_of(table))
+            table.buffer, table.externalBuffer = self.pools.new_buffer(data), 0
+            table.shape, table.shapeSignature, table.sparsity = list(new.shape), None, None
 
     def _operator(self, row: int) -> Table:
         graph, op = self.graph, self.graph.op[row]
@@ -146,8 +178,8 @@ class SubgraphWriter:
         ):
             inputs[port] = self.index(Tensor(src, src_port))
         outputs = [
-            ABSENT if tensor == ABSENT else self.index(Tensor(row, port))
-            for port, tensor in enumerate(site.tensors)
+            self.index(tensor) if self.payload.has_tensor(graph, tensor) else ABSENT
+            for tensor in (Tensor(row, port) for port in range(len(site.tensors)))
         ]
         if op == ops.IDENTITY:
             return self._cast(inputs[0], outputs[0])
@@ -155,10 +187,13 @@ class SubgraphWriter:
         operator = schema().OperatorT() if stored is None else copy.copy(stored)
         operator.inputs, operator.outputs = inputs, outputs
         is_same_op = stored is not None and self.document.op_names[stored.opcodeIndex] == op
+        values = self.payload.changed(graph, row)
         if not is_same_op:
-            operator.opcodeIndex = self.pools.new_code(op)
-        if not is_same_op or row in graph.changes:
-            values = self.payload.changed(graph, row)
+            version = values.pop("op_version", 1)
+            operator.opcodeIndex = self.pools.new_code(
+                op, version if isinstance(version, int) else 1
+            )
+        if not is_same_op or values:
             change_options(operator, None if is_same_op else op, values, graph.label(row))
         if ops.subgraph_fields(options := ops.options_of(operator)):
             callees = {key: self.pools.subgraphs[f] for key, f in graph.callees(row).items()}
@@ -184,14 +219,14 @@ class SubgraphWriter:
 
     def _second_name(self, tensor: Tensor, name: str) -> int:
         if name not in self.index_of:
-            index = self._copy(name, self.payload.tensor_id(self.graph, tensor))
+            index = self._like(name, tensor)
             self.operators.append(self._cast(self.index(tensor), index))
             self._named[index] = name
         return self.index_of[name]
 
     def _link_scale_tensors(self) -> None:
         for index, stored in enumerate(self._copied):  # It grows as scale tensors are added.
-            if parts := self.document.scale_tensors(stored):
+            if stored != ABSENT and (parts := self.document.scale_tensors(stored)):
                 table = self.tensors[index]
                 table.quantization = copy.copy(table.quantization)
                 details = table.quantization.details = copy.copy(table.quantization.details)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from graphlab.core.types import Array, TensorType
+from graphlab.core.types import Array, Quantization, TensorType
 from graphlab.formats.tflite.document import Document
-from graphlab.formats.tflite.schema import Table, enum_names, items, snake_case, text
+from graphlab.formats.tflite.schema import Table, enum_names, items, schema, snake_case, text
 from graphlab.support.errors import UsageError
 
 CASTABLE = frozenset(
@@ -45,7 +45,32 @@ def dtype_of(tensor: Table) -> str | None:
 def type_of(tensor: Table) -> TensorType:
     """`shape` has a 1 for each size that `shapeSignature` leaves open."""
     sizes = items(tensor.shapeSignature) or items(tensor.shape)
-    return TensorType(dtype_of(tensor), tuple(size if size >= 0 else None for size in sizes))
+    shape = tuple(size if size >= 0 else None for size in sizes)
+    quantization, stored = None, tensor.quantization
+    if stored is not None and (scale := items(stored.scale)):
+        zero_point = tuple(items(stored.zeroPoint))
+        quantization = Quantization(tuple(scale), zero_point, stored.quantizedDimension)
+    return TensorType(dtype_of(tensor), shape, quantization)
+
+
+def new_table(known: TensorType) -> Table:
+    table = schema().TensorT(type=getattr(schema().TensorType, str(known.dtype).upper()))
+    if known.quantization:
+        scale, zero_point, axis = known.quantization
+        table.quantization = schema().QuantizationParametersT(
+            scale=list(scale), zeroPoint=list(zero_point), quantizedDimension=axis
+        )
+    set_shape(table, known)
+    return table
+
+
+def set_shape(table: Table, known: TensorType) -> None:
+    sizes = known.numbers or ()
+    table.shape = [1 if size is None else size for size in sizes]
+    table.shapeSignature = (
+        [-1 if size is None else size for size in sizes] if None in sizes else None
+    )
+    table.hasRank = known.shape is not None
 
 
 def tensor_meaning(document: Document, tensor: int) -> Hashable:

@@ -3,16 +3,11 @@
 import numpy as np
 
 from graphlab.core.columns import Ids, Mask
+from graphlab.core.editing.absorption import ANCHOR_ADDED
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import Tensor
 from graphlab.core.ordering import port_sensitive
-from graphlab.core.reasons import Reason
 from graphlab.core.traits import RUNS_FUNCTIONS, Trait
-
-ANCHOR_ADDED = Reason(
-    "control_anchor",
-    "A control edge cannot name a branch, a fed value or one output of a call, so it names this.",
-)
 
 
 class Anchors:

@@ -49,6 +49,7 @@ class Pass:
     name: ClassVar[str]  # By default, the class name in snake case.
     reasons: ClassVar[tuple[Reason, ...]] = ()  # Those for changing a node, for the reference.
     guards: ClassVar[tuple[Guard, ...]] = ()
+    exact: ClassVar[bool] = True  # False if outputs can differ by rounding.
     _tolerates: ClassVar[frozenset[Flaw]] = frozenset()
 
     def __init_subclass__(cls) -> None:

@@ -73,7 +73,7 @@ def _hand_on_values(edit: Edit, stored: Variables, frozen: dict[int, Uses]) -> N
         spec = stored.by_value(node, ports)
         assert spec is not None  # A guard holds the variables for which it is None.
         if spec.op == graph.op[node]:
-            edit.rewrite([node], READS_FROZEN, attributes=spec.attributes)
+            edit._rewrite(np.array([node]), READS_FROZEN, attributes=spec.attributes)
         else:
             edit._replace([node], spec, NEEDLESS_WRITE if node in writers else READS_FROZEN)
         if (value := stored.added_input(node)) is not None:

@@ -1,0 +1,141 @@
+"""Refusing an edit after which the graph would be broken, or its runtime would not load it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from graphlab.core.columns import Edges, Ids, Mask, int32, pair_keys
+from graphlab.core.editing.proposal import Proposal, join
+from graphlab.core.graph import MAIN, Graph, Tensor
+from graphlab.core.meaning.draft import Draft
+from graphlab.core.model import Model
+from graphlab.core.problems import illegal_cycles
+from graphlab.core.reasons import Action
+from graphlab.core.traits import Kind, Trait
+from graphlab.support.errors import PassError
+
+_KEEPS_ITS_TYPE = (
+    Trait.IDENTITY | Trait.IDENTITY_N | Trait.STOP_GRADIENT | Trait.SUM | Trait.DROPOUT
+) | (Trait.TAKE | Trait.SKIP | Trait.REPEAT | Trait.SHARD | Trait.MAP | Trait.PARALLEL_MAP)
+
+
+def check_edit(before: Model, graph: Graph, proposal: Proposal) -> None:
+    """Raise a `PassError` unless `graph`, which the proposal made, is sound."""
+    edges, calls = graph.edges, graph.calls
+    # Removing and bypassing cannot make a cycle or leave a function.
+    is_rewired = proposal.new_edges or proposal.redirects or len(proposal.nodes(Action.MERGED))
+    if is_rewired:
+        _refuse_any(
+            graph,
+            _out_of_reach(graph, edges[graph.scope[edges.src] != graph.scope[edges.dst]]),
+            "The edit makes {dst} read {src}, which is in another function.",
+        )
+    _refuse_any(
+        graph,
+        edges[~graph.alive[edges.src]],
+        "The edit removes {src}, which {dst} still reads. Bypass it, or remove its readers too.",
+    )
+    _refuse_any(
+        graph, calls[~graph.alive[calls.src]], "The edit removes {src}, which {dst} still calls."
+    )
+    _refuse_any(
+        graph,
+        edges[edges.control & (graph.kind == Kind.RESULT)[edges.dst]],
+        "The edit makes the result {dst} wait for {src}, but a result can only name a value.",
+    )
+    _check_stand_ins(before, proposal)
+    _check_rewritten(before, graph, proposal)
+    if is_rewired and not before._problems and (cyclic := illegal_cycles(graph)).any():
+        raise PassError(f"The edit makes a cycle through {graph.label(int(cyclic.argmax()))!r}.")
+
+
+def _refuse_any(graph: Graph, bad: Edges, complaint: str) -> None:
+    if len(bad):
+        src, dst = graph.label(bad.src[0]), graph.label(bad.dst[0])
+        raise PassError(complaint.format(src=repr(src), dst=repr(dst)))
+
+
+def _out_of_reach(graph: Graph, crossing: Edges) -> Edges:
+    """Of the edges between scopes, return those that are no capture from a graph around a body."""
+    owned = graph.calls[graph.has(Trait.NESTED)[graph.calls.src]]
+    around = dict(zip(owned.src.tolist(), graph.scope[owned.dst].tolist(), strict=True))
+    outer, inner = graph.scope[crossing.src], graph.scope[crossing.dst]
+    rows = []
+    for row in np.unique(pair_keys(outer, inner), return_index=True)[1].tolist():
+        scope = int(inner[row])
+        while scope != outer[row] and scope != MAIN and scope in around:
+            scope = around[scope]
+        if scope != outer[row]:
+            rows.append(row)
+    return crossing[int32(rows)]
+
+
+def _check_stand_ins(model: Model, proposal: Proposal) -> None:
+    """What a reader gets in place of a bypassed or merged node must have that node's dtype."""
+    graph = model._graph
+    pairs = []
+    bypassed = proposal.nodes(Action.BYPASSED)
+    doubtful = bypassed[(graph.traits[bypassed] & np.uint64(_KEEPS_ITS_TYPE)) == 0]
+    for old in _read_outputs(graph, doubtful):
+        pairs += [(old, new) for new in graph.ports(old.node)[old.port : old.port + 1] if new]
+    for merge in proposal.decisions:
+        if merge.action is Action.MERGED and merge.targets is not None:
+            differs = _differ(model, merge.nodes, merge.targets)
+            into = dict(
+                zip(merge.nodes[differs].tolist(), merge.targets[differs].tolist(), strict=True)
+            )
+            pairs += [
+                (old, Tensor(into[old.node], old.port))
+                for old in _read_outputs(graph, int32(list(into)))
+            ]
+    for old, new in pairs:
+        _check_port(model, graph, new)
+        had, has = model._types(old).dtype, model._types(new).dtype
+        if had and has and had != has:
+            raise PassError(
+                f"The readers of {graph.label(old.node)!r} need {had}, and the edit gives them "
+                f"{graph.label(new.node)!r}, which is {has}."
+            )
+
+
+def _differ(model: Model, nodes: Ids, others: Ids) -> Mask:
+    """Tell which pairs could have other dtypes: not those of one op with the same attributes."""
+    graph, keys = model._graph, model._source.attribute_keys
+    pairs = zip(keys(graph, nodes), keys(graph, others), strict=True)
+    differs: Mask = graph.op.codes[nodes] != graph.op.codes[others]
+    differs |= np.array([first != second for first, second in pairs], bool)
+    return differs
+
+
+def _check_rewritten(before: Model, graph: Graph, proposal: Proposal) -> None:
+    retyped = join(proposal.retyped)
+    retyped = retyped[graph.ops[retyped] & ~graph.has(Trait.CONSTANT)[retyped]]
+    replaced = join(
+        [r.nodes for r in proposal.rewrites if r.change and r.change.outputs is not None]
+    )
+    if len(retyped):
+        # Inputs may have been rewritten too, so only the types that still hold are checked.
+        draft = Draft(replace(before, _graph=graph))
+        for node in retyped.tolist():
+            before._source.dialect.describe(draft.node(node), draft)
+    changed = graph.mask(np.r_[retyped, replaced])
+    roots = proposal.roots[changed[proposal.roots["id"]] & (proposal.roots["port"] > 0)]
+    named = map(Tensor, roots["id"].tolist(), roots["port"].tolist())
+    for tensor in (*_read_outputs(graph, np.flatnonzero(changed)), *named):
+        _check_port(before, graph, tensor)
+
+
+def _read_outputs(graph: Graph, nodes: Ids) -> list[Tensor]:
+    if not len(nodes):
+        return []
+    read = graph.edges[graph.mask(nodes)[graph.edges.src] & graph.edges.data]
+    return list(dict.fromkeys(map(Tensor, read.src.tolist(), read.src_port.tolist())))
+
+
+def _check_port(model: Model, graph: Graph, tensor: Tensor) -> None:
+    count = model._source.output_count(graph, tensor.node)
+    if count is not None and tensor.port >= count:
+        raise PassError(
+            f"Output {tensor.port} of {graph.label(tensor.node)!r} would be read, but after the "
+            f"edit that node ({graph.op[tensor.node]}) has {count}."
+        )

@@ -1,0 +1,1 @@
+"""What nodes compute, in terms that hold for every format."""

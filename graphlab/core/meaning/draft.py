@@ -1,0 +1,109 @@
+"""A model's nodes, types and constants, as they are and as an edit in the making leaves them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from graphlab.core.dataflow import HANDS_ON_INPUT
+from graphlab.core.graph import Tensor
+from graphlab.core.meaning.dialect import NodeSpec, Types
+from graphlab.core.meaning.ops import Node, Op
+from graphlab.core.traits import RUNS_FUNCTIONS, Trait
+from graphlab.core.types import UNKNOWN, Array, TensorType
+
+if TYPE_CHECKING:
+    from graphlab.core.model import Model
+
+_HANDS_ON = (HANDS_ON_INPUT & ~Trait.DEBUG_TAP).value  # A check must still see the value.
+_HAS_NO_MEANING = (RUNS_FUNCTIONS | Trait.UNKNOWN).value
+_MOST_CACHED_ELEMENTS = 1024
+
+
+class Made(NamedTuple):
+    """A node that an edit adds, or puts in another's place."""
+
+    spec: NodeSpec
+    inputs: Sequence[Tensor | None]
+    traits: int
+
+
+class Draft:
+    """The `Facts` of a model. Ids past the graph's size are nodes of `made`."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, self.graph, self.source = model, model._graph, model._source
+        self.made: dict[int, Made] = {}
+        self._types: Types | None = None
+        self._values: dict[int, Array | None] = {}
+        self._constant_behind: dict[int, int] = {}
+
+    @cached_property
+    def fed(self) -> set[int]:
+        return {tensor.node for tensor in self.model._fed_tensors}
+
+    def use_types(self, types: Types) -> None:
+        """Know more than the model does without a runtime."""
+        self._types = types
+
+    def op_name(self, node: int) -> str:
+        return self.made[node].spec.op if node in self.made else self.graph.op[node]
+
+    def traits(self, node: int) -> int:
+        return self.made[node].traits if node in self.made else int(self.graph.traits[node])
+
+    def inputs(self, node: int) -> Sequence[Tensor | None]:
+        return self.made[node].inputs if node in self.made else self.graph.ports(node)
+
+    def output_count(self, node: int) -> int | None:
+        if node in self.made:
+            return len(self.made[node].spec.outputs or ())
+        return self.source.output_count(self.graph, node)
+
+    def node(self, node: int) -> Node:
+        made = self.made.get(node)
+        attributes = made.spec.attributes if made else self.source.attributes(self.graph, node)
+        outputs = self.output_count(node) or 0
+        return Node(self.op_name(node), self.inputs(node), attributes, id=node, outputs=outputs)
+
+    def meaning(self, node: int) -> type[Op] | None:
+        """Return what `op` would give, if anything, without decoding the node."""
+        decoder = self.source.dialect.decoders.get(self.op_name(node))
+        return None if decoder is None or self.traits(node) & _HAS_NO_MEANING else decoder.meaning
+
+    def op(self, node: int) -> Op | None:
+        if self.meaning(node) is None:
+            return None
+        return self.source.dialect.decode(self.node(node), self)
+
+    def type(self, tensor: Tensor) -> TensorType:
+        if tensor.node < self.graph.size:  # A replaced node keeps its type.
+            return (self._types or self.model._types)(tensor)
+        outputs = self.made[tensor.node].spec.outputs or ()
+        return outputs[tensor.port] if tensor.port < len(outputs) else UNKNOWN
+
+    def constant(self, tensor: Tensor) -> int | None:
+        """Return the constant whose value a tensor has, directly or through identities."""
+        node = tensor.node
+        passed: list[int] = []
+        while node not in self.fed and self.traits(node) & _HANDS_ON:
+            first = next(iter(self.inputs(node)), None)
+            if first is None or len(passed) > self.graph.size:
+                break
+            passed.append(node)
+            node = self._constant_behind.get(node, first.node)
+        self._constant_behind.update(dict.fromkeys(passed, node))
+        return node if self.traits(node) & Trait.CONSTANT.value and node not in self.fed else None
+
+    def value(self, tensor: Tensor) -> Array | None:
+        if (node := self.constant(tensor)) is None:
+            return None
+        if node in self.made:
+            return self.made[node].spec.value
+        if node in self._values:
+            return self._values[node]
+        value = self.source.constant(self.graph, node)
+        if value is None or value.size <= _MOST_CACHED_ELEMENTS:
+            self._values[node] = value
+        return value

@@ -1,0 +1,52 @@
+"""The shape of a node that an edit has just made, for formats whose inference needs a runtime."""
+
+import numpy as np
+
+from graphlab.core.meaning import ops
+from graphlab.core.meaning.dialect import Facts
+from graphlab.core.meaning.sizes import broadcast, shape_from_sizes
+from graphlab.core.types import Shape, Size
+from graphlab.support.errors import PassError
+
+
+def plain_shape(op: ops.Op, facts: Facts) -> Shape | None:
+    """Return the shape of an op that only combines or rearranges its inputs' shapes, or None."""
+    match op:
+        case ops.Size() | ops.Rank():
+            return ()
+        case ops.Shape():
+            return (facts.type(op.x).rank,)
+        case ops.Unary() | ops.Cast() | ops.BatchNorm():
+            return facts.type(op.x).shape
+        case ops.Binary():
+            first, second = facts.type(op.a), facts.type(op.b)
+            if first.shape is None or second.shape is None:
+                return None
+            if any(map(_clash, first.shape[::-1], second.shape[::-1])):
+                raise PassError(f"The shapes of {first} and {second} do not broadcast.")
+            return broadcast(first.shape, second.shape)
+        case ops.Squeeze() | ops.Unsqueeze() | ops.Transpose():
+            shape = facts.type(op.x).shape
+            return None if shape is None else rearranged(op, shape)
+    return shape_from_sizes(op, facts, lambda tensor: None)
+
+
+def _clash(a: Size, b: Size) -> bool:
+    return isinstance(a, int) and isinstance(b, int) and a != b and 1 not in (a, b)
+
+
+def rearranged(op: ops.Squeeze | ops.Unsqueeze | ops.Transpose, shape: Shape) -> Shape | None:
+    sizes = np.array(shape, object)
+    try:
+        if isinstance(op, ops.Transpose):
+            return tuple(sizes[list(op.order)])
+        if isinstance(op, ops.Unsqueeze):
+            result = np.ones(len(shape) + len(op.axes), object)
+            result[np.delete(np.arange(len(result)), op.axes)] = sizes
+            return tuple(result)
+        if op.axes is not None:
+            return tuple(np.delete(sizes, op.axes))
+    except (IndexError, ValueError) as error:
+        raise PassError(f"{op} does not fit a tensor with {len(shape)} axes.") from error
+    is_fixed = all(isinstance(size, int) for size in shape)
+    return tuple(size for size in shape if size != 1) if is_fixed else None

@@ -1,0 +1,238 @@
+"""Carrying types through a graph: into calls and branches, and round loops until they settle.
+
+The format's makers say what one op does to its inputs. A body that is reached several times gets
+what holds every time.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from graphlab.core.columns import int32
+from graphlab.core.dataflow import Body
+from graphlab.core.graph import MAIN, Graph, Tensor
+from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import TensorType
+from graphlab.core.walks import back_edges, dependencies, topological_rank
+
+Handle = TypeVar("Handle")
+"""What an `Inferrer` keeps for a tensor."""
+
+_MOST_DEPTH = 50  # Deeper calls, and those past the budget, have the types that the file states.
+_VISITS_A_NODE = 20
+_SPARE_VISITS = 20_000
+_NO_BODY = Body([], [], int32([]))
+_FOLLOWED = (Trait.CALL | Trait.BRANCH | Trait.LOOP).value
+
+
+class Carried(NamedTuple):
+    """Where one variable of a loop is found."""
+
+    input: int
+    argument: int
+    result: int
+    output: int
+
+
+class Inferrer(ABC, Generic[Handle]):
+    @abstractmethod
+    def declared(self, node: int) -> list[TensorType]:
+        """Return what the file says of each output."""
+
+    @abstractmethod
+    def stand_in(self, tensor: Tensor, known: TensorType) -> Handle:
+        """Return a handle for a tensor of which only the type is known."""
+
+    @abstractmethod
+    def type_of(self, handle: Handle) -> TensorType: ...
+
+    @abstractmethod
+    def outputs(self, node: int, inputs: Sequence[Handle | None]) -> list[Handle] | None:
+        """Infer one op's outputs, or return None if the format cannot."""
+
+    @abstractmethod
+    def carried(self, loop: int, inputs: int) -> tuple[int, list[Carried]]:
+        """Return the function that is a loop's body, and its variables."""
+
+    def selector(self, predicate: Handle) -> int | None:
+        """Return the function that a branch takes, if that is known."""
+        return None
+
+
+def sweep(
+    graph: Graph, inferrer: Inferrer[Handle], fed: Mapping[Tensor, TensorType], roots: Sequence[int]
+) -> dict[Tensor, TensorType]:
+    """Return the types of all tensors. Of a `fed` one, callers give the value, and so this type.
+
+    `roots` are the functions that are also called from outside.
+    """
+    walk = _Sweep(graph, inferrer, fed)
+    walk.scope(MAIN, [], depth=0)
+    callers_first = walk.functions[::-1]
+    walk.unfollowed.update(roots)
+    for function in callers_first:
+        if function in walk.unfollowed or function not in walk.visited:
+            walk.scope(function, [], depth=0)
+    return walk.types
+
+
+class _Sweep(Generic[Handle]):
+    def __init__(
+        self, graph: Graph, inferrer: Inferrer[Handle], fed: Mapping[Tensor, TensorType]
+    ) -> None:
+        self.graph, self.inferrer, self.fed = graph, inferrer, fed
+        self.types: dict[Tensor, TensorType] = {}
+        self.handles: dict[Tensor, Handle] = {}
+        self.visited: set[int] = set()
+        self.unfollowed: set[int] = set()  # Called with arguments that the sweep did not see.
+        self.active: set[int] = set()
+        self.budget = _VISITS_A_NODE * int(graph.alive.sum()) + _SPARE_VISITS
+        self.traits = graph.traits.tolist()
+        self.bodies = {function: Body.of(graph, rows) for function, rows in graph.bodies().items()}
+        self.callers = set(graph.calls.dst.tolist())
+
+        closes_loop = back_edges(graph)
+        back = graph.edges[closes_loop]
+        self.comes_back = dict(
+            zip(
+                back.dst.tolist(),
+                map(Tensor, back.src.tolist(), back.src_port.tolist()),
+                strict=True,
+            )
+        )
+        rank = topological_rank(graph.size, *dependencies(graph, graph.edges[~closes_loop]))
+        order = np.argsort(rank, kind="stable")
+        order = order[graph.alive[order]]
+        self.functions: list[int] = order[graph.kind[order] == Kind.FUNCTION].tolist()
+        self.rows: dict[int, list[int]] = {}
+        for row, scope in zip(order.tolist(), graph.scope[order].tolist(), strict=True):
+            self.rows.setdefault(scope, []).append(row)
+
+    def scope(self, scope: int, given: Sequence[Handle | None], depth: int) -> list[Handle | None]:
+        """Visit a body with these arguments, and return its results."""
+        rows = self.rows.get(scope, [])
+        self.visited.add(scope)
+        self.active.add(scope)
+        body = self.bodies.get(scope, _NO_BODY)
+        arguments = dict(zip(body.arguments, given, strict=False))
+        assumed: dict[int, TensorType] = {}  # By the Merge at the head of a loop.
+        is_settled = False
+        while not is_settled:
+            self.budget -= len(rows)
+            for row in rows:
+                argument = arguments.get(row)
+                self._record(
+                    row, self._visit(row, assumed, depth) if argument is None else [argument]
+                )
+            widened = {
+                merge: reduce(TensorType.either, map(self._type, self.graph.inputs(merge)), known)
+                for merge, known in assumed.items()
+            }
+            is_settled, assumed = widened == assumed, widened
+        self.active.discard(scope)
+        return [next(iter(self._inputs(row)), None) for row in body.results]
+
+    def _inputs(self, node: int) -> list[Handle | None]:
+        return [self.handles.get(tensor) if tensor else None for tensor in self.graph.ports(node)]
+
+    def _type(self, tensor: Tensor) -> TensorType:
+        handle = self.handles.get(tensor)
+        return TensorType() if handle is None else self.inferrer.type_of(handle)
+
+    def _record(self, node: int, handles: list[Handle]) -> None:
+        for port, handle in enumerate(handles):
+            tensor, known = Tensor(node, port), self.inferrer.type_of(handle)
+            if tensor in self.fed:
+                handle = self.inferrer.stand_in(tensor, self.fed[tensor].completed_by(known))
+                known = self.inferrer.type_of(handle)
+            self.handles[tensor] = handle
+            self.types[tensor] = self.types.get(tensor, known).either(known)
+
+    def _visit(self, node: int, assumed: dict[int, TensorType], depth: int) -> list[Handle]:
+        inferrer = self.inferrer
+        if node in self.comes_back:
+            if node not in assumed:
+                entries = [t for t in self.graph.inputs(node) if t != self.comes_back[node]]
+                assumed[node] = self._type(entries[0]) if len(entries) == 1 else TensorType()
+            return self._stand_ins(node, {0: assumed[node], 1: TensorType("int32", ())})
+        inputs = self._inputs(node)
+        if node in self.callers:
+            found = self._run_functions(node, inputs, depth + 1)
+        else:
+            found = inferrer.outputs(node, inputs)
+        return self._stand_ins(node, {}) if found is None else found
+
+    def _stand_ins(self, node: int, known: Mapping[int, TensorType]) -> list[Handle]:
+        return [
+            self.inferrer.stand_in(Tensor(node, port), known.get(port, stated).completed_by(stated))
+            for port, stated in enumerate(self.inferrer.declared(node))
+        ]
+
+    def _run_functions(
+        self, node: int, inputs: list[Handle | None], depth: int
+    ) -> list[Handle] | None:
+        callees, traits = self.graph.callees(node), self.traits[node]
+        is_affordable = depth <= _MOST_DEPTH and self.budget > 0
+        if not (traits & _FOLLOWED and is_affordable and self.active.isdisjoint(callees.values())):
+            self.unfollowed.update(callees.values())
+            return None
+        if traits & Trait.LOOP.value:
+            return self._loop(node, inputs, depth)
+        if traits & Trait.CALL.value:
+            self.unfollowed.update(f for selector, f in callees.items() if selector != 0)
+            return self._returned(
+                node, [self.scope(callees[0], inputs, depth)] if 0 in callees else []
+            )
+        results = {key: self.scope(f, inputs[1:], depth) for key, f in callees.items()}
+        predicate = next(iter(inputs), None)
+        taken = None if predicate is None else self.inferrer.selector(predicate)
+        return self._returned(node, [results[taken]] if taken in results else [*results.values()])
+
+    def _returned(self, node: int, choices: list[list[Handle | None]]) -> list[Handle]:
+        """Return the outputs of a node that hands on the results of one of these functions."""
+        known, only = {}, {}
+        for port, results in enumerate(zip(*choices, strict=False)):
+            handles = [handle for handle in results if handle is not None]
+            if len(handles) == len(choices):
+                known[port] = self.inferrer.type_of(handles[0])
+                for other in handles[1:]:
+                    known[port] = known[port].either(self.inferrer.type_of(other))
+                if len(handles) == 1 and known[port].shape is not None:
+                    only[port] = handles[0]  # It may know more than a type, such as a value.
+        return [only.get(port, other) for port, other in enumerate(self._stand_ins(node, known))]
+
+    def _loop(self, node: int, inputs: list[Handle | None], depth: int) -> list[Handle]:
+        inferrer = self.inferrer
+        body, variables = inferrer.carried(node, len(inputs))
+        arguments = self.bodies.get(body, _NO_BODY).arguments
+        first = {
+            variable: handle
+            for variable in variables
+            if (handle := inputs[variable.input]) is not None and variable.argument < len(arguments)
+        }
+        assumed = {variable: inferrer.type_of(handle) for variable, handle in first.items()}
+        is_settled = False
+        while not is_settled:
+            given: list[Handle | None] = [None] * len(arguments)
+            for variable, known in assumed.items():
+                argument = Tensor(arguments[variable.argument])
+                is_handle = known.dtype == "resource"  # The same in every turn, and typed within.
+                given[variable.argument] = (
+                    first[variable] if is_handle else inferrer.stand_in(argument, known)
+                )
+            returned = dict(enumerate(self.scope(body, given, depth)))
+            widened = {}
+            for variable, known in assumed.items():
+                result = returned.get(variable.result)
+                widened[variable] = known.either(
+                    TensorType() if result is None else inferrer.type_of(result)
+                )
+            is_settled, assumed = widened == assumed, widened
+        for condition in set(self.graph.callees(node).values()) - {body}:
+            self.scope(condition, given, depth)
+        return self._stand_ins(
+            node, {variable.output: known for variable, known in assumed.items()}
+        )

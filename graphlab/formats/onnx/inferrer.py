@@ -1,0 +1,171 @@
+"""Types for every tensor of an ONNX graph: ONNX's own inference, fed with the sizes worked out."""
+
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from graphlab.core.graph import Graph, Tensor
+from graphlab.core.meaning import sizes
+from graphlab.core.meaning.ops import Node
+from graphlab.core.meaning.sweep import Carried, Inferrer
+from graphlab.core.source import Source
+from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import UNKNOWN, UNNAMED, Array, Size, TensorType
+from graphlab.formats.onnx.node_types import REFUSALS, infer_outputs, is_small
+from graphlab.formats.onnx.payload import Payload
+from graphlab.formats.onnx.values import decode_type
+
+_SHAPED_BY_VALUES = frozenset({"Reshape", "ConstantOfShape", "Expand", "Range", "Flatten"})
+_MOST_REMEMBERED = 50_000
+
+
+class Known(NamedTuple):
+    type: TensorType
+    value: Array | None = None  # Only a small one.
+    sizes: Array | None = None  # Where it is known in part.
+
+
+class OnnxInferrer(Inferrer[Known]):
+    def __init__(
+        self,
+        source: Source,
+        payload: Payload,
+        graph: Graph,
+        answers: dict[Hashable, tuple[TensorType, ...]],
+    ) -> None:
+        """`answers` lasts from step to step, between which most nodes stay as they are."""
+        self._source, self._payload, self._graph, self._answers = source, payload, graph, answers
+        if len(answers) > _MOST_REMEMBERED:
+            answers.clear()
+        self._kinds, self._traits = graph.kind.tolist(), graph.traits.tolist()
+        ops = np.flatnonzero(graph.ops & ~graph.has(Trait.CONSTANT))
+        self._keys = dict(zip(ops.tolist(), source.attribute_keys(graph, ops), strict=True))
+        self._visits: Counter[Tensor] = Counter()
+
+    def declared(self, node: int) -> list[TensorType]:
+        graph, found = self._graph, []
+        # A symbol means one size only where callers give it: exporters reuse names elsewhere.
+        is_input = self._kinds[node] == Kind.INPUT
+        for port in range(len(self._payload.own_names(graph, node))):
+            stated = self._payload.declared_type(graph, Tensor(node, port))
+            known = UNKNOWN if stated is None else decode_type(stated, symbols=is_input)
+            found.append(known.with_shape(known.shape and tuple(map(_plain_size, known.shape))))
+        return found
+
+    def stand_in(self, tensor: Tensor, known: TensorType) -> Known:
+        return Known(self._named(tensor, known))
+
+    def _named(self, tensor: Tensor, known: TensorType) -> TensorType:
+        """Give each unknown size a symbol, so that ops can hand it on."""
+        if known.shape is None or None not in known.shape:
+            return known
+        self._visits[tensor] += 1
+        stem = f"{UNNAMED}{tensor.node}.{tensor.port}.{self._visits[tensor]}"
+        return known.with_shape(
+            tuple(
+                f"{stem}.{axis}" if size is None else size for axis, size in enumerate(known.shape)
+            )
+        )
+
+    def type_of(self, handle: Known) -> TensorType:
+        return handle.type
+
+    def selector(self, predicate: Known) -> int | None:
+        value = predicate.value
+        return int(bool(value.item())) if value is not None and value.size == 1 else None
+
+    def carried(self, loop: int, inputs: int) -> tuple[int, list[Carried]]:
+        body = self._graph.callees(loop)[0]
+        if self._graph.op[loop] == "Loop":  # After the trip count and the condition.
+            return body, [Carried(port, port, port - 1, port - 2) for port in range(2, inputs)]
+        scanned = self._source.attributes(self._graph, loop).get("num_scan_inputs")
+        is_batched = self._payload.opsets.get("", 0) < 9
+        count = inputs - scanned if isinstance(scanned, int) and not is_batched else 0
+        return body, [Carried(port, port, port, port) for port in range(count)]
+
+    def outputs(self, node: int, inputs: Sequence[Known | None]) -> list[Known] | None:
+        traits = self._traits[node]
+        if traits & Trait.CONSTANT.value:
+            return self._constant(node)
+        if self._kinds[node] != Kind.OP or traits & Trait.UNKNOWN.value:
+            return None
+        if traits & Trait.IDENTITY.value and len(inputs) == 1 and inputs[0] is not None:
+            return [inputs[0]]
+        types = list(self._inferred(node, inputs))
+        if any(known.shape is None for known in types):
+            stated = self.declared(node)
+            types = [
+                known.completed_by(other) if known.shape is None else known
+                for known, other in zip(types, stated, strict=True)
+            ]
+        if len(types) == 1:
+            return [self._with_sizes(node, types[0], inputs)]
+        return [self.stand_in(Tensor(node, port), known) for port, known in enumerate(types)]
+
+    def _constant(self, node: int) -> list[Known] | None:
+        known = self._source.output_type(self._graph, Tensor(node))
+        return [Known(known, self._source.constant(self._graph, node) if is_small(known) else None)]
+
+    def _inferred(self, node: int, inputs: Sequence[Known | None]) -> tuple[TensorType, ...]:
+        graph, payload = self._graph, self._payload
+        given = tuple(each and _key(each) for each in inputs)
+        key = (graph.op[node], self._keys[node], given)
+        if key not in self._answers:
+            proto, count = payload.node(graph, node), len(payload.own_names(graph, node))
+            self._answers[key] = (UNKNOWN,) * count
+            if not any(attribute.ref_attr_name for attribute in proto.attribute):
+                types = [each and each.type for each in inputs]
+                values = [each and each.value for each in inputs]
+                with suppress(*REFUSALS):  # As on a branch that these sizes never take.
+                    self._answers[key] = infer_outputs(proto, payload.opsets, types, values, count)
+        return self._answers[key]
+
+    def _with_sizes(self, node: int, known: TensorType, inputs: Sequence[Known | None]) -> Known:
+        graph, dialect, tensor = self._graph, self._source.dialect, Tensor(node)
+        name = graph.op[node]
+        is_open = name in _SHAPED_BY_VALUES and known.fixed_shape is None
+        if name not in dialect.decoders or not (is_open or sizes.holds_sizes(known)):
+            return self.stand_in(tensor, known)
+        ports = graph.ports(node)
+        facts = _Inputs(dict(zip(ports, inputs, strict=True)))
+        op = dialect.decode(Node(name, ports, self._source.attributes(graph, node), id=node), facts)
+        if op is not None and is_open:
+            shape = sizes.shape_from_sizes(op, facts, facts.sizes)
+            known = known if shape is None else known.with_shape(shape).completed_by(known)
+        if op is None or not sizes.holds_sizes(known):
+            return self.stand_in(tensor, known)
+        found = sizes.evaluate(op, known, facts, facts.sizes)
+        return Known(known, None if found is None else sizes.as_constant(found, known), found)
+
+
+def _plain_size(size: Size) -> Size:
+    """Exporters also write "?", "None" or a formula, which name no one size."""
+    return None if isinstance(size, str) and (not size.isidentifier() or size == "None") else size
+
+
+def _key(known: Known) -> Hashable:
+    value, described = known.value, known.type
+    content = None if value is None else value.tobytes()
+    return described.dtype, described.shape, described.native, content
+
+
+class _Inputs:
+    """The `Facts` of one node's inputs."""
+
+    def __init__(self, known: Mapping[Tensor | None, Known | None]) -> None:
+        self._known = known
+
+    def _of(self, tensor: Tensor) -> Known:
+        return self._known.get(tensor) or Known(UNKNOWN)
+
+    def type(self, tensor: Tensor) -> TensorType:
+        return self._of(tensor).type
+
+    def value(self, tensor: Tensor) -> Array | None:
+        return self._of(tensor).value
+
+    def sizes(self, tensor: Tensor) -> Array | None:
+        return self._of(tensor).sizes

@@ -1,0 +1,162 @@
+"""TFLite's operators: encoding meanings, and typing new nodes.
+
+LiteRT works out shapes when it loads a model, so a new tensor needs only its dtype to be right.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from graphlab.core.columns import NONE
+from graphlab.core.graph import Tensor
+from graphlab.core.meaning import ops
+from graphlab.core.meaning.dialect import Dialect, Facts, NodeSpec
+from graphlab.core.meaning.ops import Node, Op
+from graphlab.core.meaning.shapes import plain_shape
+from graphlab.core.types import TensorType
+from graphlab.formats.tensorflow.dialect import indices
+from graphlab.formats.tflite.decoders import DECODERS, ELEMENTWISE
+from graphlab.formats.tflite.ops import IDENTITY, builtin_codes, subgraph_fields
+from graphlab.formats.tflite.options import change_options, default_options
+from graphlab.formats.tflite.schema import schema
+from graphlab.support.errors import FormatError, PassError, did_you_mean
+
+_ABOUT_THE_TENSOR = ("tensor_type", "quantization", "sparsity")
+_SAME_SHAPE = (
+    *("ABS", "CEIL", "COS", "EXP", "FLOOR", "LOG", "NEG", "ROUND", "RSQRT", "SIGN", "SIN", "SQRT"),
+    *("SQUARE", "ELU", "GELU", "HARD_SWISH", "LEAKY_RELU", "LOGISTIC", "RELU", "RELU6", "TANH"),
+    *("RELU_0_TO_1", "RELU_N1_TO_1", "SOFTMAX", "LOG_SOFTMAX"),
+    *("LOGICAL_NOT", "ZEROS_LIKE", "CAST", "DEQUANTIZE"),
+)
+_COMPARISONS = ("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
+_BROADCASTING = (
+    *("ADD", "SUB", "MUL", "DIV", "POW", "MAXIMUM", "MINIMUM", "FLOOR_DIV", "FLOOR_MOD"),
+    *("SQUARED_DIFFERENCE", "LOGICAL_AND", "LOGICAL_OR", *_COMPARISONS),
+)
+_ONE_DTYPE = (*_BROADCASTING, "ADD_N", "CONCATENATION", "PACK")
+_INPUT_COUNTS = dict.fromkeys(_SAME_SHAPE, 1) | dict.fromkeys(_BROADCASTING, 2)
+
+# An output has the dtype of input 0, but for these.
+_DTYPES = {
+    **dict.fromkeys(_COMPARISONS, "bool"),
+    **dict.fromkeys(("RANK", "SHAPE"), "int32"),
+    **dict.fromkeys(("ARG_MAX", "ARG_MIN", "WHERE"), "int64"),
+    **dict.fromkeys(("DEQUANTIZE", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL"), "float32"),
+}
+_DTYPE_OPTIONS = ("out_data_type", "out_type", "output_type")
+_TYPED_BY_INPUT = {
+    **dict.fromkeys(("SELECT", "SELECT_V2", "FILL", "SPLIT", "EMBEDDING_LOOKUP", "SCATTER_ND"), 1),
+    **dict.fromkeys(("TRANSPOSE_CONV", "ONE_HOT", "SPARSE_TO_DENSE"), 2),
+}
+
+
+class TFLiteDialect(Dialect):
+    decoders = DECODERS
+
+    def __init__(self, own_ops: frozenset[str]) -> None:
+        self._own_ops = own_ops
+
+    def encode(self, op: Op, facts: Facts) -> Node | None:
+        match op:
+            case ops.Unary() if type(op) in ELEMENTWISE:
+                return Node(ELEMENTWISE[type(op)], [op.x])
+            case ops.Binary():
+                return Node(ELEMENTWISE[type(op)], [op.a, op.b])
+            case ops.Where():
+                return Node("SELECT_V2", [op.condition, op.a, op.b])
+            case ops.Cast():
+                return Node("CAST", [op.x], {"out_data_type": op.dtype.upper()})
+            case ops.MatMul(
+                node=Node(op="FULLY_CONNECTED") as node, transpose_a=False, transpose_b=True
+            ):
+                is_plain = op.alpha == op.beta == 1 and _is_plain_bias(op, facts)
+                return _layer(node, [op.a, op.b, op.bias], op.activation) if is_plain else None
+            case ops.MatMul(alpha=1, beta=1, activation=None) if not _is_layer(op.node):
+                flags = {"adj_x": op.transpose_a, "adj_y": op.transpose_b}
+                product = Node("BATCH_MATMUL", [op.a, op.b], flags)
+                return product if op.bias is None else Node("ADD", [product, op.bias])
+            case ops.Conv(node=Node() as node):
+                operands = [node.inputs[0], op.kernel, op.x] if op.transposed else [op.x, op.kernel]
+                return _layer(node, [*operands, op.bias], op.activation)
+            case ops.Reshape(zero_copies=False):
+                return Node("RESHAPE", [op.x, indices(op.shape)])
+            case ops.Squeeze(axes=axes) if axes != ():
+                return Node("SQUEEZE", [op.x], {"squeeze_dims": list(axes or ())})
+            case ops.Unsqueeze(axes=(axis,)):
+                return Node("EXPAND_DIMS", [op.x, indices(axis)])
+            case ops.Transpose():
+                return Node("TRANSPOSE", [op.x, indices(op.order)])
+            case ops.Concat():
+                return Node("CONCATENATION", op.parts, {"axis": op.axis})
+            case ops.Shape(start=None, stop=None):
+                return Node("SHAPE", [op.x], {"out_type": "INT32"})
+        return None
+
+    def describe(self, node: Node, facts: Facts) -> NodeSpec:
+        defaults = default_options(node.op) | {"op_version": 1}
+        attributes = {
+            key: value
+            for key, value in node.attributes.items()
+            if key not in _ABOUT_THE_TENSOR
+            and value is not None
+            and (key not in defaults or key in _DTYPE_OPTIONS or defaults[key] != value)
+        }
+        is_known = node.op in builtin_codes() or node.op in self._own_ops or node.op == IDENTITY
+        if not (is_known or node.op.startswith("CUSTOM:")):
+            raise PassError(
+                f"TFLite has no op {node.op!r}.{did_you_mean(node.op, builtin_codes())} "
+                "Write a custom op as 'CUSTOM:name'."
+            )
+        types = [facts.type(tensor) for tensor in node.inputs if tensor]
+        given = f"{node.op}({', '.join(map(str, types))})"
+        if len(types) != _INPUT_COUNTS.get(node.op, len(types)) or not (types or node.id != NONE):
+            raise PassError(f"{given} has the wrong number of inputs.")
+        if node.op in _ONE_DTYPE and len({known.dtype for known in types} - {None}) > 1:
+            raise PassError(f"{given} mixes types.")
+        if node.id != NONE:
+            return NodeSpec(node.op, attributes)
+        _check_options(node.op, attributes)
+        output = _output(node, types, facts)
+        if not output.shape and (op := self.decode(node, facts)) and node.op != "CAST":
+            output = output.with_shape(plain_shape(op, facts))
+        count = attributes.get("num_splits") or attributes.get("num") or node.outputs
+        return NodeSpec(node.op, attributes, outputs=(output,) * count)
+
+
+def _is_layer(node: Node | None) -> bool:
+    return node is not None and node.op == "FULLY_CONNECTED"
+
+
+def _is_plain_bias(op: ops.MatMul, facts: Facts) -> bool:
+    """FULLY_CONNECTED does not broadcast: its bias has one number for each output."""
+    if not isinstance(op.bias, Tensor):
+        return True
+    kernel = facts.type(op.b).shape if isinstance(op.b, Tensor) else op.b.shape
+    return kernel is not None and facts.type(op.bias).shape == kernel[:1]
+
+
+def _layer(node: Node, operands: list[ops.Operand], activation: str | None) -> Node:
+    return Node(
+        node.op, operands, {**node.attributes, "fused_activation_function": activation or "NONE"}
+    )
+
+
+def _check_options(op: str, attributes: dict[str, Any]) -> None:
+    operator = schema().OperatorT()
+    try:
+        change_options(operator, op, {k: v for k, v in attributes.items() if k != "op_version"}, op)
+    except FormatError as error:
+        raise PassError(str(error).replace("Cannot save", "Cannot add")) from error
+    if subgraph_fields(operator.builtinOptions or operator.builtinOptions2):
+        raise PassError(f"An edit cannot add a {op}, which runs a subgraph.")
+
+
+def _output(node: Node, types: list[TensorType], facts: Facts) -> TensorType:
+    like = types[min(_TYPED_BY_INPUT.get(node.op, 0), len(types) - 1)]
+    chosen = [str(node.attributes[key]).lower() for key in _DTYPE_OPTIONS if key in node.attributes]
+    dtype = next(iter(chosen), _DTYPES.get(node.op, like.dtype))
+    output = replace(like, native=None, shape=None) if dtype == like.dtype else TensorType(dtype)
+    if node.op in _SAME_SHAPE:
+        return output.with_shape(like.shape)
+    if node.op in _BROADCASTING:
+        return output.with_shape(plain_shape(ops.Binary(*node.inputs), facts))
+    return output

@@ -1,0 +1,43 @@
+"""Ops that mean the same in every format, for rules to match and to return."""
+
+from graphlab.core.meaning.ops import (
+    Add,
+    BatchNorm,
+    Cast,
+    Concat,
+    Conv,
+    Div,
+    MatMul,
+    Mul,
+    Neg,
+    Node,
+    Relu,
+    Reshape,
+    Sigmoid,
+    Squeeze,
+    Sub,
+    Tanh,
+    Transpose,
+    Unsqueeze,
+)
+
+__all__ = [
+    "Add",
+    "BatchNorm",
+    "Cast",
+    "Concat",
+    "Conv",
+    "Div",
+    "MatMul",
+    "Mul",
+    "Neg",
+    "Node",
+    "Relu",
+    "Reshape",
+    "Sigmoid",
+    "Squeeze",
+    "Sub",
+    "Tanh",
+    "Transpose",
+    "Unsqueeze",
+]

@@ -1,0 +1,122 @@
+"""The guards that every rule needs."""
+
+import numpy as np
+
+from graphlab.core.columns import Mask, pair_keys
+from graphlab.core.dataflow import HANDS_ON_INPUT
+from graphlab.core.meaning import ops
+from graphlab.core.model import Model
+from graphlab.core.reasons import Guard
+from graphlab.core.traits import Kind, Trait
+from graphlab.core.walks import reach
+
+MOST_NEW_BYTES = 1 << 20
+_VIEWS = (ops.Reshape, ops.Squeeze, ops.Unsqueeze, ops.Transpose, ops.Slice, ops.Cast)
+
+
+def _may_share_a_buffer(model: Model) -> Mask:
+    """Select the nodes whose output can be their input's own buffer."""
+    graph, decoders = model._graph, model._source.dialect.decoders
+    is_view = graph.op.where(lambda op: op in decoders and decoders[op].meaning in _VIEWS)
+    return is_view | graph.has(HANDS_ON_INPUT | Trait.IDENTITY_N | Trait.MERGE | Trait.SUM)
+
+
+def _reads_a_variable_buffer(model: Model) -> Mask:
+    graph, edges = model._graph, model._graph.edges
+    handed_on = edges[edges.data & _may_share_a_buffer(model)[edges.dst]]
+    buffers = reach(graph.producers(graph.ref_edges()), handed_on.src, handed_on.dst)
+    return graph.consumers(buffers[edges.src] & edges.data)
+
+
+def _is_overwritten(model: Model) -> Mask:
+    graph, edges = model._graph, model._graph.edges
+    handed_on = edges[edges.data & _may_share_a_buffer(model)[edges.dst]]
+    written = graph.producers(graph.has(Trait.IN_PLACE)[edges.dst] & edges.data)
+    return reach(written, handed_on.dst, handed_on.src)
+
+
+def _has_several_readers(model: Model) -> Mask:
+    graph, edges = model._graph, model._graph.edges
+    _, distinct = np.unique(pair_keys(edges.src, edges.dst)[edges.data], return_index=True)
+    return graph.count(edges.src[edges.data][distinct]) > 1
+
+
+def _has_other_outputs(model: Model) -> Mask:
+    graph, roots = model._graph, model._roots
+    return graph.producers(graph.edges.src_port > 0) | graph.mask(roots["id"][roots["port"] > 0])
+
+
+def _is_sealed(model: Model) -> Mask:
+    graph = model._graph
+    sealed = graph.has(Trait.NO_INLINE) & graph.of_kind(Kind.FUNCTION)
+    return graph.has(Trait.PINNED) | graph.inside(sealed)
+
+
+SEALED = Guard("sealed", "The file asks for it, or its function, to stay as it is.", _is_sealed)
+CUSTOM_GRADIENT = Guard(
+    "custom_gradient",
+    "The file gives it a gradient of its own, which a new node would not have.",
+    lambda model: model._graph.has(Trait.CUSTOM_GRADIENT),
+)
+RECEIVES_REF = Guard(
+    "receives_ref",
+    "It reads a variable's own buffer, so a new node could see a later write.",
+    _reads_a_variable_buffer,
+)
+OVERWRITTEN = Guard(
+    "overwritten",
+    "An in-place op overwrites its output, which must therefore be a buffer of its own.",
+    _is_overwritten,
+)
+OF_ANY_NODE = (SEALED, CUSTOM_GRADIENT, RECEIVES_REF, OVERWRITTEN)
+
+FED = Guard("fed", "Callers may feed the node that it would absorb.", lambda model: model._fed)
+ROOT = Guard(
+    "root",
+    "The node that it would absorb is a root, which has to be computed anyway.",
+    lambda model: model._preserved,
+)
+SHARED = Guard(
+    "shared",
+    "The node that it would absorb has other readers, so that work would be done twice.",
+    _has_several_readers,
+)
+AWAITED = Guard(
+    "awaited",
+    "Others wait for the node that it would absorb.",
+    lambda model: model._graph.producers(model._graph.edges.control),
+)
+OF_AN_ABSORBED_NODE = (FED, ROOT, SHARED, AWAITED)
+
+# These depend on the match, and not on one node alone.
+OTHER_DEVICE = Guard("other_device", "The node that it would absorb is on another device.")
+OTHER_FUNCTION = Guard(
+    "other_function", "The node that it would absorb is outside its body, and may run less often."
+)
+QUANTIZED = Guard("quantized", "It reads or gives a quantized tensor.")
+TOO_LARGE = Guard(
+    "too_large", f"Its new constants would add more than {MOST_NEW_BYTES >> 20} MiB to the model."
+)
+NOT_CONSTANT = Guard(
+    "not_constant", "An input that must be a constant is not one, or cannot be read.", required=True
+)
+OTHER_OUTPUTS = Guard(
+    "other_outputs",
+    "More than its first output is used, and a rule gives one.",
+    _has_other_outputs,
+    required=True,
+)
+CHANGES_TYPE = Guard(
+    "changes_type", "What would replace it has another dtype or shape.", required=True
+)
+INEXPRESSIBLE = Guard(
+    "inexpressible",
+    "The model's format or opset has no op for the result, at these types.",
+    required=True,
+)
+ALL = (
+    *OF_ANY_NODE,
+    *OF_AN_ABSORBED_NODE,
+    *(OTHER_DEVICE, OTHER_FUNCTION, QUANTIZED, TOO_LARGE),
+    *(NOT_CONSTANT, OTHER_OUTPUTS, CHANGES_TYPE, INEXPRESSIBLE),
+)

@@ -1,0 +1,1 @@
+"""What a model's tensors weigh, and what running it costs."""

@@ -1,0 +1,80 @@
+"""One run of a model: its fetches, on inputs that the user gave or that are made up."""
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from graphlab.core.model import Model
+from graphlab.runtimes import RUNTIMES
+from graphlab.runtimes.base import Call, Failure, Outputs, Runtime, Settings
+from graphlab.runtimes.child import RunError
+from graphlab.shapes import Shapes
+from graphlab.shapes.inputs import input_types
+from graphlab.verification.experiment import design
+from graphlab.verification.inputs import Inputs
+
+
+class Workload(NamedTuple):
+    runtime: Runtime
+    calls: Sequence[Call]  # One for each signature, and for each fetch with an effect.
+    outputs: Sequence[Outputs]
+
+
+@contextmanager
+def workload(
+    model: Model,
+    shapes: Shapes | None = None,
+    inputs: Mapping[str, Any] | None = None,
+    *,
+    timeout: float = 60,
+    allow_side_effects: bool = False,
+) -> Iterator[Workload]:
+    """Find calls that the model answers, under `verify`'s rules. Raises `RunError` if none does."""
+    runtime_type = RUNTIMES[model.format]
+    runtime_type.library.require(f"Running {model.name}")
+    with tempfile.TemporaryDirectory(prefix="graphlab-") as folder:
+        runtime = runtime_type(model, Settings(Path(folder), timeout, 0, allow_side_effects, None))
+        yield Workload(
+            runtime, *_first_answers(model, runtime, _SizedInputs(model, runtime, inputs, shapes))
+        )
+
+
+class _SizedInputs(Inputs):
+    def __init__(
+        self, model: Model, runtime: Runtime, given: object, shapes: Shapes | None
+    ) -> None:
+        super().__init__([model], runtime, given, batch_size=1)
+        self._sized = input_types(model, shapes)
+
+    def learn_types(self, model: Model, names: Sequence[str]) -> None:
+        super().learn_types(model, names)
+        self.stop_aiming()
+        for name in names:
+            if known := self._sized.get(model._source.find_tensor(model._graph, name)):
+                self._types[name] = known
+
+
+def _first_answers(
+    model: Model, runtime: Runtime, inputs: Inputs
+) -> tuple[list[Call], list[Outputs]]:
+    """Try one guess at the open sizes after another. Keep the calls that succeed."""
+    problems = []
+    for guess in inputs.guesses:
+        experiment = design(runtime, inputs, guess, model, model, {})
+        planned = zip(experiment.turns, experiment.calls, strict=True)
+        calls = [call for turn, call in planned if turn == 0 and not call.reads_state]
+        answered = []
+        for call, outputs in zip(calls, runtime.run(model, calls) if calls else [], strict=True):
+            problems += [value.message for value in outputs.values() if isinstance(value, Failure)]
+            if fetches := [
+                name for name in call.fetches if not isinstance(outputs.get(name), Failure)
+            ]:
+                answered.append((call._replace(fetches=fetches), outputs))
+        if answered:
+            return [call for call, _ in answered], [outputs for _, outputs in answered]
+        problems += experiment.skipped.values()
+        if not experiment.is_guess:
+            break
+    raise RunError(problems[0] if problems else "it has no fetches")

@@ -1,0 +1,37 @@
+"""The types of all of a model's tensors, from the inference of its format's makers."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+from weakref import WeakKeyDictionary
+
+from graphlab.core.model import Model
+from graphlab.runtimes.child import RunError
+from graphlab.shapes import tensorflow, tflite
+from graphlab.shapes.inputs import input_types
+from graphlab.shapes.result import Typing
+from graphlab.support.errors import MissingExtraError
+
+Shapes: TypeAlias = Mapping[str, Sequence[int | None]]
+
+_ASKS_RUNTIME = {"tensorflow": tensorflow.infer, "tflite": tflite.infer}
+_remembered: WeakKeyDictionary[Model, Typing] = WeakKeyDictionary()
+
+
+def infer_types(model: Model, shapes: Shapes | None = None) -> Typing:
+    """Return the types for inputs of these shapes. For some formats this starts a child process."""
+    if not shapes and model in _remembered:
+        return _remembered[model]
+    given = input_types(model, shapes)
+    fed = model._fed_tensors | given
+    in_process = Typing(model._source.types(model._graph, fed) if given else model._types)
+    try:
+        ask = _ASKS_RUNTIME.get(model.format)
+        found = ask(model, fed) if ask else in_process
+    except MissingExtraError as error:
+        found = in_process._replace(notes=(f"These are only the file's own shapes. {error}",))
+    except RunError as error:
+        note = f"These are only the file's own shapes, since inference failed: {error}."
+        return in_process._replace(notes=(note,))
+    if not shapes:
+        _remembered[model] = found
+    return found
