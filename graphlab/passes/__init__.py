@@ -6,6 +6,9 @@ from graphlab.passes.dead_branches import DeadBranches
 from graphlab.passes.debug_stripper import DebugStripper
 from graphlab.passes.dependency_optimizer import DependencyOptimizer
 from graphlab.passes.drop_training_roots import DropTrainingRoots
+from graphlab.passes.fold_batch_norms import FoldBatchNorms
+from graphlab.passes.fold_constants import FoldConstants
+from graphlab.passes.fold_shapes import FoldShapes
 from graphlab.passes.framework.base import Pass
 from graphlab.passes.freeze_variables import FreezeVariables
 from graphlab.passes.grappler import Grappler
@@ -17,6 +20,8 @@ from graphlab.passes.prune_unreachable import PruneUnreachable
 from graphlab.passes.remove_unused_ops import RemoveUnusedOps
 from graphlab.passes.set_constants import SetConstants
 from graphlab.passes.set_devices import SetDevices
+from graphlab.passes.set_shapes import SetShapes
+from graphlab.passes.simplify_arithmetic import SimplifyArithmetic
 
 __all__ = [  # noqa: RUF022 - menus and the reference list the passes in this order.
     "Pass",
@@ -27,11 +32,16 @@ __all__ = [  # noqa: RUF022 - menus and the reference list the passes in this or
     "CommonSubgraphElimination",
     "DependencyOptimizer",
     "SetConstants",
+    "SetShapes",
     "DropTrainingRoots",
     "DebugStripper",
     "InlineFunctions",
     "DeadBranches",
     "FreezeVariables",
+    "FoldShapes",
+    "FoldConstants",
+    "FoldBatchNorms",
+    "SimplifyArithmetic",
     "SetDevices",
     "ClearDevices",
     "Grappler",

@@ -1,7 +1,8 @@
 """Named pipelines."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
+from itertools import cycle, islice
 from typing import TypeAlias
 
 from graphlab import passes
@@ -35,13 +36,32 @@ CLEANUP_PASSES = (
 _MOST_ROUNDS = 50  # Real graphs settle in two to four.
 
 
+def _until_stable(some: Sequence[Pass]) -> Plan:
+    quiet = 0
+    for pass_ in islice(cycle(some), len(some) * _MOST_ROUNDS):
+        quiet = 0 if (yield pass_) else quiet + 1
+        if quiet == len(some):
+            return
+
+
 def _cleanup() -> Plan:
     """Repeat the sound clean-up passes until none of them changes anything."""
-    quiet = 0
-    for pass_ in CLEANUP_PASSES * _MOST_ROUNDS:
-        quiet = 0 if (yield pass_) else quiet + 1
-        if quiet == len(CLEANUP_PASSES):
-            return
+    yield from _until_stable(CLEANUP_PASSES)
+
+
+def _simplify() -> Plan:
+    """Repeat clean-up, inlining, dead branches and folding until nothing changes. Roots stay."""
+    yield from _until_stable(
+        (
+            *CLEANUP_PASSES,
+            passes.InlineFunctions(),
+            passes.FoldShapes(),
+            passes.FoldConstants(),
+            passes.DeadBranches(),
+            passes.FoldBatchNorms(),
+            passes.SimplifyArithmetic(),
+        )
+    )
 
 
 def _inference() -> Plan:
@@ -61,4 +81,8 @@ def _inference() -> Plan:
     yield from _cleanup()
 
 
-PRESETS = {"cleanup": Preset("cleanup", _cleanup), "inference": Preset("inference", _inference)}
+PRESETS = {
+    "cleanup": Preset("cleanup", _cleanup),
+    "inference": Preset("inference", _inference),
+    "simplify": Preset("simplify", _simplify),
+}

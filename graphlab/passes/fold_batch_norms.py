@@ -1,0 +1,196 @@
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from graphlab.core.graph import Tensor
+from graphlab.core.meaning import ops
+from graphlab.core.reasons import Guard
+from graphlab.core.types import Array
+from graphlab.passes.rules.driver import RulePass, rewrites
+from graphlab.passes.rules.match import Match, NoMatch
+
+TRAINING = Guard("training", "It normalizes by the batch's own statistics.", required=True)
+ACTIVATION = Guard("activation", "The layer before it ends in an activation.", required=True)
+NOT_BY_CHANNEL = Guard(
+    "not_by_channel",
+    "Its constant is not one number for each of the layer's outputs.",
+    required=True,
+)
+NOT_FINITE = Guard("not_finite", "The folded weights would hold an infinity or a NaN.")
+NO_LAYER = Guard(
+    "no_layer", "No convolution or matrix product comes directly before it.", required=True
+)
+
+Layer: TypeAlias = ops.Conv | ops.MatMul | ops.BatchNorm
+_LAYERS = (ops.Conv, ops.MatMul, ops.BatchNorm)
+_FLOATS = ("float16", "float32", "float64")
+
+
+class _Affine(NamedTuple):
+    """x * scale + shift, with both as they broadcast against x. None leaves a part out."""
+
+    x: Tensor
+    scale: Array | None
+    shift: Array | None
+
+
+@rewrites(ops.BatchNorm, exact=False)
+def batch_norm_folded(norm: ops.BatchNorm, match: Match) -> ops.Op:
+    """The layer before it now scales and shifts as it did, and stands in its place."""
+    match.unless(norm.training, TRAINING)
+    match.unless(not _follows_layer(norm.x, match), NO_LAYER, norm.x)
+    scale, offset, mean, variance = map(
+        _exact, match.constants(norm.scale, norm.offset, norm.mean, norm.variance)
+    )
+    with np.errstate(all="ignore"):
+        factor = scale / np.sqrt(variance + norm.epsilon)
+        shift = offset - mean * factor
+    if norm.channel_axis == 1:
+        rank = match.type(norm.x).rank or _layer_rank(norm.x, match)
+        match.unless(rank is None, NOT_BY_CHANNEL)
+        factor, shift = (part.reshape(-1, *[1] * ((rank or 0) - 2)) for part in (factor, shift))
+    return _fold(_Affine(norm.x, factor, shift), match)
+
+
+@rewrites(ops.Mul, ops.Div, exact=False)
+def scale_folded(op: ops.Binary, match: Match) -> ops.Op | None:
+    """The layer before it now scales as it did, and stands in its place."""
+    if not _follows_layer(op.a, match) or (value := match.value(op.b)) is None:
+        return None
+    with np.errstate(all="ignore"):
+        scale = _exact(value) if isinstance(op, ops.Mul) else 1 / _exact(value)
+    return _fold(_Affine(op.a, scale, None), match)
+
+
+@rewrites(ops.Add, ops.Sub, exact=False)
+def shift_folded(op: ops.Binary, match: Match) -> ops.Op | None:
+    """The layer before it now has its constant in the bias, and stands in its place."""
+    if not _follows_layer(op.a, match) or (value := match.value(op.b)) is None:
+        return None
+    layer = match.peek(op.a, ops.Conv) or match.peek(op.a, ops.MatMul)
+    if layer and layer.bias is None and not match._is_one_node(replace(layer, bias=op.b)):
+        return None  # In this format it is the bias.
+    return _fold(
+        _Affine(op.a, None, _exact(value) if isinstance(op, ops.Add) else -_exact(value)), match
+    )
+
+
+def _exact(value: Array) -> Array:
+    return value.astype(np.float64)
+
+
+def _separate_bias(x: Tensor, match: Match) -> tuple[Tensor, Tensor] | None:
+    """Return the layer and the constant, if x adds the two."""
+    add = match.peek(x, ops.Add)
+    for layer, bias in ((add.a, add.b), (add.b, add.a)) if add else ():
+        if match.peek(layer, ops.Conv, ops.MatMul) and match._draft.constant(bias) is not None:
+            return layer, bias
+    return None
+
+
+def _follows_layer(x: Tensor, match: Match) -> bool:
+    has_layer = match.peek(x, *_LAYERS) is not None or _separate_bias(x, match) is not None
+    return has_layer and match.type(x).dtype in _FLOATS
+
+
+def _layer_rank(x: Tensor, match: Match) -> int | None:
+    conv = match.peek(x, ops.Conv)
+    return match.type(conv.kernel).rank if conv else match.type(x).rank
+
+
+def _fold(affine: _Affine, match: Match) -> ops.Op:
+    x, scale, shift = affine
+    if parts := _separate_bias(x, match):
+        match.absorb(x, ops.Add)
+        x, (bias,) = parts[0], map(_exact, match.constants(parts[1]))
+        shift = bias * (1 if scale is None else scale) + (0 if shift is None else shift)
+    layer = match.absorb(x, *_LAYERS)
+    assert isinstance(layer, _LAYERS)
+    if isinstance(layer, ops.BatchNorm):
+        match.unless(layer.training, TRAINING, x)
+        weights, bias_operand, axis = layer.scale, layer.offset, layer.channel_axis
+    else:
+        match.unless(layer.activation, ACTIVATION, x)
+        weights = layer.kernel if isinstance(layer, ops.Conv) else layer.b
+        bias_operand, axis = layer.bias, layer.channel_axis if isinstance(layer, ops.Conv) else -1
+    if isinstance(layer, ops.MatMul) and match.value(weights) is None:
+        raise NoMatch  # A product of two activations, as in attention, is no layer.
+    (kernel,) = match.constants(weights)
+    channels = _channels(layer, kernel)
+    rank = _layer_rank(x, match)
+    scale, shift = (_by_channel(part, channels, axis, rank, match) for part in (scale, shift))
+
+    if bias_operand is not None:
+        (old,) = map(_exact, match.constants(bias_operand))
+        old = old * layer.beta if isinstance(layer, ops.MatMul) else old
+        shift = old * (1 if scale is None else scale) + (0 if shift is None else shift)
+    with np.errstate(all="ignore"):
+        if scale is not None:
+            weights = _finite(_scaled(layer, kernel, scale), kernel, match)
+        new_bias = None if shift is None else _finite(shift, kernel, match)
+    if isinstance(layer, ops.BatchNorm):
+        return replace(layer, scale=weights, offset=new_bias)
+    if isinstance(layer, ops.Conv):
+        return replace(layer, kernel=weights, bias=new_bias)
+    return replace(layer, b=weights, bias=new_bias, beta=1.0)
+
+
+def _output_axes(layer: Layer, kernel: Array) -> tuple[int, ...]:
+    if isinstance(layer, ops.Conv):
+        return layer.output_axes
+    if isinstance(layer, ops.BatchNorm):
+        return (0,)
+    if kernel.ndim != 2:
+        raise NoMatch
+    return (0,) if layer.transpose_b else (1,)
+
+
+def _groups(layer: Layer) -> int:
+    return layer.transposed_groups if isinstance(layer, ops.Conv) else 1
+
+
+def _channels(layer: Layer, kernel: Array) -> int:
+    sizes = [kernel.shape[axis] for axis in _output_axes(layer, kernel)]
+    return int(np.prod(sizes)) * _groups(layer)
+
+
+def _by_channel(
+    value: Array | None, channels: int, axis: int, rank: int | None, match: Match
+) -> Array | None:
+    """Return one number a channel, from a constant as it broadcasts against the layer's output."""
+    if value is None:
+        return None
+    from_end = 1 if axis == -1 else (rank or 0) - axis
+    is_along_channels = (
+        0 < from_end <= value.ndim and value.shape[-from_end] == value.size == channels
+    )
+    fits = value.ndim <= (rank or 1) and (value.size == 1 or is_along_channels)
+    match.unless(not fits, NOT_BY_CHANNEL)
+    return np.broadcast_to(value.reshape(-1), channels)
+
+
+def _scaled(layer: Layer, kernel: Array, scale: Array) -> Array:
+    axes, groups = _output_axes(layer, kernel), _groups(layer)
+    sizes = [size if axis in axes else 1 for axis, size in enumerate(kernel.shape)]
+    by_group = kernel.reshape(groups, -1, *kernel.shape[1:])
+    factors = scale.reshape(groups, *sizes).astype(np.promote_types(kernel.dtype, np.float32))
+    return np.reshape(by_group * factors, kernel.shape)
+
+
+def _finite(value: Array, like: Array, match: Match) -> Array:
+    result = value.astype(like.dtype, copy=False)
+    match.unless(not np.isfinite(result).all(), NOT_FINITE)
+    return result
+
+
+@dataclass(frozen=True, repr=False)
+class FoldBatchNorms(RulePass):
+    """Fold batch norms, and constant scales and shifts, into the layer before them.
+
+    That is a convolution (depthwise, grouped and transposed too), a matrix product with constant
+    weights, or a batch norm that has no such layer before it. Outputs can differ by rounding.
+    """
+
+    _rules = (batch_norm_folded, scale_folded, shift_folded)
+    _own_guards = (TRAINING, NO_LAYER, ACTIVATION, NOT_BY_CHANNEL, NOT_FINITE)

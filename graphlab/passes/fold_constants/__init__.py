@@ -1,0 +1,259 @@
+import heapq
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from graphlab.core.columns import Edges, Mask
+from graphlab.core.dataflow import COPIES_INPUT
+from graphlab.core.editing.absorption import ABSORBED, ANCHOR_ADDED
+from graphlab.core.editing.edit import Edit
+from graphlab.core.editing.forwarding import data_sources
+from graphlab.core.graph import Graph, Tensor
+from graphlab.core.meaning.dialect import Types
+from graphlab.core.model import Model
+from graphlab.core.reasons import Guard, Reason
+from graphlab.core.traits import Trait
+from graphlab.core.types import Array, TensorType, numpy_dtype, type_of_array
+from graphlab.core.walks import execution_order, reach
+from graphlab.passes.fold_constants import guards
+from graphlab.passes.framework.base import GuardedPass, Stage, UntilStable
+from graphlab.passes.rules.guards import OVERWRITTEN
+from graphlab.runtimes import RUNTIMES
+from graphlab.runtimes.base import Failure
+from graphlab.runtimes.child import MAX_SECONDS
+from graphlab.runtimes.evaluation import evaluate
+from graphlab.shapes import infer_types
+from graphlab.support.errors import MissingExtraError
+
+FOLDED = Reason(
+    "folded", "All its inputs are constant, so it is now the constant that it computed."
+)
+
+
+@dataclass(frozen=True, repr=False)
+class FoldConstants(GuardedPass):
+    """Compute what depends on constants alone, in bodies and loops too, and store the results.
+
+    The format's own runtime does the computing, in a child process and in one call a round. A
+    folded node goes on waiting for whatever its inputs waited for.
+    """
+
+    max_growth: int | None = 1 << 20
+    """The bytes by which folding may grow the model, over all steps. None lifts the limit."""
+    max_memory: int = 1 << 30
+    """The bytes that one computed tensor may have."""
+    timeout: float = 30
+    """The seconds that the runtime may take in one round."""
+
+    reasons = (FOLDED, ABSORBED, ANCHOR_ADDED)
+    guards = guards.ALL
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for option in ("max_growth", "max_memory"):
+            value = getattr(self, option)
+            is_lifted = option == "max_growth" and value is None
+            is_size = (
+                isinstance(value, int | float)
+                and not isinstance(value, bool)
+                and 0 <= value < 2**62
+            )
+            self._require(option, is_lifted or is_size, "a number of bytes")
+        is_time = isinstance(self.timeout, int | float) and 0 < self.timeout <= MAX_SECONDS
+        self._require("timeout", is_time, "a number of seconds above 0")
+
+    def _stages(self) -> Iterator[Stage]:
+        yield UntilStable(self.propose)
+
+    def propose(self, model: Model) -> Edit:
+        graph, edit = model._graph, Edit(model)
+        hands_on = graph.has(COPIES_INPUT & ~Trait.DEBUG_TAP | Trait.ENTER) & ~model._fed
+        hands_on &= graph.count(graph.edges.dst[graph.edges.data]) == 1
+        constants = graph.has(Trait.CONSTANT) & ~model._fed
+        computes = graph.ops & graph.consumers(graph.edges.data) & ~hands_on & ~constants
+        computes &= _from_constants(graph, constants | hands_on | computes) & self._chosen(model)
+        if not computes.any():
+            return edit
+        verdicts = self._judge(model, *guards.OF_THE_OP)
+        if (computes & ~np.logical_or.reduce(list(verdicts.values()))).any():
+            try:
+                RUNTIMES[model.format].library.require("Folding constants")
+            except MissingExtraError as error:
+                return edit.skip(str(error))
+            outputs = _output_types(model, computes | constants, infer_types(model).of)
+            verdicts |= self._judge_types(graph, computes, outputs)
+        allowed = computes & ~np.logical_or.reduce(list(verdicts.values()))
+        known = _from_constants(graph, constants | hands_on | allowed)
+        self._screen(
+            edit, computes & ~graph.consumers(~known[graph.edges.src] & graph.edges.data), verdicts
+        )
+        if (foldable := allowed & known).any():
+            _Folding(self, edit, foldable, hands_on & known, outputs).run()
+        return edit
+
+    def _judge_types(
+        self, graph: Graph, nodes: Mask, outputs: dict[int, list[TensorType]]
+    ) -> dict[Guard, Mask]:
+        odd = graph.mask(
+            [
+                node
+                for node, types in outputs.items()
+                if not all(map(_is_numbers, types)) or not types
+            ]
+        )
+        sizes = {node: _bytes(types) for node, types in outputs.items()}
+        large = graph.mask([node for node, size in sizes.items() if size > self.max_memory])
+        reads = graph.edges.data
+        return {
+            guards.NO_NUMBERS: nodes & (odd | graph.consumers(odd[graph.edges.src] & reads)),
+            guards.TOO_LARGE: nodes & (large | graph.consumers(large[graph.edges.src] & reads)),
+        }
+
+
+def _from_constants(graph: Graph, usable: Mask) -> Mask:
+    """Select the usable nodes that read only other such nodes, however far back."""
+    data = graph.edges[graph.edges.data]
+    return usable & ~reach(graph.alive & ~usable, data.src, data.dst)
+
+
+def _output_types(model: Model, nodes: Mask, type_of: Types) -> dict[int, list[TensorType]]:
+    graph = model._graph
+    needed = nodes & (graph.producers(nodes[graph.edges.dst]) | ~graph.has(Trait.CONSTANT))
+    return {
+        node: [
+            type_of(Tensor(node, port))
+            for port in range(model._source.output_count(graph, node) or 0)
+        ]
+        for node in np.flatnonzero(needed).tolist()
+    }
+
+
+def _is_numbers(known: TensorType) -> bool:
+    dtype = numpy_dtype(known.dtype)
+    return dtype is not None and dtype.kind in "biufc" and not known.is_quantized
+
+
+def _bytes(types: list[TensorType]) -> int:
+    """A size that depends on the data counts as nothing, until the runtime has found it."""
+    return sum(known.bytes or 0 for known in types)
+
+
+class _Folding:
+    """One round: choosing the nodes to store, computing them, and putting them in place."""
+
+    def __init__(
+        self,
+        options: FoldConstants,
+        edit: Edit,
+        foldable: Mask,
+        hands_on: Mask,
+        outputs: dict[int, list[TensorType]],
+    ) -> None:
+        self.options, self.edit, self.foldable, self.outputs = options, edit, foldable, outputs
+        self.model = edit.model
+        self.graph = graph = _without(hands_on, self.model._graph)
+        self.is_wanted = graph.mask(self.model._roots["id"]) | graph.producers(
+            ~foldable[graph.edges.dst] & ~hands_on[graph.edges.dst]
+        )
+        self.is_wanted |= graph.producers((hands_on & self.model._preserved)[graph.edges.dst])
+        self.freed = self._freed_bytes(hands_on)
+        is_lifted = options.max_growth is None or not options._enabled(guards.GROWS_MODEL)
+        self.budget = math.inf if is_lifted else (options.max_growth or 0) - self.model._growth
+
+    def _freed_bytes(self, hands_on: Mask) -> dict[int, float]:
+        """By node: its share of the stored constants that only foldable nodes read."""
+        graph = self.graph
+        freed: dict[int, float] = {}
+        readers = graph.count(graph.edges.src[self.foldable[graph.edges.dst]])
+        order = execution_order(graph)
+        for node in order[self.foldable[order]].tolist():
+            sources = [src for src, _ in graph.inputs(node) if not self.is_wanted[src]]
+            shares = [
+                freed.get(src, _bytes(self.outputs.get(src, []))) / readers[src] for src in sources
+            ]
+            freed[node] = float(sum(shares))
+        return freed
+
+    def run(self) -> None:
+        chosen = self._choose()
+        tensors = [Tensor(node, port) for node in chosen for port in range(len(self.outputs[node]))]
+        if not tensors:
+            return
+        piece = replace(self.model, _graph=self.graph)
+        found = evaluate(piece, tensors, self.options.timeout, int(2 * self.options.max_memory))
+        values = dict(zip(tensors, found, strict=True))
+        failed: dict[int, str] = {}
+        grown = []
+        for node in chosen:
+            arrays = [values[Tensor(node, port)] for port in range(len(self.outputs[node]))]
+            if problem := _problem(arrays, self.outputs[node]):
+                failed[node] = problem
+            elif self._spend(sum(array.nbytes for array in arrays) - _bytes(self.outputs[node])):
+                self._store(node, arrays)
+            else:
+                grown.append(node)
+        self.edit.keep(np.array(grown, int), guards.GROWS_MODEL)
+        self.edit.keep(np.array(list(failed), int), guards.NOT_EVALUATED)
+        for node, problem in list(failed.items())[:3]:
+            self.edit.note(f"{self.graph.label(node)!r} could not be computed: {problem}.")
+
+    def _choose(self) -> list[int]:
+        """Take the last foldable nodes, those that add least first. Behind one that is held, try its inputs."""
+        graph, model = self.graph, self.model
+        several = graph.mask([node for node, types in self.outputs.items() if len(types) > 1])
+        verdicts = self.options._judge(model, OVERWRITTEN) | {
+            guards.NAMED_OUTPUTS: several & model._preserved
+        }
+        seen = set(np.flatnonzero(self.foldable & self.is_wanted).tolist())
+        queue = sorted((self._growth(node), node) for node in seen)
+        chosen, held = [], {guard: [] for guard in (*verdicts, guards.GROWS_MODEL)}  # type: ignore[var-annotated]
+        while queue:
+            growth, node = heapq.heappop(queue)
+            guard = next((guard for guard, holds in verdicts.items() if holds[node]), None)
+            if guard is None and self._spend(growth):
+                chosen.append(node)
+                continue
+            held[guard or guards.GROWS_MODEL].append(node)
+            for src in {src for src, _ in graph.inputs(node) if self.foldable[src]} - seen:
+                seen.add(src)
+                heapq.heappush(queue, (self._growth(src), src))
+        for guard, nodes in held.items():
+            self.edit.keep(np.array(nodes, int), guard)
+        return sorted(chosen)
+
+    def _growth(self, node: int) -> float:
+        return _bytes(self.outputs[node]) - self.freed[node]
+
+    def _spend(self, growth: float) -> bool:
+        if growth > max(self.budget, 0):
+            return False
+        self.budget -= growth
+        self.edit._proposal.growth += round(growth)
+        return True
+
+    def _store(self, node: int, arrays: list[Array]) -> None:
+        builder = self.edit._builder
+        builder.draft.use_types(infer_types(self.model).of)
+        constants = [builder.constant(array, None, FOLDED, node) for array in arrays]
+        if len(constants) == 1:
+            builder.replace(node, constants[0], FOLDED)
+        else:
+            builder.replace_outputs(node, constants, FOLDED)
+
+
+def _without(hands_on: Mask, graph: Graph) -> Graph:
+    """Return the data edges alone, each led straight from the node that makes its value."""
+    data = graph.edges[graph.edges.data]
+    rows = data_sources(graph, data, hands_on)
+    return replace(graph, edges=Edges(data.src[rows], data.src_port[rows], data.dst, data.dst_port))
+
+
+def _problem(values: list[object], expected: list[TensorType]) -> str | None:
+    for value, known in zip(values, expected, strict=True):
+        if isinstance(value, Failure):
+            return value.message
+        if not isinstance(value, np.ndarray) or type_of_array(value).contradicts(known):
+            return f"the runtime's result is not of the type {known.for_people()}"
+    return None

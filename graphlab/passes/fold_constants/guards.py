@@ -1,0 +1,81 @@
+"""Why a node whose inputs are all constant is not folded."""
+
+import re
+
+import numpy as np
+
+from graphlab.core.columns import Mask
+from graphlab.core.graph import Tensor
+from graphlab.core.model import Model
+from graphlab.core.reasons import Guard
+from graphlab.core.traits import CONTROL_FLOW, Trait
+from graphlab.core.types import bits_of
+from graphlab.passes.rules.guards import CUSTOM_GRADIENT, OVERWRITTEN, SEALED
+
+_ACTS = (
+    CONTROL_FLOW
+    | Trait.STATEFUL
+    | Trait.EFFECT
+    | Trait.UNKNOWN
+    | Trait.DROPOUT
+    | Trait.DEBUG_SINK
+    | Trait.DEBUG_TAP
+    | Trait.SEND
+    | Trait.OPTIONAL_INPUT
+)
+# Ops that their formats call pure, but that draw numbers, report, or need another library.
+_ACTS_ANYWAY = re.compile(
+    r"Stateless(?!If|While|Case)|Random|^Debug|^Flex|^_|^Xla|PyFunc|Collective"
+)
+_UNPACKS = re.compile(r"quant|^densify$", re.IGNORECASE)
+_LEAST_WEIGHTS = 65  # Fewer numbers than this are a shape or a setting.
+
+
+def _acts(model: Model) -> Mask:
+    graph = model._graph
+    return graph.has(_ACTS) | graph.op.where(_ACTS_ANYWAY.search) | graph.mask(graph.calls.dst)
+
+
+def _dequantizes(model: Model) -> Mask:
+    graph, source = model._graph, model._source
+    found = graph.op.where(_UNPACKS.search)
+    casts = graph.edges[
+        graph.has(Trait.CAST)[graph.edges.dst] & graph.has(Trait.CONSTANT)[graph.edges.src]
+    ]
+    for weight, cast in zip(casts.src.tolist(), casts.dst.tolist(), strict=True):
+        stored, given = (source.output_type(graph, Tensor(node)) for node in (weight, cast))
+        is_narrow = stored.dtype != "bool" and (bits_of(stored.dtype) or 32) < min(
+            32, bits_of(given.dtype) or 32
+        )
+        found[cast] |= is_narrow and (stored.elements or 0) >= _LEAST_WEIGHTS
+    return np.asarray(found)
+
+
+NOT_PURE = Guard(
+    "not_pure",
+    "It is stateful, random or unknown, or it runs a function, so it is never evaluated.",
+    _acts,
+    required=True,
+)
+FED = Guard("fed", "Callers may feed it.", lambda model: model._fed, required=True)
+DEQUANTIZES = Guard(
+    "dequantizes",
+    "It packs or unpacks weights, which runtimes expect to find as they are.",
+    _dequantizes,
+)
+OF_THE_OP = (NOT_PURE, FED, DEQUANTIZES, SEALED, CUSTOM_GRADIENT)
+
+NO_NUMBERS = Guard(
+    "no_numbers",
+    "It reads or gives something other than plain numbers: text, a handle or a quantized tensor.",
+    required=True,
+)
+TOO_LARGE = Guard("too_large", "Computing it would take more than max_memory.", required=True)
+GROWS_MODEL = Guard("grows_model", "As a constant, it would grow the model past max_growth.")
+NAMED_OUTPUTS = Guard(
+    "named_outputs", "It is a root with several outputs, and a constant has one.", required=True
+)
+NOT_EVALUATED = Guard(
+    "not_evaluated", "The runtime could not compute it. The step's notes say why.", required=True
+)
+ALL = (*OF_THE_OP, OVERWRITTEN, NO_NUMBERS, TOO_LARGE, GROWS_MODEL, NAMED_OUTPUTS, NOT_EVALUATED)

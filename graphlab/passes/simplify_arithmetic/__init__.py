@@ -1,0 +1,16 @@
+from dataclasses import dataclass
+
+from graphlab.passes.rules.driver import RulePass
+from graphlab.passes.simplify_arithmetic import algebra, dropout, movement
+
+
+@dataclass(frozen=True, repr=False)
+class SimplifyArithmetic(RulePass):
+    """Remove arithmetic and data movement that has no effect, and join chains of it into one node.
+
+    Each rule holds for NaN, infinity, broadcasting, empty tensors and integer overflow. A node
+    that has no effect becomes an identity, which `model_pruner` then removes.
+    """
+
+    _rules = (*algebra.RULES, *movement.RULES, *dropout.RULES)
+    _own_guards = (algebra.BROADCASTS, movement.DYNAMIC_LAYOUT)

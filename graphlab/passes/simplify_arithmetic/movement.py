@@ -1,0 +1,152 @@
+"""Rules on ops that only move data."""
+
+from dataclasses import replace
+
+from graphlab.core.meaning import ops
+from graphlab.core.meaning.ops import Operand
+from graphlab.core.reasons import Guard
+from graphlab.core.types import Size
+from graphlab.passes.rules.driver import rewrites
+from graphlab.passes.rules.layouts import keeps_order, rearrange
+from graphlab.passes.rules.match import Match
+from graphlab.passes.simplify_arithmetic.algebra import holds_only
+
+DYNAMIC_LAYOUT = Guard(
+    "dynamic_layout",
+    "It could be joined with the reshaping node before it, if fewer sizes were dynamic.",
+    required=True,
+)
+
+_RESHAPING = (ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze, ops.Transpose)
+_Reshaping = ops.Reshape | ops.Flatten | ops.Squeeze | ops.Unsqueeze | ops.Transpose
+_BEYOND_ANY_AXIS = 2**31 - 1
+
+
+def _only_reshapes(op: _Reshaping, match: Match) -> bool:
+    return not isinstance(op, ops.Transpose) or keeps_order(op, match)
+
+
+@rewrites(*_RESHAPING, ops.Expand, ops.Tile)
+def idle_reshape(op: _Reshaping | ops.Expand | ops.Tile, match: Match) -> Operand | None:
+    """Its input already had that shape and order."""
+    if isinstance(op, ops.Transpose) and op.order == tuple(range(len(op.order))):
+        return op.x
+    if isinstance(op, ops.Transpose) and not keeps_order(op, match):
+        return None
+    shape = match.type(op.x).shape
+    return op.x if shape is not None and shape == match.type(match.output).shape else None
+
+
+@rewrites(ops.Transpose)
+def transposes_joined(outer: ops.Transpose, match: Match) -> Operand | None:
+    """It now also does the work of the transpose before it."""
+    inner = match.peek(outer.x, ops.Transpose)
+    if inner is None or len(inner.order) != len(outer.order):
+        return None
+    order = tuple(inner.order[axis] % len(inner.order) for axis in outer.order)
+    return inner.x if order == tuple(range(len(order))) else ops.Transpose(inner.x, order)
+
+
+@rewrites(*_RESHAPING)
+def reshapes_joined(outer: _Reshaping, match: Match) -> Operand | None:
+    """It now also does the work of the reshaping node before it."""
+    inner = match.peek(outer.x, *_RESHAPING)
+    if not (
+        isinstance(inner, _RESHAPING)
+        and _only_reshapes(inner, match)
+        and _only_reshapes(outer, match)
+    ):
+        return None
+    wanted = match.type(match.output).shape
+    if wanted is not None and (joined := rearrange(inner.x, wanted, match)) is not None:
+        return joined
+    if isinstance(outer, ops.Reshape):
+        target = match.value(outer.shape)
+        if not outer.zero_copies or (target is not None and target.all()):
+            return replace(outer, x=inner.x)
+    match.unless(True, DYNAMIC_LAYOUT, outer.x)
+    return None
+
+
+def _takes_all(part: object, size: Size) -> bool:
+    if not isinstance(part, slice) or part.step not in (None, 1):
+        return False
+    if isinstance(size, int):
+        return part.indices(size)[:2] == (0, size)
+    return not part.start and (part.stop is None or part.stop >= _BEYOND_ANY_AXIS)
+
+
+@rewrites(ops.Slice)
+def idle_slice(op: ops.Slice, match: Match) -> Operand | None:
+    """It took the whole of its input."""
+    sizes = dict(enumerate(match.type(op.x).shape or ()))
+    if ... in op.index:  # The entries after it are about other axes than their own number says.
+        sizes = {}
+    is_whole = all(
+        part is ... or _takes_all(part, sizes.get(axis)) for axis, part in enumerate(op.index)
+    )
+    return op.x if is_whole else None
+
+
+@rewrites(ops.Slice)
+def slices_joined(outer: ops.Slice, match: Match) -> ops.Op | None:
+    """It now also cuts the axes that the slice before it did."""
+    inner = match.peek(outer.x, ops.Slice)
+    if inner is None or not all(isinstance(part, slice) for part in inner.index + outer.index):
+        return None
+    rank, whole = max(len(inner.index), len(outer.index)), slice(None)
+    first, second = (
+        (*index, *[whole] * (rank - len(index))) for index in (inner.index, outer.index)
+    )
+    if not all(whole in parts for parts in zip(first, second, strict=True)):
+        return None
+    index = tuple(b if a == whole else a for a, b in zip(first, second, strict=True))
+    joined = ops.Slice(inner.x, index)
+    if not match._is_one_node(joined):
+        return None
+    match.absorb(outer.x, ops.Slice)
+    return joined
+
+
+@rewrites(ops.Pad)
+def idle_pad(pad: ops.Pad, match: Match) -> Operand | None:
+    """Its border had no width."""
+    return pad.x if holds_only(0, pad.widths, match) else None
+
+
+@rewrites(ops.Concat)
+def idle_concat(concat: ops.Concat, match: Match) -> Operand | None:
+    """It had only one part, or parts that are empty."""
+
+    def is_empty(part: Operand) -> bool:
+        shape = match.type(part).shape
+        return (
+            shape is not None
+            and -len(shape) <= concat.axis < len(shape)
+            and shape[concat.axis] == 0
+        )
+
+    parts = [part for part in concat.parts if not is_empty(part)] or [concat.parts[0]]
+    if len(parts) == 1:
+        return parts[0]
+    return replace(concat, parts=parts) if len(parts) < len(concat.parts) else None
+
+
+@rewrites(ops.Concat)
+def concats_joined(concat: ops.Concat, match: Match) -> ops.Op | None:
+    """It now takes the parts of a concatenation along the same axis, which only it read."""
+    parts: list[Operand] = []
+    for part in concat.parts:
+        inner = match.peek(part, ops.Concat)
+        is_joined = inner is not None and inner.axis == concat.axis and match._is_only_reader(part)
+        is_small = inner is not None and len(inner.parts) <= _MOST_PARTS
+        parts += match.absorb(part, ops.Concat).parts if is_joined and is_small else [part]
+    return replace(concat, parts=parts) if parts != list(concat.parts) else None
+
+
+_MOST_PARTS = 64  # Joining a long chain part by part would take quadratic time.
+
+RULES = (
+    *(idle_reshape, transposes_joined, reshapes_joined),
+    *(idle_slice, slices_joined, idle_pad, idle_concat, concats_joined),
+)

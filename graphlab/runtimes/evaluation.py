@@ -1,0 +1,106 @@
+"""Computing constant tensors with the format's own runtime."""
+
+import hashlib
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from graphlab.core.graph import MAIN, Tensor
+from graphlab.core.model import Model
+from graphlab.core.pieces import Piece
+from graphlab.core.walks import reach
+from graphlab.runtimes import RUNTIMES
+from graphlab.runtimes.base import Call, Failure, Outputs, Value, piece_calls
+from graphlab.runtimes.child import RunError, call
+from graphlab.runtimes.memory import within_memory
+
+_MOST_CALLS = 40  # To find the tensors that the runtime cannot compute, by halving.
+_MOST_REMEMBERED = 1000
+_failures: dict[tuple[bytes, float], Failure] = {}  # A preset asks again in each of its rounds.
+
+
+class _Job(NamedTuple):
+    content: bytes
+    function: Callable[..., list[Outputs]]
+    arguments: tuple[object, ...]
+
+
+def evaluate(
+    model: Model, tensors: Sequence[Tensor], timeout: float, most_bytes: int
+) -> list[Value]:
+    """Return an array or a `Failure` for each tensor. All that they read must be constant."""
+    values: dict[Tensor, Value] = {}
+    pending, calls = [list(tensors)], 0
+    while pending:
+        some = pending.pop()
+        calls += 1
+        try:
+            found = _evaluate_together(model, some, timeout, most_bytes)
+        except _TimeLimitError as error:
+            found, calls = [Failure(str(error))] * len(some), _MOST_CALLS
+        values.update(zip(some, found, strict=True))
+        failed = [tensor for tensor in some if isinstance(values[tensor], Failure)]
+        if len(failed) == len(some) > 1 and calls < _MOST_CALLS:
+            pending += [failed[: len(failed) // 2], failed[len(failed) // 2 :]]
+    return [values[tensor] for tensor in tensors]
+
+
+class _TimeLimitError(Exception):
+    pass
+
+
+def _evaluate_together(
+    model: Model, tensors: list[Tensor], timeout: float, most_bytes: int
+) -> list[Value]:
+    graph = model._graph
+    data = graph.edges[graph.edges.data]
+    nodes = reach(graph.mask([tensor.node for tensor in tensors]), data.dst, data.src)
+    piece = Piece(MAIN, nodes, np.zeros_like(nodes), [], tensors)
+    _, names, calls = piece_calls(piece, [[]])
+    with tempfile.TemporaryDirectory(prefix="graphlab-") as folder:
+        job = _JOBS[model.format](model, piece, calls[0], Path(folder, "piece"))
+        key = hashlib.sha256(job.content).digest(), timeout
+        if key not in _failures:
+            library = RUNTIMES[model.format].library
+            try:
+                [outputs] = call(
+                    library, timeout, within_memory, most_bytes, job.function, *job.arguments
+                )
+                return [outputs[name] for name in names]
+            except RunError as error:
+                if len(_failures) > _MOST_REMEMBERED:
+                    _failures.clear()
+                _failures[key] = Failure(str(error))
+    if "time limit" in _failures[key].message:
+        raise _TimeLimitError(_failures[key].message)
+    return [_failures[key]] * len(tensors)
+
+
+def _tensorflow(model: Model, piece: Piece, fetch: Call, path: Path) -> _Job:
+    from graphlab.runtimes.tensorflow import pieces, session
+
+    content = pieces.piece_graph(model, piece, [], fetch.fetches, b"")
+    path.write_bytes(content)
+    return _Job(content, session.run, (path, None, [], [fetch], False))
+
+
+def _tflite(model: Model, piece: Piece, fetch: Call, path: Path) -> _Job:
+    from graphlab.formats.tflite.pieces import save_piece
+    from graphlab.runtimes.litert import interpreter
+
+    indices = dict(zip(fetch.fetches, save_piece(model, piece, path), strict=True))
+    return _Job(path.read_bytes(), interpreter.run, (path, indices, {}, [fetch], 0, False, False))
+
+
+def _onnx(model: Model, piece: Piece, fetch: Call, path: Path) -> _Job:
+    from graphlab.formats.onnx.pieces import export_piece
+    from graphlab.runtimes.onnx import session
+
+    content, data_folder = export_piece(model, piece, {}, fetch.fetches)
+    return _Job(content, session.run, (content, data_folder, [fetch], False))
+
+
+_JOBS = {"tensorflow": _tensorflow, "tflite": _tflite, "onnx": _onnx}
