@@ -87,12 +87,17 @@ __all__ = [
 # Loaded on first use, so that a script that only optimizes does not pay for plotly or Jupyter.
 _LAZY_MODULES = ("plots", "widgets")
 _LAZY_FUNCTIONS = {
+    "Machine": "analysis.scheduling",
+    "benchmark": "performance.benchmark",
+    "costs": "performance.costs",
     "diff": "analysis.comparison.difference",
     "draw": "drawing",
     "explore": "widgets",
     "export_lineage": "analysis.comparison.lineage",
     "read_results": "reporting",
     "report": "reporting",
+    "profile": "performance.profile",
+    "schedule": "analysis.scheduling",
     "sweep": "sweeping",
     "tensors": "performance.tensors",
     "verify": "verification",
