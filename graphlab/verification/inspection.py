@@ -17,6 +17,7 @@ from graphlab.runtimes.child import RunError
 from graphlab.support.errors import GraphlabError
 from graphlab.verification import ordering, rounding
 from graphlab.verification.alone import Workbench
+from graphlab.verification.branches import decided_predicates
 from graphlab.verification.changes import Changes
 from graphlab.verification.comparison import Gap, compare, says_nothing, worst
 from graphlab.verification.inputs import Inputs
@@ -77,6 +78,7 @@ class Inspection:
         tried = [inlet for inlet, result in alone.items() if isinstance(result, Gap)]
         found.ran_alone = int((self._behind(tried) & changed & ~ran).sum())
         self._note_differences(found, gaps | alone, alone, ran)
+        self._note_decided_branches(found, needed)
         self._note_state(found, needed, changed & ~ran)
         return found
 
@@ -102,6 +104,21 @@ class Inspection:
                 found.inner = found.inner or name
         found.doubts += unreached
 
+    def _note_decided_branches(self, found: Findings, needed: Mask) -> None:
+        """If the inputs took both sides, the results have already put the decision to the test."""
+        if self._is_external:  # It may have renamed the node, or lowered it.
+            return
+        graph = self._before._graph
+        predicates = decided_predicates(self._changes, self._needed_before, needed)
+        switches = graph.mask([inlet.node for inlet in predicates]) & graph.has(Trait.SWITCH)
+        seen = self._watch(self._before, switches, predicates)
+        for inlet in predicates:
+            sides = {str(value) for values in seen.values for value in values.get(inlet, [])}
+            if len(sides) == 1 and (seen.ran[inlet.node] or not switches[inlet.node]):
+                name = graph.label(inlet.node)
+                text = f"The step dropped a side of {name!r} that no input took, but one might"
+                found.doubts.append((name, text))
+
     def _note_state(self, found: Findings, needed: Mask, unreached: Mask) -> None:
         changes, old, new = self._changes, self._before._graph, self._after._graph
         writes = ordering.writers(new) | new.mask(np.flatnonzero(ordering.writers(old)))
@@ -111,7 +128,7 @@ class Inspection:
             found.doubts.append((name, text))
         if not self._before._source.has_control_edges:
             return
-        needed_before = self._needed(self._before, self._calls[0])
+        needed_before = self._needed_before
         for node in ordering.lost_writes(changes, needed_before, needed)[:1]:
             name = old.label(node)
             found.doubts.append((name, f"The fetches no longer cause the write {name!r}"))
@@ -135,6 +152,10 @@ class Inspection:
             wanted = roots["name"].isin((fetches & self._compared) - feeds)
             needed |= fan_in(graph, graph.mask(roots["id"][wanted]), live)
         return needed
+
+    @cached_property
+    def _needed_before(self) -> Mask:
+        return self._needed(self._before, self._calls[0])
 
     @cached_property
     def _conditional(self) -> Mask:

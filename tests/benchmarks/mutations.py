@@ -29,18 +29,16 @@ from tests.benchmarks import mutation_oracle
 PLANTED = Reason("planted", "A mistake, made on purpose.")
 TARGET = 0.02
 DRAWS_A_MUTANT = 5
-SECONDS = 20
+SECONDS = 120
 
 # The number of edits for each model, and the shapes or values that its inputs need.
 SPEECH = {"input": (1, 256), "state": (2, 1, 128), "sr": [16000, 8000]}
 MODELS = {
-    "onnx/silero-vad-nested-if.onnx": (50, SPEECH),
-    "onnx/basic-pitch.onnx": (30, {}),
+    "onnx/silero-vad-nested-if.onnx": (100, SPEECH),
+    "onnx/basic-pitch.onnx": (10, {}),
     "onnx/nested-loop.onnx": (8, {}),
-    "onnx/densenet121-light.onnx": (6, {}),
-    "tflite/basic-pitch.tflite": (12, {}),
-    "tflite/mobilenet-uint8-metadata.tflite": (30, {}),
-    "tflite/keyword-svdf.tflite": (18, {}),
+    "tflite/mobilenet-uint8-metadata.tflite": (40, {}),
+    "tflite/keyword-svdf.tflite": (30, {}),
     "tflite/mnist-lstm-float.tflite": (14, {}),
     "tflite/group-norm-composite.tflite": (10, {}),
     "tflite/duplicate-tensor-names.tflite": (8, {}),

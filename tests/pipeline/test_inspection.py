@@ -8,8 +8,10 @@ import pytest
 
 import graphlab as gl
 from graphlab.core.graph import Tensor
+from graphlab.core.source import NodeSpec
 from tests import graphs
 from tests.formats.onnx.models import parse
+from tests.formats.onnx.random_models import random_model
 from tests.formats.tflite import programs
 from tests.oracle import tf, v1
 
@@ -117,6 +119,23 @@ def test_a_rare_branch_runs_alone_in_tflite():
     model = gl.load(programs.branches().bytes())
     row = check(model, lambda m: gl.Edit(m).bypass([m._find("out@then")], WHY), {"p": False})
     assert row[["verdict", "inner", "share_run"]].tolist() == ["inconclusive", "out@then", 0]
+
+
+def test_a_branch_that_is_only_rare_may_not_be_dropped():
+    def assume_the_usual_side(model):
+        edit, node = gl.Edit(model), model.nodes.query("op == 'If'").index[0]
+        edit._replace([node], NodeSpec("Tanh"), WHY)._disconnect(model._graph.edges.into(node))
+        return edit._connect(model._find("x"), 0, node, 0)
+
+    row = check(RARE, assume_the_usual_side)
+    assert row["verdict"] == "inconclusive"
+    assert "dropped a side" in row["detail"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sound_passes_raise_no_doubt_on_random_models(seed):
+    verdicts = gl.verify(gl.run(gl.load(random_model(seed)), "inference"))
+    assert set(verdicts["verdict"]) == {"equal"}
 
 
 def test_a_branch_that_cannot_run_alone_says_why():

@@ -69,6 +69,7 @@ def _open(
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     options.log_severity_level = _FATAL_ONLY
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # CI shares its cores.
     options.use_deterministic_compute = True
     if result is not None:
         options.optimized_model_filepath = str(result)

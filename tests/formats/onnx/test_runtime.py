@@ -9,6 +9,7 @@ import pytest
 import graphlab as gl
 from graphlab.runtimes.child import call
 from graphlab.runtimes.onnx import OnnxRuntime
+from tests import corpus
 from tests.formats.onnx.models import X, assert_same, names, ops, optimize, parse, reasons, run
 from tests.formats.onnx.random_models import random_model
 
@@ -85,6 +86,11 @@ def test_outputs_that_are_not_numbers(output, node):
     )
     assert verdicts(gl.load(proto), "model_pruner") == {"equal"}
     assert verdicts(gl.load(proto), bypassing("n")) == {"different"}
+
+
+def test_a_speech_model_with_a_state_runs_on_made_up_inputs():
+    trace = gl.run(gl.load(corpus.path("onnx/silero-vad-nested-if.onnx")), "model_pruner")
+    assert gl.verify(trace)["verdict"].tolist() == ["equal"]
 
 
 def test_strings_are_fed_as_text():
