@@ -24,6 +24,7 @@ _MOST_AIMED_ROUNDS = 12
 _FEW_ELEMENTS = 4  # So few random values may all fall on one side of a threshold.
 _USUAL_RANGE = 6  # More than a few values reach this far by chance.
 _LARGEST_AIM, _LARGEST_COUNT = 1e9, 1e5  # A few integers may be a size, or a loop's trip count.
+_NEAR = 1e-3  # Its square is about the size of the usual epsilons.
 _IMAGES = (None, None, None, 3)
 _STORED_AS = {"bfloat16": "float32", "string": "object"}
 
@@ -40,7 +41,7 @@ class Guess(NamedTuple):
 class _Aim(NamedTuple):
     """Where to put the values of one round."""
 
-    side: str  # "at", "above" or "below" a number, or "within" a table of that many rows
+    side: str  # "at", "near", "above" or "below" a number, or "within" a table of that many rows
     value: float
 
 
@@ -181,8 +182,10 @@ def _aims(landmarks: Sequence[Landmark], described: TensorType) -> list[_Aim]:
     if is_whole and dtype.itemsize == 1:
         return []  # The plain rounds use the whole range.
     aims = [_Aim("within", rows) for kind, rows in landmarks if kind == "rows" and is_whole][:2]
+    if not is_whole and Landmark("pole", 0) in landmarks:
+        aims.append(_Aim("near", 0))
     for kind, value in landmarks:
-        if kind == "rows" or not max(float(limits.min), -largest) <= value <= min(
+        if kind in ("rows", "pole") or not max(float(limits.min), -largest) <= value <= min(
             float(limits.max), largest
         ):
             continue
@@ -198,6 +201,8 @@ def _aimed_values(generator: np.random.Generator, aim: _Aim, like: Array) -> Arr
     if aim.side == "within":
         values = np.asarray(generator.integers(int(aim.value), size=like.shape), float)
         values.flat[-1:] = aim.value - 1
+    elif aim.side == "near":
+        values = np.asarray(generator.normal(aim.value, _NEAR, like.shape))
     elif aim.side == "at":
         values = np.full(like.shape, aim.value, float)
     else:
@@ -214,6 +219,8 @@ def _random(generator: np.random.Generator, dtype: Any, shape: tuple[int, ...], 
     """Each round has its own range, since a model may accept only one of them."""
     if dtype.kind in "fc":
         values = generator.random(shape) if turn == 1 else generator.normal(0, 1 + 4 * turn, shape)
+        if turn == 2 and math.prod(shape) <= _FEW_ELEMENTS:  # Else they might never be negative.
+            values = -np.abs(values)
         return values + 1j * generator.normal(size=shape) if dtype.kind == "c" else values
     if dtype.kind == "b":
         return generator.random(shape) < 0.5

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
+
 from graphlab.core.columns import NONE
 from graphlab.core.editing.apply import apply
 from graphlab.core.editing.edit import Edit
@@ -79,8 +81,14 @@ class Judge:
     def _without_results(
         self, before: Model, after: Model, experiment: Experiment, expected: list[Outputs]
     ) -> Verdict:
-        """Whatever the inputs, a model that loaded should still load."""
-        if after._graph is not before._graph:
+        """Whatever the inputs, a model that loaded should still load.
+
+        But a runtime may check a body only when it runs, so inlining can bring out an old fault.
+        """
+        old, new = (
+            np.count_nonzero(g.ops & (g.scope != MAIN)) for g in (before._graph, after._graph)
+        )
+        if after._graph is not before._graph and new >= old:
             why = self._why_unloadable(after)
             if why and not self._why_unloadable(before):
                 return verdicts.unloadable(why)

@@ -16,6 +16,7 @@ from graphlab.core.walks import adjacency
 _ORDERS = re.compile(r"(less|greater)(or)?(equal)?|m(in|ax)(imum)?|clip(byvalue)?|(floor)?mod")
 _EQUATES = re.compile(r"(not)?equal")
 _LOOKS_UP = re.compile(r"(resource)?gather(v2)?|embeddinglookup")
+_DIVIDES = re.compile(r"r?sqrt|log|reciprocal|(l2|lp|layer|instance|group|rms)normalization")
 _MOST_READERS = 100
 _MOST_VALUES = 8  # A constant with more is a weight.
 _MOST_HOPS = 3
@@ -23,7 +24,7 @@ _KEEPS_VALUE = Trait.IDENTITY | Trait.CAST | Trait.SQUEEZE | Trait.ENTER
 
 
 class Landmark(NamedTuple):
-    kind: str  # "threshold", "match" or "rows"
+    kind: str  # "threshold", "match", "rows", or "pole" where an epsilon may guard zero
     value: float
 
 
@@ -38,6 +39,9 @@ def find_landmarks(model: Model, feed: int) -> list[Landmark]:
     found = []
     for node in readers[np.argsort(distance[readers], kind="stable")][:_MOST_READERS].tolist():
         kind, inputs = _kind(graph.op[node]), graph.inputs(node)
+        if kind == "pole":
+            found.append(Landmark(kind, 0))
+            continue
         if kind == "rows":
             tables = [t for t in inputs[:2] if not np.isfinite(distance[t.node])]
             found += [Landmark(kind, rows) for t in tables if (rows := _rows(model, t))]
@@ -50,7 +54,7 @@ def find_landmarks(model: Model, feed: int) -> list[Landmark]:
 
 def _kind(op: str) -> str:
     name = op.lower().replace("_", "")
-    kinds = {"threshold": _ORDERS, "match": _EQUATES, "rows": _LOOKS_UP}
+    kinds = {"threshold": _ORDERS, "match": _EQUATES, "rows": _LOOKS_UP, "pole": _DIVIDES}
     return next((kind for kind, pattern in kinds.items() if pattern.fullmatch(name)), "")
 
 

@@ -124,7 +124,9 @@ def _tensorflow(path, feeds, fetches, unordered):
         return _value(random, like.dtype.base_dtype.as_numpy_dtype, shape, scale)
 
     def run(scale):
-        outputs = session.run(list(map(tensor, fetches)), {x: made_up(x, scale) for x in inputs})
+        given = {x: made_up(x, scale) for x in inputs}
+        # One at a time, since a fetch that reads a variable races with one that trains it.
+        outputs = [session.run(tensor(name), given) for name in fetches]
         ends = session.run(variables)
         return outputs + [
             end if end.dtype == bool else end - start

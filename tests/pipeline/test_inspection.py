@@ -243,6 +243,18 @@ def test_inputs_reach_the_models_own_numbers(signature, nodes):
     assert check(f"g ({signature} {{ {nodes} }}", bypassing("Min", "Neg"))["verdict"] == "different"
 
 
+def test_a_lost_epsilon_shows_near_zero():
+    text = """g (float[50] x) => (float[50] y) <float e = {1e-6}> {
+        q = Mul(x, x) m = ReduceMean(q) a = Add(m, e) r = Sqrt(a) y = Div(x, r) }"""
+    assert check(text, bypassing("Add"))["verdict"] == "different"
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_scalar_takes_both_signs(seed):
+    text = "g (float x) => (float y) { r = Relu(x) y = Neg(r) }"
+    assert check(text, bypassing("Relu"), seed=seed)["verdict"] == "different"
+
+
 def test_tokens_span_their_table():
     rows = np.ones(5000, np.float32)
     rows[100:] = -1
