@@ -270,6 +270,58 @@ def dropout_checkpoint(folder: Path) -> None:
         write_proto(folder / "model.ckpt.meta", saver.export_meta_graph())
 
 
+def conv_block(
+    x: tf.Tensor, training: tf.Tensor, name: str, filters: int | None, size: int = 3
+) -> tf.Tensor:
+    """A convolution, depthwise without `filters`, then a fused batch norm and a ReLU."""
+    with v1.variable_scope(name):
+        kernel = variable("kernel", [size, size, x.shape[-1], filters or 1])
+        convolve = tf.nn.conv2d if filters else tf.nn.depthwise_conv2d
+        x = convolve(x, kernel, [1, 1, 1, 1], "SAME")
+        shape = [x.shape[-1]]
+        gamma, beta = variable("gamma", shape, 1.0), variable("beta", shape, 0.0)
+        averages = [
+            variable("moving_mean", shape, 0.0, trainable=False),
+            variable("moving_variance", shape, 1.0, trainable=False),
+        ]
+        normalized, *moments = tf.cond(
+            training,
+            lambda: v1.nn.fused_batch_norm(x, gamma, beta),
+            lambda: v1.nn.fused_batch_norm(x, gamma, beta, *averages, is_training=False),
+        )
+        for average, value in zip(averages, moments, strict=True):
+            update = v1.assign_sub(average, (average - value) * (1 - MOMENTUM), name="update")
+            v1.add_to_collection(v1.GraphKeys.UPDATE_OPS, update)
+        return tf.nn.relu(normalized)
+
+
+def conv_checkpoint(folder: Path) -> None:
+    """A checkpoint of a small image classifier, with a batch norm after each convolution."""
+    folder.mkdir()
+    with tf1_graph():
+        images = batch_input("images", 48, 48, 3)
+        training = v1.placeholder(tf.bool, [], name="training")
+        x = conv_block(images, training, "stem", 16)
+        for block, filters in enumerate((24, 32), start=1):
+            x = conv_block(x, training, f"block{block}/depthwise", None)
+            x = conv_block(x, training, f"block{block}/pointwise", filters, size=1)
+        x = tf.nn.avg_pool2d(x, 24, 24, "VALID", name="pool")
+        logits = dense(tf.reshape(x, [tf.shape(x)[0], 128], name="flatten"), CLASSES, "logits")
+        tf.nn.softmax(logits, name="probabilities")
+        loss = cross_entropy(logits, batch_input("labels", dtype=tf.int32))
+        minimize(v1.train.GradientDescentOptimizer(0.1), loss)
+        saver, random = v1.train.Saver(), np.random.default_rng(SEED)
+        pixels = random.random((BATCH, 48, 48, 3), np.float32)
+        feeds = {images: pixels, "labels:0": random.integers(CLASSES, size=BATCH), training: True}
+        with v1.Session() as session:
+            session.run(add_initializer())
+            for _ in range(TRAINING_STEPS):
+                session.run("train_op", feeds)
+            prefix = str(folder / "model.ckpt")
+            saver.save(session, prefix, write_meta_graph=False, write_state=False)
+        write_proto(folder / "model.ckpt.meta", saver.export_meta_graph())
+
+
 def while_rnn(path: Path) -> None:
     """An RNN as a while loop over TensorArrays, with the backward loop that trains it."""
     steps, units = 8, 12
@@ -374,6 +426,7 @@ SAMPLES: dict[str, Callable[[Path], None]] = {
     "parameter_servers.meta": parameter_servers,
     "frozen_dropout.pb": frozen_dropout,
     "dropout_checkpoint": dropout_checkpoint,
+    "conv_checkpoint": conv_checkpoint,
     "while_rnn.meta": while_rnn,
     "data_pipeline.pb": data_pipeline,
     "keras_classifier": keras_classifier,

@@ -104,7 +104,7 @@ class Graph:
         return matches & self.alive
 
     def node_has(self, node: int, traits: Trait) -> bool:
-        return bool(int(self.traits[node]) & traits.value)
+        return bool(int(self.traits[node]) & int(traits))
 
     def mask(self, nodes: npt.ArrayLike) -> Mask:
         mask = np.zeros(self.size, bool)

@@ -9,7 +9,7 @@ from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.meaning.dialect import Types
 from graphlab.core.source import Source
 from graphlab.core.traits import Kind, Trait
-from graphlab.core.walks import execution_order
+from graphlab.core.walks import back_edges, dependencies, topological_rank
 from graphlab.support.terminal import printable_lines
 
 _MOST_VALUES = 8
@@ -37,9 +37,10 @@ def surroundings(graph: Graph, node: int, hops: int) -> Mask:
 
 
 def list_nodes(graph: Graph, source: Source, type_of: Types, chosen: Mask, most: int) -> Listing:
-    order = execution_order(graph)
+    needs = dependencies(graph, graph.edges[~back_edges(graph)])
+    order = np.argsort(topological_rank(graph.size, *needs), kind="stable")
     order = order[(chosen & ~graph.of_kind(Kind.FUNCTION))[order]]
-    order = order[np.argsort(graph.scope[order], kind="stable")]
+    order = order[np.lexsort((graph.kind[order] == Kind.RESULT, graph.scope[order]))]
     lines, scope = [], MAIN
     for node in order[:most].tolist():
         if graph.scope[node] != scope:

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -57,10 +58,10 @@ class TensorType:
     @property
     def fixed_shape(self) -> tuple[int, ...] | None:
         """The shape, if every size is a number."""
-        sizes = tuple(size for size in self.shape or () if isinstance(size, int))
-        return sizes if len(sizes) == self.rank else None
+        sizes = [size for size in self.shape or () if isinstance(size, int)]
+        return tuple(sizes) if len(sizes) == self.rank else None
 
-    @property
+    @cached_property
     def elements(self) -> int | None:
         sizes = self.fixed_shape
         return None if sizes is None else math.prod(sizes)

@@ -36,6 +36,10 @@ _SAMPLES = {
         "dropout_checkpoint/model.ckpt.meta",
         "A TF1 checkpoint: three dense, batch-norm and dropout blocks, trained with Adam.",
     ),
+    "conv_checkpoint": _Sample(
+        "conv_checkpoint/model.ckpt.meta",
+        "A TF1 checkpoint: five convolutions, plain and depthwise, each with a batch norm.",
+    ),
     "while_rnn": _Sample("while_rnn.meta", "An RNN in a v1 while loop, with its gradients."),
     "data_pipeline": _Sample("data_pipeline.pb", "A tf.data pipeline with steps that do nothing."),
     "keras_classifier": _Sample("keras_classifier", "A TF2 SavedModel exported from Keras."),

@@ -5,6 +5,7 @@ what holds every time.
 """
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Generic, NamedTuple, TypeVar
@@ -24,6 +25,7 @@ Handle = TypeVar("Handle")
 _MOST_DEPTH = 50  # Deeper calls, and those past the budget, have the types that the file states.
 _VISITS_A_NODE = 20
 _SPARE_VISITS = 20_000
+_MOST_TRIAL_VISITS = 20_000
 _NO_BODY = Body([], [], int32([]))
 _FOLLOWED = (Trait.CALL | Trait.BRANCH | Trait.LOOP).value
 
@@ -38,6 +40,9 @@ class Carried(NamedTuple):
 
 
 class Inferrer(ABC, Generic[Handle]):
+    tells_refusals = False
+    refused: set[int]  # The ops that cannot run on the inputs that they were given.
+
     @abstractmethod
     def declared(self, node: int) -> list[TensorType]:
         """Return what the file says of each output."""
@@ -69,24 +74,43 @@ def sweep(
 
     `roots` are the functions that are also called from outside.
     """
-    walk = _Sweep(graph, inferrer, fed)
-    walk.scope(MAIN, [], depth=0)
-    callers_first = walk.functions[::-1]
-    walk.unfollowed.update(roots)
-    for function in callers_first:
-        if function in walk.unfollowed or function not in walk.visited:
-            walk.scope(function, [], depth=0)
+    def attempt(forced: Mapping[int, int]) -> _Sweep[Handle]:
+        inferrer.refused = set()
+        walk = _Sweep(graph, inferrer, fed, forced)
+        walk.scope(MAIN, [], depth=0)
+        walk.unfollowed.update(roots)
+        for function in walk.functions[::-1]:  # Callers first.
+            if function in walk.unfollowed or function not in walk.visits:
+                walk.scope(function, [], depth=0)
+        walk.refused = inferrer.refused
+        return walk
+
+    # A branch that squeezes an axis only if it is 1 leaves the rank open. But if an op beside it
+    # refuses what one side gives, then every run that succeeds takes the other.
+    walk = attempt({})
+    tried: set[int] = set()
+    trials = _MOST_TRIAL_VISITS // (2 * graph.size + 1) if inferrer.tells_refusals else 0
+    while len(tried) < trials and (open_ones := [n for n in walk.rank_open if n not in tried]):
+        tried.add(branch := open_ones[0])
+        scope = int(graph.scope[branch])
+        if walk.visits[scope] == 1 and graph.is_op(int32(graph.readers(branch))).any():
+            sides = [attempt({**walk.forced, branch: side}) for side in graph.callees(branch)]
+            sound = [s for s in sides if scope not in graph.scope[list(s.refused - walk.refused)]]
+            walk = sound[0] if len(sound) == 1 else walk
     return walk.types
 
 
 class _Sweep(Generic[Handle]):
     def __init__(
-        self, graph: Graph, inferrer: Inferrer[Handle], fed: Mapping[Tensor, TensorType]
+        self, graph: Graph, inferrer: Inferrer[Handle], fed: Mapping[Tensor, TensorType], forced: Mapping[int, int]
     ) -> None:
         self.graph, self.inferrer, self.fed = graph, inferrer, fed
+        self.forced = forced  # The side that a branch is taken to choose.
+        self.rank_open: list[int] = []  # The branches whose sides give different ranks.
+        self.refused: set[int] = set()
         self.types: dict[Tensor, TensorType] = {}
         self.handles: dict[Tensor, Handle] = {}
-        self.visited: set[int] = set()
+        self.visits: Counter[int] = Counter()
         self.unfollowed: set[int] = set()  # Called with arguments that the sweep did not see.
         self.active: set[int] = set()
         self.budget = _VISITS_A_NODE * int(graph.alive.sum()) + _SPARE_VISITS
@@ -114,7 +138,7 @@ class _Sweep(Generic[Handle]):
     def scope(self, scope: int, given: Sequence[Handle | None], depth: int) -> list[Handle | None]:
         """Visit a body with these arguments, and return its results."""
         rows = self.rows.get(scope, [])
-        self.visited.add(scope)
+        self.visits[scope] += 1
         self.active.add(scope)
         body = self.bodies.get(scope, _NO_BODY)
         arguments = dict(zip(body.arguments, given, strict=False))
@@ -189,7 +213,14 @@ class _Sweep(Generic[Handle]):
         results = {key: self.scope(f, inputs[1:], depth) for key, f in callees.items()}
         predicate = next(iter(inputs), None)
         taken = None if predicate is None else self.inferrer.selector(predicate)
-        return self._returned(node, [results[taken]] if taken in results else [*results.values()])
+        taken = self.forced.get(node, taken)
+        if taken in results:
+            return self._returned(node, [results[taken]])
+        for alternatives in zip(*results.values(), strict=False):
+            ranks = {self.inferrer.type_of(h).rank for h in alternatives if h is not None}
+            if len(ranks - {None}) > 1:
+                self.rank_open.append(node)
+        return self._returned(node, [*results.values()])
 
     def _returned(self, node: int, choices: list[list[Handle | None]]) -> list[Handle]:
         """Return the outputs of a node that hands on the results of one of these functions."""

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -29,12 +28,14 @@ class Known(NamedTuple):
 
 
 class OnnxInferrer(Inferrer[Known]):
+    tells_refusals = True
+
     def __init__(
         self,
         source: Source,
         payload: Payload,
         graph: Graph,
-        answers: dict[Hashable, tuple[TensorType, ...]],
+        answers: dict[Hashable, tuple[TensorType, ...] | None],
     ) -> None:
         """`answers` lasts from step to step, between which most nodes stay as they are."""
         self._source, self._payload, self._graph, self._answers = source, payload, graph, answers
@@ -114,14 +115,19 @@ class OnnxInferrer(Inferrer[Known]):
         given = tuple(each and _key(each) for each in inputs)
         key = (graph.op[node], self._keys[node], given)
         if key not in self._answers:
-            proto, count = payload.node(graph, node), len(payload.own_names(graph, node))
-            self._answers[key] = (UNKNOWN,) * count
-            if not any(attribute.ref_attr_name for attribute in proto.attribute):
-                types = [each and each.type for each in inputs]
-                values = [each and each.value for each in inputs]
-                with suppress(*REFUSALS):  # As on a branch that these sizes never take.
-                    self._answers[key] = infer_outputs(proto, payload.opsets, types, values, count)
-        return self._answers[key]
+            proto = payload.node(graph, node)
+            types = [each and each.type for each in inputs]
+            values = [each and each.value for each in inputs]
+            try:
+                is_bound = not any(attribute.ref_attr_name for attribute in proto.attribute)
+                count = len(payload.own_names(graph, node))
+                answer = infer_outputs(proto, payload.opsets, types, values, count) if is_bound else ()
+            except REFUSALS:  # As on a branch that these sizes never take.
+                answer = None
+            self._answers[key] = answer
+        if (answer := self._answers[key]) is None:
+            self.refused.add(node)
+        return answer or (UNKNOWN,) * len(payload.own_names(graph, node))
 
     def _with_sizes(self, node: int, known: TensorType, inputs: Sequence[Known | None]) -> Known:
         graph, dialect, tensor = self._graph, self._source.dialect, Tensor(node)

@@ -1,6 +1,6 @@
 """The `Source` of an ONNX model."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
@@ -47,7 +47,7 @@ class OnnxSource(Source):
         self._stored_keys: dict[int, Hashable] = {}
         self._names = lru_cache(maxsize=2)(partial(TensorNames, payload=payload))
         self._inferred = lru_cache(maxsize=1)(partial(self.types, fed={}))
-        self._inference_answers: dict[Hashable, tuple[TensorType, ...]] = {}
+        self._inference_answers: dict[Hashable, tuple[TensorType, ...] | None] = {}
         opsets = {"": ops.FALLBACK_OPSET} | payload.opsets
         self.dialect = OnnxDialect(opsets, frozenset(payload.original.op.values))
 
@@ -59,7 +59,7 @@ class OnnxSource(Source):
         return ops.op_traits(domain, name, self.payload.opsets.get(domain, newest))
 
     def attributes(self, graph: Graph, node: int) -> dict[str, object]:
-        if graph.kind[node] != Kind.OP:
+        if int(graph.kind[node]) != Kind.OP:
             known = self.output_type(graph, Tensor(node))
             found: dict[str, object] = {"dtype": known.dtype, "shape": known.shape}
             if (weight := self.payload.weight(graph, node)) is not None:
@@ -68,7 +68,7 @@ class OnnxSource(Source):
             return found
         proto = self.payload.node(graph, node)
         found = {"_domain": proto.domain} if domain_of(proto.domain) else {}
-        bodies = iter(f for f in graph.callees(node).values() if graph.node_has(f, Trait.NESTED))
+        bodies = _nested_bodies(graph, node)
         for item in sorted(proto.attribute, key=lambda item: str(item.name)):
             if item.HasField("g"):
                 found[str(item.name)] = graph.name_of(next(bodies))
@@ -302,6 +302,10 @@ class OnnxSource(Source):
             elif kind != Kind.INPUT:
                 feeds[name] = (self._input_info(graph, tensor, name), tensor)
         return Interface(list(feeds.values()), list(fetches.values()), kept)
+
+
+def _nested_bodies(graph: Graph, node: int) -> Iterator[int]:
+    yield from (f for f in graph.callees(node).values() if graph.node_has(f, Trait.NESTED))
 
 
 def _roots(model: Model) -> list[Root]:
