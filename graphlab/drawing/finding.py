@@ -12,6 +12,7 @@ def search(graph: Graph, text: str) -> Ids:
     in_name = np.asarray(pc.match_substring(graph.name, text, ignore_case=True))
     in_op = graph.op.where(lambda op: text.lower() in op.lower())
     nodes = np.flatnonzero((in_name | in_op) & graph.alive)
-    lengths = np.asarray(pc.utf8_length(graph.name.take(nodes)))
-    is_exact = in_name[nodes] & (lengths == len(text))
-    return nodes[np.lexsort((~in_name[nodes], ~is_exact))]
+    names = graph.name.take(nodes)
+    at_end = np.asarray(pc.ends_with(names, text, ignore_case=True))
+    is_exact = at_end & (np.asarray(pc.utf8_length(names)) == len(text))
+    return nodes[np.lexsort((~in_name[nodes], ~at_end, ~is_exact))]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from math import dist
 from typing import NamedTuple
 
@@ -70,11 +70,17 @@ def pack(pieces: Sequence[Layout]) -> Layout:
     return max(options, key=lambda option: option.scale, default=Layout())
 
 
-def side_by_side(main: Layout, aside: Sequence[Layout]) -> Layout:
-    """Put more pieces to the right of a layout or under it, whichever leaves it larger."""
+def side_by_side(main: Layout, sizes: Sequence[Size], aside: Sequence[Layout]) -> Layout:
+    """Put more pieces at the top right of a layout or under it, whichever leaves it larger."""
     if not aside or not main.corners:
         return main if main.corners else pack(aside)
-    beside = Layout().add(main, 0, 0).add(_rows(aside, 0), main.width + _ASIDE_GAP, 0)
+    column = _rows(aside, 0)
+    bottom = column.height + _GAP
+    in_the_way = [x + sizes[box][0] for box, (x, y) in main.corners.items() if y < bottom]
+    for route in main.routes.values():
+        in_the_way += [max(a[0], b[0]) for a, b in pairwise(route) if min(a[1], b[1]) < bottom]
+    left = max(max(in_the_way, default=0) + _ASIDE_GAP, main.width - column.width)
+    beside = Layout().add(main, 0, 0).add(column, left, 0)
     under = Layout().add(main, 0, 0).add(_rows(aside, main.width), 0, main.height + _ASIDE_GAP)
     return max(beside, under, key=lambda option: option.scale)
 

@@ -43,7 +43,7 @@ def lay_out(
         for boxes in pieces.values()
     ]
     laid.sort(key=lambda piece: -len(piece.corners))
-    return side_by_side(pack(laid), [_piece({box: sizes[box]}, [], room) for box in aside])
+    return side_by_side(pack(laid), sizes, [_piece({box: sizes[box]}, [], room) for box in aside])
 
 
 def _piece(sizes: dict[int, Size], links: list[Link], room: Size) -> Layout:

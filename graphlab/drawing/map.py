@@ -95,12 +95,6 @@ class Map:
     def is_open(self, box: Box) -> bool:
         return box is self.top or box in self._opened
 
-    def box(self, key: str) -> Box:
-        box = self.outline.root
-        for position in filter(None, key.split(".")):
-            box = self.outline.children(box)[int(position)]
-        return box
-
     def open(self, box: Box) -> None:
         """Open a box and those around it. To stay under the cap, those used longest ago close."""
         wanted = [each for each in box.ancestry if self.outline.opens(each)]

@@ -13,8 +13,8 @@ _MOST_TRIES = 12
 _LEAST_SHARE = 0.15  # Of the nodes in closed boxes. A smaller box stays closed.
 _LEGIBLE = 0.72  # The least zoom for which a box is opened,
 _BARELY_LEGIBLE = 0.58  # or one that holds most of the network.
-_GONE_WEIGHT = 0.25  # In nodes.
-_LINK_WEIGHT = 0.5
+_GONE_WEIGHT = 0.25
+_LINKED_WEIGHT = 1.1
 
 
 def open_overview(map_: Map, final: Graph) -> None:
@@ -31,9 +31,9 @@ def open_overview(map_: Map, final: Graph) -> None:
         is_bare = not any(_shows_layers(map_, frame, is_layer) for frame in map_.frames)
         frames = map_.frames[-1:] if is_bare else map_.frames
         closed = {
-            box: weight[outline.contents(box)].sum() + _LINK_WEIGHT * links
+            box: weight[outline.contents(box)].sum() * (_LINKED_WEIGHT if is_linked else 1)
             for frame in frames
-            for box, links in _closed_boxes(map_, frame)
+            for box, is_linked in _closed_boxes(map_, frame)
         }
         choices = [box for box in closed if _is_worth_opening(map_, box)]
         if not choices:
@@ -49,11 +49,11 @@ def open_overview(map_: Map, final: Graph) -> None:
             return
 
 
-def _closed_boxes(map_: Map, frame: Box) -> list[tuple[Box, int]]:
-    """List the closed boxes of the network in one frame, each with its number of links."""
+def _closed_boxes(map_: Map, frame: Box) -> list[tuple[Box, bool]]:
+    """List the closed boxes of the network in one frame, and whether each has a link."""
     level = map_.level(frame)
     return [
-        (box, sum(position in link for link in level.data_links))
+        (box, any(position in link for link in level.data_links))
         for position, box in enumerate(level.boxes)
         if not map_.is_open(box) and box.shape is not Shape.ASIDE
     ]

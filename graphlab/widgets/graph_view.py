@@ -15,13 +15,13 @@ from graphlab.drawing.overview import open_overview
 from graphlab.drawing.scene import COLOURS, Scene
 from graphlab.drawing.selection import Side, neighbours, select
 from graphlab.support.terminal import printable_line
-from graphlab.support.wording import counted, shorten, shorten_apart
+from graphlab.support.wording import counted, shorten
 from graphlab.widgets.controls import Widget
 from graphlab.widgets.elements import Element, static
 from graphlab.widgets.view import View
 
 _PAGE = 50
-_LONGEST_ROW = 36
+_LONGEST_ROW = 160
 
 
 class Canvas(Element):
@@ -49,6 +49,7 @@ class GraphView(View):
         self._colour: str | None = None
         self._node: int | None = None  # The selection that was last brought in sight.
         self._chosen: Box | None = None
+        self._in_sight: dict[str, Box] = {}
         self._listing: Listing | None = None
         self._move: dict[str, object] = {}
         self._moves = 0
@@ -81,6 +82,7 @@ class GraphView(View):
 
     def _send_picture(self) -> None:
         scene, placed, top = self._scene, self._map.place(), self._map.top
+        self._in_sight = {box.key: box for box in (top, *placed.rects)}
         changed = scene.changed
         at = np.flatnonzero(changed == self._node)
         self._canvas.picture = svg.content(scene, placed, select(scene, placed, self._chosen)) | {
@@ -105,22 +107,24 @@ class GraphView(View):
             self._canvas.listing = {}
             return
         graph, nodes = self._map.outline.graph, listing.nodes[start : start + _PAGE].tolist()
-        names = [shorten(printable_line(graph.label(node)), 300) for node in nodes]
-        rows = zip(nodes, names, shorten_apart(names, _LONGEST_ROW), strict=True)
         self._canvas.listing = {
             "title": listing.title,
             "rows": [
-                {"node": node, "name": name, "label": label, "op": shorten(graph.op[node], 40)}
-                | {"is_gone": not self._scene.graph.holds(node)}
-                for node, name, label in rows
+                {
+                    "node": node,
+                    "name": shorten(printable_line(graph.label(node)), _LONGEST_ROW),
+                    "op": shorten(printable_line(graph.op[node]), 40),
+                    "is_gone": not self._scene.graph.holds(node),
+                }
+                for node in nodes
             ],
             "previous": start - _PAGE if start else None,
             "next": start + _PAGE if start + _PAGE < len(listing.nodes) else None,
         }
 
     def _clicked_box(self, key: str) -> None:
-        box = self._map.box(key)
-        if box.node is None:
+        box = self._in_sight.get(key)
+        if box is None or box.node is None:
             self._clicked_toggle(key)
             return
         self._node, self._chosen = box.node, box  # This very copy, of a body that is shown twice.
@@ -128,10 +132,11 @@ class GraphView(View):
         self.session.selection = box.node
 
     def _clicked_toggle(self, key: str) -> None:
-        box, top = self._map.box(key), self._map.top
-        (self._map.close if self._map.is_open(box) else self._map.open)(box)
-        self._move_camera("hold" if self._map.top is top else "fit", box)
-        self._send_picture()
+        box, top = self._in_sight.get(key), self._map.top
+        if box is not None:  # A click may come from a picture that has since been replaced.
+            (self._map.close if self._map.is_open(box) else self._map.open)(box)
+            self._move_camera("hold" if self._map.top is top else "fit", box)
+            self._send_picture()
 
     def _clicked_overview(self, _: str) -> None:
         open_overview(self._map, self.session.trace.model._graph)

@@ -16,7 +16,7 @@ def settled_rect(lab, element):
 
 
 def test_the_map_opens_steps_finds_and_shares_its_selection(lab):
-    text = "x = Placeholder() @/cpu:0; c = NoOp(^x); gate/i = Identity(x); gate/n = Abs(gate/i); "
+    text = "x = Placeholder(); c = NoOp(^x); gate/i = Identity(x); gate/n = Abs(gate/i); "
     text += "; ".join(f"y{n} = Neg(gate/n, ^c) @/gpu:0" for n in range(182))
     gl.save(graphs.model(text), lab.folder / "hub.pb")
     lab.run("ex = gl.explore('hub.pb'); ex.apply('model_pruner'); ex.tab = 'Graph'; ex")

@@ -7,16 +7,16 @@ const PARTS = `
 </div>
 <div class="gl-map-stage">
   <div class="gl-map-frame" tabindex="0" role="group" aria-label="Map"><svg class="gm"><g></g></svg></div>
+  <div class="gl-map-camera">
+    <button data-zoom="1.25" aria-label="Zoom in">+</button>
+    <button data-zoom="0.8" aria-label="Zoom out">−</button>
+    <button class="gl-map-fit" title="Bring the whole map in sight">Fit</button>
+    <button data-send="overview:" title="Go back to the boxes that were open at first">Reset</button>
+  </div>
   <button class="gl-map-up" hidden></button>
   <div class="gl-map-list" hidden></div>
 </div>
-<div class="gl-map-foot">
-  <span class="gl-map-legend"></span>
-  <button data-zoom="0.8" aria-label="Zoom out">−</button>
-  <button data-zoom="1.25" aria-label="Zoom in">+</button>
-  <button class="gl-map-fit" title="Bring the whole map in sight">Fit</button>
-  <button data-send="overview:" title="Go back to the boxes that were open at first">Reset</button>
-</div>`;
+<div class="gl-map-legend"></div>`;
 const ARROWS = { ArrowLeft: [60, 0], ArrowRight: [-60, 0], ArrowUp: [0, 60], ArrowDown: [0, -60] };
 
 function element(tag, properties, ...children) {
@@ -53,9 +53,9 @@ function legendEntry([label, mark]) {
   return element("span", {}, swatch, label);
 }
 
-function listRow({ node, name, label, op, is_gone }) {
+function listRow({ node, name, op, is_gone }) {
   const properties = { title: name, className: is_gone ? "gl-map-gone" : "" };
-  return sender(`go:${node}`, properties, element("span", {}, label), element("small", {}, op));
+  return sender(`go:${node}`, properties, element("span", {}, name), element("small", {}, op));
 }
 
 export default {
