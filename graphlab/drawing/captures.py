@@ -11,7 +11,7 @@ from graphlab.core.graph import MAIN, Graph
 def lift_captures(graph: Graph) -> Graph:
     """Return the graph with each edge into a body ending at the node, outside, that runs it."""
     edges, scope = graph.edges, graph.scope
-    rows = np.flatnonzero(scope[edges.src] != scope[edges.dst]) if len(graph.calls) else []
+    rows = np.flatnonzero(scope[edges.src] != scope[edges.dst])
     if not len(rows):
         return graph
     caller = np.full(graph.size, NONE)

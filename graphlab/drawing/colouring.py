@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import pandas as pd
 
-from graphlab.core.columns import NONE, Ids
+from graphlab.core.columns import NONE, Ids, Mask
 from graphlab.core.devices import short_device
 from graphlab.core.graph import Graph
 from graphlab.core.reasons import Action
@@ -118,9 +118,9 @@ def by_device(graph: Graph, size: int) -> Colouring:
     return _in_turn(codes, names)
 
 
-def alive(graph: Graph, size: int) -> np.ndarray:
+def alive(graph: Graph, size: int) -> Mask:
     """Select a graph's nodes among `size` rows, of which later steps add the last."""
-    return np.r_[graph.alive, np.zeros(size - graph.size, bool)]
+    return np.pad(graph.alive, (0, size - graph.size))
 
 
 def _in_turn(codes: Ids, names: list[str]) -> Classes:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
-from graphlab.core.traits import Kind
+from graphlab.core.traits import Kind, Trait
 from graphlab.drawing.outline import Box, Shape
 from graphlab.support.wording import shorten, shorten_apart, without_tracing_prefix
 
@@ -45,6 +45,8 @@ def caption(graph: Graph, box: Box, title: str) -> Caption:
         return Caption(title)
     kind = Kind(graph.kind[box.node])
     op = shorten(graph.op[box.node], _LONGEST) if kind is Kind.OP else kind.name.lower()
+    if graph.node_has(box.node, Trait.FUNCTION_OP) and graph.op[box.node] in box.name:
+        op = "call"
     if kind is Kind.OP and _ONLY_A_NUMBER.fullmatch(title):
         return Caption(op, title)
     return Caption(title, op)

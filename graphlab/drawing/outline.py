@@ -19,7 +19,7 @@ from graphlab.drawing.captures import lift_captures
 from graphlab.drawing.families import FAMILIES, families
 from graphlab.drawing.history import every_node
 from graphlab.drawing.paths import Paths
-from graphlab.drawing.repeats import Span, even_runs, fold, range_name, series_name
+from graphlab.drawing.repeats import MOST_SIBLINGS, Span, even_runs, fold, range_name, series_name
 from graphlab.pipeline.trace import Trace
 
 _FEW_SIBLINGS = 5  # So few are shown as they are, even if they repeat.
@@ -257,9 +257,10 @@ class Outline:
         ops = np.bincount(sibling, self._op_hash[box.nodes]).astype(np.int64)
         is_loose = np.bincount(sibling, ~self.is_folded[box.nodes]) == 1
         spans = fold(ops + (stems.astype(np.int64) << 40), is_loose)
-        # A box that held only the same nodes again would be one more click for nothing.
-        if len(spans) == 1 and box.shape is not Shape.MODEL:
-            return even_runs(len(keys), spans[0].period)
+        # One box in a box is a click for nothing, unless it tells of a long repeat.
+        is_long_repeat = spans[0].period and len(keys) > MOST_SIBLINGS
+        if len(spans) == 1 and box.shape is not Shape.MODEL and not is_long_repeat:
+            return even_runs(len(keys))
         return spans
 
     def _sibling_keys(self, nodes: Ids, depth: int, is_flat: bool) -> Ids:

@@ -4,6 +4,7 @@ import numpy as np
 
 from graphlab.core.columns import Mask
 from graphlab.core.graph import Graph
+from graphlab.core.walks import reach
 from graphlab.drawing.colouring import alive
 from graphlab.drawing.families import LAYER
 from graphlab.drawing.map import Map
@@ -66,12 +67,14 @@ def _is_worth_opening(map_: Map, box: Box) -> bool:
 
 
 def _shows_layers(map_: Map, frame: Box, is_layer: Mask) -> bool:
-    """Tell whether a box shows layers that repeat, or one layer that feeds another."""
+    """Tell whether a box shows layers that repeat, or one layer that leads to another."""
     level = map_.level(frame)
     layers = {
         position: box
         for position, box in enumerate(level.boxes)
-        if not map_.is_open(box) and is_layer[map_.outline.contents(box)].any()
+        if is_layer[map_.outline.contents(box)].any()
     }
-    in_series = any(a in layers and b in layers for a, b in level.data_links)
-    return in_series or any(box.repeats for box in layers.values())
+    is_start = np.isin(np.arange(len(level.boxes)), list(layers))
+    src, dst = np.array(sorted(level.data_links), int).reshape(-1, 2).T
+    fed = dst[reach(is_start, src, dst)[src]]
+    return bool(is_start[fed].any()) or any(box.repeats for box in layers.values())

@@ -78,7 +78,8 @@ def even_runs(count: int, period: int = 0) -> list[Span]:
     if count <= MOST_SIBLINGS:
         return [Span(index, index + 1) for index in range(count)]
     unit = period or 1
-    length = unit * ceil(count / unit / _RUNS)
+    rounds = ceil(count / unit)
+    length = unit if rounds <= MOST_SIBLINGS else unit * ceil(rounds / _RUNS)
     return [Span(start, min(start + length, count), period) for start in range(0, count, length)]
 
 

@@ -97,10 +97,8 @@ class Scene:
                 state = "coming" if box.nodes.min() >= self.graph.size else "gone"
             painted = rows[now | then] if self.colour == "change" else rows[now]
             if self.colour in ("op", "device"):  # Weights would outnumber what computes.
-                is_call = box.node is not None and self.colour == "op"
-                painted = box.nodes[box.nodes == box.node] if is_call else painted
-                if not self.outline.is_folded[painted].all():
-                    painted = painted[~self.outline.is_folded[painted]]
+                computes = ~self.outline.is_folded[painted]
+                painted = painted[computes] if computes.any() else painted
             self._tallies[box] = Tally(
                 count,
                 count - int((then & is_op).sum()),

@@ -12,6 +12,7 @@ _LEAST_COLUMN = 0.5  # Of the tallest.
 _GUTTER = 34
 _LANE = 5  # Between links that share a gutter.
 _RADIUS = 7
+_HALF_GAP = 12  # From a cut to the box under it.
 
 
 def wrap(layout: Layout, sizes: dict[int, Size], room: Size) -> Layout:
@@ -57,9 +58,9 @@ def _cut(layout: Layout, sizes: dict[int, Size], cuts: list[float]) -> Layout:
     headroom = _LANE * _MOST_CROSSING + _RADIUS
     shifts: list[Point] = []
     gutters, left = [], 0.0
-    for column, top in zip(xs, [-12, *cuts], strict=True):
-        shifts.append((left - min(column), headroom - 12 - top))
-        left += max(column) - min(column) + _GUTTER
+    for used, top in zip(xs, [-_HALF_GAP, *cuts], strict=True):
+        shifts.append((left - min(used), headroom - _HALF_GAP - top))
+        left += max(used) - min(used) + _GUTTER
         gutters.append(left - _GUTTER / 2 - _LANE)
 
     wrapped = Layout(left - _GUTTER)

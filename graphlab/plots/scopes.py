@@ -1,6 +1,6 @@
 """An overview of a large graph: its name scopes as a treemap."""
 
-from textwrap import wrap
+import re
 from typing import Any
 
 import numpy as np
@@ -72,17 +72,26 @@ def _labels(tiles: pd.DataFrame, is_crowded: bool) -> list[str]:
     """Fit labels to the likely size of their tiles: plotly hides those that overflow."""
     sides = np.sqrt(tiles["nodes"] / tiles["nodes"].max())
     widths = (64 * sides).clip(8, 36).astype(int)
-    is_heading = tiles["id"].isin(tiles["parent"]) & (not is_crowded)
+    above_leaves = [""] if is_crowded else ["", "0"]
+    is_heading = tiles["id"].isin(tiles["parent"]) & tiles["parent"].isin(above_leaves)
     room = widths * (36 * sides).clip(3, 6).astype(int).mask(is_heading, 1)
     names = tiles["label"].map(without_tracing_prefix)
-    labels = names.copy()
-    for (parent, most), rows in tiles.groupby([tiles["parent"], room]).groups.items():
-        siblings = names[tiles["parent"] == parent]
-        labels[rows] = pd.Series(shorten_apart(list(siblings), most), siblings.index)[rows]
+    apart: dict[tuple[str, int], dict[str, str]] = {}
+    labels = []
+    for name, parent, most in zip(names, tiles["parent"], room, strict=True):
+        if (parent, most) not in apart:
+            siblings = names[tiles["parent"] == parent].tolist()
+            apart[parent, most] = dict(zip(siblings, shorten_apart(siblings, most), strict=True))
+        labels.append(apart[parent, most][name])
     return [
-        "<br>".join(map(theme.text, wrap(label, width, drop_whitespace=False)))
+        "<br>".join(map(theme.text, _lines(label, width)))
         for label, width in zip(labels, widths, strict=True)
     ]
+
+
+def _lines(label: str, width: int) -> list[str]:
+    """Break a label after underscores where it can be, and else where the line is full."""
+    return re.findall(rf".{{1,{width}}}(?:(?<=_)|$)|.{{1,{width}}}", label)
 
 
 def _tiles(graph: Graph, gone: Mask) -> pd.DataFrame:

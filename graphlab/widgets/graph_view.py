@@ -173,10 +173,9 @@ class GraphView(View):
     def _clicked_find(self, text: str) -> None:
         """Go to the best match. If it is the only one, no list takes room from the map."""
         self._clicked_search(text)
-        nodes = [] if self._listing is None else self._listing.nodes
-        if len(nodes) == 1:
-            self._list(None)
-        if len(nodes):
+        if self._listing is not None and len(nodes := self._listing.nodes):
+            if len(nodes) == 1:
+                self._list(None)
             self._clicked_go(str(nodes[0]))
 
     def _clicked_more(self, side: str) -> None:

@@ -3,9 +3,11 @@ import random
 
 import pytest
 
+import graphlab as gl
 from graphlab.drawing.geometry import PANE
 from graphlab.drawing.layout import lay_out
 from graphlab.support.wording import shorten_apart
+from tests import graphs
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -53,3 +55,12 @@ def test_different_names_get_different_labels_that_fit(seed):
     labels = shorten_apart(sorted(names), most)
     assert len(set(labels)) == len(names)
     assert max(map(len, labels)) <= most
+
+
+def test_the_treemap_gives_numbered_layers_their_whole_names():
+    names = [f"Conv2d_{n}_{kind}wise" for n in range(7) for kind in ("depth", "point")]
+    lines = [f"net/body/{name}/Relu = NoOp()" for name in names]
+    [tiles] = gl.plots.name_scopes(
+        gl.run(graphs.model(";".join(["net/x = NoOp()", *lines])), [])
+    ).data
+    assert set(names) <= {label.replace("<br>", "") for label in tiles.labels}

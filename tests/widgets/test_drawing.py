@@ -25,7 +25,8 @@ def test_boxes_keep_their_places_through_the_timeline(sample):
     view = gl.widgets.GraphView(gl.run(gl.datasets.load(sample), "inline_functions,cleanup"))
     view._click("change:1")
     last, pictures = places(view), set()
-    for view.session.step in range(len(view.session.trace)):
+    for step in view.session.trace:
+        view.session.step = step.index
         assert places(view) == last
         pictures.add(view._canvas.picture["svg"])
     assert len(pictures) > 2

@@ -138,20 +138,22 @@ export default {
       else if (button === part("next")) send(`change:${shiftKey ? -1 : 1}`);
       else if (button === part("control")) button.ariaPressed = String(!el.classList.toggle("gl-map-data-only"));
       else if (more) send(`more:${more.dataset.more}`);
-      else if (box) clickBox(box, target, detail);
+      else if (box && detail < 2) clickBox(box, target);
     });
 
-    // One click opens a scope and selects a node. A second opens the node, and leaves the scope.
-    let first = null;
-    const clickBox = (box, target, count) => {
+    // One click opens a scope or selects a node, and a second opens the node. The first may replace
+    // the picture under the pointer, which would swallow the second, so that one counts as it begins.
+    let justSelected = null;
+    frame.addEventListener("mousedown", ({ detail }) => {
+      if (detail === 2 && justSelected) send(`toggle:${justSelected}`);
+      justSelected = null;
+    });
+    const clickBox = (box, target) => {
       const { box: key, node } = box.dataset;
-      const is = (name) => box.classList.contains(`gm-${name}`);
-      const toggles = target.closest(".gm-toggle");
-      if (count === 1) first = node && !toggles && is("opens") ? key : null;
-      if (count === 2 && first === key) send(`toggle:${key}`);
-      if (count > 1) return;
-      if (toggles) send(`toggle:${key}`);
-      else if (!is("open") || target.matches(".gm-title, .gm-title *")) send(`box:${key}`);
+      if (target.closest(".gm-toggle")) return send(`toggle:${key}`);
+      if (box.matches(".gm-open") && !target.closest(".gm-title")) return;
+      if (node && box.matches(".gm-opens")) justSelected = key;
+      send(`box:${key}`);
     };
 
     let typing;
