@@ -70,7 +70,10 @@ def test_the_map_alone_pans_zooms_and_opens_a_call(lab):
     assert settled_rect(lab, saving) == fitted
 
     saving.click()
-    call = lab.out.locator(".gm-node.gm-group:not(.gm-open)").last
+    expect(saving).to_contain_class("gm-open")
+    call = lab.out.locator(
+        f".gm-node.gm-group[data-box^='{saving.get_attribute('data-box')}.']"
+    ).last
     key = call.get_attribute("data-box")
     settled_rect(lab, call)
     call.dblclick()
