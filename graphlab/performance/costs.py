@@ -1,0 +1,190 @@
+"""`costs`: the arithmetic, memory traffic and live memory of each node, from shapes alone."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from graphlab.core.graph import MAIN, Tensor
+from graphlab.core.meaning.draft import Draft
+from graphlab.core.model import Model
+from graphlab.core.tables import describe_nodes, kind_column, listed_nodes
+from graphlab.core.traits import RUNS_FUNCTIONS, Trait
+from graphlab.core.types import bits_of
+from graphlab.core.walks import fan_out
+from graphlab.performance.buffers import Buffers
+from graphlab.performance.execution import Execution, plan_execution
+from graphlab.performance.flops import count_flops
+from graphlab.performance.liveness import Liveness
+from graphlab.performance.totals import Totals
+from graphlab.shapes import Shapes, infer_types
+from graphlab.support.arguments import takes
+from graphlab.support.errors import listing
+from graphlab.support.wording import counted
+
+_MOST_SUGGESTED = 8
+
+
+@takes("Model")
+def costs(model: Model, shapes: Shapes | None = None) -> pd.DataFrame:
+    """Return what each node costs in one call, by id. Nothing is run, and unknown is `<NA>`.
+
+    `flops` counts two for a multiply-add. `live_bytes` are the activations alive while the node
+    runs, at place `order` of one run of the fetches, which takes the node `calls` times.
+
+    `attrs` has that run's totals: `flops`, `parameters` and `peak_bytes`, the share that each
+    covers, `peak_node` and `peak_tensors`. `attrs["notes"]` says what is left out, and why.
+
+    Args:
+        shapes: Sizes for inputs, by name, such as `{"x": (8, 224, 224, 3)}`. Whatever depends on
+            an open size is unknown, and a warning says which to give.
+    """
+    table, remediable = _estimate(model, shapes)
+    for note in remediable:
+        warnings.warn(note, stacklevel=3)
+    return table
+
+
+def cost_table(model: Model, shapes: Shapes | None = None) -> pd.DataFrame:
+    """`costs`, without warnings. `Totals.of(table)` reads its totals."""
+    return _estimate(model, shapes)[0]
+
+
+def totals(model: Model, shapes: Shapes | None = None) -> Totals:
+    return Totals.of(cost_table(model, shapes))
+
+
+def _estimate(model: Model, shapes: Shapes | None) -> tuple[pd.DataFrame, list[str]]:
+    """Return the table, and those of its notes that the user can do something about."""
+    graph, draft = model._graph, Draft(model)
+    types, inference_notes = infer_types(model, shapes)
+    draft.use_types(types)
+    execution, buffers = plan_execution(draft), Buffers(draft)
+    liveness = Liveness(buffers, execution)
+    run = [node for node in liveness.order if execution.calls[node] != 0]
+    parameters = buffers.parameters(execution, liveness.order)
+
+    ids = listed_nodes(graph)
+    nodes = ids.tolist()
+    flops: dict[int, int | None] = {}
+    missing: dict[int, str] = {}
+    for node in nodes:
+        flops[node], missing[node] = (0, "") if buffers.is_input[node] else count_flops(draft, node)
+    open_ended = _open_ended(draft, execution)
+    order = {node: place for place, node in enumerate(liveness.order)}
+    live = {node: load.bytes for node, load in liveness.live.items() if not load.unsized}
+    table = pd.DataFrame(
+        {
+            **describe_nodes(graph, ids),
+            "kind": kind_column(graph, ids),
+            "flops": _column(None if node in open_ended else flops[node] for node in nodes),
+            "bytes_read": _column(map(buffers.bytes_read, nodes)),
+            "bytes_written": _column(map(buffers.bytes_written, nodes)),
+            "parameters": _column(parameters[node] for node in nodes),
+            "live_bytes": _column(map(live.get, nodes)),
+            "calls": _column(execution.calls[node] for node in nodes),
+            "order": _column(map(order.get, nodes)),
+        },
+        index=pd.Index(ids, name="id"),
+    )
+
+    # A sum that leaves out all that depends on the batch size would only mislead.
+    open_inputs = _open_inputs(buffers, run)
+    after_open = fan_out(graph, graph.mask([tensor.node for tensor in open_inputs.values()]))
+    after_open |= (graph.scope != MAIN) & bool(open_inputs)
+    computing = [node for node in run if flops[node] != 0]
+    total_flops, flops_share = _sum(
+        [None if (n := flops[node]) is None else n * (execution.calls[node] or 1) for node in run]
+    )
+    if any(missing[node] == "shape" and after_open[node] for node in computing):
+        total_flops = None
+    sized, peak_share = _sum([buffers.size(tensor) for tensor in liveness.activations])
+    peak_node = None if open_inputs or sized is None else liveness.peak_node
+
+    remediable = [*inference_notes, *_ask_for_shapes(draft, open_inputs)]
+    table.attrs = Totals(
+        total_flops,
+        flops_share,
+        sum(execution.calls[node] is None for node in computing),
+        *_sum([parameters[node] for node in liveness.order]),
+        None if peak_node is None else liveness.live[peak_node].bytes,
+        peak_share,
+        peak_node,
+        {} if peak_node is None else _by_name(buffers, liveness.alive_at(peak_node)),
+        remediable + _gaps(draft, {node: missing[node] for node in computing}),
+    )._asdict()  # type: ignore[assignment]
+    return table, remediable
+
+
+def _column(values: Iterable[int | None]) -> Any:
+    return pd.array([n if n is None or n < 2**63 else None for n in values], "Int64")
+
+
+def _sum(values: Sequence[int | None]) -> tuple[int | None, float]:
+    """Return the sum of the known values, and their share of those that may be above zero."""
+    known, unknown = [value for value in values if value], values.count(None)
+    if not unknown:
+        return sum(known), 1.0
+    return sum(known) or None, len(known) / (len(known) + unknown)
+
+
+def _open_ended(draft: Draft, execution: Execution) -> set[int]:
+    """Return the branches and loops whose work the data decides."""
+    decides = draft.graph.has(RUNS_FUNCTIONS & ~Trait.CALL)
+    return {
+        caller
+        for function, rows in execution.rows.items()
+        if rows and execution.calls[rows[-1]] is None
+        for caller in execution.callers[function]
+        if decides[caller]
+    }
+
+
+def _open_inputs(buffers: Buffers, run: list[int]) -> dict[str, Tensor]:
+    draft, feeds = buffers.draft, buffers.draft.model._roots
+    feeds = feeds[(feeds["role"] == "feed") & np.isin(feeds["id"], run)]
+    tensors = map(Tensor, feeds["id"].tolist(), feeds["port"].tolist())
+    return {
+        name: tensor
+        for name, tensor in zip(feeds["name"], tensors, strict=True)
+        if (known := draft.type(tensor)).fixed_shape is None and bits_of(known.dtype)
+    }
+
+
+def _ask_for_shapes(draft: Draft, open_inputs: dict[str, Tensor]) -> list[str]:
+    if not open_inputs:
+        return []
+    types = {name: draft.type(tensor).for_people() for name, tensor in open_inputs.items()}
+    examples = [
+        f"{name!r}: {'(...)' if known.numbers is None else tuple(n or 1 for n in known.numbers)}"
+        for name, known in types.items()
+    ]
+    if len(examples) > _MOST_SUGGESTED:
+        examples[_MOST_SUGGESTED:] = ["..."]
+    described = listing([f"{name!r} is {known}" for name, known in types.items()], most=3)
+    return [
+        f"Costs that depend on an open size are unknown: {described}. "
+        f"Give the sizes of your inputs, as in shapes={{{', '.join(examples)}}}."
+    ]
+
+
+def _gaps(draft: Draft, missing: dict[int, str]) -> list[str]:
+    notes = []
+    for cause, lack in (("formula", "have no formula"), ("shape", "lack a shape")):
+        ops = Counter(draft.op_name(node) for node, own in missing.items() if own == cause)
+        if ops:
+            names = listing([op for op, _ in ops.most_common()], most=5)
+            notes.append(f"FLOPs that {lack}: {counted(ops.total(), 'node')} ({names}).")
+    return notes
+
+
+def _by_name(buffers: Buffers, tensors: list[Tensor]) -> dict[str, int]:
+    graph, sizes = buffers.draft.graph, Counter[str]()
+    for tensor in tensors:
+        name, function = buffers.draft.source.tensor_name(graph, tensor), graph.scope[tensor.node]
+        if size := buffers.size(tensor):
+            sizes[name if function == MAIN else f"{name}@{graph.name_of(function)}"] += size
+    return dict(sizes.most_common())

@@ -1,0 +1,110 @@
+"""One run of a model's fetches: which nodes it takes, in what order, and how often."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from graphlab.core.columns import Mask
+from graphlab.core.graph import MAIN, Graph
+from graphlab.core.meaning.draft import Draft
+from graphlab.core.traits import Kind, Trait
+from graphlab.core.walks import back_edges, fan_in, topological_rank
+from graphlab.formats.onnx.ordering import rows_in_order
+
+
+class Execution(NamedTuple):
+    rows: dict[int, list[int]]  # By function, in order. Callers come before their functions.
+    callers: dict[int, list[int]]  # By function. None are listed if only the outside calls it.
+    calls: list[int | None]  # By node. None where the data decides.
+    fetched: Mask
+
+
+def plan_execution(draft: Draft) -> Execution:
+    model, graph = draft.model, draft.graph
+    fetched = model._role("fetch")
+    read = graph.edges[~model._fed[graph.edges.dst]]
+    needed = fan_in(graph, model._with_pinned(fetched), read)
+    forward = replace(graph, edges=graph.edges[~back_edges(graph)])
+    in_order = rows_in_order(forward)
+
+    # MAIN is -1, so each function is counted from 1 here.
+    links = graph.calls[needed[graph.calls.dst]]
+    rank = topological_rank(graph.size + 1, graph.scope[links.dst] + 1, links.src + 1)
+    entered = {MAIN, *graph.scope[fetched].tolist()}
+    callers: dict[int, list[int]] = {function: [] for function in entered}
+    for function, caller in zip(links.src.tolist(), links.dst.tolist(), strict=True):
+        callers.setdefault(function, []).append(caller)
+    rows = {
+        function: [row for row in in_order.get(function, []) if needed[row]]
+        for function in sorted(callers, key=lambda function: rank[function + 1])
+    }
+
+    calls: list[int | None] = [0] * graph.size
+    guarded = _guarded(forward, graph.consumers(back_edges(graph)), rows)
+    done: set[int] = set()
+    for function, body in rows.items():
+        total: int | None = int(function in entered)
+        for caller in dict.fromkeys(callers[function]):
+            is_recursive = graph.scope[caller] not in done
+            outer = None if is_recursive else calls[caller]
+            times = _product(outer, _times_per_call(draft, caller, function))
+            total = None if total is None or times is None else total + times
+        done.add(function)
+        for row in body:
+            calls[row] = None if row in guarded and total != 0 else total
+    return Execution(rows, callers, calls, fetched)
+
+
+def _product(a: int | None, b: int | None) -> int | None:
+    if 0 in (a, b):
+        return 0
+    return None if a is None or b is None else a * b
+
+
+def _times_per_call(draft: Draft, caller: int, function: int) -> int | None:
+    graph, inputs = draft.graph, draft.inputs(caller)
+    if graph.node_has(caller, Trait.CALL):
+        return 1
+    if graph.op[caller] == "CALL_ONCE":  # It runs when the model is loaded.
+        return 0
+    if graph.node_has(caller, Trait.BRANCH) and inputs and inputs[0] is not None:
+        value = draft.value(inputs[0])
+        taken = None if value is None else draft.source.selector(graph, caller, value)
+        return None if taken is None else int(graph.callees(caller).get(taken) == function)
+    if draft.model.format == "onnx" and graph.node_has(caller, Trait.LOOP):
+        return _scan_length(draft, caller) if graph.op[caller] == "Scan" else _trips(draft, caller)
+    return None
+
+
+def _trips(draft: Draft, loop: int) -> int | None:
+    """An ONNX Loop without a condition is a `for` loop."""
+    limit, condition, *_ = *draft.inputs(loop), None, None
+    value = None if limit is None or condition is not None else draft.value(limit)
+    return None if value is None or value.size != 1 else max(int(value.item()), 0)
+
+
+def _scan_length(draft: Draft, scan: int) -> int | None:
+    node = draft.node(scan)
+    if not node.inputs or None in node.inputs:  # Opset 8 leaves out input 0, and scans by batch.
+        return None
+    shape = draft.type(node.inputs[-1]).numbers or ()
+    axis = (node.attributes.get("scan_input_axes") or [0])[-1]
+    return shape[axis] if -len(shape) <= axis < len(shape) else None
+
+
+def _guarded(forward: Graph, starts_loop: Mask, rows: dict[int, list[int]]) -> set[int]:
+    """Return the nodes in TF1's branches and loops, by counting the ways in and out on a path."""
+    if not forward.has(Trait.SWITCH | Trait.ENTER).any():
+        return set()
+    joins = forward.has(Trait.MERGE) & ~starts_loop
+    step = forward.has(Trait.SWITCH | Trait.ENTER).astype(np.int64) - joins
+    step[forward.has(Trait.EXIT)] = -2  # It undoes an Enter and a Switch.
+    edges = forward.edges[forward.edges.data | ~joins[forward.edges.dst]]
+    starts = edges.dst.searchsorted(np.arange(forward.size + 1)).tolist()
+    sources, depth = edges.src.tolist(), [0] * forward.size
+    for body in rows.values():
+        for row in body:
+            before = [depth[source] for source in sources[starts[row] : starts[row + 1]]] or [0]
+            depth[row] = max((min if joins[row] else max)(before) + int(step[row]), 0)
+    return {row for row, inside in enumerate(depth) if inside and forward.kind[row] == Kind.OP}
