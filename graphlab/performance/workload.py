@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphlab.core.model import Model
+from graphlab.core.types import Array
 from graphlab.runtimes import RUNTIMES
 from graphlab.runtimes.base import Call, Failure, Outputs, Runtime, Settings
 from graphlab.runtimes.child import RunError
 from graphlab.shapes import Shapes
 from graphlab.shapes.inputs import input_types
+from graphlab.support.errors import listing
 from graphlab.verification.experiment import design
 from graphlab.verification.inputs import Inputs
 
@@ -36,16 +38,34 @@ def workload(
     runtime_type.library.require(f"Running {model.name}")
     with tempfile.TemporaryDirectory(prefix="graphlab-") as folder:
         runtime = runtime_type(model, Settings(Path(folder), timeout, 0, allow_side_effects, None))
-        yield Workload(
-            runtime, *_first_answers(model, runtime, _SizedInputs(model, runtime, inputs, shapes))
-        )
+        yield find_workload(model, runtime, SizedInputs(model, runtime, inputs, shapes))
 
 
-class _SizedInputs(Inputs):
+def describe_inputs(calls: Sequence[Call]) -> dict[str, tuple[int, ...]]:
+    return {name: value.shape for call in calls for name, value in call.feeds.items()}
+
+
+def left_out(model: Model, calls: Sequence[Call]) -> list[str]:
+    """Return a sentence about the fetches that the calls do not make, if there are any."""
+    made = {name for call in calls for name in call.fetches}
+    fetches = model._roots["name"][model._roots["role"] == "fetch"].unique()
+    missing = [name for name in fetches if name not in made]
+    return [f"Left out, as they fail or must not run: {listing(missing)}."] if missing else []
+
+
+class SizedInputs(Inputs):
+    """Plain values of the sizes that the user chose. `settled` ones are fed as they are."""
+
     def __init__(
-        self, model: Model, runtime: Runtime, given: object, shapes: Shapes | None
+        self,
+        model: Model,
+        runtime: Runtime,
+        given: object,
+        shapes: Shapes | None,
+        settled: Mapping[str, Array] | None = None,
     ) -> None:
         super().__init__([model], runtime, given, batch_size=1)
+        self._given[0].update(settled or {})
         self._sized = input_types(model, shapes)
 
     def learn_types(self, model: Model, names: Sequence[str]) -> None:
@@ -56,9 +76,7 @@ class _SizedInputs(Inputs):
                 self._types[name] = known
 
 
-def _first_answers(
-    model: Model, runtime: Runtime, inputs: Inputs
-) -> tuple[list[Call], list[Outputs]]:
+def find_workload(model: Model, runtime: Runtime, inputs: Inputs) -> Workload:
     """Try one guess at the open sizes after another. Keep the calls that succeed."""
     problems = []
     for guess in inputs.guesses:
@@ -73,7 +91,7 @@ def _first_answers(
             ]:
                 answered.append((call._replace(fetches=fetches), outputs))
         if answered:
-            return [call for call, _ in answered], [outputs for _, outputs in answered]
+            return Workload(runtime, *map(list, zip(*answered, strict=True)))
         problems += experiment.skipped.values()
         if not experiment.is_guess:
             break
