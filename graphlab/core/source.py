@@ -46,6 +46,7 @@ class Source(ABC):
     suffix: str  # A file name with this ending holds the whole model; "" is a folder.
 
     dialect: Dialect
+    original: Graph  # As it was read.
 
     # Reading
 
@@ -91,6 +92,10 @@ class Source(ABC):
     def implied_roots(self, graph: Graph, roots: pd.DataFrame) -> list[Root]:
         """Return the nodes that must run before these roots can, although nothing names them."""
         return []
+
+    def chosen_options(self) -> dict[str, str]:
+        """Return the arguments of `load` that chose this part of the file."""
+        return {}
 
     def root_warnings(self, model: Model) -> list[str]:
         """Return a sentence for each thing that is amiss with the inputs and outputs as chosen."""

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from graphlab.core.columns import Mask
+from graphlab.core.editing.absorption import ANCHOR_ADDED
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
@@ -13,7 +14,7 @@ from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import back_edges, marks_above, reach, reach_when
 from graphlab.passes.framework import inlining, inlining_guards
-from graphlab.passes.framework.anchors import ANCHOR_ADDED, Anchors
+from graphlab.passes.framework.anchors import Anchors
 from graphlab.passes.framework.base import GuardedPass, Stage, UntilStable
 from graphlab.passes.framework.known_values import KnownValues
 

@@ -3,12 +3,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphlab.analysis.control.connectivity import drives_control, receives_ref
+from graphlab.core.editing.absorption import ANCHOR_ADDED
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason
 from graphlab.core.traits import Trait
-from graphlab.passes.framework.anchors import ANCHOR_ADDED, Anchors
+from graphlab.passes.framework.anchors import Anchors
 from graphlab.passes.framework.base import GuardedPass
 from graphlab.passes.framework.shared_guards import CUSTOM_GRADIENT, note_lost_gradients
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from graphlab.core.editing.apply import Outcome
 from graphlab.core.editing.edit import Edit
+from graphlab.core.editing.proposal import ForAnotherFormat
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.model import Model
 from graphlab.core.traits import Kind
@@ -56,7 +57,7 @@ class Grappler(ExternalPass):
     def _optimize(self, model: Model) -> Edit | Outcome:
         source = model._source
         if not isinstance(source, TensorFlowSource):
-            return Edit(model).skip("Grappler only takes TensorFlow graphs.")
+            return Edit(model).skip(ForAnotherFormat("Grappler only takes TensorFlow graphs."))
         if need := _NEEDS.get(str(self.optimizer)):  # It would report that nothing is to be done.
             return Edit(model).skip(f"This optimizer needs {need}. Grappler runs without, here.")
         TensorFlow.library.require("Running Grappler")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphlab.core.columns import Mask
+from graphlab.core.editing.absorption import ANCHOR_ADDED
 from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.node_changes import check_node_count
 from graphlab.core.graph import MAIN, Graph
@@ -12,7 +13,6 @@ from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import Trait
 from graphlab.core.walks import topological_rank
 from graphlab.passes.framework import inlining, inlining_guards
-from graphlab.passes.framework.anchors import ANCHOR_ADDED
 from graphlab.passes.framework.base import GuardedPass, Stage, UntilStable
 from graphlab.passes.framework.shared_guards import CUSTOM_GRADIENT, note_lost_gradients
 from graphlab.passes.prune_unreachable import UNUSED_FUNCTION

@@ -5,6 +5,7 @@ from typing import Literal
 
 from graphlab.core.editing.apply import Outcome
 from graphlab.core.editing.edit import Edit
+from graphlab.core.editing.proposal import ForAnotherFormat
 from graphlab.core.model import Model
 from graphlab.passes.framework.external import ExternalPass, adopt, align
 from graphlab.runtimes import onnx
@@ -39,7 +40,7 @@ class OnnxRuntime(ExternalPass):
 
     def _optimize(self, model: Model) -> Edit | Outcome:
         if model.format != "onnx":
-            return Edit(model).skip("ONNX Runtime only takes ONNX models.")
+            return Edit(model).skip(ForAnotherFormat("ONNX Runtime only takes ONNX models."))
         from graphlab.formats.onnx.exchange import annotated_tensors, export, take_back
 
         library = onnx.OnnxRuntime.library

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from graphlab.core.editing.edit import join
+from graphlab.core.editing.proposal import join
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action
 from graphlab.core.tables import describe_nodes

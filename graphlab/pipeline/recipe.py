@@ -12,9 +12,7 @@ from typing import Any
 from graphlab import datasets
 from graphlab.core.model import Model
 from graphlab.core.roots import USER
-from graphlab.formats.onnx.source import OnnxSource
-from graphlab.formats.tensorflow.source import TensorFlowSource
-from graphlab.formats.tflite.source import TFLiteSource
+from graphlab.pipeline.plugins import plugin_of
 from graphlab.pipeline.text import built_in_passes, user_passes
 from graphlab.pipeline.trace import Trace
 from graphlab.support.errors import listing
@@ -61,15 +59,19 @@ def recipe(trace: Trace) -> Recipe:
     roots, options = _named_roots(model), load_options(model)
     absence = _why_no_file(model)
     path = None if absence or model.path is None else _path(model.path)
-    arguments = () if path is None else (str(path), *_flags(roots | options))
+    arguments: tuple[str, ...] = () if path is None else (str(path), *_flags(roots | options))
     budget = max(step._edge_budget for step in trace)
     raised_budget = {"edge_budget": budget} if budget > MAX_NEW_EDGES else {}
 
     obstacles = [absence] if absence else []
-    if own := _own_passes(trace):
+    own = _own_passes(trace)
+    plugins = {step.name: file for step in trace if (file := plugin_of(step.pass_))}
+    for file in dict.fromkeys(plugins.values()) if arguments else ():
+        arguments += ("--plugin", str(file))
+    if undefined := [name for name in own if name not in plugins]:
         obstacles.append(
-            f"The command line does not know your own passes: {listing(own)}. "
-            "Define them before the Python runs."
+            f"The command line does not know your own passes: {listing(undefined)}. "
+            "Define them before the Python runs, or in a file for --plugin."
         )
     if raised_budget:
         obstacles.append("The command line cannot raise the edge budget.")
@@ -109,10 +111,8 @@ def _why_no_file(model: Model) -> str | None:
 
 
 def _is_as_read(model: Model) -> bool:
-    source: Any = model._source
-    original = source.payload.original if isinstance(source, OnnxSource) else source.original
     was_edited = model._well_formed  # Only an edit sets it, even one of the roots alone.
-    return model._graph is original and not was_edited
+    return model._graph is model._source.original and not was_edited
 
 
 def _path(path: Path) -> Path:
@@ -127,17 +127,7 @@ def _named_roots(model: Model) -> dict[str, Any]:
 
 def load_options(model: Model) -> dict[str, Any]:
     """Return the arguments of `load`, other than roots, that differ from their defaults."""
-    source = model._source
-    options: dict[str, Any] = {}
-    if isinstance(source, TensorFlowSource):
-        if source.document.index:
-            options["tags"] = ",".join(source.document.meta.meta_info_def.tags)
-        if source.document.signature is not None:
-            options["signature"] = source.document.signature
-    elif isinstance(source, TFLiteSource):
-        opened = source.payload.signatures
-        if opened is not source.document.signatures and len(opened) == 1:
-            options["signature"] = opened[0].signatureKey.decode()
+    options: dict[str, Any] = dict(model._source.chosen_options())
     if not model.non_differentiable_rewrites:
         options["non_differentiable_rewrites"] = False
     return options

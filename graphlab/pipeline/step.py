@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +15,8 @@ import pandas as pd
 
 from graphlab.core.columns import NONE, TracedEdges, int32, strings, system_allocator, text_column
 from graphlab.core.editing.apply import Outcome, apply
-from graphlab.core.editing.edit import Edit, join
+from graphlab.core.editing.edit import Edit
+from graphlab.core.editing.proposal import ForAnotherFormat, join
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.problems import refuse
@@ -27,8 +27,7 @@ from graphlab.pipeline.figures import step_figures
 from graphlab.support.errors import GraphlabError, PassError
 from graphlab.support.terminal import printable_lines
 
-# A pass that is for another format leaves nothing to mend. Any other skip is a warning.
-_FOR_ANOTHER_FORMAT = re.compile(r"This format has no .*|[\w ]+ only takes \w+ (models|graphs)\.")
+_MOST_ROUNDS = 10_000  # Of one stage. Branches nested n deep take n, and real graphs a few.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,8 +64,7 @@ class Step:
 
     @property
     def _warnings(self) -> list[str]:
-        is_skipped = self.status == "skipped"
-        return [n for n in self.notes if not (is_skipped and _FOR_ANOTHER_FORMAT.fullmatch(n))]
+        return [note for note in self.notes if not isinstance(note, ForAnotherFormat)]
 
     @cached_property
     def _figures(self) -> dict[str, int | None]:
@@ -135,7 +133,7 @@ def _run_stages(model: Model, pass_: Pass, edge_budget: int) -> list[Outcome]:
     protect_roots = "preserved" not in getattr(pass_, "disable", ())
     outcomes = []
     for stage in pass_._stages():
-        while True:
+        for _ in range(_MOST_ROUNDS):
             outcome = stage(model)
             if isinstance(outcome, Edit) and outcome.model is model:
                 outcome = apply(outcome, protect_roots=protect_roots, edge_budget=edge_budget)
@@ -147,6 +145,8 @@ def _run_stages(model: Model, pass_: Pass, edge_budget: int) -> list[Outcome]:
             is_stable, model = outcome.model is model, outcome.model
             if is_stable or not isinstance(stage, UntilStable):
                 break
+        else:
+            raise PassError(f"It still changed the model after {_MOST_ROUNDS:,} rounds.")
     return outcomes
 
 

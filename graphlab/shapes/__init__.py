@@ -1,9 +1,11 @@
 """The types of all of a model's tensors, from the inference of its format's makers."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
+from graphlab.core.meaning.dialect import Types
 from graphlab.core.model import Model
 from graphlab.runtimes.child import RunError
 from graphlab.shapes import tensorflow, tflite
@@ -14,7 +16,17 @@ from graphlab.support.errors import MissingExtraError
 Shapes: TypeAlias = Mapping[str, Sequence[int | None]]
 
 _ASKS_RUNTIME = {"tensorflow": tensorflow.infer, "tflite": tflite.infer}
+_MOST_NODES_AT_ONCE = 10_000
 _remembered: WeakKeyDictionary[Model, Typing] = WeakKeyDictionary()
+
+
+def types_at_hand(model: Model) -> Types:
+    """Return as much as a view can show without keeping the user waiting."""
+    if model in _remembered:
+        return _remembered[model].of
+    if model._graph.size <= _MOST_NODES_AT_ONCE:
+        return model._types
+    return partial(model._source.output_type, model._graph)
 
 
 def infer_types(model: Model, shapes: Shapes | None = None) -> Typing:

@@ -8,11 +8,12 @@ import numpy as np
 
 from graphlab.analysis.retention import keepers
 from graphlab.core.columns import NONE
-from graphlab.core.graph import MAIN, Graph
+from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.traits import Kind
 from graphlab.pipeline.step import Step
 from graphlab.pipeline.trace import Trace
+from graphlab.shapes import infer_types, types_at_hand
 from graphlab.widgets.advice import Advice, advise
 from graphlab.widgets.controls import Widget
 from graphlab.widgets.elements import Markup
@@ -31,6 +32,9 @@ class Inspector(View):
         self._subject: tuple[Step, int] | None = None
         self._first_listed: dict[str, int] = {}
         self._advice: Advice | None = None
+        self._shown: Model | None = None
+        self._inferred: Model | None = None
+        self._shape_notes: tuple[str, ...] = ()
         return [self._card]
 
     def _follow(self, node: int | None) -> None:
@@ -42,7 +46,7 @@ class Inspector(View):
         earlier = [step for step in having if step.index <= self.session.step]
         model = (earlier[-1] if earlier else having[0] if having else trace[-1]).model
         graph, is_alive = model._graph, bool(earlier) and earlier[-1] is so_far[-1]
-        scope = int(graph.scope[node])
+        scope, self._shown = int(graph.scope[node]), model
         if self._subject != (so_far[-1], node):
             self._subject, self._first_listed, self._advice = (so_far[-1], node), {}, None
         if is_alive and self._advice is None and graph.size <= _ADVISED_AT_ONCE:
@@ -58,6 +62,9 @@ class Inspector(View):
             is_alive=is_alive,
             is_to_come=not earlier,
             attributes=_attributes(model, node),
+            outputs=_outputs(model, node),
+            shape_notes=self._shape_notes,
+            can_infer=model.format == "tensorflow" and self._inferred is not model,
             neighbours=_neighbours(graph, node, self._first_listed),
             history=_history(so_far, node),
             advice=self._advice,
@@ -74,6 +81,11 @@ class Inspector(View):
             self._advice = advise(self.session._so_far, node)
             self._redraw()
 
+    def _clicked_infer(self, _: str) -> None:
+        if self._shown is not None:
+            self._inferred, self._shape_notes = self._shown, infer_types(self._shown).notes
+            self._redraw()
+
     def _clicked_free(self, which: str) -> None:
         node, _, index = which.partition(":")
         if self._advice is None or int(node) != self.session._state.node:
@@ -82,6 +94,15 @@ class Inspector(View):
         if remedy.fetch:
             self.session.set_roots(remedy.fetch, self.session._named["feed"] or None)
         self.session.apply(remedy.passes)
+
+
+def _outputs(model: Model, node: int) -> list[dict[str, Any]]:
+    count = min(model._source.output_count(model._graph, node) or 0, _MOST_NEIGHBOURS)
+    types = (types_at_hand(model)(Tensor(node, port)).for_people() for port in range(count))
+    return [
+        {"type": str(known), "bytes": known.bytes, "has_rank": known.rank is not None}
+        for known in types
+    ]
 
 
 def _attributes(model: Model, node: int) -> list[tuple[str, str]]:

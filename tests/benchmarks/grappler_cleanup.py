@@ -24,18 +24,10 @@ def size(graph_def):
     return len(graph_def.node), sum(name.startswith("^") for name in inputs)
 
 
-def with_the_same_roots(path):
-    """Return the MetaGraph, with Grappler told to keep iterators' initializers as graphlab does."""
-    meta = oracle.v1.MetaGraphDef.FromString(path.read_bytes())
-    for name in gl.load(path).roots.query("source == 'iterators'")["name"]:
-        meta.collection_def["kept"].node_list.value.append(name)
-    return meta
-
-
 def sizes(name):
     """Return the size of the input, of Grappler's result, and of graphlab's."""
     path = corpus.path(f"metagraph/{name}.meta")
-    meta = with_the_same_roots(path)
+    meta = oracle.public_meta_graph(path)
     ours = oracle.saved_graph_def(gl.run(gl.load(path), "cleanup").model)
     return size(meta.graph_def), size(oracle.grappler(meta, *FULL_CLEANUP)), size(ours)
 

@@ -13,6 +13,10 @@ from graphlab.core.reasons import Action, Decision
 from graphlab.core.traits import Kind
 
 
+class ForAnotherFormat(str):
+    """Why a pass was skipped, when that leaves the user nothing to mend. Other notes are warnings."""
+
+
 class NewNode(NamedTuple):
     name: str
     op: str

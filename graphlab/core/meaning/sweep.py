@@ -74,6 +74,7 @@ def sweep(
 
     `roots` are the functions that are also called from outside.
     """
+
     def attempt(forced: Mapping[int, int]) -> _Sweep[Handle]:
         inferrer.refused = set()
         walk = _Sweep(graph, inferrer, fed, forced)
@@ -102,7 +103,11 @@ def sweep(
 
 class _Sweep(Generic[Handle]):
     def __init__(
-        self, graph: Graph, inferrer: Inferrer[Handle], fed: Mapping[Tensor, TensorType], forced: Mapping[int, int]
+        self,
+        graph: Graph,
+        inferrer: Inferrer[Handle],
+        fed: Mapping[Tensor, TensorType],
+        forced: Mapping[int, int],
     ) -> None:
         self.graph, self.inferrer, self.fed = graph, inferrer, fed
         self.forced = forced  # The side that a branch is taken to choose.

@@ -121,7 +121,9 @@ class OnnxInferrer(Inferrer[Known]):
             try:
                 is_bound = not any(attribute.ref_attr_name for attribute in proto.attribute)
                 count = len(payload.own_names(graph, node))
-                answer = infer_outputs(proto, payload.opsets, types, values, count) if is_bound else ()
+                answer = (
+                    infer_outputs(proto, payload.opsets, types, values, count) if is_bound else ()
+                )
             except REFUSALS:  # As on a branch that these sizes never take.
                 answer = None
             self._answers[key] = answer

@@ -39,7 +39,7 @@ class OnnxSource(Source):
     suffix = ".onnx"
 
     def __init__(self, payload: Payload, syntax: Syntax, roots: Sequence[Root]) -> None:
-        self.payload = payload
+        self.payload, self.original = payload, payload.original
         self.container = syntax.value
         self.syntax = syntax
         self._stored_roots = roots

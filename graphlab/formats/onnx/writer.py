@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from google.protobuf.unknown_fields import UnknownFieldSet
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
-from graphlab.core.columns import NONE
+from graphlab.core.columns import NONE, int32
+from graphlab.core.dataflow import Body
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.traits import Kind, Trait
 from graphlab.formats.onnx.containers import MAX_BODY_DEPTH
@@ -123,10 +125,7 @@ class ModelWriter:
         _clear(body)
         rows = self._rows.get(scope, [])
         ends = self._name_tensors(rows)
-        arguments, results = (
-            sorted((row for row in rows if self._kinds[row] == kind), key=self._origins.__getitem__)
-            for kind in (Kind.ARGUMENT, Kind.RESULT)
-        )
+        arguments, results, _ = Body.of(self.graph, int32(rows))
         self._write_inputs(body, arguments)
         self._write_rows(body, rows, depth, set())
         returned = Counter(tensor for row in results for tensor in self.graph.inputs(row))
@@ -340,12 +339,19 @@ def _clear(body: _Body) -> None:
 
 
 def _hollow(message: ModelProto) -> ModelProto:
-    """Copy all that the rows do not describe. Parsing it afresh frees the rest."""
-    copy = ModelProto()
-    copy.CopyFrom(message)
-    copy.ClearField("functions")
-    _clear(copy.graph)
-    return ModelProto.FromString(copy.SerializeToString())
+    """Copy all that the rows do not describe, and so none of the weights."""
+    if any(map(UnknownFieldSet, (message, message.graph))):  # Only a whole copy keeps them.
+        copy = ModelProto()
+        copy.CopyFrom(message)
+        copy.ClearField("functions")
+        _clear(copy.graph)
+        return ModelProto.FromString(copy.SerializeToString())  # Parsing afresh frees the rest.
+    graph = GraphProto(**_fields(message.graph, but=_REWRITTEN))
+    return ModelProto(graph=graph, **_fields(message, but=("graph", "functions")))
+
+
+def _fields(message: ModelProto | GraphProto, but: Sequence[str]) -> dict[str, Any]:
+    return {field.name: value for field, value in message.ListFields() if field.name not in but}
 
 
 def _rename_shards(node: NodeProto, renamed: dict[str, str]) -> None:

@@ -69,7 +69,11 @@ def _is_bare(graph: Message) -> bool:
 def _parse_log(content: Content) -> Container:
     logged = last_graph(content.data)
     if logged.message is None:
-        cause = "holds no graph" if logged.is_whole else "is cut short before its first graph"
+        cause = (
+            "holds no graph"
+            if logged.is_whole
+            else "is cut short or damaged before its first graph"
+        )
         raise FormatError(
             f"The event file {content.label} {cause}. Log one with tf.summary.graph or "
             "FileWriter.add_graph, or open the model itself."

@@ -15,6 +15,7 @@ class Document:
     is_text: bool
     signature: str | None  # The one that the user chose.
     side_files: SideFiles = field(default_factory=SideFiles)
+    saver: str | None = None  # The one that the user chose.
     is_scratch: bool = False  # The file was written from a live object, and goes with the model.
 
     @property

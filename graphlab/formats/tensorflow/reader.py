@@ -46,6 +46,7 @@ def read(content: Content, selection: Selection) -> Reading | None:
             container.is_text,
             selection.signature,
             side_files_of(path, kind),
+            selection.saver,
         )
         meta = document.meta
         if selection.saver is not None:

@@ -62,6 +62,12 @@ class TensorFlowSource(Source):
         self.container = f"{document.kind} in an event file" if from_log else document.kind
         self.suffix = {"GraphDef": ".pb", "MetaGraph": ".meta", "SavedModel": ""}[document.kind]
 
+    def chosen_options(self) -> dict[str, str]:
+        document = self.document
+        tags = ",".join(document.meta.meta_info_def.tags) if document.index else None
+        chosen = {"tags": tags, "signature": document.signature, "saver": document.saver}
+        return {option: value for option, value in chosen.items() if value is not None}
+
     def traits(self, op: str) -> Trait:
         return op_traits(op)
 
@@ -92,6 +98,9 @@ class TensorFlowSource(Source):
     def output_type(self, graph: Graph, tensor: Tensor) -> TensorType:
         attr = self.payload.node(graph, tensor.node).attr
         dtype = self._dtype(graph, tensor, attr)
+        made = graph.changes[tensor.node].outputs if tensor.node in graph.changes else None
+        if made and tensor.port < len(made) and not graph.node_has(tensor.node, Trait.RETYPED):
+            return TensorType(dtype, made[tensor.port].numbers)
         for _ in range(_SHAPE_SEARCH_STEPS):
             shape = self._shape(graph, tensor, attr)
             hands_on = shape is None and graph.node_has(tensor.node, HANDS_ON_INPUT)

@@ -43,6 +43,11 @@ class TFLiteSource(Source):
         self.dialect = TFLiteDialect(frozenset(original.op.values))
         self._digests: dict[Extent, bytes] = {}
 
+    def chosen_options(self) -> dict[str, str]:
+        opened = self.payload.signatures
+        is_chosen = opened is not self.document.signatures and len(opened) == 1
+        return {"signature": opened[0].signatureKey.decode()} if is_chosen else {}
+
     def traits(self, op: str) -> Trait:
         return ops.op_traits(op)
 

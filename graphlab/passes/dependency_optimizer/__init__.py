@@ -7,15 +7,17 @@ import numpy as np
 from graphlab.analysis.control.redundancy import implied_controls, needless_merge_controls
 from graphlab.core.columns import Mask, pair_keys
 from graphlab.core.devices import Device, canonical_device
+from graphlab.core.editing.absorption import ANCHOR_ADDED
 from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.forwarding import repeated_controls
+from graphlab.core.editing.proposal import ForAnotherFormat
 from graphlab.core.model import Model
 from graphlab.core.ordering import after_effects, always_ready
 from graphlab.core.reasons import Reason
 from graphlab.core.traits import CONTROL_FLOW, RUNS_FUNCTIONS, Trait
 from graphlab.core.walks import reach
 from graphlab.passes.dependency_optimizer import bypass_worklist
-from graphlab.passes.framework.anchors import ANCHOR_ADDED, Anchors
+from graphlab.passes.framework.anchors import Anchors
 from graphlab.passes.framework.base import PRESERVED, GuardedPass, Stage
 from graphlab.passes.framework.shared_guards import REPEATED_CONTROL, note_lost_gradients
 from graphlab.support.errors import UsageError
@@ -81,7 +83,7 @@ class DependencyOptimizer(GuardedPass):
 
         def run(stage: Stage, model: Model) -> Edit:
             if not model._source.has_control_edges:
-                return Edit(model).skip("This format has no control edges.")
+                return Edit(model).skip(ForAnotherFormat("This format has no control edges."))
             if settled.get(stage) is model:  # It has already seen exactly this graph.
                 return Edit(model)
             settled[stage] = model

@@ -10,12 +10,13 @@ import pyarrow.compute as pc
 from graphlab.analysis.comparison.difference import Difference
 from graphlab.analysis.comparison.matching import inverse, match, match_names
 from graphlab.core.columns import NONE, Edges, Ids, Labels, TracedEdges, int32, pair_keys
+from graphlab.core.dataflow import COPIES_INPUT
 from graphlab.core.editing.apply import Outcome
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action, Decision, Reason
-from graphlab.core.traits import Kind, Trait
+from graphlab.core.traits import Kind
 from graphlab.passes.framework.base import Pass, Stage
 from graphlab.runtimes.child import MAX_SECONDS, RunError
 from graphlab.support.errors import PassError, listing
@@ -127,7 +128,7 @@ def adopt(before: Model, after: Model, notes: tuple[str, ...] = ()) -> Outcome:
     renamed, replacement = twin != NONE, _replacements(old, new, np.where(gone, twin, kept))
     replaced = gone & ~renamed & (replacement != NONE)
     is_new_name = new.mask(twin[renamed])
-    hands_on = old.has(Trait.IDENTITY | Trait.STOP_GRADIENT | Trait.DEBUG_TAP)
+    hands_on = old.has(COPIES_INPUT)
     decisions = []
     for graph, nodes, action, reason, targets in (
         (old, gone & ~renamed & ~replaced, Action.REMOVED, GONE, None),
