@@ -170,6 +170,10 @@ class Graph:
         calls, rows = self.calls, self.calls.into(node)
         return dict(zip(calls.dst_port[rows].tolist(), calls.src[rows].tolist(), strict=True))
 
+    def functions_of(self, node: int) -> list[int]:
+        """Return all the functions that one node names. Several may share a selector."""
+        return list(self.calls.src[self.calls.into(node)].tolist())
+
     def bodies(self) -> dict[int, Ids]:
         """Return the alive rows of each function, in id order and without its own row."""
         rows = np.flatnonzero(self.alive & (self.scope != MAIN) & (self.kind != Kind.FUNCTION))

@@ -9,6 +9,7 @@ from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.traits import Kind, Trait
 from graphlab.drawing.outline import Box, Shape
+from graphlab.shapes import types_at_hand
 from graphlab.support.wording import shorten, shorten_apart, without_tracing_prefix
 
 TITLE_SIZE, NOTE_SIZE = 12, 9.5
@@ -24,7 +25,7 @@ class Caption(NamedTuple):
 
 def tensor_label(model: Model, tensor: Tensor) -> str:
     """Say what an edge carries: its shape, if that is known."""
-    shape = model._source.output_type(model._graph, tensor).shape
+    shape = types_at_hand(model)(tensor).for_people().shape
     if not shape or set(shape) == {None}:
         return ""
     sizes = ("?" if size is None else str(size) for size in shape)

@@ -39,7 +39,7 @@ def infer(model: Model, fed: Mapping[Tensor, TensorType]) -> Typing:
         records[node] = source.payload.node(graph, node).SerializeToString()
     bodies = {}
     for loop in np.flatnonzero(graph.has(Trait.LOOP)).tolist():
-        named = {graph.name_of(function): function for function in graph.callees(loop).values()}
+        named = {graph.name_of(function): function for function in graph.functions_of(loop)}
         bodies[loop] = named.get(str(source.attributes(graph, loop).get("body")), graph.size)
     roots = np.flatnonzero(graph.of_kind(Kind.FUNCTION) & graph.mask(model._roots["id"])).tolist()
 

@@ -1,4 +1,4 @@
-"""Inferred shapes against a real run: `python -m tests.benchmarks.shapes_corpus [PART_OF_NAME...]`."""
+"""Inferred shapes against a real run: `python -m tests.benchmarks.shapes_corpus [NAME...]`."""
 
 import sys
 import warnings
@@ -59,7 +59,8 @@ def main(parts):
     tensors, known, compared = (sum(result[at] for result in results) for at in range(3))
     wrong = sum(len(result.contradicted) for result in results)
     print(
-        f"{len(results)} models: {known / tensors:.1%} of {tensors:,} known; {wrong} of {compared:,} wrong"
+        f"{len(results)} models: {known / tensors:.1%} of {tensors:,} known; "
+        f"{wrong} of {compared:,} wrong"
     )
 
 

@@ -177,5 +177,5 @@ def test_a_read_out_of_a_body_is_refused(format):
 @pytest.mark.parametrize("format", alike.FORMATS)
 def test_merging_into_another_dtype_is_refused(format):
     model = alike.build(format, PROGRAM)
-    with pytest.raises(gl.PassError, match="need float32.*int32"):
+    with pytest.raises(gl.PassError, match=r"need float32.*int32"):
         gl.run(model, lambda m: gl.Edit(m).merge(node(m, "half"), node(m, "count"), "test"))

@@ -116,5 +116,7 @@ def test_set_shapes_fixes_the_sizes_in_the_saved_model(sample, tmp_path):
     assert gl.run(model, trace.pipeline)[1].status == "changed"
     assert gl.run(trace, trace.pipeline)[2].status == "unchanged"
     saved = gl.load(gl.save(trace.model, tmp_path / f"m{model._source.suffix}"))
-    assert shapes_of(saved)[first.name] == shape
+    assert (
+        gl.tensors(saved).query("name == @first.name and function == ''")["shape"].item() == shape
+    )
     assert gl.verify(trace)["verdict"].tolist() == ["equal"]

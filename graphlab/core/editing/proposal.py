@@ -14,7 +14,7 @@ from graphlab.core.traits import Kind
 
 
 class ForAnotherFormat(str):
-    """Why a pass was skipped, when that leaves the user nothing to mend. Other notes are warnings."""
+    """Why a pass was skipped, if that leaves nothing to mend. Other notes are warnings."""
 
 
 class NewNode(NamedTuple):

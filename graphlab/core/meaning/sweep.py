@@ -204,14 +204,15 @@ class _Sweep(Generic[Handle]):
         self, node: int, inputs: list[Handle | None], depth: int
     ) -> list[Handle] | None:
         callees, traits = self.graph.callees(node), self.traits[node]
+        functions = self.graph.functions_of(node)
         is_affordable = depth <= _MOST_DEPTH and self.budget > 0
-        if not (traits & _FOLLOWED and is_affordable and self.active.isdisjoint(callees.values())):
-            self.unfollowed.update(callees.values())
+        if not (traits & _FOLLOWED and is_affordable and self.active.isdisjoint(functions)):
+            self.unfollowed.update(functions)
             return None
         if traits & Trait.LOOP.value:
             return self._loop(node, inputs, depth)
         if traits & Trait.CALL.value:
-            self.unfollowed.update(f for selector, f in callees.items() if selector != 0)
+            self.unfollowed.update(set(functions) - {callees.get(0)})
             return self._returned(
                 node, [self.scope(callees[0], inputs, depth)] if 0 in callees else []
             )
@@ -267,7 +268,7 @@ class _Sweep(Generic[Handle]):
                     TensorType() if result is None else inferrer.type_of(result)
                 )
             is_settled, assumed = widened == assumed, widened
-        for condition in set(self.graph.callees(node).values()) - {body}:
+        for condition in set(self.graph.functions_of(node)) - {body}:
             self.scope(condition, given, depth)
         return self._stand_ins(
             node, {variable.output: known for variable, known in assumed.items()}

@@ -128,7 +128,8 @@ class OnnxDialect(Dialect):
             ):
                 return NodeSpec(node.op, attributes, outputs=(UNKNOWN,) * node.outputs)
             raise PassError(
-                f"ONNX has no op {node.op!r} at this model's opset.{did_you_mean(name, standard_domains())} "
+                f"ONNX has no op {node.op!r} at this model's opset."
+                f"{did_you_mean(name, standard_domains())} "
                 "Write an op of another domain that the model imports as 'domain::Op'."
             )
         schema = defs.get_schema(name, self._opsets[domain], domain)

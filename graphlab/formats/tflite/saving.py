@@ -64,7 +64,7 @@ def save_to_run(
 def save_with_indices(
     model: Model, payload: Payload, original: Graph, path: Path, tensors: Iterable[Tensor]
 ) -> dict[Tensor, int]:
-    """Write what the installed LiteRT reads, and return where these tensors of the main graph are."""
+    """Write what the installed LiteRT reads, and return the index of each main-graph tensor."""
     writer = _ModelWriter(model, payload, original)
     table = writer.write()
     present = (tensor for tensor in tensors if payload.has_tensor(model._graph, tensor))

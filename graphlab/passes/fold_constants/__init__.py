@@ -200,7 +200,7 @@ class _Folding:
             self.edit.note(f"{self.graph.label(node)!r} could not be computed: {problem}.")
 
     def _choose(self) -> list[int]:
-        """Take the last foldable nodes, those that add least first. Behind one that is held, try its inputs."""
+        """Take the last foldable nodes, the smallest first. If one is held, try its inputs."""
         graph, model = self.graph, self.model
         several = graph.mask([node for node, types in self.outputs.items() if len(types) > 1])
         verdicts = self.options._judge(model, OVERWRITTEN) | {

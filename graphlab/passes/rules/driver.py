@@ -145,7 +145,7 @@ class _Rounds:
 
 
 class _StepTypes:
-    """The types at the start of a step, inferred on first use, and those of the nodes added since."""
+    """The types at the start of a step, inferred on first use, and those of nodes added since."""
 
     def __init__(self, model: Model) -> None:
         self.model = model

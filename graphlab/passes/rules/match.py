@@ -136,7 +136,7 @@ class Match:
         return value
 
     def type(self, operand: Operand) -> TensorType:
-        """Return what is known of an operand: its `dtype` and `shape`, either of which may be None."""
+        """Return an operand's `dtype` and `shape`, either of which may be None for unknown."""
         if isinstance(operand, Tensor):
             return self._draft.type(operand)
         return type_of_array(np.asarray(operand))
@@ -144,7 +144,7 @@ class Match:
     def unless(
         self, condition: object, guard: Reason | str, node: Tensor | int | None = None
     ) -> None:
-        """Keep the node if the condition holds. The decision names the guard, and `node` as its target."""
+        """Keep the node if the condition holds. The decision names the guard, and `node`."""
         reason = guard if isinstance(guard, Reason) else Reason(str(guard))
         blocker = node.node if isinstance(node, Tensor) else node
         self._round.refuse_if(condition, reason, self._node if blocker is None else blocker)
