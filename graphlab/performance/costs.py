@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,15 @@ from graphlab.core.model import Model
 from graphlab.core.tables import describe_nodes, kind_column, listed_nodes
 from graphlab.core.traits import RUNS_FUNCTIONS, Trait
 from graphlab.core.types import bits_of
-from graphlab.core.walks import fan_out
 from graphlab.performance.buffers import Buffers
+from graphlab.performance.call_sites import fold_back, inlined_if_it_helps
 from graphlab.performance.execution import Execution, plan_execution
 from graphlab.performance.flops import count_flops
 from graphlab.performance.liveness import Liveness
+from graphlab.performance.measured_types import measure_types
 from graphlab.performance.totals import Totals
 from graphlab.shapes import Shapes, infer_types
+from graphlab.shapes.result import Typing, all_tensors
 from graphlab.support.arguments import takes
 from graphlab.support.errors import listing
 from graphlab.support.wording import counted
@@ -29,8 +31,14 @@ _MOST_SUGGESTED = 8
 
 
 @takes("Model")
-def costs(model: Model, shapes: Shapes | None = None) -> pd.DataFrame:
-    """Return what each node costs in one call, by id. Nothing is run, and unknown is `<NA>`.
+def costs(
+    model: Model,
+    shapes: Shapes | None = None,
+    *,
+    measure: bool = False,
+    inputs: Mapping[str, Any] | None = None,
+) -> pd.DataFrame:
+    """Return what each node costs in one call, by id, from its shapes. Unknown is `<NA>`.
 
     `flops` counts two for a multiply-add. `live_bytes` are the activations alive while the node
     runs, at place `order` of one run of the fetches, which takes the node `calls` times.
@@ -41,8 +49,13 @@ def costs(model: Model, shapes: Shapes | None = None) -> pd.DataFrame:
     Args:
         shapes: Sizes for inputs, by name, such as `{"x": (8, 224, 224, 3)}`. Whatever depends on
             an open size is unknown, and a warning says which to give.
+        measure: Run the model once, for the shapes that inference leaves open.
+        inputs: Values for that run. The others are made up.
     """
-    table, remediable = _estimate(model, shapes)
+    typing = infer_types(model, shapes)
+    if measure or inputs is not None:
+        typing = _with_measured(model, typing, shapes, inputs)
+    table, remediable = _estimate(model, shapes, typing)
     for note in remediable:
         warnings.warn(note, stacklevel=3)
     return table
@@ -50,22 +63,32 @@ def costs(model: Model, shapes: Shapes | None = None) -> pd.DataFrame:
 
 def cost_table(model: Model, shapes: Shapes | None = None) -> pd.DataFrame:
     """`costs`, without warnings. `Totals.of(table)` reads its totals."""
-    return _estimate(model, shapes)[0]
+    return _estimate(model, shapes, infer_types(model, shapes))[0]
 
 
 def totals(model: Model, shapes: Shapes | None = None) -> Totals:
     return Totals.of(cost_table(model, shapes))
 
 
-def _estimate(model: Model, shapes: Shapes | None) -> tuple[pd.DataFrame, list[str]]:
+def _with_measured(
+    model: Model, typing: Typing, shapes: Shapes | None, inputs: Mapping[str, Any] | None
+) -> Typing:
+    open_ones = [tensor for tensor in all_tensors(model) if typing.of(tensor).fixed_shape is None]
+    seen = measure_types(model, open_ones, shapes, inputs)
+    found = {tensor: known.completed_by(typing.of(tensor)) for tensor, known in seen.items()}
+    return typing._replace(of=lambda tensor: found.get(tensor) or typing.of(tensor))
+
+
+def _estimate(
+    model: Model, shapes: Shapes | None, typing: Typing, *, may_inline: bool = True
+) -> tuple[pd.DataFrame, list[str]]:
     """Return the table, and those of its notes that the user can do something about."""
     graph, draft = model._graph, Draft(model)
-    types, inference_notes = infer_types(model, shapes)
-    draft.use_types(types)
+    draft.use_types(typing.of)
     execution, buffers = plan_execution(draft), Buffers(draft)
     liveness = Liveness(buffers, execution)
-    run = [node for node in liveness.order if execution.calls[node] != 0]
-    parameters = buffers.parameters(execution, liveness.order)
+    run = liveness.order
+    parameters = buffers.parameters(execution, run)
 
     ids = listed_nodes(graph)
     nodes = ids.tolist()
@@ -74,7 +97,7 @@ def _estimate(model: Model, shapes: Shapes | None) -> tuple[pd.DataFrame, list[s
     for node in nodes:
         flops[node], missing[node] = (0, "") if buffers.is_input[node] else count_flops(draft, node)
     open_ended = _open_ended(draft, execution)
-    order = {node: place for place, node in enumerate(liveness.order)}
+    order = {node: place for place, node in enumerate(run)}
     live = {node: load.bytes for node, load in liveness.live.items() if not load.unsized}
     table = pd.DataFrame(
         {
@@ -91,32 +114,39 @@ def _estimate(model: Model, shapes: Shapes | None) -> tuple[pd.DataFrame, list[s
         index=pd.Index(ids, name="id"),
     )
 
-    # A sum that leaves out all that depends on the batch size would only mislead.
     open_inputs = _open_inputs(buffers, run)
-    after_open = fan_out(graph, graph.mask([tensor.node for tensor in open_inputs.values()]))
-    after_open |= (graph.scope != MAIN) & bool(open_inputs)
-    computing = [node for node in run if flops[node] != 0]
-    total_flops, flops_share = _sum(
-        [None if (n := flops[node]) is None else n * (execution.calls[node] or 1) for node in run]
-    )
-    if any(missing[node] == "shape" and after_open[node] for node in computing):
-        total_flops = None
-    sized, peak_share = _sum([buffers.size(tensor) for tensor in liveness.activations])
-    peak_node = None if open_inputs or sized is None else liveness.peak_node
-
-    remediable = [*inference_notes, *_ask_for_shapes(draft, open_inputs)]
-    table.attrs = Totals(
-        total_flops,
-        flops_share,
+    remediable = [*typing.notes, *_ask_for_shapes(draft, open_inputs)]
+    computing = {node: flops[node] for node in run if flops[node] != 0}
+    unknown = {node: missing[node] for node in computing if missing[node]}
+    figures = Totals(
+        *_sum([n and n * (execution.calls[node] or 1) for node, n in computing.items()]),
         sum(execution.calls[node] is None for node in computing),
-        *_sum([parameters[node] for node in liveness.order]),
-        None if peak_node is None else liveness.live[peak_node].bytes,
-        peak_share,
-        peak_node,
-        {} if peak_node is None else _by_name(buffers, liveness.alive_at(peak_node)),
-        remediable + _gaps(draft, {node: missing[node] for node in computing}),
-    )._asdict()  # type: ignore[assignment]
+        *_sum([parameters[node] for node in run]),
+        *_peak(buffers, liveness),
+        remediable + _gaps(draft, unknown),
+    )
+    if open_inputs:  # A sum that leaves out all that depends on the batch size would only mislead.
+        figures = figures._replace(peak_bytes=None, peak_node=None, peak_tensors={})
+        if "shape" in unknown.values():
+            figures = figures._replace(flops=None)
+    table.attrs = dict(figures._asdict().items())
+
+    if may_inline and not open_inputs:
+        flat = inlined_if_it_helps(model, execution, list(unknown))
+        if flat is not None:
+            flat_table, _ = _estimate(flat, shapes, infer_types(flat, shapes), may_inline=False)
+            if flat_table.attrs["flops_share"] >= figures.flops_share:  # It has no measured shapes.
+                fold_back(table, model, flat_table, flat)
     return table, remediable
+
+
+def _peak(
+    buffers: Buffers, liveness: Liveness
+) -> tuple[int | None, float, int | None, dict[str, int]]:
+    sized, share = _sum([buffers.size(tensor) for tensor in liveness.activations])
+    if sized is None or (node := liveness.peak_node) is None:
+        return sized, share, None, {}
+    return liveness.live[node].bytes, share, node, _by_name(buffers, liveness.alive_at(node))
 
 
 def _column(values: Iterable[int | None]) -> Any:
@@ -173,11 +203,13 @@ def _ask_for_shapes(draft: Draft, open_inputs: dict[str, Tensor]) -> list[str]:
 
 def _gaps(draft: Draft, missing: dict[int, str]) -> list[str]:
     notes = []
-    for cause, lack in (("formula", "have no formula"), ("shape", "lack a shape")):
+    for cause, lack in (("formula", "no formula is known"), ("shape", "a shape is unknown")):
         ops = Counter(draft.op_name(node) for node, own in missing.items() if own == cause)
         if ops:
             names = listing([op for op, _ in ops.most_common()], most=5)
-            notes.append(f"FLOPs that {lack}: {counted(ops.total(), 'node')} ({names}).")
+            notes.append(
+                f"FLOPs leave out {counted(ops.total(), 'node')} for which {lack}: {names}."
+            )
     return notes
 
 

@@ -6,11 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from graphlab.core.columns import Mask
-from graphlab.core.graph import MAIN, Graph
+from graphlab.core.graph import MAIN, Graph, Tensor
+from graphlab.core.meaning import sizes
 from graphlab.core.meaning.draft import Draft
 from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import Array
 from graphlab.core.walks import back_edges, fan_in, topological_rank
 from graphlab.formats.onnx.ordering import rows_in_order
+
+_MOST_STEPS = 100  # Of working out one value.
 
 
 class Execution(NamedTuple):
@@ -21,7 +25,7 @@ class Execution(NamedTuple):
 
 
 def plan_execution(draft: Draft) -> Execution:
-    model, graph = draft.model, draft.graph
+    model, graph = draft.model, _without_mentions(draft.graph)
     fetched = model._role("fetch")
     read = graph.edges[~model._fed[graph.edges.dst]]
     needed = fan_in(graph, model._with_pinned(fetched), read)
@@ -43,6 +47,7 @@ def plan_execution(draft: Draft) -> Execution:
     calls: list[int | None] = [0] * graph.size
     guarded = _guarded(forward, graph.consumers(back_edges(graph)), rows)
     done: set[int] = set()
+    idle: set[int] = set()
     for function, body in rows.items():
         total: int | None = int(function in entered)
         for caller in dict.fromkeys(callers[function]):
@@ -53,7 +58,21 @@ def plan_execution(draft: Draft) -> Execution:
         done.add(function)
         for row in body:
             calls[row] = None if row in guarded and total != 0 else total
-    return Execution(rows, callers, calls, fetched)
+        if total == 0:
+            idle.add(function)
+    return Execution(
+        {function: body for function, body in rows.items() if function not in idle},
+        {f: [c for c in some if calls[c] != 0] for f, some in callers.items() if f not in idle},
+        calls,
+        fetched,
+    )
+
+
+def _without_mentions(graph: Graph) -> Graph:
+    """A function may name its gradient, and a call an alternative. Neither is run."""
+    links = graph.calls
+    is_alternative = graph.has(Trait.CALL)[links.dst] & (links.dst_port != 0)
+    return replace(graph, calls=links[graph.is_op(links.dst) & ~is_alternative])
 
 
 def _product(a: int | None, b: int | None) -> int | None:
@@ -69,7 +88,7 @@ def _times_per_call(draft: Draft, caller: int, function: int) -> int | None:
     if graph.op[caller] == "CALL_ONCE":  # It runs when the model is loaded.
         return 0
     if graph.node_has(caller, Trait.BRANCH) and inputs and inputs[0] is not None:
-        value = draft.value(inputs[0])
+        value = _value(draft, inputs[0])
         taken = None if value is None else draft.source.selector(graph, caller, value)
         return None if taken is None else int(graph.callees(caller).get(taken) == function)
     if draft.model.format == "onnx" and graph.node_has(caller, Trait.LOOP):
@@ -77,10 +96,30 @@ def _times_per_call(draft: Draft, caller: int, function: int) -> int | None:
     return None
 
 
+def _value(draft: Draft, tensor: Tensor) -> Array | None:
+    """Work out a condition or a count from constants and shapes."""
+    seen: dict[Tensor, Array | None] = {}
+
+    def sizes_of(part: Tensor) -> Array | None:
+        if part not in seen and len(seen) < _MOST_STEPS:
+            seen[part], known = None, draft.type(part)
+            op = draft.op(part.node) if part.node not in draft.fed else None
+            if draft.graph.node_has(part.node, Trait.IDENTITY) and part.node not in draft.fed:
+                seen[part] = next(map(sizes_of, draft.graph.inputs(part.node)), None)
+            elif op is not None and sizes.holds_sizes(known):
+                seen[part] = sizes.evaluate(op, known, draft, sizes_of)
+        return seen.get(part)
+
+    if (constant := draft.value(tensor)) is not None:
+        return constant
+    found = sizes_of(tensor)
+    return None if found is None else sizes.as_constant(found, draft.type(tensor))
+
+
 def _trips(draft: Draft, loop: int) -> int | None:
     """An ONNX Loop without a condition is a `for` loop."""
     limit, condition, *_ = *draft.inputs(loop), None, None
-    value = None if limit is None or condition is not None else draft.value(limit)
+    value = None if limit is None or condition is not None else _value(draft, limit)
     return None if value is None or value.size != 1 else max(int(value.item()), 0)
 
 

@@ -130,7 +130,7 @@ FORMULAS: dict[str, Formula] = {
         "TensorArrayWriteV3 TensorListFromTensor TensorListGetItem TensorListLength "
         "TensorListPopBack TensorListPushBack TensorListReserve TensorListSetItem TensorListStack "
         "EmptyTensorList TensorScatterUpdate Unpack VarIsInitializedOp VariableShape ZerosLike "
-        "OptionalFromValue OptionalGetValue OptionalNone",
+        "OptionalFromValue OptionalGetValue OptionalNone _Arg _Retval",
         count.free,
     ),
 }

@@ -1,0 +1,65 @@
+"""Costing a function whose shapes or attributes differ from call to call, by inlining it."""
+
+import numpy as np
+import pandas as pd
+
+from graphlab.core.graph import MAIN
+from graphlab.core.model import Model
+from graphlab.core.traits import Trait
+from graphlab.passes.inline_functions import InlineFunctions
+from graphlab.performance.execution import Execution
+from graphlab.pipeline.runner import run
+
+_MOST_COPIES_A_NODE = 20  # Nested calls can multiply a graph exponentially.
+_SPARE_COPIES = 20_000
+_PER_CALL = ("flops", "bytes_read", "bytes_written")
+
+
+def inlined_if_it_helps(model: Model, execution: Execution, unknown: list[int]) -> Model | None:
+    """Return the model with its calls inlined, if each call may tell more of the unknown nodes."""
+    graph = model._graph
+    if not graph.has(Trait.CALL).any():
+        return None
+    copies: dict[int, int] = {}
+    for function in execution.rows:
+        around = graph.scope[execution.callers[function]].tolist()
+        copies[function] = sum(copies.get(outer, 1) for outer in around) or 1
+    size = sum(copies[function] * len(rows) for function, rows in execution.rows.items())
+    if size > _MOST_COPIES_A_NODE * graph.size + _SPARE_COPIES:
+        return None
+    functions = set(graph.scope[unknown].tolist()) - {MAIN}
+    takes_attributes = model.format == "onnx"
+    if not any(takes_attributes or copies[function] > 1 for function in functions):
+        return None
+    return run(model, InlineFunctions(disable=("custom_gradient",))).model
+
+
+def fold_back(table: pd.DataFrame, model: Model, flat_table: pd.DataFrame, flat: Model) -> None:
+    """Give each node the mean of its copies' costs, and their highest live memory."""
+    graph = model._graph
+    in_bodies = table.index[graph.scope[table.index] != MAIN]
+    by_origin = pd.Series(in_bodies, graph.origin[in_bodies])
+    by_origin = by_origin[~by_origin.index.duplicated(keep=False) & (by_origin.index >= 0)]
+    ids = flat_table.index.to_numpy()
+    copied_from = by_origin.reindex(flat._graph.origin[ids]).fillna(-1).to_numpy(np.int64)
+    original = pd.Series(np.where(ids < graph.size, ids, copied_from), ids)
+
+    copies = flat_table.assign(node=original)[original.isin(table.index)]
+    runs = copies["calls"].fillna(1)
+    copies = copies[(runs > 0) | (runs.groupby(copies["node"]).transform("sum") == 0)]
+    weights, nodes = copies["calls"].fillna(1).clip(lower=1).astype("Float64"), copies["node"]
+    for column in _PER_CALL:
+        total = (copies[column] * weights).groupby(nodes).sum(skipna=False)
+        mean = (total / weights.groupby(nodes).sum()).round().astype("Int64")
+        table.loc[mean.index, column] = mean
+    calls = copies["calls"].groupby(nodes).sum(skipna=False)
+    table.loc[calls.index, "calls"] = calls
+    parameters = copies["parameters"].groupby(nodes).sum(skipna=False)
+    table["parameters"] = parameters.reindex(table.index, fill_value=0)
+    fullest = copies.sort_values("live_bytes", ascending=False, kind="stable")
+    fullest = fullest.drop_duplicates("node").set_index("node").reindex(table.index)
+    table["live_bytes"] = fullest["live_bytes"]
+    table["order"] = (fullest["order"].rank() - 1).astype("Int64")
+
+    peak = original.get(flat_table.attrs["peak_node"])
+    table.attrs = {**flat_table.attrs, "peak_node": int(peak) if peak in table.index else None}
