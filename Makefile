@@ -4,11 +4,13 @@ BIN := $(VENV)/bin
 UV := $(BIN)/uv
 PYTEST := pytest -n 2 --dist loadfile
 LOWEST := build/lowest
+INSTALLS := test-wheel test-git
+INSTALLS_BESIDE := test-wheel-beside test-git-beside
 
 # uv compiles nothing, so without a cache each child process would compile TensorFlow anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: lab dev test lint bench docs test-wheel test-git test-lowest
+.PHONY: lab dev test test-full test-lowest lint bench docs $(INSTALLS) $(INSTALLS_BESIDE)
 
 lab: $(VENV)/.base
 	$(BIN)/graphlab lab
@@ -16,7 +18,10 @@ lab: $(VENV)/.base
 dev: $(VENV)/.dev
 
 test: dev
-	$(BIN)/$(PYTEST)
+	$(BIN)/$(PYTEST) -m "not full" $(TESTS)
+
+test-full: dev
+	$(BIN)/$(PYTEST) $(TESTS)
 
 lint: dev
 	$(BIN)/ruff check .
@@ -31,25 +36,30 @@ docs: $(VENV)/.base
 	$(BIN)/graphlab passes --markdown > docs/passes.md
 
 # Each installs graphlab without extras outside the checkout, and uses it there.
-test-wheel test-git: test-%: dev
+$(INSTALLS): test-%: dev
 	$(BIN)/python -m tests.release.clean_install $*
 
-# The floors are overrides, so that no test tool can raise one.
+# Each installs graphlab beside an older TensorFlow and pandas, and freezes a Keras model there.
+$(INSTALLS_BESIDE): test-%-beside: dev
+	$(BIN)/python -m tests.release.clean_install $* --beside
+
+# The product's floors are resolved alone, and then bind the test tools, so that none can raise one.
 test-lowest: | $(UV)
 	$(UV) venv --quiet --clear --python $(BIN)/python $(LOWEST)
-	$(UV) pip compile --quiet --python $(LOWEST) --resolution lowest-direct --no-deps \
+	$(UV) pip compile --quiet --python $(LOWEST) --resolution lowest-direct \
 		--extra all pyproject.toml > $(LOWEST)/floors.txt
-	$(UV) pip install --quiet --python $(LOWEST) --overrides $(LOWEST)/floors.txt -e ".[dev]"
-	$(LOWEST)/bin/$(PYTEST)
+	$(UV) pip install --quiet --python $(LOWEST) --constraints $(LOWEST)/floors.txt -e ".[dev]"
+	$(LOWEST)/bin/$(PYTEST) -m "not full" $(TESTS)
 
 $(UV):
+	@echo "Making an environment in $(VENV). Only the first run installs anything."
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet uv
+	$(BIN)/pip install --disable-pip-version-check uv
 
 $(VENV)/.base: pyproject.toml | $(UV)
-	$(UV) pip install --quiet --python $(BIN)/python -e .
+	$(UV) pip install --python $(BIN)/python -e .
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(UV)
-	$(UV) pip install --quiet --python $(BIN)/python -e ".[dev]"
+	$(UV) pip install --python $(BIN)/python -e ".[dev]"
 	touch $@

@@ -60,7 +60,8 @@ def lab(arguments: Sequence[str], folder: Path | None, port: int | None, no_brow
     if no_browser:
         chosen.append("--no-browser")
     say(f"Opening {tour}")
-    os.execv(sys.executable, notebooks.jupyter_command(tour, [*chosen, *arguments]))
+    command = notebooks.jupyter_command(tour, [*chosen, *arguments])
+    os.execve(sys.executable, command, notebooks.jupyter_environment())
 
 
 @main.command()

@@ -13,6 +13,7 @@ from graphlab.support.files import bundled, write_atomically
 _TOUR = "tour.ipynb"
 _TOUR_MODEL = 'gl.datasets.load("two_towers")'
 _FOLDER = "graphlab-notebooks"
+_JUPYTER_CONFIG = Path(__file__).with_name("jupyter_config")
 _OFFLINE = (
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     "--LabApp.extension_manager=readonly",
@@ -47,9 +48,15 @@ def jupyter_command(tour: Path, extra: Sequence[str]) -> list[str]:
         f"--ServerApp.root_dir={tour.parent.resolve()}",
         f"--LabApp.default_url=/lab/tree/{tour.name}",
         *_OFFLINE,
-        *["--allow-root"] * is_root,
+        *(["--allow-root"] if is_root else []),
         *extra,
     ]
+
+
+def jupyter_environment() -> dict[str, str]:
+    """Add defaults that turn off the news prompt. JupyterLab has no option for them."""
+    folders = [os.environ.get("JUPYTER_CONFIG_PATH"), str(_JUPYTER_CONFIG)]
+    return os.environ | {"JUPYTER_CONFIG_PATH": os.pathsep.join(filter(None, folders))}
 
 
 def _tour_of(model: Path, tour: bytes) -> bytes:

@@ -34,6 +34,11 @@ class Server:
         except urllib.error.HTTPError as error:
             return error.code, error.url, b""
 
+    def news_default(self):
+        """Return whether JupyterLab fetches news. With "none", it asks."""
+        content = self.request("/lab/api/settings/@jupyterlab/apputils-extension:notification")[2]
+        return json.loads(content)["schema"]["properties"]["fetchNews"]["default"]
+
 
 def private_settings(home):
     kinds = ("CONFIG", "DATA", "RUNTIME")

@@ -35,6 +35,7 @@ def test_jupyterlab_starts_on_loopback_with_a_token_and_keeps_edits(tmp_path):
         [tour] = folder.glob("tour-control_gates-*.ipynb")
         status, address, _ = running.request("/")
         assert (status, address.rstrip("?").split("/lab/tree/")[-1]) == (200, tour.name)
+        assert running.news_default() == "false"
         note = {"type": "file", "format": "text", "content": "saved"}
         assert running.request("/api/contents/note.txt", note)[0] == 201
 
@@ -46,6 +47,12 @@ def test_jupyterlab_starts_on_loopback_with_a_token_and_keeps_edits(tmp_path):
 def test_only_root_gets_allow_root(monkeypatch, user, is_allowed):
     monkeypatch.setattr(os, "geteuid", lambda: user)
     assert ("--allow-root" in notebooks.jupyter_command(Path("tour.ipynb"), [])) is is_allowed
+
+
+def test_the_users_own_jupyter_configuration_comes_first(monkeypatch):
+    monkeypatch.setenv("JUPYTER_CONFIG_PATH", "mine")
+    mine, _ = notebooks.jupyter_environment()["JUPYTER_CONFIG_PATH"].split(os.pathsep)
+    assert mine == "mine"
 
 
 def test_every_notebook_is_copied_once(tmp_path):
@@ -85,7 +92,7 @@ def test_the_home_folder_stands_in_for_a_read_only_one(monkeypatch, tmp_path):
 )
 def test_bad_input_fails_before_jupyter_starts(monkeypatch, tmp_path, arguments, message):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(os, "execv", lambda *_: pytest.fail("Jupyter started"))
+    monkeypatch.setattr(os, "execve", lambda *_: pytest.fail("Jupyter started"))
     Path("file").touch()
     result = CliRunner().invoke(main, ["lab", *arguments])
     assert result.exit_code == 2

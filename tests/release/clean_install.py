@@ -1,8 +1,6 @@
-"""Install graphlab without extras outside the checkout, and use it there as a newcomer would.
+"""Install graphlab outside the checkout, and use it there as a newcomer would."""
 
-python -m tests.release.clean_install wheel|git
-"""
-
+import argparse
 import json
 import os
 import subprocess
@@ -14,6 +12,7 @@ from tests.cli import server
 
 CHECKOUT = Path(__file__).parents[2]
 UV = Path(sys.executable).with_name("uv")
+THEIRS = ("tensorflow==2.19.*", "pandas==2.2.*")
 
 USE = """
 import importlib.util, pathlib, sys
@@ -37,15 +36,20 @@ def run(*command, folder, status=0):
     return done.stderr if status else done.stdout
 
 
-def install(kind, folder):
-    """Return the new environment's folder of programs. A git URL installs the last commit."""
-    source = f"git+{CHECKOUT.as_uri()}"
-    if kind == "wheel":  # By way of a source archive, so that both are known to be complete.
-        run(UV, "build", "--python", sys.executable, "-o", folder, CHECKOUT, folder=folder)
-        [source] = folder.glob("*.whl")
-    run(UV, "venv", "--python", sys.executable, "env", folder=folder)
-    run(UV, "pip", "install", "--python", "env", source, folder=folder)
-    return folder / "env" / "bin"
+def address_of(kind, folder):
+    """Return the URL to install from. A git URL installs the last commit."""
+    if kind == "git":
+        return f"git+{CHECKOUT.as_uri()}"
+    # By way of a source archive, so that both are known to be complete.
+    run(UV, "build", "--python", sys.executable, "-o", folder, CHECKOUT, folder=folder)
+    [wheel] = folder.glob("*.whl")
+    return wheel.as_uri()
+
+
+def install(*requirements, folder):
+    """Return all that the environment then holds, with versions."""
+    run(UV, "pip", "install", "--python", "env", *requirements, folder=folder)
+    return set(run(UV, "pip", "freeze", "--python", "env", folder=folder).splitlines())
 
 
 def check_commands(programs, folder):
@@ -63,6 +67,7 @@ def check_lab(programs, folder):
         status, address, page = running.request("/")
         assert status == 200
         assert "/lab/tree/tour.ipynb" in address
+        assert running.news_default() == "false"
         assert b"anywidget" in page
         assert b"@jupyter-widgets/jupyterlab-manager" in page
         assert json.loads(running.request("/api/contents/tour.ipynb")[2])["content"]["cells"]
@@ -70,18 +75,35 @@ def check_lab(programs, folder):
     run(programs / "jupyter-execute", "graphlab-notebooks/tour.ipynb", folder=folder)
 
 
-def main(kind):
+def check_alone(address, programs, folder):
+    install(f"graphlab @ {address}", folder=folder)
+    check_commands(programs, folder)
+    check_lab(programs, folder)
+    return "without extras: report, sweep, lab and the tour all ran"
+
+
+def check_beside(address, programs, folder):
+    before = install(*THEIRS, folder=folder)
+    moved = before - install(f"graphlab[tensorflow] @ {address}", folder=folder)
+    assert not moved, f"Installing graphlab moved {sorted(moved)}"
+    run(programs / "python", "-I", Path(__file__).with_name("freeze_keras.py"), folder=folder)
+    return f"beside {' and '.join(THEIRS)}: nothing moved, and a Keras model was frozen"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kind", choices=["wheel", "git"])
+    parser.add_argument("--beside", action="store_true", help=f"install {THEIRS} first")
+    options = parser.parse_args()
     for inherited in ("PYTHONPATH", "VIRTUAL_ENV"):
         os.environ.pop(inherited, None)
     with tempfile.TemporaryDirectory(prefix="graphlab-install-") as scratch:
         folder = Path(scratch)
-        programs = install(kind, folder)
-        check_commands(programs, folder)
-        check_lab(programs, folder)
-    print(f"Installed from {kind} without extras: report, sweep, lab and the tour all ran.")
+        run(UV, "venv", "--python", sys.executable, "env", folder=folder)
+        check = check_beside if options.beside else check_alone
+        outcome = check(address_of(options.kind, folder), folder / "env" / "bin", folder)
+    print(f"Installed from {options.kind} {outcome}.")
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] not in (["wheel"], ["git"]):
-        sys.exit(__doc__)
-    main(sys.argv[1])
+    main()
