@@ -11,6 +11,7 @@ import pandas as pd
 import graphlab as gl
 from graphlab.cli.input_files import read_inputs
 from graphlab.cli.printing import with_flags
+from graphlab.core.columns import TEXT
 from graphlab.pipeline.runner import resolve
 from graphlab.pipeline.text import parse_value
 from graphlab.support.files import user_path
@@ -169,7 +170,7 @@ class Verifier(_Options):
             verdicts = gl.verify(*subject, **options)
         except gl.UsageError as error:
             raise gl.UsageError(with_flags(str(error))) from error
-        return verdicts.assign(detail=verdicts["detail"].map(with_flags).astype("str"))
+        return verdicts.assign(detail=verdicts["detail"].map(with_flags).astype(TEXT))
 
 
 class Job:

@@ -22,6 +22,15 @@ NONE = -1
 CONTROL = -1
 """In a column of ports: the edge carries order, not data."""
 
+PANDAS_VERSION = tuple(int(part) for part in pd.__version__.split(".")[:2])
+
+TEXT = (
+    pd.StringDtype("pyarrow", na_value=np.nan)
+    if PANDAS_VERSION >= (2, 3)
+    else pd.api.types.pandas_dtype("string[pyarrow_numpy]")
+)
+"""The dtype of text: pandas 3's `str`. Under that name, pandas 2 turns a gap into "nan"."""
+
 
 def int32(values: npt.ArrayLike) -> Ids:
     return np.asarray(values, dtype=np.int32).reshape(-1)
@@ -33,7 +42,7 @@ def strings(values: Sequence[str]) -> Strings:
 
 def text_column(values: Strings) -> Any:
     """Wrap Arrow strings for a DataFrame without copying them."""
-    return pd.array(values, dtype="str")
+    return pd.array(values, dtype=TEXT)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from graphlab.core.columns import Mask, int32
+from graphlab.core.columns import TEXT, Mask, int32
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.listing import list_nodes, surroundings
 from graphlab.core.meaning.dialect import Types
@@ -19,7 +19,7 @@ from graphlab.core.names import find_all
 from graphlab.core.problems import Problem, find_problems
 from graphlab.core.roots import INFERRED, choose_roots
 from graphlab.core.source import Source
-from graphlab.core.tables import describe_nodes, edge_table, node_table
+from graphlab.core.tables import describe_nodes, edge_table, editable_copy, node_table
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import UNKNOWN, Array, TensorType
 from graphlab.support.arguments import whole_number
@@ -50,17 +50,17 @@ class Model:
     @property
     def nodes(self) -> pd.DataFrame:
         """One row a node or boundary, function bodies included, indexed by its stable id."""
-        return self._node_table.copy(deep=False)
+        return editable_copy(self._node_table)
 
     @property
     def edges(self) -> pd.DataFrame:
         """One row an edge. Both ports of a control edge are -1."""
-        return self._edge_table.copy(deep=False)
+        return editable_copy(self._edge_table)
 
     @property
     def roots(self) -> pd.DataFrame:
         """The nodes that the outside world knows by name, and who names them."""
-        return self._roots[["name", "role", "source", "key", "id"]]
+        return editable_copy(self._roots[["name", "role", "source", "key", "id"]])
 
     @property
     def problems(self) -> pd.DataFrame:
@@ -69,8 +69,8 @@ class Model:
         return pd.DataFrame(
             {
                 **describe_nodes(self._graph, nodes),
-                "problem": pd.array([problem.flaw.value for problem in self._problems], "str"),
-                "detail": pd.array([problem.detail for problem in self._problems], "str"),
+                "problem": pd.array([problem.flaw.value for problem in self._problems], TEXT),
+                "detail": pd.array([problem.detail for problem in self._problems], TEXT),
             },
             index=pd.Index(nodes, name="id"),
         )

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
+from graphlab.core.columns import TEXT
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.traits import Kind, Trait
 
@@ -33,7 +34,7 @@ class Root(NamedTuple):
     sets_variable: bool = False  # An init root that gives one variable its first value.
 
 
-_DTYPES = dict(zip(Root._fields, ["str"] * 3 + ["int32"] * 2 + ["str"] + ["bool"] * 3, strict=True))
+_DTYPES = dict(zip(Root._fields, [TEXT] * 3 + ["int32"] * 2 + [TEXT] + ["bool"] * 3, strict=True))
 
 
 def root_table(roots: Sequence[Root]) -> pd.DataFrame:

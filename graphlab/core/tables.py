@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from graphlab.core.columns import Edges, Ids, Strings, strings, text_column
+from graphlab.core.columns import PANDAS_VERSION, Edges, Ids, Strings, strings, text_column
 from graphlab.core.graph import Graph
 from graphlab.core.traits import Kind
 
@@ -23,6 +23,11 @@ class SentenceTable(pd.DataFrame):
     def _repr_html_(self) -> Any:
         with pd.option_context("display.max_colwidth", None):
             return super()._repr_html_()  # type: ignore[misc]
+
+
+def editable_copy(table: pd.DataFrame) -> pd.DataFrame:
+    """Return a table whose edits leave this one alone. pandas 3 copies on the first write."""
+    return table.copy(deep=PANDAS_VERSION < (3, 0))
 
 
 def names_or_blank(graph: Graph, nodes: Ids) -> Strings:

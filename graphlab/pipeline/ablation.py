@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from graphlab.core.columns import TEXT
 from graphlab.core.editing.proposal import join
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action
@@ -43,9 +44,9 @@ def ablate(
             edges = more["data_edges"] + more["control_edges"]
             values = -more["nodes"], edges, more["control_edges"], more["transfers"]
             rows[guard] = {"status": "ran", **dict(zip(_FIGURES, values, strict=True))}
-    dtypes = {"status": "str"} | dict.fromkeys([*_FIGURES, "predicted_edges"], "Int64")
+    dtypes = {"status": TEXT} | dict.fromkeys([*_FIGURES, "predicted_edges"], "Int64")
     table = pd.DataFrame(list(rows.values()), pd.Index(rows, name="guard"), [*dtypes, "detail"])
-    return table.astype(dtypes | {"detail": "str"})
+    return table.astype(dtypes | {"detail": TEXT})
 
 
 def guard_variants(pass_: Pass | str) -> dict[str, Pass]:
@@ -92,5 +93,5 @@ def blocked_by_placement(model: Model, pipeline: Pipeline = "cleanup") -> pd.Dat
     nodes = np.flatnonzero(blocked)
     table = pd.DataFrame(describe_nodes(graph, nodes), index=pd.Index(nodes, name="id"))
     return table.assign(
-        device=model.nodes["device"].reindex(nodes), reason=pd.array(reason[nodes], "str")
+        device=model.nodes["device"].reindex(nodes), reason=pd.array(reason[nodes], TEXT)
     )

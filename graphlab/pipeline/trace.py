@@ -11,9 +11,10 @@ from typing import NamedTuple, overload
 import numpy as np
 import pandas as pd
 
+from graphlab.core.columns import TEXT
 from graphlab.core.model import Model
 from graphlab.core.names import find_all
-from graphlab.core.tables import SentenceTable
+from graphlab.core.tables import SentenceTable, editable_copy
 from graphlab.pipeline.step import Step, decision_table
 from graphlab.support.errors import UsageError
 from graphlab.support.terminal import printable_lines
@@ -46,7 +47,7 @@ class Trace:
     @property
     def steps(self) -> pd.DataFrame:
         """One row a step. Row 0 is the input. Counts include function bodies."""
-        return self._step_table.copy(deep=False)
+        return editable_copy(self._step_table)
 
     @property
     def decisions(self) -> pd.DataFrame:
@@ -86,7 +87,7 @@ class Trace:
                 for decision in decisions
                 for _ in decision.nodes
             ]
-            tables.append(table.assign(explanation=pd.array(sentences, "str")))
+            tables.append(table.assign(explanation=pd.array(sentences, TEXT)))
         return SentenceTable(pd.concat(tables, ignore_index=True))
 
     def __len__(self) -> int:

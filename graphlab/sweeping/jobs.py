@@ -6,6 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from graphlab.core.columns import TEXT
 from graphlab.formats.loading import load
 from graphlab.pipeline.runner import run
 from graphlab.pipeline.trace import Trace
@@ -16,7 +17,7 @@ Row: TypeAlias = dict[str, Any]
 
 _FIGURES = ("nodes", "data_edges", "control_edges", "transfers", "weight_bytes")
 COLUMNS = (
-    dict.fromkeys(["model", "pipeline", "status", "error", "format"], "str")
+    dict.fromkeys(["model", "pipeline", "status", "error", "format"], TEXT)
     | {"safe": "boolean", "steps": "Int64"}
     | {f"{figure}_{end}": "Int64" for figure in _FIGURES for end in ("before", "after")}
     | {"seconds": "Float64"}

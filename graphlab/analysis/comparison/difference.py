@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from graphlab.analysis.comparison.matching import inverse, match
-from graphlab.core.columns import CONTROL, NONE, Edges, Ids, Mask
+from graphlab.core.columns import CONTROL, NONE, TEXT, Edges, Ids, Mask
 from graphlab.core.devices import canonical_device
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
@@ -41,8 +41,8 @@ def diff(before: Any, after: Any) -> pd.DataFrame:
         taken[nodes] = True
         rows = _rows(left, nodes, change)
         if change == "renamed":
-            rows["new_name"] = pd.array(right.names_of(partner[nodes]), "str")
-        rows["detail"] = pd.array(list(map(difference.describe, nodes.tolist())), "str")
+            rows["new_name"] = pd.array(right.names_of(partner[nodes]), TEXT)
+        rows["detail"] = pd.array(list(map(difference.describe, nodes.tolist())), TEXT)
         parts.append(rows)
     return pd.concat(parts, ignore_index=True)
 
@@ -220,7 +220,7 @@ def _listed(graph: Graph, unmatched: Mask) -> Ids:
 
 def _rows(graph: Graph, nodes: Ids, change: str) -> pd.DataFrame:
     def text(value: str | None) -> Any:
-        return pd.array([value] * len(nodes), "str")
+        return pd.array([value] * len(nodes), TEXT)
 
     return pd.DataFrame(
         {

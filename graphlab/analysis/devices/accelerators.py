@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from graphlab.analysis.devices.sends import tensor_bytes
-from graphlab.core.columns import Edges, Ids, Mask, pair_keys, text_column
+from graphlab.core.columns import TEXT, Edges, Ids, Mask, pair_keys, text_column
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.tables import describe_nodes
@@ -67,7 +67,7 @@ def unsupported_costs(model: Model, supported: Collection[str]) -> pd.DataFrame:
         rows.append((graph.op.values[code], nodes.sum(), *(now - figures(accelerated | nodes))))
     saved = ["transfers_saved", "partitions_saved"]
     table = pd.DataFrame(rows, columns=["op", "nodes", *saved])
-    table = table.astype({"op": "str"} | dict.fromkeys(["nodes", *saved], "int64"))
+    table = table.astype({"op": TEXT} | dict.fromkeys(["nodes", *saved], "int64"))
     return table.sort_values([*saved, "nodes"], ascending=False, ignore_index=True)
 
 

@@ -7,17 +7,17 @@ import pandas as pd
 
 from graphlab.analysis.devices.placer import DEFAULT_DEVICE, Placed, place
 from graphlab.analysis.devices.sends import count_transfers, deliveries
-from graphlab.core.columns import NONE
+from graphlab.core.columns import NONE, TEXT
 from graphlab.core.model import Model
 from graphlab.core.traits import Trait
 from graphlab.support.arguments import takes, whole_number
 
 _COLUMNS = {
-    "name": "str",
-    "op": "str",
+    "name": TEXT,
+    "op": TEXT,
     "nodes": "int64",
-    "device": "str",
-    "move_to": "str",
+    "device": TEXT,
+    "move_to": TEXT,
     "transfers_saved": "int64",
     "ids": "object",
 }

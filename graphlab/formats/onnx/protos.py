@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from google.protobuf.message import Message
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto
 
 Weight = TensorProto | SparseTensorProto
@@ -67,7 +68,7 @@ def stored_tensors(message: ModelProto) -> Iterator[TensorProto]:
     def visit(attributes: Iterable[AttributeProto]) -> None:
         for attribute in attributes:
             for field, value in attribute.ListFields():
-                values = value if field.is_repeated else [value]
+                values = [value] if isinstance(value, Message) else value
                 if field.message_type is GraphProto.DESCRIPTOR:
                     graphs.extend(values)
                 elif field.message_type in (TensorProto.DESCRIPTOR, SparseTensorProto.DESCRIPTOR):

@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
 import numpy as np
-from onnx import ModelProto, TypeProto, ValueInfoProto, helper, numpy_helper
+from onnx import ModelProto, TypeProto, ValueInfoProto, numpy_helper
 
 from graphlab.core.columns import NONE, Ids, Mask
 from graphlab.core.editing.edit import Edit
@@ -204,9 +204,7 @@ class OnnxSource(Source):
     def make_weight(self, value: Array, like: TensorType) -> NodeSpec:
         if like.dtype not in values.DTYPE_CODES:
             raise PassError(f"ONNX has no constant of the dtype {like.dtype}.")
-        value = value.astype(
-            helper.tensor_dtype_to_np_dtype(values.DTYPE_CODES[like.dtype]), copy=False
-        )
+        value = value.astype(values.numpy_dtype(values.DTYPE_CODES[like.dtype]), copy=False)
         return NodeSpec("Initializer", kind=Kind.WEIGHT, outputs=(like,), value=value)
 
     def make_constant(self, value: Array, like: TensorType) -> NodeSpec:

@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Hashable, Mapping
+from typing import Any
 
 import numpy as np
 from onnx import (
@@ -29,6 +30,22 @@ _CONSTANT_DTYPES = {
     **dict.fromkeys([AttributeProto.INT, AttributeProto.INTS], "int64"),
     **dict.fromkeys([AttributeProto.STRING, AttributeProto.STRINGS], "object"),
 }
+# onnx 1.18 has no numpy dtype for these, and answers with a wider one.
+_NARROW_DTYPES: dict[int, tuple[str, int]] = {
+    TensorProto.BFLOAT16: ("bfloat16", 16),
+    TensorProto.FLOAT8E4M3FN: ("float8_e4m3fn", 8),
+    TensorProto.FLOAT8E4M3FNUZ: ("float8_e4m3fnuz", 8),
+    TensorProto.FLOAT8E5M2: ("float8_e5m2", 8),
+    TensorProto.FLOAT8E5M2FNUZ: ("float8_e5m2fnuz", 8),
+    TensorProto.FLOAT4E2M1: ("float4_e2m1fn", 4),
+    TensorProto.INT4: ("int4", 4),
+    TensorProto.UINT4: ("uint4", 4),
+}
+_WITHOUT_NUMPY = {
+    code
+    for code, (name, _) in _NARROW_DTYPES.items()
+    if helper.tensor_dtype_to_np_dtype(code).name != name
+}
 
 
 def _dtypes() -> tuple[dict[int, str], dict[int, int]]:
@@ -36,12 +53,19 @@ def _dtypes() -> tuple[dict[int, str], dict[int, int]]:
     for code in helper.get_all_tensor_dtypes():
         dtype, label = helper.tensor_dtype_to_np_dtype(code), TensorProto.DataType.Name(code)
         packed = [size for part, size in _PACKED_BITS.items() if part in label]
-        names[code], bits[code] = dtype.name, packed[0] if packed else 8 * dtype.itemsize
+        described = dtype.name, packed[0] if packed else 8 * dtype.itemsize
+        names[code], bits[code] = _NARROW_DTYPES.get(code, described)
     return names | {TensorProto.STRING: "string"}, bits
 
 
 DTYPE_NAMES, _BITS = _dtypes()
 DTYPE_CODES = {name: code for code, name in DTYPE_NAMES.items()}
+
+
+def numpy_dtype(code: int) -> np.dtype[Any]:
+    if code in _WITHOUT_NUMPY:
+        raise PassError(f"Writing a {DTYPE_NAMES[code]} value needs onnx 1.19 or later.")
+    return helper.tensor_dtype_to_np_dtype(code)
 
 
 def decode_type(proto: TypeProto, *, symbols: bool = False) -> TensorType:
@@ -117,6 +141,8 @@ def decode_tensor(weight: Weight) -> Array | None:
     """Return None for a tensor that is sparse, external, stripped of its data or damaged."""
     if isinstance(weight, SparseTensorProto) or is_external(weight) or stored_bytes(weight) is None:
         return None
+    if weight.data_type in _WITHOUT_NUMPY:
+        return None
     try:
         return arrays.to_array(weight)
     except (ValueError, TypeError, IndexError):
@@ -129,8 +155,7 @@ def with_value(weight: Weight, value: object) -> TensorProto:
         return value
     stored, known = values_of(weight), decode_type(type_of_weight(weight))
     array = fit(stored.name, value, known if np.ndim(value) == 0 else TensorType(known.dtype))  # type: ignore[arg-type]
-    dtype = helper.tensor_dtype_to_np_dtype(stored.data_type)
-    return arrays.from_array(array.astype(dtype), stored.name)
+    return arrays.from_array(array.astype(numpy_dtype(stored.data_type)), stored.name)
 
 
 def weight_key(weight: Weight, owner: str) -> Hashable:

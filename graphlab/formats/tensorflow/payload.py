@@ -37,7 +37,8 @@ class Payload:
             return _with_attributes(node_def(), self.functions[origin].attr)
         if origin in self.boundaries:
             argument, attr = self.boundaries[origin]
-            return _with_attributes(node_def(attr={"T": {"type": argument.type}}), attr)
+            typed = node_def(attr={"T": full("AttrValue")(type=argument.type)})
+            return _with_attributes(typed, attr)
         return node_def()
 
     def node(self, graph: Graph, node: int) -> Message:

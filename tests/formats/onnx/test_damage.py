@@ -1,11 +1,13 @@
 """Cut, corrupt and too deeply nested files give a model or a GraphlabError."""
 
 import random
+from collections.abc import MutableSequence
 from contextlib import suppress
 
 import onnx
 import pytest
 from google.protobuf import json_format, text_format
+from google.protobuf.message import Message
 
 import graphlab as gl
 from graphlab.formats.onnx.containers import MAX_BODY_DEPTH
@@ -68,7 +70,7 @@ def messages_in(message):
     yield message
     for field, value in message.ListFields():
         if field.message_type is not None:
-            for child in value if field.is_repeated else [value]:
+            for child in [value] if isinstance(value, Message) else value:
                 yield from messages_in(child)
 
 
@@ -76,7 +78,7 @@ def mutate(proto, generator):
     """Change one field, so that the file parses but may make no sense."""
     message = generator.choice([m for m in messages_in(proto) if m.ListFields()])
     field, value = generator.choice(message.ListFields())
-    if field.is_repeated:
+    if isinstance(value, MutableSequence):
         index = generator.randrange(len(value))
         value.append(value[index]) if generator.random() < 0.5 else value.pop(index)
     elif isinstance(value, str):
