@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 
 from graphlab.core.model import Model
 from graphlab.core.roots import root_table
-from graphlab.formats import onnx, tensorflow, tflite
+from graphlab.formats import live_onnx, onnx, tensorflow, tflite
 from graphlab.formats.content import Content
 from graphlab.formats.reading import Reading, Selection
 from graphlab.support.errors import FormatError, LimitError, UsageError, did_you_mean
@@ -42,8 +42,9 @@ def load(
     Args:
         source: A path, bytes, a binary file, a protobuf message, a `tf.Graph`, a Keras model, a
             `tf.Module`, a concrete function, a `tf.function` with an input signature, a
-            `tf.data.Dataset`, or a `(nodes, edges)` pair of DataFrames. TensorFlow traces a live
-            model, which runs its Python code.
+            `tf.data.Dataset`, the result of `torch.onnx.export`, an onnx-ir model, or a
+            `(nodes, edges)` pair of DataFrames. TensorFlow traces a live model, which runs its
+            Python code.
         fetch: The outputs that you need. They replace the file's own.
         feed: Tensors that you will feed. `remove_unused_ops` crops the graph at them.
         tags: Which MetaGraph of a SavedModel to open. The default is the first.
@@ -59,6 +60,8 @@ def load(
     try:
         if tensorflow.owns_weights(source):
             content, reading = tensorflow.read_live(source, selection)
+        elif live_onnx.ir_model(source) is not None:
+            content, reading = live_onnx.read_live(source, selection)
         else:
             content, choices = _content(source)
             reading = _read(content, selection)

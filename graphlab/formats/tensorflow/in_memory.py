@@ -29,6 +29,8 @@ def serialize_object(source: Any) -> bytes:
         return bytes(graph.SerializeToString())
     if hasattr(source, "get_concrete_function"):
         remedy = "Give it an input_signature, or pass its get_concrete_function(...) instead."
+    elif hasattr(source, "state_dict"):
+        remedy = "Pass what torch.onnx.export(model, example_inputs, dynamo=True) returns."
     elif hasattr(source, "layers"):
         remedy = "Save it as a SavedModel, and open that folder."
     else:
