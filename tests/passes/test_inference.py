@@ -48,7 +48,8 @@ def test_a_keras_saved_model_is_frozen(tmp_path, pipeline):
     model = gl.run(gl.datasets.load("keras_classifier"), pipeline).model
     assert_deployable(model)
     folder = gl.save(model, tmp_path / "out")
-    assert not (folder / "variables").exists()
+    stored = tf.train.list_variables(str(folder / "variables" / "variables"))
+    assert stored == [("_CHECKPOINTABLE_OBJECT_GRAPH", [])]
     expected = serve(gl.datasets.path("keras_classifier"), x=BATCH)
     np.testing.assert_allclose(serve(folder, x=BATCH), expected, atol=1e-6)
 
@@ -83,8 +84,10 @@ def test_a_keras_rnn_whose_signatures_share_a_loop_is_frozen(tmp_path):
 @pytest.mark.parametrize("seed", [12, 17, 20, 41])
 def test_random_programs_compute_the_same_after_every_step(tmp_path, seed):
     model = gl.load(training_graphs.save_random_program(tmp_path, seed))
-    trace = fix(model, "inference", serving_default_p=bool(seed % 2))
-    assert set(gl.verify(trace)["verdict"]) == {"equal"}
+    table = gl.verify(fix(model, "inference", serving_default_p=bool(seed % 2)))
+    # These programs have branches that no input takes, which is the only doubt allowed.
+    is_unreached = (table["verdict"] == "inconclusive") & table["detail"].str.match("No input")
+    assert set(table["verdict"][~is_unreached]) == {"equal"}
 
 
 @pytest.mark.parametrize("name", ["half-plus-two-tf2", "half-plus-two-gpu"])

@@ -28,6 +28,11 @@ class Document:
         return self.kind == "GraphDef"
 
     @property
+    def has_siblings(self) -> bool:
+        """Whether a SavedModel has other MetaGraphs than the opened one."""
+        return self.kind == "SavedModel" and len(self.message.meta_graphs) > 1
+
+    @property
     def meta(self) -> Message:
         """Return a copy of the opened MetaGraph. A bare GraphDef gets an empty one around it."""
         meta = shell("MetaGraphDef")()

@@ -73,7 +73,7 @@ class GraphWriter:
         graph = self.graph
         patched = rows[self.patched[rows]].tolist()
         inputs = Edges.concat([graph.edges[graph.edges.into(node)] for node in patched])
-        spelled = list(map(self._spell_in_body, inputs.src.tolist(), inputs.src_port.tolist()))
+        spelled = list(map(self.spell_in_body, inputs.src.tolist(), inputs.src_port.tolist()))
         ops = rows[graph.kind[rows] == Kind.OP]
         function.node_def.extend(self._records(ops, inputs, spelled))
         for node, tensor in zip(inputs.dst.tolist(), spelled, strict=True):
@@ -104,7 +104,7 @@ class GraphWriter:
                     function.resource_arg_unique_id.pop(index, None)
                     function.attr.pop("_input_shapes", None)
 
-    def _spell_in_body(self, node: int, port: int) -> str:
+    def spell_in_body(self, node: int, port: int) -> str:
         graph, name = self.graph, self.graph.name_of(node)
         if port < 0:
             return f"^{name}"

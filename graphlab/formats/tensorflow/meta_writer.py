@@ -7,6 +7,7 @@ from itertools import count
 import numpy as np
 import pandas as pd
 
+from graphlab.core.columns import NONE
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.names import split_port
@@ -160,9 +161,10 @@ def _repair_variable(entry: bytes, losses: _Losses) -> bytes | None:
 def _repair_signatures(meta: Message, model: Model, losses: _Losses, chosen: str | None) -> None:
     graph, roots = model._graph, model._roots
     fed = {split_port(name) for name in roots["name"][roots["fed"]]}
-    cropped = roots[(roots["role"] == "feed") & roots["name"].map(losses.changed).astype(bool)]
+    is_new = roots["name"].map(losses.changed).astype(bool) | (graph.origin[roots["id"]] == NONE)
+    new_inputs = roots[(roots["role"] == "feed") & is_new]
     for key, signature in list(meta.signature_def.items()):
-        _follow_roots(signature, roots[roots["source"] == key])
+        _follow_roots(signature, model, roots[roots["source"] == key])
         outputs = [name for info in signature.outputs.values() for name in tensor_names(info)]
         unprotected = chosen not in (None, key) and key in signature_names(meta)
         if unprotected or any(map(losses.gone, outputs)):
@@ -171,17 +173,20 @@ def _repair_signatures(meta: Message, model: Model, losses: _Losses, chosen: str
         for name, info in list(signature.inputs.items()):
             if not fed.issuperset(map(split_port, tensor_names(info))):
                 del signature.inputs[name]
-        if len(cropped):
+        if len(new_inputs):
             fetches = [model._source.find_tensor(graph, name).node for name in outputs]
-            _declare(signature.inputs, _needed_inputs(model, cropped, fetches))
+            _declare(signature.inputs, _needed_inputs(model, new_inputs, fetches))
 
 
-def _follow_roots(signature: Message, roots: pd.DataFrame) -> None:
-    """Point a signature at the tensors that its roots name, which may now be another's."""
+def _follow_roots(signature: Message, model: Model, roots: pd.DataFrame) -> None:
+    """Point a signature at the tensors that its roots name, which may be new or another's."""
     for role, entries in (("feed", signature.inputs), ("fetch", signature.outputs)):
         rows = roots[roots["role"] == role]
-        for key, name in zip(rows["key"], rows["name"], strict=True):
-            if key in entries and entries[key].name:
+        for key, name, *tensor in rows[["key", "name", "id", "port"]].to_numpy():
+            if key not in entries:
+                if key and (info := _tensor_info(model, Tensor(*tensor))):
+                    entries[key].CopyFrom(info)
+            elif entries[key].name:
                 node, port = split_port(name)
                 if split_port(entries[key].name) != (node, port):
                     entries[key].name = f"{node}:{port}"

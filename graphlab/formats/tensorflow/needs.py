@@ -1,5 +1,6 @@
 """What a saved TensorFlow file still needs before its fetches can run."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,12 +16,13 @@ from graphlab.core.state import filled_by, handed_to, holders
 from graphlab.core.traits import Trait
 from graphlab.core.walks import fan_in
 from graphlab.formats.tensorflow.document import Document
-from graphlab.formats.tensorflow.meta_roots import loader_initializers, serving_fan_in
+from graphlab.formats.tensorflow.meta_roots import OBJECT_GRAPH, loader_initializers, serving_fan_in
 from graphlab.formats.tensorflow.savers import savers
-from graphlab.formats.tensorflow.side_files import find_checkpoint
+from graphlab.formats.tensorflow.side_files import SideFiles
 from graphlab.support.errors import listing
 
 _USELESS_WHEN_EMPTY = re.compile(r"(HashTable|(MultiDevice)?Iterator|\w*Queue)(V2)?")
+_ANONYMOUS_TABLE = re.compile(r"Anonymous\w*HashTable\w*")
 _FILLS = re.compile(r"MakeIterator|MultiDeviceIteratorInit|DeserializeIterator|QueueEnqueue.*")
 _CALLS_PYTHON = re.compile(r"(Eager)?PyFunc(Stateless)?")
 
@@ -39,13 +41,23 @@ def unmet_needs(
     setup = loader_initializers(graph, roots, live)
 
     empty = _lacking_contents(graph, document, original, live)
+    anonymous = live & graph.op.where(_ANONYMOUS_TABLE.fullmatch)
+    if anonymous.any():
+        empty &= ~anonymous
+        anonymous &= filled_by(graph, model._role("restore", "init"))
+        if anonymous.any() and not (is_saved_model and (roots["source"] == OBJECT_GRAPH).any()):
+            yield (
+                f"Each call finds {_nodes(graph, anonymous)} empty, since only a SavedModel's "
+                "Python objects can hold an anonymous table. Export the model without "
+                "experimental_is_anonymous."
+            )
     if empty.any():
         restored = empty & filled_by(graph, model._role("restore"))
         initialized = empty & filled_by(graph, graph.mask(setup["id"]))
         if is_saved_model:
             has_checkpoint = document.side_files.fits_saved_model
         else:
-            has_checkpoint = kind == "MetaGraph" and bool(find_checkpoint(path.with_suffix("")))
+            has_checkpoint = kind == "MetaGraph" and SideFiles(prefix=path.with_suffix("")).is_whole
         if restored.any() and not has_checkpoint:
             yield _restore_first(graph, roots, document, restored)
         if (initialized & ~restored).any() and not is_saved_model:
@@ -62,6 +74,8 @@ def unmet_needs(
             yield f"It does not hold the asset {file!r}: feed that file's path to {name!r}."
         elif not document.side_files.has(Path("assets", file)):
             yield f"The asset {file!r} was not found: copy it into the folder 'assets'."
+    for node, file in _lost_vocabularies(model, running):
+        yield f"{node!r} reads the file {file!r}, which is not there."
     if (python := running & calls_python).any():
         yield f"Only the Python process that built the graph can run {_nodes(graph, python)}."
     if (unknown := np.flatnonzero(running & graph.has(Trait.UNKNOWN))).size:
@@ -82,6 +96,20 @@ def _lacking_contents(graph: Graph, document: Document, original: Graph, live: M
         lacking |= np.append(filled_by(original, restores), False)[graph.origin]
     fillers = live & (graph.has(Trait.INITIALIZER) | graph.op.where(_FILLS.fullmatch))
     return state & lacking & ~handed_to(graph, fillers, live)
+
+
+def _lost_vocabularies(model: Model, running: Mask) -> Iterator[tuple[str, str]]:
+    """Outside a SavedModel, a graph names a table's file by a constant path."""
+    graph = model._graph
+    readers = running & graph.op.where(lambda op: op.startswith("InitializeTableFromTextFile"))
+    for reader in np.flatnonzero(readers).tolist():
+        for node, _ in graph.inputs(reader)[1:2]:
+            is_fixed = graph.node_has(node, Trait.CONSTANT) and not model._fed[node]
+            value = model._source.constant(graph, node) if is_fixed else None
+            if value is not None and value.shape == () and value.dtype == object:
+                file = os.fsdecode(value.item())
+                if "://" not in file and not os.path.exists(file):  # noqa: PTH110 - never raises.
+                    yield graph.label(reader), file
 
 
 def _restore_first(graph: Graph, roots: pd.DataFrame, document: Document, state: Mask) -> str:

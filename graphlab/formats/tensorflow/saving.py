@@ -13,6 +13,7 @@ from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.roots import USER
 from graphlab.formats.tensorflow.document import Document
+from graphlab.formats.tensorflow.endpoint_writer import restore_endpoints, write_empty_checkpoint
 from graphlab.formats.tensorflow.folders import SAVED_MODEL_FILES
 from graphlab.formats.tensorflow.graph_writer import GraphWriter
 from graphlab.formats.tensorflow.meta_writer import declare_init_op, declare_interface, repair
@@ -97,7 +98,7 @@ def save_model(
     meta, is_changed = document.meta, model._graph is not original
     writer = GraphWriter(model._graph, payload, original)
     writer.write_library(meta.graph_def.library)
-    nodes, rest = writer.main_nodes(), meta.graph_def.SerializeToString(deterministic=True)
+    nodes, has_new_objects = writer.main_nodes(), False
     if kind != "GraphDef":
         if is_changed:
             repair(meta, model, original, document.signature)
@@ -109,6 +110,11 @@ def save_model(
         is_as_read = kind == document.kind and not is_changed
         if kind == "SavedModel" and not (is_as_read or meta.HasField("object_graph_def")):
             nodes += declare_init_op(meta, model)
+            if document.kind == "SavedModel" and not document.has_siblings:
+                objects = document.meta.object_graph_def
+                nodes = restore_endpoints(meta, objects, model, original, writer, nodes)
+                has_new_objects = meta.HasField("object_graph_def")
+    rest = meta.graph_def.SerializeToString(deterministic=True)
     stream = _Stream(b"", nodes, byte_sizes(nodes), rest)
     if kind != "GraphDef":
         stream = _in_meta_graph(stream, meta)
@@ -120,7 +126,7 @@ def save_model(
         )
 
     if kind == "SavedModel":
-        _write_folder(path, stream, document, meta, is_changed)
+        _write_folder(path, stream, document, meta, is_changed, has_new_objects)
         return
     as_text = suffix == ".pbtxt" or (suffix not in _KIND_OF_SUFFIX and document.is_text)
     chunks = [_text(stream, kind, path)] if as_text else stream
@@ -165,7 +171,12 @@ def _text(stream: _Stream, kind: str, path: Path) -> bytes:
 
 
 def _write_folder(
-    path: Path, stream: _Stream, document: Document, meta: Message, is_changed: bool
+    path: Path,
+    stream: _Stream,
+    document: Document,
+    meta: Message,
+    is_changed: bool,
+    has_new_objects: bool,
 ) -> None:
     if path.is_file():
         raise FormatError(
@@ -178,12 +189,12 @@ def _write_folder(
             "folder, or a file that ends in .pb, .pbtxt or .meta."
         )
     parts = list(ASSET_FOLDERS)
-    if meta.HasField("object_graph_def"):
+    has_old_objects = meta.HasField("object_graph_def") and not has_new_objects
+    if has_old_objects:
         parts.append(KERAS_METADATA)
     if not is_changed:
         parts += STALE_ONCE_CHANGED
-    has_siblings = document.kind == "SavedModel" and len(document.message.meta_graphs) > 1
-    if meta.HasField("saver_def") or has_siblings:
+    if meta.HasField("saver_def") or has_old_objects or document.has_siblings:
         parts.append(VARIABLES)
     side_files, refusal = document.side_files, f"Cannot write {path}"
     side_files.require_unchanged(parts, refusal)
@@ -191,6 +202,8 @@ def _write_folder(
         draft.mkdir()
         write_chunks(draft / "saved_model.pb", stream)
         side_files.copy(parts, draft)
+        if has_new_objects:
+            write_empty_checkpoint(draft)
         side_files.require_unchanged(parts, refusal)  # Training may have gone on meanwhile.
         for name in present.difference(SAVED_MODEL_FILES, SIDE_PARTS):  # The user's own files stay.
             copy_content(path / name, draft / name)

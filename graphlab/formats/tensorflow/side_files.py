@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import shutil
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -17,7 +18,7 @@ VARIABLES = "variables"
 SIDE_PARTS = (*ASSET_FOLDERS, *STALE_ONCE_CHANGED, KERAS_METADATA, VARIABLES)
 
 _TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # Ends an index, and a V1 checkpoint's files.
-_V1_SHARD = re.compile(r"-[\d?]{5}-of-(\d{5})$")
+_SHARD = re.compile(r"-[\d?]{5}-of-(\d{5})$")
 _MOST_HASHED_BYTES = 4 << 20  # A larger file is known by its size and time, so loading stays fast.
 
 
@@ -50,7 +51,7 @@ def checkpoint_prefix(path: Path) -> Path:
     elif (path / VARIABLES).is_dir():
         path = path / VARIABLES / VARIABLES
     else:
-        path = path.with_name(_V1_SHARD.sub("", path.name))
+        path = path.with_name(_SHARD.sub("", path.name))
     return find_checkpoint(path) or path
 
 
@@ -75,9 +76,15 @@ class SideFiles:
     @property
     def fits_saved_model(self) -> bool:
         """Whether there is a checkpoint that a SavedModel's loader can read."""
-        has_data = any(name.match(f"{VARIABLES}/*.data-*") for name in self._files)
-        is_v2 = has_data and self.has(Path(VARIABLES, "variables.index"))
+        is_v2 = self.is_whole and self.has(Path(VARIABLES, "variables.index"))
         return is_v2 or self.has(Path(VARIABLES, VARIABLES))
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether there is a checkpoint, with as many shards as their names say."""
+        names = [name.name for name in self._of([VARIABLES])]
+        totals = Counter(int(shard[1]) for shard in map(_SHARD.search, names) if shard)
+        return VARIABLES in names or any(total == found for total, found in totals.items())
 
     def require_unchanged(self, parts: Iterable[str], refusal: str) -> None:
         altered = [
@@ -114,7 +121,7 @@ def copy_content(source: Path, target: Path) -> None:
 
 
 def _checkpoint_files(checkpoint: Path) -> Iterator[tuple[Path, Path]]:
-    stem = _V1_SHARD.sub("", checkpoint.name)
+    stem = _SHARD.sub("", checkpoint.name)
     if Path(f"{checkpoint}.index").is_file():
         endings = [".index", ".data-*-of-*"]
     else:

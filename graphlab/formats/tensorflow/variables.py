@@ -74,7 +74,10 @@ class StoredVariables(Variables):
         is_local = variable in self._local_initializers and self._restored_entry(variable) is None
         if is_local or self._checkpoint is None:
             return False
-        return bool(self._reader.has_tensor(self._entry(variable).key))
+        key = self._entry(variable).key
+        if self._restored_entry(variable) is None and key in self._restored_keys:
+            return False  # The saver keeps another variable under this one's name.
+        return bool(self._reader.has_tensor(key))
 
     def constant_initializer(self, variable: int) -> int | None:
         is_constant = not self.is_stored(variable) and self._first_value(variable) is not None
@@ -210,6 +213,10 @@ class StoredVariables(Variables):
         graph, restore = self._original, self._restore_op
         running = graph.alive if restore is None else fan_in(graph, graph.mask([restore]))
         return restored_entries(graph, self._payload, running)
+
+    @cached_property
+    def _restored_keys(self) -> set[str]:
+        return {entry.key for entry in self._restored.values()}
 
     @cached_property
     def _local_initializers(self) -> dict[int, int]:

@@ -264,7 +264,7 @@ def test_a_keras_rnn_with_dropout_is_frozen_as_one_network_with_both_signatures(
     for signature in loaded.signatures.values():
         np.testing.assert_allclose(signature(x=tf.constant(x))["output_0"], net(x), atol=1e-6)
     layer = tf.keras.layers.TFSMLayer(str(tmp_path / "out"))
-    np.testing.assert_allclose(layer(x)["output_0"], net(x), atol=1e-6)
+    np.testing.assert_allclose(layer(x), net(x), atol=1e-6)
 
 
 def test_signatures_that_differ_keep_their_own_networks(tmp_path):
@@ -381,3 +381,58 @@ def test_side_files_that_changed_after_loading_are_refused(tmp_path, change):
         shutil.copyfile(tmp_path / "backup", file)
     assert {path: path.read_bytes() for path in target.rglob("*") if path.is_file()} == before
     gl.save(model, target)
+
+
+def test_a_variable_does_not_take_the_value_that_another_is_saved_under_its_name(tmp_path):
+    with v1.Session(graph=tf.Graph()) as session:
+        unsaved, saved = v1.Variable(2.0, name="a"), v1.Variable(5.0, name="b")
+        tf.add(unsaved, saved, name="y")
+        session.run(v1.global_variables_initializer())
+        v1.train.Saver({"a": saved}).save(session, str(tmp_path / "c"))
+    trace = gl.run(gl.load(tmp_path / "c", fetch="y"), "inference")
+    assert any("Not frozen: 'a'" in warning for warning in trace.warnings)
+    with oracle.session(trace.model) as session:
+        session.run("a/Assign")
+        assert session.run("y:0") == 7
+
+
+def test_a_checkpoint_that_lacks_a_shard_is_told(tmp_path):
+    with v1.Session(graph=tf.Graph(), config=oracle.unoptimized_config()) as session:
+        with tf.device("/cpu:1"):
+            far = v1.Variable(2.0)
+        with tf.device("/cpu:0"):
+            tf.add(far, v1.Variable(5.0), name="y")
+        session.run(v1.global_variables_initializer())
+        v1.train.Saver(sharded=True).save(session, str(tmp_path / "c"))
+    for is_whole in (True, False):
+        model = gl.load(tmp_path / "c", fetch="y")
+        for name in ("out", "c.meta"):
+            assert ("no values" not in needs(model, tmp_path / name)) == is_whole
+        (tmp_path / "c.data-00001-of-00002").unlink(missing_ok=True)
+
+
+def test_a_vocabulary_that_is_not_where_the_graph_says_is_told(tmp_path):
+    (file := tmp_path / "words.txt").write_text("zero\none\n")
+    with tf.Graph().as_default() as graph:
+        words = tf.lookup.TextFileInitializer(str(file), tf.string, -2, tf.int64, -1)
+        x = v1.placeholder(tf.string, [], name="x")
+        tf.identity(tf.lookup.StaticHashTable(words, -1).lookup(x), name="y")
+    model = stripped(gl.load(graph, fetch="y"))
+    assert serve(saved_runnable(model, tmp_path / "out"), x=tf.constant("one")) == 1
+    file.unlink()
+    assert "words.txt', which is not there" in needs(model, tmp_path / "out")
+
+
+@pytest.mark.parametrize("mutable", [True, False])
+def test_an_anonymous_table_is_told_once_its_python_object_is_gone(tmp_path, mutable):
+    if mutable:
+        table = tf.lookup.experimental.MutableHashTable(
+            tf.int32, tf.int32, -1, experimental_is_anonymous=True
+        )
+        table.insert(4, 7)
+    else:
+        contents = tf.lookup.KeyValueTensorInitializer([4], [7])
+        table = tf.lookup.StaticHashTable(contents, -1, experimental_is_anonymous=True)
+    model = exported(tmp_path, table.lookup, tf.TensorSpec([], tf.int32, "x"), table=table)
+    assert serve(saved_runnable(gl.run(model).model, tmp_path / "out"), x=tf.constant(4)) == 7
+    assert "anonymous table" in needs(stripped(model), tmp_path / "out")
