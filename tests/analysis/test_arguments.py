@@ -3,6 +3,7 @@ import inspect
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import graphlab as gl
@@ -42,8 +43,14 @@ def test_only_functions_of_a_model_or_a_trace_are_checked_for_one():
     assert [name for name, annotated, checked in marked if annotated != checked] == []
 
 
+@pytest.fixture(scope="module")
+def columns():
+    """Those of each analysis on the first sample. A table has the same ones even when empty."""
+    return {}
+
+
 @pytest.mark.parametrize("name", gl.datasets.names())
-def test_every_analysis_answers_on_every_sample(name):
+def test_every_analysis_answers_alike_on_every_sample(name, columns):
     trace = gl.run(gl.datasets.load(name))
     model = trace[0].model
     given = {
@@ -56,7 +63,14 @@ def test_every_analysis_answers_on_every_sample(name):
     for function in set(gl.analysis.__all__) - {"implying_path"}:
         parameters = inspect.signature(getattr(gl.analysis, function)).parameters
         arguments = {key: given[key] for key in parameters if key in given}
-        assert getattr(gl.analysis, function)(**arguments) is not None
+        first, second = (getattr(gl.analysis, function)(**arguments) for _ in range(2))
+        assert first is not None, function
+        assert repr(first) == repr(second), function  # Asking changes nothing.
+        if isinstance(first, pd.DataFrame):
+            assert first.columns.tolist() == columns.setdefault(function, first.columns.tolist())
+            if {"id", "name"} <= set(first.columns):
+                known = first[first["id"].isin(model.nodes.index)]
+                assert known["name"].tolist() == model.nodes["name"][known["id"]].tolist(), function
 
 
 COUNTS = {

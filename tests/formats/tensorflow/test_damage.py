@@ -1,6 +1,5 @@
 """Cut and corrupted files give a model or a GraphlabError, and nothing else."""
 
-import contextlib
 import gzip
 import random
 
@@ -44,13 +43,23 @@ def use(data, folder):
             attempt()
         except gl.GraphlabError as error:
             assert ", failed: " not in str(error)
+    return model
 
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_damage_is_a_model_or_a_clear_error(tmp_path, name):
-    original, rng, opened = SAMPLES[name](), random.Random(name), 0
+    original, rng = SAMPLES[name](), random.Random(name)
+    whole, refusals = gl.load(original), []
     for _ in range(25):
-        with contextlib.suppress(gl.GraphlabError):
-            use(damaged(original, rng), tmp_path)
-            opened += 1
-    assert opened < 25
+        try:
+            model = use(damaged(original, rng), tmp_path)
+        except gl.GraphlabError as error:
+            refusals.append(error)
+        else:
+            if name == "gzip":  # Its checksum lets no damage through.
+                assert model.nodes.equals(whole.nodes)
+                assert model.edges.equals(whole.edges)
+    assert refusals
+    for error in refusals:  # Each blames the data by name, and not the caller or a limit.
+        assert isinstance(error, gl.FormatError)
+        assert "The data" in str(error)
