@@ -58,7 +58,10 @@ def _signatures(module: Any) -> dict[str, Any]:
     if loaded := dict(getattr(module, "signatures", {})):
         return loaded
     # Looked up statically, so that no property of the module runs.
-    names = [name for name, found in inspect.getmembers_static(module) if _has_signature(found)]
+    members = inspect.getmembers_static(module)
+    names = [name for name, found in members if hasattr(found, "get_concrete_function")]
+    # A method's signature fits it only once it is bound.
+    names = [name for name in names if _has_signature(getattr(module, name))]
     if not names:
         raise UsageError(
             f"This {type(module).__name__} has no tf.function with an input_signature. Give it "

@@ -95,3 +95,26 @@ def test_a_changed_interface_leaves_only_signatures(tmp_path, step):
     given = {"a": tf.constant([3.0]), "b": tf.constant(1.0)}
     result = signature(**{key: given[key] for key in signature.structured_input_signature[1]})
     assert (result["output_0"], hasattr(loaded, "run")) == (2, False)
+
+
+def test_a_module_whose_functions_are_methods_loads_and_stays_callable(tmp_path):
+    class Scale(tf.Module):
+        def __init__(self):
+            self.w = tf.Variable(2.0)
+
+        @tf.function(input_signature=[tf.TensorSpec([], name="x")], autograph=False)
+        def __call__(self, x):
+            return self.untyped(x)
+
+        @tf.function(input_signature=[tf.TensorSpec([], name="x")], autograph=False)
+        def inverse(self, x):
+            return x / self.w
+
+        @tf.function(autograph=False)
+        def untyped(self, x):
+            return x * self.w
+
+    loaded = tf.saved_model.load(str(gl.save(stripped(gl.load(Scale())), tmp_path / "out")))
+    assert (loaded(3.0), loaded.inverse(3.0)) == (6, 1.5)
+    module = Scale()
+    assert stripped(gl.load(module.inverse)).constant("truediv/ReadVariableOp/resource") == 2
