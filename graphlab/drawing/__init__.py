@@ -60,7 +60,7 @@ def draw(model_or_trace: Model | Trace, around: str | int | None = None) -> Draw
         rows = find_all(outline.graph, around)
         if not (rows := rows[outline.graph.alive[rows]]).size:
             raise UsageError(f"{around!r} was removed. Draw the trace to see where it was.")
-        box = map_.reveal(int(rows[0]))
+        box = map_.reveal(max(rows.tolist(), key=scene.graph.holds))
     placed = map_.place()
     selection = select(scene, placed, box)
     window = svg.bounds(placed, selection)

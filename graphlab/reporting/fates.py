@@ -72,6 +72,11 @@ def fates(traces: Sequence[Trace]) -> Fates:
     return Fates(table, nodes, count - nodes, _left_out(every_event, is_listed))
 
 
+def target_words(action: Action) -> str:
+    """Return what leads up to the name of a decision's target."""
+    return _TARGET_WORDS.get(action, "See")
+
+
 def _decisions(trace: Trace) -> Iterator[tuple[Step, Decision]]:
     """Arguments and results go with their function, and no pass records that."""
     yield from standing(trace)
@@ -139,6 +144,6 @@ def _event(step: Step, decision: Decision, rows: Ids) -> dict[str, Any]:
         "action": decision.action.value,
         "reasons": [[reason.name, reason.sentence] for reason in decision.reasons],
         "gaps": np.diff(rows[is_listed], prepend=0).tolist(),  # They compress better than rows.
-        "targetWords": _TARGET_WORDS.get(decision.action, "See"),
+        "targetWords": target_words(decision.action),
         "targets": [] if targets is None else names_or_blank(graph, targets).to_pylist(),
     }

@@ -13,6 +13,7 @@ from graphlab.core.model import Model
 from graphlab.core.traits import Kind
 from graphlab.pipeline.step import Step
 from graphlab.pipeline.trace import Trace
+from graphlab.reporting.fates import target_words
 from graphlab.shapes import infer_types, types_at_hand
 from graphlab.widgets.advice import Advice, advise
 from graphlab.widgets.controls import Widget
@@ -32,9 +33,8 @@ class Inspector(View):
         self._subject: tuple[Step, int] | None = None
         self._first_listed: dict[str, int] = {}
         self._advice: Advice | None = None
-        self._shown: Model | None = None
-        self._inferred: Model | None = None
-        self._shape_notes: tuple[str, ...] = ()
+        self._holder: Model | None = None  # The model that the card describes.
+        self._inferred: dict[Model, tuple[str, ...]] = {}  # With what inference had to say.
         return [self._card]
 
     def _follow(self, node: int | None) -> None:
@@ -46,11 +46,12 @@ class Inspector(View):
         earlier = [step for step in having if step.index <= self.session.step]
         model = (earlier[-1] if earlier else having[0] if having else trace[-1]).model
         graph, is_alive = model._graph, bool(earlier) and earlier[-1] is so_far[-1]
-        scope, self._shown = int(graph.scope[node]), model
+        scope, self._holder = int(graph.scope[node]), model
         if self._subject != (so_far[-1], node):
             self._subject, self._first_listed, self._advice = (so_far[-1], node), {}, None
         if is_alive and self._advice is None and graph.size <= _ADVISED_AT_ONCE:
             self._advice = advise(so_far, node)
+        output_count = (model._source.output_count(graph, node) or 0) if having else 0
         self._card.fill(
             "inspector",
             id=node,
@@ -60,11 +61,13 @@ class Inspector(View):
             device=graph.device[node],
             function=None if scope in (MAIN, node) else (scope, graph.name_of(scope)),
             is_alive=is_alive,
-            is_to_come=not earlier,
-            attributes=_attributes(model, node),
-            outputs=_outputs(model, node),
-            shape_notes=self._shape_notes,
-            can_infer=model.format == "tensorflow" and self._inferred is not model,
+            is_to_come=bool(having) and not earlier,
+            was_ever_alive=bool(having),
+            attributes=_attributes(model, node) if having else [],
+            outputs=_outputs(model, node, min(output_count, _MOST_NEIGHBOURS)),
+            output_count=output_count,
+            shape_notes=self._inferred.get(model, ()),
+            can_infer=model.format == "tensorflow" and model not in self._inferred,
             neighbours=_neighbours(graph, node, self._first_listed),
             history=_history(so_far, node),
             advice=self._advice,
@@ -82,8 +85,8 @@ class Inspector(View):
             self._redraw()
 
     def _clicked_infer(self, _: str) -> None:
-        if self._shown is not None:
-            self._inferred, self._shape_notes = self._shown, infer_types(self._shown).notes
+        if self._holder is not None:
+            self._inferred[self._holder] = infer_types(self._holder).notes
             self._redraw()
 
     def _clicked_free(self, which: str) -> None:
@@ -96,8 +99,7 @@ class Inspector(View):
         self.session.apply(remedy.passes)
 
 
-def _outputs(model: Model, node: int) -> list[dict[str, Any]]:
-    count = min(model._source.output_count(model._graph, node) or 0, _MOST_NEIGHBOURS)
+def _outputs(model: Model, node: int, count: int) -> list[dict[str, Any]]:
     types = (types_at_hand(model)(Tensor(node, port)).for_people() for port in range(count))
     return [
         {"type": str(known), "bytes": known.bytes, "has_rank": known.rank is not None}
@@ -165,6 +167,7 @@ def _history(trace: Trace, node: int) -> list[dict[str, Any]]:
                 entry["steps"].append(step.index)
                 if target != NONE:
                     entry["target"] = target, step.model._graph.name_of(target)
+                    entry["relation"] = target_words(decision.action)
     return list(entries.values())
 
 

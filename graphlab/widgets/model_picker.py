@@ -16,6 +16,7 @@ from graphlab.support.errors import UsageError
 from graphlab.widgets.branch_labels import describe_branch
 from graphlab.widgets.controls import Widget, column, dropdown, form, show_if, text
 from graphlab.widgets.elements import Markup, Upload
+from graphlab.widgets.savers import saver_choices, with_saver
 from graphlab.widgets.table import Table
 from graphlab.widgets.uploads import open_upload
 from graphlab.widgets.view import View
@@ -30,7 +31,7 @@ class ModelPicker(View):
         self._sample = dropdown("Sample", datasets.names(), "170px", value=None)
         self._on_change(self._sample, self._open_sample)
         self._path = text("Path", "a file or a SavedModel folder", "240px")
-        self._earlier = Markup(self._click)
+        self._earlier, self._savers = Markup(self._click), Markup(self._click)
         self._facts, self._matches = Markup(self._click), Markup(self._click)
         self._search = text(
             "Find a fetch or feed", "part of a name", "440px", continuous_update=True
@@ -38,7 +39,7 @@ class ModelPicker(View):
         self._on_change(self._search, self._suggest)
         self._roots, heading = Table(on_click=self._click), Markup()
         heading.say("Every root. The column `alone` counts the nodes that only this root needs.")
-        self._root_section = column(self._search, self._matches, heading, self._roots)
+        self._root_section = column(self._savers, self._search, self._matches, heading, self._roots)
         open_path = self._submit("Open", self._open_path, "Opening")
         sources = form(self._sample, self._path, open_path, Upload(self._open_upload))
         return [sources, self._messages, self._earlier, self._facts, self._root_section]
@@ -52,6 +53,7 @@ class ModelPicker(View):
         work = [(traces[0].model.name, list(map(describe_branch, traces))) for traces in earlier]
         self._earlier.fill("earlier_work", work=work)
         self._facts.fill("facts", facts=self._input._facts())
+        self._savers.fill("savers", savers=saver_choices(self.session.trace))
         roots = kept_alive(self._input).sort_values("alone", ascending=False, kind="stable")
         self._roots.show(roots)
         self._likely = likely_outputs(self._input)
@@ -112,6 +114,9 @@ class ModelPicker(View):
 
     def _clicked_sample(self, name: str) -> None:
         self.session.load(datasets.load(name))
+
+    def _clicked_saver(self, name: str) -> None:
+        self.session.load(with_saver(self._input, name, **self.session._named))
 
     def _clicked_root(self, choice: str) -> None:
         role, _, name = choice.partition(":")

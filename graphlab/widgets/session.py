@@ -97,7 +97,11 @@ class Session(Messages):
 
     @selection.setter
     def selection(self, node: str | int | None) -> None:
-        found = None if node is None else int(find_all(self.trace.model._graph, node)[0])
+        found = None
+        if node is not None:  # A node that replaces another may take its name.
+            found = max(
+                find_all(self.trace.model._graph, node).tolist(), key=self.model._graph.holds
+            )
         self._state = replace(self._state, node=found)
 
     @property
@@ -228,7 +232,7 @@ class Session(Messages):
         at = self.branch if start == len(self.trace) - 1 else len(self.branches)
         self._show((*self.branches[:at], trace, *self.branches[at + 1 :]), at, node, start)
         new = list(trace)[start + 1 :]
-        warnings = [warning for step in new for warning in step._warnings]
+        warnings = [f"{step.name}: {warning}" for step in new for warning in step._warnings]
         notes = dict.fromkeys(new[0].notes if len(new) == 1 else warnings)
         self._tell("Nothing changed." if trace.model is trace[start].model else "", *notes)
 

@@ -289,3 +289,21 @@ def test_external_data_is_not_replaced_unasked(ex):
     Path("optimized.onnx.data").write_text("mine")
     assert "optimized.onnx.data exists" in save(ex, "model", "")
     assert Path("optimized.onnx.data").read_text() == "mine"
+
+
+@pytest.mark.filterwarnings("ignore:two.meta does not run")
+def test_another_saver_can_be_chosen_and_the_roots_stay(ex):
+    text = "x = Placeholder(); v = VariableV2(); y = Mul(x, v); z = Neg(y)"
+    for scope in ("save", "save_1"):
+        text += f"""
+            {scope}/file = Placeholder(dtype="string")
+            {scope}/read = Restore({scope}/file, {scope}/file)
+            {scope}/set = Assign(v, {scope}/read)
+            {scope}/restore_all = NoOp(^{scope}/set)"""
+    ex.load(gl.load(gl.save(graphs.model(text), "two.meta"), fetch="y"))
+    view = opened(ex, "Model")
+    assert clicks(view._savers, "saver") == ["save", "save_1"]
+    view._click("saver:save_1")
+    assert ex._status.text == ""
+    assert "fetch=['y'], saver='save_1'" in ex.code()
+    assert 'true" data-click="saver:save_1' in opened(ex, "Model")._savers.html
