@@ -1,5 +1,7 @@
 """Costing a function whose shapes or attributes differ from call to call, by inlining it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -7,8 +9,10 @@ from graphlab.core.graph import MAIN
 from graphlab.core.model import Model
 from graphlab.core.traits import Trait
 from graphlab.passes.inline_functions import InlineFunctions
+from graphlab.passes.prune_unreachable import PruneUnreachable
 from graphlab.performance.execution import Execution
 from graphlab.pipeline.runner import run
+from graphlab.support.errors import GraphlabError
 
 _MOST_COPIES_A_NODE = 20  # Nested calls can multiply a graph exponentially.
 _SPARE_COPIES = 20_000
@@ -18,7 +22,7 @@ _PER_CALL = ("flops", "bytes_read", "bytes_written")
 def inlined_if_it_helps(model: Model, execution: Execution, unknown: list[int]) -> Model | None:
     """Return the model with its calls inlined, if each call may tell more of the unknown nodes."""
     graph = model._graph
-    if not graph.has(Trait.CALL).any():
+    if not graph.has(Trait.CALL).any() or (graph.scope[unknown] == MAIN).all():
         return None
     copies: dict[int, int] = {}
     for function in execution.rows:
@@ -27,11 +31,13 @@ def inlined_if_it_helps(model: Model, execution: Execution, unknown: list[int]) 
     size = sum(copies[function] * len(rows) for function, rows in execution.rows.items())
     if size > _MOST_COPIES_A_NODE * graph.size + _SPARE_COPIES:
         return None
-    functions = set(graph.scope[unknown].tolist()) - {MAIN}
-    takes_attributes = model.format == "onnx"
-    if not any(takes_attributes or copies[function] > 1 for function in functions):
+    # A function that the file also keeps for other callers would keep its open sizes.
+    roots = model._roots[model._roots["role"].isin(["feed", "fetch"])]
+    passes = PruneUnreachable(), InlineFunctions(disable=("custom_gradient",))
+    try:
+        return run(replace(model, _roots=roots), passes).model
+    except GraphlabError:  # Such as a malformed graph, whose other costs still hold.
         return None
-    return run(model, InlineFunctions(disable=("custom_gradient",))).model
 
 
 def fold_back(table: pd.DataFrame, model: Model, flat_table: pd.DataFrame, flat: Model) -> None:

@@ -118,12 +118,20 @@ def _estimate(
     remediable = [*typing.notes, *_ask_for_shapes(draft, open_inputs)]
     computing = {node: flops[node] for node in run if flops[node] != 0}
     unknown = {node: missing[node] for node in computing if missing[node]}
+    total, share = _sum([n and n * (execution.calls[node] or 1) for node, n in computing.items()])
+    weights, weights_share = _sum([parameters[node] for node in run])
+    peak_bytes, peak_share, peak_node, peak_tensors = _peak(buffers, liveness)
     figures = Totals(
-        *_sum([n and n * (execution.calls[node] or 1) for node, n in computing.items()]),
-        sum(execution.calls[node] is None for node in computing),
-        *_sum([parameters[node] for node in run]),
-        *_peak(buffers, liveness),
-        remediable + _gaps(draft, unknown),
+        flops=total,
+        flops_share=share,
+        counted_once=sum(execution.calls[node] is None for node in computing),
+        parameters=weights,
+        parameters_share=weights_share,
+        peak_bytes=peak_bytes,
+        peak_share=peak_share,
+        peak_node=peak_node,
+        peak_tensors=peak_tensors,
+        notes=remediable + _gaps(draft, unknown),
     )
     if open_inputs:  # A sum that leaves out all that depends on the batch size would only mislead.
         figures = figures._replace(peak_bytes=None, peak_node=None, peak_tensors={})

@@ -131,7 +131,9 @@ def _bars(
         return _why_nothing(title, table, "No node has any.")
 
     groups = amounts.groupby(labels_of(amounts).to_numpy())
-    sums = groups.agg(amount="sum", nodes="size", dearest="idxmax")
+    sums = pd.DataFrame(
+        {"amount": groups.sum(), "nodes": groups.size(), "dearest": groups.idxmax()}
+    )
     sums = sums.sort_values("amount", ascending=False, kind="stable")
     shown, rest, total = sums.head(most), sums.iloc[most:], amounts.sum()
     labels, values = theme.texts(shown.index, 40), shown["amount"].tolist()

@@ -126,7 +126,8 @@ def runs(*wanted):
         misses += len(wrong)
         print(
             f"{name}: the run shows {len(shown)} of {len(table)} products, with "
-            f"{shown['measured'].sum():,} FLOPs; {left_open} need measure=True, {len(wrong)} differ",
+            f"{shown['measured'].sum():,} FLOPs; {left_open} need measure=True, "
+            f"{len(wrong)} differ",
             flush=True,
         )
         if len(wrong):

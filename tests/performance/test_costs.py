@@ -250,6 +250,14 @@ def test_a_function_that_names_its_gradient_does_not_run_it():
     assert costs.attrs["flops"] > 0
 
 
+def test_shapes_reach_into_the_functions_of_a_saved_model():
+    model = gl.load(corpus.path("savedmodel/basic-pitch"))
+    costs = gl.costs(model, benchmark.shapes_for(model))
+    convolutions = costs[(costs["op"] == "Conv2D") & (costs["calls"] > 0)]
+    assert convolutions["flops"].sum() == 3_144_477_888  # From the shapes of a run.
+    assert costs.attrs["flops_share"] == 1
+
+
 def test_products_equal_those_of_a_run_and_of_onnx_tool():
     model = gl.load(corpus.path("onnx/basic-pitch.onnx"))
     shapes = benchmark.shapes_for(model)
