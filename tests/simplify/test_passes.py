@@ -1,0 +1,201 @@
+"""What each pass of `simplify` does, and what it says when it holds back."""
+
+import numpy as np
+import pytest
+
+import graphlab as gl
+from tests import formats_alike as alike
+from tests import graphs
+from tests.formats.onnx import models as onnx_models
+from tests.formats.tflite import models as tflite_models
+from tests.formats_alike import X
+
+
+def simplified(text, folder, pipeline="simplify", **weights):
+    trace, saved = onnx_models.optimize(onnx_models.parse(text, **weights), pipeline, folder)
+    return trace, onnx_models.ops(saved)
+
+
+def held_by(trace, name):
+    return set(trace.why(name).query("action == 'kept'")["reason"]) - {"reachable"}
+
+
+@pytest.mark.parametrize("in_body", [False, True])
+@pytest.mark.parametrize("format", alike.FORMATS)
+def test_constants_fold_in_every_format_and_in_bodies(format, in_body, tmp_path):
+    model = alike.build(format, "a = Neg(half); b = Add(a, a); y = Mul(x, b)", in_body=in_body)
+    trace = gl.run(model, "fold_constants")
+    assert trace.model.constant(alike.node(model, "b")).tolist() == [-1, -1]
+    np.testing.assert_allclose(alike.run(trace.model, tmp_path), -X)
+
+
+def test_each_output_of_a_folded_node_becomes_a_constant(tmp_path):
+    text = """g (float[1] x) => (float[1] y) <float[2] w = {3, 4}>
+        { a, b = Split<num_outputs=2>(w) m = Mul(x, a) y = Sub(m, b) }"""
+    trace, ops = simplified(text, tmp_path, "fold_constants")
+    assert ops == ["Mul", "Sub"]
+    assert alike.run(trace.model, tmp_path, np.float32([2])).tolist() == [2]
+
+
+def test_a_constant_in_a_loop_frame_folds_and_stays_in_it(tmp_path):
+    tf = pytest.importorskip("tensorflow")
+    tf.compat.v1.disable_control_flow_v2()
+    try:
+        with tf.Graph().as_default() as graph:
+            x, outer = tf.compat.v1.placeholder(tf.float32, [2], "x"), tf.constant(3.0)
+            _, y = tf.while_loop(lambda i, _: i < 2, lambda i, v: (i + 1, v * (outer - 1)), [0, x])
+            tf.identity(y, "y")
+    finally:
+        tf.compat.v1.enable_control_flow_v2()
+    trace = gl.run(gl.load(graph, fetch="y"), "fold_constants")
+    assert graphs.lines(trace.model)["while/sub"].startswith("Const(^")
+    assert len(gl.analysis.new_control_edges(trace))
+    np.testing.assert_allclose(alike.run(gl.run(trace, "simplify").model, tmp_path), X * 4)
+
+
+@pytest.mark.parametrize(
+    ("line", "guard"),
+    [
+        ("y = RandomUniform(n, T='int32')", "not_pure"),
+        ("y = StatelessRandomUniform(n, n, T='int32', Tseed='int32')", "not_pure"),
+        ("y = Unheard(c)", "not_pure"),
+        ("y = CheckNumerics(c)", "not_pure"),
+        ("y = FakeQuantWithMinMaxArgs(c)", "dequantizes"),
+        ("s = AsString(c); y = StringLength(s)", None),
+    ],
+)
+def test_what_acts_or_is_no_number_is_never_evaluated(line, guard):
+    pytest.importorskip("tensorflow")
+    model = graphs.model(f"c = Const(); n = Const(value=[2, 2]); {line}", fetch="y")
+    trace = gl.run(model, "fold_constants")
+    assert trace[1].status == "unchanged"
+    assert trace.decisions["reason"].tolist() == [guard or "no_numbers"]
+
+
+def test_a_terabyte_of_zeros_is_kept(tmp_path):
+    text = """g (float x) => (float y) <int64[2] s = {1000000, 250000}>
+        { z = ConstantOfShape(s) t = ReduceSum<keepdims=0>(z) y = Add(x, t) }"""
+    trace, ops = simplified(text, tmp_path, "fold_constants(max_growth=None),simplify")
+    assert (ops, held_by(trace, "z")) == (["Add", "ConstantOfShape", "ReduceSum"], {"too_large"})
+
+
+def test_growth_is_limited_over_all_steps_and_the_smallest_go_first(tmp_path):
+    text = """g (float[1] x) => (float[100] a, float[200] b, float[300] c)
+        <int64[1] i = {100}, int64[1] j = {200}, int64[1] k = {300}>
+        { p = ConstantOfShape(i) q = ConstantOfShape(j) r = ConstantOfShape(k)
+          a = Max(x, p) b = Max(x, q) c = Max(x, r) }"""
+    twice = "fold_constants(max_growth=1300),fold_constants(max_growth=1300)"
+    trace, ops = simplified(text, tmp_path, twice)
+    assert (ops.count("ConstantOfShape"), held_by(trace, "r")) == (1, {"grows_model"})
+
+
+def test_what_the_runtime_cannot_compute_costs_no_other_fold(tmp_path):
+    text = """g (float[1] x) => (float[1] y) <float[2] w = {1, 2}, int64[1] i = {7}, float[1] v = {1}>
+        { bad = Gather(w, i) good = Neg(v) y = Sum(x, bad, good) }"""
+    trace, ops = simplified(text, tmp_path, "fold_constants")
+    assert (ops, held_by(trace, "bad")) == (["Gather", "Sum"], {"not_evaluated"})
+    assert "'bad' could not be computed" in trace.warnings[0]
+
+
+def test_half_precision_weights_are_not_widened(tmp_path):
+    text = "g (float[100] x) => (float[100] y) { c = Cast<to=1>(w) y = Add(x, c) }"
+    trace, ops = simplified(text, tmp_path, w=np.arange(100, dtype=np.float16))
+    assert (ops, held_by(trace, "c")) == (["Add", "Cast"], {"dequantizes"})
+
+
+def test_a_branch_on_a_rank_is_decided(tmp_path):
+    text = """g (float[N,3] x) => (float[N,3] y) <int64 two = {2}> {
+        s = Shape(x) r = Size(s) c = Equal(r, two)
+        y = If(c) <then_branch = t () => (float[N,3] a) { a = Neg(x) },
+                   else_branch = e () => (float[N,3] b) { b = Abs(x) }> }"""
+    assert simplified(text, tmp_path)[1] == ["Neg"]
+
+
+def test_a_dynamic_size_stays_dynamic_and_says_so(tmp_path):
+    trace, ops = simplified("g (float[N,3] x) => (int64[2] y) { y = Shape(x) }", tmp_path)
+    assert (ops, "dynamic_size" in held_by(trace, "y")) == (["Shape"], True)
+    assert "Shape" not in set(gl.run(trace, "set_shapes({'x': [5, 3]}),simplify").model.nodes["op"])
+
+
+def test_a_rank_is_settled_by_what_the_next_op_takes(tmp_path):
+    text = """g (float[1,2,N] x) => (int64 y, float[1,1] z) <int64[1] last = {2}, int64[1] one = {1},
+        float[2,1] w = {1, 2}> { s = Shape(x) n = Gather(s, last) c = Equal(n, one)
+        v = If(c) <then_branch = t () => (float[1,2] a) { a = Squeeze(x, last) },
+                   else_branch = e () => (float[1,2,N] b) { b = Identity(x) }>
+        z = Gemm(v, w) r = Shape(v) y = Size(r) }"""
+    trace = gl.run(gl.load(onnx_models.parse(text)), "simplify")
+    assert trace.model.constant("y") == 2
+    assert "If" in set(trace.model.nodes["op"])  # A run of another size must still fail.
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "guard"),
+    [
+        ("c = Conv(x, k) n = Neg(c) y = BatchNormalization(n, v, v, v, v)", "y", "no_layer"),
+        ("c = Conv(x, k) b = BatchNormalization(c, v, v, v, v) y = Add(b, c)", "b", "shared"),
+        ("c = Conv(x, x) y = BatchNormalization(c, v, v, v, v)", "y", "not_constant"),
+        ("c = Conv(x, k) y = Mul(c, row)", "y", "not_by_channel"),
+        ("c = Conv(x, k) y = Div(c, zero)", "y", "not_finite"),
+    ],
+)
+def test_a_batch_norm_that_stays_says_why(text, name, guard):
+    weights = {"k": np.ones((1, 1, 1, 1), "f"), "v": np.ones(1, "f"), "row": np.float32([2, 3])}
+    proto = onnx_models.parse(
+        f"g (float[1,1,2,2] x) => (y) {{ {text} }}", zero=np.zeros((), "f"), **weights
+    )
+    trace = gl.run(gl.load(proto), "fold_batch_norms")
+    assert (trace[1].status, held_by(trace, name)) == ("unchanged", {guard})
+
+
+@pytest.mark.parametrize("quantized", [False, True])
+def test_a_tflite_layer_takes_a_scale_unless_it_is_quantized(quantized, tmp_path):
+    file, schema = tflite_models.File(), tflite_models.schema
+    main, dtype = file.main, "int8" if quantized else "float32"
+    fields = (
+        {"quantization": schema.QuantizationParametersT(scale=[1.0], zeroPoint=[0])}
+        if quantized
+        else {}
+    )
+    x, kernel = (
+        main.input("x", (1, 2), dtype, **fields),
+        main.weight("w", [[1, 2], [3, 4]], dtype, **fields),
+    )
+    h, y = (main.tensor(name, (1, 2), dtype, **fields) for name in "hy")
+    main.op("FULLY_CONNECTED", [x, kernel, -1], h, schema.FullyConnectedOptionsT())
+    main.returns(main.op("MUL", [h, main.weight("s", [2, 3], dtype, **fields)], y))
+    result = gl.run(gl.load(file.bytes()), "simplify").model
+    assert len(result.nodes.query("kind == 'op'")) == (2 if quantized else 1)
+    assert alike.run(result, tmp_path, np.ones((1, 2), dtype)).tolist() == [[6, 21]]
+
+
+@pytest.mark.parametrize("shape", [[4], [None, 3]])
+@pytest.mark.parametrize("keep", [1.0, 0.5])
+def test_dropout_goes_if_its_rate_is_known_to_be_zero(shape, keep):
+    v1 = pytest.importorskip("tensorflow").compat.v1
+    with v1.Graph().as_default() as graph:
+        x, k = v1.placeholder("float32", shape, "x"), v1.placeholder("float32", [], "k")
+        old = x / k * v1.floor(k + v1.random_uniform(v1.shape(x)))
+        v1.add(v1.nn.dropout(x, rate=1 - k), old, "y")
+    steps = [gl.passes.SetConstants({"k": keep}), "inference,simplify"]
+    ops = gl.run(gl.load(graph, fetch="y"), steps).model.nodes["op"].tolist()
+    assert ops.count("RandomUniform") == (0 if keep == 1 else 2)
+
+
+def test_a_snapshot_of_a_variable_is_not_turned_into_an_alias():
+    text = "v = VariableV2(shape=(2,)); r = Identity(v); one = Const(); y = Mul(r, one)"
+    trace = gl.run(graphs.model(text, fetch="y"), "simplify_arithmetic")
+    assert held_by(trace, "y") == {"receives_ref"}
+
+
+def test_a_cast_that_wraps_round_stays(tmp_path):
+    text = "g (int64[1] x) => (int64[1] y) { a = Cast<to=6>(x) y = Cast<to=7>(a) }"
+    assert simplified(text, tmp_path)[1] == ["Cast", "Cast"]
+
+
+def test_the_sample_goes_from_checkpoint_to_folded_graph():
+    pytest.importorskip("tensorflow")
+    model = gl.datasets.load("conv_checkpoint", fetch="probabilities")
+    frozen = gl.run(model, "set_constants({training: false}),inference").model
+    trace = gl.run(frozen, "simplify")
+    assert not trace.model.nodes["op"].str.contains("BatchNorm|Shape$").any()
+    assert set(gl.verify(trace)["verdict"]) == {"equal"}
