@@ -46,7 +46,9 @@ def evaluate(model, fetch, feed=None):
 
 
 def serve(folder, **inputs):
-    outputs = tf.saved_model.load(str(folder)).signatures["serving_default"](**inputs)
+    signature = tf.saved_model.load(str(folder)).signatures["serving_default"]
+    specs = signature.structured_input_signature[1]  # TensorFlow 2.15 takes tensors only.
+    outputs = signature(**{k: tf.convert_to_tensor(v, specs[k].dtype) for k, v in inputs.items()})
     return next(iter(outputs.values())).numpy()
 
 

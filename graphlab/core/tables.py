@@ -93,6 +93,12 @@ def edge_table(graph: Graph, edges: Edges) -> pd.DataFrame:
     )
 
 
+def sum_by(values: Any, groups: "pd.Series[Any]") -> Any:
+    """Sum a column or table by group. A sum with an unknown part is unknown."""
+    # pandas 2 has no `skipna=False` for groups.
+    return values.groupby(groups).sum().mask(values.isna().groupby(groups).any())
+
+
 def records(table: pd.DataFrame) -> list[dict[Any, Any]]:
     """Return rows that JSON can hold: what is unknown or infinite is None."""
     cells = table.astype(object)

@@ -12,6 +12,8 @@ from tests import graphs
 from tests.oracle import saved_graph_def, tf, unoptimized_config, v1
 from tests.random_graphs import random_graph
 
+pytest.importorskip("tensorflow", minversion="2.19")  # The placer of 2.15 has other rules.
+
 RANDOM_FEED = {"x:0": 1.0, "w:0": 2.0, "p:0": True, "q:0": False}
 
 

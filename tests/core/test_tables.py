@@ -5,6 +5,7 @@ import pytest
 
 import graphlab as gl
 from graphlab.core.columns import TEXT
+from graphlab.core.tables import sum_by
 
 TABLES = {
     "nodes": lambda trace: trace.model.nodes,
@@ -25,6 +26,13 @@ def test_editing_a_table_changes_nothing_else(name):
     edited["mine"] = 1
     assert not edited[before.columns].equals(before)
     pd.testing.assert_frame_equal(TABLES[name](trace), before)
+
+
+def test_a_sum_with_an_unknown_part_is_unknown():
+    table = pd.DataFrame({"a": [1, 2, 3, None], "b": [1, 2, 3, 4]}, dtype="Int64")
+    groups = pd.Series(["x", "x", "y", "y"])
+    assert sum_by(table, groups).to_dict("list") == {"a": [3, None], "b": [3, 7]}
+    assert sum_by(table["a"], groups).tolist() == [3, pd.NA]
 
 
 def test_text_keeps_its_gaps_and_compares_to_plain_booleans():

@@ -106,6 +106,8 @@ DATASETS = {
 
 @pytest.mark.parametrize("optimizer", DATA_OPTIMIZERS)
 def test_dataset_optimizers(optimizer):
+    if optimizer in ("map_fusion", "seq_interleave_prefetch"):  # 2.15 has no rule for their bait.
+        pytest.importorskip("tensorflow", minversion="2.19")
     trace = step(gl.load(DATASETS[optimizer]()._as_serialized_graph().numpy()), optimizer)
     assert_changed_soundly(trace)
     assert lines(trace.model)["dataset"].startswith("_Retval(")

@@ -1,6 +1,5 @@
 """What only the checker, a quantization tool or a runtime's optimizer reads."""
 
-import ml_dtypes
 import numpy as np
 import onnx
 import onnxruntime
@@ -106,17 +105,21 @@ def test_a_branch_keeps_an_annotation_whose_scale_is_outside(tmp_path):
 
 
 def quantized_layers():
-    rng, weights = np.random.default_rng(1), {}
-    for layer in "ab":
-        weights[f"w{layer}"] = rng.integers(-8, 8, (32, 32)).astype(ml_dtypes.int4)
-        weights[f"s{layer}"] = np.full((2, 32), 0.1, "f4")
-    return parse(
+    rng, scale = np.random.default_rng(1), np.full((2, 32), 0.1, "f4")
+    proto = parse(
         """<ir_version: 10, opset_import: ["": 21]> g (float[1, 32] x) => (float[1, 32] y) {
             a = DequantizeLinear<axis = 0, block_size = 16>(wa, sa) hidden = MatMul(x, a)
             b = DequantizeLinear<axis = 0, block_size = 16>(wb, sb) y = MatMul(hidden, b)
         }""",
-        **weights,
+        sa=scale,
+        sb=scale,
     )
+    for name in ("wa", "wb"):
+        packed = rng.bytes(32 * 32 // 2)
+        proto.graph.initializer.add(
+            name=name, data_type=onnx.TensorProto.INT4, dims=[32, 32], raw_data=packed
+        )
+    return proto
 
 
 def test_quantized_layers_with_equal_scales_still_fuse(tmp_path):

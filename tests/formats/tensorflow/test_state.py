@@ -263,8 +263,9 @@ def test_a_keras_rnn_with_dropout_is_frozen_as_one_network_with_both_signatures(
     assert sorted(loaded.signatures) == ["serve", "serving_default"]
     for signature in loaded.signatures.values():
         np.testing.assert_allclose(signature(x=tf.constant(x))["output_0"], net(x), atol=1e-6)
-    layer = tf.keras.layers.TFSMLayer(str(tmp_path / "out"))
-    np.testing.assert_allclose(layer(x), net(x), atol=1e-6)
+    if hasattr(tf.keras.layers, "TFSMLayer"):  # Keras 2 has none.
+        layer = tf.keras.layers.TFSMLayer(str(tmp_path / "out"))
+        np.testing.assert_allclose(layer(x), net(x), atol=1e-6)
 
 
 def test_signatures_that_differ_keep_their_own_networks(tmp_path):
