@@ -206,21 +206,22 @@ def test_state_is_read_before_another_fetch_resets_it():
     assert check(model, bypassing("Neg"))[["verdict", "tensor"]].tolist() == ["different", "v"]
 
 
-@pytest.mark.parametrize("x", ["x = Placeholder()", 'x = Placeholder(dtype="variant")'])
-def test_a_model_that_no_longer_loads_is_different(x):
-    dtype = "variant" if "variant" in x else "float32"
-    model = graphs.model(
-        f'{x}; a = Identity(x, T="{dtype}"); y = Identity(a, T="{dtype}")', fetch="y"
-    )
-    row = check(model, lambda m: gl.Edit(m).rewrite(["a"], WHY, attributes={"T": "int32"}))
+@pytest.mark.parametrize("dtype", ["float32", "variant"], ids=["runs", "cannot be fed"])
+def test_a_model_that_no_longer_loads_is_different(dtype):
+    text = f"""p = Placeholder(dtype="{dtype}"); i = Identity(p, T="{dtype}")
+        x = Placeholder(shape=(2, 3)); k = Const(value=[1, 0]); t = Transpose(x, k)
+        y = MatMul(x, t, ^i)"""
+    row = check(graphs.model(text, fetch="y"), bypassing("Transpose"))
     assert row["verdict"] == "different"
+    assert "Dimensions must be equal" in row["detail"]
 
 
 def test_an_op_that_tensorflow_lacks_is_different_even_beside_the_fetches():
-    model = graphs.model("x = Placeholder(); unread = Abs(x); y = Neg(x)", fetch="y")
-    row = check(model, lambda m: gl.Edit(m).rewrite(["unread"], WHY, op="Abss"))
-    assert row["verdict"] == "different"
-    assert "no longer loads: Abss" in row["detail"]
+    text = "x = Placeholder(); unread = Abs(x); y = Neg(x)"
+    models = [graphs.model(each, fetch="y") for each in (text, text.replace("Abs", "Abss"))]
+    (row,) = gl.verify(*models).itertuples()
+    assert row.verdict == "different"
+    assert "no longer loads: Abss" in row.detail
 
 
 @pytest.mark.parametrize(

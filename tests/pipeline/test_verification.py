@@ -46,7 +46,8 @@ def test_the_2017_pruner_is_caught_on_a_fed_identity():
 
 
 def test_a_result_that_tensorflow_refuses_is_different():
-    text = 'x = Placeholder(); c = Cast(x, DstT="int32"); y = Neg(c, T="int32")'
+    text = """x = Placeholder(shape=(2, 3)); k = Const(value=[1, 0]); c = Transpose(x, k)
+        y = MatMul(x, c)"""
     row = check(text, bypassing("c"))
     assert (row["verdict"], row["culprit"]) == ("different", "c")
     assert "can no longer be computed" in row["detail"]
