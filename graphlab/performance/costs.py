@@ -218,6 +218,8 @@ def _gaps(draft: Draft, missing: dict[int, str]) -> list[str]:
             notes.append(
                 f"FLOPs leave out {counted(ops.total(), 'node')} for which {lack}: {names}."
             )
+    if "shape" in missing.values():
+        notes[-1] += " With measure=True, a run supplies the shapes that it shows."
     return notes
 
 
