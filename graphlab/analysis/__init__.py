@@ -19,6 +19,7 @@ from graphlab.analysis.devices.sends import traffic, transfers
 from graphlab.analysis.items import fan_in, item
 from graphlab.analysis.outputs import likely_outputs
 from graphlab.analysis.retention import kept_alive
+from graphlab.analysis.scheduling.parallelism import parallelism
 from graphlab.analysis.summaries import summary
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "kept_alive",
     "likely_outputs",
     "new_control_edges",
+    "parallelism",
     "partition_transfers",
     "partitions",
     "placement",

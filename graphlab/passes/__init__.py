@@ -16,6 +16,7 @@ from graphlab.passes.inline_functions import InlineFunctions
 from graphlab.passes.model_pruner import ModelPruner
 from graphlab.passes.noop_elimination import NoopElimination
 from graphlab.passes.onnx_runtime import OnnxRuntime
+from graphlab.passes.place_devices import PlaceDevices
 from graphlab.passes.prune_unreachable import PruneUnreachable
 from graphlab.passes.remove_unused_ops import RemoveUnusedOps
 from graphlab.passes.set_constants import SetConstants
@@ -44,6 +45,7 @@ __all__ = [  # noqa: RUF022 - menus and the reference list the passes in this or
     "SimplifyArithmetic",
     "SetDevices",
     "ClearDevices",
+    "PlaceDevices",
     "Grappler",
     "OnnxRuntime",
 ]

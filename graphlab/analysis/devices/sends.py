@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ import pandas as pd
 from graphlab.analysis.devices.placer import DEFAULT_DEVICE, Placed, host_of, place, steered_values
 from graphlab.core.columns import CONTROL, NONE, Edges, Ids, Labels, Mask, pair_keys, text_column
 from graphlab.core.devices import Device
-from graphlab.core.graph import MAIN, Tensor
+from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.meaning.dialect import Types
 from graphlab.core.model import Model
 from graphlab.core.tables import describe_nodes
@@ -19,7 +20,7 @@ from graphlab.core.walks import fan_in, follow
 from graphlab.shapes import infer_types
 from graphlab.support.arguments import takes, whole_number
 
-_MOST_NODES_TO_INFER = 20_000  # A plot or a report should not wait longer for TensorFlow.
+MOST_NODES_TO_INFER = 20_000  # A plot or a report should not wait longer for TensorFlow.
 _LARGEST_COPIED_CONSTANT = 16  # Elements.
 
 
@@ -30,6 +31,15 @@ class Deliveries(Edges):
     src_device: Ids
     dst_device: Ids
     parcel: Ids  # Deliveries of one parcel to one device share a Send/Recv pair.
+
+
+class Run(NamedTuple):
+    """What one run of the fetches uses, wherever its nodes are."""
+
+    nodes: Mask  # Function bodies included.
+    edges: Edges  # A fetch has no `dst`.
+    is_fed: Mask  # By edge.
+    is_handle: Mask  # By edge. A handle only names its state, and is not sent.
 
 
 @takes("Model")
@@ -83,11 +93,12 @@ def crossing_edges(model: Model, placed: Placed) -> Mask:
 
 
 def count_transfers(model: Model, placed: Placed) -> int:
-    return len(_pairs(deliveries(model, placed)[0])[0]) if len(placed.device.values) > 1 else 0
+    return (
+        len(distinct_pairs(deliveries(model, placed)[0])[0]) if len(placed.device.values) > 1 else 0
+    )
 
 
-def deliveries(model: Model, placed: Placed) -> tuple[Deliveries, tuple[str, ...]]:
-    """Return what one run delivers, and the device names that its codes stand for."""
+def run_of_fetches(model: Model) -> Run:
     graph, edges, roots = model._graph, model._graph.edges, model._roots
     feeds, fetches = (roots[roots["role"] == role] for role in ("feed", "fetch"))
     # A training op is run for its effect; the value of any other fetch goes to the caller.
@@ -101,19 +112,40 @@ def deliveries(model: Model, placed: Placed) -> tuple[Deliveries, tuple[str, ...
     targets = graph.mask(fetches["id"]) & ~graph.mask(edges.src[is_fed & leaves])
     runs = fan_in(graph, targets, edges[~is_fed & ~leaves])
     in_main = graph.scope == MAIN
-    is_used = (graph.ops | (in_main & graph.of_kind(Kind.RESULT))) & runs
-    used = (leaves | is_used[edges.dst]) & (graph.ops[edges.src] | is_fed)
-    used[: len(graph.edges)] &= ~model._source.handle_edges(graph)  # A handle only names its state.
-    edges, is_fed, leaves = edges[used], is_fed[used], leaves[used]
+    is_reader = (graph.ops | (in_main & graph.of_kind(Kind.RESULT))) & runs
+    is_handle = np.r_[model._source.handle_edges(graph), np.zeros(len(read), bool)]
+    used = leaves | is_reader[edges.dst]
+    return Run(runs, edges[used], is_fed[used], is_handle[used])
+
+
+def number_parcels(graph: Graph, edges: Edges, is_fed: Mask) -> Ids:
+    """Give one number to the edges that can share a Send/Recv pair. A ref is read each time."""
+    _, tensor = np.unique(pair_keys(edges.src, edges.src_port), return_inverse=True)
+    is_ref = graph.has(Trait.REF_OUTPUT)[edges.src] & edges.data & ~is_fed
+    return np.where(is_ref, len(edges) + np.arange(len(edges)), tensor)
+
+
+def small_constants(model: Model, nodes: Ids) -> Mask:
+    """Select those of the constants that TensorFlow would copy rather than send."""
+    graph = model._graph
+    counts = [model._source.output_type(graph, Tensor(node)).elements for node in nodes.tolist()]
+    small = [count is not None and count <= _LARGEST_COPIED_CONSTANT for count in counts]
+    return graph.mask(np.compress(small, nodes))
+
+
+def deliveries(model: Model, placed: Placed) -> tuple[Deliveries, tuple[str, ...]]:
+    """Return what one run delivers, and the device names that its codes stand for."""
+    graph, run = model._graph, run_of_fetches(model)
+    delivered = (graph.ops[run.edges.src] | run.is_fed) & ~run.is_handle
+    edges, is_fed = run.edges[delivered], run.is_fed[delivered]
+    leaves = edges.dst == NONE
 
     device = np.where(graph.ops, placed.assigned, placed.host)
-    _, parcel = np.unique(pair_keys(edges.src, edges.src_port), return_inverse=True)
-    is_ref = graph.has(Trait.REF_OUTPUT)[edges.src] & edges.data & ~is_fed
     found = Deliveries.of(
         *edges.columns,
         np.where(is_fed, placed.host, device[edges.src]),
         np.where(leaves, placed.host, device[edges.dst]),
-        np.where(is_ref, len(edges) + np.arange(len(edges)), parcel),  # A ref is read each time.
+        number_parcels(graph, edges, is_fed),
     )
     names, is_copied, waits = _copy_constants(model, found, placed.device.values, ~is_fed)
 
@@ -151,10 +183,7 @@ def _copy_constants(
     eligible = graph.has(Trait.CONSTANT) & ~graph.mask(found.src[found.control])
     rows = eligible[found.src] & is_cpu[found.src_device] & is_computed
     copies = np.unique(pair_keys(found.src[rows], cpu[rows]))
-    shared = np.flatnonzero(graph.count(copies >> 32) > 1).tolist()
-    counts = [model._source.output_type(graph, Tensor(node)).elements for node in shared]
-    small = [count is not None and count <= _LARGEST_COPIED_CONSTANT for count in counts]
-    copied = graph.mask(np.compress(small, shared))
+    copied = small_constants(model, np.flatnonzero(graph.count(copies >> 32) > 1))
     rows &= copied[found.src]
     found.src_device[rows] = cpu[rows]
 
@@ -164,7 +193,7 @@ def _copy_constants(
     return labels.values, rows, waits
 
 
-def _pairs(found: Deliveries) -> tuple[Deliveries, Ids]:
+def distinct_pairs(found: Deliveries) -> tuple[Deliveries, Ids]:
     """Return one delivery for each Send/Recv pair, and how many share it."""
     crossing = found[found.src_device != found.dst_device]
     keys = pair_keys(crossing.parcel, crossing.dst_device)
@@ -174,7 +203,7 @@ def _pairs(found: Deliveries) -> tuple[Deliveries, Ids]:
 
 def _transfer_table(model: Model, placed: Placed, batch_size: int | None) -> pd.DataFrame:
     found, names = deliveries(model, placed)
-    pairs, counts = _pairs(found)
+    pairs, counts = distinct_pairs(found)
     every_pair = np.arange(len(pairs))
     return pd.DataFrame(
         {
@@ -206,7 +235,7 @@ def tensor_bytes(model: Model, edges: Edges, batch_size: int | None) -> "pd.arra
 
     @cache
     def inferred() -> Types:
-        is_quick = model._graph.alive.sum() <= _MOST_NODES_TO_INFER
+        is_quick = model._graph.alive.sum() <= MOST_NODES_TO_INFER
         return infer_types(model).of if is_quick else lambda tensor: UNKNOWN
 
     return pd.array(list(map(size, edges.src.tolist(), edges.src_port.tolist())), "Int64")

@@ -10,6 +10,7 @@ from typing import ClassVar, TypeAlias
 
 import numpy as np
 
+from graphlab.analysis.scheduling.machine import Machine
 from graphlab.core.columns import Mask
 from graphlab.core.editing.apply import Outcome
 from graphlab.core.editing.edit import Edit
@@ -166,6 +167,8 @@ def _plain(value: object) -> object:
     """Return a value as the literals that pipeline text is made of."""
     if isinstance(value, Mapping):
         return {_plain(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, Machine):
+        return _plain(value._arguments())
     if isinstance(value, PathLike):
         return fspath(value)
     if hasattr(value, "tolist"):

@@ -1,0 +1,55 @@
+"""How times and their origins are put to people."""
+
+import numpy as np
+
+from graphlab.analysis.scheduling.extraction import Problem
+from graphlab.analysis.scheduling.times import BASES
+from graphlab.core.graph import MAIN
+from graphlab.support.errors import listing
+from graphlab.support.wording import counted
+
+
+def time_unit(seconds: float) -> tuple[str, float]:
+    units = (("s", 1.0), ("ms", 1e-3))
+    return next((unit for unit in units if seconds >= unit[1]), ("\N{MICRO SIGN}s", 1e-6))
+
+
+def duration(seconds: float) -> str:
+    unit, scale = time_unit(seconds)
+    value = seconds / scale
+    return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
+
+
+def count_bases(problem: Problem) -> dict[str, int]:
+    counts = np.bincount(problem.times.basis[problem.counted], minlength=len(BASES))
+    return dict(zip(BASES, counts.tolist(), strict=True))
+
+
+def describe_bases(problem: Problem) -> str:
+    counts = [f"{count:,} {basis}" for basis, count in count_bases(problem).items() if count]
+    return f"Times of nodes: {', '.join(counts) or 'none'}."
+
+
+def caveats(problem: Problem) -> list[str]:
+    """Say what makes the simulated time less than the whole truth."""
+    graph, layout, tasks = problem.model._graph, problem.layout, problem.tasks
+    notes = []
+    if unknown := count_bases(problem)["unknown"]:
+        notes.append(
+            f"The time of {counted(unknown, 'node')} is unknown in part or whole, so the run "
+            "may take longer. Give shapes=, or seconds=gl.profile(model)."
+        )
+    notes += problem.times.notes
+    ops = tasks.node[tasks.is_op]
+    if len(displaced := ops[layout.is_displaced[ops]]):
+        hosts = [layout.hardware.names[code] for code in np.unique(layout.device[displaced])]
+        notes.append(
+            f"The machine does not list the device of {counted(len(displaced), 'node')}, such as "
+            f"{graph.label(displaced[0])!r}. They count as on {listing(hosts)}."
+        )
+    if inside := int((problem.counted & (graph.scope != MAIN)).sum()):
+        notes.append(
+            f"The work of {counted(inside, 'node')} in functions counts as their callers', one "
+            "node after another. Run inline_functions first to schedule them singly."
+        )
+    return notes

@@ -1,0 +1,242 @@
+"""Schedules of cases that are worked by hand."""
+
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import graphlab as gl
+from graphlab.plots.schedule import timeline
+from tests import graphs
+
+GPU0, GPU1, CPU0, CPU1 = "/device:GPU:0", "/device:GPU:1", "/device:CPU:0", "/device:CPU:1"
+# A tensor of 250 floats takes 1 s on the wire, and arrives 0.5 s later.
+MACHINE = gl.Machine([GPU0, GPU1], bandwidth=1000, latency=0.5)
+X = "x = Placeholder(shape=(250,));"
+SIZED = "_output_shapes=[(250,)]"
+
+
+def run(text, machine=MACHINE, fetch=None, **seconds):
+    return gl.schedule(graphs.model(text, fetch=fetch), machine, seconds)
+
+
+def spans(table):
+    return {row.name: (row.start, row.end) for row in table.itertuples() if row.end > row.start}
+
+
+def test_a_device_runs_one_node_at_a_time_in_the_order_they_become_ready():
+    found = run(X + "a = Neg(x); b = Neg(a); c = Abs(x)", a=1, b=2, c=4)
+    assert spans(found) == {"a": (0, 1), "c": (1, 5), "b": (5, 7)}
+    assert (found.seconds, found.parallelism, found.lower_bound) == (7, 7 / 4, 4)
+    assert found["critical"].all() and found.transfers.empty
+
+
+def test_readers_on_one_device_share_a_transfer():
+    found = run(X + f"a = Neg(x, {SIZED}); b = Neg(a) @/gpu:1; c = Abs(a) @/gpu:1", a=1, b=2, c=3)
+    assert spans(found) == {"a": (0, 1), "b": (2.5, 4.5), "c": (4.5, 7.5)}
+    (pair,) = found.transfers.itertuples()
+    assert (pair.name, pair.bytes, pair.start, pair.end, pair.critical) == ("a", 1000, 1, 2.5, True)
+    assert found.devices["busy_seconds"].to_dict() == {GPU0: 1, GPU1: 5}
+
+
+def test_transfers_take_turns_on_a_link_but_their_latencies_overlap():
+    text = X + f"a = Neg(x, {SIZED}); b = Abs(x, {SIZED}); y = Add(a, b) @/gpu:1"
+    found = run(text, a=0, b=0, y=1)
+    assert found.transfers[["start", "end"]].to_numpy().tolist() == [[0, 1.5], [1, 2.5]]
+    assert found.seconds == 3.5
+
+
+def test_links_between_hosts_and_speeds_have_their_own_figures():
+    hosts = ["/job:a/gpu:0", "/job:a/gpu:1", "/job:b/gpu:0"]
+    links = {"network_bandwidth": 100, "network_latency": 2}
+    machine = gl.Machine(hosts, 1000, 0.5, speed={hosts[2]: 4}, **links)
+    text = X + "near = Neg(x) @/job:a/gpu:1; far = Neg(x) @/job:b/gpu:0"
+    assert spans(run(text, machine, near=1, far=1)) == {"near": (1.5, 2.5), "far": (12, 12.25)}
+
+
+def test_feeds_and_fetches_pass_through_the_clients_cpu():
+    machine = gl.Machine([CPU0, GPU0], 1000, 0.5)
+    found = run(X + f"y = Neg(x, {SIZED}) @/gpu:0", machine, y=1)
+    assert spans(found) == {"y": (1.5, 2.5)} and found.seconds == 4
+
+
+CHAINS = """
+    p = Const(); a = Neg(p); b = Neg(a)
+    q = Const() @/gpu:1; c = Neg(q, ^b) @/gpu:1; d = Neg(c, ^p) @/gpu:1
+"""
+
+
+def test_a_control_edge_costs_the_time_that_it_serializes():
+    found = run(CHAINS, fetch=["b", "d"], a=2, b=2, c=1, d=2)
+    assert found.seconds == 7.5
+    table = found.control_edges()[["src_name", "dst_name", "critical", "waited", "seconds_saved"]]
+    assert table.to_numpy().tolist() == [["b", "c", True, 4.5, 3.5], ["p", "d", False, 0, 0]]
+    assert found.control_edges(most=1)["seconds_saved"].isna().tolist() == [False, True]
+
+
+def test_only_the_longer_chain_is_critical():
+    found = run(CHAINS.replace(", ^b", ""), a=2, b=2, c=1, d=2)
+    assert found.query("critical")["name"].tolist() == ["p", "a", "b"]
+
+
+def test_parallelism_by_step_and_by_name():
+    model = graphs.model(CHAINS, fetch=["b", "d"])
+    seconds = {"a": 2, "b": 2, "c": 1, "d": 2}
+    trace = gl.run(model, "set_devices('/gpu:0')")
+    table = gl.analysis.parallelism(trace, MACHINE, seconds)
+    figures = ["work", "longest_path", "seconds", "seconds_without_control"]
+    assert table[figures].to_numpy().tolist() == [[7, 7, 7.5, 4], [7, 7, 7, 7]]
+    named = gl.analysis.parallelism({"before": model, "after": trace}, MACHINE, seconds)
+    assert named["seconds"].to_dict() == {"before": 7.5, "after": 7}
+    with pytest.raises(gl.UsageError, match="takes a trace"):
+        gl.analysis.parallelism(model)
+
+
+def test_peak_memory_counts_buffers_once_and_frees_them():
+    text = f"""
+        w = Const(value=np.zeros(250)); r = Identity(w); a = Neg(r, {SIZED}); b = Neg(a, {SIZED})
+        c = Neg(b, {SIZED}); d = Neg(c, {SIZED}) @/gpu:1
+    """
+    found = run(text, gl.Machine([GPU0, GPU1], 1000, memory=2500), a=1, b=1, c=1, d=1)
+    assert found.devices["peak_bytes"].tolist() == [3000, 2000]
+    assert found.devices["fits"].tolist() == [False, True]
+
+
+LOOP = """
+    zero = Const(); enter = Enter(zero, frame_name="f"); merge = Merge(enter, next)
+    test = Less(merge, merge); go = LoopCond(test); switch = Switch(merge, go); exit = Exit(switch)
+    body = Neg(switch:1) @/gpu:1; back = Identity(body); next = NextIteration(back); y = Neg(exit)
+"""
+
+
+def test_what_follows_a_loop_waits_for_its_body_and_each_iteration_sends():
+    model, machine = graphs.model(LOOP, fetch="y"), gl.Machine([GPU0, GPU1], np.inf, 0.5)
+    assert gl.schedule(model, machine, {"test": 1, "go": 0, "body": 2, "y": 1}).seconds == 5
+    profile = pd.DataFrame({"seconds": 0.0, "calls": 10}, model.nodes.index)
+    assert gl.schedule(model, machine, profile).seconds == 10
+
+
+def test_a_call_takes_its_share_of_its_bodys_time():
+    graph = graphs.graph_def("x = Placeholder(); a = f(x); y = f(a)")
+    function = graph.library.function.add(signature={"name": "f"}, ret={"y": "inner:y:0"})
+    function.signature.input_arg.add(name="arg", type="DT_FLOAT")
+    function.signature.output_arg.add(name="y", type="DT_FLOAT")
+    function.node_def.extend(graphs.graph_def("inner = Neg(arg)").node)
+    model = gl.load(graph, fetch="y")
+    found = gl.schedule(model, MACHINE, {"inner@f": 6, "a": 0, "y": 1})
+    assert spans(found) == {"a": (0, 3), "y": (3, 7)}
+    assert gl.schedule(model, MACHINE, {"a": 2, "y": 1}).seconds == 3
+
+
+def test_estimates_come_from_costs_and_the_result_counts_each_basis():
+    model = graphs.model("""
+        x = Placeholder(shape=(10, 10)); m = MatMul(x, x, _output_shapes=[(10, 10)])
+        y = Neg(m, _output_shapes=[(10, 10)])
+    """)
+    found = gl.schedule(model, gl.Machine([CPU0], flops=1000, memory_bandwidth=1200), {"y": 5})
+    assert found.seconds == pytest.approx(2000 / 1000 + 1200 / 1200 + 5, abs=1e-5)
+    assert found.attrs["basis"] == {"measured": 0, "given": 1, "estimated": 2, "unknown": 0}
+    assert "1 given, 2 estimated" in found.summary
+
+
+def test_missing_devices_and_kernels_fall_back_to_a_cpu():
+    text = "c = Const(); far = Neg(c) @/job:ps; s = AsString(c) @/gpu:1"
+    found = run(text, far=1, s=1)
+    assert found["device"].tolist() == [GPU0, "/job:ps/task:0/device:CPU:0", CPU0]
+    assert "does not list the device of 1 node, such as 'far'" in found.attrs["notes"][0]
+
+
+@pytest.mark.parametrize("name", ["two_towers", "parameter_servers"])
+def test_the_transfers_are_those_that_tensorflow_makes(name):
+    model = gl.datasets.load(name)
+    found = gl.schedule(model, seconds=pd.Series(1e-6, model.nodes.index), shapes=None)
+    counted = gl.analysis.transfers(model, default_device=found.machine.devices[0])
+    columns = ["name", "port", "src_device", "dst_device"]
+    ours, theirs = (sorted(t[columns].to_numpy().tolist()) for t in (found.transfers, counted))
+    assert ours == theirs and ours
+
+
+def test_the_chrome_trace_has_every_slice_and_none_overlap(tmp_path):
+    text = X + f"a = Neg(x, {SIZED}); b = Abs(x, {SIZED}); y = Add(a, b) @/gpu:1"
+    run(text, a=0, b=0, y=1).save_trace(tmp_path / "run.json")
+    events = json.loads((tmp_path / "run.json").read_text())["traceEvents"]
+    slices = [(e["name"], e["tid"], e["ts"], e["dur"]) for e in events if e.get("dur")]
+    assert slices == [("y", 2, 2.5e6, 1e6), ("a", 3, 0, 1.5e6), ("b", 4, 1e6, 1.5e6)]
+    assert [e["args"]["name"] for e in events if e["name"] == "process_name"] == [GPU0, GPU1]
+
+
+def test_a_schedule_behaves_as_a_table():
+    found = run(X + "a = Neg(x)", a=1)
+    assert type(found[["start"]]) is pd.DataFrame and len(pd.concat([found, found])) == 4
+    assert pickle.loads(pickle.dumps(found))["end"].tolist() == [0, 1]
+    assert "estimated 1 s" in repr(found) and "bandwidth" in found._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"devices": []}, "list of devices"),
+        ({"devices": GPU0}, "list of devices"),
+        ({"devices": ["/gpu:0", GPU0]}, "2 times"),
+        ({"devices": ["gpu"]}, "not a device name"),
+        ({"bandwidth": 0}, "above 0"),
+        ({"bandwidth": "fast"}, "above 0"),
+        ({"latency": -1}, "0 or more"),
+        ({"latency": np.nan}, "0 or more"),
+        ({"memory": {GPU1: 1}}, "no device or device type"),
+        ({"speed": {"GPU": True}}, "above 0"),
+    ],
+)
+def test_a_bad_machine_gets_a_message(arguments, message):
+    with pytest.raises(gl.UsageError, match=message):
+        gl.Machine(**{"devices": [GPU0]} | arguments)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "message"),
+    [
+        ({"a": -1}, "0 or more"),
+        ({"a": np.inf}, "finite"),
+        ({"a": "slow"}, "must hold numbers"),
+        ({99: 1}, "does not have"),
+        ({"b": 1}, "no node named"),
+        ({"a": 1, 1: 2}, "more than one"),
+        ([1, 2], "Series or dict"),
+        ("absent.csv", "Cannot read times"),
+    ],
+)
+def test_bad_times_get_a_message(seconds, message):
+    with pytest.raises(gl.GraphlabError, match=message):
+        gl.schedule(graphs.model(X + "a = Neg(x)"), MACHINE, seconds)
+
+
+def test_the_default_machine_has_the_graphs_devices_and_says_what_it_assumes():
+    machine = gl.Machine.of(gl.datasets.towers(2), latency=0)
+    assert machine.devices == (CPU0, GPU0, GPU1)
+    assumed = [sentence.split()[0].rstrip(",") for sentence in machine.assumptions]
+    assert assumed == ["bandwidth", "flops", "memory_bandwidth", "memory"]
+
+
+def test_the_timeline_has_a_bar_for_each_node_and_transfer():
+    found = run(
+        X + f"a = Neg(x, {SIZED}); <b> = Neg(a) @/gpu:1; c = Abs(a)", a=1, c=1, **{"<b>": 2}
+    )
+    plot = timeline(found)
+    bars = {bar.name: list(zip(bar.customdata, bar.base, bar.x, strict=True)) for bar in plot.data}
+    assert bars == {
+        "node": [("node:3", 1, 1)],
+        "critical node": [("node:1", 0, 1), ("node:2", 2.5, 2)],
+        "critical transfer": [("node:1", 1, 1.5)],
+    }
+    assert plot.layout.yaxis.ticktext == ("GPU:0", "GPU:1", "to GPU:1")
+    assert plot.data[1].hovertext[1].startswith("&lt;b&gt;")
+    assert len(timeline(found, before=found).layout.yaxis.ticktext) == 6
+
+
+def test_the_timeline_of_a_large_graph_stays_light():
+    model = gl.datasets.towers(2, 1500)
+    found = gl.schedule(model, seconds=pd.Series(1e-3, model.nodes.index))
+    assert 100 < sum(len(bar.x) for bar in timeline(found).data) <= 3000 < len(found)
+    assert 0 < sum(len(bar.x) for bar in timeline(found, window=(0, 0.01)).data) < 50
