@@ -10,6 +10,7 @@ from graphlab.plots.control_edges import (
     fan_in_out,
     worst_offenders,
 )
+from graphlab.plots.costs import cost_by_op, cost_by_scope, memory_curve
 from graphlab.plots.placement import (
     device_flow,
     device_load,
@@ -18,21 +19,26 @@ from graphlab.plots.placement import (
     transfers_by_step,
 )
 from graphlab.plots.reductions import nodes_by_op, nodes_by_step
+from graphlab.plots.schedule import timeline
 from graphlab.plots.scopes import name_scopes
 
 __all__ = [
     "ablation",
     "compare",
     "control_edges_by_step",
+    "cost_by_op",
+    "cost_by_scope",
     "device_flow",
     "device_load",
     "device_matrix",
     "fan_in_out",
+    "memory_curve",
     "name_scopes",
     "nodes_by_op",
     "nodes_by_step",
     "partitions",
     "sweep",
+    "timeline",
     "transfers_by_step",
     "worst_offenders",
 ]
