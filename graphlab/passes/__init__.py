@@ -6,6 +6,7 @@ from graphlab.passes.dead_branches import DeadBranches
 from graphlab.passes.debug_stripper import DebugStripper
 from graphlab.passes.dependency_optimizer import DependencyOptimizer
 from graphlab.passes.drop_training_roots import DropTrainingRoots
+from graphlab.passes.expose_state import ExposeState
 from graphlab.passes.fold_batch_norms import FoldBatchNorms
 from graphlab.passes.fold_constants import FoldConstants
 from graphlab.passes.fold_shapes import FoldShapes
@@ -39,6 +40,7 @@ __all__ = [  # noqa: RUF022 - menus and the reference list the passes in this or
     "InlineFunctions",
     "DeadBranches",
     "FreezeVariables",
+    "ExposeState",
     "FoldShapes",
     "FoldConstants",
     "FoldBatchNorms",

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from graphlab.analysis.control.connectivity import drives_control
 from graphlab.core.columns import Mask, pair_keys
@@ -25,20 +26,48 @@ UNUSED = Reason("unused", "Nothing that stays reads any of its outputs.")
 ORPHANED_CONSTANT = Reason("orphaned_constant", "Only nodes that were removed read this constant.")
 CROPPED = Reason("cropped", "You feed this tensor, so it became an input of the model.")
 
-UNRESOLVED = Guard("unresolved_outputs", "Its op is unknown, so it may have outputs that matter.")
+_RNN_STATES = "rnn_states"
+
+
+def _named_feeds(model: Model) -> pd.DataFrame:
+    roots = model._roots
+    return roots[(roots["role"] == "feed") & roots["source"].isin([USER, _RNN_STATES])]
+
+
+def _still_computed(model: Model) -> Mask:
+    graph, edges, roots = model._graph, model._graph.edges, model._roots
+    feeds = _named_feeds(model)
+    fed = pair_keys(feeds["id"], feeds["port"])
+    needs_node = ~np.isin(pair_keys(edges.src, edges.src_port), fed)
+    fetched = graph.mask(roots["id"][~np.isin(pair_keys(roots["id"], roots["port"]), fed)])
+    if model._source.crops_single_outputs:
+        needs_node[:] = fetched[:] = False
+    needs_node |= graph.ref_edges() & graph.has(Trait.TAKES_REF)[edges.dst]
+    return graph.mask(feeds["id"]) & (graph.producers(needs_node) | drives_control(graph) | fetched)
+
+
+def _on_cycle(graph: Graph) -> Mask:
+    return on_cycle(graph.size, graph.edges.src, graph.edges.dst)
+
+
+UNRESOLVED = Guard(
+    "unresolved_outputs",
+    "Its op is unknown, so it may have outputs that matter.",
+    lambda model: model._graph.has(Trait.UNKNOWN),
+)
 BACK_EDGE = Guard("back_edge", "Its output becomes an RNN's state on the next call.")
 DEAD_CYCLE = Guard(
     "dead_cycle",
     "It is on a cycle that reads itself; prune_unreachable removes those.",
+    lambda model: _on_cycle(model._graph) & ~fan_in(model._graph, model._entry_points),
     required=True,
 )
 STILL_COMPUTED = Guard(
     "still_computed",
     "You feed it, but something awaits it, writes through it or reads another of its outputs.",
+    _still_computed,
     required=True,
 )
-
-_RNN_STATES = "rnn_states"
 
 
 class _State(NamedTuple):
@@ -106,28 +135,15 @@ class RemoveUnusedOps(GuardedPass):
         return edit if self._crop(edit) else self._remove(edit, states)
 
     def _crop(self, edit: Edit) -> bool:
-        model = edit.model
-        graph, edges, roots = model._graph, model._graph.edges, model._roots
-        feeds = roots[(roots["role"] == "feed") & roots["source"].isin([USER, _RNN_STATES])]
-        if not (candidates := graph.mask(feeds["id"]) & ~_is_input(graph)).any():
+        model, feeds = edit.model, _named_feeds(edit.model)
+        if not (candidates := model._graph.mask(feeds["id"]) & ~_is_input(model._graph)).any():
             return False
-
-        fed = pair_keys(feeds["id"], feeds["port"])
-        needs_node = ~np.isin(pair_keys(edges.src, edges.src_port), fed)
-        fetched = graph.mask(roots["id"][~np.isin(pair_keys(roots["id"], roots["port"]), fed)])
-        if model._source.crops_single_outputs:
-            needs_node[:] = fetched[:] = False
-        needs_node |= graph.ref_edges() & graph.has(Trait.TAKES_REF)[edges.dst]
-        verdicts = {
-            UNRESOLVED: graph.mask(
-                [
-                    node
-                    for node, port in zip(feeds["id"], feeds["port"], strict=True)
-                    if _is_untyped(model, Tensor(node, port))
-                ]
-            ),
-            STILL_COMPUTED: graph.producers(needs_node) | drives_control(graph) | fetched,
-        }
+        untyped = [
+            node
+            for node, port in zip(feeds["id"], feeds["port"], strict=True)
+            if _is_untyped(model, Tensor(node, port))
+        ]
+        verdicts = {UNRESOLVED: model._graph.mask(untyped), **self._judge(model, STILL_COMPUTED)}
         going = self._screen(edit, candidates, verdicts)
         for node, ports in feeds[going[feeds["id"]]].groupby("id")["port"]:
             tensors = [Tensor(int(str(node)), int(port)) for port in sorted(set(ports))]
@@ -142,10 +158,10 @@ class RemoveUnusedOps(GuardedPass):
         is_read = graph.mask(dependencies(graph)[0])
         holds = {
             PRESERVED: rooted,
-            UNRESOLVED: graph.has(Trait.UNKNOWN),
+            **self._judge(model, UNRESOLVED),
             BACK_EDGE: graph.mask([s.back_edge.node for s in states if _is_live(model, s)])
             & graph.alive,
-            DEAD_CYCLE: on_cycle(graph.size, graph.edges.src, graph.edges.dst),
+            DEAD_CYCLE: _on_cycle(graph),
         }
         chosen = self._chosen(model)
         constants = graph.has(Trait.CONSTANT)

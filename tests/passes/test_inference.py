@@ -165,7 +165,7 @@ def counter(tmp_path):
 
 
 def test_freezing_a_written_variable_is_refused_by_the_writers_name(counter):
-    with pytest.raises(gl.PassError, match="'calls' by 'bump'"):
+    with pytest.raises(gl.PassError, match=r"'calls' by 'bump'.*expose_state"):
         gl.run(gl.load(counter, fetch="y"), "freeze_variables")
 
 
@@ -372,3 +372,20 @@ def test_nested_calls_are_inlined_but_recursion_and_blowup_are_not():
     )
     with pytest.raises(gl.LimitError, match="inlined"):
         gl.run(nested_calls(40, 2), "inline_functions")
+
+
+@pytest.mark.parametrize(
+    ("guard", "text", "feed"),
+    [
+        ("unresolved_outputs", "x = Placeholder(); i = Custom(x); y = Neg(x)", None),
+        ("dead_cycle", "x = Placeholder(); i = Neg(i); y = Neg(x)", None),
+        ("still_computed", "x = Placeholder(); i = Neg(x); k = Neg(x); y = Neg(k, ^i)", ["i", "k"]),
+        ("is_interface", "i = VarHandleOp(); y = VariableV2()", ["i"]),
+        ("overwritten", "i = VariableV2(); x = Placeholder(); y = InplaceAdd(i, x, x)", None),
+    ],
+)
+def test_a_guard_that_needs_no_checkpoint_can_be_asked_outside_its_pass(guard, text, feed):
+    guards = (*gl.passes.RemoveUnusedOps.guards, *gl.passes.FreezeVariables.guards)
+    model = graphs.model(text, fetch="y", feed=feed)
+    holds = next(found for found in guards if found.name == guard).holds(model)
+    assert model.nodes["name"][holds].tolist() == ["i"]

@@ -10,12 +10,18 @@ from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard
-from graphlab.core.roots import ASSETS, ITERATORS
+from graphlab.core.roots import ASSETS
 from graphlab.core.state import filled_by, overwritten_if_constant
 from graphlab.core.traits import Trait
 from graphlab.core.variables import Variables
-from graphlab.core.walks import fan_in, reach
 from graphlab.passes.framework.base import GuardedPass, Stage, UntilStable
+from graphlab.passes.freeze_variables.liveness import (
+    has_value,
+    init_ops,
+    inline_calls_with,
+    is_written,
+    live_nodes,
+)
 from graphlab.passes.freeze_variables.rewriting import (
     FROZEN,
     MANAGED_VARIABLES,
@@ -24,7 +30,6 @@ from graphlab.passes.freeze_variables.rewriting import (
     freeze,
 )
 from graphlab.passes.freeze_variables.variable_uses import Uses, VariableUses
-from graphlab.passes.inline_functions import InlineFunctions
 from graphlab.support.errors import MissingExtraError, PassError, listing
 from graphlab.support.files import user_path
 
@@ -37,10 +42,16 @@ SHARED_FUNCTION = Guard(
     required=True,
 )
 ALIASED = Guard("aliased", "Another node names the same variable, and may write it.", required=True)
-IS_INTERFACE = Guard("is_interface", "Callers feed or fetch its handle.", required=True)
+IS_INTERFACE = Guard(
+    "is_interface",
+    "Callers feed or fetch its handle.",
+    lambda model: model._fed | (model._role("fetch") & ~model._graph.has(Trait.REF_OUTPUT)),
+    required=True,
+)
 OVERWRITTEN = Guard(
     "overwritten",
     "An in-place op would overwrite the constant, or a value folded from it, for all later calls.",
+    lambda model: overwritten_if_constant(model._graph, model._role("feed")),
     required=True,
 )
 
@@ -79,15 +90,10 @@ class FreezeVariables(GuardedPass):
         yield self.propose
 
     def _inline_calls(self, model: Model) -> Edit:
-        graph, edges = model._graph, model._graph.edges
-        if not graph.has(Trait.VARIABLE).any() or self._stored(model) is None:
+        variables = model._graph.has(Trait.VARIABLE)
+        if not variables.any() or self._stored(model) is None:
             return Edit(model)
-        handed_on = edges[graph.has(Trait.IDENTITY)[edges.dst] & edges.data]
-        handles = reach(
-            graph.has(Trait.VARIABLE) & self._chosen(model), handed_on.src, handed_on.dst
-        )
-        calls = graph.has(Trait.CALL) & graph.consumers(handles[edges.src] & edges.data)
-        return InlineFunctions()._inline(model, calls & fan_in(graph, model._role("fetch")))
+        return inline_calls_with(model, variables & self._chosen(model))
 
     def _stored(self, model: Model) -> Variables | None:
         checkpoint = None if self.checkpoint is None else user_path(self.checkpoint)
@@ -105,26 +111,22 @@ class FreezeVariables(GuardedPass):
                 edit, PassError("No checkpoint is at hand. Name one with checkpoint=.")
             )
         try:
-            live = _live(model, stored)
+            live = live_nodes(model, stored)
         except MissingExtraError as error:
             return self._give_up(edit, error)
         candidates = np.flatnonzero(variables & live).tolist()
         is_stored = graph.mask([variable for variable in candidates if stored.is_stored(variable)])
-        has_value = is_stored | graph.mask(
-            [v for v in candidates if stored.constant_initializer(v) is not None]
-        )
 
         tracer = VariableUses(model, live)
         uses = {variable: tracer.of(variable) for variable in candidates}
         verdicts = {
-            WRITTEN: graph.mask([v for v in candidates if _is_written(stored, tracer, v, uses[v])]),
-            NOT_STORED: ~has_value,
+            WRITTEN: graph.mask([v for v in candidates if is_written(stored, tracer, v, uses[v])]),
+            NOT_STORED: graph.mask([v for v in candidates if not has_value(stored, v)]),
             NEEDS_VARIABLE: graph.mask(
                 [v for v in candidates if _needs_variable(stored, v, uses[v])]
             ),
-            ALIASED: _aliased(graph, stored, live),
-            IS_INTERFACE: model._fed | (model._role("fetch") & ~graph.has(Trait.REF_OUTPUT)),
-            OVERWRITTEN: overwritten_if_constant(graph, model._role("feed")),
+            ALIASED: aliased(graph, stored, live),
+            **self._judge(model, IS_INTERFACE, OVERWRITTEN),
         }
         staying = np.logical_or.reduce([*verdicts.values(), ~self._chosen(model)])
         types = {variable: stored.type(variable) for variable in candidates}
@@ -138,7 +140,7 @@ class FreezeVariables(GuardedPass):
             freeze(edit, stored, chosen, live, keeps_saver=bool((restored & ~frozen).any()))
             for note in stored.notes(chosen):
                 edit.note(note)
-        is_set_up = filled_by(graph, _init_ops(model))
+        is_set_up = filled_by(graph, init_ops(model))
         explained = verdicts.pop(WRITTEN) & (is_stored | is_set_up)
         unexplained = variables & live & self._chosen(model) & ~explained
         for guard, held in verdicts.items():
@@ -163,7 +165,8 @@ class FreezeVariables(GuardedPass):
             problem = (
                 "Cannot freeze variables that the fetches or the init op write: "
                 f"{listing(cases, most=3)}. Fetch only inference outputs, and fix any training "
-                "flag first."
+                "flag first. If the model is meant to keep state, as a stateful RNN is, "
+                "'inference,expose_state,inference' turns that into inputs and outputs."
             )
             if self.strict:
                 raise PassError(f"{problem} With strict=False the others are frozen.")
@@ -181,45 +184,7 @@ def _note_assets(edit: Edit) -> None:
         )
 
 
-def _init_ops(model: Model) -> Mask:
-    roots = model._roots
-    return model._graph.mask(roots["id"][(roots["role"] == "init") & ~roots["sets_variable"]])
-
-
-def _live(model: Model, stored: Variables) -> Mask:
-    """Select what still runs once the stored variables have their values."""
-    graph, roots = model._graph, model._roots
-    starts = graph.mask(roots["id"][roots["source"] == ITERATORS])
-    live = fan_in(graph, model._role("fetch", "queue") | _init_ops(model) | starts)
-    edges = graph.edges
-    initializes = edges[graph.mask(roots["id"][roots["sets_variable"]])[edges.dst]]
-    initializes = initializes[initializes.dst_port == 0]
-    while True:  # A variable that has no value still needs its initializer, and all that it reads.
-        unset = [
-            variable
-            for variable in np.flatnonzero(live & graph.has(Trait.VARIABLE)).tolist()
-            if not stored.is_stored(variable) and stored.constant_initializer(variable) is None
-        ]
-        needed = graph.mask(initializes.dst[graph.mask(unset)[initializes.src]])
-        if not (needed & ~live).any():
-            return live
-        live |= fan_in(graph, needed)
-
-
-def _is_written(stored: Variables, tracer: VariableUses, variable: int, uses: Uses) -> bool:
-    """Tell whether a write to the variable makes a difference to anything."""
-    if not uses.writers:
-        return False
-    arriving = stored.type(variable)
-    writes = [use for use in uses.ports if use.node in uses.writers]
-    if any(stored.by_value(node, {port: arriving}) is None for node, port in writes):
-        return True
-    if uses.writers == [stored.constant_initializer(variable)]:
-        return False
-    return not stored.is_seed(variable) or tracer.is_observed(variable, uses)
-
-
-def _aliased(graph: Graph, stored: Variables, live: Mask) -> Mask:
+def aliased(graph: Graph, stored: Variables, live: Mask) -> Mask:
     handles = np.flatnonzero(graph.has(Trait.VARIABLE) & live).tolist()
     storage = {handle: stored.storage(handle) for handle in handles}
     count = Counter(storage.values())

@@ -44,7 +44,7 @@ def freeze(
         else:
             edit._replace([variable], constant, FROZEN)
             replaced.append(variable)
-    _hand_on_values(edit, stored, frozen)
+    hand_on_values(edit, stored, frozen, READS_FROZEN)
 
     broken = graph.mask([node for uses in frozen.values() for node in uses.others])
     changed = graph.mask(graph.scope[[a for uses in frozen.values() for a in uses.arguments]])
@@ -60,7 +60,8 @@ def freeze(
     _remove_machinery(edit, broken, live)
 
 
-def _hand_on_values(edit: Edit, stored: Variables, frozen: dict[int, Uses]) -> None:
+def hand_on_values(edit: Edit, stored: Variables, frozen: dict[int, Uses], reason: Reason) -> None:
+    """Rewrite the nodes that get these variables, so that they take values instead."""
     graph, source = edit.model._graph, edit.model._source
     arriving: dict[int, dict[int, TensorType]] = defaultdict(dict)
     writers = set()
@@ -73,15 +74,15 @@ def _hand_on_values(edit: Edit, stored: Variables, frozen: dict[int, Uses]) -> N
         spec = stored.by_value(node, ports)
         assert spec is not None  # A guard holds the variables for which it is None.
         if spec.op == graph.op[node]:
-            edit._rewrite(np.array([node]), READS_FROZEN, attributes=spec.attributes)
+            edit._rewrite(np.array([node]), reason, attributes=spec.attributes)
         else:
-            edit._replace([node], spec, NEEDLESS_WRITE if node in writers else READS_FROZEN)
+            edit._replace([node], spec, NEEDLESS_WRITE if node in writers else reason)
         if (value := stored.added_input(node)) is not None:
             inputs, scope = graph.inputs(node), int(graph.scope[node])
             added = edit._add(
                 f"{graph.name_of(node)}/input_{len(inputs)}",
                 source.make_constant(value, TensorType()),
-                READS_FROZEN,
+                reason,
                 scope=scope,
                 device=graph.device[node],
             )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphlab.core.columns import Mask, int32
+from graphlab.core.dataflow import Body, first_argument_port
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.model import Model
 from graphlab.core.state import HANDS_ON_HANDLE
@@ -31,7 +32,7 @@ class VariableUses:
         self._graph = graph = model._graph
         self._named = graph.mask(model._roots["id"][model._roots["role"].isin(["fetch", "keep"])])
         self._live = live | (graph.scope != MAIN)
-        self._bodies = graph.bodies()
+        self._bodies = {function: Body.of(graph, rows) for function, rows in graph.bodies().items()}
         self._callers: dict[int, list[int]] = defaultdict(list)
         calls = graph.calls[(live | graph.inside(live))[graph.calls.dst]]
         for function, caller in zip(calls.src.tolist(), calls.dst.tolist(), strict=True):
@@ -92,7 +93,7 @@ class VariableUses:
             for (argument, position), variables in reaching.items()
             if len({types[variable] for variable in variables}) > 1
             or not ports.issuperset(
-                Tensor(caller, position + graph.node_has(caller, Trait.BRANCH))
+                Tensor(caller, position + first_argument_port(graph, caller))
                 for caller in self._callers[int(graph.scope[argument])]
             )
         ]
@@ -113,12 +114,12 @@ class VariableUses:
     def _enter(self, caller: int, port: int, uses: Uses) -> list[Tensor]:
         """Return the arguments that get the handle, and a loop's output that hands it back."""
         graph = self._graph
-        position = port - graph.node_has(caller, Trait.BRANCH)
+        position = port - first_argument_port(graph, caller)
         onward = [Tensor(caller, port)] if graph.node_has(caller, Trait.LOOP) else []
         functions = graph.calls.src[graph.calls.into(caller)].tolist()
         uses.escapes |= not functions or graph.node_has(caller, Trait.FUNCTION_OP)
         for function in functions:
-            arguments = self._boundary(function, Kind.ARGUMENT)
+            arguments = self._bodies[function].arguments
             uses.escapes |= not 0 <= position < len(arguments)
             for argument in arguments[position : position + 1]:
                 if argument not in uses.arguments:
@@ -131,12 +132,7 @@ class VariableUses:
         """A loop's body hands each handle back in the position where it got it."""
         graph, function = self._graph, int(self._graph.scope[result])
         callers = graph.calls.dst[graph.calls.src == function].tolist()
-        position = self._boundary(function, Kind.RESULT).index(result)
-        arguments = self._boundary(function, Kind.ARGUMENT)[position : position + 1]
+        position = self._bodies[function].results.index(result)
+        arguments = self._bodies[function].arguments[position : position + 1]
         is_loop = all(graph.node_has(caller, Trait.LOOP) for caller in callers)
         return is_loop and any(argument in uses.arguments for argument in arguments)
-
-    def _boundary(self, function: int, kind: Kind) -> list[int]:
-        rows = self._bodies[function]
-        rows = rows[self._graph.kind[rows] == kind]
-        return list(rows[np.argsort(self._graph.origin[rows])].tolist())

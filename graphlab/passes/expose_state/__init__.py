@@ -1,0 +1,238 @@
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from os import PathLike
+
+import numpy as np
+
+from graphlab.core.columns import NONE, Mask
+from graphlab.core.editing.edit import Edit
+from graphlab.core.graph import MAIN, Tensor
+from graphlab.core.model import Model
+from graphlab.core.reasons import Guard, Reason
+from graphlab.core.roots import INFERRED, USER, Root
+from graphlab.core.traits import CONTROL_FLOW, RUNS_FUNCTIONS, Kind, Trait
+from graphlab.core.variables import Variables
+from graphlab.core.walks import fan_in
+from graphlab.formats.tensorflow import state_ops
+from graphlab.passes.expose_state.history import History
+from graphlab.passes.framework.base import GuardedPass, Stage, UntilStable
+from graphlab.passes.freeze_variables import ALIASED, IS_INTERFACE, NOT_STORED, aliased
+from graphlab.passes.freeze_variables.liveness import (
+    has_value,
+    init_ops,
+    inline_calls_with,
+    is_written,
+    live_nodes,
+)
+from graphlab.passes.freeze_variables.rewriting import hand_on_values
+from graphlab.passes.freeze_variables.variable_uses import Uses, VariableUses
+from graphlab.support.errors import listing
+from graphlab.support.files import user_path
+
+STATE = Reason("state", "Callers now feed the variable's value, and fetch the next one.")
+USES_STATE = Reason("uses_state", "It now works on the state's value instead of the variable.")
+
+NOT_PLAIN = Guard(
+    "not_plain",
+    "A branch, a loop, the init op or an op such as a scatter needs the variable itself.",
+    required=True,
+)
+UNORDERED = Guard("unordered", "A write may come before or after another use.", required=True)
+
+
+@dataclass(frozen=True, repr=False)
+class ExposeState(GuardedPass):
+    """Turn each variable that the fetches write, such as an RNN's, into an input and an output.
+
+    For a variable `v`, feed `v/in` with the `v/out` of the call before, and at first with the
+    constant `v/initial`. Signatures call them `v_in` and `v_out`. Run `inference` afterwards.
+    """
+
+    checkpoint: str | PathLike[str] | None = None
+    """The prefix of the checkpoint with the first values. By default the model's own."""
+
+    reasons = (STATE, USES_STATE)
+    guards = (NOT_PLAIN, UNORDERED, NOT_STORED, ALIASED, IS_INTERFACE)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require("checkpoint", isinstance(self.checkpoint, str | PathLike | None), "a path")
+
+    def _stages(self) -> Iterator[Stage]:
+        yield UntilStable(lambda model: inline_calls_with(model, self._written(model)))
+        yield self.propose
+
+    def _stored(self, model: Model) -> Variables | None:
+        checkpoint = None if self.checkpoint is None else user_path(self.checkpoint)
+        return model._source.variables(model, checkpoint)
+
+    def _written(self, model: Model) -> Mask:
+        graph = model._graph
+        variables = graph.has(Trait.VARIABLE) & (graph.scope == MAIN) & self._chosen(model)
+        if not variables.any() or (stored := self._stored(model)) is None:
+            return graph.mask([])
+        served = fan_in(graph, model._role("fetch"))
+        tracer, candidates = (
+            VariableUses(model, served),
+            np.flatnonzero(variables & served).tolist(),
+        )
+        return graph.mask([v for v in candidates if is_written(stored, tracer, v, tracer.of(v))])
+
+    def propose(self, model: Model) -> Edit:
+        graph, edit = model._graph, Edit(model)
+        if not graph.has(Trait.VARIABLE).any():
+            return edit
+        if (stored := self._stored(model)) is None:
+            return edit.skip("No checkpoint is at hand. Name one with checkpoint=.")
+        if not (written := self._written(model)).any():
+            return edit
+
+        live, calls = live_nodes(model, stored), _calls(model)
+        tracer = VariableUses(model, live)
+        uses = {variable: tracer.of(variable) for variable in np.flatnonzero(written).tolist()}
+        set_up = fan_in(graph, init_ops(model) | model._role("queue"))
+        histories = {
+            variable: History(graph, variable, found)
+            for variable, found in uses.items()
+            if not set_up[variable] and _is_plain(model, stored, variable, found, live)
+        }
+        verdicts = self._judge(model, IS_INTERFACE) | {
+            NOT_PLAIN: ~graph.mask(list(histories)),
+            UNORDERED: graph.mask([v for v, h in histories.items() if not h.is_ordered(calls)]),
+            NOT_STORED: graph.mask([v for v in uses if not has_value(stored, v)]),
+            ALIASED: aliased(graph, stored, live),
+        }
+        going = self._screen(edit, written, verdicts)
+        for guard, held in verdicts.items():
+            if names := graph.names_of(np.flatnonzero(held & written)):
+                edit.note(f"Not exposed: {listing(list(map(repr, names)))}. {guard.sentence}")
+        if not going.any():
+            return edit
+
+        stems = _stems(model, np.flatnonzero(going).tolist())
+        for variable, stem in stems.items():
+            given = _add_interface(edit, stored, variable, stem, histories[variable], calls)
+            _rewire(edit, stored, variable, given, uses[variable], histories[variable], live)
+        # Functions that are kept by name would go on using the variables.
+        roots = model._roots
+        edit._drop_roots(graph.of_kind(Kind.FUNCTION)[roots["id"]] & roots["training"])
+        pairs = [f"'{stem}/in' and '{stem}/out'" for stem in stems.values()]
+        return edit.note(f"Feed each state with its output of the call before: {listing(pairs)}.")
+
+
+def _calls(model: Model) -> dict[str, Mask]:
+    """Return what runs in one call of each signature. Fetches outside one are taken together."""
+    graph, fetches = model._graph, model._roots[model._roots["role"] == "fetch"]
+    groups = fetches.groupby("source", sort=False)["id"]
+    return {str(source): fan_in(graph, graph.mask(nodes)) for source, nodes in groups}
+
+
+def _is_plain(model: Model, stored: Variables, variable: int, uses: Uses, live: Mask) -> bool:
+    graph, state = model._graph, stored.type(variable)
+    if uses.escapes or uses.others or model._role("fetch")[variable]:
+        return False
+    for node, port in uses.ports:
+        if graph.node_has(node, CONTROL_FLOW | RUNS_FUNCTIONS | Trait.IDENTITY_N):
+            return False
+        if node in uses.writers:
+            by_value = state_ops.write_by_value(graph.op[node], state)
+        else:
+            by_value = stored.by_value(node, {port: state})
+        if port != 0 or by_value is None:
+            return False
+    # A write may also hand on the reference, to another write.
+    edges, writes = graph.edges, graph.mask(uses.writers)
+    from_write = writes[edges.src] & graph.has(Trait.TAKES_REF)[edges.dst] & (edges.dst_port == 0)
+    return not (from_write & live[edges.dst]).any()
+
+
+def _stems(model: Model, variables: list[int]) -> dict[int, str]:
+    """Name each state after its variable, unless that would repeat a node's name or a key."""
+    graph = model._graph
+    names = graph.names_of(np.flatnonzero(graph.alive & (graph.scope == MAIN)))
+    taken = {*map(_key, names), *model._roots["key"]}
+    stems = {}
+    for variable in variables:
+        stem = graph.name_of(variable)
+        while any(_key(f"{stem}/{end}") in taken for end in ("in", "out", "initial")):
+            stem += "_1"
+        stems[variable] = stem
+        taken.add(_key(f"{stem}/in"))
+    return stems
+
+
+def _key(name: str) -> str:
+    return re.sub(r"\W", "_", name)
+
+
+def _add_interface(
+    edit: Edit,
+    stored: Variables,
+    variable: int,
+    stem: str,
+    history: History,
+    calls: Mapping[str, Mask],
+) -> int:
+    """Add a state's first value, its input and its outputs. Return the input."""
+    state = stored.type(variable)
+    first = edit.model._source.make_constant(stored.value(variable), state)
+    initial = edit._add(f"{stem}/initial", first, STATE)
+    edit._add_root(Root(f"{stem}/initial", "keep", INFERRED, initial))
+    given = edit._add(f"{stem}/in", state_ops.state_input(state), STATE)
+    outputs: dict[int, tuple[str, int]] = {}  # Signatures may end with different writes.
+    for source, running in calls.items():
+        if not running[variable]:
+            continue
+        # A feed of the user's own would let `remove_unused_ops` drop the file's other inputs.
+        owner = INFERRED if source == USER else source
+        edit._add_root(Root(f"{stem}/in", "feed", owner, given, key=_key(f"{stem}/in"), fed=True))
+        if (write := history.last_write(running)) is None:
+            continue
+        if write not in outputs:
+            name = f"{stem}/out_{len(outputs)}" if outputs else f"{stem}/out"
+            spec = state_ops.state_output(state)
+            outputs[write] = name, edit._add(name, spec, STATE, inputs=[Tensor(write)])
+        name, node = outputs[write]
+        edit._add_root(Root(name, "fetch", source, node, key=_key(f"{stem}/out")))
+    return given
+
+
+def _rewire(
+    edit: Edit,
+    stored: Variables,
+    variable: int,
+    given: int,
+    uses: Uses,
+    history: History,
+    live: Mask,
+) -> None:
+    """Hand each use the value that the write before it left. The saver keeps the variable."""
+    graph, edges = edit.model._graph, edit.model._graph.edges
+    readers = [use for use in uses.ports if use.node not in uses.writers]
+    hand_on_values(edit, stored, {variable: Uses(ports=readers)}, USES_STATE)
+    for write in history.writes:
+        spec = state_ops.write_by_value(graph.op[write], stored.type(variable))
+        assert spec is not None  # A guard holds the variables for which it is None.
+        edit._replace([write], spec, USES_STATE)
+
+    carriers = graph.mask([variable, *(node for node, _ in readers)]) & ~history.accesses
+    rows = np.flatnonzero(carriers[edges.src] & live[edges.dst])
+    for src, port, dst, dst_port in zip(*(c.tolist() for c in edges[rows].columns), strict=True):
+        if port < 0:
+            edit._wait(dst, given if src == variable else src, NONE)
+            continue
+        if src != variable:
+            edit._wait(dst, src, NONE)  # It may have waited for something through the handle.
+        if not (dst in history.writes and dst_port == 0 and state_ops.is_assignment(graph.op[dst])):
+            before = history.write_before(dst)
+            port = 0 if state_ops.is_assignment(graph.op[dst]) else dst_port
+            edit._connect(given if before is None else before, 0, dst, port)
+    edit._disconnect(rows)
+
+    # An assignment's value moves to input 0, since it no longer gets the variable.
+    assigns = graph.mask([w for w in history.writes if state_ops.is_assignment(graph.op[w])])
+    values = np.flatnonzero(assigns[edges.dst] & (edges.dst_port == 1) & ~carriers[edges.src])
+    edit._disconnect(values)._connect(
+        edges.src[values], edges.src_port[values], edges.dst[values], 0
+    )
