@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from graphlab.analysis.costs.execution import Execution
 from graphlab.core.graph import MAIN
 from graphlab.core.model import Model
 from graphlab.core.traits import Trait
 from graphlab.passes.inline_functions import InlineFunctions
 from graphlab.passes.prune_unreachable import PruneUnreachable
-from graphlab.performance.execution import Execution
 from graphlab.pipeline.runner import run
 from graphlab.support.errors import GraphlabError
 

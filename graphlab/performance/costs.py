@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from graphlab.analysis.costs.buffers import Buffers
+from graphlab.analysis.costs.execution import Execution, plan_execution
+from graphlab.analysis.costs.flops import count_flops
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.meaning.draft import Draft
 from graphlab.core.model import Model
 from graphlab.core.tables import describe_nodes, kind_column, listed_nodes
 from graphlab.core.traits import RUNS_FUNCTIONS, Trait
 from graphlab.core.types import bits_of
-from graphlab.performance.buffers import Buffers
 from graphlab.performance.call_sites import fold_back, inlined_if_it_helps
-from graphlab.performance.execution import Execution, plan_execution
-from graphlab.performance.flops import count_flops
 from graphlab.performance.liveness import Liveness
 from graphlab.performance.measured_types import measure_types
 from graphlab.performance.totals import Totals

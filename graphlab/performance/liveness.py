@@ -7,10 +7,10 @@ the start, and fetches to the end. A body's activations come on top of those aro
 from itertools import accumulate
 from typing import NamedTuple
 
+from graphlab.analysis.costs.buffers import Buffers
+from graphlab.analysis.costs.execution import Execution
 from graphlab.core.graph import Tensor
 from graphlab.core.traits import Kind
-from graphlab.performance.buffers import Buffers
-from graphlab.performance.execution import Execution
 
 
 class Load(NamedTuple):

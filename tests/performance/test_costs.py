@@ -8,10 +8,10 @@ import pytest
 from onnx import helper, numpy_helper
 
 import graphlab as gl
+from graphlab.analysis.costs.flops import tensorflow, tflite
 from graphlab.formats.tensorflow.registry import registry
 from graphlab.formats.tflite.ops import builtin_codes
 from graphlab.performance.costs import totals
-from graphlab.performance.flops import tensorflow, tflite
 from tests import corpus, formats_alike, graphs
 from tests.benchmarks import costs as benchmark
 

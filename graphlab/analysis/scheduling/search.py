@@ -64,6 +64,8 @@ class Search:
                 best = trial
         free = int(self._units.is_free.sum())
         moves = min(_TASKS_TO_SIMULATE // len(self._tasks), _MOST_MOVES, _MOVES_A_UNIT * free)
+        if len(self._tasks) > _MOST_TASKS_FOR_VARIANTS and effort <= 1:
+            return best  # So few moves would gain nothing on so many tasks.
         return self._move_about(best, round(moves * effort))
 
     def _fresh_placements(self, scheduler: ListScheduler) -> Iterator[Ids]:

@@ -7,15 +7,19 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
+from graphlab.analysis.costs.buffers import Buffers
+from graphlab.analysis.costs.execution import plan_execution
+from graphlab.analysis.costs.flops import count_flops
 from graphlab.analysis.scheduling.arrays import Floats, Work
 from graphlab.core.columns import Ids, Mask
 from graphlab.core.dataflow import COPIES_INPUT
 from graphlab.core.graph import MAIN, Graph
+from graphlab.core.meaning.draft import Draft
 from graphlab.core.model import Model
 from graphlab.core.names import find_all
 from graphlab.core.traits import CONTROL_FLOW, Trait
 from graphlab.core.walks import reach, topological_rank
-from graphlab.shapes import Shapes
+from graphlab.shapes import Shapes, infer_types
 from graphlab.support.errors import FormatError, UsageError
 from graphlab.support.files import user_path
 
@@ -137,18 +141,21 @@ def _covered_by_caller(graph: Graph, is_given: Mask) -> Mask:
 
 def _estimate(model: Model, nodes: Ids, shapes: Shapes | None) -> tuple[Floats, Mask, list[str]]:
     """Return the nodes' seconds, FLOPs and bytes, and which of them lack a figure."""
-    from graphlab.performance.costs import cost_table
-
-    table = cost_table(model, shapes)
-    columns = ["flops", "bytes_read", "bytes_written", "calls"]
-    flops, read, written, calls = table.loc[nodes, columns].to_numpy(float, na_value=np.nan).T
+    draft, typing = Draft(model), infer_types(model, shapes)
+    draft.use_types(typing.of)
+    buffers, repeats = Buffers(draft), plan_execution(draft).calls
+    figures = [
+        (count_flops(draft, n)[0], buffers.bytes_read(n), buffers.bytes_written(n), repeats[n])
+        for n in nodes.tolist()
+    ]
+    flops, read, written, calls = np.array(figures, float).T  # None becomes NaN.
     is_unknown = (
         np.isnan(flops + read + written) & ~model._graph.mask(model._graph.calls.dst)[nodes]
     )
     flops, moved = np.nan_to_num(flops), np.nan_to_num(read) + np.nan_to_num(written)
     launch = np.where(is_unknown | (flops + moved > 0), _LAUNCH_SECONDS, 0)
     amounts = np.column_stack([launch, flops, moved]) * np.nan_to_num(calls, nan=1)[:, None]
-    return amounts, is_unknown, list(table.attrs["notes"]) if is_unknown.any() else []
+    return amounts, is_unknown, list(typing.notes) if is_unknown.any() else []
 
 
 def _charge_callers(graph: Graph, runs: Mask, amounts: Floats) -> None:

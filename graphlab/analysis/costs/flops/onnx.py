@@ -1,8 +1,8 @@
 """The arithmetic of ONNX's ops, and of those that ONNX Runtime fuses them into."""
 
+from graphlab.analysis.costs.flops import formulas as count
+from graphlab.analysis.costs.flops.formulas import Formula, Operands, each
 from graphlab.core.meaning.dialect import NotPlainError
-from graphlab.performance.flops import formulas as count
-from graphlab.performance.flops.formulas import Formula, Operands, each
 
 
 def _conv(kernel_port: int) -> Formula:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from functools import cache
 
+from graphlab.analysis.costs.execution import Execution
 from graphlab.core.columns import Mask
 from graphlab.core.dataflow import HANDS_ON_INPUT, Body, first_argument_port
 from graphlab.core.graph import Tensor
@@ -11,7 +12,6 @@ from graphlab.core.meaning.draft import Draft
 from graphlab.core.traits import RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.types import TensorType
 from graphlab.core.walks import reach
-from graphlab.performance.execution import Execution
 from graphlab.shapes.result import all_tensors
 
 _VIEWS = (ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze)

@@ -1,8 +1,8 @@
 """The arithmetic of TFLite's operators. A quantized one counts as its float twin does."""
 
-from graphlab.performance.flops import formulas as count
-from graphlab.performance.flops import tensorflow
-from graphlab.performance.flops.formulas import Formula, Operands, each
+from graphlab.analysis.costs.flops import formulas as count
+from graphlab.analysis.costs.flops import tensorflow
+from graphlab.analysis.costs.flops.formulas import Formula, Operands, each
 
 _LSTM_WEIGHTS = (*range(1, 9), 16)  # Four gates, from the input and the state; the projection.
 _BACKWARD_LSTM_WEIGHTS = tuple(port + 17 for port in _LSTM_WEIGHTS)

@@ -1,11 +1,7 @@
 """Counting a node's arithmetic: by its op's own name, or else by its meaning or traits."""
 
-from graphlab.core.dataflow import COPIES_INPUT
-from graphlab.core.meaning.dialect import NotPlainError
-from graphlab.core.meaning.draft import Draft
-from graphlab.core.traits import CONTROL_FLOW, RUNS_FUNCTIONS, Kind, Trait
-from graphlab.performance.flops import onnx, tensorflow, tflite
-from graphlab.performance.flops.formulas import (
+from graphlab.analysis.costs.flops import onnx, tensorflow, tflite
+from graphlab.analysis.costs.flops.formulas import (
     BY_MEANING,
     Formula,
     OpenShapeError,
@@ -13,6 +9,10 @@ from graphlab.performance.flops.formulas import (
     free,
     variadic,
 )
+from graphlab.core.dataflow import COPIES_INPUT
+from graphlab.core.meaning.dialect import NotPlainError
+from graphlab.core.meaning.draft import Draft
+from graphlab.core.traits import CONTROL_FLOW, RUNS_FUNCTIONS, Kind, Trait
 
 _BY_NAME = {"tensorflow": tensorflow.FORMULAS, "tflite": tflite.FORMULAS, "onnx": onnx.FORMULAS}
 _COMPUTES_NOTHING = (

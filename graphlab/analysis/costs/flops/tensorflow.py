@@ -2,8 +2,8 @@
 
 import math
 
-from graphlab.performance.flops import formulas as count
-from graphlab.performance.flops.formulas import Formula, Operands, each
+from graphlab.analysis.costs.flops import formulas as count
+from graphlab.analysis.costs.flops.formulas import Formula, Operands, each
 
 # By optimizer: the port of its gradient, and the operations that its update takes for one weight.
 _UPDATES = {
