@@ -26,8 +26,13 @@ def infer(model: Model, fed: Mapping[Tensor, TensorType]) -> Typing:
     declared: dict[int, list[TensorType]] = {}
     for tensor in all_tensors(model):
         declared.setdefault(tensor.node, []).append(model._types(tensor))
+    _size_restored_tensors(model, declared)
     if all(known.fixed_shape is not None for types in declared.values() for known in types):
-        return Typing(model._types)
+        return Typing(
+            lambda tensor: (
+                declared[tensor.node][tensor.port] if tensor.node in declared else UNKNOWN
+            )
+        )
     TensorFlow.library.require("Inferring the others")
 
     records = {}
@@ -43,11 +48,34 @@ def infer(model: Model, fed: Mapping[Tensor, TensorType]) -> Typing:
         bodies[loop] = named.get(str(source.attributes(graph, loop).get("body")), graph.size)
     roots = np.flatnonzero(graph.of_kind(Kind.FUNCTION) & graph.mask(model._roots["id"])).tolist()
 
+    is_one_run = any(known.shape is not None for known in fed.values())
     timeout = _SECONDS + _SECONDS_A_NODE * graph.size
     memory = _BYTES_A_NODE * graph.size  # A shape function may try to compute a huge constant.
-    job = replace(graph, changes={}), records, declared, bodies, fed, roots
+    job = replace(graph, changes={}), records, declared, bodies, fed, None if is_one_run else roots
     found = call(TensorFlow.library, timeout, within_memory, memory, inferrer.infer, *job)
     return Typing(lambda tensor: found.get(tensor, UNKNOWN))
+
+
+def _size_restored_tensors(model: Model, declared: dict[int, list[TensorType]]) -> None:
+    """A saver's restore op does not say what it reads, but each tensor goes to a variable."""
+    graph, source = model._graph, model._source
+    assigns = graph.op.where(("Assign", "AssignVariableOp").__contains__) & graph.ops
+    for assign in np.flatnonzero(
+        assigns & (graph.count(graph.edges.dst[graph.edges.data]) == 2)
+    ).tolist():
+        variable, value = graph.inputs(assign)
+        if graph.node_has(value.node, Trait.IDENTITY):
+            value = next(iter(graph.inputs(value.node)), value)
+        is_restored = graph.op[value.node] in ("RestoreV2", "RestoreSlice", "Restore")
+        if is_restored and graph.op[variable.node] in ("VariableV2", "VarHandleOp"):
+            shape = source.attributes(graph, variable.node).get("shape")
+            is_checked = (
+                source.attributes(graph, assign).get("validate_shape")
+                or graph.op[assign] != "Assign"
+            )
+            types = declared[value.node]
+            if isinstance(shape, tuple) and is_checked and value.port < len(types):
+                types[value.port] = types[value.port].completed_by(TensorType(shape=shape))
 
 
 def _is_small(known: TensorType) -> bool:

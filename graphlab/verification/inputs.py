@@ -71,10 +71,19 @@ class Inputs:
         if new := [name for name in names if name not in self._types]:
             self._types.update(zip(new, self._runtime.input_types(model, new), strict=True))
         for name in new:
+            self._types[name] = self._types[name].completed_by(self._type_at_the_end(name))
             if self._types[name].dtype == "string":
                 self._encoded[name] = self._runtime.encoded_strings(model, name)
             elif not self.is_given(name):
                 self._aims[name] = _aims(self._landmarks(model, name), self._types[name])
+
+    def _type_at_the_end(self, name: str) -> TensorType:
+        """A step may have fixed a size that was open."""
+        last, roots = self._last, self._last._roots
+        feeds = roots[(roots["name"] == name) & (roots["role"] == "feed")]
+        for node, port in zip(feeds["id"], feeds["port"], strict=True):
+            return TensorType(shape=last._source.output_type(last._graph, Tensor(node, port)).shape)
+        return TensorType()
 
     def stop_aiming(self) -> bool:
         """Do without the rounds that aim at the model's numbers. Returns whether there were any."""

@@ -4,7 +4,8 @@ import pandas as pd
 import pytest
 
 import graphlab as gl
-from tests import formats_alike, graphs
+from tests import corpus, formats_alike, graphs
+from tests.benchmarks import shapes_corpus
 from tests.formats.onnx import models as onnx_models
 
 FLATTEN = """g (float[N,6,4] x) => (float[N,24] y) <int64[1] zero = {0}, int64[1] rest = {-1}> {
@@ -120,3 +121,18 @@ def test_set_shapes_fixes_the_sizes_in_the_saved_model(sample, tmp_path):
         gl.tensors(saved).query("name == @first.name and function == ''")["shape"].item() == shape
     )
     assert gl.verify(trace)["verdict"].tolist() == ["equal"]
+
+
+def test_a_function_takes_attributes_from_its_call():
+    text = """g (float[2,3] x) => (y) { y = local.Turn<order=[1,0]>(x) }
+        FUNCTION Turn<order>(a) => (b) { b = Transpose<perm: ints = @order>(a) }"""
+    assert shapes_of(gl.load(onnx_models.parse(text)))["y"] == (3, 2)
+
+
+@pytest.mark.parametrize(
+    "name", ["graphdef/frozen-kws-ds-cnn.pb", "onnx/basic-pitch.onnx", "tflite/keyword-svdf.tflite"]
+)
+def test_inference_agrees_with_a_real_run_of_a_public_model(name):
+    result = shapes_corpus.compare(gl.load(corpus.path(name)))
+    assert (result.contradicted, result.known) == ([], result.tensors)
+    assert result.compared > result.tensors / 2

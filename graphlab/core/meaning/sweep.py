@@ -7,6 +7,7 @@ what holds every time.
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import reduce
 from typing import Generic, NamedTuple, TypeVar
 
@@ -62,27 +63,41 @@ class Inferrer(ABC, Generic[Handle]):
     def carried(self, loop: int, inputs: int) -> tuple[int, list[Carried]]:
         """Return the function that is a loop's body, and its variables."""
 
+    def inside(self, call: int) -> AbstractContextManager[object]:
+        """Hold a call's attributes while its function is visited."""
+        return nullcontext()
+
     def selector(self, predicate: Handle) -> int | None:
         """Return the function that a branch takes, if that is known."""
         return None
 
 
 def sweep(
-    graph: Graph, inferrer: Inferrer[Handle], fed: Mapping[Tensor, TensorType], roots: Sequence[int]
+    graph: Graph,
+    inferrer: Inferrer[Handle],
+    fed: Mapping[Tensor, TensorType],
+    roots: Sequence[int] | None,
 ) -> dict[Tensor, TensorType]:
     """Return the types of all tensors. Of a `fed` one, callers give the value, and so this type.
 
-    `roots` are the functions that are also called from outside.
+    `roots` are the functions that are also called from outside. None asks about one run of the
+    main graph, so that what it reaches is typed for that run alone.
     """
 
     def attempt(forced: Mapping[int, int]) -> _Sweep[Handle]:
         inferrer.refused = set()
         walk = _Sweep(graph, inferrer, fed, forced)
         walk.scope(MAIN, [], depth=0)
-        walk.unfollowed.update(roots)
+        in_this_run = dict(walk.types)
+        walk.unfollowed.update(roots or ())
+        unseen = set(walk.unfollowed)
         for function in walk.functions[::-1]:  # Callers first.
             if function in walk.unfollowed or function not in walk.visits:
                 walk.scope(function, [], depth=0)
+        if roots is None:
+            walk.types |= {
+                t: known for t, known in in_this_run.items() if graph.scope[t.node] not in unseen
+            }
         walk.refused = inferrer.refused
         return walk
 
@@ -213,9 +228,9 @@ class _Sweep(Generic[Handle]):
             return self._loop(node, inputs, depth)
         if traits & Trait.CALL.value:
             self.unfollowed.update(set(functions) - {callees.get(0)})
-            return self._returned(
-                node, [self.scope(callees[0], inputs, depth)] if 0 in callees else []
-            )
+            with self.inferrer.inside(node):
+                returned = [self.scope(callees[0], inputs, depth)] if 0 in callees else []
+            return self._returned(node, returned)
         results = {key: self.scope(f, inputs[1:], depth) for key, f in callees.items()}
         predicate = next(iter(inputs), None)
         taken = None if predicate is None else self.inferrer.selector(predicate)

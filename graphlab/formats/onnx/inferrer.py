@@ -1,10 +1,12 @@
 """Types for every tensor of an ONNX graph: ONNX's own inference, fed with the sizes worked out."""
 
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
+from onnx import AttributeProto, NodeProto
 
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.meaning import sizes
@@ -15,7 +17,13 @@ from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import UNKNOWN, UNNAMED, Array, Size, TensorType
 from graphlab.formats.onnx.node_types import REFUSALS, infer_outputs, is_small
 from graphlab.formats.onnx.payload import Payload
-from graphlab.formats.onnx.values import decode_type
+from graphlab.formats.onnx.values import (
+    constant_weight,
+    decode_tensor,
+    decode_type,
+    encode_attribute,
+    type_of_weight,
+)
 
 _SHAPED_BY_VALUES = frozenset({"Reshape", "ConstantOfShape", "Expand", "Range", "Flatten"})
 _MOST_REMEMBERED = 50_000
@@ -44,6 +52,7 @@ class OnnxInferrer(Inferrer[Known]):
         self._kinds, self._traits = graph.kind.tolist(), graph.traits.tolist()
         ops = np.flatnonzero(graph.ops & ~graph.has(Trait.CONSTANT))
         self._keys = dict(zip(ops.tolist(), source.attribute_keys(graph, ops), strict=True))
+        self._calls: list[dict[str, AttributeProto]] = []
         self._visits: Counter[Tensor] = Counter()
 
     def declared(self, node: int) -> list[TensorType]:
@@ -107,23 +116,47 @@ class OnnxInferrer(Inferrer[Known]):
         return [self.stand_in(Tensor(node, port), known) for port, known in enumerate(types)]
 
     def _constant(self, node: int) -> list[Known] | None:
+        if self._calls and (bound := self._bound(node)) and (weight := constant_weight(bound)):
+            known = decode_type(type_of_weight(weight))
+            return [Known(known, decode_tensor(weight) if is_small(known) else None)]
         known = self._source.output_type(self._graph, Tensor(node))
         return [Known(known, self._source.constant(self._graph, node) if is_small(known) else None)]
+
+    @contextmanager
+    def inside(self, call: int) -> Iterator[None]:
+        graph, payload = self._graph, self._payload
+        functions = (payload.records[graph.origin[row]] for row in graph.functions_of(call))
+        defaults = [item for f in functions for item in getattr(f, "attribute_proto", ())]
+        proto = (self._calls and self._bound(call)) or payload.node(graph, call)
+        self._calls.append({item.name: item for item in (*defaults, *proto.attribute)})
+        yield
+        self._calls.pop()
+
+    def _bound(self, node: int) -> NodeProto | None:
+        """Return an op with the attributes that it leaves to the call, if it has any such."""
+        proto = self._payload.node(self._graph, node) if self._kinds[node] == Kind.OP else None
+        if proto is None or not any(item.ref_attr_name for item in proto.attribute):
+            return None
+        given, bound = self._calls[-1], NodeProto(op_type=proto.op_type, domain=proto.domain)
+        for item in proto.attribute:
+            if value := given.get(item.ref_attr_name) if item.ref_attr_name else item:
+                bound.attribute.append(encode_attribute(item.name, value))
+        return bound
 
     def _inferred(self, node: int, inputs: Sequence[Known | None]) -> tuple[TensorType, ...]:
         graph, payload = self._graph, self._payload
         given = tuple(each and _key(each) for each in inputs)
-        key = (graph.op[node], self._keys[node], given)
+        bound = self._bound(node) if self._calls else None
+        key = (graph.op[node], self._keys[node], bound and bound.SerializeToString(), given)
         if key not in self._answers:
-            proto = payload.node(graph, node)
+            proto = bound or payload.node(graph, node)
             types = [each and each.type for each in inputs]
             values = [each and each.value for each in inputs]
+            answer: tuple[TensorType, ...] | None = ()
             try:
-                is_bound = not any(attribute.ref_attr_name for attribute in proto.attribute)
-                count = len(payload.own_names(graph, node))
-                answer = (
-                    infer_outputs(proto, payload.opsets, types, values, count) if is_bound else ()
-                )
+                if not any(attribute.ref_attr_name for attribute in proto.attribute):
+                    count = len(payload.own_names(graph, node))
+                    answer = infer_outputs(proto, payload.opsets, types, values, count)
             except REFUSALS:  # As on a branch that these sizes never take.
                 answer = None
             self._answers[key] = answer

@@ -21,5 +21,6 @@ def prepare(path: Path, inputs: Mapping[int, Sequence[int]]) -> dict[int, tuple[
     shapes = {}
     for detail in interpreter.get_tensor_details():
         with suppress(ValueError):  # The others get no memory until they are computed.
-            shapes[detail["index"]] = interpreter.tensor(detail["index"])().shape
+            if isinstance(view := interpreter.tensor(detail["index"])(), np.ndarray):
+                shapes[detail["index"]] = view.shape
     return shapes

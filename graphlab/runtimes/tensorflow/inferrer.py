@@ -16,7 +16,7 @@ def infer(
     declared: Mapping[int, list[TensorType]],
     bodies: Mapping[int, int],
     fed: Mapping[Tensor, TensorType],
-    roots: Sequence[int],
+    roots: Sequence[int] | None,
 ) -> dict[Tensor, TensorType]:
     """`records` has the ops to ask about. All others are taken to be what is `declared`."""
     import tensorflow as tf

@@ -12,8 +12,9 @@ from graphlab.core.editing.apply import apply
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import MAIN
 from graphlab.core.model import Model
+from graphlab.core.names import split_port
 from graphlab.core.pieces import Piece
-from graphlab.core.roots import INFERRED
+from graphlab.core.roots import INFERRED, LOCAL_VARIABLES
 from graphlab.core.traits import Trait
 from graphlab.core.types import Array, TensorType
 from graphlab.core.walks import fan_out
@@ -125,7 +126,9 @@ class TensorFlow(Runtime):
             refused = self._blocked(model.with_roots(fetch=initializers), ())
             unwanted = set(graph.names_of(np.array(list(refused), int)))
             initializers = [name for name in initializers if name not in unwanted]
-        arguments = (restore, self._checkpoint, initializers, self.settings.seed, path)
+        roots = model._roots
+        local = [split_port(key)[0] for key in roots["key"][roots["source"] == LOCAL_VARIABLES]]
+        arguments = (restore, self._checkpoint, initializers, local, self.settings.seed, path)
         return path, self._in_child(state.choose, self._write(model), *arguments)
 
     @cached_property

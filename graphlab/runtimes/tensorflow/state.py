@@ -21,6 +21,7 @@ def choose(
     restore: Call | None,
     checkpoint: str | None,
     initializers: Sequence[str],
+    local: Sequence[str],
     seed: int,
     target: Path,
 ) -> bool:
@@ -51,7 +52,9 @@ def choose(
         initial = session.run({op.name: sessions.read_variable(op) for op in made})
         for op in unset:
             generator = np.random.default_rng([seed, zlib.crc32(op.name.encode())])
-            if (value := _telling(op, initial.get(op.name), generator)) is not None:
+            if op.name in local and op.name in initial:  # Freezing takes this very value.
+                values[op.name] = initial[op.name]
+            elif (value := _telling(op, initial.get(op.name), generator)) is not None:
                 values[op.name] = value
     with target.open("wb") as file:
         pickle.dump(values, file, pickle.HIGHEST_PROTOCOL)
