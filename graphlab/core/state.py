@@ -12,7 +12,8 @@ HANDS_ON_HANDLE = Trait.IDENTITY | Trait.SWITCH | Trait.ENTER
 
 def holders(graph: Graph) -> Mask:
     """Select the nodes of the main graph that hand out a handle or a reference to state."""
-    is_source: Mask = graph.ops & (graph.scope == MAIN) & ~graph.consumers(graph.edges.data)
+    is_source: Mask = ~graph.consumers(graph.edges.data) | graph.has(Trait.CONFIGURED_STATE)
+    is_source &= graph.ops & (graph.scope == MAIN)
     return is_source & graph.has(Trait.STATEFUL) & ~graph.has(Trait.PLACEHOLDER | RUNS_FUNCTIONS)
 
 

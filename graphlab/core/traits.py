@@ -40,6 +40,7 @@ class Trait(IntFlag):
     VARIABLE_READ = auto()  # Stateful, but pointless if nothing uses its value.
     REF_OUTPUT = auto()  # Hands on a mutable buffer, not a value.
     TAKES_REF = auto()
+    CONFIGURED_STATE = auto()  # Hands out a handle to state, though it has inputs: its settings.
     INITIALIZER = auto()  # Fills the table that input 0 names.
     IN_PLACE = auto()  # Overwrites an input's buffer.
     UNKNOWN = auto()  # The format does not know the op, nor how many outputs it has.

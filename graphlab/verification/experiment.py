@@ -33,6 +33,7 @@ class Experiment:
     fixed: Sequence[str] = ()  # Fed to the earlier model, and constants in the later one.
     cuts: Sequence[str] = ()  # Fetched from the earlier model, and fed to the later one.
     is_guess: bool = False  # Some input has a size that the model does not give.
+    new_writes: Sequence[str] = ()  # Fetches that only the later model has, run for their effect.
 
     @cached_property
     def key(self) -> bytes:
@@ -49,6 +50,9 @@ class Experiment:
             cuts = [name for name in self.cuts if name in outputs]
             values |= {n: outputs[n] for n in cuts if not isinstance(outputs[n], Failure)}
             fetches = [n for n in call.fetches if n not in self.cuts or n in self.fetches]
+            if self.new_writes and not call.reads_state:
+                own = set(roots["name"][roots["source"] == call.signature])
+                fetches += [name for name in self.new_writes if name in own]
             calls.append(call._replace(feeds=values, fetches=fetches))
         return calls
 
@@ -137,7 +141,14 @@ def design(
         list(fixed),
         cuts,
         any(map(inputs.is_guessed, names)),
+        _new_writes(before, after),
     )
+
+
+def _new_writes(before: Model, after: Model) -> list[str]:
+    roots = after._roots[after._roots["role"] == "fetch"]
+    is_write = after._graph.has(Trait.EFFECT)[roots["id"]]
+    return list(roots["name"][is_write & ~roots["name"].isin(before._roots["name"])].unique())
 
 
 def _has_effect(model: Model) -> Mask:

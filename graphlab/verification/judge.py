@@ -11,7 +11,7 @@ from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
 from graphlab.core.traits import Trait
 from graphlab.core.types import Array
-from graphlab.passes import SetConstants
+from graphlab.passes import ExposeState, SetConstants
 from graphlab.pipeline.step import Step
 from graphlab.runtimes.base import Call, Failure, Outputs, Runtime
 from graphlab.runtimes.child import ChildLostError, RunError
@@ -21,6 +21,7 @@ from graphlab.verification.changes import Changes
 from graphlab.verification.comparison import Gap, compare, severity, worst
 from graphlab.verification.culprit import find_culprit
 from graphlab.verification.experiment import Experiment, calls_key, design
+from graphlab.verification.exposed_state import with_state_stored
 from graphlab.verification.inputs import Inputs, convert
 from graphlab.verification.inspection import REPEATS, Inspection
 from graphlab.verification.ordering import Race
@@ -39,6 +40,8 @@ class Judge:
         self._searched: set[tuple[str, ...]] = set()
 
     def step(self, before: Model, step: Step) -> Verdict:
+        if isinstance(step.pass_, ExposeState) and step.model._graph is not before._graph:
+            return self.pair(before, with_state_stored(before, step.model))
         return self._judge(before, step.model, step)
 
     def pair(self, before: Model, after: Model) -> Verdict:

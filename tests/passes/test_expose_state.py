@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import graphlab as gl
+from graphlab.formats.tensorflow import state_ops
 from tests import oracle
 from tests.formats.tensorflow.test_state import checkpointed, saved_runnable
 from tests.oracle import tf, v1
@@ -132,3 +133,17 @@ def test_a_references_old_read_that_is_used_after_the_write_stays(tmp_path):
             tf.negative(variable, name="y")  # TensorFlow gives the new value here.
     trace = gl.run(gl.load(tmp_path / "c", fetch="y"), gl.passes.ExposeState())
     assert trace.why("v")["reason"].tolist() == ["unordered"]
+
+
+@pytest.mark.parametrize("resource", [True, False])
+def test_verification_hands_the_state_on_and_judges_the_next_one(tmp_path, monkeypatch, resource):
+    with checkpointed(tmp_path / "c") as x:
+        variable = v1.Variable(1.0, name="v", use_resource=resource)
+        old = variable.read_value() * 2
+        with tf.control_dependencies([v1.assign_add(variable, old * x).op]):
+            tf.negative(old, name="y")
+    model = gl.load(tmp_path / "c", fetch="y")
+    assert set(gl.verify(gl.run(model, PIPELINE))["verdict"]) == {"equal"}
+    monkeypatch.setitem(state_ops._OP_OF_UPDATE, "AssignAdd", "Sub")
+    wrong = gl.verify(gl.run(model, "expose_state"))
+    assert wrong["verdict"].tolist() == ["different"]

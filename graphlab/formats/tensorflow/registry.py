@@ -21,6 +21,8 @@ _OPS_BY_TRAIT = {
     Trait.INITIALIZER: "InitializeTable InitializeTableV2 InitializeTableFromTextFile "
     "InitializeTableFromTextFileV2 InitializeTableFromDataset "
     "LookupTableImport LookupTableImportV2",
+    Trait.CONFIGURED_STATE: "MutableDenseHashTable MutableDenseHashTableV2 "
+    "AnonymousMutableDenseHashTable",
     Trait.LOOP: "While StatelessWhile",
     Trait.FILL: "Fill",
     Trait.CAST: "Cast",

@@ -437,3 +437,13 @@ def test_an_anonymous_table_is_told_once_its_python_object_is_gone(tmp_path, mut
     model = exported(tmp_path, table.lookup, tf.TensorSpec([], tf.int32, "x"), table=table)
     assert serve(saved_runnable(gl.run(model).model, tmp_path / "out"), x=tf.constant(4)) == 7
     assert "anonymous table" in needs(stripped(model), tmp_path / "out")
+
+
+def test_a_dense_table_keeps_its_contents(tmp_path):
+    table = tf.lookup.experimental.DenseHashTable(tf.int64, tf.int64, -1, -2, -3)
+    key, weight = tf.constant([4], tf.int64), tf.Variable(3, dtype=tf.int64)
+    table.insert(key, key + 3)
+    spec = tf.TensorSpec([1], tf.int64, "x")
+    model = exported(tmp_path, lambda x: table.lookup(x) * weight, spec, t=table, w=weight)
+    assert serve(saved_runnable(stripped(model), tmp_path / "out"), x=key) == 21
+    assert "no values for" in needs(stripped(model), tmp_path / "out.pb")
