@@ -141,7 +141,7 @@ def _to_state(problem: Problem, freedom: Freedom, units: Units, device: Ids) -> 
     model, layout = problem.model, problem.layout
     graph, hardware = model._graph, layout.hardware
     matters = graph.mask(units.group[units.group != NONE])[layout.group]
-    stated = graph.ops & ((device != layout.device) | (matters & ~freedom.is_fixed))
+    stated: Mask = graph.ops & ((device != layout.device) | (matters & ~freedom.is_fixed))
     matters = graph.ops & (matters | freedom.is_fixed)
     names = (*graph.device.values, *hardware.names)
     while True:

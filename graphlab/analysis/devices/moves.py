@@ -137,8 +137,8 @@ def _by_time(problem: Problem) -> pd.DataFrame:
     table = table.groupby(["group", "home"], as_index=False).sum()
     table = table.sort_values("spent", ascending=False, kind="stable")
     targets = pd.DataFrame({"move_to": problem.machine.devices}).reset_index(names="device")
-    moves = table.merge(targets, how="cross")
-    return moves[moves["home"] != moves["device"]]
+    moves: pd.DataFrame = table.merge(targets, how="cross")
+    return moves.query("home != device")
 
 
 def _by_traffic(model: Model, placed: Placed, weigh: Weigh) -> pd.DataFrame:
@@ -178,5 +178,5 @@ def _by_traffic(model: Model, placed: Placed, weigh: Weigh) -> pd.DataFrame:
     home[placed.group[model._graph.ops]] = placed.device.codes[model._graph.ops]
     is_move = (moves["group"] != NONE) & (moves["device"] < len(placed.device.values))
     is_move &= (home[moves["group"]] != NONE) & (home[moves["group"]] != moves["device"])
-    best = moves[is_move].sort_values(["gain", "group"], ascending=[False, True])
+    best: pd.DataFrame = moves[is_move].sort_values(["gain", "group"], ascending=[False, True])
     return best.assign(move_to=np.array(placed.device.values, object)[best["device"]])

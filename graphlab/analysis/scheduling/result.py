@@ -126,7 +126,7 @@ class Schedule(pd.DataFrame):
                 "control": links.is_control,
                 "src_device": self._device_names(pairs.src_device),
                 "dst_device": self._device_names(pairs.dst_device),
-                "bytes": pd.array(pairs.bytes, "Int64"),
+                "bytes": pd.array(pairs.bytes, "Float64").astype("Int64"),
                 "start": timeline.start[jobs],
                 "end": timeline.end[jobs],
                 "critical": timeline.critical[jobs],
@@ -215,7 +215,8 @@ class Schedule(pd.DataFrame):
     @property
     def _notes(self) -> list[str]:
         assumed = self.machine.assumptions
-        return self.attrs.get("notes", []) + ([f"Assumed: {' '.join(assumed)}"] if assumed else [])
+        notes: list[str] = self.attrs.get("notes", [])
+        return [*notes, f"Assumed: {' '.join(assumed)}"] if assumed else notes
 
     @cached_property
     def _bounds(self) -> Bounds:

@@ -70,7 +70,7 @@ class Search:
 
     def _fresh_placements(self, scheduler: ListScheduler) -> Iterator[Ids]:
         units, hardware = self._units, self._hardware
-        totals = [self._tasks.work.on(hardware, device).sum() for device in self._listed]
+        totals = [self._tasks.work.on(hardware, device).sum() for device in self._listed.tolist()]
         yield units.where_allowed(int(self._listed[np.argmin(totals)]), units.start)
         yield scheduler.place(scheduler.by_earliest_start)
         yield scheduler.place(scheduler.in_file_order, aversion=4)

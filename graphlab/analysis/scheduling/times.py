@@ -95,7 +95,7 @@ def given_times(seconds: Seconds) -> pd.DataFrame:
     if "calls" in table:  # A node that a profile shows no call of took no time.
         table.loc[table["seconds"].isna() & (table["calls"] == 0), "seconds"] = 0.0
     table = table[table["seconds"].notna()].fillna(1.0)
-    is_bad = ~(np.isfinite(table) & (table >= 0)).all(axis="columns")
+    is_bad = ~((table >= 0) & (table < np.inf)).all(axis="columns")
     if is_bad.any():
         node, value = next(iter(table["seconds"][is_bad].items()))
         raise UsageError(f"seconds gives node {node!r} {value}. A time is finite, and 0 or more.")
