@@ -30,6 +30,7 @@ lint: dev
 	$(BIN)/lint-imports
 
 bench: dev
+	$(UV) pip install --quiet --python $(BIN)/python -e ".[bench]"
 	$(BIN)/python -m tests.benchmarks
 
 docs: $(VENV)/.base
