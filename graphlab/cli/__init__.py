@@ -22,11 +22,13 @@ from graphlab.cli.options import (
     job_options,
     model_options,
     output,
+    plugins,
 )
 from graphlab.cli.printing import say, say_failures, say_table, say_verdicts
 from graphlab.core.tables import records
+from graphlab.formats.loading import write
 from graphlab.pipeline.presets import PRESETS
-from graphlab.pipeline.text import built_in_passes
+from graphlab.pipeline.text import built_in_passes, user_passes
 from graphlab.reporting import REPORT_ENDINGS, results, spreadsheets
 from graphlab.support.errors import did_you_mean
 from graphlab.support.files import require_ending, user_path
@@ -85,9 +87,10 @@ def optimize(output: Path, as_json: bool, **options: Any) -> None:
     job = Job(options)
     [trace] = job.run()
     verdicts = job.check(trace)
-    if not _differs(verdicts):
-        gl.save(trace.model, output)
-    _finish([trace], [verdicts], as_json, None if _differs(verdicts) else output)
+    written, needs = (None, None) if _differs(verdicts) else write(trace.model, output)
+    if needs:
+        say(needs, to_errors=True)
+    _finish([trace], [verdicts], as_json, written)
 
 
 @main.command()
@@ -128,6 +131,7 @@ def diff(before: Path, after: Path, output: Path | None, as_json: bool) -> None:
 @click.option("--passes", multiple=True, metavar="PIPELINE", help="A pipeline. Repeatable.")
 @click.option("--orders", multiple=True, metavar="PASSES", help="Every order of these passes.")
 @click.option("--ablate", multiple=True, metavar="PASS", help="The pass with each guard off.")
+@plugins
 @output("The table to write: .csv or .parquet.", required=False)
 @click.option("--report", "page", type=PATH, help="The .html report to write.")
 @click.option("--workers", type=COUNT, metavar="N", help="Processes. The default is one a core.")
@@ -179,9 +183,10 @@ def sweep(
 @main.command()
 @click.argument("name", required=False)
 @click.option("--markdown", is_flag=True, help="Print the whole reference.")
+@plugins
 def passes(name: str | None, markdown: bool) -> None:
     """List the passes and presets, or describe one."""
-    known = built_in_passes()
+    known = user_passes() | built_in_passes()
     if name is None:
         say(reference.whole_reference() if markdown else reference.overview())
     elif name in known:

@@ -12,6 +12,7 @@ import graphlab as gl
 from graphlab.cli.input_files import read_inputs
 from graphlab.cli.printing import with_flags
 from graphlab.core.columns import TEXT
+from graphlab.pipeline.plugins import load_plugin
 from graphlab.pipeline.runner import resolve
 from graphlab.pipeline.text import parse_value
 from graphlab.support.files import user_path
@@ -27,6 +28,22 @@ class _Path(click.Path):
 PATH = _Path()
 COUNT = click.IntRange(min=1)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+
+
+def _load_plugins(context: click.Context, option: click.Parameter, paths: Sequence[Path]) -> None:
+    for path in paths:
+        load_plugin(path)
+
+
+plugins = click.option(
+    "--plugin",
+    multiple=True,
+    type=PATH,
+    metavar="FILE.py",
+    expose_value=False,
+    callback=_load_plugins,
+    help="Run this Python file first, for its passes and rules. Repeatable.",
+)
 
 
 def output(description: str, *, required: bool = True) -> Callable[[Command], Command]:
@@ -105,6 +122,7 @@ def job_options(command: Command) -> Command:
             metavar="PIPELINE",
             help="A preset, or passes separated by commas. The default is cleanup.",
         ),
+        plugins,
         click.option(
             "--set",
             "constants",

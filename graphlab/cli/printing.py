@@ -25,8 +25,8 @@ def with_flags(text: str) -> str:
     return _SUBJECT.sub(flag, _KEYWORD.sub(flag, text))
 
 
-def say(text: str) -> None:
-    click.echo(printable(text))
+def say(text: str, *, to_errors: bool = False) -> None:
+    click.echo(printable(text), err=to_errors)
 
 
 def say_table(table: pd.DataFrame) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from graphlab.passes import Pass
 from graphlab.passes.framework.declarations import description, options
 from graphlab.pipeline.presets import PRESETS
-from graphlab.pipeline.text import built_in_passes
+from graphlab.pipeline.text import built_in_passes, user_passes
 
 _INTRODUCTION = """\
 # Passes
@@ -25,13 +25,19 @@ def overview() -> str:
     """Return one line for each preset and pass."""
     sections = {
         "Presets": {name: preset.summary for name, preset in PRESETS.items()},
-        "Passes": {name: description(cls)[0] for name, cls in built_in_passes().items()},
+        "Passes": {name: _first_words(cls) for name, cls in built_in_passes().items()},
     }
-    width = max(map(len, sections["Passes"]))
+    if own := user_passes():
+        sections["Your passes"] = {name: _first_words(cls) for name, cls in own.items()}
+    width = max(len(name) for rows in sections.values() for name in rows)
     return "\n\n".join(
         "\n".join([f"{title}:", *(f"  {name:{width}}  {text}" for name, text in rows.items())])
         for title, rows in sections.items()
     )
+
+
+def _first_words(cls: type[Pass]) -> str:
+    return next(iter(description(cls)), "")
 
 
 def whole_reference() -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from graphlab.pipeline.plugins import plugin_of
 from graphlab.pipeline.presets import Preset
 from graphlab.pipeline.recipe import shell_line
 from graphlab.pipeline.text import built_in_passes
@@ -15,10 +16,13 @@ _KEY = "graphlab"
 
 
 def attach(table: pd.DataFrame, paths: Sequence[Path], pipelines: Mapping[str, list[Any]]) -> None:
-    """Attach nothing where a pipeline has a pass of the user's own."""
+    """Attach nothing where a pipeline has a pass of the user's own that is from no plugin."""
     known = (Preset, *built_in_passes().values())
-    if not all(type(entry) in known for entries in pipelines.values() for entry in entries):
+    own = [entry for entries in pipelines.values() for entry in entries if type(entry) not in known]
+    files = dict.fromkeys(map(plugin_of, own))
+    if None in files:
         return
+    plugins = [word for file in files for word in ("--plugin", str(file))]
     places = [str(user_path(path).absolute()) for path in paths]
     texts = {name: ",".join(map(repr, entries)) for name, entries in pipelines.items()}
     passes = [word for text in texts.values() for word in ("--passes", text)]
@@ -26,7 +30,7 @@ def attach(table: pd.DataFrame, paths: Sequence[Path], pipelines: Mapping[str, l
     argument = list(texts) if is_named_by_text else texts
     table.attrs[_KEY] = {
         "rows": len(table),
-        "command": shell_line(["graphlab", "sweep", *places, *passes]),
+        "command": shell_line(["graphlab", "sweep", *places, *plugins, *passes]),
         "code": f"import graphlab as gl\n\ntable = gl.sweep({places!r}, {argument!r})",
     }
 

@@ -230,3 +230,10 @@ def test_hostile_names_reach_the_terminal_as_text():
         assert not re.search(r"[\x00-\x09\x0b-\x1f\u202e]|^# forged", text, re.MULTILINE)
     changes = json.loads(graphlab("diff", path, "out.pb", "--json"))
     assert {f"{name}_unused" for name in hostile.NAMES} <= {row["name"] for row in changes}
+
+
+@pytest.mark.filterwarnings("error")
+def test_optimize_says_what_the_saved_file_still_needs():
+    result = CliRunner().invoke(main, ["optimize", str(KERAS), "-o", "a.pb", "--json"])
+    assert result.stderr.startswith("a.pb does not run as it is.")
+    assert json.loads(result.stdout)["runs"]
