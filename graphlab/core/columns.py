@@ -24,7 +24,7 @@ CONTROL = -1
 
 PANDAS_VERSION = tuple(int(part) for part in pd.__version__.split(".")[:2])
 
-TEXT = (
+TEXT: Any = (
     pd.StringDtype("pyarrow", na_value=np.nan)
     if PANDAS_VERSION >= (2, 3)
     else pd.api.types.pandas_dtype("string[pyarrow_numpy]")

@@ -16,6 +16,7 @@ from click.testing import CliRunner
 
 import graphlab as gl
 from graphlab.cli import main
+from graphlab.core.columns import TEXT
 from graphlab.sweeping import executors
 from tests import corpus
 
@@ -115,7 +116,8 @@ def test_the_command_takes_a_scheduler_address(client, folder, table, tmp_path):
     result = CliRunner().invoke(main, ["sweep", *arguments, "--report", str(tmp_path / "r.html")])
     assert result.exit_code == 0, result.output
     assert result.stdout.startswith("14 runs, 4 failed.")
-    assert_same(pd.read_parquet(tmp_path / "t.parquet"), table)
+    stored = pd.read_parquet(tmp_path / "t.parquet")  # pandas 2 reads text as another dtype.
+    assert_same(stored.astype(dict.fromkeys(stored.select_dtypes("string"), TEXT)), table)
     assert {path.name for path in tmp_path.iterdir()} == {"t.parquet", "r.html"}
 
 

@@ -128,7 +128,8 @@ def convolution(w, random, x, sizes):
 def affine(w, random, x, sizes, axis):
     by_channel = [size if at == axis % len(sizes) else 1 for at, size in enumerate(sizes)]
     for op in random.choice(["Add", "Sub", "Mul", "Div"], random.integers(3)).tolist():
-        x = w.op(op, x, random.random(pick(random, (), by_channel, by_channel, sizes), "f") + 0.5)
+        shape = pick(random, (), by_channel, by_channel, sizes)
+        x = w.op(op, x, random.random(shape, "f") + np.float32(0.5))
     return x
 
 

@@ -82,3 +82,11 @@ def minilm():
         return hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     except hub.errors.LocalEntryNotFoundError as error:  # Not cached, and no hub in reach.
         pytest.skip(f"Xenova/all-MiniLM-L6-v2 cannot be had: {error}")
+
+
+def onnx_ir_nodes(proto):
+    """Return how many nodes onnx-ir's own passes leave."""
+    pytest.importorskip("onnx_ir")
+    from tests.benchmarks import onnx_cleanup
+
+    return onnx_cleanup.onnx_ir_nodes(proto)

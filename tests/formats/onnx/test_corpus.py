@@ -6,8 +6,7 @@ import pytest
 
 import graphlab as gl
 from tests import corpus
-from tests.benchmarks.onnx_cleanup import onnx_ir_nodes
-from tests.formats.onnx.models import minilm, names, ops, run, session
+from tests.formats.onnx.models import minilm, names, onnx_ir_nodes, ops, run, session
 
 ENTRIES = corpus.entries("onnx")
 SILERO = "silero-vad-nested-if.onnx"

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import graphlab as gl
-from tests.benchmarks.onnx_cleanup import onnx_ir_nodes
-from tests.formats.onnx.models import X, assert_same, names, ops, optimize, run
+from tests.formats.onnx.models import X, assert_same, names, onnx_ir_nodes, ops, optimize, run
 from tests.formats.onnx.random_models import random_model
 
 FEEDS = [{"x": X, "z": X[::-1] / 3, "flag": flag} for flag in (True, False)]
