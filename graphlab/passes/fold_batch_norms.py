@@ -18,6 +18,7 @@ NOT_BY_CHANNEL = Guard(
     required=True,
 )
 NOT_FINITE = Guard("not_finite", "The folded weights would hold an infinity or a NaN.")
+UNDERFLOWS = Guard("underflows", "The folded weights would be too small for their dtype.")
 NO_LAYER = Guard(
     "no_layer", "No convolution or matrix product comes directly before it.", required=True
 )
@@ -43,6 +44,8 @@ def batch_norm_folded(norm: ops.BatchNorm, match: Match) -> ops.Op:
     scale, offset, mean, variance = map(
         _exact, match.constants(norm.scale, norm.offset, norm.mean, norm.variance)
     )
+    shapes = {part.shape for part in (scale, offset, mean, variance)} - {()}
+    match.unless(len(shapes) > 1, NOT_BY_CHANNEL)
     with np.errstate(all="ignore"):
         factor = scale / np.sqrt(variance + norm.epsilon)
         shift = offset - mean * factor
@@ -117,6 +120,12 @@ def _fold(affine: _Affine, match: Match) -> ops.Op:
     if isinstance(layer, ops.MatMul) and match.value(weights) is None:
         raise NoMatch  # A product of two activations, as in attention, is no layer.
     (kernel,) = match.constants(weights)
+    if (
+        kernel.dtype.kind != "f"
+        or kernel.size == 0
+        or kernel.ndim <= max(_output_axes(layer, kernel))
+    ):
+        raise NoMatch  # As for a batch norm that has no scale.
     channels = _channels(layer, kernel)
     rank = _layer_rank(x, match)
     scale, shift = (_by_channel(part, channels, axis, rank, match) for part in (scale, shift))
@@ -127,7 +136,10 @@ def _fold(affine: _Affine, match: Match) -> ops.Op:
         shift = old * (1 if scale is None else scale) + (0 if shift is None else shift)
     with np.errstate(all="ignore"):
         if scale is not None:
-            weights = _finite(_scaled(layer, kernel, scale), kernel, match)
+            scaled = _scaled(layer, kernel, scale)
+            largest = max(scaled.max(), -scaled.min())
+            match.unless(0 < largest < np.finfo(kernel.dtype).smallest_normal, UNDERFLOWS)
+            weights = _finite(scaled, kernel, match)
         new_bias = None if shift is None else _finite(shift, kernel, match)
     if isinstance(layer, ops.BatchNorm):
         return replace(layer, scale=weights, offset=new_bias)
@@ -193,4 +205,4 @@ class FoldBatchNorms(RulePass):
     """
 
     _rules = (batch_norm_folded, scale_folded, shift_folded)
-    _own_guards = (TRAINING, NO_LAYER, ACTIVATION, NOT_BY_CHANNEL, NOT_FINITE)
+    _own_guards = (TRAINING, NO_LAYER, ACTIVATION, NOT_BY_CHANNEL, NOT_FINITE, UNDERFLOWS)

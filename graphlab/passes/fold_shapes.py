@@ -42,6 +42,8 @@ def target_known(reshape: ops.Reshape, match: Match) -> ops.Op | None:
     match.unless(target is None, DYNAMIC_SIZE, reshape.shape)
     assert target is not None
     inferred = match.type(match.output).shape or target
+    if target.ndim != 1 or len(inferred) != len(target):  # No runtime takes such a node.
+        return None
     wanted = [
         known if asked in (None, 0) else asked
         for asked, known in zip(target, inferred, strict=True)

@@ -1,16 +1,20 @@
 """Computing constant tensors with the format's own runtime."""
 
 import hashlib
+import math
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.model import Model
 from graphlab.core.pieces import Piece
+from graphlab.core.source import Source
 from graphlab.core.walks import reach
 from graphlab.runtimes import RUNTIMES
 from graphlab.runtimes.base import Call, Failure, Outputs, Value, piece_calls
@@ -18,8 +22,8 @@ from graphlab.runtimes.child import RunError, call
 from graphlab.runtimes.memory import within_memory
 
 _MOST_CALLS = 40  # To find the tensors that the runtime cannot compute, by halving.
-_MOST_REMEMBERED = 1000
-_failures: dict[tuple[bytes, float], Failure] = {}  # A preset asks again in each of its rounds.
+# By loaded file, and then by job and limits. A preset asks again in each of its rounds.
+_failures: WeakKeyDictionary[Source, dict[tuple[bytes, float, int], Failure]] = WeakKeyDictionary()
 
 
 class _Job(NamedTuple):
@@ -31,16 +35,20 @@ class _Job(NamedTuple):
 def evaluate(
     model: Model, tensors: Sequence[Tensor], timeout: float, most_bytes: int
 ) -> list[Value]:
-    """Return an array or a `Failure` for each tensor. All that they read must be constant."""
+    """Return an array or a `Failure` for each tensor. All that they read must be constant.
+
+    If the call fails, the search for the tensors at fault gets another `timeout` in all.
+    """
     values: dict[Tensor, Value] = {}
-    pending, calls = [list(tensors)], 0
-    while pending:
+    pending, calls, deadline = [list(tensors)], 0, math.inf
+    while pending and time.monotonic() < deadline:
         some = pending.pop()
         calls += 1
         try:
             found = _evaluate_together(model, some, timeout, most_bytes)
         except _TimeLimitError as error:
             found, calls = [Failure(str(error))] * len(some), _MOST_CALLS
+        deadline = min(deadline, time.monotonic() + timeout)
         values.update(zip(some, found, strict=True))
         failed = [tensor for tensor in some if isinstance(values[tensor], Failure)]
         if len(failed) == len(some) > 1 and calls < _MOST_CALLS:
@@ -62,8 +70,9 @@ def _evaluate_together(
     _, names, calls = piece_calls(piece, [[]])
     with tempfile.TemporaryDirectory(prefix="graphlab-") as folder:
         job = _JOBS[model.format](model, piece, calls[0], Path(folder, "piece"))
-        key = hashlib.sha256(job.content).digest(), timeout
-        if key not in _failures:
+        key = hashlib.sha256(job.content).digest(), timeout, most_bytes
+        failures = _failures.setdefault(model._source, {})
+        if key not in failures:
             library = RUNTIMES[model.format].library
             try:
                 [outputs] = call(
@@ -71,12 +80,10 @@ def _evaluate_together(
                 )
                 return [outputs[name] for name in names]
             except RunError as error:
-                if len(_failures) > _MOST_REMEMBERED:
-                    _failures.clear()
-                _failures[key] = Failure(str(error))
-    if "time limit" in _failures[key].message:
-        raise _TimeLimitError(_failures[key].message)
-    return [_failures[key]] * len(tensors)
+                failures[key] = Failure(str(error))
+    if "time limit" in failures[key].message:
+        raise _TimeLimitError(failures[key].message)
+    return [failures[key]] * len(tensors)
 
 
 def _tensorflow(model: Model, piece: Piece, fetch: Call, path: Path) -> _Job:

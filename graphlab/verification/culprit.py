@@ -4,12 +4,17 @@ from bisect import bisect_left
 from collections.abc import Callable
 from typing import NamedTuple
 
-from graphlab.core.columns import NONE, int32
+import numpy as np
+
+from graphlab.core.columns import NONE, Mask, TracedEdges, int32
 from graphlab.core.editing.apply import apply
-from graphlab.core.editing.edit import Edit, Rewrite
+from graphlab.core.editing.edit import Edit
+from graphlab.core.editing.proposal import NewNode, Rewrite
+from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action
 from graphlab.core.traits import Kind
+from graphlab.core.walks import reach
 from graphlab.pipeline.step import Step
 from graphlab.support.errors import GraphlabError
 
@@ -60,9 +65,38 @@ def _replay(before: Model, after: Model, moves: list[_Move]) -> Model:
     merged = [move for move in moves if move.action is Action.MERGED]
     edit.bypass(int32(bypassed), "replayed")
     edit.merge(int32([m.node for m in merged]), int32([m.target for m in merged]), "replayed")
+    replaced = []
     for node in (move.node for move in moves if move.action is Action.REWRITTEN):
+        change = graph.changes.get(node)
+        is_new = change is not before._graph.changes.get(node)
+        if is_new and change and change.complete and change.outputs is not None:
+            replaced.append(node)
         op = graph.op[node] if graph.op[node] != before._graph.op[node] else None
-        rewrite = Rewrite(int32([node]), op, None, Kind(graph.kind[node]), graph.changes.get(node))
+        rewrite = Rewrite(int32([node]), op, None, Kind(graph.kind[node]), change)
         edit._proposal.rewrites.append(rewrite)
         edit._decide(int32([node]), Action.REWRITTEN, "replayed")
+    if replaced:
+        _take_new_inputs(edit, graph, graph.mask(replaced))
     return apply(edit, protect_roots=False).model
+
+
+def _take_new_inputs(edit: Edit, after: Graph, replaced: Mask) -> None:
+    """Wire replaced nodes as they are in `after`, with the added nodes behind them."""
+    before, proposal = edit.model._graph, edit._proposal
+    is_added = np.arange(after.size) >= before.size
+    from_added = after.edges[is_added[after.edges.src]]
+    rewired = reach(replaced, from_added.dst, from_added.src)
+    # Every added row is made again, needed or not, so that each has the id that it has in `after`.
+    proposal.added += [_row(after, node) for node in range(before.size, after.size)]
+    proposal.unneeded.append(int32(np.flatnonzero(is_added & ~rewired)))
+    edit._disconnect(rewired[before.edges.dst])
+    proposal.new_edges.append(TracedEdges.of(*after.edges[rewired[after.edges.dst]].columns))
+
+
+def _row(graph: Graph, node: int) -> NewNode:
+    numbers = (
+        int(column[node]) for column in (graph.scope, graph.kind, graph.traits, graph.origin)
+    )
+    scope, kind, traits, origin = numbers
+    place = graph.name_of(node), graph.op[node], graph.device[node], scope
+    return NewNode(*place, kind, traits, origin, graph.changes.get(node))

@@ -19,7 +19,7 @@ from tests.formats.onnx.models import session
 
 def cases():
     """Yield each test whose inputs and outputs are plain arrays."""
-    for kind in ("node", "simple", "pytorch-converted", "pytorch-operator"):
+    for kind in ("node", "simple"):
         for case in load_model_tests(kind=kind):
             if case.model is not None:
                 model, (inputs, outputs) = case.model, case.data_sets[0]

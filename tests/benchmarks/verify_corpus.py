@@ -1,10 +1,13 @@
-"""Verify `cleanup` and `inference` on the corpus, less its huge training graphs.
+"""Verify the presets on the corpus, less its huge training graphs.
 
-    GRAPHLAB_CORPUS=... python -m tests.benchmarks.verify_corpus [part of a file name]...
+    GRAPHLAB_CORPUS=... python -m tests.benchmarks.verify_corpus [--simplify] [part of a name]...
 
-Prints one line for each model and preset, and exits with 1 if any step is `different`.
+`cleanup` and `inference` are verified step by step. With `--simplify`, `simplify` and
+`inference,simplify` are verified from end to end, at two sizes where inputs have dynamic ones.
+Prints one line for each model and pipeline, and exits with 1 if any is `different`.
 """
 
+import argparse
 import sys
 import time
 from collections import Counter
@@ -15,6 +18,7 @@ from tests import corpus
 FOLDERS = ("onnx", "tflite", "graphdef", "savedmodel", "metagraph", "events")
 HUGE = ("bert-train", "inception-v3", "nmt-train", "resnet101", "resnet18-train", "vdcnn")
 WORST_FIRST = ("different", "inconclusive", "not_run", "equal")
+BATCH_SIZES = (2, 3)
 
 
 def trace_of(path, preset):
@@ -35,21 +39,37 @@ def worst_step(trace):
     return verdicts[verdicts["verdict"] == worst].iloc[-1]
 
 
-def main(wanted):
+def worst_size(trace):
+    """Return the worst row from comparing the last model with the first one that has its roots."""
+    dropping = [step for step in trace if step.name == "drop_training_roots"]
+    first = dropping[0].model if dropping else trace[0].model
+    sizes = BATCH_SIZES if has_dynamic_inputs(trace.model) else BATCH_SIZES[:1]
+    rows = [gl.verify(first, trace.model, batch_size=size).iloc[0] for size in sizes]
+    row = min(rows, key=lambda row: WORST_FIRST.index(row["verdict"])).copy()
+    row["pass"] = f"batch sizes {sizes}"
+    return row
+
+
+def has_dynamic_inputs(model):
+    types = (model._source.output_type(model._graph, fed) for fed in model._fed_tensors)
+    return any(known.fixed_shape is None for known in types)
+
+
+def main(wanted, presets, worst):
     totals = Counter()
     for folder in FOLDERS:
         for entry in (parameter.values[0] for parameter in corpus.entries(folder)):
             is_named = any(part in entry["file"] for part in wanted or HUGE)
             if is_named != bool(wanted):
                 continue
-            for preset in ("cleanup", "inference"):
+            for preset in presets:
                 started = time.perf_counter()
                 try:
                     trace = trace_of(entry["path"], preset)
                 except gl.GraphlabError as error:
                     print(f"{entry['file']} {preset}: refused. {error}", flush=True)
                     continue
-                row = worst_step(trace)
+                row = worst(trace)
                 totals[folder, preset, row["verdict"]] += 1
                 first, last = trace.steps["nodes"].iloc[[0, -1]]
                 print(
@@ -65,4 +85,10 @@ def main(wanted):
 if __name__ == "__main__":
     if not corpus.IS_PRESENT:
         sys.exit("Set GRAPHLAB_CORPUS to the folder that holds manifest.tsv.")
-    sys.exit(main(sys.argv[1:]))
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", help="parts of file names")
+    parser.add_argument("--simplify", action="store_true")
+    options = parser.parse_args()
+    if options.simplify:
+        sys.exit(main(options.names, ("simplify", "inference,simplify"), worst_size))
+    sys.exit(main(options.names, ("cleanup", "inference"), worst_step))

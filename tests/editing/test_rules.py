@@ -211,3 +211,21 @@ def test_a_model_prints_as_a_listing():
         "return y",
     ]
     assert model.listing(most=2).endswith("and 5 more. Raise most=, or give a node.")
+
+
+@pytest.mark.parametrize("in_body", [False, True])
+@pytest.mark.parametrize("format", alike.FORMATS)
+def test_verify_names_the_one_wrong_fusion_among_right_ones(format, in_body):
+    @gl.rule(ops.Add)
+    def careless(add, match):
+        first, second = match.absorb(add.a, ops.Mul), match.absorb(add.b, ops.Mul)
+        return ops.Mul(ops.Add(first.a, second.a), first.b)  # Whatever second.b is.
+
+    text = """n = Abs(x); a = Mul(x, half); b = Mul(n, half); right = Add(a, b);
+        c = Mul(right, half); d = Mul(n, x); wrong = Add(c, d);
+        e = Mul(wrong, half); f = Mul(x, half); y = Add(e, f)"""
+    trace = gl.run(alike.build(format, " ".join(text.split()), in_body=in_body), careless)
+    assert (trace.decisions["action"] == "rewritten").sum() == 3
+    row = gl.verify(trace).iloc[0]
+    assert row["verdict"] == "different"
+    assert row["culprit"] == trace[0].model._graph.label(alike.node(trace[0].model, "wrong"))

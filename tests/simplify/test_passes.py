@@ -1,6 +1,7 @@
 """What each pass of `simplify` does, and what it says when it holds back."""
 
 import numpy as np
+import onnx
 import pytest
 
 import graphlab as gl
@@ -199,3 +200,82 @@ def test_the_sample_goes_from_checkpoint_to_folded_graph():
     trace = gl.run(frozen, "simplify")
     assert not trace.model.nodes["op"].str.contains("BatchNorm|Shape$").any()
     assert set(gl.verify(trace)["verdict"]) == {"equal"}
+
+
+def test_an_attribute_that_the_call_gives_is_not_taken_at_its_default(tmp_path):
+    proto = onnx_models.parse(
+        """g (float[2] x) => (float[2] y) { a = local.f<k=0.5>(x) y = local.f<k=0.25>(a) }
+        FUNCTION f<k>(p) => (q) { c = Constant<value=float[2] {-1, -2}>()
+            leak = LeakyRelu<alpha: float=@k>(c) given = Constant<value_float: float=@k>()
+            n = Neg(given) q = Sum(p, leak, n) }"""
+    )
+    scalar = onnx.helper.make_tensor_value_info("given", onnx.TensorProto.FLOAT, [])
+    proto.functions[0].value_info.extend([onnx_models.floats("leak"), scalar])
+    trace, saved = onnx_models.optimize(proto, "fold_constants", tmp_path)
+    onnx_models.assert_same(proto, saved, {"x": X})
+    assert held_by(trace, "leak") == {"left_to_call"}
+
+
+def test_half_precision_weights_are_not_scaled_to_nothing(tmp_path):
+    text = "g (float16[1,1] x) => (float16[1,1] y) { p = MatMul(x, w) y = Mul(p, s) }"
+    trace, ops = simplified(text, tmp_path, w=np.float16([[1e-3]]), s=np.float16(1e-3))
+    assert (ops, "underflows" in held_by(trace, "y")) == (["MatMul", "Mul"], True)
+
+
+@pytest.mark.parametrize(
+    "last", ["Mul(p, two)", "BatchNormalization(p, pair, pair, pair, three)"], ids=["empty", "odd"]
+)
+def test_a_layer_with_empty_or_mismatched_weights_is_left_alone(last):
+    text = f"""g (float[2,2] x) => (y) <float two = {{2}}, float[2] pair = {{1, 2}},
+        float[3] three = {{1, 2, 3}}> {{ p = MatMul(x, w) y = {last} }}"""
+    model = gl.load(onnx_models.parse(text, w=np.ones((2, 0), "f")))
+    assert gl.run(model, "fold_batch_norms")[1].status == "unchanged"
+
+
+def test_a_batch_norm_without_a_scale_takes_none():
+    tf = pytest.importorskip("tensorflow")
+    with tf.Graph().as_default() as graph:
+        x, v = tf.compat.v1.placeholder("float32", [1, 1, 1, 2]), tf.constant([1.0, 2.0])
+        inputs = [x, v, v, v, v]
+        attributes = {
+            "T": tf.compat.v1.AttrValue(type=tf.float32.as_datatype_enum),
+            "variance_epsilon": tf.compat.v1.AttrValue(f=0.5),
+            "scale_after_normalization": tf.compat.v1.AttrValue(b=False),
+        }
+        tf.multiply(tf.identity(x, "norm"), v, "y")
+    graph_def = graph.as_graph_def()
+    norm = next(node for node in graph_def.node if node.name == "norm")
+    op, names = "BatchNormWithGlobalNormalization", [tensor.op.name for tensor in inputs]
+    norm.CopyFrom(tf.compat.v1.NodeDef(name="norm", op=op, input=names, attr=attributes))
+    assert gl.run(gl.load(graph_def, fetch="y"), "fold_batch_norms")[1].status == "unchanged"
+
+
+def test_a_complex_transpose_does_not_become_an_adjoint():
+    tf = pytest.importorskip("tensorflow")
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder("complex64", [2, 2])
+        tf.raw_ops.BatchMatMulV2(x=tf.transpose(x, [1, 0]), y=x, name="y")
+    assert gl.run(gl.load(graph, fetch="y"), "simplify_arithmetic")[1].status == "unchanged"
+
+
+@pytest.mark.parametrize("side", [1000, 1_000_000])
+def test_a_constant_that_the_file_abbreviates_is_not_spelled_out(side, tmp_path):
+    tf = pytest.importorskip("tensorflow")
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder("float32", [1, None])
+        first, second = (tf.constant(n, shape=[2, 2], name=f"c{n}") for n in (3.0, 4.0))
+        tf.add(tf.matmul(x, first) * 2, -second, "y")
+    graph_def = graph.as_graph_def()
+    for node in graph_def.node:
+        for dim in node.attr["value"].tensor.tensor_shape.dim if node.op == "Const" else ():
+            dim.size = side
+    trace = gl.run(gl.load(graph_def, fetch="y"), "simplify")
+    assert gl.save(trace.model, tmp_path / "m.pb").stat().st_size < 1000
+
+
+def test_a_fold_that_fails_uses_none_of_the_allowed_growth(tmp_path):
+    text = """g (float[1] x) => (float[100] y) <float[2] w = {1, 2}, int64[1] i = {7},
+        int64[1] n = {100}, float[1] v = {1}>
+        { a = Gather(w, i) bad = Expand(a, n) good = Neg(v) y = Sum(x, bad, good) }"""
+    trace, ops = simplified(text, tmp_path, "fold_constants")
+    assert (ops, trace.model._growth) == (["Expand", "Gather", "Sum"], 0)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from graphlab.core.graph import AttributeChange, Tensor
+from graphlab.core.graph import AttributeChange, Graph, Tensor
 from graphlab.core.meaning.ops import Node, Op, Operand
 from graphlab.core.traits import Kind
 from graphlab.core.types import Array, TensorType
@@ -50,9 +50,19 @@ class Dialect(ABC):
     """One model's ops. It depends on the model through its version, such as an ONNX opset."""
 
     decoders: Mapping[str, Decoder]
+    reference_mark: str | None = None
+    """Starts the value of an attribute that a function leaves to its callers."""
+
+    def is_left_to_call(self, node: Node) -> bool:
+        texts = (value for value in node.attributes.values() if isinstance(value, str))
+        return any(text[:1] == self.reference_mark for text in texts)
+
+    def stored_bytes(self, graph: Graph, constant: int) -> int | None:
+        """Return a constant's size in the file, in a format that can abbreviate its elements."""
+        return None
 
     def decode(self, node: Node, facts: Facts) -> Op | None:
-        if (decoder := self.decoders.get(node.op)) is None:
+        if (decoder := self.decoders.get(node.op)) is None or self.is_left_to_call(node):
             return None
         try:
             return decoder.meaning(*decoder.fields(node, facts), node=node)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _HANDS_ON = (HANDS_ON_INPUT & ~Trait.DEBUG_TAP).value  # A check must still see the value.
 _HAS_NO_MEANING = (RUNS_FUNCTIONS | Trait.UNKNOWN).value
 _MOST_CACHED_ELEMENTS = 1024
+_MOST_UNPACKED_BYTES = 16 << 20  # A few bytes of file can declare a constant of any size.
 
 
 class Made(NamedTuple):
@@ -96,6 +97,14 @@ class Draft:
         self._constant_behind.update(dict.fromkeys(passed, node))
         return node if self.traits(node) & Trait.CONSTANT.value and node not in self.fed else None
 
+    def stored_bytes(self, constant: int) -> int:
+        """Return what a constant's elements take in the file, which may abbreviate them."""
+        if constant in self.made:
+            return self.type(Tensor(constant)).bytes or 0
+        size = self.source.output_type(self.graph, Tensor(constant)).bytes or 0
+        stored = self.source.dialect.stored_bytes(self.graph, constant)
+        return size if stored is None else min(size, stored)
+
     def value(self, tensor: Tensor) -> Array | None:
         if (node := self.constant(tensor)) is None:
             return None
@@ -103,6 +112,9 @@ class Draft:
             return self.made[node].spec.value
         if node in self._values:
             return self._values[node]
+        size = self.source.output_type(self.graph, Tensor(node)).bytes or 0
+        if size > _MOST_UNPACKED_BYTES and size - self.stored_bytes(node) > _MOST_UNPACKED_BYTES:
+            return None
         value = self.source.constant(self.graph, node)
         if value is None or value.size <= _MOST_CACHED_ELEMENTS:
             self._values[node] = value

@@ -27,16 +27,12 @@ _END = np.iinfo(np.int64).max
 
 
 class OnnxDialect(Dialect):
+    reference_mark = "@"
+
     def __init__(self, opsets: Mapping[str, int], own_ops: frozenset[str]) -> None:
         self._opsets, self._own_ops = opsets, own_ops
         self._opset = opsets.get("", 0)
         self.decoders = DECODERS if self._opset >= _FIRST_WITH_BROADCASTING else {}
-
-    def decode(self, node: Node, facts: Facts) -> Op | None:
-        """In a function, an attribute may be left to the call."""
-        if any(isinstance(value, str) and value[:1] == "@" for value in node.attributes.values()):
-            return None
-        return super().decode(node, facts)
 
     def encode(self, op: Op, facts: Facts) -> Node | None:
         node = self._encode(op, facts) if self.decoders else None

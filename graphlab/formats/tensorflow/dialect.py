@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphlab.core.columns import NONE
-from graphlab.core.graph import Tensor
+from graphlab.core.graph import Graph, Tensor
 from graphlab.core.meaning import ops
 from graphlab.core.meaning.dialect import Dialect, Facts, NodeSpec
 from graphlab.core.meaning.ops import Node, Op
@@ -22,9 +22,14 @@ from graphlab.support.errors import PassError, did_you_mean, listing
 
 class TensorFlowDialect(Dialect):
     decoders = DECODERS
+    reference_mark = "$"
 
     def __init__(self, payload: Payload, own_ops: frozenset[str]) -> None:
         self._payload, self._own_ops = payload, own_ops
+
+    def stored_bytes(self, graph: Graph, constant: int) -> int | None:
+        """A list of values that is shorter than the shape repeats its last."""
+        return int(self._payload.node(graph, constant).attr["value"].tensor.ByteSize())
 
     def encode(self, op: Op, facts: Facts) -> Node | None:
         match op:
@@ -37,7 +42,8 @@ class TensorFlowDialect(Dialect):
             case ops.Cast():
                 return Node("Cast", [op.x], {"DstT": op.dtype})
             case ops.MatMul(alpha=1, beta=1, activation=None):
-                return _with_bias(_matmul(op, facts), op.bias, "NHWC")
+                product = _matmul(op, facts)
+                return product and _with_bias(product, op.bias, "NHWC")
             case ops.Conv(node=Node() as node, activation=None):
                 operands = [node.inputs[0], op.kernel, op.x] if op.transposed else [op.x, op.kernel]
                 layout = "NCHW" if op.channel_axis == 1 else "NHWC"
@@ -114,12 +120,15 @@ def _own(node: Node) -> dict[str, Any]:
     return {key: value for key, value in node.attributes.items() if not key.startswith("_")}
 
 
-def _matmul(op: ops.MatMul, facts: Facts) -> Node:
+def _matmul(op: ops.MatMul, facts: Facts) -> Node | None:
     ranks = [facts.type(x).rank if isinstance(x, Tensor) else None for x in (op.a, op.b)]
     is_plain = op.node.op == "MatMul" if op.node else ranks == [2, 2]
     if is_plain:
         flags = {"transpose_a": op.transpose_a, "transpose_b": op.transpose_b}
         return Node("MatMul", [op.a, op.b], flags)
+    dtypes = [facts.type(x).dtype for x in (op.a, op.b) if isinstance(x, Tensor)]
+    if (op.transpose_a or op.transpose_b) and {"complex64", "complex128"} & {*dtypes}:
+        return None  # BatchMatMul would conjugate as well.
     return Node("BatchMatMulV2", [op.a, op.b], {"adj_x": op.transpose_a, "adj_y": op.transpose_b})
 
 

@@ -10,8 +10,9 @@ from graphlab.core.dataflow import COPIES_INPUT
 from graphlab.core.editing.absorption import ABSORBED, ANCHOR_ADDED
 from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.forwarding import data_sources
-from graphlab.core.graph import Graph, Tensor
+from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.meaning.dialect import Types
+from graphlab.core.meaning.draft import Draft
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import Trait
@@ -77,6 +78,7 @@ class FoldConstants(GuardedPass):
         if not computes.any():
             return edit
         verdicts = self._judge(model, *guards.OF_THE_OP)
+        verdicts[guards.LEFT_TO_CALL] = _left_to_call(edit._builder.draft, computes)
         if (computes & ~np.logical_or.reduce(list(verdicts.values()))).any():
             try:
                 RUNTIMES[model.format].library.require("Folding constants")
@@ -116,6 +118,12 @@ def _from_constants(graph: Graph, usable: Mask) -> Mask:
     """Select the usable nodes that read only other such nodes, however far back."""
     data = graph.edges[graph.edges.data]
     return usable & ~reach(graph.alive & ~usable, data.src, data.dst)
+
+
+def _left_to_call(draft: Draft, nodes: Mask) -> Mask:
+    graph, dialect = draft.graph, draft.source.dialect
+    in_bodies = np.flatnonzero(nodes & (graph.scope != MAIN)).tolist()
+    return graph.mask([node for node in in_bodies if dialect.is_left_to_call(draft.node(node))])
 
 
 def _output_types(model: Model, nodes: Mask, type_of: Types) -> dict[int, list[TensorType]]:
@@ -158,22 +166,21 @@ class _Folding:
             ~foldable[graph.edges.dst] & ~hands_on[graph.edges.dst]
         )
         self.is_wanted |= graph.producers((hands_on & self.model._preserved)[graph.edges.dst])
-        self.freed = self._freed_bytes(hands_on)
+        self.freed = self._freed_bytes()
         is_lifted = options.max_growth is None or not options._enabled(guards.GROWS_MODEL)
         self.budget = math.inf if is_lifted else (options.max_growth or 0) - self.model._growth
 
-    def _freed_bytes(self, hands_on: Mask) -> dict[int, float]:
+    def _freed_bytes(self) -> dict[int, float]:
         """By node: its share of the stored constants that only foldable nodes read."""
         graph = self.graph
-        freed: dict[int, float] = {}
         readers = graph.count(graph.edges.src[self.foldable[graph.edges.dst]])
+        constants = graph.has(Trait.CONSTANT) & (readers > 0) & ~self.is_wanted
+        stored_bytes = self.edit._builder.draft.stored_bytes
+        freed = {node: float(stored_bytes(node)) for node in np.flatnonzero(constants).tolist()}
         order = execution_order(graph)
         for node in order[self.foldable[order]].tolist():
             sources = [src for src, _ in graph.inputs(node) if not self.is_wanted[src]]
-            shares = [
-                freed.get(src, _bytes(self.outputs.get(src, []))) / readers[src] for src in sources
-            ]
-            freed[node] = float(sum(shares))
+            freed[node] = float(sum(freed.get(src, 0) / readers[src] for src in sources))
         return freed
 
     def run(self) -> None:
@@ -192,8 +199,10 @@ class _Folding:
                 failed[node] = problem
             elif self._spend(sum(array.nbytes for array in arrays) - _bytes(self.outputs[node])):
                 self._store(node, arrays)
+                continue
             else:
                 grown.append(node)
+            self._charge(-self._growth(node))  # It was paid for when it was chosen.
         self.edit.keep(np.array(grown, int), guards.GROWS_MODEL)
         self.edit.keep(np.array(list(failed), int), guards.NOT_EVALUATED)
         for node, problem in list(failed.items())[:3]:
@@ -229,9 +238,12 @@ class _Folding:
     def _spend(self, growth: float) -> bool:
         if growth > max(self.budget, 0):
             return False
+        self._charge(growth)
+        return True
+
+    def _charge(self, growth: float) -> None:
         self.budget -= growth
         self.edit._proposal.growth += round(growth)
-        return True
 
     def _store(self, node: int, arrays: list[Array]) -> None:
         builder = self.edit._builder

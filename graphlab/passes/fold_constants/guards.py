@@ -70,6 +70,9 @@ NO_NUMBERS = Guard(
     "It reads or gives something other than plain numbers: text, a handle or a quantized tensor.",
     required=True,
 )
+LEFT_TO_CALL = Guard(
+    "left_to_call", "Each call of its function gives it an attribute.", required=True
+)
 TOO_LARGE = Guard("too_large", "Computing it would take more than max_memory.", required=True)
 GROWS_MODEL = Guard("grows_model", "As a constant, it would grow the model past max_growth.")
 NAMED_OUTPUTS = Guard(
@@ -78,4 +81,7 @@ NAMED_OUTPUTS = Guard(
 NOT_EVALUATED = Guard(
     "not_evaluated", "The runtime could not compute it. The step's notes say why.", required=True
 )
-ALL = (*OF_THE_OP, OVERWRITTEN, NO_NUMBERS, TOO_LARGE, GROWS_MODEL, NAMED_OUTPUTS, NOT_EVALUATED)
+ALL = (
+    *(*OF_THE_OP, LEFT_TO_CALL, OVERWRITTEN, NO_NUMBERS),
+    *(TOO_LARGE, GROWS_MODEL, NAMED_OUTPUTS, NOT_EVALUATED),
+)

@@ -18,6 +18,7 @@ from graphlab.core.editing.absorption import ABSORBED, ANCHOR_ADDED
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.meaning.dialect import Types
+from graphlab.core.meaning.draft import Draft
 from graphlab.core.meaning.ops import Binary, Node, Op
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action, Guard, Reason
@@ -240,16 +241,17 @@ def _replace(edit: Edit, match: Match, answer: Any, rule: Rule) -> bool:
             raise Refusal(guards.INEXPRESSIBLE, node) from error
         is_other_type = draft.type(match.output).contradicts(draft.type(tensor))
         shared.refuse_if(is_other_type, guards.CHANGES_TYPE, node)
-        new_constants = [new for new in added() if draft.traits(new) & Trait.CONSTANT.value]
-        sizes = [
-            sum(draft.type(Tensor(n)).bytes or 0 for n in some)
-            for some in (new_constants, match._freed)
-        ]
-        shared.refuse_if(sizes[0] - sizes[1] > guards.MOST_NEW_BYTES, guards.TOO_LARGE, node)
+        shared.refuse_if(_grows_too_much(draft, added(), match._freed), guards.TOO_LARGE, node)
     is_changed = builder.replace(node, tensor, rule.reason)
     if is_changed and not rule.exact and ROUNDING not in edit._proposal.notes:
         edit.note(ROUNDING)
     return is_changed
+
+
+def _grows_too_much(draft: Draft, added: range, freed: set[int]) -> bool:
+    constants = [node for node in added if draft.traits(node) & Trait.CONSTANT.value]
+    excess = sum(map(draft.stored_bytes, constants)) - guards.MOST_NEW_BYTES
+    return excess > 0 and excess > sum(map(draft.stored_bytes, freed))
 
 
 def rule(

@@ -71,4 +71,5 @@ def fits_within(inner: Shape | None, outer: Shape | None) -> bool:
         return True
     if inner is None or outer is None or len(inner) > len(outer):
         return False
-    return all(size in (1, other) for size, other in zip(inner[::-1], outer[::-1], strict=False))
+    pairs = zip(inner[::-1], outer[::-1], strict=False)
+    return all(size is not None and size in (1, other) for size, other in pairs)
