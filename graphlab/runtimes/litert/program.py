@@ -13,7 +13,7 @@ from graphlab.core.types import Array
 from graphlab.formats.tflite.saving import save_to_run
 from graphlab.formats.tflite.source import TFLiteSource
 from graphlab.runtimes.base import Call, Runtime
-from graphlab.runtimes.litert.interpreter import _call_main, _made_up
+from graphlab.runtimes.litert.interpreter import _made_up
 from graphlab.runtimes.litert.runtime import _other_signatures
 from graphlab.runtimes.program import Engine, NoProfilerError, Program, Recording, Run
 
@@ -36,10 +36,13 @@ class LiteRTProgram(Program):
         interpreter = self._open()
         calls: list[Run] = []
         if self._main is not None:
-            main = self._main._replace(fetches=[])
-            _call_main(interpreter, self._indices, main)  # It sizes the inputs.
-            feeds = {self._indices[name]: value for name, value in main.feeds.items()}
-            inputs = {d["index"]: feeds[d["index"]] for d in interpreter.get_input_details()}
+            feeds = {self._indices[name]: value for name, value in self._main.feeds.items()}
+            inputs = {}
+            for detail in interpreter.get_input_details():
+                value = inputs[detail["index"]] = feeds[detail["index"]]
+                if value.shape != tuple(detail["shape"]):
+                    interpreter.resize_tensor_input(detail["index"], np.array(value.shape, np.int32))
+            interpreter.allocate_tensors()
             calls.append(partial(_invoke, interpreter, inputs))
         for signature in self._signatures:
             runner = interpreter.get_signature_runner(signature)

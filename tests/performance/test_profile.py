@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+
+import graphlab as gl
+from graphlab.runtimes.node_times import own_times
+from graphlab.runtimes.program import Span
+from tests import graphs
+from tests.performance.timed_models import chain, loop
+
+
+@pytest.mark.parametrize("format_", ["onnx", "tensorflow"])
+def test_each_node_that_ran_has_a_time_under_its_id(format_):
+    model = chain(format_, 3, rows=None)
+    table = gl.profile(model, shapes={"x": (5, 128)})
+    products = table[table["op"] == "MatMul"]
+    assert list(products.index) == list(model.nodes.query("op == 'MatMul'").index)
+    assert list(products["calls"]) == [1] * 3
+    assert list(products["ran_as"]) == ["MatMul"] * 3
+    assert 0 < table["seconds"].sum() <= table.attrs["seconds"]
+    assert list(table.attrs["inputs"].values()) == [(5, 128)]
+
+
+def test_a_loops_body_counts_its_calls_and_is_not_counted_twice():
+    table = gl.profile(loop(50))
+    calls = table.set_index("op")["calls"]
+    assert (calls["Loop"], calls["Neg"]) == (1, 50)
+    assert table["seconds"].sum() <= table.attrs["seconds"]
+
+
+def test_the_branch_that_is_not_taken_has_no_time():
+    table = gl.profile(gl.datasets.load("onnx_branches"))
+    in_bodies = table[table["function"] != ""]
+    assert set(in_bodies["calls"]) == {0, 1}
+    assert (in_bodies["seconds"].isna() == (in_bodies["calls"] == 0)).all()
+
+
+def test_tensorflow_bodies_with_the_same_names_are_told_apart():
+    table = gl.profile(gl.datasets.load("keras_classifier"))
+    ran = table[table["calls"] > 0]
+    assert (ran["ran_as"] == ran["op"]).all()
+    assert (ran.query("op == 'MatMul'")["function"] != "").any()
+    assert not table[table["op"] == "SaveV2"]["calls"].any()
+    assert set(table.attrs["unmatched"]) <= {"_Arg", "_Retval", "NoOp"}
+
+
+def test_fusion_is_shown_and_said():
+    table = gl.profile(gl.datasets.load("frozen_dropout"), runtime_optimizer=True)
+    assert "_FusedMatMul" in set(table["ran_as"])
+    assert "optimizer was on" in " ".join(table.attrs["notes"])
+
+
+def test_litert_gives_the_whole_run_and_invents_no_times_by_node():
+    with pytest.warns(UserWarning, match="no times by operator"):
+        table = gl.profile(chain("tflite", 2))
+    assert len(table) >= 2
+    assert table["seconds"].isna().all() and table["calls"].isna().all()
+    assert table.attrs["seconds"] > 0
+
+
+def test_a_fetch_that_writes_a_file_is_left_out(tmp_path):
+    model = graphs.model(
+        f"""x = Placeholder(); y = Neg(x)
+        name = Const(value=np.array(b'{tmp_path}/written', object), dtype='object'); write = WriteFile(name, name)""",
+        fetch=["y", "write"],
+    )
+    table = gl.profile(model)
+    assert not (tmp_path / "written").exists()
+    assert "must not run: write" in table.attrs["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"threads": 0}, "threads takes"),
+        ({"timeout": "long"}, "timeout takes"),
+        ({"providers": ["CPUExecutionProvder"]}, "CPUExecutionProvider"),
+        ({"inputs": {"z": 1}}, "not a feed"),
+        ({"shapes": {"x": (1,)}}, "rank"),
+    ],
+)
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(gl.UsageError, match=message):
+        gl.profile(chain("onnx", 1), **options)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_each_instant_goes_to_the_span_that_began_last(seed):
+    random = np.random.default_rng(seed)
+    starts = random.permutation(40)[:12].tolist()
+    spans = [Span(None, "", start, start + int(random.integers(15))) for start in starts]
+    expected = [0] * len(spans)
+    for instant in range(60):
+        if found := [n for n, span in enumerate(spans) if span.start <= instant < span.end]:
+            expected[max(found, key=starts.__getitem__)] += 1
+    assert own_times(spans) == expected
