@@ -19,6 +19,7 @@ from graphlab.pipeline.trace import Trace
 ORANGE, BLUE, GREEN, PINK = "#e8890c", "#2b8fcf", "#12a37f", "#cc6fa7"
 PURPLE, TEAL, OLIVE, GREY = "#8672d9", "#35b8cf", "#a3ad2b", "#8b949e"
 _SERIES = (BLUE, GREEN, PURPLE, PINK, TEAL, OLIVE)  # Orange always means removed.
+_HEAT = 4  # The strength of a box with all of an amount.
 _FAMILY_COLOURS = (BLUE, PINK, GREEN, TEAL, PURPLE, OLIVE)
 
 
@@ -26,7 +27,7 @@ class Paint(NamedTuple):
     """How one box looks: a tint, and a bar of (colour, share) along its foot."""
 
     colour: str | None = None
-    strength: float = 0  # From 0 to 1.
+    strength: float = 0  # A class goes up to 1, and an amount further.
     bar: tuple[tuple[str, float], ...] = ()
     note: str = ""
 
@@ -69,11 +70,12 @@ class Amounts:
 
     def paint(self, nodes: Ids) -> Paint:
         values = self.values[nodes]
-        if np.isnan(values).all():
-            return Paint(note="unknown")
-        amount = float(np.nansum(values))
+        amount, is_partial = float(np.nansum(values)), np.isnan(values).any()
+        if not amount:
+            return Paint(note="unknown" if is_partial else "")
         share = amount / self.total if self.total else 0
-        return Paint(PINK, share**0.5, ((PINK, share),), self.describe(amount))
+        note = f"≥ {self.describe(amount)}" if is_partial else self.describe(amount)
+        return Paint(PINK, min(_HEAT * share**0.5, _HEAT), ((PINK, share),), note)
 
 
 def from_series(

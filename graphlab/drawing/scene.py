@@ -141,10 +141,16 @@ class Scene:
             "end": not is_group and _is_end(graph, box),
             tally.state: bool(tally.state),
         }
+        note = " · ".join(filter(None, notes))
+        if amount := tally.paint.note:
+            tip.append(amount)
+            room = placed.rects[box].width - (30 if outline.opens(box) else 14)
+            both = " · ".join(filter(None, [notes[0], amount]))
+            note = both if labels.text_width(both, labels.NOTE_SIZE) <= room else amount
         return BoxLook(
             box,
             placed.rects[box],
-            labels.Caption(title, tally.paint.note or " · ".join(filter(None, notes))),
+            labels.Caption(title, note),
             tally,
             "\n".join(shorten(line, 300) for line in tip if line),
             tuple(name for name, applies in classes.items() if applies),

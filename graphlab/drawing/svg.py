@@ -81,7 +81,7 @@ def _with_clear_labels(links: list[LinkLook]) -> list[LinkLook]:
 def _legend(scene: Scene, boxes: list[BoxLook], links: list[LinkLook]) -> list[tuple[str, str]]:
     """List what is in sight, each with its colour or the name of its mark."""
     used = {colour for look in boxes for colour, _ in look.tally.paint.bar}
-    entries = [(shorten(k, 40), v) for k, v in scene.colouring.legend.items() if v in used]
+    entries = [(shorten(k, 64), v) for k, v in scene.colouring.legend.items() if v in used]
     if any(link.classes == "control" for link in links):
         entries.append(("control edge", "control"))
     if any(look.tally.change and "opens" in look.classes for look in boxes):

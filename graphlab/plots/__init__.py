@@ -21,6 +21,7 @@ from graphlab.plots.placement import (
 from graphlab.plots.reductions import nodes_by_op, nodes_by_step
 from graphlab.plots.schedule import timeline
 from graphlab.plots.scopes import name_scopes
+from graphlab.plots.timing import latency
 
 __all__ = [
     "ablation",
@@ -32,6 +33,7 @@ __all__ = [
     "device_load",
     "device_matrix",
     "fan_in_out",
+    "latency",
     "memory_curve",
     "name_scopes",
     "nodes_by_op",

@@ -8,6 +8,7 @@ from graphlab.support.errors import UsageError
 from graphlab.widgets.comparison import Comparison
 from graphlab.widgets.control_edges import ControlEdges
 from graphlab.widgets.controls import show_if
+from graphlab.widgets.costs import Costs
 from graphlab.widgets.elements import Markup
 from graphlab.widgets.export import Export
 from graphlab.widgets.graph_view import GraphView
@@ -16,6 +17,7 @@ from graphlab.widgets.model_picker import ModelPicker
 from graphlab.widgets.placement import Placement
 from graphlab.widgets.preview import Preview
 from graphlab.widgets.reductions import Reductions
+from graphlab.widgets.schedule import ScheduleView
 from graphlab.widgets.session import Session
 from graphlab.widgets.stills import is_unattended, still
 from graphlab.widgets.tables import Tables
@@ -32,7 +34,12 @@ _GROUPS: dict[str, dict[str, type[View]]] = {
         "Compare": Comparison,
         "Verify": Verification,
     },
-    "Analyses": {"Control edges": ControlEdges, "Placement": Placement},
+    "Analyses": {
+        "Control edges": ControlEdges,
+        "Placement": Placement,
+        "Costs": Costs,
+        "Schedule": ScheduleView,
+    },
     "Tables": {"Tables": Tables},
     "Export": {"Export": Export},
 }

@@ -51,8 +51,8 @@ class Export(View):
         may_replace, self._replace.value = self._replace.value, False
         what, path = self._what.value, user_path(self._path.value.strip() or self._path.placeholder)
         targets = _files_of(self._model, path) if what == "model" else [path]
-        if not may_replace and (taken := next(filter(os.path.lexists, targets), None)):
-            raise UsageError(f"{taken} exists. Choose another name, or tick Replace.")
+        if not may_replace:
+            require_free(targets)
         needs = self._write(what, path)
         self.session._tell(f"Saved {path.resolve()}", *([needs] if needs else []))
 
@@ -76,6 +76,11 @@ class Export(View):
         if verdicts is None or not 0 < step <= verdicts["step"].max():
             return None
         return verdicts[verdicts["step"] <= step]
+
+
+def require_free(paths: Sequence[Path]) -> None:
+    if taken := next(filter(os.path.lexists, paths), None):
+        raise UsageError(f"{taken} exists. Choose another name, or tick Replace.")
 
 
 def _files_of(model: Model, path: Path) -> list[Path]:

@@ -8,6 +8,7 @@ import traitlets
 
 from graphlab.core.columns import Ids
 from graphlab.drawing import svg
+from graphlab.drawing.colouring import Colouring
 from graphlab.drawing.finding import search
 from graphlab.drawing.map import Map
 from graphlab.drawing.outline import Box, Outline
@@ -16,6 +17,7 @@ from graphlab.drawing.scene import COLOURS, Scene
 from graphlab.drawing.selection import Side, neighbours, select
 from graphlab.support.terminal import printable_line
 from graphlab.support.wording import counted, shorten
+from graphlab.widgets.amounts import AMOUNTS, by_amount
 from graphlab.widgets.controls import Widget
 from graphlab.widgets.elements import Element, static
 from graphlab.widgets.view import View
@@ -68,9 +70,12 @@ class GraphView(View):
             self._node = self._chosen = None
             self._list(None)
             self._move_camera("fit")
-        self._scene = Scene(
-            self._map.outline, self.session._so_far, self.session._since, self._colour
-        )
+        session, outline = self.session, self._map.outline
+        colour: str | Colouring | None = self._colour
+        self._why_unknown = ""
+        if self._colour in AMOUNTS:
+            colour, self._why_unknown = by_amount(session, self._colour, outline.graph.size)
+        self._scene = Scene(outline, session._so_far, session._since, colour)
 
     def _follow(self, node: int | None) -> None:
         if node != self._node:
@@ -85,11 +90,15 @@ class GraphView(View):
         self._in_sight = {box.key: box for box in (top, *placed.rects)}
         changed = scene.changed
         at = np.flatnonzero(changed == self._node)
-        self._canvas.picture = svg.content(scene, placed, select(scene, placed, self._chosen)) | {
+        content = svg.content(scene, placed, select(scene, placed, self._chosen))
+        if self._why_unknown:
+            content["legend"].append((self._why_unknown, "unknown"))
+        colours = [c for c in COLOURS if c != "device" or scene.model._has_devices]
+        self._canvas.picture = content | {
             "move": self._move,
             "node": self._node,
-            "colour": scene.colour,
-            "colours": [c for c in COLOURS if c != "device" or scene.model._has_devices],
+            "colour": self._colour or scene.colour,
+            "colours": [*colours, *AMOUNTS],
             "has_control": scene.model._source.has_control_edges,
             "changes": len(changed),
             "change": int(at[0]) + 1 if len(at) else 0,

@@ -19,7 +19,9 @@ from graphlab.widgets.controls import (
     text,
     whole_number,
 )
-from graphlab.widgets.elements import Charts
+from graphlab.widgets.elements import Charts, Markup
+from graphlab.widgets.performance import only_places
+from graphlab.widgets.schedule import estimate
 from graphlab.widgets.table_menu import TableMenu
 from graphlab.widgets.view import View
 
@@ -37,7 +39,9 @@ class Placement(View):
         self._devices = column(self._build_settings(), self._charts)
         self._accelerator = Accelerator(self)
         self._what_if = self._build_what_if()
-        return [self._what_if, self._messages, self._devices, self._menu, self._accelerator]
+        self._estimate = Markup()
+        parts = [self._estimate, self._devices, self._menu, self._accelerator]
+        return [self._what_if, self._messages, *parts]
 
     def _build_what_if(self) -> Widget:
         self._by = self._on_change(dropdown("Move", _SELECTORS), self._show_example)
@@ -85,6 +89,7 @@ class Placement(View):
         if not model._source.has_devices:
             self._accelerator.draw()
             return
+        self._show_estimate()
         self._charts.draw(
             plots.device_load(trace, **self._placing),
             plots.transfers_by_step(trace, **self._placing),
@@ -93,6 +98,15 @@ class Placement(View):
         )
         if model._has_devices:
             self._menu.draw()
+
+    def _show_estimate(self) -> None:
+        """After a what-if, say what it does to the time of a run."""
+        session, known = self.session, self.session._performance
+        trace, since, step = session.trace, session._since, session.step
+        self._estimate.say()
+        if trace[since].model is not self._model and only_places(trace, since, step):
+            run, before = known.schedule(trace, step), known.schedule(trace, since)
+            self._estimate.fill("estimate", **estimate(run, before), points_on=True)
 
     def _follow(self, node: int | None) -> None:
         self._menu.table._mark(node)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,17 +12,23 @@ import pandas as pd
 import traitlets
 
 from graphlab import datasets
+from graphlab.analysis.scheduling.machine import Machine, as_machine
 from graphlab.core.model import Model
 from graphlab.core.names import find_all
 from graphlab.core.roots import USER
 from graphlab.formats.loading import load
+from graphlab.performance.benchmark import benchmark
+from graphlab.performance.profile import profile
 from graphlab.pipeline import lookahead
 from graphlab.pipeline.recipe import recipe
 from graphlab.pipeline.runner import Pipeline, run
 from graphlab.pipeline.trace import Trace
+from graphlab.shapes import Shapes
+from graphlab.shapes.inputs import input_types
 from graphlab.support.errors import UsageError
 from graphlab.verification import verify
 from graphlab.widgets.messages import Messages, Notice
+from graphlab.widgets.performance import Performance
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +41,7 @@ class State:
     since: int = 0  # The earlier step that views compare `step` with.
     node: int | None = None
     verified: Mapping[Trace, pd.DataFrame] = field(default_factory=dict)
+    performance: Performance = field(default_factory=Performance)
     opening: object = field(default_factory=object)  # A new one for each model that is opened.
     set_aside: tuple[State, ...] = ()  # The work on models that were open before.
 
@@ -42,6 +50,7 @@ class State:
         is_same_work = (
             self.branches == other.branches
             and self.verified is other.verified
+            and self.performance is other.performance
             and self.set_aside == other.set_aside
         )
         is_same_span = (self.since, self.step) == (other.since, other.step)
@@ -109,6 +118,30 @@ class Session(Messages):
         """What `verify` found for `trace`, or None if it has not run on it."""
         return self._state.verified.get(self.trace) if self.branches else None
 
+    @property
+    def shapes(self) -> Shapes:
+        """Sizes for open inputs, by name. Costs, schedules, `profile` and `benchmark` use them."""
+        return dict(self._performance.shapes)
+
+    @shapes.setter
+    def shapes(self, shapes: Shapes | None) -> None:
+        input_types(self.model, shapes)
+        plain = {
+            name: tuple(None if size is None else int(size) for size in sizes)
+            for name, sizes in (shapes or {}).items()
+        }
+        self._performance = replace(self._performance, shapes=plain)
+
+    @property
+    def machine(self) -> Machine | None:
+        """The machine that runs are simulated on. With None, it has the model's own devices."""
+        return self._performance.machine
+
+    @machine.setter
+    def machine(self, machine: Machine | None) -> None:
+        checked = None if machine is None else as_machine(machine)
+        self._performance = replace(self._performance, machine=checked)
+
     def load(self, source: Any) -> None:
         """Start over with a model, a trace, a sample's name, or anything that `gl.load` opens.
 
@@ -168,6 +201,27 @@ class Session(Messages):
         self._state = replace(self._state, verified={**self._state.verified, trace: verdicts})
         return verdicts
 
+    def profile(self, **options: Any) -> pd.DataFrame:
+        """Run `gl.profile` on `model`, and keep the times for the map, the costs and schedules."""
+        if "shapes" in options:
+            self.shapes = options.pop("shapes")
+        model = self.model
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # Views show `notes`.
+            times = profile(model, shapes=self._performance.shapes_for(model), **options)
+        self._performance = self._performance.with_measurement(model, times)
+        return times
+
+    def benchmark(self, **options: Any) -> pd.DataFrame:
+        """Run `gl.benchmark` on `trace`, and keep the result for the cost view."""
+        if "shapes" in options:
+            self.shapes = options.pop("shapes")
+        if self._status.kind == "busy":
+            options.setdefault("progress", lambda done: self._progress(f"Timing: {done:.0%}"))
+        trace = self.trace
+        table = benchmark(trace, shapes=self._performance.shapes_for(trace[0].model), **options)
+        self._performance = self._performance.with_measurement(trace, table)
+        return table
+
     def code(self) -> str:
         """Return Python that repeats the steps up to `step`."""
         return recipe(self._so_far).code
@@ -184,6 +238,14 @@ class Session(Messages):
         return self._state.since
 
     @property
+    def _performance(self) -> Performance:
+        return self._state.performance
+
+    @_performance.setter
+    def _performance(self, performance: Performance) -> None:
+        self._state = replace(self._state, performance=performance)
+
+    @property
     def _named(self) -> dict[str, list[str]]:
         """The fetches and feeds that the user chose."""
         roots = self.trace[0].model.roots
@@ -192,16 +254,17 @@ class Session(Messages):
 
     @property
     def _verdicts(self) -> pd.DataFrame | None:
-        """The verdicts for as many steps of `trace` as were verified, on any branch."""
-        if self.verification is not None:
-            return self.verification
+        return self._for_shared_steps(self._state.verified)
+
+    def _for_shared_steps(self, tables: Mapping[Trace, pd.DataFrame]) -> pd.DataFrame | None:
+        """Return the rows for as many steps of `trace` as any branch's table has."""
+        if self.trace in tables:
+            return tables[self.trace]
         found = [
-            verdicts[
-                verdicts["step"] < sum(a is b for a, b in zip(trace, self.trace, strict=False))
-            ]
-            for trace, verdicts in reversed(list(self._state.verified.items()))
+            table[table["step"] < sum(a is b for a, b in zip(trace, self.trace, strict=False))]
+            for trace, table in reversed(list(tables.items()))
         ]
-        return max((verdicts for verdicts in found if len(verdicts)), key=len, default=None)
+        return max((table for table in found if len(table)), key=len, default=None)
 
     @traitlets.observe("_state")
     def _forget_messages(self, _: object) -> None:
@@ -232,8 +295,8 @@ class Session(Messages):
         at = self.branch if start == len(self.trace) - 1 else len(self.branches)
         self._show((*self.branches[:at], trace, *self.branches[at + 1 :]), at, node, start)
         new = list(trace)[start + 1 :]
-        warnings = [f"{step.name}: {warning}" for step in new for warning in step._warnings]
-        notes = dict.fromkeys(new[0].notes if len(new) == 1 else warnings)
+        warned = [f"{step.name}: {warning}" for step in new for warning in step._warnings]
+        notes = dict.fromkeys(new[0].notes if len(new) == 1 else warned)
         self._tell("Nothing changed." if trace.model is trace[start].model else "", *notes)
 
     def _show(

@@ -124,7 +124,7 @@ def test_a_series_by_node_id_colours_the_boxes():
     flops = pd.Series({1: 300.0, 3: 100.0, 25: 400.0}, name="flops")
     scene = Scene(outline, trace, colour=colouring.from_series(flops, outline.graph.size))
     picture = Picture(svg.content(scene, Map(outline).place(), Selection())["svg"])
-    assert [box.note for box in picture.boxes] == ["unknown", "400", "400"]
+    assert [box.note for box in picture.boxes] == ["unknown", "≥ 400", "400"]
 
 
 def test_no_device_has_the_colour_of_removal():

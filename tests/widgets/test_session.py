@@ -86,7 +86,16 @@ def test_the_code_replays_roots_and_steps():
     assert replayed["trace"].model.edges.equals(ex.model.edges)
 
 
-@pytest.mark.parametrize("sample", gl.datasets.names())
+QUICK_SAMPLES = ("two_towers", "keras_classifier", "tflite_classifier", "onnx_branches")
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [
+        pytest.param(name, marks=() if name in QUICK_SAMPLES else pytest.mark.full)
+        for name in gl.datasets.names()
+    ],
+)
 def test_every_view_draws_every_sample(sample):
     ex = gl.explore(sample)
     ex.apply("model_pruner")
