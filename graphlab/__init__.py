@@ -35,7 +35,11 @@ if TYPE_CHECKING:
     from graphlab import plots, widgets
     from graphlab.analysis.comparison.difference import diff
     from graphlab.analysis.comparison.lineage import export_lineage
+    from graphlab.analysis.scheduling import Machine, schedule
     from graphlab.drawing import draw
+    from graphlab.performance.benchmark import benchmark
+    from graphlab.performance.costs import costs
+    from graphlab.performance.profile import profile
     from graphlab.performance.tensors import tensors
     from graphlab.reporting import read_results, report
     from graphlab.sweeping import sweep
@@ -48,6 +52,7 @@ __all__ = [
     "FormatError",
     "GraphlabError",
     "LimitError",
+    "Machine",
     "MalformedGraphError",
     "MissingExtraError",
     "Model",
@@ -61,7 +66,9 @@ __all__ = [
     "__version__",
     "ablate",
     "analysis",
+    "benchmark",
     "blocked_by_placement",
+    "costs",
     "datasets",
     "diff",
     "draw",
@@ -73,11 +80,13 @@ __all__ = [
     "ops",
     "passes",
     "plots",
+    "profile",
     "read_results",
     "report",
     "rule",
     "run",
     "save",
+    "schedule",
     "sweep",
     "tensors",
     "verify",
