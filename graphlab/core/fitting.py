@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from graphlab.core.types import Array, TensorType
+from graphlab.core.types import Array, TensorType, numpy_dtype
 from graphlab.support.errors import LimitError, UsageError
 from graphlab.support.limits import MAX_TENSOR_BYTES
 
@@ -17,18 +17,13 @@ def fit(name: str, value: object, wanted: TensorType) -> Array:
         raise UsageError(
             f"{name!r} is {wanted}, which cannot hold {value!r:.100}. Give it such a value."
         ) from error
-    if wanted.shape is None:
-        return array
-    sizes = [size for size in wanted.shape if size is not None]
-    if array.ndim == 0 and len(sizes) == len(wanted.shape):
+    if array.ndim == 0 and (sizes := wanted.fixed_shape) is not None:
         if math.prod(sizes) * array.itemsize > MAX_TENSOR_BYTES:
             raise LimitError(
                 f"{name!r} is {wanted}, which is past the limit of {MAX_TENSOR_BYTES >> 30} GiB."
             )
         return np.full(sizes, array)
-    if len(wanted.shape) != array.ndim or any(
-        size not in (None, given) for size, given in zip(wanted.shape, array.shape, strict=True)
-    ):
+    if wanted.contradicts(TensorType(shape=array.shape)):
         raise UsageError(
             f"{name!r} is {wanted}, but its value has the shape {list(array.shape)}. Reshape it."
         )
@@ -47,9 +42,8 @@ def _numbers(value: object, dtype: str | None) -> Array:
     given = np.asarray(value)
     if given.dtype.kind in "OSU":
         raise TypeError("not a number")
-    stored_as = (dtype or "").removeprefix("q")  # TensorFlow's qint8 is an int8, and so on.
     with np.errstate(all="ignore"):
-        array = given.astype(stored_as) if stored_as in np.sctypeDict else given
+        array = given.astype(numpy_dtype(dtype) or given.dtype)
     if array.dtype.kind in "biu" and (array != given).any():
         raise ValueError("not exact")
     return array

@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphlab.core.columns import Mask
-from graphlab.core.editing.edit import join
+from graphlab.core.editing.proposal import join
 from graphlab.core.graph import MAIN
 from graphlab.core.reasons import Action
 from graphlab.core.traits import Trait

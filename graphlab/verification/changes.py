@@ -7,7 +7,7 @@ import numpy as np
 
 from graphlab.analysis.comparison.difference import Difference
 from graphlab.core.columns import NONE, Ids, Mask
-from graphlab.core.editing.edit import join
+from graphlab.core.editing.proposal import join
 from graphlab.core.graph import MAIN
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action

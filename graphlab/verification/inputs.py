@@ -163,7 +163,7 @@ class Inputs:
 
 
 def _shape(name: str, described: TensorType, guess: Guess) -> tuple[int, ...]:
-    declared = described.shape
+    declared = described.numbers
     if declared is None:
         rank = min(guess.rank, 2) if described.dtype == "string" else guess.rank
         declared = _IMAGES if rank == len(_IMAGES) else (None,) * rank
@@ -179,7 +179,7 @@ def _shape(name: str, described: TensorType, guess: Guess) -> tuple[int, ...]:
 
 def _aims(landmarks: Sequence[Landmark], described: TensorType) -> list[_Aim]:
     """Choose the rounds that reach what plain random values would not."""
-    dtype, shape = _numpy_type(described), described.shape
+    dtype, shape = _numpy_type(described), described.numbers
     if dtype is None or dtype.kind not in "iuf":
         return []
     is_few = shape is None or (

@@ -81,8 +81,8 @@ def _small_constant(model: Model, tensor: Tensor) -> Array | None:
     graph, source, tensor = model._graph, model._source, _origin(model, tensor)
     if not graph.node_has(tensor.node, Trait.CONSTANT):
         return None
-    shape = source.output_type(graph, tensor).shape
-    if shape is None or np.prod([size or 0 for size in shape], dtype=float) > _MOST_VALUES:
+    elements = source.output_type(graph, tensor).elements
+    if elements is None or elements > _MOST_VALUES:
         return None
     return source.constant(graph, tensor.node)
 

@@ -68,7 +68,7 @@ def onnxruntime(source, target):
 
 
 def grappler(source, target):
-    """Its default pipeline without remapping, after the batch-norm fold of optimize_for_inference."""
+    """Its default pipeline without remapping, after optimize_for_inference's batch-norm fold."""
     from tensorflow.python.grappler import tf_optimizer
     from tensorflow.python.tools.optimize_for_inference_lib import fold_batch_norms
 

@@ -91,7 +91,8 @@ def test_growth_is_limited_over_all_steps_and_the_smallest_go_first(tmp_path):
 
 
 def test_what_the_runtime_cannot_compute_costs_no_other_fold(tmp_path):
-    text = """g (float[1] x) => (float[1] y) <float[2] w = {1, 2}, int64[1] i = {7}, float[1] v = {1}>
+    text = """g (float[1] x) => (float[1] y)
+        <float[2] w = {1, 2}, int64[1] i = {7}, float[1] v = {1}>
         { bad = Gather(w, i) good = Neg(v) y = Sum(x, bad, good) }"""
     trace, ops = simplified(text, tmp_path, "fold_constants")
     assert (ops, held_by(trace, "bad")) == (["Gather", "Sum"], {"not_evaluated"})
@@ -119,8 +120,9 @@ def test_a_dynamic_size_stays_dynamic_and_says_so(tmp_path):
 
 
 def test_a_rank_is_settled_by_what_the_next_op_takes(tmp_path):
-    text = """g (float[1,2,N] x) => (int64 y, float[1,1] z) <int64[1] last = {2}, int64[1] one = {1},
-        float[2,1] w = {1, 2}> { s = Shape(x) n = Gather(s, last) c = Equal(n, one)
+    text = """g (float[1,2,N] x) => (int64 y, float[1,1] z)
+        <int64[1] last = {2}, int64[1] one = {1}, float[2,1] w = {1, 2}>
+        { s = Shape(x) n = Gather(s, last) c = Equal(n, one)
         v = If(c) <then_branch = t () => (float[1,2] a) { a = Squeeze(x, last) },
                    else_branch = e () => (float[1,2,N] b) { b = Identity(x) }>
         z = Gemm(v, w) r = Shape(v) y = Size(r) }"""

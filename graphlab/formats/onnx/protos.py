@@ -1,6 +1,7 @@
 """Walks over ONNX messages."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from google.protobuf.message import Message
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto
@@ -68,7 +69,7 @@ def stored_tensors(message: ModelProto) -> Iterator[TensorProto]:
     def visit(attributes: Iterable[AttributeProto]) -> None:
         for attribute in attributes:
             for field, value in attribute.ListFields():
-                values = [value] if isinstance(value, Message) else value
+                values: Any = [value] if isinstance(value, Message) else value
                 if field.message_type is GraphProto.DESCRIPTOR:
                     graphs.extend(values)
                 elif field.message_type in (TensorProto.DESCRIPTOR, SparseTensorProto.DESCRIPTOR):

@@ -23,9 +23,9 @@ from graphlab.core.editing.absorption import ANCHOR_ADDED
 from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.proposal import NewNode, join
 from graphlab.core.graph import MAIN, AttributeChange, Graph, Tensor
+from graphlab.core.meaning.dialect import NodeSpec
 from graphlab.core.ordering import after_effects, order_matters, port_sensitive
 from graphlab.core.reasons import Reason
-from graphlab.core.source import NodeSpec
 from graphlab.core.traits import RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.walks import reach
 from graphlab.passes.framework.needed_arguments import Needs, needed_arguments
