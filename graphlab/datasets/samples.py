@@ -56,6 +56,7 @@ _SAMPLES = {
 
 
 def names() -> list[str]:
+    """Return the names of the samples."""
     return list(_SAMPLES)
 
 

@@ -32,7 +32,10 @@ _MOST_ROUNDS = 10_000  # Of one stage. Branches nested n deep take n, and real g
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Step:
-    """The model after one pass, and what the pass decided. Step 0 is the input."""
+    """The model after one pass, and what the pass decided. Step 0 is the input.
+
+    It has the fields `index`, `model`, `pass_`, `status`, `seconds` and `notes`.
+    """
 
     index: int
     model: Model
@@ -47,10 +50,12 @@ class Step:
 
     @property
     def name(self) -> str:
+        """The name of the pass, or "input"."""
         return "input" if self.pass_ is None else self.pass_.name
 
     @property
     def safe(self) -> bool:
+        """False if the options of the pass allow the outputs to change."""
         return self.pass_ is None or self.pass_.safe
 
     @property

@@ -178,9 +178,11 @@ class Session(Messages):
         self._extend(*lookahead.on_one_node(self.model, pass_, self._state.node))
 
     def back(self) -> None:
+        """Show the step before, whether or not it changed anything."""
         self.step = max(self.step - 1, 0)
 
     def forward(self) -> None:
+        """Show the next step, whether or not it changed anything."""
         self.step = min(self.step + 1, len(self.trace) - 1)
 
     def preview(self) -> pd.DataFrame:

@@ -26,7 +26,7 @@ _TESTS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_e
 
 
 class Table(Element):
-    """Shows any DataFrame. `rows` is the part that passes the filters, in the order shown."""
+    """Shows any DataFrame. It sorts, filters and pages in the kernel."""
 
     _esm = static("input.js") + static("table.js")
     _header = traitlets.List[Any]().tag(sync=True)
@@ -43,6 +43,7 @@ class Table(Element):
 
     @property
     def rows(self) -> pd.DataFrame:
+        """The rows that pass the filters, in the order shown."""
         return self._frame.iloc[self._rows]
 
     def show(self, frame: pd.DataFrame) -> None:
@@ -68,11 +69,13 @@ class Table(Element):
         self._select_rows()
 
     def sort(self, column: str | None, *, descending: bool = False) -> None:
+        """Order the rows by a column. None restores their own order."""
         self._require(*[] if column is None else [column])
         self._order = None if column is None else (column, descending)
         self._select_rows()
 
     def turn(self, pages: int) -> None:
+        """Go that many pages forward, or back if it is negative."""
         last = max(len(self._rows) - 1, 0) // _PAGE * _PAGE
         self._send_page(min(max(self._start + pages * _PAGE, 0), last))
 

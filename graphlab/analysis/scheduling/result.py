@@ -93,6 +93,7 @@ class Schedule(pd.DataFrame):
 
     @property
     def machine(self) -> Machine:
+        """The machine that the run was simulated on."""
         return self._problem.machine
 
     @property
@@ -107,6 +108,7 @@ class Schedule(pd.DataFrame):
 
     @property
     def summary(self) -> str:
+        """The time of the run and what it rests on, in words."""
         devices = counted(len(np.unique(self._timeline.device)), "device")
         pairs = counted(len(self._timeline.pairs.link), "transfer")
         return (

@@ -60,6 +60,7 @@ class Pass:
             cls.__repr__ = Pass.__repr__  # type: ignore[method-assign]
 
     def propose(self, model: Model) -> Edit:
+        """Return the edit that this pass would make to the model."""
         raise UsageError(f"{type(self).__name__} needs a method propose(self, model).")
 
     @property
