@@ -33,8 +33,8 @@ bench: dev
 	$(UV) pip install --quiet --python $(BIN)/python -e ".[bench]"
 	$(BIN)/python -m tests.benchmarks
 
-docs: $(VENV)/.base
-	$(BIN)/graphlab passes --markdown > docs/passes.md
+docs: dev
+	$(BIN)/python -m scripts.manual
 
 # Each installs graphlab without extras outside the checkout, and uses it there.
 $(INSTALLS): test-%: dev

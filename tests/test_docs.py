@@ -1,17 +1,17 @@
-"""The manual's examples run, its links lead somewhere, and its generated page is current."""
+"""The manual's examples print what it shows, its links hold, and what is generated is current."""
 
+import doctest
 import gc
 import re
-from pathlib import Path
 from urllib.parse import unquote
 
+import pandas as pd
 import pytest
-from click.testing import CliRunner
 
-from graphlab.cli import main
+from graphlab.pipeline.text import built_in_passes
+from scripts.manual import DOCS, api, concepts, gallery
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -20,11 +20,11 @@ def prose(page):
 
 
 def examples(page):
-    """Yield each Python block, padded so that a traceback names its line in the page."""
+    """Yield the language, first line and text of each block of Python, or of a Python session."""
     text = page.read_text(encoding="utf-8")
     for block in FENCE.finditer(text):
-        if block[1] == "python":
-            yield "\n" * text.count("\n", 0, block.start(2)) + block[2]
+        if block[1] in ("python", "pycon"):
+            yield block[1], text.count("\n", 0, block.start(2)), block[2]
 
 
 def links(page):
@@ -41,11 +41,21 @@ def anchors(page):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda p: p.name)
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def test_the_examples_print_what_is_shown(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    namespace = {"__name__": "__main__"}
-    for example in examples(page):
-        exec(compile(example, str(page), "exec"), namespace)
+    namespace, differences = {"__name__": "__main__"}, []
+    runner = doctest.DocTestRunner(
+        verbose=False, optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    )
+    with pd.option_context("display.width", 120, "display.max_columns", 20):
+        for language, line, text in examples(page):
+            if language == "python":  # Padded, so that a traceback names the line in the page.
+                exec(compile("\n" * line + text, str(page), "exec"), namespace)
+            else:
+                session = doctest.DocTestParser().get_doctest(text, {}, page.name, str(page), line)
+                session.globs = namespace
+                runner.run(session, out=differences.append, clear_globs=False)
+    assert not differences, "".join(differences)
     namespace.clear()
     gc.collect()  # A pass that an example defines would stay in other tests' menus.
 
@@ -64,6 +74,28 @@ def test_the_readme_links_to_every_page():
     assert set(PAGES[1:]) - {path for path, _ in links(PAGES[0])} == set()
 
 
-def test_the_pass_reference_is_current():
-    generated = CliRunner().invoke(main, ["passes", "--markdown"]).stdout
-    assert (ROOT / "docs/passes.md").read_text(encoding="utf-8") == generated, "Run `make docs`."
+@pytest.mark.parametrize(("name", "make"), [("passes", gallery.reference), ("api", api.reference)])
+def test_the_references_are_current(name, make):
+    assert (DOCS / f"{name}.md").read_text(encoding="utf-8") == make(), "Run `make docs`."
+
+
+def drawn(svg):
+    """Return what a drawing shows, without the places, which depend on Graphviz and the fonts."""
+    return sorted(re.findall(r'class="[^"]*"|<title>[^<]*|>[^<]+</text>', svg))
+
+
+def stored(name):
+    return drawn((DOCS / "drawings" / f"{name}.svg").read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize("name", built_in_passes())
+def test_each_pass_changes_its_example_as_drawn(name):
+    trace = gallery.run(name)
+    assert [(step.name, step.status) for step in list(trace)[1:]] == [(name, "changed")]
+    if name not in ("grappler", "onnx_runtime"):  # Their results depend on their versions.
+        assert drawn(gallery.draw(trace)) == stored(name), "Run `make docs`."
+
+
+def test_the_drawings_of_concepts_are_current():
+    for name, svg in concepts.drawings().items():
+        assert drawn(svg) == stored(name), "Run `make docs`."

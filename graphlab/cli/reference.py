@@ -1,6 +1,6 @@
 """The pass reference, generated from the declarations."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from graphlab.passes import Pass
 from graphlab.passes.framework.declarations import description, options
@@ -40,12 +40,14 @@ def _first_words(cls: type[Pass]) -> str:
     return next(iter(description(cls)), "")
 
 
-def whole_reference() -> str:
+def whole_reference(legend: str = "", pictures: Mapping[str, str] = {}) -> str:
+    """Describe every preset and pass in Markdown. The manual adds a picture for each pass."""
     presets = _table("Preset", {name: preset.summary for name, preset in PRESETS.items()}.items())
-    return "\n".join([_INTRODUCTION, *presets, *map(section, built_in_passes().values())]).rstrip()
+    sections = [section(cls, pictures.get(name, "")) for name, cls in built_in_passes().items()]
+    return "\n".join(filter(None, [_INTRODUCTION, legend, *presets, *sections])).rstrip()
 
 
-def section(cls: type[Pass]) -> str:
+def section(cls: type[Pass], picture: str = "") -> str:
     """Describe one pass in Markdown."""
     settings = [
         (option.name, f"{option.help} Required.")
@@ -61,6 +63,7 @@ def section(cls: type[Pass]) -> str:
         [
             f"## {cls.name}\n",
             *(f"{paragraph}\n" for paragraph in description(cls)),
+            *filter(None, [picture]),
             *_table("Option", settings),
             *_table("Reason", [(reason.name, reason.sentence) for reason in cls.reasons]),
             *_table("Guard", guards),
