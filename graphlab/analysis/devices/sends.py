@@ -48,8 +48,8 @@ def transfers(
 ) -> pd.DataFrame:
     """Return one row for each Send/Recv pair in one run of the fetches.
 
-    `edges` counts the edges that share the pair. `bytes` comes from the shapes in the file, with
-    `batch_size` for an unknown first dimension, and is NA where that is not enough.
+    `edges` counts the edges that share the pair. `bytes` comes from stated or inferred shapes,
+    with `batch_size` for an unknown first dimension, and is NA where that is not enough.
 
     Where one Switch reads straight from another, TensorFlow's own count can change from session
     to session. This is then the count in which each is on the device of the first one's input.
