@@ -133,8 +133,9 @@ def _race_all(entrants: Sequence[Entrant], seconds: float, timeout: float, seed:
     """Give each model that runs one more lap. If a race fails, find out which are to blame."""
 
     def laps_of(group: Sequence[Entrant]) -> list[Lap]:
-        library, programs = RUNTIMES[group[0].model.format].library, [e.program for e in group]
-        return call(library, (timeout + seconds) * len(group), race, programs, seconds, seed)
+        programs = [entrant.program for entrant in group if entrant.program]
+        limit = (timeout + seconds) * len(programs)
+        return call(programs[0].library, limit, race, programs, seconds, seed)
 
     def fails_alone(entrant: Entrant) -> bool:
         try:

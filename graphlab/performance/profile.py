@@ -58,7 +58,7 @@ def profile(
             model, shapes, inputs, timeout=timeout, allow_side_effects=allow_side_effects
         ) as (runtime, calls, _):
             program = program_of(runtime, model, calls, engine)
-            times = call(runtime.library, timeout, measure, program)
+            times = call(program.library, timeout, measure, program)
     except RunError as error:
         raise UsageError(
             f"Cannot profile {model.name}: {error}. If it needs other inputs, give it shapes= or "
@@ -75,6 +75,7 @@ def profile(
         "seconds": times.seconds,
         "unmatched": dict(unmatched),
         "inputs": describe_inputs(calls),
+        "runtime_optimizer": engine.optimizes,
         "notes": [*times.notes, *left_out(model, calls), *notes],
     }
     for note in times.notes:

@@ -4,7 +4,9 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+from graphlab.runtimes.child import Library
 
 WARM_UP_RUNS = 2
 _LEAST_PROFILED_RUNS, _MOST_PROFILED_RUNS = 4, 20
@@ -45,6 +47,7 @@ class NoProfilerError(Exception):
 class Program(ABC):
     """It is made in the parent, with its files in a folder of its own, and pickled to the child."""
 
+    library: ClassVar[Library]  # Whose child runs it.
     engine: Engine
 
     @abstractmethod

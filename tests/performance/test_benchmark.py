@@ -10,10 +10,10 @@ import pytest
 import graphlab as gl
 from graphlab.performance import latency
 from graphlab.plots import timing
-from graphlab.runtimes.child import ChildLostError
+from graphlab.runtimes.child import ChildLostError, call
 from graphlab.runtimes.stopwatch import Lap
-from tests import graphs
-from tests.performance.timed_models import FORMATS, chain, loop
+from tests import corpus
+from tests.performance.timed_models import FORMATS, chain, loop, working_threads, writer
 
 module = import_module("graphlab.performance.benchmark")
 
@@ -44,7 +44,12 @@ def test_every_figure_is_measured(format_, tmp_path):
     assert ((table["low"] > 0) & (table["low"] <= table["seconds"])).all()
     assert (table["seconds"] <= table["high"]).all() and (table["load_seconds"] > 0).all()
     assert list(table["file_bytes"]) == [path.stat().st_size] * 2
-    assert table.loc[0, ["change", "ratio", "ratio_low", "ratio_high"]].tolist() == ["same", 1, 1, 1]
+    assert table.loc[0, ["change", "ratio", "ratio_low", "ratio_high"]].tolist() == [
+        "same",
+        1,
+        1,
+        1,
+    ]
     assert list(table["detail"]) == ["", ""]
 
 
@@ -55,8 +60,26 @@ def test_peak_memory_is_each_models_own():
     assert large > 250_000 * 16 * 4 * 0.9 > 4 * small
 
 
+@pytest.mark.skipif(not os.access("/proc/self/schedstat", os.R_OK), reason="Needs Linux.")
+@pytest.mark.parametrize("format_", FORMATS)
+def test_one_thread_means_one_thread(format_, raced):
+    """TensorFlow would keep the threads of the first session that its process ever had."""
+    counts = []
+
+    def count(share):
+        if raced and not counts:
+            counts.append(call(raced[0][0].library, 60, working_threads, raced[0][0]))
+
+    quick(chain(format_, 4, size=512, rows=512), progress=count)
+    assert counts == [1]
+
+
+def test_a_main_graph_runs_beside_other_signatures():
+    assert quick(gl.load(corpus.path("tflite/three-signatures.tflite")))["seconds"][0] > 0
+
+
 def test_a_trace_has_a_row_for_the_input_and_each_step_that_changed(raced):
-    trace = gl.run(gl.datasets.load("dropout_checkpoint"), "inference")
+    trace = gl.run(gl.datasets.load("frozen_dropout"), "cleanup")
     table = quick(trace)
     assert list(table["step"]) == [s.index for s in trace if s.status in ("input", "changed")]
     assert table["seconds"].notna().all()
@@ -109,8 +132,7 @@ def test_large_models_take_turns_beside_the_first(raced, monkeypatch):
 
 def test_side_effects_run_only_when_allowed(tmp_path):
     written = tmp_path / "written"
-    text = f"name = Const(value=np.array(b'{written}', object), dtype='object'); write = WriteFile(name, name)"
-    model = graphs.model(text, fetch="write")
+    model = writer(written).with_roots(fetch="write")
     assert quick(model)["seconds"].isna().all() and not written.exists()
     assert quick(model, allow_side_effects=True)["seconds"].notna().all() and written.exists()
 

@@ -4,8 +4,7 @@ import pytest
 import graphlab as gl
 from graphlab.runtimes.node_times import own_times
 from graphlab.runtimes.program import Span
-from tests import graphs
-from tests.performance.timed_models import chain, loop
+from tests.performance.timed_models import chain, loop, writer
 
 
 @pytest.mark.parametrize("format_", ["onnx", "tensorflow"])
@@ -58,12 +57,7 @@ def test_litert_gives_the_whole_run_and_invents_no_times_by_node():
 
 
 def test_a_fetch_that_writes_a_file_is_left_out(tmp_path):
-    model = graphs.model(
-        f"""x = Placeholder(); y = Neg(x)
-        name = Const(value=np.array(b'{tmp_path}/written', object), dtype='object'); write = WriteFile(name, name)""",
-        fetch=["y", "write"],
-    )
-    table = gl.profile(model)
+    table = gl.profile(writer(tmp_path / "written"))
     assert not (tmp_path / "written").exists()
     assert "must not run: write" in table.attrs["notes"][0]
 

@@ -1,8 +1,12 @@
 """Chains of matrix products in each format, whose work is proportional to their length."""
 
+from collections import Counter
+from pathlib import Path
+
 import numpy as np
 
 import graphlab as gl
+from graphlab.formats.tensorflow.values import dtype_code
 from tests import graphs
 
 FORMATS = ("onnx", "tflite", "tensorflow")
@@ -38,6 +42,34 @@ def chain(format_, length, size=128, rows=128, feed="x"):
     for _ in range(2):
         tensor.tensor_shape.dim.add(size=size)
     return gl.load(graph, fetch="y")
+
+
+def writer(path):
+    """A graph that fetches `y`, and `write`, which makes this file."""
+    graph = graphs.graph_def(
+        "x = Placeholder(); y = Neg(x); name = Const(); write = WriteFile(name, name)"
+    )
+    name = graph.node[2].attr
+    name["value"].tensor.Clear()
+    name["dtype"].type = name["value"].tensor.dtype = dtype_code("string")
+    name["value"].tensor.string_val.append(bytes(path))
+    return gl.load(graph, fetch=["y", "write"])
+
+
+def working_threads(program):
+    """In the child: count the threads that do a fair part of a program's work."""
+
+    def busy():
+        tasks = Path("/proc/self/task").iterdir()
+        return Counter({t.name: int((t / "schedstat").read_text().split()[0]) for t in tasks})
+
+    with program.load() as run:
+        run()
+        before = busy()
+        for _ in range(5):
+            run()
+        work = busy() - before
+    return sum(spent > work.total() / 20 for spent in work.values())
 
 
 def loop(trips):

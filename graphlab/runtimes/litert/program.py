@@ -14,11 +14,13 @@ from graphlab.formats.tflite.saving import save_to_run
 from graphlab.formats.tflite.source import TFLiteSource
 from graphlab.runtimes.base import Call, Runtime
 from graphlab.runtimes.litert.interpreter import _made_up
-from graphlab.runtimes.litert.runtime import _other_signatures
+from graphlab.runtimes.litert.runtime import LiteRT, _other_signatures
 from graphlab.runtimes.program import Engine, NoProfilerError, Program, Recording, Run
 
 
 class LiteRTProgram(Program):
+    library = LiteRT.library
+
     def __init__(
         self, runtime: Runtime, model: Model, calls: Sequence[Call], engine: Engine, folder: Path
     ) -> None:
@@ -41,12 +43,14 @@ class LiteRTProgram(Program):
             for detail in interpreter.get_input_details():
                 value = inputs[detail["index"]] = feeds[detail["index"]]
                 if value.shape != tuple(detail["shape"]):
-                    interpreter.resize_tensor_input(detail["index"], np.array(value.shape, np.int32))
+                    interpreter.resize_tensor_input(
+                        detail["index"], np.array(value.shape, np.int32)
+                    )
             interpreter.allocate_tensors()
             calls.append(partial(_invoke, interpreter, inputs))
         for signature in self._signatures:
-            runner = interpreter.get_signature_runner(signature)
-            calls.append(partial(runner, **_signature_inputs(runner)))
+            values = _signature_inputs(interpreter.get_signature_runner(signature))
+            calls.append(partial(_invoke_signature, interpreter, signature, values))
         yield lambda: [call() for call in calls]
 
     def record(self) -> list[Recording]:
@@ -68,6 +72,11 @@ def _invoke(interpreter: Any, inputs: dict[int, Array]) -> None:
     for index, value in inputs.items():
         interpreter.set_tensor(index, value)
     interpreter.invoke()
+
+
+def _invoke_signature(interpreter: Any, signature: str, inputs: dict[str, Array]) -> None:
+    """The runner is not kept, since the main graph refuses to run while one exists."""
+    interpreter.get_signature_runner(signature)(**inputs)
 
 
 def _signature_inputs(runner: Any) -> dict[str, Array]:

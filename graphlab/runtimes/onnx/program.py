@@ -9,7 +9,7 @@ from typing import Any
 
 from graphlab.core.model import Model
 from graphlab.runtimes.base import Call, Runtime
-from graphlab.runtimes.onnx.runtime import _with_interface
+from graphlab.runtimes.onnx.runtime import OnnxRuntime, _with_interface
 from graphlab.runtimes.onnx.session import _FATAL_ONLY, _feed
 from graphlab.runtimes.program import (
     WARM_UP_RUNS,
@@ -26,6 +26,8 @@ _NODE_ID = re.compile(r"#(\d+)#[^#]*$")
 
 
 class OnnxProgram(Program):
+    library = OnnxRuntime.library
+
     def __init__(
         self, runtime: Runtime, model: Model, calls: Sequence[Call], engine: Engine, folder: Path
     ) -> None:

@@ -1,5 +1,6 @@
 """Timing a TensorFlow graph. Only the constructor runs in the parent."""
 
+import os
 import pickle
 import re
 from collections import defaultdict
@@ -31,6 +32,9 @@ _OP_IN_LABEL = re.compile(r" = (\w+)\(")
 
 
 class TensorFlowProgram(Program):
+    # A child of its own: one that has had other sessions keeps their threads for all later ones.
+    library = TensorFlow.library._replace(module="tensorflow.compat.v1")
+
     def __init__(
         self, runtime: Runtime, model: Model, calls: Sequence[Call], engine: Engine, folder: Path
     ) -> None:
@@ -76,6 +80,7 @@ class TensorFlowProgram(Program):
         """Return a session in its initial state, and the fetches and feeds of each call."""
         import tensorflow as tf
 
+        os.environ["TF_OVERRIDE_GLOBAL_THREADPOOL"] = "1"  # Read at a process's first session.
         config = sessions._config(self.engine.optimizes)
         config.intra_op_parallelism_threads = self.engine.threads
         config.inter_op_parallelism_threads = (
