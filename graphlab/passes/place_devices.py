@@ -12,9 +12,14 @@ from graphlab.analysis.scheduling.layout import lay_out
 from graphlab.analysis.scheduling.machine import Machine, as_machine
 from graphlab.analysis.scheduling.search import Search, Trial
 from graphlab.analysis.scheduling.simulation import simulate
-from graphlab.analysis.scheduling.times import Seconds, given_times
+from graphlab.analysis.scheduling.times import (
+    Seconds,
+    given_times,
+    profiled_names,
+    require_same_nodes,
+)
 from graphlab.analysis.scheduling.units import Units, find_units
-from graphlab.analysis.scheduling.wording import caveats, describe_bases, duration
+from graphlab.analysis.scheduling.wording import caveats, describe_bases, duration, time_change
 from graphlab.core.columns import NONE, Ids, Labels, Mask
 from graphlab.core.devices import Device, canonical_device
 from graphlab.core.editing.edit import Edit
@@ -70,6 +75,7 @@ class PlaceDevices(Pass):
         checked: dict[str, object] = {
             "machine": as_machine(self.machine),
             "seed": whole_number("seed", self.seed, least=0),
+            "_profiled": profiled_names(self.seconds),
         }
         if not isinstance(self.seconds, str | PathLike | None):
             columns = given_times(self.seconds).to_dict()
@@ -91,6 +97,7 @@ class PlaceDevices(Pass):
             object.__setattr__(self, option, value)
 
     def propose(self, model: Model) -> Edit:
+        require_same_nodes(model._graph, vars(self)["_profiled"])
         problem, edit = extract(model, self.machine, self.seconds, self.shapes), Edit(model)
         tasks, layout, hardware = problem.tasks, problem.layout, problem.layout.hardware
         freedom = find_freedom(problem, self.pin, self.free)
@@ -195,7 +202,8 @@ def _outcome(problem: Problem, given: Trial, best: Trial, moved: Mask) -> str:
     if moved.any():
         change = (
             f"Moving {counted(int(moved.sum()), 'node')} takes the estimated run from "
-            f"{duration(before.seconds)} to {duration(best.timeline.seconds)}."
+            f"{duration(before.seconds)} to {duration(best.timeline.seconds)} "
+            f"({time_change(before.seconds, best.timeline.seconds)})."
         )
     else:
         change = f"Nothing was found that beats the estimated run of {duration(before.seconds)}."

@@ -204,5 +204,6 @@ def test_a_move_saves_the_bytes_or_time_that_it_says(objective):
 def test_moves_leave_the_parameter_server_its_variables_unless_they_are_freed():
     model = gl.load(corpus.path("graphdef/a3c-pong-parameter-server.pbtxt"))
     variables = set(model.nodes.index[model.nodes["op"].str.startswith("Variable")])
-    assert not variables & set(best_moves(model, most=100)["ids"].explode())
-    assert variables & set(best_moves(model, most=100, free=True)["ids"].explode())
+    options = {"most": 100, "default_device": "/job:worker/task:0"}
+    assert not variables & set(best_moves(model, **options)["ids"].explode())
+    assert variables & set(best_moves(model, free=True, **options)["ids"].explode())

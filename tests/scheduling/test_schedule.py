@@ -181,7 +181,11 @@ def test_a_schedule_behaves_as_a_table():
         ({"devices": GPU0}, "list of devices"),
         ({"devices": ["/gpu:0", GPU0]}, "2 times"),
         ({"devices": ["gpu"]}, "not a device name"),
+        ({"devices": {GPU0, GPU1}}, "list of devices"),
         ({"bandwidth": 0}, "above 0"),
+        ({"bandwidth": 1e-320}, "takes from"),
+        ({"latency": 10**400}, "takes from"),
+        ({"memory": {"/gpu:0": 1, GPU0: 2}}, "twice"),
         ({"bandwidth": "fast"}, "above 0"),
         ({"latency": -1}, "0 or more"),
         ({"latency": np.nan}, "0 or more"),
@@ -210,6 +214,35 @@ def test_a_bad_machine_gets_a_message(arguments, message):
 def test_bad_times_get_a_message(seconds, message):
     with pytest.raises(gl.GraphlabError, match=message):
         gl.schedule(graphs.model(X + "a = Neg(x)"), MACHINE, seconds)
+
+
+def test_times_of_another_model_are_refused_wherever_they_are_taken():
+    times = graphs.model(X + "other = Neg(x)").nodes.assign(seconds=1.0, calls=1)
+    model = graphs.model(X + "a = Neg(x)")
+    for use in (
+        lambda: gl.schedule(model, MACHINE, times),
+        lambda: gl.analysis.parallelism({"one": model}, MACHINE, times),
+        lambda: gl.analysis.best_moves(model, objective="time", seconds=times),
+        lambda: gl.run(model, gl.passes.PlaceDevices(MACHINE, times)),
+        lambda: gl.draw(model, colour=times),
+    ):
+        with pytest.raises(gl.UsageError, match="of another model: their node 1 is 'other'"):
+            use()
+
+
+def test_whether_tensors_of_unknown_size_fit_is_unknown():
+    text = X + "w = Placeholder(shape=(None,)); y = Add(x, w)"
+    ample, scant = (run(text, gl.Machine([GPU0], memory=size), y=1) for size in (1e6, 10))
+    assert ample.devices["fits"][GPU0] is pd.NA
+    assert "without 1 tensor of unknown size" in " ".join(ample.attrs["notes"])
+    assert not scant.devices["fits"][GPU0]
+    assert run(text, gl.Machine([GPU0]), y=1).devices["fits"][GPU0]
+
+
+def test_a_run_of_every_end_says_so():
+    text = X + "a = Neg(x); b = Abs(x)"
+    assert "all 2 of its ends run together" in run(text, a=1, b=1).attrs["notes"][0]
+    assert run(text, fetch=["a", "b"], a=1, b=1).attrs["notes"] == []
 
 
 def test_the_default_machine_has_the_graphs_devices_and_says_what_it_assumes():

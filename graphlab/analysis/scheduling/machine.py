@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Set as AbstractSet
 from dataclasses import KW_ONLY, dataclass, fields
 from html import escape
 from numbers import Real
@@ -23,6 +24,7 @@ from graphlab.support.errors import LimitError, UsageError, did_you_mean, listin
 ByDevice: TypeAlias = float | Mapping[str, float] | None
 
 MOST_DEVICES = 1024
+_LEAST, _MOST = 1e-30, 1e30  # Between these, no simulated time overflows.
 
 _ASSUMED = {  # For a CPU, and for any other device.
     "speed": (1.0, 1.0),
@@ -81,6 +83,8 @@ class Machine:
             given = getattr(self, option)
             if isinstance(given, Mapping) and option in _ASSUMED:
                 checked = {self._key(option, k): _number(option, v) for k, v in given.items()}
+                if len(checked) < len(given):
+                    raise UsageError(f"{option} names one device or type twice: {given!r:.200}.")
                 object.__setattr__(self, option, checked)
             elif given is not None:
                 object.__setattr__(self, option, _number(option, given))
@@ -111,8 +115,12 @@ class Machine:
     def assumptions(self) -> list[str]:
         """A sentence for each figure that was not given."""
         devices = list(map(Device.parse, self.devices))
-        links = ["bandwidth", "latency"] if len(devices) > 1 else []
-        if len(set(map(host_of, devices))) > 1:
+        hosts = len(set(map(host_of, devices)))
+        has_local_links = len(devices) > hosts or (
+            hosts > 1 and any(d.type != "CPU" for d in devices)
+        )
+        links = ["bandwidth", "latency"] if has_local_links else []
+        if hosts > 1:
             links += ["network_bandwidth", "network_latency"]
         sentences = [
             f"{option} is taken as {self._link(option):.3g} {_unit(option)}."
@@ -229,7 +237,9 @@ def full_name(name: str, first: str) -> str:
 
 
 def _complete_names(given: Any) -> tuple[str, ...]:
-    names = list(given) if np.iterable(given) and not isinstance(given, str | Mapping) else []
+    # A set will not do: the first device is the default.
+    is_ordered = np.iterable(given) and not isinstance(given, str | Mapping | AbstractSet)
+    names = list(given) if is_ordered else []
     if not names or not all(isinstance(name, str) and name.strip("/") for name in names):
         raise UsageError(
             f"A machine takes a list of devices, such as ['/gpu:0', '/gpu:1'], not {given!r:.100}."
@@ -245,7 +255,7 @@ def _complete_names(given: Any) -> tuple[str, ...]:
 
 
 def _number(option: str, value: object) -> float:
-    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    number: Any = value if isinstance(value, Real) and not isinstance(value, bool) else math.nan
     if option.endswith("latency"):
         is_valid, expected = 0 <= number < math.inf, "a finite number of 0 or more"
     elif option == "speed":
@@ -254,7 +264,9 @@ def _number(option: str, value: object) -> float:
         is_valid, expected = number > 0, "a number above 0"
     if not is_valid:
         raise UsageError(f"{option} takes {_unit(option)}: {expected}, not {value!r:.100}.")
-    return number
+    if 0 < number < _LEAST or _MOST < number < math.inf:
+        raise UsageError(f"{option} takes from {_LEAST} to {_MOST}, not {value!r:.100}.")
+    return float(number)
 
 
 def _unit(option: str) -> str:

@@ -9,7 +9,12 @@ import pandas as pd
 from graphlab.analysis.scheduling.control import seconds_without
 from graphlab.analysis.scheduling.machine import Machine, as_machine
 from graphlab.analysis.scheduling.result import schedule
-from graphlab.analysis.scheduling.times import Seconds, given_times
+from graphlab.analysis.scheduling.times import (
+    Seconds,
+    given_times,
+    profiled_names,
+    require_same_nodes,
+)
 from graphlab.core.model import Model
 from graphlab.shapes import Shapes
 from graphlab.support.errors import UsageError
@@ -30,6 +35,7 @@ def parallelism(
     """
     named = _named_models(models)
     machine = Machine.of(named[0][1]) if machine is None else as_machine(machine)
+    require_same_nodes(named[0][1]._graph, profiled_names(seconds))
     times, figures = given_times(seconds), {}
     for _, model in named:
         if model not in figures:  # A step that changes nothing hands on the same model.

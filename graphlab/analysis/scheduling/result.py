@@ -146,6 +146,8 @@ class Schedule(pd.DataFrame):
         peak, tensors = peak_bytes(tasks, hardware, self._timeline), tasks.tensors
         unsized = tensors.task[np.isnan(tensors.sizes(np.arange(len(tensors.task))))]
         unknown = np.bincount(device[unsized], minlength=count)
+        fits = pd.array(peak <= hardware.memory, "boolean")
+        fits[(peak <= hardware.memory) & (unknown > 0) & np.isfinite(hardware.memory)] = pd.NA
         table = pd.DataFrame(
             {
                 "nodes": nodes,
@@ -155,7 +157,7 @@ class Schedule(pd.DataFrame):
                     np.where((peak == 0) & (unknown > 0), np.nan, peak), "Int64"
                 ),
                 "unknown_size": unknown,
-                "fits": peak <= hardware.memory,
+                "fits": fits,
             },
             index=pd.Index(hardware.names, name="device"),
         )

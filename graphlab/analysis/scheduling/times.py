@@ -51,6 +51,7 @@ class Times(NamedTuple):
 def time_nodes(model: Model, runs: Mask, seconds: Seconds, shapes: Shapes | None) -> Times:
     graph, table = model._graph, given_times(seconds)
     ids = _ids(graph, table.index)
+    require_same_nodes(graph, profiled_names(seconds))
     amounts, calls = np.zeros((graph.size, 3)), np.ones(graph.size)
     amounts[ids, 0] = table["seconds"]
     basis = np.full(graph.size, _ESTIMATED)
@@ -100,6 +101,24 @@ def given_times(seconds: Seconds) -> pd.DataFrame:
         node, value = next(iter(table["seconds"][is_bad].items()))
         raise UsageError(f"seconds gives node {node!r} {value}. A time is finite, and 0 or more.")
     return table
+
+
+def profiled_names(seconds: Seconds) -> dict[int, str]:
+    """Return the names that a table of times gives its ids, if it has both."""
+    if not (isinstance(seconds, pd.DataFrame) and "name" in seconds and seconds.index.name == "id"):
+        return {}
+    return dict(zip(seconds.index.tolist(), seconds["name"].tolist(), strict=True))
+
+
+def require_same_nodes(graph: Graph, names: Mapping[int, str]) -> None:
+    """Ids are stable along a trace, but any other model has the same ids for other nodes."""
+    ids = np.array([node for node in names if node in range(graph.size)], np.int64)
+    for node, own in zip(ids.tolist(), graph.names_of(ids), strict=True):
+        if names[node] != own:
+            raise UsageError(
+                f"The times are of another model: their node {node} is {names[node]!r}, and this "
+                f"model's is {own!r}. Profile this model, or an earlier step of its trace."
+            )
 
 
 def _read_csv(path: str | PathLike[str]) -> pd.DataFrame:

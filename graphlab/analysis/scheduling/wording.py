@@ -1,10 +1,13 @@
 """How times and their origins are put to people."""
 
+import math
+
 import numpy as np
 
 from graphlab.analysis.scheduling.extraction import Problem
 from graphlab.analysis.scheduling.times import BASES
 from graphlab.core.graph import MAIN
+from graphlab.core.roots import INFERRED
 from graphlab.support.errors import listing
 from graphlab.support.wording import counted
 
@@ -18,6 +21,17 @@ def duration(seconds: float) -> str:
     unit, scale = time_unit(seconds)
     value = seconds / scale
     return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
+
+
+def time_change(before: float, after: float) -> str:
+    """Say how two times differ, also where their rounded figures look alike."""
+    if math.isclose(before, after):
+        return "the same"
+    word = "shorter" if after < before else "longer"
+    if not before:
+        return word
+    share = abs(after - before) / before
+    return f"under 1% {word}" if share < 0.01 else f"{share:,.0%} {word}"
 
 
 def count_bases(problem: Problem) -> dict[str, int]:
@@ -47,9 +61,24 @@ def caveats(problem: Problem) -> list[str]:
             f"The machine does not list the device of {counted(len(displaced), 'node')}, such as "
             f"{graph.label(displaced[0])!r}. They count as on {listing(hosts)}."
         )
+    if np.isfinite(layout.hardware.memory).any() and (unsized := _count_unsized(problem)):
+        notes.append(
+            f"Memory limits are checked without {counted(unsized, 'tensor')} of unknown size."
+        )
     if inside := int((problem.counted & (graph.scope != MAIN)).sum()):
         notes.append(
             f"The work of {counted(inside, 'node')} in functions counts as their callers', one "
             "node after another. Run inline_functions first to schedule them singly."
         )
+    fetches = problem.model._roots.query("role == 'fetch'")
+    if len(fetches) > 1 and (fetches["source"] == INFERRED).all():
+        notes.append(
+            f"The model names no fetch, so all {len(fetches):,} of its ends run together. "
+            "Choose fetches to leave out any that save, initialize or summarize."
+        )
     return notes
+
+
+def _count_unsized(problem: Problem) -> int:
+    tensors = problem.tasks.tensors
+    return int(np.isnan(tensors.sizes(np.arange(len(tensors.task)))).sum())
