@@ -4,21 +4,30 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+
+from graphlab.analysis.scheduling.times import profiled_names, require_same_nodes
 from graphlab.core.model import Model
 from graphlab.core.names import find_all
 from graphlab.drawing import svg
+from graphlab.drawing.amounts import Amounts
+from graphlab.drawing.colouring import Colouring
 from graphlab.drawing.geometry import Rect
 from graphlab.drawing.map import Map
 from graphlab.drawing.outline import Outline
 from graphlab.drawing.overview import open_overview
-from graphlab.drawing.scene import Scene
+from graphlab.drawing.scene import COLOURS, Scene
 from graphlab.drawing.selection import select
+from graphlab.performance.costs import costs
 from graphlab.pipeline.runner import run
 from graphlab.pipeline.trace import Trace
+from graphlab.shapes import Shapes
 from graphlab.support.errors import UsageError
 from graphlab.support.files import require_ending, user_path, write_atomically
 
 _AROUND = (960, 680)  # The most that a picture shows around one node.
+_ESTIMATES = ("flops", "memory")
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,10 +50,19 @@ class Drawing:
         return "Drawing: a notebook shows it, and save(path) writes it as SVG"
 
 
-def draw(model_or_trace: Model | Trace, around: str | int | None = None) -> Drawing:
+def draw(
+    model_or_trace: Model | Trace,
+    around: str | int | None = None,
+    *,
+    colour: str | pd.DataFrame | None = None,
+    shapes: Shapes | None = None,
+) -> Drawing:
     """Draw the map of a model, or of all that a trace changed.
 
-    `around` is a node's id, `name` or `name@function`. The boxes around it are opened.
+    Args:
+        around: A node's id, `name` or `name@function`. The boxes around it are opened.
+        colour: "change", "op", "device", "flops", "memory", or for time the table of `gl.profile`.
+        shapes: Sizes for inputs, by name, for "flops" and "memory".
     """
     if not isinstance(model_or_trace, Model | Trace):
         raise UsageError(
@@ -53,7 +71,8 @@ def draw(model_or_trace: Model | Trace, around: str | int | None = None) -> Draw
         )
     trace = run(model_or_trace, [])
     outline = Outline(trace)
-    map_, scene, box = Map(outline), Scene(outline, trace), None
+    scene = Scene(outline, trace, colour=_colouring(trace.model, colour, shapes))
+    map_, box = Map(outline), None
     if around is None:
         open_overview(map_, scene.graph)
     else:
@@ -67,6 +86,24 @@ def draw(model_or_trace: Model | Trace, around: str | int | None = None) -> Draw
     if selection.box is not None:
         window = _cropped(window, placed.rects[selection.box])
     return Drawing(svg.document(scene, placed, selection, window))
+
+
+def _colouring(model: Model, colour: object, shapes: Shapes | None) -> str | Colouring | None:
+    graph = model._graph
+    if isinstance(colour, str) and colour.lower() in _ESTIMATES:
+        return Amounts(colour.lower(), costs(model, shapes), graph)
+    if shapes is not None:
+        raise UsageError('shapes= only counts with colour="flops" or colour="memory".')
+    if colour is None or (isinstance(colour, str) and colour in COLOURS):
+        return colour
+    if not (isinstance(colour, pd.DataFrame) and {"name", "seconds", "calls"} <= set(colour)):
+        given = repr(colour) if isinstance(colour, str) else f"this {type(colour).__name__}"
+        raise UsageError(
+            f"colour takes one of {', '.join([*COLOURS, *_ESTIMATES])}, or for time the table of "
+            f"gl.profile(model), not {given}."
+        )
+    require_same_nodes(graph, profiled_names(colour))
+    return Amounts("time", colour.reindex(np.flatnonzero(graph.ops)), graph)
 
 
 def _cropped(whole: Rect, centre: Rect) -> Rect:

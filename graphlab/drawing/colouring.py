@@ -1,13 +1,12 @@
-"""Colours for boxes: by change, op or device, or from any table by node id."""
+"""Colours for boxes: by change, op or device."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
-import pandas as pd
 
 from graphlab.core.columns import NONE, Ids, Mask
 from graphlab.core.devices import short_device
@@ -19,7 +18,6 @@ from graphlab.pipeline.trace import Trace
 ORANGE, BLUE, GREEN, PINK = "#e8890c", "#2b8fcf", "#12a37f", "#cc6fa7"
 PURPLE, TEAL, OLIVE, GREY = "#8672d9", "#35b8cf", "#a3ad2b", "#8b949e"
 _SERIES = (BLUE, GREEN, PURPLE, PINK, TEAL, OLIVE)  # Orange always means removed.
-_HEAT = 4  # The strength of a box with all of an amount.
 _FAMILY_COLOURS = (BLUE, PINK, GREEN, TEAL, PURPLE, OLIVE)
 
 
@@ -59,39 +57,6 @@ class Classes:
         return Paint(colours[counts.argmax()], max(shares), bar)
 
 
-@dataclass(frozen=True, eq=False)
-class Amounts:
-    """Each node has an amount, or NaN. A box shows its share of the total."""
-
-    values: np.ndarray
-    total: float
-    describe: Callable[[float], str]
-    legend: Mapping[str, str]
-
-    def paint(self, nodes: Ids) -> Paint:
-        values = self.values[nodes]
-        amount, is_partial = float(np.nansum(values)), np.isnan(values).any()
-        if not amount:
-            return Paint(note="unknown" if is_partial else "")
-        share = amount / self.total if self.total else 0
-        note = f"≥ {self.describe(amount)}" if is_partial else self.describe(amount)
-        return Paint(PINK, min(_HEAT * share**0.5, _HEAT), ((PINK, share),), note)
-
-
-def from_series(
-    series: pd.Series, size: int, describe: Callable[[float], str] = "{:,.3g}".format
-) -> Colouring:
-    """Colour a graph of `size` rows by a Series by node id: of amounts, or else of classes."""
-    if pd.api.types.is_numeric_dtype(series):
-        values = np.full(size, np.nan)
-        values[series.index] = series.to_numpy(float, na_value=np.nan)
-        return Amounts(values, np.nansum(values), describe, {f"share of {series.name}": PINK})
-    classes, names = pd.factorize(series, sort=True)
-    codes = np.full(size, NONE)
-    codes[series.index] = classes
-    return _in_turn(codes, list(map(str, names)))
-
-
 def by_change(trace: Trace, since: int, size: int) -> Classes:
     before, after = (alive(step.model._graph, size) for step in (trace[since], trace[-1]))
     codes = np.full(size, NONE, np.int8)
@@ -118,6 +83,12 @@ def by_device(graph: Graph, size: int) -> Colouring:
     codes = np.full(size, NONE)
     codes[: graph.size] = np.where(graph.alive, ranks[devices.codes], NONE)
     return _in_turn(codes, names)
+
+
+def by_path(path: Ids, size: int) -> Colouring:
+    codes = np.full(size, NONE, np.int8)
+    codes[path] = 0
+    return Classes(codes, {"on the critical path of a simulated run": PINK}, is_ranked=True)
 
 
 def alive(graph: Graph, size: int) -> Mask:

@@ -10,7 +10,7 @@ from graphlab.core.model import Model
 from graphlab.core.traits import Kind, Trait
 from graphlab.drawing.outline import Box, Shape
 from graphlab.shapes import types_at_hand
-from graphlab.support.wording import shorten, shorten_apart, without_tracing_prefix
+from graphlab.support.wording import shorten, shorten_apart, signed, without_tracing_prefix
 
 TITLE_SIZE, NOTE_SIZE = 12, 9.5
 _LONGEST = 26
@@ -51,6 +51,10 @@ def caption(graph: Graph, box: Box, title: str) -> Caption:
     if kind is Kind.OP and _ONLY_A_NUMBER.fullmatch(title):
         return Caption(op, title)
     return Caption(title, op)
+
+
+def changed_by(count: int, noun: str) -> str:
+    return f"{signed(count)} {noun}{'' if abs(count) == 1 else 's'}"
 
 
 def text_width(text: str, size: float) -> float:

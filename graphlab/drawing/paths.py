@@ -46,11 +46,13 @@ class Paths:
         is_folded = host != nodes
         shown = graph.ops & ~is_folded
         flat = shown & (self.length == 1)
-        lenders = np.flatnonzero(is_folded & is_weight & (self.length > 1) & flat[host])
+        # A pass names what it adds after a node, as in `n5/constant`, and that is no scope.
+        is_named = is_folded & ~((self.length == 2) & self.having("constant"))
+        lenders = np.flatnonzero(is_named & is_weight & (self.length > 1) & flat[host])
         if flat.sum() < 0.9 * shown.sum() or not len(lenders):
             return
         edges = graph.edges
-        weighted = graph.mask(host[is_folded & (graph.kind == Kind.WEIGHT)])
+        weighted = graph.mask(host[is_named & (graph.kind == Kind.WEIGHT)])
         weighted[host[lenders]] = True
         joins = flat & ~weighted
         rows = edges.data & joins[edges.dst] & flat[edges.src] & (edges.src < edges.dst)

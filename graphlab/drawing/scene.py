@@ -17,7 +17,7 @@ from graphlab.drawing.geometry import Link, Rect, Route, curve, moved
 from graphlab.drawing.map import Frame, Placed
 from graphlab.drawing.outline import Box, Outline, Shape
 from graphlab.pipeline.trace import Trace
-from graphlab.support.wording import counted, shorten, signed
+from graphlab.support.wording import counted, shorten
 
 COLOURS = ("change", "op", "device")
 _MOST_NEW_LINKS = 150  # Of one level. A pass may join every box to every other.
@@ -120,18 +120,16 @@ class Scene:
         notes = [note]
         is_group = box.shape is not Shape.NODE or bool(outline.callees(box))
         if is_group and (tally.nodes or not tally.state):
-            is_ops = self._is_op[outline.contents(box)].any()
-            notes.append(counted(tally.nodes, "node") if is_ops else _boundaries(graph, box))
+            left = box.nodes[self._alive[box.nodes]]
+            notes.append(counted(tally.nodes, "node") if tally.nodes else _boundaries(graph, left))
         elif not is_group and (folded := int(self._alive[box.nodes[box.nodes != box.node]].sum())):
             notes[0] += f" +{folded}"
             tip.append(f"{folded:,} folded in: weights, constants and shapes")
         if position in frame.level.hubs:
             notes.append(counted(frame.level.hubs[position], "link"))
             tip.append("It has too many links to draw. Select a node to see its own.")
-        if tally.change or tally.control_change:
-            tip.append(
-                f"{signed(tally.change)} nodes, {signed(tally.control_change)} control edges"
-            )
+        changes = {"node": tally.change, "control edge": tally.control_change}
+        tip.append(", ".join(labels.changed_by(n, noun) for noun, n in changes.items() if n))
         classes = {
             box.shape.value: True,
             "group": is_group,
@@ -211,6 +209,6 @@ def _is_end(graph: Graph, box: Box) -> bool:
     )
 
 
-def _boundaries(graph: Graph, box: Box) -> str:
-    kinds = np.unique(graph.kind[box.nodes])
-    return counted(len(box.nodes), Kind(kinds[0]).name.lower() if len(kinds) == 1 else "value")
+def _boundaries(graph: Graph, nodes: Ids) -> str:
+    kinds = np.unique(graph.kind[nodes])
+    return counted(len(nodes), Kind(kinds[0]).name.lower() if len(kinds) == 1 else "value")

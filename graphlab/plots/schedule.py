@@ -14,6 +14,7 @@ from graphlab.support.wording import byte_size, counted
 
 _MOST_BARS = 1500  # Past this, short neighbours share a bar.
 _MOST_DEVICES = 16
+_SEAM = "rgba(0, 0, 0, 0.45)"  # Between neighbouring bars, on a light or a dark page.
 _KINDS = {  # By whether it is a transfer, and whether it is critical. The last is drawn on top.
     (False, False): ("node", theme.SKY),
     (True, False): ("transfer", theme.GREY),
@@ -49,7 +50,7 @@ def timeline(
 
     unit, scale = time_unit(last)
     plot = theme.rows(
-        title, _subtitle(schedule, before), theme.texts(labels, 40), unit, pitch=30, legend=4
+        title, _subtitle(schedule, before), theme.texts(labels, 40), unit, pitch=24, legend=4
     )
     plot.update_layout(barmode="overlay", xaxis_range=[first / scale, last / scale])
     for (is_transfer, is_critical), (name, colour) in _KINDS.items():
@@ -64,7 +65,7 @@ def timeline(
             x=((own["end"] - own["start"]) / scale).tolist(),
             y=own["row"].tolist(),
             width=0.4 if is_transfer else 0.8,
-            marker={"color": colour, "line": {"color": "white", "width": (is_wide * 0.5).tolist()}},
+            marker={"color": colour, "line": {"color": _SEAM, "width": (is_wide * 0.5).tolist()}},
             hovertext=list(map(_hover, own.to_dict("records"))),
             hoverinfo="text",
             customdata=[f"node:{node}" for node in own["id"]],

@@ -11,6 +11,7 @@ from graphlab.pipeline.text import built_in_passes
 from graphlab.plots.control_edges import NO_CONTROL_EDGES
 from graphlab.widgets.controls import Widget, column, dropdown, row, show_if
 from graphlab.widgets.elements import Charts, Markup
+from graphlab.widgets.schedule import control_edges_in_time
 from graphlab.widgets.table_menu import TableMenu
 from graphlab.widgets.view import View
 
@@ -30,6 +31,9 @@ class ControlEdges(View):
         ablation = row(self._pass, self._submit("Try each off", self._ablate, "Ablating"))
         tables = {
             "removal costs": self._costs,
+            "in time": lambda: control_edges_in_time(
+                session._performance.schedule(session.trace, session.step)
+            ),
             "by step": lambda: analysis.control_edge_changes(session._so_far),
             "new edges": lambda: analysis.new_control_edges(session._so_far),
             "redundant edges": lambda: analysis.redundant_control_edges(self._model),

@@ -7,11 +7,13 @@ import ipywidgets
 import pandas as pd
 
 from graphlab import plots
-from graphlab.performance.totals import Totals
+from graphlab.performance.totals import Totals, short_count
 from graphlab.plots.theme import Figure
 from graphlab.support.errors import listing
+from graphlab.support.wording import byte_size
 from graphlab.widgets.controls import Widget, checkbox, row, show_if
 from graphlab.widgets.elements import Charts, Markup
+from graphlab.widgets.phrasing import for_explorer, with_time_units
 from graphlab.widgets.settings import InputSizes
 from graphlab.widgets.table import Table
 from graphlab.widgets.view import View
@@ -27,7 +29,7 @@ class Page(NamedTuple):
 
 
 class Costs(View):
-    """Estimates appear at once. The model runs only on a click."""
+    """FLOPs, memory, time and latency. The model runs only on a click."""
 
     def _build(self) -> Sequence[Widget]:
         self._pages = {
@@ -41,31 +43,26 @@ class Costs(View):
         )
         self._on_change(self._page, self._redraw)
         self._sizes = InputSizes(self)
-        self._consent = checkbox(
-            "Allow side effects", tooltip="Ops that write files or call Python"
-        )
+        self._consent = checkbox("Allow ops that write files or call Python")
+        self._buttons = {
+            "time": self._submit("Profile", self._profile, _until_stopped("Profiling")),
+            "latency": self._submit("Benchmark", self._benchmark, _until_stopped("Timing")),
+        }
+        self._running = row(*self._buttons.values(), self._consent)
         self._totals, self._notes = Markup(), Markup()
         self._charts, self._table = Charts(self._click), Table(on_click=self._click)
-        profile = self._submit("Profile", self._profile, "Profiling")
-        benchmark = self._submit("Benchmark", self._benchmark, "Starting the runtime")
-        return [
-            row(self._sizes, profile, benchmark, self._consent),
-            self._messages,
-            row(self._page, self._totals),
-            self._notes,
-            self._charts,
-            self._table,
-        ]
+        outcome = [self._totals, self._charts, self._notes, self._table]
+        return [row(self._page, self._sizes), self._running, self._messages, *outcome]
 
     def _draw(self) -> None:
-        session = self.session
+        chosen = self._page.value
         self._sizes.draw()
-        before = session._performance.costs(session.trace[session._since].model)
-        self._totals.fill(
-            "totals", before=Totals.of(before).texts(), now=Totals.of(self._costs).texts()
-        )
-        page = self._pages[self._page.value]()
-        self._notes.say(*page.notes)
+        show_if(chosen in self._buttons, self._running)
+        show_if(chosen not in self._buttons, self._totals)
+        for name, button in self._buttons.items():
+            show_if(name == chosen, button)
+        page = self._pages[chosen]()
+        self._notes.say(*map(for_explorer, page.notes))
         self._charts.draw(*page.figures)
         self._table.show(pd.DataFrame() if page.table is None else page.table)
         show_if(page.table is not None, self._table)
@@ -74,26 +71,30 @@ class Costs(View):
         self._charts.marked = f"node:{node}"
         self._table._mark(node)
 
-    @property
-    def _costs(self) -> pd.DataFrame:
-        return self.session._performance.costs(self._model)
+    def _estimate(self) -> pd.DataFrame:
+        """Return the step's costs, and show their totals beside the earlier step's."""
+        session, known = self.session, self.session._performance
+        before, now = known.costs(session.trace[session._since].model), known.costs(self._model)
+        self._totals.fill(
+            "totals", before=_figures(before), now=_figures(now), in_full=Totals.of(now).texts()
+        )
+        return now
 
     def _flops(self) -> Page:
-        costs = self._costs
+        costs = self._estimate()
         figures = [plots.cost_by_op(costs), plots.cost_by_scope(costs)]
         return _page(costs, figures, ["flops", "calls", "parameters"])
 
     def _memory(self) -> Page:
-        costs = self._costs
-        columns = ["live_bytes", "bytes_read", "bytes_written"]
-        return _page(costs, [plots.memory_curve(costs)], columns)
+        costs = self._estimate()
+        return _page(costs, [plots.memory_curve(costs)], ["live_bytes", "bytes_written"])
 
     def _time(self) -> Page:
         times = self.session._performance.profile(self.session.trace, self.session.step)
         if times is None:
             return Page([_NOT_PROFILED])
         figures = [plots.cost_by_op(times), plots.cost_by_scope(times)]
-        page = _page(times, figures, ["seconds", "calls", "ran_as"])
+        page = _page(times, figures, ["seconds", "calls"])
         return page._replace(notes=[_fed(times), *page.notes])
 
     def _latency(self) -> Page:
@@ -105,24 +106,48 @@ class Costs(View):
         if session.trace[last].model is not session.trace.model:
             notes.append(f"What follows step {last} has not been timed.")
         columns = ["step", "name", "load_seconds", "peak_bytes", "file_bytes", "detail"]
-        return Page(notes, [plots.latency(table)], table[columns])
+        return Page(notes, [plots.latency(table)], with_time_units(table[columns]))
 
     def _profile(self) -> None:
         self._sizes.enter()
         self.session.profile(allow_side_effects=self._consent.value)
-        self._page.value = "time"
 
     def _benchmark(self) -> None:
+        def count(share: float) -> None:
+            self.session._progress(_until_stopped(f"Timing, {share:.0%} done"))
+
         self._sizes.enter()
-        self.session.benchmark(allow_side_effects=self._consent.value)
-        self._page.value = "latency"
+        self.session.benchmark(allow_side_effects=self._consent.value, progress=count)
+
+
+def _until_stopped(doing: str) -> str:
+    return f"{doing}. To stop, interrupt the kernel."
+
+
+def _figures(costs: pd.DataFrame) -> dict[str, str]:
+    totals = Totals.of(costs)
+
+    def figure(amount: int | None, text: str, share: float) -> str:
+        return text if amount is None or share == 1 else f"≥ {text}"
+
+    return {
+        "FLOPs": figure(totals.flops, short_count(totals.flops), totals.flops_share),
+        "parameters": figure(
+            totals.parameters, short_count(totals.parameters), totals.parameters_share
+        ),
+        "peak memory": figure(totals.peak_bytes, byte_size(totals.peak_bytes), totals.peak_share),
+    }
 
 
 def _page(table: pd.DataFrame, figures: Sequence[Figure], columns: list[str]) -> Page:
-    """List the nodes by the first column. An empty figure could only repeat the notes."""
+    """List the nodes that cost anything, by the first column.
+
+    An empty figure could only repeat the notes.
+    """
     notes, drawn = table.attrs["notes"], [figure for figure in figures if figure.data]
-    rows = table[["name", "op", *columns]].sort_values(columns[0], ascending=False, kind="stable")
-    return Page(notes, drawn if notes else figures, rows)
+    rows = table.loc[table[columns[0]].ne(0).fillna(True), ["name", "op", *columns]]
+    rows = rows.sort_values(columns[0], ascending=False, kind="stable")
+    return Page(notes, drawn if notes else figures, with_time_units(rows))
 
 
 def _fed(measured: pd.DataFrame) -> str:

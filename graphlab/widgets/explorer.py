@@ -17,7 +17,7 @@ from graphlab.widgets.model_picker import ModelPicker
 from graphlab.widgets.placement import Placement
 from graphlab.widgets.preview import Preview
 from graphlab.widgets.reductions import Reductions
-from graphlab.widgets.schedule import ScheduleView
+from graphlab.widgets.schedule import Schedules
 from graphlab.widgets.session import Session
 from graphlab.widgets.stills import is_unattended, still
 from graphlab.widgets.tables import Tables
@@ -38,7 +38,7 @@ _GROUPS: dict[str, dict[str, type[View]]] = {
         "Control edges": ControlEdges,
         "Placement": Placement,
         "Costs": Costs,
-        "Schedule": ScheduleView,
+        "Schedule": Schedules,
     },
     "Tables": {"Tables": Tables},
     "Export": {"Export": Export},

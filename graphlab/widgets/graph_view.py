@@ -6,9 +6,10 @@ from typing import NamedTuple, cast
 import numpy as np
 import traitlets
 
-from graphlab.core.columns import Ids
+from graphlab.core.columns import NONE, Ids
 from graphlab.drawing import svg
-from graphlab.drawing.colouring import Colouring
+from graphlab.drawing.amounts import Amounts
+from graphlab.drawing.colouring import Classes, Colouring, by_path
 from graphlab.drawing.finding import search
 from graphlab.drawing.map import Map
 from graphlab.drawing.outline import Box, Outline
@@ -17,13 +18,16 @@ from graphlab.drawing.scene import COLOURS, Scene
 from graphlab.drawing.selection import Side, neighbours, select
 from graphlab.support.terminal import printable_line
 from graphlab.support.wording import counted, shorten
-from graphlab.widgets.amounts import AMOUNTS, by_amount
 from graphlab.widgets.controls import Widget
 from graphlab.widgets.elements import Element, static
 from graphlab.widgets.view import View
 
 _PAGE = 50
 _LONGEST_ROW = 160
+_BY_COST = ("FLOPs", "memory", "time", "critical path")
+_NOT_PROFILED = "unknown at this step: press Profile under Analyses, Costs, time"
+_PARTLY_UNKNOWN = "unknown in part: see Analyses, Costs"
+_SOME_TIMES_UNKNOWN = "some times are unknown: see Analyses, Schedule"
 
 
 class Canvas(Element):
@@ -70,12 +74,29 @@ class GraphView(View):
             self._node = self._chosen = None
             self._list(None)
             self._move_camera("fit")
-        session, outline = self.session, self._map.outline
-        colour: str | Colouring | None = self._colour
-        self._why_unknown = ""
-        if self._colour in AMOUNTS:
-            colour, self._why_unknown = by_amount(session, self._colour, outline.graph.size)
-        self._scene = Scene(outline, session._so_far, session._since, colour)
+        try:
+            colour, self._caveat = self._colouring()
+        except BaseException:
+            self._colour = None  # Or every later gesture would meet the same fault.
+            raise
+        self._scene = Scene(self._map.outline, self.session._so_far, self.session._since, colour)
+
+    def _colouring(self) -> tuple[str | Colouring | None, str]:
+        """Return the chosen colouring, and what it does not know."""
+        session, graph, name = self.session, self._model._graph, self._colour
+        known, size = session._performance, self._map.outline.graph.size
+        if name is None or name in COLOURS:
+            return name, ""
+        if name == "critical path":
+            run = known.schedule(session.trace, session.step)
+            path = by_path(run.index[run["critical"]].to_numpy(), size)
+            return path, _SOME_TIMES_UNKNOWN if run.attrs["basis"]["unknown"] else ""
+        is_time = name == "time"
+        table = known.profile(session.trace, session.step) if is_time else known.costs(self._model)
+        if table is None:
+            return Classes(np.full(size, NONE), {}), _NOT_PROFILED
+        amounts = Amounts(name.lower(), table, graph)
+        return amounts, _PARTLY_UNKNOWN if amounts.is_partial else ""
 
     def _follow(self, node: int | None) -> None:
         if node != self._node:
@@ -91,14 +112,14 @@ class GraphView(View):
         changed = scene.changed
         at = np.flatnonzero(changed == self._node)
         content = svg.content(scene, placed, select(scene, placed, self._chosen))
-        if self._why_unknown:
-            content["legend"].append((self._why_unknown, "unknown"))
+        if self._caveat:
+            content["legend"].insert(0, (self._caveat, "unknown"))
         colours = [c for c in COLOURS if c != "device" or scene.model._has_devices]
         self._canvas.picture = content | {
             "move": self._move,
             "node": self._node,
             "colour": self._colour or scene.colour,
-            "colours": [*colours, *AMOUNTS],
+            "colours": [*colours, *_BY_COST],
             "has_control": scene.model._source.has_control_edges,
             "changes": len(changed),
             "change": int(at[0]) + 1 if len(at) else 0,

@@ -18,6 +18,7 @@ from graphlab.shapes import infer_types, types_at_hand
 from graphlab.widgets.advice import Advice, advise
 from graphlab.widgets.controls import Widget
 from graphlab.widgets.elements import Markup
+from graphlab.widgets.node_cost import node_cost
 from graphlab.widgets.view import View
 
 _MOST_NEIGHBOURS, _MOST_ATTRIBUTES, _MOST_ROOTS = 8, 24, 3
@@ -68,6 +69,7 @@ class Inspector(View):
             output_count=output_count,
             shape_notes=self._inferred.get(model, ()),
             can_infer=model.format == "tensorflow" and model not in self._inferred,
+            cost=node_cost(self.session, node) if is_alive else None,
             neighbours=_neighbours(graph, node, self._first_listed),
             history=_history(so_far, node),
             advice=self._advice,
@@ -88,6 +90,10 @@ class Inspector(View):
         if self._holder is not None:
             self._inferred[self._holder] = infer_types(self._holder).notes
             self._redraw()
+
+    def _clicked_estimate(self, _: str) -> None:
+        self.session._performance.costs(self._model)
+        self._redraw()
 
     def _clicked_free(self, which: str) -> None:
         node, _, index = which.partition(":")

@@ -60,7 +60,10 @@ class Performance:
         return None
 
     def costs(self, model: Model) -> pd.DataFrame:
-        return self._remember((model,), lambda: cost_table(model, self.shapes_for(model)))
+        return self._remember(model, lambda: cost_table(model, self.shapes_for(model)))
+
+    def has_costs(self, model: Model) -> bool:
+        return (model, self._sizes) in self.estimates
 
     def machine_for(self, trace: Trace, step: int) -> Machine:
         """By default the input's devices stay at hand, even once a pass has emptied them."""
@@ -71,12 +74,17 @@ class Performance:
         return Machine(list(dict.fromkeys(d for m in placed for d in Machine.of(m).devices)))
 
     def schedule(self, trace: Trace, step: int) -> Schedule:
-        model, machine = trace[step].model, self.machine_for(trace, step)
-        times = self.profile(trace, step)
-        return self._remember(
-            (model, machine, id(times)),
-            lambda: schedule(model, machine, times, self.shapes_for(model)),
-        )
+        model, times = trace[step].model, self.profile(trace, step)
+
+        def simulate() -> tuple[Schedule, object]:
+            machine = self.machine_for(trace, step)
+            # The entry holds on to the times, so that no later table gets their id.
+            return schedule(model, machine, times, self.shapes_for(model)), times
+
+        return self._remember(self._run_key(trace, step), simulate)[0]
+
+    def has_schedule(self, trace: Trace, step: int) -> bool:
+        return (self._run_key(trace, step), self._sizes) in self.estimates
 
     def schedule_before(self, trace: Trace, since: int, step: int) -> Schedule | None:
         """Return an earlier run to compare with. A measured time and an estimate do not compare."""
@@ -88,6 +96,9 @@ class Performance:
     @property
     def _sizes(self) -> str:
         return repr(sorted(self.shapes.items()))
+
+    def _run_key(self, trace: Trace, step: int) -> Hashable:
+        return trace[0].model, trace[step].model, self.machine, id(self.profile(trace, step))
 
     def _remember(self, key: Hashable, compute: Callable[[], _Estimate]) -> _Estimate:
         key = (key, self._sizes)

@@ -28,6 +28,7 @@ from graphlab.widgets.view import View
 _MEASURES = {"Send/Recv pairs": "transfers", "crossing edges": "crossing_edges", "bytes": "bytes"}
 _SELECTORS = {"name scope": "scope", "pattern": "pattern", "op types": "ops"}
 _EXAMPLES = {"scope": "tower_1", "pattern": "dense_[12]/", "ops": "MatMul, Add"}
+_POINTS_ON = "Schedule has the timeline, input sizes and assumptions."
 
 
 class Placement(View):
@@ -106,7 +107,7 @@ class Placement(View):
         self._estimate.say()
         if trace[since].model is not self._model and only_places(trace, since, step):
             run, before = known.schedule(trace, step), known.schedule(trace, since)
-            self._estimate.fill("estimate", **estimate(run, before), points_on=True)
+            self._estimate.fill("estimate", **estimate(run, before), remark=_POINTS_ON)
 
     def _follow(self, node: int | None) -> None:
         self._menu.table._mark(node)

@@ -6,19 +6,23 @@ import pandas as pd
 
 from graphlab import plots
 from graphlab.analysis.scheduling import Schedule
-from graphlab.analysis.scheduling.wording import duration
+from graphlab.analysis.scheduling.wording import duration, time_change
+from graphlab.core.devices import short_device
 from graphlab.passes import PlaceDevices
 from graphlab.support.errors import UsageError
 from graphlab.support.files import user_path
 from graphlab.widgets.controls import Widget, checkbox, form, row, text
 from graphlab.widgets.elements import Charts, Markup
 from graphlab.widgets.export import require_free
+from graphlab.widgets.phrasing import for_explorer, with_time_units
 from graphlab.widgets.settings import InputSizes, MachineFields
 from graphlab.widgets.table_menu import TableMenu
 from graphlab.widgets.view import View
 
 
-class ScheduleView(View):
+class Schedules(View):
+    """A simulated run by device, beside the run before the last steps."""
+
     def _build(self) -> Sequence[Widget]:
         self._machine, self._sizes = MachineFields(self), InputSizes(self)
         self._outcome, self._charts, self._assumed = Markup(), Charts(self._click), Markup()
@@ -26,9 +30,9 @@ class ScheduleView(View):
         self._replace = checkbox("Replace", tooltip="Let the next attempt replace a file")
         tables = {
             "critical path": self._critical_path,
-            "devices": lambda: self._schedule.devices,
-            "transfers": lambda: self._schedule.transfers,
-            "control edges": lambda: self._schedule.control_edges(),
+            "devices": lambda: with_time_units(self._schedule.devices),
+            "transfers": self._transfers,
+            "control edges": lambda: control_edges_in_time(self._schedule),
         }
         self._menu = TableMenu(self, tables)
         place = self._submit("Place devices", self._place, "Searching for a placement")
@@ -37,8 +41,8 @@ class ScheduleView(View):
             self._messages,
             self._outcome,
             self._charts,
-            self._assumed,
             form(self._path, self._submit("Save", self._save, "Saving"), self._replace),
+            self._assumed,
             self._menu,
         ]
 
@@ -48,9 +52,10 @@ class ScheduleView(View):
         self._sizes.draw()
         run = self._schedule
         before = session._performance.schedule_before(session.trace, session._since, session.step)
-        self._outcome.fill("estimate", **estimate(run, before))
+        bound = f"No placement beats {duration(run.lower_bound)}."
+        self._outcome.fill("estimate", **estimate(run, before), remark=bound)
         self._charts.draw(plots.timeline(run, before=before))
-        self._assumed.say(*run._notes)
+        self._assumed.say(*map(for_explorer, run._notes))
         self._menu.draw()
 
     def _follow(self, node: int | None) -> None:
@@ -65,7 +70,13 @@ class ScheduleView(View):
         run = self._schedule
         path = run[run["critical"]].sort_values(["start", "end"], kind="stable")
         path = path.assign(seconds=path["end"] - path["start"])
-        return path[["name", "op", "start", "seconds", "basis"]]
+        return with_time_units(path[["name", "op", "start", "seconds", "basis"]])
+
+    def _transfers(self) -> pd.DataFrame:
+        sent = self._schedule.transfers
+        ends = zip(sent["src_device"], sent["dst_device"], strict=True)
+        sent["route"] = [f"{short_device(src)} → {short_device(dst)}" for src, dst in ends]
+        return with_time_units(sent[["name", "route", "bytes", "start", "end", "critical", "id"]])
 
     def _place(self) -> None:
         session = self.session
@@ -77,6 +88,9 @@ class ScheduleView(View):
             raise UsageError("There is only one device. List more, such as /gpu:0, /gpu:1.")
         times, shapes = known.profile(trace, step), known.shapes_for(self._model)
         session.apply(PlaceDevices(machine, times, shapes=shapes))
+        placed = session.trace[session.step]
+        if placed.status == "changed":  # The view gives the outcome and the run's own notes.
+            session._tell("", *(n for n in placed.notes[1:] if n not in self._schedule._notes))
 
     def _save(self) -> None:
         may_replace, self._replace.value = self._replace.value, False
@@ -84,15 +98,20 @@ class ScheduleView(View):
         if not may_replace:
             require_free([path])
         self._schedule.save_trace(path)
-        self.session._tell(f"Saved {path.resolve()}")
+        self.session._tell(f"Saved {path.resolve()}, which Perfetto opens.")
 
 
 def estimate(run: Schedule, before: Schedule | None) -> dict[str, object]:
-    """Return the values for the template `estimate`."""
+    """Return the values for the template `estimate`, but for its remark."""
     runs = [run] if before is None else [before, run]
     return {
-        "times": [duration(each.seconds) for each in runs],
+        "before": before is not None and duration(before.seconds),
+        "now": duration(run.seconds),
+        "change": before is not None and time_change(before.seconds, run.seconds),
         "unknown": max(each.attrs["basis"]["unknown"] for each in runs),
         "is_measured": bool(run.attrs["basis"]["measured"]),
-        "bound": duration(run.lower_bound),
     }
+
+
+def control_edges_in_time(run: Schedule) -> pd.DataFrame:
+    return with_time_units(run.control_edges())

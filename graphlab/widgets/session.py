@@ -217,8 +217,6 @@ class Session(Messages):
         """Run `gl.benchmark` on `trace`, and keep the result for the cost view."""
         if "shapes" in options:
             self.shapes = options.pop("shapes")
-        if self._status.kind == "busy":
-            options.setdefault("progress", lambda done: self._progress(f"Timing: {done:.0%}"))
         trace = self.trace
         table = benchmark(trace, shapes=self._performance.shapes_for(trace[0].model), **options)
         self._performance = self._performance.with_measurement(trace, table)

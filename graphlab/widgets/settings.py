@@ -54,7 +54,7 @@ class Setting(ipywidgets.HBox):  # type: ignore[misc]
 
 class InputSizes(Setting):
     def __init__(self, view: View) -> None:
-        super().__init__(view, text("Input sizes", f"batch size, or {_EXAMPLE}", "320px"))
+        super().__init__(view, text("Input sizes", f"batch, or {_EXAMPLE}", "300px"))
 
     def _store(self, *texts: str) -> None:
         entered = texts[0].removeprefix("shapes=").rstrip(".")  # As pasted from a note.

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from graphlab.core.traits import Kind
+from graphlab.drawing.labels import changed_by
 from graphlab.pipeline.step import Step
+from graphlab.support.wording import signed
 from graphlab.widgets.branch_labels import branch_labels
 from graphlab.widgets.controls import Widget, column, row, show_if
 from graphlab.widgets.elements import Markup
@@ -55,6 +58,7 @@ class Timeline(View):
         self._steps.fill(
             "timeline",
             steps=steps,
+            change=_change,
             listed=self._listed_steps(),
             since=session._since,
             at=session.step,
@@ -104,4 +108,20 @@ def _is_quiet(step: Step) -> bool:
 
 def _counts(step: Step) -> dict[str, Any]:
     graph = step.model._graph
-    return {"step": step, "nodes": int(graph.ops.sum()), "control": int(graph.edges.control.sum())}
+    return {
+        "step": step,
+        "nodes": int(graph.ops.sum()),
+        "weights": int(graph.of_kind(Kind.WEIGHT).sum()),
+        "control": int(graph.edges.control.sum()),
+    }
+
+
+def _change(earlier: dict[str, Any], later: dict[str, Any]) -> str:
+    """Name what a step changed in number. Weights are named only where the nodes stayed."""
+    nodes, weights, control = (later[key] - earlier[key] for key in ("nodes", "weights", "control"))
+    parts = []
+    if nodes or weights:
+        parts.append(changed_by(nodes, "node") if nodes else changed_by(weights, "weight"))
+    if control:
+        parts.append(f"{signed(control)} control")
+    return ", ".join(parts)

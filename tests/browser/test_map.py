@@ -47,7 +47,7 @@ def test_the_map_opens_steps_finds_and_shares_its_selection(lab):
     expect(control).not_to_have_css("stroke-dasharray", "none")
     lab.out.locator(".gl-map").get_by_role("button", name="Control edges").click()
     expect(control).to_be_hidden()
-    lab.button("device").click()
+    lab.field("Colour by").select_option("device")
     expect(lab.out.locator(".gl-map-legend")).to_contain_text("GPU:0", ignore_case=True)
 
 

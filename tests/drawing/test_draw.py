@@ -1,4 +1,3 @@
-import pandas as pd
 import pytest
 
 import graphlab as gl
@@ -49,6 +48,13 @@ def test_flat_names_fold_by_their_ops():
     lines = ["n0 = Placeholder()"]
     lines += [f"n{n + 1} = {('Relu', 'Neg', 'Tanh')[n % 3]}(n{n})" for n in range(300)]
     assert drawn(";".join(lines)).titles() == ["Placeholder", "n* x 100"]
+
+
+def test_constants_that_passes_name_after_a_node_lend_it_no_scope():
+    text = """n0 = Placeholder(); block/w = Const(); n1 = MatMul(n0, block/w)
+        n2/constant = Const(); n2 = Add(n1, n2/constant); n3 = Relu(n2)"""
+    assert drawn(text).titles("scope") == ["block"]
+    assert drawn(text, around="n3").titles("scope") == ["block"]
 
 
 def test_chores_stand_aside_and_every_node_is_counted_once():
@@ -117,14 +123,6 @@ def test_calls_nested_past_the_depth_in_sight_and_recursion_can_be_followed():
     picture = drawn(gl.load(graph), around="call@f59")
     assert picture.titles("selected") == ["call"]
     assert len(picture.boxes) < 20
-
-
-def test_a_series_by_node_id_colours_the_boxes():
-    outline = Outline(trace := gl.run(graphs.model(layers(12) + "; y = Neg(x)"), []))
-    flops = pd.Series({1: 300.0, 3: 100.0, 25: 400.0}, name="flops")
-    scene = Scene(outline, trace, colour=colouring.from_series(flops, outline.graph.size))
-    picture = Picture(svg.content(scene, Map(outline).place(), Selection())["svg"])
-    assert [box.note for box in picture.boxes] == ["unknown", "≥ 400", "400"]
 
 
 def test_no_device_has_the_colour_of_removal():

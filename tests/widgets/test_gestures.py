@@ -1,6 +1,5 @@
 """Gestures through the views' own controls: none loses work, and each says what is so."""
 
-import html
 import re
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import graphlab as gl
 from graphlab.widgets import session
 from graphlab.widgets.branch_labels import branch_labels
 from tests import corpus, graphs
+from tests.widgets.gestures import inside, opened, press, words
 
 TEXT = "x = Placeholder(); a = Neg(x); b = Neg(a); i = Identity(x); y = Neg(i)"
 
@@ -21,28 +21,8 @@ def ex(tmp_path, monkeypatch):
     return gl.explore(graphs.model(TEXT, fetch="y"))
 
 
-def opened(ex, title):
-    ex.tab = title
-    return ex._views[title]
-
-
 def timeline(ex):
     return ex.children[0]
-
-
-def inside(widget):
-    yield widget
-    for child in getattr(widget, "children", ()):
-        yield from inside(child)
-
-
-def press(view, label):
-    [button] = [w for w in inside(view) if hasattr(w, "click") and w.description == label]
-    button.click()
-
-
-def words(markup):
-    return " ".join(html.unescape(re.sub("<[^>]*>", " ", markup.html)).split())
 
 
 def clicks(markup, kind):

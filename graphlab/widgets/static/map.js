@@ -2,7 +2,7 @@ const PARTS = `
 <div class="gl-map-tools">
   <input type="search" placeholder="Find a node" aria-label="Find a node">
   <button class="gl-map-next" title="Select the next node that changed. With Shift, the one before."></button>
-  <span class="gl-map-colours" role="group" aria-label="Colour by"></span>
+  <label class="gl-map-colours">Colour by<select aria-label="Colour by"></select></label>
   <button class="gl-map-control" aria-pressed="true" title="Show or hide control edges">Control edges</button>
 </div>
 <div class="gl-map-stage">
@@ -64,6 +64,7 @@ export default {
     el.innerHTML = PARTS;
     const part = (name) => el.querySelector(`.gl-map-${name}`);
     const [frame, world, search] = [part("frame"), el.querySelector("g"), el.querySelector("input")];
+    const choice = el.querySelector("select");
     const camera = new Camera(frame, world);
     const send = (value) => model.send({ kind: "click", value });
     const rects = () => new Map([...world.querySelectorAll(".gm-box")].map((box) => [box.dataset.box, rectOf(box)]));
@@ -100,8 +101,7 @@ export default {
       const counted = change ? `${change.toLocaleString("en")} of ${changes.toLocaleString("en")}` : "";
       part("next").replaceChildren("Next change", element("small", {}, counted));
       part("next").disabled = !changes;
-      const choice = (name) => sender(`colour:${name}`, { ariaPressed: String(name === colour), title: `Colour by ${name}` }, name);
-      part("colours").replaceChildren(...colours.map(choice));
+      choice.replaceChildren(...colours.map((name) => element("option", { selected: name === colour }, name)));
       part("control").hidden = !has_control;
       part("legend").replaceChildren(...legend.map(legendEntry));
       part("up").hidden = !inside;
@@ -155,6 +155,8 @@ export default {
       if (node && box.matches(".gm-opens")) justSelected = key;
       send(`box:${key}`);
     };
+
+    choice.addEventListener("change", () => send(`colour:${choice.value}`));
 
     let typing;
     search.addEventListener("input", () => {

@@ -1,0 +1,193 @@
+"""The cost and schedule views, and what the map and the inspector take from them."""
+
+import json
+
+import onnx.parser
+import pytest
+
+import graphlab as gl
+from graphlab.widgets import session
+from tests import corpus, graphs
+from tests.drawing.pictures import Picture
+from tests.widgets.gestures import opened, press, words
+
+BRANCHES = """<ir_version: 8, opset_import: ["": 17]>
+g (float[n, 100] x, float[100, 100] w) => (float[n, 100] y) {
+    [left] a = MatMul(x, w)
+    [right] b = MatMul(x, w)
+    [sum] y = Add(a, b)
+}"""
+
+
+@pytest.fixture
+def ex(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return gl.explore(gl.load(onnx.parser.parse_model(BRANCHES)))
+
+
+def titles(view):
+    return [figure["layout"]["title"]["text"] for figure in view._charts.figures]
+
+
+def enter(setting, *texts):
+    for field, text in zip(setting.children, texts, strict=False):
+        field.value = text
+
+
+def inspected(ex, node):
+    ex.selection = node
+    return words(ex.children[1].children[1]._card)
+
+
+def coloured(ex, colour):
+    view = opened(ex, "Graph")
+    view._click(f"colour:{colour}")
+    picture = view._canvas.picture
+    return Picture(picture["svg"]), [label for label, _ in picture["legend"]]
+
+
+def test_costs_are_unknown_until_a_batch_size_is_typed(ex):
+    view = opened(ex, "Costs")
+    assert words(view._totals).startswith("FLOPs unknown")
+    assert "Under Input sizes, type a batch size" in words(view._notes)
+    assert "unknown in part" in coloured(ex, "FLOPs")[1][0]
+    enter(opened(ex, "Costs")._sizes, "5")
+    assert ex.shapes == {"x": (5, 100)}
+    assert titles(view) == ["FLOPs by op type", "FLOPs by scope"]
+    ex.apply("common_subgraph_elimination")
+    assert words(view._totals).startswith("FLOPs 200.5 k → 100.5 k")
+    assert "100.0 k FLOPs reads 42.0 kB writes 2.0 kB" in inspected(ex, "left")
+    assert coloured(ex, "FLOPs")[0]["left"].note.endswith("100.0 k")
+    opened(ex, "Costs")._page.value = "memory"
+    assert titles(view) == ["Live activations"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [("-1", "list of sizes"), ("{'z': (1,)}", "no input"), ("[1]", "batch size"), ("{", "{")],
+)
+def test_wrong_sizes_get_a_message_and_run_nothing(ex, monkeypatch, typed, message):
+    monkeypatch.setattr(session, "profile", None)
+    view = opened(ex, "Costs")
+    enter(view._sizes, typed)
+    press(view, "Profile")
+    assert message in words(view._messages)
+    assert (ex.shapes, ex._status.detail) == ({}, "")
+
+
+def test_a_profile_is_made_on_request_and_holds_for_its_step_and_sizes(ex):
+    ex.shapes = {"x": (64, 100)}
+    view = opened(ex, "Costs")
+    view._page.value = "time"
+    assert titles(view) == []
+    assert "press Profile" in coloured(ex, "time")[1][0]
+    press(opened(ex, "Costs"), "Profile")
+    assert titles(view) == ["Time by op type", "Time by scope"]
+    assert "Measured on x [64, 100]" in words(view._notes)
+    assert "of all nodes' time" in inspected(ex, "left")
+    assert coloured(ex, "time")[1][0].endswith("measured")
+    assert "the profile's times" in words(opened(ex, "Schedule")._outcome)
+
+    ex.apply("common_subgraph_elimination")
+    assert "Measured" not in inspected(ex, "left")
+    assert "→" not in words(opened(ex, "Schedule")._outcome)  # An estimate is no measurement.
+    ex.back()
+    assert "Measured" in inspected(ex, "left")
+    ex.shapes = {"x": (1, 100)}
+    assert "Measured" not in inspected(ex, "left")
+
+
+def test_a_benchmark_shows_progress_and_an_interrupt_keeps_the_last_one(ex, monkeypatch):
+    ex.apply("common_subgraph_elimination")
+    view = opened(ex, "Costs")
+    view._page.value = "latency"
+    assert "Latency is unknown" in words(view._notes)
+    ex.benchmark(seconds=0.01, progress=False)
+    assert view._table.rows["step"].tolist() == [0, 1]
+
+    def interrupt_at_the_first_progress(change):
+        if "% done" in change.new.text:
+            raise KeyboardInterrupt
+
+    ex.observe(interrupt_at_the_first_progress, "_status")
+    press(view, "Benchmark")
+    assert "Interrupted." in words(view._messages)
+    assert titles(view) == ["Latency by step"]
+
+
+def test_placing_devices_shows_the_time_before_and_after(ex):
+    ex.shapes = {"x": (100_000, 100)}
+    view = opened(ex, "Schedule")
+    press(view, "Place devices")
+    assert "only one device" in words(view._messages)
+    enter(view._machine, "/gpu:0, /gpu:1", "fast")
+    assert "takes a number" in words(view._messages)
+    enter(view._machine, "/gpu:0, /gpu:1", "1000", "0")
+    assert ex.machine == gl.Machine(["/gpu:0", "/gpu:1"], 1e12, 0)
+    press(view, "Place devices")
+    # Each product takes 361 µs and the sum 242. Side by side, a transfer of 40 µs is added.
+    assert "Estimated run: 964 µs → 643 µs (33% shorter)" in words(view._outcome)
+    lanes = view._charts.figures[0]["layout"]["yaxis"]["ticktext"]
+    assert {"before: GPU:0", "after: GPU:0", "after: GPU:1"} <= set(lanes)
+
+    path = view._menu.table.rows["name"].tolist()
+    assert len(path) == 2 and path[1] == "sum"
+    assert "on the critical path" in inspected(ex, "sum")
+    assert view._charts.marked in view._charts.figures[0]["data"][-2]["customdata"]
+    assert [box.title for box in coloured(ex, "critical path")[0].boxes if box.tint] == path
+
+
+def test_the_chrome_trace_replaces_no_file_unasked(ex, tmp_path):
+    view = opened(ex, "Schedule")
+    assert "the time of 3 nodes is unknown" in words(view._outcome)
+    assert "Give Input sizes" in words(view._assumed)
+    press(view, "Save")
+    events = json.loads((tmp_path / "schedule.json").read_text())["traceEvents"]
+    assert {"left", "right", "sum"} <= {event["name"] for event in events}
+    press(view, "Save")
+    assert "exists" in words(view._messages)
+
+
+@pytest.mark.full
+def test_a_what_if_and_a_control_edge_are_given_in_time():
+    text = """x = Placeholder(shape=(500, 500)); a = MatMul(x, x) @/gpu:0
+        b = MatMul(x, x, ^a) @/gpu:1; y = Neg(b) @/gpu:1; z = Neg(a) @/gpu:0"""
+    ex = gl.explore(graphs.model(text))
+    assert "Estimate its cost" in inspected(ex, "a")  # TensorFlow is not started unasked.
+    menu = opened(ex, "Control edges")._menu
+    menu.choice.value = "in time"
+    [edge] = menu.table.rows.to_dict("records")
+    assert (edge["src_name"], edge["dst_name"]) == ("a", "b")
+    assert edge["saved without it, µs"] > 0
+    view = opened(ex, "Placement")
+    press(view, "Clear devices")
+    assert "longer), from shapes and assumed speeds" in words(view._estimate)
+
+
+def test_a_step_that_removes_no_node_says_what_it_did():
+    text = BRANCHES.replace("y) {", "y) <float[1] unread = {1}> {")
+    ex = gl.explore(gl.load(onnx.parser.parse_model(text)))
+    ex.apply([gl.passes.PruneUnreachable(), gl.passes.SetShapes({"x": (1, 100)})])
+    steps = words(ex.children[0]._steps)
+    assert "prune_unreachable \N{MINUS SIGN}1 weight 2 set_shapes changed" in steps
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "entry", corpus.entries("graphdef", "metagraph", "savedmodel", "onnx", "tflite")
+)
+def test_costs_and_schedules_of_public_models_raise_no_fault(entry):
+    ex = gl.explore(entry["path"])
+    ex.selection = int(ex.model.nodes.query("kind == 'op'").index[-1])
+    for colour in ("FLOPs", "memory", "time", "critical path"):
+        coloured(ex, colour)
+        assert ex._status.detail == "", colour
+    for tab in ("Costs", "Schedule"):
+        view = opened(ex, tab)
+        choice = view._page if tab == "Costs" else view._menu.choice
+        for option in choice.options:
+            choice.value = option
+            inspected(ex, ex._state.node)
+            assert ex._status.detail == "", option
+            view._redraw()
+            assert ex._status.detail == "", option
