@@ -18,6 +18,7 @@ from graphlab.shapes.result import Typing, all_tensors
 _LARGEST_SHAPE_BYTES = 1024  # Shape functions read the values of small constants only.
 _SECONDS, _SECONDS_A_NODE = 60, 0.02
 _BYTES_A_NODE = 1 << 17
+_VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 
 
 def infer(model: Model, fed: Mapping[Tensor, TensorType]) -> Typing:
@@ -67,8 +68,10 @@ def _size_restored_tensors(model: Model, declared: dict[int, list[TensorType]]) 
         if graph.node_has(value.node, Trait.IDENTITY):
             value = next(iter(graph.inputs(value.node)), value)
         is_restored = graph.op[value.node] in ("RestoreV2", "RestoreSlice", "Restore")
-        if is_restored and graph.op[variable.node] in ("VariableV2", "VarHandleOp"):
+        if is_restored and graph.op[variable.node] in _VARIABLES:
             shape = source.attributes(graph, variable.node).get("shape")
+            if shape == () and graph.op[variable.node] == "Variable":
+                continue  # The oldest op writes a scalar and an unknown shape alike.
             is_checked = (
                 source.attributes(graph, assign).get("validate_shape")
                 or graph.op[assign] != "Assign"

@@ -136,3 +136,16 @@ def test_inference_agrees_with_a_real_run_of_a_public_model(name):
     result = shapes_corpus.compare(gl.load(corpus.path(name)))
     assert (result.contradicted, result.known) == ([], result.tensors)
     assert result.compared > result.tensors / 2
+
+
+def test_sizes_pass_through_a_tensor_array_and_a_broadcast_gradient():
+    tf = pytest.importorskip("tensorflow")
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder("float32", [None, 3], "x")
+        for name, grows in (("fixed", False), ("growing", True)):
+            array = tf.raw_ops.TensorArrayV3(size=tf.shape(x)[0], dtype=x.dtype, dynamic_size=grows)
+            tf.range(tf.raw_ops.TensorArraySizeV3(handle=array[0], flow_in=array[1]), name=name)
+        tf.raw_ops.BroadcastGradientArgs(s0=tf.shape(x), s1=[3], name="axes")
+    found = shapes_of(gl.load(graph, fetch=["fixed", "growing", "axes"]), shapes={"x": (5, 3)})
+    assert [found[name] for name in ("fixed", "growing", "axes")] == [(5,), (None,), (0,)]
+    assert found["axes:1"] == (1,)

@@ -73,7 +73,21 @@ class _Inferrer(Inferrer[Any]):
             if stated.shape is not None and not output.shape.is_fully_defined():
                 with suppress(ValueError):
                     output.set_shape(stated.shape)
-        return outputs
+        return list(map(self._with_value, outputs))
+
+    def _with_value(self, output: Any) -> Any:
+        """Two ops give sizes that follow from other sizes, but their shape functions do not say."""
+        from tensorflow.python.framework.tensor_util import try_evaluate_constant
+
+        op = output.op
+        if op.type == "TensorArraySizeV3":
+            array = op.inputs[0].op
+            if array.type == "TensorArrayV3" and not array.get_attr("dynamic_size"):
+                return array.inputs[0]
+        if op.type == "BroadcastGradientArgs":
+            axes = try_evaluate_constant(output)
+            return output if axes is None else self._tf.constant(axes)
+        return output
 
     def _tensor(self, handle: Any) -> Any:
         if not isinstance(handle, TensorType):
