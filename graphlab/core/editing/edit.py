@@ -75,8 +75,10 @@ class Edit:
         """
         graph, ids, given = self.model._graph, self._ids(nodes), dict(attributes or {})
         value = given.get("value")
+        constants = ids[graph.has(Trait.CONSTANT)[ids]]
+        if op is None and value is None and "value" in given and len(constants):
+            raise PassError(f"The constant {graph.label(constants[0])!r} cannot lose its value.")
         if op is None and value is not None and not hasattr(value, "SerializeToString"):
-            constants = ids[graph.has(Trait.CONSTANT)[ids]]
             others = {key: given[key] for key in given.keys() - {"value", "dtype"}}
             for node in constants.tolist():
                 self._set_value(node, value, given.get("dtype"), reason)
