@@ -34,7 +34,7 @@ def sent_by_tensorflow(model, fetch, feed, initialize=()):
         )
         for part in metadata.partition_graphs
         for node in part.node
-        if node.op == "_Send"
+        if node.op in ("_Send", "_HostSend") and node.attr["T"].type != tf.resource
     )
 
 

@@ -93,12 +93,14 @@ def _returned():
     arguments = {
         **dict.fromkeys(["model", "before", "after"], model),
         **dict.fromkeys(["names", "nodes"], model.nodes["name"].tail(1).tolist()),
-        "trace": trace,
+        **dict.fromkeys(["trace", "models"], trace),
         "supported": ["MatMul"],
         "paths": gl.datasets.path("control_gates"),
     }
+    runnable = gl.datasets.load("onnx_branches")
     special = {
-        "verify": [gl.run(gl.datasets.load("onnx_branches"), [])],
+        **{name: [gl.run(runnable, [])] for name in ("verify", "benchmark")},
+        **{name: [runnable] for name in ("costs", "profile", "tensors")},
         "implying_path": [graphs.model("a = NoOp(); b = NoOp(^a); c = NoOp(^a, ^b)"), "a", "c"],
     }
     for module in (gl, gl.analysis, gl.datasets):

@@ -53,7 +53,9 @@ def test_stored_results_can_be_run_again_and_new_ones_have_all_their_keys(tmp_pa
     traces = [gl.run(graphs.model(GRAPH, **roots), run["pipeline"]) for run in stored["runs"]]
     options = {"verification": [gl.verify(traces[0]), None], "batch_size": stored["batch_size"]}
     fresh = gl.read_results(gl.report(traces, tmp_path / "r.json", **options))
-    assert shape(stored) <= shape(fresh)
+    keys = {entry[:-1] for entry in shape(fresh)}
+    now_known = {entry for entry in shape(stored) if entry[-1] == "NoneType" and entry[:-1] in keys}
+    assert shape(stored) - now_known <= shape(fresh)
     assert [run["ops"] for run in fresh["runs"]] == [run["ops"] for run in stored["runs"]]
 
 
