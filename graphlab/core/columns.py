@@ -58,7 +58,7 @@ def system_allocator() -> Iterator[None]:
 
 def pair_keys(first: npt.ArrayLike, second: npt.ArrayLike) -> Ids:
     """Pack two int32 columns into one that sorts by both. A second value of -1 sorts last."""
-    return (np.asarray(first, np.int64) << 32) | (np.asarray(second, np.int64) & 0xFFFFFFFF)
+    return (np.asarray(first, np.int64) << 32) | np.asarray(second).astype(np.uint32)
 
 
 def look_up(sorted_keys: Ids, wanted: Ids) -> Ids:
@@ -137,15 +137,19 @@ class Edges:
         return cls(*(int32(column).copy() for column in np.broadcast_arrays(*padded)))
 
     @classmethod
+    def none(cls) -> Self:
+        return cls(*[int32([])] * len(fields(cls)))
+
+    @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
         if not parts:
-            return cls.of([])
+            return cls.none()
         columns = zip(*(part.columns for part in parts), strict=True)
         return cls(*(np.concatenate(column) for column in columns))
 
     @property
     def columns(self) -> list[Ids]:
-        return [getattr(self, field.name) for field in fields(self)]
+        return list(vars(self).values())
 
     @property
     def control(self) -> Mask:
@@ -159,9 +163,11 @@ class Edges:
         return len(self.src)
 
     def __getitem__(self, rows: Ids | Mask | slice) -> Self:
+        if isinstance(rows, slice):
+            return type(self)(*[column[rows] for column in self.columns])
         if isinstance(rows, np.ndarray) and rows.dtype == bool:
-            rows = np.flatnonzero(rows)  # Scans the mask once, not once a column.
-        return type(self)(*(column[rows] for column in self.columns))
+            rows = rows.nonzero()[0]  # Scans the mask once, not once a column.
+        return type(self)(*[column.take(rows) for column in self.columns])
 
     def equals(self, other: Edges) -> bool:
         return all(map(np.array_equal, self.columns, other.columns))

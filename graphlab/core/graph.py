@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
@@ -46,10 +47,6 @@ class AttributeChange:
         )
 
 
-def _no_edges() -> Edges:
-    return Edges.of([])
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
     """The main graph and every function body, in one set of columns.
@@ -67,11 +64,11 @@ class Graph:
     origin: Ids  # Where the source keeps the node's payload, or NONE for a node made by a pass.
     alive: Mask
     edges: Edges  # In input order, and between alive nodes only.
-    calls: Edges = field(default_factory=_no_edges)
+    calls: Edges = field(default_factory=Edges.none)
     """From a function's row to a node that names it. For a BRANCH, `dst_port` is the selector."""
-    colocations: Edges = field(default_factory=_no_edges)
+    colocations: Edges = field(default_factory=Edges.none)
     """From an anchor to a node that must share its device."""
-    channels: Edges = field(default_factory=_no_edges)
+    channels: Edges = field(default_factory=Edges.none)
     """From a SEND to its RECEIVE."""
     changes: Mapping[int, AttributeChange] = field(default_factory=dict)
 
@@ -90,7 +87,7 @@ class Graph:
         return self.of_kind(Kind.OP)
 
     def of_kind(self, *kinds: Kind) -> Mask:
-        matches: Mask = np.logical_or.reduce([self.kind == np.int8(kind) for kind in kinds])
+        matches: Mask = reduce(or_, [self.kind == int(kind) for kind in kinds])
         return matches & self.alive
 
     def is_op(self, nodes: Ids) -> Mask:
@@ -100,8 +97,14 @@ class Graph:
 
     def has(self, traits: Trait) -> Mask:
         """Select the nodes that have any of the traits."""
-        matches: Mask = (self.traits & np.uint64(traits)).astype(bool)
+        if not int(traits) & self._traits_in_use:
+            return np.zeros(self.size, bool)
+        matches: Mask = (self.traits & np.uint64(int(traits))).astype(bool)
         return matches & self.alive
+
+    @cached_property
+    def _traits_in_use(self) -> int:
+        return int(np.bitwise_or.reduce(self.traits))
 
     def node_has(self, node: int, traits: Trait) -> bool:
         return bool(int(self.traits[node]) & int(traits))
@@ -131,8 +134,8 @@ class Graph:
     def ref_edges(self) -> Mask:
         """Select the edges that carry a mutable buffer."""
         edges = self.edges
-        merge_index: Mask = self.has(Trait.MERGE)[edges.src] & (edges.src_port == 1)
-        return self.has(Trait.REF_OUTPUT)[edges.src] & edges.data & ~merge_index
+        merge_index: Mask = self.has(Trait.MERGE).take(edges.src) & (edges.src_port == 1)
+        return self.has(Trait.REF_OUTPUT).take(edges.src) & edges.data & ~merge_index
 
     def inputs(self, node: int) -> list[Tensor]:
         """Return one node's data inputs, in order."""

@@ -17,7 +17,7 @@ from graphlab.core.listing import list_nodes, surroundings
 from graphlab.core.meaning.dialect import Types
 from graphlab.core.names import find_all
 from graphlab.core.problems import Problem, find_problems
-from graphlab.core.roots import INFERRED, choose_roots
+from graphlab.core.roots import INFERRED, Root, choose_roots, root_rows
 from graphlab.core.source import Source
 from graphlab.core.tables import describe_nodes, edge_table, editable_copy, node_table
 from graphlab.core.traits import Kind, Trait
@@ -115,12 +115,7 @@ class Model:
         self, fetch: Sequence[str] | str | None = None, feed: Sequence[str] | str | None = None
     ) -> Model:
         """Return the model with its fetches replaced, and with these feeds named."""
-        fetches, feeds = _names("fetch", fetch), _names("feed", feed)
-        roots = self._roots
-        if feeds is not None:
-            superseded = (roots["role"] == "feed") & roots["source"].isin(["user", INFERRED])
-            roots = roots[~superseded]
-        roots = choose_roots(self._graph, self._source, roots, fetches, feeds)
+        roots = choose_roots(self._graph, self._source, self._root_rows, fetch, feed)
         chosen, outdated = replace(self, _roots=roots), self._source.root_warnings(self)
         lasting = [warning for warning in self.warnings if warning not in outdated]
         return replace(chosen, warnings=(*lasting, *self._source.root_warnings(chosen)))
@@ -140,18 +135,26 @@ class Model:
 
     # The rest is for passes and analyses inside graphlab.
 
+    @cached_property
+    def _root_rows(self) -> list[Root]:
+        """The roots for questions that every step asks: a pandas filter takes as long as a pass."""
+        return root_rows(self._roots)
+
     def _role(self, *roles: str) -> Mask:
-        return self._graph.mask(self._roots["id"][self._roots["role"].isin(roles)])
+        return self._graph.mask([root.id for root in self._root_rows if root.role in roles])
+
+    @property
+    def _rooted(self) -> Mask:
+        return self._graph.mask([root.id for root in self._root_rows])
 
     @property
     def _preserved(self) -> Mask:
-        graph = self._graph
-        return graph.mask(self._roots["id"]) | graph.has(Trait.PINNED | Trait.MUST_RUN)
+        return self._rooted | self._graph.has(Trait.PINNED | Trait.MUST_RUN)
 
     @property
     def _entry_points(self) -> Mask:
         """The nodes from which everything that must stay is reachable."""
-        return self._with_pinned(self._graph.mask(self._roots["id"]))
+        return self._with_pinned(self._rooted)
 
     def _with_pinned(self, roots: Mask) -> Mask:
         """Add the nodes that must stay with these roots, though no edge leads to them."""
@@ -166,7 +169,7 @@ class Model:
 
     @property
     def _fed(self) -> Mask:
-        return self._graph.mask(self._roots["id"].to_numpy()[self._roots["fed"].to_numpy()])
+        return self._graph.mask([root.id for root in self._root_rows if root.fed])
 
     @property
     def _port_sensitive(self) -> Mask:
@@ -184,8 +187,7 @@ class Model:
 
     @property
     def _fed_tensors(self) -> dict[Tensor, TensorType]:
-        fed = self._roots[self._roots["fed"]]
-        return dict.fromkeys(map(Tensor, fed["id"].tolist(), fed["port"].tolist()), UNKNOWN)
+        return {Tensor(root.id, root.port): UNKNOWN for root in self._root_rows if root.fed}
 
     @cached_property
     def _problems(self) -> tuple[Problem, ...]:
@@ -231,12 +233,3 @@ class Model:
         if self._problems:
             facts.append(("problems", f"{len(self._problems):,}; see .problems"))
         return facts + [("warning", warning) for warning in self.warnings]
-
-
-def _names(role: str, names: Sequence[str] | str | None) -> list[str] | None:
-    if names is None:
-        return None
-    listed = list(names) if np.iterable(names) and not isinstance(names, str) else [names]
-    if not all(isinstance(name, str) for name in listed):
-        raise UsageError(f'{role}= takes tensor names, such as {role}=["y:0"], not {names!r}.')
-    return [str(name) for name in listed]

@@ -25,10 +25,10 @@ class Problem(NamedTuple):
 
 
 def find_problems(graph: Graph) -> tuple[Problem, ...]:
-    dangling = graph.edges[graph.of_kind(Kind.MISSING)[graph.edges.src]]
+    dangling = graph.edges[graph.of_kind(Kind.MISSING).take(graph.edges.src)]
     problems = [
-        Problem(Flaw.MISSING_INPUT, node, f"reads {name!r}, which is not in the graph")
-        for node, name in zip(dangling.dst.tolist(), graph.names_of(dangling.src), strict=True)
+        Problem(Flaw.MISSING_INPUT, dst, f"reads {graph.name_of(src)!r}, which is not in the graph")
+        for src, dst in zip(dangling.src.tolist(), dangling.dst.tolist(), strict=True)
     ]
     for flaw, nodes, detail in (
         (Flaw.DUPLICATE_NAME, graph.has(Trait.DUPLICATE_NAME), "has the name of an earlier node"),

@@ -22,13 +22,15 @@ def _pairs(size: int, src: Ids, dst: Ids) -> Any:
 
 def reach(seeds: Mask, src: Ids, dst: Ids) -> Mask:
     """Select the seeds, and all that follows from them along `src` to `dst`."""
+    if not seeds.take(src).any():
+        return seeds.copy()
     start = len(seeds)  # One extra vertex leads to every seed.
     first = np.flatnonzero(seeds).astype(np.int32)
+    src, dst = np.concatenate([src, np.full_like(first, start)]), np.concatenate([dst, first])
+    pairs = _pairs(start + 1, src, dst)
+    pairs.has_canonical_format = True  # Skips sorting: this search takes repeats in any order.
     reached = np.zeros(start + 1, bool)
-    if len(first):
-        pairs = _pairs(start + 1, np.r_[src, np.full_like(first, start)], np.r_[dst, first])
-        pairs.has_canonical_format = True  # Skips sorting: this search takes repeats in any order.
-        reached[csgraph.breadth_first_order(pairs.tocsr(), start, return_predecessors=False)] = True
+    reached[csgraph.breadth_first_order(pairs.tocsr(), start, return_predecessors=False)] = True
     return reached[:start]
 
 
@@ -106,8 +108,10 @@ def follow(pointer: Ids) -> Ids:
     An entry that leads into a cycle ends somewhere on that cycle.
     """
     pointer = pointer.copy()
-    moving = np.flatnonzero(pointer[pointer] != pointer)
+    moving = np.flatnonzero(pointer.take(pointer) != pointer)
     for _ in range(len(pointer).bit_length()):
+        if not len(moving):
+            break
         pointer[moving] = pointer[pointer[moving]]
         moving = moving[pointer[pointer[moving]] != pointer[moving]]
     return pointer
@@ -116,7 +120,7 @@ def follow(pointer: Ids) -> Ids:
 def back_edges(graph: Graph) -> Mask:
     """Select the edges that close a loop. Without them a well-formed graph has no cycle."""
     edges = graph.edges
-    return graph.has(Trait.NEXT_ITERATION)[edges.src] & graph.has(Trait.MERGE)[edges.dst]
+    return graph.has(Trait.NEXT_ITERATION).take(edges.src) & graph.has(Trait.MERGE).take(edges.dst)
 
 
 def execution_order(graph: Graph) -> Ids:

@@ -20,10 +20,11 @@ from graphlab.support.limits import (
     MAX_TEXT_BYTES,
 )
 
-_CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+_TEXT = re.compile(rb"[^\x00-\x08\x0e-\x1f]*+")
 _SNIFFED_BYTES = 1 << 16
 _PIECE_BYTES = 1 << 22
 _HELD_FOR_HASHING_BYTES = 256 << 20
+_WORTH_A_THREAD_BYTES = 1 << 20
 _GZIP_MAGIC = b"\x1f\x8b\x08"
 _NOT_ONE_MESSAGE = re.compile(rb"....TFL3|.{12,64}brain\.Event:", re.DOTALL)  # TFLite, or a log.
 _TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # Ends the sorted table in a checkpoint.
@@ -94,7 +95,7 @@ class Content:
 
     @property
     def is_text(self) -> bool:
-        return not _CONTROL_BYTE.search(self.data, 0, _SNIFFED_BYTES)
+        return bool(_TEXT.fullmatch(self.data, 0, _SNIFFED_BYTES))
 
     def text(self) -> str:
         try:
@@ -139,6 +140,10 @@ class Content:
 
 def _start_hashing(data: bytes) -> Future[str]:
     """Hash beside the parser, on another core. In turn, it would take a fifth of loading."""
+    if len(data) < _WORTH_A_THREAD_BYTES:
+        hashing: Future[str] = Future()
+        hashing.set_result(hashlib.sha256(data).hexdigest())
+        return hashing
     pool = ThreadPoolExecutor(1)
     hashing = pool.submit(lambda: hashlib.sha256(data).hexdigest())
     pool.shutdown(wait=False)

@@ -32,6 +32,7 @@ def read_live(source: Any, selection: Selection) -> tuple[Content, Reading]:
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
+    assert reading is not None
     weakref.finalize(reading.source, shutil.rmtree, folder, ignore_errors=True)
     content.path = None
     return content, reading

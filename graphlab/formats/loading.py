@@ -5,6 +5,7 @@ import re
 import warnings
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 
 from graphlab.core.model import Model
-from graphlab.core.roots import root_table
+from graphlab.core.roots import choose_roots
 from graphlab.formats import live_onnx, onnx, tensorflow, tflite
 from graphlab.formats.content import Content
 from graphlab.formats.reading import Reading, Selection
@@ -75,17 +76,19 @@ def load(
         ) from None
     if saver is not None and reading.source.format != "tensorflow":
         raise UsageError(f"{content.label} has no Saver. Leave out saver=.")
+    in_file = reading.roots + tensorflow.roots_in_memory(source, reading)
     model = Model(
         reading.graph,
         reading.source,
-        root_table(reading.roots + tensorflow.roots_in_memory(source, reading)),
+        choose_roots(reading.graph, reading.source, in_file, fetch, feed),
         name=_model_name(content),
         path=content.path,
         sha256=content.sha256,
         warnings=tuple(reading.warnings),
         non_differentiable_rewrites=non_differentiable_rewrites,
     )
-    return model.with_roots(fetch, feed)
+    amiss = reading.source.root_warnings(model)
+    return replace(model, warnings=(*model.warnings, *amiss)) if amiss else model
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> Path:
@@ -170,8 +173,8 @@ def _read(content: Content, selection: Selection) -> Reading:
         return tflite.read(content, selection)
     if reading := tensorflow.read(content, selection):
         return reading
-    if onnx.recognises(content):
-        return onnx.read(content, selection)
+    if reading := onnx.read(content, selection):
+        return reading
     raise FormatError(f"{content.label} {content.known_mistake() or _diagnose(content)}")
 
 

@@ -1,13 +1,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from graphlab.analysis.control.connectivity import drives_control
-from graphlab.core.columns import Mask, pair_keys
+from graphlab.core.columns import Mask, int32, pair_keys
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
@@ -29,21 +29,24 @@ CROPPED = Reason("cropped", "You feed this tensor, so it became an input of the 
 _RNN_STATES = "rnn_states"
 
 
-def _named_feeds(model: Model) -> pd.DataFrame:
-    roots = model._roots
-    return roots[(roots["role"] == "feed") & roots["source"].isin([USER, _RNN_STATES])]
+def _is_named(root: Root) -> bool:
+    return root.role == "feed" and root.source in (USER, _RNN_STATES)
+
+
+def _named_feeds(model: Model) -> list[Tensor]:
+    return sorted({Tensor(root.id, root.port) for root in model._root_rows if _is_named(root)})
 
 
 def _still_computed(model: Model) -> Mask:
     graph, edges, roots = model._graph, model._graph.edges, model._roots
-    feeds = _named_feeds(model)
-    fed = pair_keys(feeds["id"], feeds["port"])
+    nodes, ports = int32(_named_feeds(model)).reshape(-1, 2).T
+    fed = pair_keys(nodes, ports)
     needs_node = ~np.isin(pair_keys(edges.src, edges.src_port), fed)
     fetched = graph.mask(roots["id"][~np.isin(pair_keys(roots["id"], roots["port"]), fed)])
     if model._source.crops_single_outputs:
         needs_node[:] = fetched[:] = False
     needs_node |= graph.ref_edges() & graph.has(Trait.TAKES_REF)[edges.dst]
-    return graph.mask(feeds["id"]) & (graph.producers(needs_node) | drives_control(graph) | fetched)
+    return graph.mask(nodes) & (graph.producers(needs_node) | drives_control(graph) | fetched)
 
 
 def _on_cycle(graph: Graph) -> Mask:
@@ -136,26 +139,24 @@ class RemoveUnusedOps(GuardedPass):
 
     def _crop(self, edit: Edit) -> bool:
         model, feeds = edit.model, _named_feeds(edit.model)
-        if not (candidates := model._graph.mask(feeds["id"]) & ~_is_input(model._graph)).any():
+        candidates = model._graph.mask([feed.node for feed in feeds])
+        if not (feeds and (candidates := candidates & ~_is_input(model._graph)).any()):
             return False
-        untyped = [
-            node
-            for node, port in zip(feeds["id"], feeds["port"], strict=True)
-            if _is_untyped(model, Tensor(node, port))
-        ]
+        untyped = [feed.node for feed in feeds if _is_untyped(model, feed)]
         verdicts = {UNRESOLVED: model._graph.mask(untyped), **self._judge(model, STILL_COMPUTED)}
         going = self._screen(edit, candidates, verdicts)
-        for node, ports in feeds[going[feeds["id"]]].groupby("id")["port"]:
-            tensors = [Tensor(int(str(node)), int(port)) for port in sorted(set(ports))]
-            model._source.crop(edit, tensors, CROPPED, partial(_type_at_cut, model))
+        for node, tensors in groupby(feeds, lambda feed: feed.node):
+            if going[node]:
+                model._source.crop(edit, list(tensors), CROPPED, partial(_type_at_cut, model))
         return bool(going.any())
 
     def _remove(self, edit: Edit, states: list[_State]) -> Edit:
         model = edit.model
-        graph, roots = model._graph, model._roots
+        graph, roots = model._graph, int32([root.id for root in model._root_rows])
         is_optional = _optional_feeds(model, states)
-        rooted = model._with_pinned(graph.mask(roots["id"][~is_optional]))
-        is_read = graph.mask(dependencies(graph)[0])
+        rooted = model._with_pinned(graph.mask(roots[~is_optional]))
+        needed, needer = dependencies(graph)
+        is_read = graph.mask(needed)
         holds = {
             PRESERVED: rooted,
             **self._judge(model, UNRESOLVED),
@@ -172,14 +173,13 @@ class RemoveUnusedOps(GuardedPass):
 
         if holds[DEAD_CYCLE].any():
             holds[DEAD_CYCLE] &= ~fan_in(graph, rooted)
-        needed, needer = dependencies(graph)
         unread = stays & ~graph.mask(needed[stays[needer]])
         self._screen(edit, graph.ops & (unread | holds[DEAD_CYCLE]), holds)
 
         going = graph.alive & ~stays
         going |= graph.inside(going & graph.of_kind(Kind.FUNCTION))
         orphans = going & constants & is_read & ~graph.inside(going & graph.of_kind(Kind.FUNCTION))
-        edit._drop_roots(is_optional & going[roots["id"]]).remove(orphans, ORPHANED_CONSTANT)
+        edit._drop_roots(is_optional & going[roots]).remove(orphans, ORPHANED_CONSTANT)
         return remove_with_functions(edit, going & ~orphans, UNUSED)
 
     def _keep_back_edges(self, model: Model, states: list[_State]) -> Edit:
@@ -225,10 +225,10 @@ def _is_live(model: Model, state: _State) -> bool:
 
 def _optional_feeds(model: Model, states: list[_State]) -> Mask:
     """Select the rows of the root table that do not keep their node alive."""
-    roots = model._roots
-    feeds, named = roots["role"] == "feed", roots["source"] == USER
+    roots = model._root_rows
+    any_named = any(root.role == "feed" and root.source == USER for root in roots)
     optional: Mask = np.array(
-        feeds & ~named & (roots["source"] != _RNN_STATES) & bool((feeds & named).any())
+        [any_named and root.role == "feed" and not _is_named(root) for root in roots], bool
     )
     for state in states:
         optional |= _state_roots(model, state) & state.discardable

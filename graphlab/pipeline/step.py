@@ -44,7 +44,7 @@ class Step:
     seconds: float | None = None
     notes: tuple[str, ...] = ()
     _decisions: tuple[Decision, ...] = ()
-    _new_control_edges: TracedEdges = field(default_factory=lambda: TracedEdges.of([]))
+    _new_control_edges: TracedEdges = field(default_factory=TracedEdges.none)
     """Each with its cause. A step of several stages may have removed some of them again."""
     _edge_budget: int = 0
 

@@ -22,6 +22,7 @@ from graphlab.support.errors import PassError, listing
 from graphlab.support.limits import MAX_NEW_EDGES
 
 FUNCTION_REMOVED = Reason("function_removed", "Its whole function was removed.")
+_NO_EDGES = TracedEdges.none()
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +43,7 @@ def apply(edit: Edit, *, protect_roots: bool = True, edge_budget: int = MAX_NEW_
         proposal = settle(edit._builder, proposal)
     before = model._graph
     decisions, notes = list(proposal.decisions), list(proposal.notes)
-    graph, caused = before, TracedEdges.of([])
+    graph, caused = before, _NO_EDGES
     roots = proposal.roots
 
     touches_edges = proposal.redirects or any(map(len, proposal.new_edges + proposal.dropped_edges))
@@ -70,7 +71,7 @@ def apply(edit: Edit, *, protect_roots: bool = True, edge_budget: int = MAX_NEW_
         model = replace(
             model,
             _graph=graph,
-            _roots=roots.reset_index(drop=True),
+            _roots=roots if roots is model._roots else roots.reset_index(drop=True),
             _well_formed=not model._problems,
             _growth=model._growth + proposal.growth,
         )

@@ -113,6 +113,8 @@ def _check_rewritten(before: Model, graph: Graph, proposal: Proposal) -> None:
     replaced = join(
         [r.nodes for r in proposal.rewrites if r.change and r.change.outputs is not None]
     )
+    if not (len(retyped) or len(replaced)):
+        return
     if len(retyped):
         # Inputs may have been rewritten too, so only the types that still hold are checked.
         draft = Draft(replace(before, _graph=graph))

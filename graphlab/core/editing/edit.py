@@ -258,8 +258,8 @@ class Edit:
 
     def _drop_roots(self, rows: npt.ArrayLike) -> Self:
         """Drop rows of the model's root table, given as a mask."""
-        dropped = self.model._roots.index[np.asarray(rows, bool)]
-        if len(dropped):
+        if np.any(rows):
+            dropped = self.model._roots.index[np.asarray(rows, bool)]
             self._proposal.roots = self._proposal.roots.drop(dropped, errors="ignore")
         return self
 

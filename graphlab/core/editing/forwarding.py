@@ -130,7 +130,10 @@ def _waits(
 
 def repeated_controls(graph: Graph, edges: Edges, port_sensitive: Mask) -> Mask:
     """Select control edges from a node that is already an input. The first of equals stays."""
-    rows = np.flatnonzero(graph.mask(edges.dst[edges.control])[edges.dst])
+    control = edges.control
+    if not control.any():
+        return control
+    rows = np.flatnonzero(graph.mask(edges.dst[control]).take(edges.dst))
     some = edges[rows]
     counts = some.control | implies_waiting(graph, some.src, some.dst, port_sensitive)
     rows, some = rows[counts], some[counts]
@@ -139,4 +142,4 @@ def repeated_controls(graph: Graph, edges: Edges, port_sensitive: Mask) -> Mask:
     later = order[1:][keys[order[1:]] == keys[order[:-1]]]
     repeated = np.zeros(len(edges), bool)
     repeated[rows[later]] = True
-    return repeated & edges.control
+    return repeated & control

@@ -1,24 +1,34 @@
 """ONNX models. Recognising one needs no extra; all other modules here import `onnx`."""
 
 from graphlab.formats.content import Content
-from graphlab.formats.onnx.recognition import syntax_of
+from graphlab.formats.onnx.recognition import Syntax, syntax_of
 from graphlab.formats.reading import Reading, Selection
-from graphlab.support.errors import UsageError, import_extra
+from graphlab.support.errors import FormatError, MissingExtraError, UsageError, import_extra
 
-__all__ = ["read", "recognises"]
-
-
-def recognises(content: Content) -> bool:
-    return syntax_of(content) is not None
+__all__ = ["read"]
 
 
-def read(content: Content, selection: Selection) -> Reading:
-    import_extra("onnx", "onnx", f"{content.label} is an ONNX model. Opening it")
-    from graphlab.formats.onnx.reader import read_model
+def read(content: Content, selection: Selection) -> Reading | None:
+    """Return None if the content is not ONNX."""
+    # Recognising a binary model copies it, so that is left for those that cannot be parsed.
+    syntax = syntax_of(content) if content.is_text else Syntax.BINARY
+    if syntax is None:
+        return None
+    try:
+        import_extra("onnx", "onnx", f"{content.label} is an ONNX model. Opening it")
+        from graphlab.formats.onnx.containers import parse
+        from graphlab.formats.onnx.reader import read_model
 
+        message = parse(content, syntax)
+    except (FormatError, MissingExtraError):
+        if syntax_of(content) is None:
+            return None
+        raise
+    if syntax is Syntax.BINARY and message.ir_version <= 0:
+        return None
     if selection != Selection():
         raise UsageError(
             f"{content.label} is an ONNX model, which has no tags or signatures. "
             "Choose its outputs with fetch=."
         )
-    return read_model(content)
+    return read_model(content, message, syntax)

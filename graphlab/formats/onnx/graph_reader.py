@@ -31,18 +31,21 @@ from graphlab.support.errors import FormatError, LimitError
 _Values = ChainMap[str, tuple[int, int]]  # By tensor name: its row and port.
 _FunctionKey = tuple[str, str, str]
 
-
-class _Namespace(NamedTuple):
-    """The main graph or a local function, with all the bodies inside it."""
-
-    row: int
-    opsets: dict[str, int]
+_CALL_OR_BRANCH = (Trait.CALL | Trait.BRANCH).value
 
 
 class _Op(NamedTuple):
     label: str
     traits: int
     is_portable: bool  # It means the same under the model's opsets as under its function's.
+
+
+class _Namespace(NamedTuple):
+    """The main graph or a local function, with all the bodies inside it."""
+
+    row: int
+    opsets: dict[str, int]
+    ops: dict[_FunctionKey, _Op]  # Those met so far.
 
 
 def read_graph(message: ModelProto, label: str, folder: Path | None) -> Payload:
@@ -90,7 +93,7 @@ class _GraphReader:
             self.opsets[""] = 1
 
     def read(self) -> Graph:
-        self._read_namespace(_Namespace(MAIN, self.opsets), self.message.graph)
+        self._read_namespace(_Namespace(MAIN, self.opsets, {}), self.message.graph)
         row_of: dict[_FunctionKey, int] = {}
         for function in self.message.functions:
             key = function_key(function)
@@ -100,7 +103,8 @@ class _GraphReader:
                 traits |= Trait.NO_INLINE
             row = self._add_body(function.name, "Function", traits, function)
             row_of.setdefault(key, row)
-            self._read_namespace(_Namespace(row, self.opsets | self._opsets_of(function)), function)
+            opsets = self.opsets | self._opsets_of(function)
+            self._read_namespace(_Namespace(row, opsets, {}), function)
         for _, call, namespace in self.called:
             if namespace != MAIN:  # Copies would be read under the opsets of their new home.
                 self.traits[call] |= self.traits[namespace] & Trait.NO_INLINE.value
@@ -156,8 +160,9 @@ class _GraphReader:
         self._check_text(own)
 
         op, traits = ("Output", Trait(0)) if scope == MAIN else ("Result", Trait.MUST_RUN)
+        traits |= Trait.NAMED_OUTPUT
         for info in _infos(body.output):
-            row = self._add(info.name, op, scope, Kind.RESULT, traits | Trait.NAMED_OUTPUT, info)
+            row = self._add(info.name, op, scope, Kind.RESULT, traits, info)
             readers.append((row, [info.name]))
         for row, names in readers:
             for port, name in enumerate(names):
@@ -193,7 +198,8 @@ class _GraphReader:
         first = len(self.names)
         outputs = [node.output[:] for node in nodes]
         keys = [(node.domain, node.op_type, node.overload) for node in nodes]
-        known = {key: self._op(key, namespace) for key in set(keys)}
+        known = namespace.ops
+        known.update({key: self._op(key, namespace) for key in set(keys) - known.keys()})
         self.names += _node_names(nodes, outputs)
         self.ops += [known[key].label for key in keys]
         self.traits += [known[key].traits for key in keys]
@@ -204,12 +210,11 @@ class _GraphReader:
         if not all(op.is_portable for op in known.values()):
             self.traits[namespace.row] |= Trait.NO_INLINE.value
 
-        call_or_branch = (Trait.CALL | Trait.BRANCH).value
         for row, (node, (domain, op, overload)) in enumerate(zip(nodes, keys, strict=True), first):
-            bodies = graphs_in(node.attribute) if node.attribute else []
+            bodies = graphs_in(node.attribute)
             if op == "Dropout" and not self.traits[row] & Trait.CALL:
                 self.traits[row] = ops.dropout_traits(node, self.traits[row])
-            if not (bodies or self.traits[row] & call_or_branch):
+            if not (bodies or self.traits[row] & _CALL_OR_BRANCH):
                 continue
             if is_call := bool(self.traits[row] & Trait.CALL):
                 key = (domain_of(domain), op, overload)
@@ -241,7 +246,7 @@ class _GraphReader:
         self.names.append(name)
         self.ops.append(op)
         self.scopes.append(scope)
-        self.kinds.append(kind.value)
+        self.kinds.append(int(kind))
         self.traits.append(int(traits))
         self.records.append(record)
         self.outputs.append([] if kind in (Kind.RESULT, Kind.FUNCTION) else [name])
@@ -268,17 +273,19 @@ class _GraphReader:
             )
 
 
-def _infos(entries: Iterable[Any]) -> list[ValueInfoProto]:
+def _infos(entries: Sequence[Any]) -> list[ValueInfoProto]:
     """A function lists its inputs and outputs by name alone."""
     return [
         entry if isinstance(entry, ValueInfoProto) else ValueInfoProto(name=str(entry))
-        for entry in entries
+        for entry in entries[:]
     ]
 
 
 def _node_names(nodes: Sequence[NodeProto], outputs: Sequence[list[str]]) -> list[str]:
     """Name an unnamed node after its first output, and number the nodes that repeat a name."""
     names = [node.name for node in nodes]
+    if all(names) and len(set(names)) == len(names):
+        return names
     fresh, seen = FreshNames(names), {""}
     for index, name in enumerate(names):
         if name in seen:

@@ -94,11 +94,12 @@ class Payload:
 
     def weight(self, graph: Graph, node: int) -> Weight | None:
         """Return the value of a weight or a Constant, or an input's default."""
-        if graph.kind[node] == Kind.OP:
+        kind = int(graph.kind[node])
+        if kind == Kind.OP:
             is_constant = graph.node_has(node, Trait.CONSTANT)
             return constant_weight(self.node(graph, node)) if is_constant else None
         origin, change = int(graph.origin[node]), graph.changes.get(node)
-        is_weight = graph.kind[node] == Kind.WEIGHT
+        is_weight = kind == Kind.WEIGHT
         weight: Weight | None
         if change and change.value is not None:
             weight = numpy_helper.from_array(change.value)

@@ -1,12 +1,18 @@
-"""Walks over ONNX messages."""
+"""Walks over ONNX messages.
 
-from collections.abc import Iterable, Iterator
+Loops go over a slice of a repeated field, since protobuf's own iterator is several times slower.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from google.protobuf.message import Message
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto
 
 Weight = TensorProto | SparseTensorProto
+
+_GRAPHS = AttributeProto.GRAPHS
+_WEIGHT_TYPES = (TensorProto.DESCRIPTOR, SparseTensorProto.DESCRIPTOR)
 
 
 def domain_of(name: str) -> str:
@@ -27,15 +33,15 @@ def lists_weights_as_inputs(message: ModelProto) -> bool:
     return message.ir_version < 4
 
 
-def graphs_in(attributes: Iterable[AttributeProto]) -> list[tuple[str, GraphProto]]:
+def graphs_in(attributes: Sequence[AttributeProto]) -> list[tuple[str, GraphProto]]:
     """Return the graphs by attribute name, which puts `else_branch` at 0 and `then_branch` at 1."""
     found = []
-    for attribute in attributes:
+    for attribute in attributes[:]:
         if attribute.HasField("g"):
             found.append((str(attribute.name), attribute.g))
-        elif attribute.type == AttributeProto.GRAPHS:
+        elif attribute.type == _GRAPHS:
             found += [(str(attribute.name), graph) for graph in attribute.graphs]
-    return sorted(found, key=lambda entry: entry[0])
+    return found and sorted(found, key=lambda entry: entry[0])
 
 
 def nodes_within(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
@@ -49,7 +55,7 @@ def nodes_within(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
 
 
 def weights_of(graph: GraphProto) -> list[Weight]:
-    return [*graph.initializer, *graph.sparse_initializer]
+    return [*graph.initializer[:], *graph.sparse_initializer[:]]
 
 
 def values_of(weight: Weight) -> TensorProto:
@@ -69,17 +75,19 @@ def stored_tensors(message: ModelProto) -> Iterator[TensorProto]:
     def visit(attributes: Iterable[AttributeProto]) -> None:
         for attribute in attributes:
             for field, value in attribute.ListFields():
+                if (kind := field.message_type) is None:
+                    continue
                 values: Any = [value] if isinstance(value, Message) else value
-                if field.message_type is GraphProto.DESCRIPTOR:
+                if kind is GraphProto.DESCRIPTOR:
                     graphs.extend(values)
-                elif field.message_type in (TensorProto.DESCRIPTOR, SparseTensorProto.DESCRIPTOR):
+                elif kind in _WEIGHT_TYPES:
                     weights.extend(values)
 
     for function in message.functions:
         visit(function.attribute_proto)
-        visit(attribute for node in function.node for attribute in node.attribute)
+        visit(attribute for node in function.node[:] for attribute in node.attribute[:])
     for graph in graphs:  # Grows as bodies are found.
         weights += weights_of(graph)
-        visit(attribute for node in graph.node for attribute in node.attribute)
+        visit(attribute for node in graph.node[:] for attribute in node.attribute[:])
     for weight in weights:
         yield from [weight] if isinstance(weight, TensorProto) else [weight.values, weight.indices]

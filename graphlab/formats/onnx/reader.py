@@ -1,25 +1,23 @@
 """From an ONNX file to a graph, its roots and its source."""
 
 import numpy as np
+from onnx import ModelProto
 
 from graphlab.core.graph import MAIN
 from graphlab.core.roots import Root
 from graphlab.core.traits import Kind, Trait
 from graphlab.formats.content import Content
 from graphlab.formats.onnx import external_data
-from graphlab.formats.onnx.containers import parse
 from graphlab.formats.onnx.graph_reader import function_key, read_graph
 from graphlab.formats.onnx.payload import Payload
 from graphlab.formats.onnx.protos import domain_of, graphs_in, nodes_within, training_graphs
-from graphlab.formats.onnx.recognition import Syntax, syntax_of
+from graphlab.formats.onnx.recognition import Syntax
 from graphlab.formats.onnx.source import OnnxSource
 from graphlab.formats.onnx.writer import TRAINING_INFO
 from graphlab.formats.reading import Reading
 
 
-def read_model(content: Content) -> Reading:
-    syntax = (content.is_text and syntax_of(content)) or Syntax.BINARY
-    message = parse(content, syntax)
+def read_model(content: Content, message: ModelProto, syntax: Syntax) -> Reading:
     content.release()
     payload = read_graph(message, content.label, content.path and content.path.absolute().parent)
     payload.stamps, warnings = external_data.survey(payload)
@@ -35,11 +33,8 @@ def stored_roots(payload: Payload) -> list[Root]:
 def _interface(payload: Payload) -> list[Root]:
     graph, roots = payload.original, []
     for role, kind in (("feed", Kind.INPUT), ("fetch", Kind.RESULT)):
-        rows = np.flatnonzero(graph.of_kind(kind) & (graph.scope == MAIN))
-        roots += [
-            Root(name, role, "graph", row, fed=role == "feed")
-            for name, row in zip(graph.names_of(rows), rows.tolist(), strict=True)
-        ]
+        rows = np.flatnonzero(graph.of_kind(kind) & (graph.scope == MAIN)).tolist()
+        roots += [Root(graph.name_of(row), role, "graph", row, fed=role == "feed") for row in rows]
     return roots
 
 

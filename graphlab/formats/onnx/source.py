@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
 import numpy as np
-from onnx import ModelProto, TypeProto, ValueInfoProto, numpy_helper
+from onnx import ModelProto, NodeProto, TypeProto, ValueInfoProto, numpy_helper
 
 from graphlab.core.columns import NONE, Ids, Mask
 from graphlab.core.editing.edit import Edit
@@ -23,7 +23,7 @@ from graphlab.formats.onnx.dialect import OnnxDialect
 from graphlab.formats.onnx.inferrer import OnnxInferrer
 from graphlab.formats.onnx.naming import TensorNames
 from graphlab.formats.onnx.payload import Payload
-from graphlab.formats.onnx.protos import domain_of, opset_versions
+from graphlab.formats.onnx.protos import Weight, domain_of, opset_versions
 from graphlab.formats.onnx.recognition import Syntax
 from graphlab.formats.onnx.saving import save_message
 from graphlab.formats.onnx.writer import TRAINING_INFO, Interface, ModelWriter
@@ -97,15 +97,16 @@ class OnnxSource(Source):
         return is_as_stored
 
     def _stored_key(self, origin: int) -> Hashable:
-        if self._is_plain_op[origin]:
-            node, outputs = self.payload.records[origin], self.payload.outputs[origin]
-            return values.node_key(node, outputs, self._opsets)
-        return self._key(self.payload.original, origin)
-
-    @cached_property
-    def _is_plain_op(self) -> list[bool]:
-        original = self.payload.original
-        return list((original.ops & ~original.has(Trait.CONSTANT)).tolist())
+        """As `_key`, without asking what passes changed."""
+        record, outputs = self.payload.records[origin], self.payload.outputs[origin]
+        if isinstance(record, NodeProto):
+            is_constant = len(outputs) == 1 and self.original.node_has(origin, Trait.CONSTANT)
+            if is_constant and (weight := values.constant_weight(record)) is not None:
+                return values.weight_key(weight, outputs[0])
+            return values.node_key(record, outputs, self._opsets)
+        if isinstance(record, Weight):
+            return values.weight_key(record, outputs[0])
+        return self._key(self.original, origin)
 
     def _key(self, graph: Graph, node: int) -> Hashable:
         outputs = self.payload.own_names(graph, node)
@@ -177,7 +178,7 @@ class OnnxSource(Source):
     def root_warnings(self, model: Model) -> list[str]:
         """Name the new inputs and outputs that cannot be saved with a dtype and a rank."""
         graph, untyped = model._graph, []
-        for root in _roots(model):
+        for root in model._root_rows:
             is_new = graph.kind[root.id] not in (Kind.INPUT, Kind.RESULT)
             if root.role in ("feed", "fetch") and root.source == USER and is_new:
                 found = self._type(graph, Tensor(root.id, root.port))
@@ -267,7 +268,7 @@ class OnnxSource(Source):
 
     def message(self, model: Model) -> ModelProto:
         """Return the model as a new message, which is the file's own if nothing has changed."""
-        stated = [root for root in _roots(model) if root.source != INFERRED]
+        stated = [root for root in model._root_rows if root.source != INFERRED]
         if model._graph is not self.payload.original or stated != self._stored_roots:
             return self.rewrite(model, ModelWriter)
         message = ModelProto()
@@ -275,7 +276,7 @@ class OnnxSource(Source):
         return message
 
     def rewrite(self, model: Model, writer: type[ModelWriter]) -> ModelProto:
-        roots = _roots(model)
+        roots = model._root_rows
         message = writer(model._graph, self.payload).write(self._interface(model._graph, roots))
         if _trained(roots) != _trained(self._stored_roots):
             message.ClearField("training_info")
@@ -304,10 +305,6 @@ class OnnxSource(Source):
 
 def _nested_bodies(graph: Graph, node: int) -> Iterator[int]:
     yield from (f for f in graph.callees(node).values() if graph.node_has(f, Trait.NESTED))
-
-
-def _roots(model: Model) -> list[Root]:
-    return [Root(*row) for row in model._roots.itertuples(index=False)]
 
 
 def _trained(roots: Sequence[Root]) -> set[str]:

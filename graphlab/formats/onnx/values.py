@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Hashable, Mapping
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,10 @@ from graphlab.formats.onnx.ops import default_attributes
 from graphlab.formats.onnx.protos import Weight, domain_of, values_of
 from graphlab.support.errors import PassError
 
+_EXTERNAL, _STRING = TensorProto.EXTERNAL, TensorProto.STRING  # Slow to look up on the class.
 _MOST_DIMENSIONS = 64  # numpy's limit.
+_LARGE_BYTES = 1 << 17  # Large weights of one type are compared in pairs, so they must be few.
+_COMPARED_FIRST = 256
 _PACKED_BITS = {"INT2": 2, "INT4": 4, "FLOAT4": 4, "FLOAT6": 6}
 _CONSTANT_DTYPES = {
     **dict.fromkeys([AttributeProto.FLOAT, AttributeProto.FLOATS], "float32"),
@@ -59,6 +63,7 @@ def _dtypes() -> tuple[dict[int, str], dict[int, int]]:
 
 
 DTYPE_NAMES, _BITS = _dtypes()
+_UNPACKED = {code for code, bits in _BITS.items() if bits >= 8} - _WITHOUT_NUMPY
 DTYPE_CODES = {name: code for code, name in DTYPE_NAMES.items()}
 
 
@@ -120,7 +125,7 @@ def type_of_weight(weight: Weight) -> TypeProto:
 
 
 def is_external(tensor: TensorProto) -> bool:
-    return bool(tensor.data_location == TensorProto.EXTERNAL)
+    return bool(tensor.data_location == _EXTERNAL)
 
 
 def stored_bytes(weight: Weight) -> int | None:
@@ -128,12 +133,12 @@ def stored_bytes(weight: Weight) -> int | None:
     if isinstance(weight, SparseTensorProto):
         values, indices = stored_bytes(weight.values), stored_bytes(weight.indices)
         return None if values is None or indices is None else values + indices
-    if weight.data_type == TensorProto.STRING:
+    dtype, dims = weight.data_type, weight.dims[:]
+    if dtype == _STRING:
         return sum(map(len, weight.string_data))
-    dims = weight.dims[:]
-    if weight.data_type not in _BITS or len(dims) > _MOST_DIMENSIONS or min(dims, default=0) < 0:
+    if dtype not in _BITS or len(dims) > _MOST_DIMENSIONS or (dims and min(dims) < 0):
         return None
-    size: int = (math.prod(dims) * _BITS[weight.data_type] + 7) // 8
+    size: int = (math.prod(dims) * _BITS[dtype] + 7) // 8
     return size if size < 1 << 48 else None  # No file is that large: the shape is damaged.
 
 
@@ -165,18 +170,61 @@ def weight_key(weight: Weight, owner: str) -> Hashable:
     content: Hashable
     if is_external(weight):
         content = tuple((entry.key, entry.value) for entry in weight.external_data)
-    elif weight.data_type == TensorProto.STRING:
+    elif weight.data_type == _STRING:
         content = tuple(weight.string_data) or owner
-    elif (value := decode_tensor(weight)) is None:
+    elif (size := stored_bytes(weight)) is None:
         content = owner
+    elif size >= _LARGE_BYTES:
+        content = _LargeValue(weight, size, owner)
     else:
-        content = hashlib.sha256(np.ascontiguousarray(value).view(np.uint8).data).digest()
-    return weight.data_type, tuple(weight.dims), content
+        content = _digest(_value_bytes(weight, size)) or owner
+    return weight.data_type, *weight.dims[:], content
+
+
+class _LargeValue:
+    """A key that reads its weight only to tell it from another of the same dtype and shape.
+
+    Nearly all of those differ in their first bytes, so that few are ever hashed.
+    """
+
+    def __init__(self, weight: TensorProto, size: int, owner: str) -> None:
+        self._read, self._owner = partial(_value_bytes, weight, size), owner
+
+    @cached_property
+    def _start(self) -> bytes | str:
+        return self._owner if (data := self._read()) is None else data[:_COMPARED_FIRST]
+
+    @cached_property
+    def _whole(self) -> bytes | None:
+        return _digest(self._read())
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, _LargeValue)
+            and self._start == other._start
+            and self._whole == other._whole
+        )
+
+    def __hash__(self) -> int:
+        return 0
+
+
+def _value_bytes(weight: TensorProto, size: int) -> bytes | None:
+    """Return the same bytes for the same value, however it is stored. None if there is none."""
+    is_plain = weight.data_type in _UNPACKED and not weight.HasField("segment")
+    if is_plain and 0 < len(raw := weight.raw_data) == size:
+        return bytes(raw)
+    return None if (value := decode_tensor(weight)) is None else value.tobytes()
+
+
+def _digest(data: bytes | None) -> bytes | None:
+    return None if data is None else hashlib.sha256(data).digest()
 
 
 def constant_weight(node: NodeProto) -> Weight | None:
     """Return a Constant's value, whichever attribute holds it."""
-    if len(node.attribute) != 1 or (attribute := node.attribute[0]).ref_attr_name:
+    attributes = node.attribute[:]
+    if len(attributes) != 1 or (attribute := attributes[0]).ref_attr_name:
         return None
     if attribute.HasField("t"):
         return attribute.t
@@ -191,7 +239,7 @@ def constant_weight(node: NodeProto) -> Weight | None:
 def node_key(node: NodeProto, outputs: list[str], opsets: Mapping[str, frozenset[int]]) -> Hashable:
     """Outputs count, because an op such as Split or LSTM computes what it is asked for."""
     domain, keys = domain_of(node.domain), None
-    if attributes := node.attribute:
+    if attributes := node.attribute[:]:
         defaults = default_attributes(domain, node.op_type, opsets.get(domain, frozenset()))
         keys = frozenset([_attribute_key(item, outputs) for item in attributes]) - defaults or None
     shape = len(outputs) if all(outputs) else tuple(map(bool, outputs))

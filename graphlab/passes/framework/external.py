@@ -114,7 +114,7 @@ def adopt(before: Model, after: Model, notes: tuple[str, ...] = ()) -> Outcome:
     difference = Difference(before, after, kept)
     gone, added = difference.removed, difference.added
     if not (gone.any() or added.any() or difference.changed.any() or difference.rewired.any()):
-        return Outcome(before, (), TracedEdges.of([]))
+        return Outcome(before, (), TracedEdges.none())
     if len(lost := after._roots["name"][~new.alive[after._roots["id"]]]):
         raise PassError(
             f"The optimizer removed the root {listing(list(map(repr, lost.unique())))}, which "

@@ -122,8 +122,8 @@ def names_output(model: Model, going: Mask | None = None) -> Mask:
     producer = edges.src[source]
     _, first = np.unique(pair_keys(producer, edges.src_port[source]), return_index=True)
     is_free = graph.ops[producer] & (graph.scope[producer] == graph.scope[edges.dst[outputs]])
-    is_free &= np.isin(np.arange(len(outputs)), first) & ~graph.mask(model._roots["id"])[producer]
-    return graph.mask(edges.src[outputs[~is_free]]) & going
+    is_free &= ~model._rooted[producer]
+    return graph.mask(edges.src[np.delete(outputs, first[is_free[first]])]) & going
 
 
 RECEIVES_REF = Guard(

@@ -174,6 +174,21 @@ def test_common_subgraphs(first, second, merges, tmp_path):
     assert len(saved.graph.node) == 3 - merges
 
 
+@pytest.mark.parametrize("size", [100, 100_000])
+def test_weights_merge_only_if_all_of_their_values_are_equal(size):
+    value = np.arange(size, dtype="f4")
+    first, last = value.copy(), value.copy()
+    first[0] = last[-1] = -1
+    stored = {"w": value, "same": value, "first": first, "last": last}
+    weights = [onnx.numpy_helper.from_array(array, name) for name, array in stored.items()]
+    weights.append(helper.make_tensor("listed", onnx.TensorProto.FLOAT, [size], value.tolist()))
+    weights += [onnx.TensorProto(name=name, data_type=1, dims=[size]) for name in ("bare", "empty")]
+    total = helper.make_node("Sum", names(weights), ["y"])
+    model = gl.load(model_of([total], [], [floats("y")], weights))
+    decisions = gl.run(model, "common_subgraph_elimination").decisions
+    assert decisions.set_index("name")["target"].to_dict() == {"same": "w", "listed": "w"}
+
+
 def test_a_default_is_that_of_the_functions_own_opset():
     proto = unary(
         "y = local.old(x)",
