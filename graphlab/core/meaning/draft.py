@@ -105,6 +105,17 @@ class Draft:
         stored = self.source.dialect.stored_bytes(self.graph, constant)
         return size if stored is None else min(size, stored)
 
+    def _is_too_large_to_unpack(self, constant: int) -> bool:
+        size = self.source.output_type(self.graph, Tensor(constant)).bytes or 0
+        excess = size - _MOST_UNPACKED_BYTES
+        return excess > 0 and excess > self.stored_bytes(constant)
+
+    def is_left_to_call(self, node: int) -> bool:
+        """Tell whether one of a node's attributes, or a constant's value, comes with each call."""
+        if self.traits(node) & Trait.CONSTANT.value and self._is_too_large_to_unpack(node):
+            return False
+        return self.source.dialect.is_left_to_call(self.node(node))
+
     def value(self, tensor: Tensor) -> Array | None:
         if (node := self.constant(tensor)) is None:
             return None
@@ -112,8 +123,7 @@ class Draft:
             return self.made[node].spec.value
         if node in self._values:
             return self._values[node]
-        size = self.source.output_type(self.graph, Tensor(node)).bytes or 0
-        if size > _MOST_UNPACKED_BYTES and size - self.stored_bytes(node) > _MOST_UNPACKED_BYTES:
+        if self._is_too_large_to_unpack(node):
             return None
         value = self.source.constant(self.graph, node)
         if value is None or value.size <= _MOST_CACHED_ELEMENTS:

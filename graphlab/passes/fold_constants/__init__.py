@@ -10,9 +10,8 @@ from graphlab.core.dataflow import COPIES_INPUT
 from graphlab.core.editing.absorption import ABSORBED, ANCHOR_ADDED
 from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.forwarding import data_sources
-from graphlab.core.graph import MAIN, Graph, Tensor
+from graphlab.core.graph import Graph, Tensor
 from graphlab.core.meaning.dialect import Types
-from graphlab.core.meaning.draft import Draft
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import Trait
@@ -77,8 +76,9 @@ class FoldConstants(GuardedPass):
         computes &= _from_constants(graph, constants | hands_on | computes) & self._chosen(model)
         if not computes.any():
             return edit
-        verdicts = self._judge(model, *guards.OF_THE_OP)
-        verdicts[guards.LEFT_TO_CALL] = _left_to_call(edit._builder.draft, computes)
+        left_to_call = guards.left_to_call(model, computes | constants)
+        constants &= ~left_to_call
+        verdicts = self._judge(model, *guards.OF_THE_OP) | {guards.LEFT_TO_CALL: left_to_call}
         if (computes & ~np.logical_or.reduce(list(verdicts.values()))).any():
             try:
                 RUNTIMES[model.format].library.require("Folding constants")
@@ -118,12 +118,6 @@ def _from_constants(graph: Graph, usable: Mask) -> Mask:
     """Select the usable nodes that read only other such nodes, however far back."""
     data = graph.edges[graph.edges.data]
     return usable & ~reach(graph.alive & ~usable, data.src, data.dst)
-
-
-def _left_to_call(draft: Draft, nodes: Mask) -> Mask:
-    graph, dialect = draft.graph, draft.source.dialect
-    in_bodies = np.flatnonzero(nodes & (graph.scope != MAIN)).tolist()
-    return graph.mask([node for node in in_bodies if dialect.is_left_to_call(draft.node(node))])
 
 
 def _output_types(model: Model, nodes: Mask, type_of: Types) -> dict[int, list[TensorType]]:

@@ -5,7 +5,8 @@ import re
 import numpy as np
 
 from graphlab.core.columns import Mask
-from graphlab.core.graph import Tensor
+from graphlab.core.graph import MAIN, Tensor
+from graphlab.core.meaning.draft import Draft
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard
 from graphlab.core.traits import CONTROL_FLOW, Trait
@@ -51,6 +52,12 @@ def _dequantizes(model: Model) -> Mask:
     return np.asarray(found)
 
 
+def left_to_call(model: Model, among: Mask | None = None) -> Mask:
+    graph, draft = model._graph, Draft(model)
+    in_bodies = graph.ops & (graph.scope != MAIN) & (True if among is None else among)
+    return graph.mask(list(filter(draft.is_left_to_call, np.flatnonzero(in_bodies).tolist())))
+
+
 NOT_PURE = Guard(
     "not_pure",
     "It is stateful, random or unknown, or it runs a function, so it is never evaluated.",
@@ -71,7 +78,7 @@ NO_NUMBERS = Guard(
     required=True,
 )
 LEFT_TO_CALL = Guard(
-    "left_to_call", "Each call of its function gives it an attribute.", required=True
+    "left_to_call", "Each call of its function gives it an attribute.", left_to_call, required=True
 )
 TOO_LARGE = Guard("too_large", "Computing it would take more than max_memory.", required=True)
 GROWS_MODEL = Guard("grows_model", "As a constant, it would grow the model past max_growth.")
