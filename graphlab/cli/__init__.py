@@ -18,18 +18,26 @@ from graphlab.cli.options import (
     PATH,
     Job,
     Loader,
+    Timer,
     as_json,
+    benchmark,
+    check_shapes,
     job_options,
     model_options,
     output,
     plugins,
+    shapes,
+    timing_options,
 )
-from graphlab.cli.printing import say, say_failures, say_table, say_verdicts
+from graphlab.cli.printing import cost_lines, say, say_failures, say_table, say_verdicts
 from graphlab.core.tables import records
 from graphlab.formats.loading import write
+from graphlab.performance.overview import overview
 from graphlab.pipeline.presets import PRESETS
 from graphlab.pipeline.text import built_in_passes, user_passes
-from graphlab.reporting import REPORT_ENDINGS, results, spreadsheets
+from graphlab.reporting import REPORT_ENDINGS, results, spreadsheets, write_report
+from graphlab.reporting.performance import Evidence
+from graphlab.shapes import Shapes
 from graphlab.support.errors import did_you_mean
 from graphlab.support.files import require_ending, user_path
 
@@ -68,11 +76,19 @@ def lab(arguments: Sequence[str], folder: Path | None, port: int | None, no_brow
 
 @main.command()
 @model_options
+@shapes
 @as_json
-def summary(model: Path, as_json: bool, **options: Any) -> None:
-    """Show a model's ops, inputs, outputs, devices and problems."""
-    found = gl.analysis.summary(Loader.take(options).load(model))
-    say(json.dumps(found.to_dict(), indent=1) if as_json else repr(found))
+def summary(model: Path, shapes: Shapes | None, as_json: bool, **options: Any) -> None:
+    """Show a model's ops, FLOPs, memory, inputs, outputs, devices and problems."""
+    loaded = Loader.take(options).load(model)
+    check_shapes(loaded, shapes)
+    found, costs = gl.analysis.summary(loaded), overview(loaded, shapes)
+    if as_json:
+        more = {"flops_by_op": costs.flops_by_op, "notes": costs.totals.notes}
+        say(json.dumps(found.to_dict() | {"costs": costs.figures | more}, indent=1))
+        return
+    counts, gap, tables = repr(found).partition("\n\n")
+    say("\n".join([counts, *cost_lines(costs)]) + gap + tables)
 
 
 @main.command()
@@ -90,20 +106,22 @@ def optimize(output: Path, as_json: bool, **options: Any) -> None:
     written, needs = (None, None) if _differs(verdicts) else write(trace.model, output)
     if needs:
         say(needs, to_errors=True)
-    _finish([trace], [verdicts], as_json, written)
+    _finish([trace], [Evidence(verdicts)], as_json, written)
 
 
 @main.command()
 @job_options
+@timing_options
 @output("The report to write: .html, .json or .md.")
 def report(output: Path, as_json: bool, **options: Any) -> None:
     """Run passes and write a report. Repeat --passes to compare pipelines."""
     require_ending(output, *REPORT_ENDINGS)
     job = Job(options)
-    traces, batch_size = job.run(), options["batch_size"]
-    verdicts = [job.check(trace) for trace in traces]
-    gl.report(traces, output, verification=verdicts, batch_size=batch_size)
-    _finish(traces, verdicts, as_json, output, batch_size)
+    traces, timer = job.run(), Timer.take(options)
+    evidence = [Evidence(job.check(trace), *timer.evidence(trace)) for trace in traces]
+    found = results.collect(results.named(traces), evidence, timer.batch_size, timer.shapes)
+    write_report(found, output)
+    _finish(traces, evidence, as_json, output, found)
 
 
 @main.command()
@@ -132,6 +150,8 @@ def diff(before: Path, after: Path, output: Path | None, as_json: bool) -> None:
 @click.option("--orders", multiple=True, metavar="PASSES", help="Every order of these passes.")
 @click.option("--ablate", multiple=True, metavar="PASS", help="The pass with each guard off.")
 @plugins
+@shapes
+@benchmark
 @output("The table to write: .csv or .parquet.", required=False)
 @click.option("--report", "page", type=PATH, help="The .html report to write.")
 @click.option("--workers", type=COUNT, metavar="N", help="Processes. The default is one a core.")
@@ -141,6 +161,8 @@ def sweep(
     passes: Sequence[str],
     orders: Sequence[str],
     ablate: Sequence[str],
+    shapes: Shapes | None,
+    benchmark: bool,
     output: Path | None,
     page: Path | None,
     workers: int | None,
@@ -167,9 +189,14 @@ def sweep(
         client=scheduler,
         journal=journal,
         progress=sys.stderr.isatty(),
+        shapes=shapes,
+        benchmark=benchmark,
     )
     if output is None:
-        say_table(table[["model", "pipeline", "status", "nodes_before", "nodes_after"]])
+        is_whole = (table["flops_share"] == 1) & (table["counted_once"] == 0)
+        flops = table[["flops_before", "flops_after"]].where(is_whole.fillna(False), axis="index")
+        counts = table[["model", "pipeline", "status", "nodes_before", "nodes_after"]]
+        say_table(counts.join(flops).join(table["speed"]))
     else:
         spreadsheets.write_table(table, output)
     if page is not None:
@@ -199,18 +226,21 @@ def passes(name: str | None, markdown: bool) -> None:
 
 def _finish(
     traces: list[gl.Trace],
-    verdicts: list[pd.DataFrame | None],
+    evidence: list[Evidence],
     as_json: bool,
     written: Path | None,
-    batch_size: int | None = None,
+    found: results.Report | None = None,
 ) -> None:
+    verdicts = [tables.verification for tables in evidence]
     if as_json:
-        say(results.as_json(results.collect(results.named(traces), verdicts, batch_size)))
+        say(results.as_json((found or results.collect(results.named(traces), evidence)).results))
     else:
-        for trace, table in zip(traces, verdicts, strict=True):
+        for number, (trace, table) in enumerate(zip(traces, verdicts, strict=True)):
             say(repr(trace))
             if table is not None:
                 say_verdicts(table)
+            if found is not None:
+                say(f"{found.runs[number]['headline']}.")
         say(f"Wrote {written}" if written else "Nothing was written.")
     sys.exit(status.DIFFERENT if any(map(_differs, verdicts)) else 0)
 

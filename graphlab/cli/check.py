@@ -1,4 +1,4 @@
-"""`graphlab check`: whether a changed model still computes the same, and how much it grew."""
+"""`graphlab check`: whether a changed model still computes the same, and what it costs."""
 
 import json
 import math
@@ -14,15 +14,21 @@ from graphlab.cli import status
 from graphlab.cli.options import (
     PATH,
     Loader,
+    Timer,
     Verifier,
     as_json,
+    check_shapes,
     output,
     root_options,
+    timing_options,
     verify_options,
 )
 from graphlab.cli.printing import say
 from graphlab.core.tables import records
-from graphlab.reporting.findings import code
+from graphlab.performance.overview import overview, sizes_for
+from graphlab.reporting.figures import FLOPS, LATENCY, PEAK, Row, time_change
+from graphlab.reporting.quoting import code
+from graphlab.reporting.speed import interval, speed_words
 from graphlab.support.files import require_ending, write_atomically
 from graphlab.support.wording import byte_size
 
@@ -67,6 +73,50 @@ class Figure(NamedTuple):
         return [self.title, show(self.base), show(self.new), change]
 
 
+class Speed(NamedTuple):
+    """The two rows of a benchmark."""
+
+    base: Row
+    new: Row
+    limit: float | None  # In percent.
+
+    @property
+    def is_past_limit(self) -> bool:
+        """Noise must not fail a check, so all of the interval has to be past it."""
+        if self.limit is None or self.new["change"] != "slower":
+            return False
+        return bool(self.new["ratio_low"] > 1 + self.limit / 100)
+
+    @property
+    def is_confirmed(self) -> bool:
+        """Tell whether the limit was kept, as far as the runs can tell."""
+        from graphlab.performance.latency import MARGIN  # Whoever has times has loaded it.
+
+        if self.limit is None:
+            return True
+        ratio = self.new["ratio"]
+        return ratio is not None and ratio <= 1 + max(self.limit / 100, MARGIN)
+
+    def remarks(self) -> Iterator[str]:
+        if self.is_past_limit:
+            yield f"**It slowed down past the limit of {self.limit:g}%.**"
+        elif not self.is_confirmed:
+            why = "The models were not timed" if self.new["ratio"] is None else "The times vary"
+            yield f"**{why}, so the limit of {self.limit:g}% on slowdown is not confirmed.**"
+        if self.new["ratio"] is not None:
+            yield f"Measured: {speed_words(self.new)}, with a 95% interval of {interval(self.new)}."
+        for title, row in (("Base", self.base), ("New", self.new)):
+            if row["detail"]:
+                yield f"{title}: {code(row['detail'], _LONGEST_DETAIL)}"
+
+    def cells(self) -> list[str]:
+        times = [LATENCY.text({"latency": row["seconds"]}) for row in (self.base, self.new)]
+        change = self.new["change"] or "unknown"
+        if change in ("faster", "slower"):
+            change = time_change(self.new["ratio"])
+        return [LATENCY.title, *times, change]
+
+
 def _percent(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
     if text is None:
         return None
@@ -88,33 +138,49 @@ def _percent(context: click.Context, option: click.Parameter, text: str | None) 
     metavar="PERCENT",
     help="Fail if the nodes or the weights grew by more.",
 )
+@click.option(
+    "--max-slowdown",
+    callback=_percent,
+    metavar="PERCENT",
+    help="Time both models, and fail if NEW is clearly slower by more.",
+)
 @root_options
 @verify_options
+@timing_options
 @output("Also write the summary to this .md file.", required=False)
 @as_json
 def check(
     base: Path,
     new: Path,
     max_growth: float | None,
+    max_slowdown: float | None,
     output: Path | None,
     as_json: bool,
     **options: Any,
 ) -> None:
     """Check that NEW computes what BASE does, and print a Markdown summary.
 
-    The status is 0 if the outputs are equal, 1 if they differ or the model grew past the limit,
-    2 for bad input, and 3 if nothing could be confirmed.
+    The status is 0 if the outputs are equal, 1 if they differ or the model grew or slowed past a
+    limit, 2 for bad input, and 3 if nothing could be confirmed.
     """
     if output is not None:
         require_ending(output, ".md")
     models = [Loader.take(options).load(path) for path in (base, new)]
+    timer, speed, timed = Timer.take(options), None, None
+    check_shapes(models[0], timer.shapes)
     [verdict] = records(Verifier.take(options).verify(*models))
     figures = _figures(*models, limit=max_growth)
-    summary = "\n".join(_markdown(base, new, verdict, figures))
+    if timer.is_asked or max_slowdown is not None:
+        table = timer.race({"BASE": models[0], "NEW": models[1]}, models[0])
+        before, after = records(table)
+        speed, timed = Speed(before, after, max_slowdown), table.attrs["inputs"] or None
+    sizes = sizes_for(models[0], timer.shapes, timer.batch_size, timed)
+    costs: list[Row] = [overview(model, sizes).figures for model in models]
+    summary = "\n".join(_markdown(base, new, verdict, figures, costs, speed))
     if output is not None:
         write_atomically(output, [f"{summary}\n".encode(errors="backslashreplace")])
-    ending = _status(verdict["verdict"], figures)
-    say(_json(ending, verdict, figures) if as_json else summary)
+    ending = _status(verdict["verdict"], figures, speed)
+    say(_json(ending, verdict, figures, costs, speed) if as_json else summary)
     sys.exit(ending)
 
 
@@ -129,15 +195,23 @@ def _figures(base: gl.Model, new: gl.Model, *, limit: float | None) -> list[Figu
     ]
 
 
-def _status(verdict: str, figures: list[Figure]) -> int:
-    if verdict == "different" or any(figure.is_past_limit for figure in figures):
+def _status(verdict: str, figures: list[Figure], speed: Speed | None) -> int:
+    limited: list[Figure | Speed] = [*figures, *([speed] if speed else [])]
+    if verdict == "different" or any(figure.is_past_limit for figure in limited):
         return status.DIFFERENT
+    if speed and not speed.is_confirmed:
+        return status.UNCONFIRMED
     is_measured = all(figure.is_known or figure.limit is None for figure in figures)
     return 0 if verdict == "equal" and is_measured else status.UNCONFIRMED
 
 
 def _markdown(
-    base: Path, new: Path, verdict: dict[str, Any], figures: list[Figure]
+    base: Path,
+    new: Path,
+    verdict: dict[str, Any],
+    figures: list[Figure],
+    costs: list[Row],
+    speed: Speed | None,
 ) -> Iterator[str]:
     yield f"### graphlab check: {code(str(base))} to {code(str(new))}\n"
     yield f"- **{_HEADLINES[verdict['verdict']]}** {code(verdict['detail'], _LONGEST_DETAIL)}"
@@ -146,11 +220,24 @@ def _markdown(
             yield f"- **{figure.title} grew past the limit of {figure.limit:g}%.**"
         elif figure.limit is not None and not figure.is_known:
             yield f"- **{figure.title} are of unknown size, so their limit was not checked.**"
+    yield from (f"- {remark}" for remark in (speed.remarks() if speed else ()))
+    rows = [figure.cells() for figure in figures]
+    for cost in (cost for cost in (FLOPS, PEAK) if cost.is_shown(costs)):
+        change = cost.share(*costs) or ("none" if cost.compares(*costs) else "unknown")
+        rows.append([cost.title, *map(cost.text, costs), change])
+    if speed:
+        rows.append(speed.cells())
     yield "\n| | Base | New | Change |\n|---|--:|--:|--:|"
-    yield from (f"| {' | '.join(figure.cells())} |" for figure in figures)
+    yield from (f"| {' | '.join(cells)} |" for cells in rows)
 
 
-def _json(ending: int, verdict: dict[str, Any], figures: list[Figure]) -> str:
+def _json(
+    ending: int,
+    verdict: dict[str, Any],
+    figures: list[Figure],
+    costs: list[Row],
+    speed: Speed | None,
+) -> str:
     found = {"status": ending} | {
         k: verdict[k] for k in ("verdict", "tensor", "max_error", "detail")
     }
@@ -160,4 +247,10 @@ def _json(ending: int, verdict: dict[str, Any], figures: list[Figure]) -> str:
             "new": figure.new,
             "past_limit": figure.is_past_limit,
         }
+    found["costs"] = dict(zip(("base", "new"), costs, strict=True))
+    found["benchmark"] = speed and {
+        "base": speed.base,
+        "new": speed.new,
+        "past_limit": speed.is_past_limit,
+    }
     return json.dumps(found, indent=1)

@@ -1,6 +1,9 @@
 """The options that several commands share, and the objects that they stand for."""
 
-from collections.abc import Callable, Sequence
+import re
+import sys
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -10,11 +13,14 @@ import pandas as pd
 
 import graphlab as gl
 from graphlab.cli.input_files import read_inputs
-from graphlab.cli.printing import with_flags
+from graphlab.cli.printing import errors_with_flags, say, with_flags
 from graphlab.core.columns import TEXT
+from graphlab.performance.overview import fitting, sizes_for
 from graphlab.pipeline.plugins import load_plugin
 from graphlab.pipeline.runner import resolve
 from graphlab.pipeline.text import parse_value
+from graphlab.shapes import Shapes
+from graphlab.shapes.inputs import input_types
 from graphlab.support.files import user_path
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -44,6 +50,33 @@ plugins = click.option(
     callback=_load_plugins,
     help="Run this Python file first, for its passes and rules. Repeatable.",
 )
+
+
+def _shapes(context: click.Context, option: click.Parameter, texts: Sequence[str]) -> Shapes | None:
+    shapes = {}
+    for text in texts:
+        name, _, listed = text.rpartition("=")
+        sizes = [size.strip() for size in listed.split(",")] if listed else []
+        if not (name and all(re.fullmatch(r"\?|[0-9]{1,10}", size) for size in sizes)):
+            raise click.BadParameter(f"{text!r} is not a name and sizes, such as x=8,224,224,3.")
+        shapes[name] = tuple(None if size == "?" else int(size) for size in sizes)
+    return shapes or None
+
+
+shapes = click.option(
+    "--shape",
+    "shapes",
+    multiple=True,
+    callback=_shapes,
+    metavar="NAME=SIZES",
+    help="An input's sizes for FLOPs, memory and time, such as x=8,224,224,3. Repeatable.",
+)
+benchmark = click.option("--benchmark", is_flag=True, help="Run the models, and time them.")
+
+
+def timing_options(command: Command) -> Command:
+    threads = click.option("--threads", type=COUNT, metavar="N", help="Time with so many threads.")
+    return _decorate(command, shapes, benchmark, threads)
 
 
 def output(description: str, *, required: bool = True) -> Callable[[Command], Command]:
@@ -179,16 +212,65 @@ class Verifier(_Options):
     runtime_optimizer: bool
     allow_side_effects: bool
 
+    @errors_with_flags()
     def verify(self, *subject: gl.Trace | gl.Model) -> pd.DataFrame:
         """Return the verdicts, with their remedies spelled as flags."""
         options = {name: value for name, value in vars(self).items() if value is not None}
         calls = list(map(read_inputs, self.inputs))
         options["inputs"] = calls[0] if len(calls) == 1 else calls or None
-        try:
-            verdicts = gl.verify(*subject, **options)
-        except gl.UsageError as error:
-            raise gl.UsageError(with_flags(str(error))) from error
+        verdicts = gl.verify(*subject, **options)
         return verdicts.assign(detail=verdicts["detail"].map(with_flags).astype(TEXT))
+
+
+@dataclass(frozen=True)
+class Timer(_Options):
+    """How to time. None leaves an option at its default."""
+
+    inputs: Sequence[Path]
+    shapes: Shapes | None
+    batch_size: int | None
+    benchmark: bool
+    threads: int | None
+    timeout: float | None
+    allow_side_effects: bool
+
+    @property
+    def is_asked(self) -> bool:
+        return self.benchmark or self.threads is not None
+
+    @errors_with_flags()
+    def race(self, subject: gl.Trace | Mapping[str, gl.Model], first: gl.Model) -> pd.DataFrame:
+        table = gl.benchmark(subject, progress=sys.stderr.isatty(), **self._keywords(first))
+        return table.assign(detail=table["detail"].map(with_flags).astype(TEXT))
+
+    def evidence(self, trace: gl.Trace) -> tuple[pd.DataFrame | None, pd.DataFrame | None]:
+        """Return the trace's benchmark, and the profile of its result on inputs of those sizes."""
+        if not self.is_asked:
+            return None, None
+        table, model = self.race(trace, trace[0].model), trace.model
+        if pd.isna(table["seconds"].iloc[-1]):
+            return table, None
+        options = self._keywords(trace[0].model)
+        options["shapes"] = fitting(model, table.attrs["inputs"])
+        fixed = set(trace[0].model.roots["name"]) - set(model.roots["name"])
+        if "inputs" in options:
+            options["inputs"] = {n: v for n, v in options["inputs"].items() if n not in fixed}
+        try:
+            with warnings.catch_warnings(action="ignore"):  # The report has them as notes.
+                return table, gl.profile(model, **options)
+        except gl.UsageError as error:
+            say(with_flags(str(error)), to_errors=True)
+            return table, None
+
+    def _keywords(self, model: gl.Model) -> dict[str, Any]:
+        options = {
+            "inputs": read_inputs(self.inputs[0]) if self.inputs else None,
+            "shapes": sizes_for(model, self.shapes, self.batch_size),
+            "threads": self.threads,
+            "timeout": self.timeout,
+            "allow_side_effects": self.allow_side_effects,
+        }
+        return {name: value for name, value in options.items() if value is not None}
 
 
 class Job:
@@ -203,6 +285,7 @@ class Job:
         first = [gl.passes.SetConstants(values)] if values else []
         pipelines = [resolve([*first, text]) for text in self._options["passes"]]
         model = Loader.take(self._options).load(self._options["model"])
+        check_shapes(model, self._options.get("shapes"))
         return [gl.run(model, pipeline) for pipeline in pipelines]
 
     def check(self, trace: gl.Trace) -> pd.DataFrame | None:
@@ -211,6 +294,12 @@ class Job:
         numbers = (verifier.seed, verifier.tolerance, verifier.timeout)
         is_asked = self._options["verify"] or verifier.inputs or verifier.runtime_optimizer
         return verifier.verify(trace) if is_asked or set(numbers) != {None} else None
+
+
+@errors_with_flags()
+def check_shapes(model: gl.Model, given: Shapes | None) -> None:
+    """A wrong --shape should fail before anything slow has run."""
+    input_types(model, given)
 
 
 def _assignment(text: str) -> tuple[str, object]:

@@ -1,28 +1,49 @@
 """What the commands print. A terminal shows all of it, and obeys none."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import click
 import pandas as pd
 
 from graphlab.core.tables import records
+from graphlab.performance.overview import Overview
 from graphlab.reporting.findings import verdict_sentence
+from graphlab.reporting.speed import leaders
+from graphlab.support.errors import UsageError
 from graphlab.support.terminal import printable, printable_line
 from graphlab.support.wording import counted, shorten
 
 _ROWS_SHOWN, _ERRORS_SHOWN = 40, 10
 _WIDEST_CELL = 70
-_KEYWORD = re.compile(r"(?<= |\()(inputs|fetch|feed|timeout|allow_side_effects)=(True)?(?=[ ).]|$)")
-_SUBJECT = re.compile(r"^(inputs|seed|batch_size|tolerance|timeout)(?= (takes|names) )")
+_KEYWORD = re.compile(
+    r"(?<![^ (])(inputs|fetch|feed|shapes|timeout|allow_side_effects)=(True)?(?=[ ).,]|$)"
+)
+_SHAPES = re.compile(r"shapes=\{(.*)\}")
+_SHAPE = re.compile(r"""('[^']*'|"[^"]*"): \(([\d., ]*?),?\),?""")
+_SUBJECT = re.compile(r"^(inputs|seed|batch_size|tolerance|timeout|threads)(?= (takes|names) )")
 
 
 def with_flags(text: str) -> str:
     """Spell the keywords that a message names, such as `inputs=`, as the command line has them."""
 
     def flag(match: re.Match[str]) -> str:
-        return f"--{match[1].replace('_', '-')}"
+        return "--shape" if match[1] == "shapes" else f"--{match[1].replace('_', '-')}"
 
+    def shape(match: re.Match[str]) -> str:
+        return f"--shape {match[1]}={match[2].replace(' ', '')}"
+
+    text = _SHAPES.sub(lambda example: _SHAPE.sub(shape, example[1]), text)
     return _SUBJECT.sub(flag, _KEYWORD.sub(flag, text))
+
+
+@contextmanager
+def errors_with_flags() -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(with_flags(str(error))) from error
 
 
 def say(text: str, *, to_errors: bool = False) -> None:
@@ -40,6 +61,14 @@ def say_table(table: pd.DataFrame) -> None:
         say("  ".join(cells).rstrip())
     if len(table) > _ROWS_SHOWN:
         say(f"and {len(table) - _ROWS_SHOWN:,} more. -o writes them all.")
+
+
+def cost_lines(costs: Overview) -> list[str]:
+    texts = costs.totals.texts()
+    lines = [f"FLOPs: {texts['FLOPs']}", f"peak activations: {texts['peak memory']}"]
+    if by_op := costs.flops_by_op:
+        lines.insert(1, f"most FLOPs: {leaders(by_op).replace('`', '')}")
+    return list(map(printable_line, lines + [f"  {with_flags(n)}" for n in costs.totals.notes]))
 
 
 def say_verdicts(verdicts: pd.DataFrame) -> None:

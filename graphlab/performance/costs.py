@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,12 +22,13 @@ from graphlab.performance.call_sites import fold_back, inlined_if_it_helps
 from graphlab.performance.liveness import Liveness
 from graphlab.performance.measured_types import measure_types
 from graphlab.performance.totals import Totals
-from graphlab.shapes import Shapes, infer_types
+from graphlab.shapes import Shapes, _remembered, infer_types
 from graphlab.shapes.result import Typing, all_tensors
 from graphlab.support.arguments import takes
 from graphlab.support.errors import listing
 from graphlab.support.wording import counted
 
+MEASURE_ADVICE = " With measure=True, a run supplies the shapes that it shows."
 _MOST_SUGGESTED = 8
 
 
@@ -66,8 +68,16 @@ def cost_table(model: Model, shapes: Shapes | None = None) -> pd.DataFrame:
     return _estimate(model, shapes, infer_types(model, shapes))[0]
 
 
-def totals(model: Model, shapes: Shapes | None = None) -> Totals:
-    return Totals.of(cost_table(model, shapes))
+def stated_cost_table(model: Model) -> pd.DataFrame:
+    """`cost_table`, from the shapes that are known without a child process."""
+    return _estimate(model, None, Typing(model._types), may_inline=False)[0]
+
+
+def with_stated_shapes(model: Model) -> Model:
+    """Return a copy whose types no runtime is asked about."""
+    copy = replace(model)
+    _remembered[copy] = Typing(model._types)
+    return copy
 
 
 def _with_measured(
@@ -219,7 +229,7 @@ def _gaps(draft: Draft, missing: dict[int, str]) -> list[str]:
                 f"FLOPs leave out {counted(ops.total(), 'node')} for which {lack}: {names}."
             )
     if "shape" in missing.values():
-        notes[-1] += " With measure=True, a run supplies the shapes that it shows."
+        notes[-1] += MEASURE_ADVICE
     return notes
 
 

@@ -75,6 +75,7 @@ def profile(
         "seconds": times.seconds,
         "unmatched": dict(unmatched),
         "inputs": describe_inputs(calls),
+        "threads": engine.threads,
         "runtime_optimizer": engine.optimizes,
         "notes": [*times.notes, *left_out(model, calls), *notes],
     }

@@ -47,7 +47,12 @@ def short_count(count: float | None) -> str:
     return f"{count:.0f}"
 
 
+def coverage(share: float) -> str:
+    """Give a share that is neither none nor all."""
+    return f"{min(max(share, 0.01), 0.99):.0%}"
+
+
 def _covering(value: int | None, text: str, share: float, things: str) -> str:
     if value is None or share == 1:
         return text
-    return f"{text} in the {min(max(share, 0.01), 0.99):.0%} of {things} that are known"
+    return f"{text} in the {coverage(share)} of {things} that are known"

@@ -8,7 +8,8 @@ import pandas as pd
 
 from graphlab.pipeline.trace import Trace
 from graphlab.reporting import results
-from graphlab.reporting.results import read_results
+from graphlab.reporting.results import Tables, read_results
+from graphlab.shapes import Shapes
 from graphlab.support.files import require_ending, user_path, write_atomically
 
 __all__ = ["read_results", "report"]
@@ -20,8 +21,11 @@ def report(
     subject: Trace | Sequence[Trace] | Mapping[str, Trace] | pd.DataFrame,
     path: str | os.PathLike[str],
     *,
-    verification: pd.DataFrame | Sequence[pd.DataFrame | None] | None = None,
+    verification: Tables = None,
     batch_size: int | None = None,
+    benchmark: Tables = None,
+    profile: Tables = None,
+    shapes: Shapes | None = None,
 ) -> Path:
     """Write a report, and return its path. Nothing in the model is executed.
 
@@ -30,22 +34,33 @@ def report(
         path: `.html` is a page that opens offline, `.json` has the same figures for programs,
             and `.md` is a short summary for a pull request.
         verification: The table from `verify`, or one for each trace.
-        batch_size: For the bytes that cross devices.
+        batch_size: The first size of inputs that leave it open.
+        benchmark: The table from `benchmark(trace)`, or one for each trace.
+        profile: The table from `profile(trace.model)`, or one for each trace.
+        shapes: Sizes for inputs, such as `{"x": (8, 224, 224, 3)}`, for FLOPs, memory and the
+            schedule. The default is those that were timed, or else the file's own.
     """
-    from graphlab.reporting import pages, sweeps  # The command line does without plotly.
-
     target = user_path(path)
     if isinstance(subject, pd.DataFrame):
+        from graphlab.reporting import sweeps  # The command line does without plotly.
+
         require_ending(target, ".html", ".htm")
-        text = sweeps.sweep_page(subject)
-    else:
-        kind = require_ending(target, *REPORT_ENDINGS)
-        traces = results.named(subject)
-        verdicts = [verification] if isinstance(verification, pd.DataFrame) else verification
-        found = results.collect(traces, verdicts, batch_size)
-        if kind == ".json":
-            text = results.as_json(found)
-        else:
-            text = pages.summary(found) if kind == ".md" else pages.page(found, traces)
+        return _write(sweeps.sweep_page(subject), target)
+    require_ending(target, *REPORT_ENDINGS)
+    traces = results.named(subject)
+    evidence = results.evidence_for(len(traces), verification, benchmark, profile)
+    return write_report(results.collect(traces, evidence, batch_size, shapes), target)
+
+
+def write_report(found: results.Report, target: Path) -> Path:
+    from graphlab.reporting import pages  # The command line does without plotly.
+
+    kind = require_ending(target, *REPORT_ENDINGS)
+    if kind == ".json":
+        return _write(results.as_json(found.results), target)
+    return _write(pages.summary(found.results) if kind == ".md" else pages.page(found), target)
+
+
+def _write(text: str, target: Path) -> Path:
     write_atomically(target, [text.encode(errors="backslashreplace")])
     return target

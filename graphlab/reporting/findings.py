@@ -9,9 +9,11 @@ from graphlab.core.model import Model
 from graphlab.core.roots import INFERRED
 from graphlab.core.traits import Trait
 from graphlab.pipeline.trace import Trace
-from graphlab.reporting.headlines import Row, differs, is_safe
-from graphlab.support.terminal import printable
-from graphlab.support.wording import byte_size, counted, percent, shorten
+from graphlab.reporting.figures import Row
+from graphlab.reporting.headlines import differs, is_safe
+from graphlab.reporting.quoting import code, joined
+from graphlab.reporting.speed import estimates, measurements
+from graphlab.support.wording import byte_size, counted, percent
 
 COMPARED = {"nodes": "node", "control_edges": "control edge", "transfers": "Send/Recv pair"}
 
@@ -20,9 +22,11 @@ def findings(run: Row, trace: Trace) -> list[str]:
     steps, verdicts, model = run["steps"], run["verification"], trace[0].model
     return [
         *([] if verdicts is None else [verdict_sentence(verdicts)]),
+        *measurements(run),
         *_shrinkage(steps, run["ops"]),
         *_weights(steps, model, trace.model),
         *_causes(steps),
+        *estimates(run),
         *_obstacles(run["blockers"], model),
         *(_control_edges(steps) if model._source.has_control_edges else ()),
         *_crossings(steps, run["traffic"]),
@@ -47,6 +51,11 @@ def comparison(runs: Sequence[Row]) -> list[str]:
             sentences.append(
                 f"{best} the fewest {noun}s: {min(ends):,}. The most is {max(ends):,}."
             )
+    for speed in ("faster", "slower"):
+        if any(chosen := [run["steps"][-1]["speed"] == speed for run in runs]):
+            sentences.append(f"{_pipelines(chosen, 'is', 'are')} {speed} than the input.")
+    if all(run["steps"][-1]["speed"] == "same" for run in runs):
+        sentences.append("None is measurably faster or slower than the input.")
     if len({run["steps"][0]["nodes"] for run in runs}) > 1:
         sentences.append(
             "They start from graphs of different sizes. “Before” is that of the first."
@@ -75,7 +84,7 @@ def verdict_sentence(verdicts: Sequence[Row]) -> str:
         return (
             f"Outputs were equal after {steps}, on the inputs that were tried.{_untried(verdicts)}"
         )
-    listed = _joined([f"{count:,} {verdict}" for verdict, count in counts.items()])
+    listed = joined([f"{count:,} {verdict}" for verdict, count in counts.items()])
     return f"Outputs were not confirmed. Of the steps: {listed}."
 
 
@@ -87,12 +96,6 @@ def _untried(verdicts: Sequence[Row]) -> str:
     if ran == changes:
         return ""
     return f" Of the {counted(changes, 'change')} that they depend on, {ran:,} ran."
-
-
-def code(name: str, most: int = 120) -> str:
-    """Quote a name so that nothing in it can end the quotation, or the line."""
-    line = " ".join(shorten(name, most).replace("`", "'").split())
-    return f"`{printable(line) or ' '}`"
 
 
 def _shrinkage(steps: Sequence[Row], ops: Sequence[Row]) -> Iterator[str]:
@@ -146,7 +149,7 @@ def _obstacles(blockers: Sequence[Row], model: Model) -> Iterator[str]:
                 f"{code(row['guard'])} in {code(row['pass'])} ({row['nodes']:,})"
                 for row in others[:2]
             ]
-            sentence += f" Next: {_joined(names)}."
+            sentence += f" Next: {joined(names)}."
         yield sentence
     sources = model.roots["source"][model.roots["role"] == "fetch"]
     if len(sources) > 1 and (sources == INFERRED).all():
@@ -204,7 +207,7 @@ def _absences(model: Model) -> Iterator[str]:
     source = model._source
     features = {"control edges": source.has_control_edges, "devices": source.has_devices}
     if lacking := [f"no {feature}" for feature, has in features.items() if not has]:
-        yield f"This format has {_joined(lacking)}."
+        yield f"This format has {joined(lacking)}."
 
 
 def _risks(steps: Sequence[Row]) -> Iterator[str]:
@@ -217,7 +220,7 @@ def _pipelines(chosen: Sequence[bool], singular: str, plural: str) -> str:
     numbers = [str(number) for number, is_chosen in enumerate(chosen, 1) if is_chosen]
     if len(numbers) == 1:
         return f"Pipeline {numbers[0]} {singular}"
-    return f"Pipelines {_joined(numbers)} {plural}"
+    return f"Pipelines {joined(numbers)} {plural}"
 
 
 def _step(row: Row) -> str:
@@ -227,8 +230,4 @@ def _step(row: Row) -> str:
 def _leaders(singular: str, plural: str, verb: str, counts: Counter[str]) -> str:
     named = [f"{code(name)} ({n:,})" for name, n in counts.most_common(3) if n > 0]
     noun, copula = (singular, "is") if len(named) == 1 else (plural, "are")
-    return f"The {noun} that {verb} most {copula} {_joined(named)}."
-
-
-def _joined(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+    return f"The {noun} that {verb} most {copula} {joined(named)}."

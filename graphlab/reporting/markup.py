@@ -6,10 +6,12 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 from markupsafe import Markup, escape
 
+from graphlab.analysis.scheduling.wording import duration
 from graphlab.core.devices import short_device
 from graphlab.reporting.embedding import packed
-from graphlab.reporting.findings import code
 from graphlab.reporting.headlines import outputs, tone
+from graphlab.reporting.quoting import code
+from graphlab.reporting.speed import interval
 from graphlab.support import wording
 
 
@@ -19,6 +21,10 @@ def render(package: str, template: str, /, **values: object) -> str:
 
 def _number(value: int | None) -> str:
     return "unknown" if value is None else f"{value:,}"
+
+
+def _duration(seconds: float | None) -> str:
+    return "unknown" if seconds is None else duration(seconds)
 
 
 def _prose(sentence: str) -> Markup:
@@ -39,6 +45,8 @@ def _environment(package: str) -> Environment:
         byte_size=wording.byte_size,
         code=code,
         counted=wording.counted,
+        duration=_duration,
+        interval=interval,
         number=_number,
         outputs=outputs,
         packed=packed,

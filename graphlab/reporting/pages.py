@@ -1,21 +1,17 @@
 """The HTML and Markdown forms of a report."""
 
-from collections.abc import Mapping
-
 from graphlab.drawing import draw
-from graphlab.pipeline.trace import Trace
 from graphlab.plots.browser import PLOT_STYLE, plotly_script
-from graphlab.reporting.headlines import figures_of
+from graphlab.reporting.figures import figures_of
 from graphlab.reporting.markup import render
-from graphlab.reporting.results import Results
-from graphlab.reporting.sections import MOST_DRAWN, Report, sections
+from graphlab.reporting.results import Report, Results
+from graphlab.reporting.sections import MOST_DRAWN, sections
 
 
-def page(results: Results, traces: Mapping[str, Trace]) -> str:
-    report = Report(results, list(traces.values()))
+def page(report: Report) -> str:
     return whole_page(
         "report.html",
-        **results,
+        **report.results,
         figures=figures_of(report.runs),
         maps=[draw(trace)._repr_svg_() for trace in report.traces[:MOST_DRAWN]],
         sections=sections(report),

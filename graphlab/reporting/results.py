@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import pandas as pd
 
@@ -12,22 +12,46 @@ from graphlab.analysis.devices.sends import traffic
 from graphlab.analysis.summaries import op_counts
 from graphlab.core.model import Model
 from graphlab.core.tables import records
+from graphlab.performance.overview import sizes_for
 from graphlab.pipeline.recipe import load_options
 from graphlab.pipeline.trace import Trace
 from graphlab.pipeline.variants import numbered
 from graphlab.reporting import tallies
+from graphlab.reporting.figures import Row
 from graphlab.reporting.findings import comparison, findings
 from graphlab.reporting.headlines import headline
+from graphlab.reporting.performance import Evidence, Performance
 from graphlab.reporting.reproduction import reproduction
+from graphlab.shapes import Shapes
 from graphlab.support.arguments import whole_number
 from graphlab.support.errors import FormatError, UsageError
 from graphlab.support.files import user_path
 from graphlab.support.version import __version__
 
 Results: TypeAlias = dict[str, Any]
+Tables: TypeAlias = pd.DataFrame | Sequence[pd.DataFrame | None] | None
 
 FORMAT, VERSION = "graphlab-results", 1
 _MOST_ROOTS = 1000
+
+
+class Report(NamedTuple):
+    """The results, and what a page needs besides them for its maps and plots."""
+
+    results: Results
+    traces: Sequence[Trace]
+    performances: Sequence[Performance]
+
+    @property
+    def runs(self) -> list[Row]:
+        return list(self.results["runs"])
+
+    @property
+    def is_comparison(self) -> bool:
+        return len(self.traces) > 1
+
+    def has(self, figure: str) -> bool:
+        return any(step[figure] for run in self.runs for step in run["steps"])
 
 
 def named(subject: Trace | Sequence[Trace] | Mapping[str, Trace]) -> dict[str, Trace]:
@@ -43,29 +67,47 @@ def named(subject: Trace | Sequence[Trace] | Mapping[str, Trace]) -> dict[str, T
     return numbered((trace.pipeline, trace) for trace in traces)
 
 
+def evidence_for(
+    count: int, verification: Tables, benchmark: Tables, profile: Tables
+) -> list[Evidence]:
+    """Sort the arguments of `report` by trace."""
+    columns = []
+    for option, source, value in (
+        ("verification", "verify", verification),
+        ("benchmark", "benchmark", benchmark),
+        ("profile", "profile", profile),
+    ):
+        tables = [value] if isinstance(value, pd.DataFrame) else value
+        tables = [None] * count if tables is None else tables
+        if not (
+            isinstance(tables, Sequence)
+            and len(tables) == count
+            and all(isinstance(table, pd.DataFrame | None) for table in tables)
+        ):
+            raise UsageError(
+                f"{option} takes the table from gl.{source}, or a list with a table or None for "
+                f"each trace. There are {count}."
+            )
+        columns.append(tables)
+    return list(map(Evidence, *columns))
+
+
 def collect(
     traces: Mapping[str, Trace],
-    verdicts: Sequence[pd.DataFrame | None] | None = None,
+    evidence: Sequence[Evidence],
     batch_size: int | None = None,
-) -> Results:
-    verdicts = [None] * len(traces) if verdicts is None else verdicts
-    if not (
-        isinstance(verdicts, Sequence)
-        and len(verdicts) == len(traces)
-        and all(isinstance(table, pd.DataFrame | None) for table in verdicts)
-    ):
-        raise UsageError(
-            "verification takes the table from gl.verify, or a list with a table or None for "
-            f"each trace. There are {len(traces)}."
-        )
+    shapes: Shapes | None = None,
+) -> Report:
     if batch_size is not None:
         batch_size = whole_number("batch_size", batch_size)
     model = next(iter(traces.values()))[0].model
-    runs = [
-        _run(name, trace, table, batch_size)
-        for (name, trace), table in zip(traces.items(), verdicts, strict=True)
-    ]
-    return {
+    timed = next(filter(None, (tables.timed_shapes for tables in evidence)), None)
+    sizes = sizes_for(model, shapes, batch_size, timed)
+    runs, performances = [], []
+    for (name, trace), tables in zip(traces.items(), evidence, strict=True):
+        performances.append(Performance(trace, tables, sizes))
+        runs.append(_run(name, trace, tables.verification, performances[-1], batch_size))
+    results = {
         "format": FORMAT,
         "version": VERSION,
         "graphlab": __version__,
@@ -78,10 +120,14 @@ def collect(
             "has_devices": model._source.has_devices,
         },
         "batch_size": batch_size,
+        "shapes": sizes,
         "comparison": comparison(runs),
         "runs": runs,
-        "reproduce": reproduction(traces, [table is not None for table in verdicts], batch_size),
+        "reproduce": reproduction(
+            traces, evidence, batch_size, sizes if timed or shapes is not None else None
+        ),
     }
+    return Report(results, list(traces.values()), performances)
 
 
 def as_json(results: Results) -> str:
@@ -104,13 +150,20 @@ def read_results(path: str | os.PathLike[str]) -> Results:
     return results
 
 
-def _run(name: str, trace: Trace, verdicts: pd.DataFrame | None, batch_size: int | None) -> Results:
+def _run(
+    name: str,
+    trace: Trace,
+    verdicts: pd.DataFrame | None,
+    performance: Performance,
+    batch_size: int | None,
+) -> Results:
     first, last = trace[0].model, trace.model
     if verdicts is not None and not _judges(verdicts, trace):
         raise UsageError("verification must be the table that gl.verify gave for this trace.")
     turnover = pd.DataFrame([edge_turnover(trace, step.index) for step in trace])
     turnover = turnover.drop(columns="control_edges").add_prefix("control_edges_")
     steps = trace.steps.reset_index().join(turnover)
+    rows = records(steps.assign(notes=[" ".join(step.notes) for step in trace]))
     roots = first.roots[["name", "role", "source"]].drop_duplicates(["name", "role"])
     roots = roots.sort_values("role", kind="stable")  # Feeds and fetches come first.
     run = {
@@ -119,12 +172,13 @@ def _run(name: str, trace: Trace, verdicts: pd.DataFrame | None, batch_size: int
         "loaded_with": load_options(first),
         "roots": records(roots.head(_MOST_ROOTS)),
         "root_count": len(roots),
-        "steps": records(steps.assign(notes=[" ".join(step.notes) for step in trace])),
+        "steps": [row | more for row, more in zip(rows, performance.by_step(), strict=True)],
         "ops": _ops(first, last),
         "reasons": tallies.reasons(trace),
         "blockers": tallies.blockers(trace),
         "traffic": records(traffic(last, batch_size=batch_size)) if last._has_devices else [],
         "verification": None if verdicts is None else records(verdicts),
+        **performance.values(),
         "warnings": trace.warnings,
     }
     return {"name": name, "headline": headline(run), "findings": findings(run, trace)} | run

@@ -5,7 +5,7 @@ share a table stands side by side.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from graphlab import plots
@@ -13,27 +13,12 @@ from graphlab.pipeline.trace import Trace
 from graphlab.plots.theme import Figure
 from graphlab.reporting import fates
 from graphlab.reporting.embedding import drawable
-from graphlab.reporting.headlines import Row
-from graphlab.reporting.results import Results
+from graphlab.reporting.figures import Row, figures_of
+from graphlab.reporting.performance import Performance
+from graphlab.reporting.results import Report
 
 MOST_DRAWN = 6  # Runs of a comparison that get a map and plots of their own.
 _MOST_OPS = 15
-
-
-class Report(NamedTuple):
-    results: Results
-    traces: Sequence[Trace]
-
-    @property
-    def runs(self) -> list[Row]:
-        return list(self.results["runs"])
-
-    @property
-    def is_comparison(self) -> bool:
-        return len(self.traces) > 1
-
-    def has(self, figure: str) -> bool:
-        return any(step[figure] for run in self.runs for step in run["steps"])
 
 
 class Section(NamedTuple):
@@ -65,13 +50,56 @@ def _warnings(report: Report) -> Section | None:
 
 
 def _steps(report: Report) -> Section:
-    return Section("steps", "Steps", "steps.html", {})
+    figures = [f for f in figures_of(report.runs) if f.is_shown_by_step(report.runs[0]["steps"])]
+    if report.is_comparison:
+        figures = [figure for figure in figures if figure.key in ("nodes", "control_edges")]
+    return Section("steps", "Steps", "steps.html", {"figures": figures})
 
 
 def _verification(report: Report) -> Section | None:
     if not any(run["verification"] for run in report.runs):
         return None
     return Section("verification", "Verification", "verification.html", {})
+
+
+def _speed(report: Report) -> Section | None:
+    tables = [found.benchmark for found in report.performances if found.benchmark is not None]
+    if not tables:
+        return None
+    latency = [] if report.is_comparison else drawable(map(plots.latency, tables))
+    return Section("speed", "Speed", "speed.html", {"latency": latency})
+
+
+def _costs(report: Report) -> Section | None:
+    def figures(found: Performance) -> Iterator[Figure]:
+        costs, totals = found.result.table, found.result.totals
+        tables = [
+            table for table in (found.profile, costs if totals.flops else None) if table is not None
+        ]
+        yield from map(plots.cost_by_op, tables)
+        if not report.is_comparison:
+            yield from map(plots.cost_by_scope, tables[:1])
+            if costs is not None and totals.peak_bytes:
+                yield plots.memory_curve(costs)
+
+    by_run = [drawable(figures(found)) for found in report.performances[:MOST_DRAWN]]
+    if not (any(by_run) or any(run["costs"]["notes"] for run in report.runs)):
+        return None
+    return Section("costs", "Costs", "costs.html", {"by_run": by_run})
+
+
+def _schedule(report: Report) -> Section | None:
+    by_run = [
+        []
+        if found.schedule is None
+        else drawable([plots.timeline(found.schedule, before=found.schedule_before)])
+        for found in report.performances[:MOST_DRAWN]
+    ]
+    if not any(by_run):
+        return None
+    assumptions = next(run["schedule"]["assumptions"] for run in report.runs if run["schedule"])
+    values = {"by_run": by_run, "assumptions": assumptions}
+    return Section("schedule", "Estimated schedule", "schedule.html", values)
 
 
 def _shrinkage(report: Report) -> Section | None:
@@ -133,9 +161,12 @@ SECTIONS: tuple[Callable[[Report], Section | None], ...] = (
     _warnings,
     _steps,
     _verification,
+    _speed,
+    _costs,
     _shrinkage,
     _control_edges,
     _devices,
+    _schedule,
     _reasons,
     _every_node,
     _reproduction,

@@ -9,9 +9,11 @@ from graphlab import plots
 from graphlab.core.tables import records
 from graphlab.plots.comparisons import without_common_folder
 from graphlab.reporting.embedding import drawable
-from graphlab.reporting.findings import COMPARED, code
-from graphlab.reporting.headlines import FIGURES, Row, node_change
+from graphlab.reporting.figures import COUNTS, Row
+from graphlab.reporting.findings import COMPARED
+from graphlab.reporting.headlines import node_change
 from graphlab.reporting.pages import whole_page
+from graphlab.reporting.quoting import code
 from graphlab.support.errors import UsageError
 from graphlab.support.version import __version__
 from graphlab.support.wording import counted
@@ -19,8 +21,16 @@ from graphlab.sweeping.jobs import COLUMNS
 from graphlab.sweeping.recipe import attached
 
 _MOST_RUNS = 100_000
+_TITLES = {
+    "share": "nodes removed",
+    "flops_before": "FLOPs before",
+    "flops_after": "FLOPs after",
+    "flops_share": "nodes with known FLOPs",
+    "latency_after": "time after",
+    "latency_ratio": "time ratio",
+}
 _ENDS = ("before", "after")
-_FIGURES = [figure for figure in FIGURES if f"{figure.key}_after" in COLUMNS]
+_FIGURES = [figure for figure in COUNTS if f"{figure.key}_after" in COLUMNS]
 _COUNTS = [f"{figure.key}_{end}" for figure in _FIGURES for end in _ENDS]
 
 
@@ -29,6 +39,7 @@ def sweep_page(table: pd.DataFrame) -> str:
         raise UsageError("report takes traces, or the table that gl.sweep returned.")
     reproduce = attached(table)
     figures = drawable(plots.sweep(table, figure) for figure in COMPARED)
+    table = table.reindex(columns=list(COLUMNS))  # An earlier release's table has fewer.
     table = table.astype(dict.fromkeys(_COUNTS, "Int64"))  # CSV gives them back as floats.
     table["model"] = without_common_folder(table["model"])
     before = table["nodes_before"].where(table["nodes_before"] > 0)
@@ -45,7 +56,7 @@ def sweep_page(table: pd.DataFrame) -> str:
     return whole_page(
         "sweep.html",
         graphlab=__version__,
-        headline=_headline(best, len(failed)),
+        headline=_headline(best, len(failed), _speeds(ran)),
         tone="doubtful" if len(failed) or (best and not best["safe"]) else "neutral",
         findings=list(_findings(table, best, common["model"].nunique())),
         models=table["model"].nunique(),
@@ -70,15 +81,34 @@ def _totals(pipelines: list[str], ran: pd.DataFrame, common: pd.DataFrame) -> li
     ]
 
 
-def _headline(best: Row | None, failures: int) -> str:
+def _headline(best: Row | None, failures: int, speeds: str) -> str:
     clauses = []
     if best is not None:
         change = node_change(best["before"]["nodes"], best["after"]["nodes"])
         clauses.append(f"{change} in all" + ("" if best["safe"] else ", with unsafe options"))
+    if speeds:
+        clauses.append(speeds)
     if failures:
         clauses.append(f"{counted(failures, 'run')} failed")
     text = ", ".join([*clauses, "outputs not checked"])
     return text[0].upper() + text[1:]
+
+
+def _speeds(ran: pd.DataFrame) -> str:
+    counts = ran["speed"].value_counts()
+    changes = [f"{counts[word]:,} {word}" for word in ("faster", "slower") if word in counts]
+    changed = " and ".join(changes) or "none faster or slower"
+    return f"{changed} of {counted(counts.sum(), 'timed run')}" if counts.sum() else ""
+
+
+def _flops(ran: pd.DataFrame) -> Iterator[str]:
+    known = ran[(ran["flops_share"] == 1) & (ran["counted_once"] == 0)]
+    changes = (known["flops_after"] - known["flops_before"]).dropna()
+    if len(changes):
+        yield (
+            f"All FLOPs are known in {len(changes):,} of {counted(len(ran), 'run')}. They fell in "
+            f"{(changes < 0).sum():,} and rose in {(changes > 0).sum():,}."
+        )
 
 
 def _findings(table: pd.DataFrame, best: Row | None, common: int) -> Iterator[str]:
@@ -100,6 +130,7 @@ def _findings(table: pd.DataFrame, best: Row | None, common: int) -> Iterator[st
             sentence += " No other pipeline leaves fewer."
         yield sentence if best["safe"] else f"{sentence} It is unsafe: outputs may have changed."
     yield from _extremes(ran, has_rivals)
+    yield from _flops(ran)
 
 
 def _extremes(ran: pd.DataFrame, has_rivals: bool) -> Iterator[str]:
@@ -126,10 +157,14 @@ def _listing(table: pd.DataFrame) -> dict[str, Any]:
     kinds |= {"nodes_before": "count", "nodes_after": "count", "share": "share"}
     if table["control_edges_before"].any() or table["control_edges_after"].any():
         kinds |= {"control_edges_before": "count", "control_edges_after": "count"}
+    if table["flops_after"].notna().any():
+        kinds |= {"flops_before": "large", "flops_after": "large", "flops_share": "share"}
+    if table["speed"].notna().any():
+        kinds |= {"latency_after": "seconds", "latency_ratio": "ratio", "speed": "word"}
     if (table["status"] != "ok").any():
         kinds["error"] = "name"
     return {
-        "titles": ["nodes removed" if key == "share" else key.replace("_", " ") for key in kinds],
+        "titles": [_TITLES.get(key, key.replace("_", " ")) for key in kinds],
         "kinds": list(kinds.values()),
         "rows": [list(row.values()) for row in records(table[list(kinds)])],
     }

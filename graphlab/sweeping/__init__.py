@@ -13,12 +13,14 @@ from graphlab.formats.discovery import find_models
 from graphlab.passes import Pass
 from graphlab.pipeline.runner import Pipeline, resolve
 from graphlab.pipeline.variants import by_text
+from graphlab.shapes import Shapes
+from graphlab.shapes.inputs import _checked_sizes
 from graphlab.support.arguments import whole_number
 from graphlab.support.errors import UsageError
 from graphlab.support.files import user_path
 from graphlab.sweeping import recipe
 from graphlab.sweeping.executors import on_dask, on_processes
-from graphlab.sweeping.jobs import COLUMNS, jobs_for
+from graphlab.sweeping.jobs import COLUMNS, Options, jobs_for
 from graphlab.sweeping.journal import Journal
 
 __all__ = ["sweep"]
@@ -32,6 +34,8 @@ def sweep(
     client: Any = None,
     journal: str | os.PathLike[str] | None = None,
     progress: bool = True,
+    shapes: Shapes | None = None,
+    benchmark: bool = False,
 ) -> pd.DataFrame:
     """Run every pipeline on every model, and return one row for each pair.
 
@@ -46,10 +50,14 @@ def sweep(
             graphlab, and the files under the same paths.
         journal: A file that records each row as it ends. A sweep with the same journal resumes.
         progress: Show a progress bar.
+        shapes: Sizes for inputs, by name, for FLOPs, memory and time. Each model takes those that
+            fit it.
+        benchmark: Also run each model, and time it before and after.
     """
     workers = None if workers is None else whole_number("workers", workers)
     named, places = _named(pipelines), _paths(paths)
-    jobs = [job for model in find_models(places) for job in jobs_for(model, named)]
+    options = Options(_shapes(shapes), bool(benchmark))
+    jobs = [job for model in find_models(places) for job in jobs_for(model, named, options)]
 
     with closing(Journal(None if journal is None else user_path(journal))) as record:
         rows = {job: row for job in jobs if (row := record.find(job))}
@@ -63,7 +71,7 @@ def sweep(
                 bar.update()
     in_order = [{"model": job.model, "pipeline": job.name} | rows[job] for job in jobs]
     table = pd.DataFrame(in_order, columns=list(COLUMNS), dtype=object).astype(COLUMNS)
-    recipe.attach(table, places, named)
+    recipe.attach(table, places, named, options)
     return table
 
 
@@ -77,6 +85,16 @@ def _paths(given: Any) -> list[Path]:
                 "gl.save writes a model to a file."
             )
     return [Path(path) for path in paths]
+
+
+def _shapes(given: object) -> Shapes | None:
+    if given is None:
+        return None
+    if not isinstance(given, Mapping):
+        raise UsageError(
+            f"shapes= takes a dict such as {{'x': (8, 224, 224, 3)}}, not {given!r:.100}."
+        )
+    return {str(name): _checked_sizes(name, sizes) for name, sizes in given.items()}
 
 
 def _named(pipelines: Any) -> dict[str, list[Any]]:

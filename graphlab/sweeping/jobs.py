@@ -4,13 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from graphlab.core.columns import TEXT
+from graphlab.core.model import Model
+from graphlab.core.tables import records
 from graphlab.formats.loading import load
+from graphlab.performance.overview import fitting, overview
+from graphlab.performance.totals import Totals
 from graphlab.pipeline.runner import run
 from graphlab.pipeline.trace import Trace
-from graphlab.support.errors import GraphlabError
+from graphlab.shapes import Shapes
+from graphlab.support.errors import GraphlabError, MissingExtraError
 from graphlab.support.files import user_path
 
 Row: TypeAlias = dict[str, Any]
@@ -21,7 +26,17 @@ COLUMNS = (
     | {"safe": "boolean", "steps": "Int64"}
     | {f"{figure}_{end}": "Int64" for figure in _FIGURES for end in ("before", "after")}
     | {"seconds": "Float64"}
+    | {"flops_before": "Int64", "flops_after": "Int64", "flops_share": "Float64"}
+    | {"counted_once": "Int64"}
+    | {"peak_bytes_before": "Int64", "peak_bytes_after": "Int64", "peak_share": "Float64"}
+    | dict.fromkeys(["latency_before", "latency_after", "latency_ratio"], "Float64")
+    | dict.fromkeys(["speed", "speed_detail"], TEXT)
 )
+
+
+class Options(NamedTuple):
+    shapes: Shapes | None = None
+    benchmark: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,17 +46,21 @@ class Job:
     stamp: str  # Changes when the file does.
     name: str
     entries: list[Any]
+    options: Options
 
 
-def jobs_for(model: Path, pipelines: Mapping[str, list[Any]]) -> list[Job]:
+def jobs_for(model: Path, pipelines: Mapping[str, list[Any]], options: Options) -> list[Job]:
     location = user_path(model).absolute()
     label, stamp = _storable(str(model)), _stamp(location)
-    return [Job(label, location, stamp, name, entries) for name, entries in pipelines.items()]
+    return [
+        Job(label, location, stamp, name, entries, options) for name, entries in pipelines.items()
+    ]
 
 
 def perform(job: Job) -> Row:
     try:
-        return _row(run(_input(job.location, job.stamp), job.entries))
+        trace = run(_input(job.location, job.stamp), job.entries)
+        return _row(trace) | _performance(trace, job.options)
     except (Exception, SystemExit) as error:  # On Dask, sys.exit in a pass would end the worker.
         return failure(error)
 
@@ -61,6 +80,51 @@ def _row(trace: Trace) -> Row:
         **{f"{figure}_{end}": _held(ends[end][figure]) for figure in _FIGURES for end in ends},
         "seconds": sum(step.seconds or 0 for step in trace),
     }
+
+
+def _performance(trace: Trace, options: Options) -> Row:
+    first, last = trace[0].model, trace.model
+    shapes = None if options.shapes is None else fitting(first, options.shapes)
+    row: Row = {}
+    if options.benchmark:
+        row, timed = _speed(trace, shapes)
+        shapes = timed or shapes
+    sizes = None if shapes is None else tuple(shapes.items())
+    before, after = _totals(first, sizes), _totals(last, sizes)
+    return row | {
+        "flops_before": _held(before.flops),
+        "flops_after": _held(after.flops),
+        "flops_share": min(before.flops_share, after.flops_share),
+        "counted_once": max(before.counted_once, after.counted_once),
+        "peak_bytes_before": _held(before.peak_bytes),
+        "peak_bytes_after": _held(after.peak_bytes),
+        "peak_share": min(before.peak_share, after.peak_share),
+    }
+
+
+@lru_cache(maxsize=2)  # The input is counted once for all pipelines.
+def _totals(model: Model, sizes: tuple[tuple[str, Any], ...] | None) -> Totals:
+    return overview(model, None if sizes is None else dict(sizes)).totals
+
+
+def _speed(trace: Trace, shapes: Shapes | None) -> tuple[Row, Shapes]:
+    """Return the figures, and the sizes that were timed."""
+    from graphlab.performance.benchmark import benchmark  # Its statistics are slow to import.
+
+    ends = {"the input": trace[0].model, "the result": trace.model}
+    try:
+        table = benchmark(ends, shapes=shapes, progress=False)
+    except MissingExtraError as error:
+        return {"speed_detail": _storable(str(error))}, {}
+    before, after = records(table)
+    details = dict.fromkeys(filter(None, (before["detail"], after["detail"])))
+    return {
+        "latency_before": before["seconds"],
+        "latency_after": after["seconds"],
+        "latency_ratio": after["ratio"],
+        "speed": after["change"],
+        "speed_detail": _storable(" ".join(details)),
+    }, table.attrs["inputs"]
 
 
 def _storable(text: str) -> str:

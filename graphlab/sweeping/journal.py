@@ -54,4 +54,5 @@ class Journal:
 
 def _key(job: Job) -> str:
     """The name is part of it because two functions, such as lambdas, can print alike."""
-    return " ".join([__version__, str(job.location), job.stamp, job.name, *map(repr, job.entries)])
+    work = map(repr, [*job.entries, job.options])
+    return " ".join([__version__, str(job.location), job.stamp, job.name, *work])

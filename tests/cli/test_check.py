@@ -12,6 +12,7 @@ from graphlab.cli import main
 from tests import graphs
 from tests.cli.test_commands import ops
 from tests.formats.onnx.models import parse
+from tests.performance.timed_models import steady_times
 
 BODIES = {
     "base": "y = Abs(x)",
@@ -111,3 +112,42 @@ def test_keep_gradients():
     for flags, is_kept in (("", False), ("--keep-gradients", True)):
         graphlab(f"optimize m.pb -o out.pb {flags}")
         assert ("s" in ops("out.pb")) is is_kept
+
+
+@pytest.mark.parametrize(
+    ("loads", "flags", "status", "words"),
+    [
+        ([1.2], "--max-slowdown 10", 1, "slowed down past the limit of 10%"),
+        ([1.2], "--max-slowdown 25", 0, "| Measured time | 1 ms | 1.2 ms | +20% |"),
+        ([1.2], "--benchmark", 0, "slower (+20% time)"),
+        ([1.01], "--max-slowdown 0", 0, "the same speed"),
+        ([0.5], "--max-slowdown 0", 0, "faster"),
+        ([0.7, 3], "--max-slowdown 10", 3, "The times vary"),
+    ],
+)
+def test_a_slowdown_fails_only_where_the_times_show_it(monkeypatch, loads, flags, status, words):
+    steady_times(monkeypatch, loads)
+    assert words in graphlab(f"check base.onnx longer.onnx {flags}", status)
+
+
+def test_real_times_and_flops_are_in_the_json():
+    found = json.loads(graphlab("check base.onnx longer.onnx --benchmark --shape x=6 --json"))
+    assert [found["costs"][side]["flops"] for side in ("base", "new")] == [6, 12]
+    assert found["benchmark"]["new"]["seconds"] > 0
+    assert "not timed" in graphlab("check unknown.onnx unknown.onnx --max-slowdown 5", 3)
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "words"),
+    [
+        ("", 0, "as in --shape 'x'=1."),
+        ("--shape x=?", 0, "FLOPs: unknown"),
+        ("--shape x=1500", 0, "FLOPs: 3.0 k\n"),
+        ("--shape x=2,3", 2, "--shape gives it 2 sizes"),
+        ("--shape z=2", 2, "--shape names 'z'"),
+        ("--shape x=-1", 2, "not a name and sizes"),
+        ("--shape 8", 2, "not a name and sizes"),
+    ],
+)
+def test_a_summary_counts_with_the_shapes_that_it_is_given(flags, status, words):
+    assert words in graphlab(f"summary longer.onnx {flags}", status)

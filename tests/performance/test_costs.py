@@ -11,7 +11,7 @@ import graphlab as gl
 from graphlab.analysis.costs.flops import tensorflow, tflite
 from graphlab.formats.tensorflow.registry import registry
 from graphlab.formats.tflite.ops import builtin_codes
-from graphlab.performance.costs import totals
+from graphlab.performance.totals import Totals
 from tests import corpus, formats_alike, graphs
 from tests.benchmarks import costs as benchmark
 
@@ -79,7 +79,7 @@ def test_a_run_gives_the_shapes_that_the_data_decides():
 def test_an_op_without_a_formula_is_unknown_and_the_total_says_so():
     model = load([node("Neg", "x", "n"), node("Det", "n", "y")], {"x": [3, 3]}, "y")
     assert row(gl.costs(model), "y")["flops"] is pd.NA
-    found = totals(model)
+    found = Totals.of(gl.costs(model))
     assert found.texts()["FLOPs"] == "9 in the 50% of computing nodes that are known"
     assert "Det" in found.notes[0]
 

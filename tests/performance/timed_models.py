@@ -1,12 +1,14 @@
 """Chains of matrix products in each format, whose work is proportional to their length."""
 
 from collections import Counter
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 
 import graphlab as gl
 from graphlab.formats.tensorflow.values import dtype_code
+from graphlab.runtimes.stopwatch import Lap
 from tests import graphs
 
 FORMATS = ("onnx", "tflite", "tensorflow")
@@ -83,3 +85,13 @@ def loop(trips):
         }>
     }"""
     return gl.load(parse(text, trips=np.array(trips, "int64")))
+
+
+def steady_times(monkeypatch, loads):
+    """Make the first model of a race take 1 ms, and the others these multiples, load by load."""
+
+    def call(library, timeout, race, programs, seconds, seed):
+        factors = [1] + [loads[seed % len(loads)]] * (len(programs) - 1)
+        return [Lap(0.1, 1000, [0.001 * factor] * 3) for factor in factors]
+
+    monkeypatch.setattr(import_module("graphlab.performance.benchmark"), "call", call)

@@ -19,6 +19,7 @@ from graphlab.cli import main
 from graphlab.core.columns import TEXT
 from graphlab.sweeping import executors
 from tests import corpus
+from tests.performance.timed_models import chain
 
 SAMPLES = ["control_gates", "two_towers", "keras_classifier", "onnx_branches", "tflite_classifier"]
 GATES, TOWERS = map(gl.datasets.path, SAMPLES[:2])
@@ -239,3 +240,19 @@ def test_every_ablation_switches_off_none_each_and_all():
     assert disabled[0] == ()
     assert disabled[1:-1] == [(guard,) for guard in disabled[-1]]
     assert "increases_edge_count" in disabled[-1]
+
+
+def test_rows_carry_costs_and_on_request_times(tmp_path):
+    paths = [
+        gl.save(chain("onnx", 2, size=4, rows=None, feed=n), tmp_path / f"{n}.onnx") for n in "xz"
+    ]
+    options = {"shapes": {"x": (3, 4)}, "workers": 1, "progress": False, "journal": tmp_path / "j"}
+    table = gl.sweep(paths, "prune_unreachable", **options)
+    assert table["flops_after"].tolist() == [2 * 2 * 3 * 4 * 4, pd.NA]
+    assert table["latency_after"].isna().all()
+    timed = gl.sweep(paths[:1], "prune_unreachable", benchmark=True, **options)
+    assert timed["latency_after"][0] > 0 and timed["speed"].notna().all()
+    page = gl.report(timed, tmp_path / "r.html").read_text()
+    assert "of 1 timed run" in page and "--shape x=3,4 --benchmark" in page
+    older = table.loc[:, :"seconds"]
+    assert "2 runs, and no failure" in gl.report(older, tmp_path / "r.html").read_text()

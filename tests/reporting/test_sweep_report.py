@@ -15,6 +15,7 @@ def sweep_table(*runs):
         if not nodes
         else dict.fromkeys(COLUMNS, 0)
         | {"model": model, "pipeline": pipeline, "status": "ok", "error": None, "format": "onnx"}
+        | {"speed": None}
         | {"safe": pipeline != "rash", "nodes_before": nodes[0], "nodes_after": nodes[1]}
         for model, pipeline, *nodes in runs
     ]

@@ -4,6 +4,10 @@ const { titles, kinds, rows } = await unpack(listing);
 const FORMATS = {
   name: breakable,
   count: (value) => [spelled(value)],
+  word: (value) => [value],
+  large: (value) => [value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 }).replace("B", "G")],
+  seconds: (value) => [`${(1000 * value).toLocaleString("en", { maximumSignificantDigits: 3 })} ms`],
+  ratio: (value) => [value.toFixed(2)],
   share: (value) => [value.toLocaleString("en", { style: "percent", maximumSignificantDigits: 3 })],
 };
 

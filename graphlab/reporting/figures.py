@@ -1,0 +1,115 @@
+"""The figures of a step, and how each is written and compared."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from graphlab.analysis.scheduling.wording import duration
+from graphlab.performance.totals import coverage, short_count
+from graphlab.support.wording import byte_size, percent
+
+Row: TypeAlias = Mapping[str, Any]
+
+_MINUS = "\N{MINUS SIGN}"
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A key of a run's steps. None is unknown."""
+
+    key: str
+    title: str
+    spell: Callable[[Any], str] = "{:,}".format
+    is_always_shown: bool = False  # Others are left out where every step has none.
+
+    def is_shown(self, steps: Sequence[Row]) -> bool:
+        return self.is_always_shown or any(step[self.key] != 0 for step in steps)
+
+    def is_shown_by_step(self, steps: Sequence[Row]) -> bool:
+        return True
+
+    def caveat(self, step: Row) -> str:
+        """Say what the figure leaves out."""
+        return ""
+
+    def text(self, step: Row) -> str:
+        if step[self.key] is None:
+            return "unknown"
+        caveat = self.caveat(step)
+        return self.spell(step[self.key]) + (f" ({caveat})" if caveat else "")
+
+    def compares(self, *steps: Row) -> bool:
+        return all(step[self.key] is not None and not self.caveat(step) for step in steps)
+
+    def change(self, earlier: Row, later: Row) -> str:
+        """Return the signed difference, or nothing where it is zero or unknown."""
+        before, after = earlier[self.key], later[self.key]
+        if before == after or not self.compares(earlier, later):
+            return ""
+        return ("+" if after > before else _MINUS) + self.spell(abs(after - before))
+
+    def share(self, earlier: Row, later: Row) -> str:
+        """Return the difference as a share of the earlier value, or itself where that was zero."""
+        change, before = self.change(earlier, later), earlier[self.key]
+        if not (change and before):
+            return change
+        share = percent(abs(later[self.key] - before), before)
+        return change[0] + share if share[0].isdigit() else change
+
+
+@dataclass(frozen=True)
+class _Estimate(Figure):
+    """A sum over the nodes whose shapes and formulas are known."""
+
+    share_key: str = ""
+
+    def is_shown(self, steps: Sequence[Row]) -> bool:
+        return any(step[self.key] for step in steps)
+
+    def is_shown_by_step(self, steps: Sequence[Row]) -> bool:
+        return self.compares(*steps)
+
+    def caveat(self, step: Row) -> str:
+        caveats = [f"{coverage(step[self.share_key])} known"] if step[self.share_key] < 1 else []
+        if self.key == "flops" and step["counted_once"]:
+            caveats.append("bodies once")
+        return ", ".join(caveats)
+
+
+class _Latency(Figure):
+    """Two times differ only where the benchmark says so. They have a section of their own."""
+
+    def is_shown(self, steps: Sequence[Row]) -> bool:
+        return any(step[self.key] for step in steps)
+
+    def is_shown_by_step(self, steps: Sequence[Row]) -> bool:
+        return False
+
+    def share(self, earlier: Row, later: Row) -> str:
+        speed = later["speed"] or ""
+        return time_change(later["latency_ratio"]) if speed in ("faster", "slower") else speed
+
+
+COUNTS = (
+    Figure("nodes", "Nodes", is_always_shown=True),
+    Figure("data_edges", "Data edges"),
+    Figure("control_edges", "Control edges"),
+    Figure("cross_device_edges", "Crossing edges"),
+    Figure("transfers", "Send/Recv pairs"),
+    Figure("weight_bytes", "Constants and weights", byte_size),
+)
+FLOPS = _Estimate("flops", "FLOPs", short_count, share_key="flops_share")
+PEAK = _Estimate("peak_bytes", "Peak activations", byte_size, share_key="peak_share")
+LATENCY = _Latency("latency", "Measured time", duration)
+
+# The opening table, the table of steps and the Markdown summary all have these, in this order.
+FIGURES = (*COUNTS, FLOPS, PEAK, LATENCY)
+
+
+def figures_of(runs: Sequence[Row]) -> list[Figure]:
+    steps = [step for run in runs for step in run["steps"]]
+    return [figure for figure in FIGURES if figure.is_shown(steps)]
+
+
+def time_change(ratio: float) -> str:
+    return f"{ratio - 1:+,.0%}".replace("-", _MINUS) if abs(ratio - 1) > 0.005 else "0%"

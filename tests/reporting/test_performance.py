@@ -1,0 +1,152 @@
+"""Costs, measured times and the schedule in reports. Verdicts are on made-up times."""
+
+import shlex
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+import graphlab as gl
+from graphlab.cli import main
+from graphlab.performance import overview
+from graphlab.runtimes import child
+from tests import graphs
+from tests.formats.onnx.models import parse
+from tests.performance.timed_models import steady_times
+
+TWICE = """g (float[N, 4] x) => (float[N, 8] y) {
+    a = MatMul(x, w) b = MatMul(x, w) y = Add(a, b)
+}"""
+SHAPES = {"x": (2, 4)}
+PRODUCT, SUM = 2 * 2 * 4 * 8, 2 * 8
+
+
+@pytest.fixture(scope="module")
+def trace(tmp_path_factory):
+    model = gl.load(parse(TWICE, w=np.ones((4, 8), np.float32)))
+    path = gl.save(model, tmp_path_factory.mktemp("models") / "twice.onnx")
+    return gl.run(gl.load(path), "prune_unreachable,common_subgraph_elimination")
+
+
+@pytest.fixture
+def run_of(tmp_path):
+    def run_of(trace, **options):
+        return gl.read_results(gl.report(trace, tmp_path / "r.json", **options))["runs"][0]
+
+    return run_of
+
+
+@pytest.fixture
+def _no_child(monkeypatch):
+    monkeypatch.setattr(child._Child, "take", lambda library: pytest.fail(f"Started {library}"))
+
+
+@pytest.mark.parametrize("options", [{"shapes": SHAPES}, {"batch_size": 2}])
+def test_without_times_the_headline_has_flops_and_memory(trace, run_of, options):
+    run = run_of(trace, **options)
+    assert [step["flops"] for step in run["steps"]] == [2 * PRODUCT + SUM] * 2 + [PRODUCT + SUM]
+    assert run["headline"] == (
+        "33% fewer nodes, 47% fewer FLOPs, 33% less peak memory, outputs not checked; "
+        "`MatMul` is 89% of the FLOPs"
+    )
+
+
+def test_an_open_size_is_unknown_and_says_what_to_give(trace, run_of):
+    run = run_of(trace)
+    assert {(step["flops"], step["peak_bytes"]) for step in run["steps"]} == {(None, None)}
+    assert run["headline"] == "33% fewer nodes, outputs not checked"
+    assert "shapes={'x': (1, 4)}" in run["costs"]["notes"][0]
+
+
+def test_a_partial_sum_says_so_and_is_not_compared(tmp_path):
+    text = "g (float[4] x) => (float[4] y) { a = Neg(x) b = Neg(x) c = Add(a, b) y = own.Op(c) }"
+    trace = gl.run(gl.load(parse(text)), "common_subgraph_elimination")
+    summary = gl.report(trace, tmp_path / "r.md").read_text()
+    assert "| FLOPs | 12 (75% known) | 8 (67% known) |" in summary
+    assert "fewer FLOPs" not in summary
+
+
+@pytest.mark.parametrize(
+    ("loads", "words"),
+    [
+        ([1], "the same speed"),
+        ([0.5], "faster (\N{MINUS SIGN}50% time)"),
+        ([1.2], "slower (+20% time)"),
+        ([0.5, 2], "no clear change in speed"),
+    ],
+)
+def test_a_benchmark_leads_and_gives_its_sizes(trace, run_of, monkeypatch, loads, words):
+    steady_times(monkeypatch, loads)
+    run = run_of(trace, benchmark=gl.benchmark(trace, shapes=SHAPES, progress=False))
+    assert run["headline"].startswith(f"33% fewer nodes, {words}, outputs not checked")
+    assert run["steps"][-1]["flops"] == PRODUCT + SUM
+
+
+def test_a_profile_names_the_op_that_takes_most_time(trace, run_of):
+    profile = gl.profile(trace.model)
+    profile["seconds"] = profile["op"].map({"MatMul": 0.16, "Add": 0.84})
+    assert run_of(trace, profile=profile)["headline"].endswith("; `Add` is 84% of the time")
+    with pytest.raises(gl.UsageError, match=r"gl.profile\(trace.model\)"):
+        run_of(gl.run(trace[0].model, []), profile=profile)
+
+
+@pytest.mark.parametrize("ending", [".html", ".md", ".json"])
+def test_a_result_that_does_not_run_has_no_speed(trace, tmp_path, monkeypatch, ending):
+    steady_times(monkeypatch, [1])
+    table = gl.benchmark(trace, progress=False)
+    table.loc[1, "seconds":"peak_bytes"], table.loc[1, "detail"] = pd.NA, "It crashed."
+    text = gl.report(trace, tmp_path / f"r{ending}", benchmark=table).read_text()
+    assert "speed unknown" in text and "It crashed." in text
+
+
+def test_the_benchmark_of_another_trace_is_refused(trace, run_of, monkeypatch):
+    steady_times(monkeypatch, [1])
+    for table in (gl.benchmark(trace.model, progress=False), trace.steps):
+        with pytest.raises(gl.UsageError, match="for this trace"):
+            run_of(trace, benchmark=table)
+
+
+def test_the_command_and_the_code_time_it_again(trace, tmp_path, monkeypatch):
+    steady_times(monkeypatch, [0.5])
+    monkeypatch.chdir(tmp_path)
+    table = gl.benchmark(trace, shapes=SHAPES, threads=2, progress=False)
+    first = gl.read_results(gl.report(trace, "r.json", benchmark=table))
+    exec(first["reproduce"]["code"].replace("reproduced.html", "code.json"), {})
+    words = shlex.split(first["reproduce"]["command"].replace("reproduced.html", "command.json"))
+    assert CliRunner().invoke(main, words[1:], catch_exceptions=False).exit_code == 0
+    for name in ("code.json", "command.json"):
+        [run] = gl.read_results(name)["runs"]
+        assert run["benchmark"] == first["runs"][0]["benchmark"]
+    assert set(run["profile"]["seconds_by_op"]) <= {"MatMul", "Add"} and run["profile"]["seconds"]
+
+
+def test_several_devices_get_the_schedules_estimate(run_of, tmp_path):
+    trace = gl.run(gl.datasets.towers(2), "clear_devices")
+    shapes, machine = {"x": (64, 8)}, gl.Machine.of(trace[0].model)
+    run = run_of(trace, shapes=shapes)
+    ends = [gl.schedule(trace[at].model, machine, shapes=shapes).seconds for at in (0, -1)]
+    assert [run["schedule"]["seconds_before"], run["schedule"]["seconds"]] == ends
+    assert any("assumed machine estimates one run" in finding for finding in run["findings"])
+    assert "<h2>Estimated schedule" in gl.report(trace, tmp_path / "r.html").read_text()
+    assert run_of(gl.run(trace.model, []))["schedule"] is None
+
+
+@pytest.mark.usefixtures("_no_child")
+@pytest.mark.parametrize("name", ["frozen_dropout", "keras_classifier", "tflite_classifier"])
+def test_no_runtime_starts_unasked(name, tmp_path):
+    gl.report(gl.run(gl.datasets.load(name), "prune_unreachable"), tmp_path / "r.html")
+    result = CliRunner().invoke(main, ["summary", str(gl.datasets.path(name))])
+    assert result.exit_code == 0 and "FLOPs: " in result.output
+
+
+def test_a_large_graph_is_counted_only_when_asked(run_of, monkeypatch):
+    monkeypatch.setattr(overview, "MOST_NODES", 1)
+    trace = gl.run(gl.load(parse("g (float[4] x) => (float[4] y) { a = Neg(x) y = Abs(a) }")), [])
+    assert run_of(trace, batch_size=2)["steps"][0]["flops"] is None
+    assert run_of(trace, shapes={})["steps"][0]["flops"] == 8
+
+
+def test_a_wrong_shape_is_refused(run_of):
+    with pytest.raises(gl.UsageError, match="no input"):
+        run_of(gl.run(graphs.model("x = Placeholder(); y = Neg(x)"), []), shapes={"z": ()})
