@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError, EncodeError
-from onnx import ModelProto
+from google.protobuf.wrappers_pb2 import UInt64Value
+from onnx import GraphProto, ModelProto
 
 from graphlab.formats.content import Content
 from graphlab.formats.onnx.recognition import Syntax
@@ -23,6 +24,7 @@ SYNTAX_OF_SUFFIX = {
     **dict.fromkeys([".onnxtxt", ".onnxtext"], Syntax.READABLE),
 }
 _FIRST_IR_WITH_OPSETS = 3
+_LENGTH_DELIMITED = 2  # The wire type of a nested message.
 _STRING_OR_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*+"?|#[^\n]*', re.DOTALL)
 _TEXT_ERRORS = (
     text_format.ParseError,
@@ -82,17 +84,43 @@ def _bracket_depth(text: str) -> int:
     return int(np.where(np.isin(brackets, list(b"{(")), 1, -1).cumsum().max(initial=0))
 
 
-def serialize(message: ModelProto, syntax: Syntax, path: Path) -> bytes:
-    too_large = LimitError(
+def serialize_apart(message: ModelProto, initializers: list[bytes], path: Path) -> list[bytes]:
+    """Return the pieces of a binary file with these further initializers. Empties `message`."""
+    graph = [_binary(message.graph, path)]
+    for weight in initializers:
+        graph += [_field_header(GraphProto.INITIALIZER_FIELD_NUMBER, len(weight)), weight]
+    message.ClearField("graph")
+    header = _field_header(ModelProto.GRAPH_FIELD_NUMBER, sum(map(len, graph)))
+    pieces = [_binary(message, path), header, *graph]
+    if sum(map(len, pieces)) > MAX_PROTOBUF_BYTES:
+        raise _too_large(path)
+    return pieces
+
+
+def _field_header(number: int, length: int) -> bytes:
+    varint = UInt64Value(value=length).SerializeToString()[1:] or b"\0"
+    return bytes([number << 3 | _LENGTH_DELIMITED]) + varint
+
+
+def _too_large(path: Path) -> LimitError:
+    return LimitError(
         f"Cannot write {path}: it would be past the 2 GiB limit of a protobuf message. "
         "Export the model with external data."
     )
+
+
+def _binary(message: ModelProto | GraphProto, path: Path) -> bytes:
     try:
         data: bytes = message.SerializeToString()
     except EncodeError as error:
-        raise too_large from error
+        raise _too_large(path) from error
     if len(data) > MAX_PROTOBUF_BYTES:
-        raise too_large
+        raise _too_large(path)
+    return data
+
+
+def serialize(message: ModelProto, syntax: Syntax, path: Path) -> bytes:
+    data = _binary(message, path)
     if syntax is Syntax.BINARY:
         return data
     message.DiscardUnknownFields()

@@ -2,26 +2,38 @@
 
 import gzip
 import os
+from collections.abc import Callable
+from copy import copy
 from pathlib import Path
 
-from onnx import ModelProto
+from onnx import GraphProto, ModelProto, TensorProto
 
 from graphlab.formats.onnx import external_data
-from graphlab.formats.onnx.containers import SYNTAX_OF_SUFFIX, serialize
+from graphlab.formats.onnx.containers import SYNTAX_OF_SUFFIX, serialize, serialize_apart
 from graphlab.formats.onnx.payload import Payload
+from graphlab.formats.onnx.protos import Weight, values_of
 from graphlab.formats.onnx.recognition import Syntax
+from graphlab.formats.onnx.values import is_external
+from graphlab.formats.onnx.writer import Interface, ModelWriter
 from graphlab.support.errors import FormatError
 from graphlab.support.files import staged_together, write_atomically, write_chunks
 
 
-def save_message(message: ModelProto, payload: Payload, syntax: Syntax, path: Path) -> None:
-    """Write a message made from the payload. `syntax` serves unknown endings."""
+def save_message(
+    write: Callable[[type[ModelWriter]], ModelProto], payload: Payload, syntax: Syntax, path: Path
+) -> None:
+    """Store the message that `write` makes with a writer. `syntax` serves unknown endings."""
     is_gzipped = path.suffix.lower() == ".gz"
     syntax = SYNTAX_OF_SUFFIX.get((Path(path.stem) if is_gzipped else path).suffix.lower(), syntax)
+    apart: list[bytes] = []
+    is_one_file = syntax is Syntax.BINARY and not payload.stamps
+    message = write(_setting_weights_apart(apart) if is_one_file else ModelWriter)
 
     def encoded() -> list[bytes]:
-        data = serialize(message, syntax, path)
-        return [gzip.compress(data, 6, mtime=0) if is_gzipped else data]
+        data = (
+            serialize_apart(message, apart, path) if apart else [serialize(message, syntax, path)]
+        )
+        return [gzip.compress(b"".join(data), 6, mtime=0)] if is_gzipped else data
 
     folder, refusal = payload.folder, f"Cannot write {path}"
     located = external_data.locate_all(message, payload, refusal)
@@ -42,3 +54,29 @@ def save_message(message: ModelProto, payload: Payload, syntax: Syntax, path: Pa
         write_chunks(draft, encoded())
         write_chunks(data_draft, external_data.chunks(offsets))
         external_data.require_unchanged(in_use, payload, refusal)  # Copying can take minutes.
+
+
+def _setting_weights_apart(apart: list[bytes]) -> type[ModelWriter]:
+    """Return a writer that serializes the main graph's initializers one by one.
+
+    Copying them into one message and serializing that would hold them three times more.
+    """
+
+    class Writer(ModelWriter):
+        _main: GraphProto | None = None
+
+        def _write_main(self, body: GraphProto, interface: Interface) -> None:
+            self._main = body
+            super()._write_main(body, interface)
+
+        def _write_initializer(self, body: GraphProto, weight: Weight, name: str) -> None:
+            is_inline = isinstance(weight, TensorProto) and not is_external(weight)
+            if not (is_inline and body is self._main):
+                super()._write_initializer(body, weight, name)
+                return
+            if values_of(weight).name != name:
+                weight = copy(weight)
+                values_of(weight).name = name
+            apart.append(weight.SerializeToString())
+
+    return Writer

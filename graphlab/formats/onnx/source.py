@@ -264,13 +264,13 @@ class OnnxSource(Source):
 
     def save(self, model: Model, path: Path) -> None:
         syntax = Syntax.BINARY if self.syntax is Syntax.READABLE else self.syntax
-        save_message(self.message(model), self.payload, syntax, path)
+        save_message(partial(self.message, model), self.payload, syntax, path)
 
-    def message(self, model: Model) -> ModelProto:
+    def message(self, model: Model, writer: type[ModelWriter] = ModelWriter) -> ModelProto:
         """Return the model as a new message, which is the file's own if nothing has changed."""
         stated = [root for root in model._root_rows if root.source != INFERRED]
         if model._graph is not self.payload.original or stated != self._stored_roots:
-            return self.rewrite(model, ModelWriter)
+            return self.rewrite(model, writer)
         message = ModelProto()
         message.CopyFrom(self.payload.message)
         return message
