@@ -1,15 +1,21 @@
 """In the child process: from a profiler's spans to the time of each kernel."""
 
 import math
-import statistics
-import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
 
-from graphlab.runtimes.program import NoProfilerError, Program, Span, profiled_runs
+from graphlab.runtimes.program import (
+    NoProfilerError,
+    Program,
+    Recording,
+    Span,
+    TimedCall,
+    profiled_runs,
+)
+from graphlab.runtimes.stopwatch import clock_for
 
-_QUICKEST_SHARE = 0.25  # The other runs were disturbed more.
+_Key: TypeAlias = tuple[int | None, str]
 
 
 class KernelTime(NamedTuple):
@@ -22,26 +28,48 @@ class KernelTime(NamedTuple):
 class NodeTimes(NamedTuple):
     seconds: float  # Of the run as a whole.
     kernels: list[KernelTime]
-    runs: int
     notes: list[str]
 
 
 def measure(program: Program) -> NodeTimes:
-    """Average the quickest of some profiled runs."""
     try:
-        recordings = program.record()
+        return undisturbed(program.record())
     except NoProfilerError as error:
         return _whole_runs(program, str(error))
-    kept = sorted(recordings, key=lambda recording: recording.seconds)
-    del kept[math.ceil(len(kept) * _QUICKEST_SHARE) :]
-    seconds: dict[tuple[int | None, str], float] = defaultdict(float)
-    calls: Counter[tuple[int | None, str]] = Counter()
-    for recording in kept:
-        for span, own in zip(recording.spans, own_times(recording.spans), strict=True):
-            seconds[span.node, span.op] += own / len(kept)
-            calls[span.node, span.op] += 1
-    kernels = [KernelTime(*key, seconds[key], math.ceil(calls[key] / len(kept))) for key in calls]
-    return NodeTimes(statistics.mean(r.seconds for r in kept), kernels, len(kept), [])
+
+
+def undisturbed(recordings: Sequence[Recording]) -> NodeTimes:
+    """On a busy machine every run is held up somewhere, so judge each kernel and gap by itself."""
+    count = len(recordings)
+    seconds: dict[_Key, list[float]] = defaultdict(lambda: [0.0] * count)
+    gaps: dict[_Key, list[float]] = defaultdict(lambda: [0.0] * count)
+    calls: Counter[_Key] = Counter()
+    for run, recording in enumerate(recordings):
+        for call in recording:
+            for span, own in zip(call.spans, own_times(call.spans), strict=True):
+                seconds[span.node, span.op][run] += own
+                calls[span.node, span.op] += 1
+            for key, gap in _gaps(call):
+                gaps[key][run] += gap
+    kernels = [
+        KernelTime(*key, _lower_quartile(seconds[key]), math.ceil(calls[key] / count))
+        for key in calls
+    ]
+    whole = sum(map(_lower_quartile, [*seconds.values(), *gaps.values()]))
+    return NodeTimes(whole, kernels, [])
+
+
+def _lower_quartile(times: Sequence[float]) -> float:
+    return sorted(times)[(len(times) - 1) // 4]
+
+
+def _gaps(call: TimedCall) -> Iterator[tuple[_Key, float]]:
+    """Yield the times in which no kernel runs, each under the kernel that follows it."""
+    reached = call.start
+    for span in sorted(call.spans, key=lambda span: span.start):
+        yield (span.node, span.op), max(span.start - reached, 0)
+        reached = max(reached, span.end)
+    yield (None, ""), max(call.end - reached, 0)
 
 
 def own_times(spans: Sequence[Span]) -> list[float]:
@@ -70,9 +98,9 @@ def own_times(spans: Sequence[Span]) -> list[float]:
 
 def _whole_runs(program: Program, why: str) -> NodeTimes:
     times = []
-    with program.load() as run:
+    with clock_for([program]) as clock, program.load() as run:
         for _ in profiled_runs():
-            start = time.perf_counter()
+            start = clock()
             run()
-            times.append(time.perf_counter() - start)
-    return NodeTimes(min(times), [], 1, [why])
+            times.append(clock() - start)
+    return NodeTimes(_lower_quartile(times), [], [why])

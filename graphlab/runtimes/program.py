@@ -33,11 +33,14 @@ class Span(NamedTuple):
     end: float
 
 
-class Recording(NamedTuple):
-    """One profiled run."""
-
-    seconds: float
+class TimedCall(NamedTuple):
+    start: float
+    end: float
     spans: Sequence[Span]
+
+
+Recording: TypeAlias = Sequence[TimedCall]
+"""One profiled run."""
 
 
 class NoProfilerError(Exception):

@@ -31,9 +31,8 @@ def race(programs: Sequence[Program], seconds: float, seed: int) -> list[Lap]:
     shuffler, numbers = random.Random(seed), range(len(programs))
     runs: dict[int, Run] = {}
     laps: dict[int, Lap] = {}
-    is_one_thread = all(p.engine.threads == 1 and not p.engine.providers for p in programs)
     with ExitStack() as stack:
-        clock = stack.enter_context(_clock(skips_waiting=is_one_thread))
+        clock = stack.enter_context(clock_for(programs))
         for number in shuffler.sample(numbers, len(programs)):
             resident, start = _reset_peak(), clock()
             runs[number] = stack.enter_context(programs[number].load())
@@ -61,9 +60,10 @@ def _time(run: Run, repeats: int, clock: Callable[[], float]) -> float:
 
 
 @contextmanager
-def _clock(*, skips_waiting: bool) -> Iterator[Callable[[], float]]:
+def clock_for(programs: Sequence[Program]) -> Iterator[Callable[[], float]]:
     """On Linux, the clock can stand still while this thread waits for another program's core."""
-    if not (skips_waiting and _SCHEDULER_FIGURES.exists()):
+    is_one_thread = all(p.engine.threads == 1 and not p.engine.providers for p in programs)
+    if not (is_one_thread and _SCHEDULER_FIGURES.exists()):
         yield time.perf_counter
         return
     with _SCHEDULER_FIGURES.open("rb", buffering=0) as file:

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import graphlab as gl
-from graphlab.runtimes.node_times import own_times
-from graphlab.runtimes.program import Span
+from graphlab.runtimes.node_times import own_times, undisturbed
+from graphlab.runtimes.program import Span, TimedCall
 from tests.performance.timed_models import chain, loop, writer
 
 
@@ -87,3 +87,15 @@ def test_each_instant_goes_to_the_span_that_began_last(seed):
         if found := [n for n, span in enumerate(spans) if span.start <= instant < span.end]:
             expected[max(found, key=starts.__getitem__)] += 1
     assert own_times(spans) == expected
+
+
+def test_times_survive_a_pause_in_every_run():
+    def run(paused):
+        """A gap, a kernel, a gap, a kernel and a gap, one of which is held up."""
+        lengths = np.array([1, 10, 2, 20, 3]) + 500 * (np.arange(5) == paused)
+        a, b, c, d, end = np.cumsum(lengths).tolist()
+        return [TimedCall(0, end, [Span(0, "A", a, b), Span(1, "B", c, d)])]
+
+    times = undisturbed(list(map(run, range(5))))
+    assert times.kernels == [(0, "A", 10, 1), (1, "B", 20, 1)]
+    assert times.seconds == 36

@@ -19,6 +19,7 @@ from graphlab.runtimes.program import (
     Recording,
     Run,
     Span,
+    TimedCall,
     profiled_runs,
 )
 
@@ -103,7 +104,8 @@ def available_providers() -> list[str]:
 
 def _recordings(events: Sequence[dict[str, Any]], calls_in_run: int) -> list[Recording]:
     """Events are listed as they end, so a call's kernels come before the call itself."""
-    recordings, spans, calls = [], [], []
+    spans: list[Span] = []
+    calls = []
     for event in events:
         name, start, seconds = event["name"], event["ts"] / 1e6, event["dur"] / 1e6
         if name.endswith("_kernel_time"):
@@ -111,8 +113,7 @@ def _recordings(events: Sequence[dict[str, Any]], calls_in_run: int) -> list[Rec
             node = int(found[1]) if found else None
             spans.append(Span(node, event["args"]["op_name"], start, start + seconds))
         elif name == "model_run":
-            calls.append(seconds)
-            if len(calls) == calls_in_run:
-                recordings.append(Recording(sum(calls), spans))
-                spans, calls = [], []
-    return recordings
+            calls.append(TimedCall(start, start + seconds, spans))
+            spans = []
+    ends = range(calls_in_run, len(calls) + 1, calls_in_run)
+    return [calls[end - calls_in_run : end] for end in ends]

@@ -21,6 +21,7 @@ from graphlab.runtimes.program import (
     Recording,
     Run,
     Span,
+    TimedCall,
     profiled_runs,
 )
 from graphlab.runtimes.tensorflow import session as sessions
@@ -107,13 +108,13 @@ class TensorFlowProgram(Program):
 
     def _recording(self, traces: Sequence[Any]) -> Recording:
         """A call lasts from its first kernel's start to its last one's end."""
-        seconds, spans = 0.0, []
         first = min((stats.all_start_nanos for t in traces for stats in _kernels(t)), default=0)
-        for trace in traces:
-            if found := [self._span(stats, first) for stats in _kernels(trace)]:
-                seconds += max(span.end for span in found) - min(span.start for span in found)
-                spans += found
-        return Recording(seconds, spans)
+        calls = ([self._span(stats, first) for stats in _kernels(trace)] for trace in traces)
+        return [
+            TimedCall(min(span.start for span in spans), max(span.end for span in spans), spans)
+            for spans in calls
+            if spans
+        ]
 
     def _span(self, stats: Any, origin: int) -> Span:
         name, label = stats.node_name, _OP_IN_LABEL.search(stats.timeline_label)
