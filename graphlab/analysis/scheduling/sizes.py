@@ -1,6 +1,7 @@
 """The bytes of tensors, found only for those that are asked for."""
 
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -13,16 +14,30 @@ from graphlab.core.model import Model
 from graphlab.core.traits import Trait
 from graphlab.core.types import TensorType
 from graphlab.shapes import Shapes, infer_types
+from graphlab.shapes.inputs import input_types
+from graphlab.shapes.result import Typing
 
 _NOT_ASKED = -1.0
 _MOST_BYTES = 2**63
+_latest: WeakKeyDictionary[Model, tuple[dict[Tensor, TensorType], Typing]] = WeakKeyDictionary()
+
+
+def types_for(model: Model, shapes: Shapes | None) -> Typing:
+    """`infer_types`, once for the times, the sizes and every machine that is tried."""
+    given = input_types(model, shapes)
+    if model in _latest and _latest[model][0] == given:
+        return _latest[model][1]
+    typing = infer_types(model, shapes)
+    if not typing.notes:  # A failure may pass.
+        _latest[model] = given, typing
+    return typing
 
 
 class Sizes:
     def __init__(self, model: Model, shapes: Shapes | None, nodes: Ids, ports: Ids) -> None:
         self._model, self._nodes, self._ports = model, nodes, ports
         self._bytes = np.full(len(nodes), _NOT_ASKED)
-        self._stated = infer_types(model, shapes).of if shapes else model._types
+        self._stated = types_for(model, shapes).of if shapes else model._types
         self._may_infer = not shapes and model._graph.alive.sum() <= MOST_NODES_TO_INFER
         self.is_text = np.zeros(len(nodes), bool)  # Of the tensors that were asked for.
 

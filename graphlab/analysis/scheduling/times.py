@@ -11,6 +11,7 @@ from graphlab.analysis.costs.buffers import Buffers
 from graphlab.analysis.costs.execution import plan_execution
 from graphlab.analysis.costs.flops import count_flops
 from graphlab.analysis.scheduling.arrays import Floats, Work
+from graphlab.analysis.scheduling.sizes import types_for
 from graphlab.core.columns import Ids, Mask
 from graphlab.core.dataflow import COPIES_INPUT
 from graphlab.core.graph import MAIN, Graph
@@ -19,7 +20,7 @@ from graphlab.core.model import Model
 from graphlab.core.names import find_all
 from graphlab.core.traits import CONTROL_FLOW, Trait
 from graphlab.core.walks import reach, topological_rank
-from graphlab.shapes import Shapes, infer_types
+from graphlab.shapes import Shapes
 from graphlab.support.errors import FormatError, UsageError
 from graphlab.support.files import user_path
 
@@ -160,7 +161,7 @@ def _covered_by_caller(graph: Graph, is_given: Mask) -> Mask:
 
 def _estimate(model: Model, nodes: Ids, shapes: Shapes | None) -> tuple[Floats, Mask, list[str]]:
     """Return the nodes' seconds, FLOPs and bytes, and which of them lack a figure."""
-    draft, typing = Draft(model), infer_types(model, shapes)
+    draft, typing = Draft(model), types_for(model, shapes)
     draft.use_types(typing.of)
     buffers, repeats = Buffers(draft), plan_execution(draft).calls
     figures = [
