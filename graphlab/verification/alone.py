@@ -25,7 +25,8 @@ class Workbench:
     """Cuts the pieces that compute the old and the new value of inlets, and runs both alike.
 
     A wide piece reaches back to the model's inputs or the body's arguments, so that its values
-    have true shapes. A narrow one is only what the step changed.
+    have true shapes. A narrow one is only what the step changed. A branch that the calls did not
+    take may be meant for inputs of other sizes, so a wide piece also gets those.
     """
 
     def __init__(
@@ -41,6 +42,12 @@ class Workbench:
         old, new = (model._graph for model in self._models)
         self._is_shared = new.alive & ~changes.rebuilt & new.mask(old.alive.nonzero()[0])
         self._fed = list(map(_fed_values, self._models, calls))
+        names = [{name for call in some for name in call.feeds} for some in calls]
+        self._resizable = {
+            changes.before._source.find_tensor(old, name): name
+            for name in names[0] & names[1]
+            if inputs.has_open_sizes(name)
+        }
         self._lost: ChildLostError | None = None
 
     def compare(self, inlets: Sequence[Inlet]) -> dict[Inlet, Gap | str]:
@@ -50,16 +57,23 @@ class Workbench:
             by_scope.setdefault(int(self._models[1]._graph.scope[inlet.node]), []).append(inlet)
         found: dict[Inlet, Gap | str] = {}
         for scope, some in by_scope.items():
-            found |= self._attempt(scope, some, is_wide=True)
+            found |= self._attempt_wide(scope, some)
         failed = [(s, i) for s, some in by_scope.items() for i in some if isinstance(found[i], str)]
         for scope, inlet in failed[:_MOST_SINGLE_PIECES]:
             found |= self._attempt(scope, [inlet], is_wide=False)
             if isinstance(found[inlet], str) and len(by_scope[scope]) > 1:
-                found |= self._attempt(scope, [inlet], is_wide=True)
+                found |= self._attempt_wide(scope, [inlet])
+        return found
+
+    def _attempt_wide(self, scope: int, inlets: Sequence[Inlet]) -> dict[Inlet, Gap | str]:
+        found = self._attempt(scope, inlets, is_wide=True)
+        if self._resizable and (failed := [i for i in inlets if isinstance(found[i], str)]):
+            again = self._attempt(scope, failed, is_wide=True, resizes=True)
+            found |= {inlet: gap for inlet, gap in again.items() if isinstance(gap, Gap)}
         return found
 
     def _attempt(
-        self, scope: int, inlets: Sequence[Inlet], *, is_wide: bool
+        self, scope: int, inlets: Sequence[Inlet], *, is_wide: bool, resizes: bool = False
     ) -> dict[Inlet, Gap | str]:
         pieces = []
         for side, model in enumerate(self._models):
@@ -72,8 +86,14 @@ class Workbench:
             is_guess = any(each.shape is None or None in each.shape for each in types.values())
             if is_guess and self._folds_a_shape(pieces):
                 raise RunError("it depends on a shape that the model does not give")
+            resized = self._resizable if resizes else {}
+            if resizes and resized.keys().isdisjoint(pieces[0].inputs):
+                raise RunError("it reads no input of open size")
+            is_guess |= resizes
             expected, actual = (
-                self._runtime.run_piece(model, piece, self._trials(piece, fed, types, is_guess))
+                self._runtime.run_piece(
+                    model, piece, self._trials(piece, fed, resized, types, is_guess)
+                )
                 for model, piece, fed in zip(self._models, pieces, self._fed, strict=True)
             )
         except (RunError, GraphlabError) as error:
@@ -139,12 +159,16 @@ class Workbench:
         self,
         piece: Piece,
         fed: Mapping[Tensor, list[Array]],
+        resized: Mapping[Tensor, str],
         types: Mapping[Tensor, TensorType],
         is_guess: bool,
     ) -> list[list[Array]]:
         """An input gets what the calls fed it, else values that are the same on both sides."""
 
         def value(tensor: Tensor, guess: Guess, turn: int) -> Array:
+            name = resized.get(tensor)
+            if name and (made := self._inputs.remake(name, turn, guess)) is not None:
+                return made
             if tensor in fed:
                 return fed[tensor][turn % len(fed[tensor])]
             if (made := self._inputs.make(str(tensor), types[tensor], turn, guess)) is None:

@@ -8,10 +8,11 @@ import numpy as np
 from graphlab.analysis.comparison.difference import Difference
 from graphlab.core.columns import NONE, Ids, Mask
 from graphlab.core.editing.proposal import join
-from graphlab.core.graph import MAIN
+from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action
 from graphlab.core.traits import Kind, Trait
+from graphlab.passes import SetShapes
 from graphlab.pipeline.step import Step
 from graphlab.runtimes.base import Inlet
 
@@ -91,3 +92,21 @@ class Changes:
 
     def _widened(self, by_old_id: Mask) -> Mask:
         return self.step.model._graph.mask(np.flatnonzero(by_old_id))
+
+
+def narrowed_inputs(before: Model, step: Step) -> list[tuple[str, str]]:
+    """Return each input that now refuses values it took, unasked, with a sentence."""
+    if isinstance(step.pass_, SetShapes):
+        return []
+    models = (before, step.model)
+    old, new = (
+        m._role("feed") & (m._graph.has(Trait.PLACEHOLDER) | m._graph.of_kind(Kind.INPUT))
+        for m in models
+    )
+    found = []
+    for node in np.flatnonzero(old & new[: len(old)]).tolist():
+        was, now = (model._source.output_type(model._graph, Tensor(node)) for model in models)
+        if was.contradicts(now) or was.completed_by(now).numbers != was.numbers:
+            name = before._graph.label(node)
+            found.append((name, f"The input {name!r} is {now} instead of {was}"))
+    return found

@@ -19,6 +19,7 @@ class Gap(NamedTuple):
     error: float | None  # The largest absolute error, where there is such a thing.
     complaint: str = ""  # A clause to follow the tensor's name. Empty if within the tolerance.
     is_of_kind: bool = False  # The type or shape differs, so that no values were compared.
+    is_faint: bool = False  # It would pass as rounding, if the rest of the tensor showed any.
 
 
 def compare(expected: Value, actual: Value, tolerance: float) -> Gap:
@@ -48,8 +49,8 @@ def worst(gaps: list[Gap]) -> Gap:
     return max(gaps, key=severity, default=Gap(None))
 
 
-def severity(gap: Gap) -> tuple[bool, float]:
-    return bool(gap.complaint), -1 if gap.error is None else gap.error
+def severity(gap: Gap) -> tuple[bool, bool, float]:
+    return bool(gap.complaint), not gap.is_faint, -1 if gap.error is None else gap.error
 
 
 def says_nothing(value: Value) -> bool:
@@ -57,6 +58,13 @@ def says_nothing(value: Value) -> bool:
     value = value[1] if isinstance(value, Condensed) else value
     is_float = isinstance(value, np.ndarray) and value.dtype.kind in "fc"
     return is_float and value.size > 0 and bool(np.isnan(value).all())
+
+
+def is_blank(value: Value) -> bool:
+    """Tell whether a value is empty or has nothing finite, so that agreeing on it shows little."""
+    if not isinstance(value, np.ndarray):
+        return False
+    return not value.size or (value.dtype.kind in "fc" and not np.isfinite(value).any())
 
 
 def _compare_drifts(expected: Drift, actual: Drift, tolerance: float) -> Gap:
@@ -89,27 +97,42 @@ def _compare_numbers(
     error = float(errors.max())
     if slack is not None:
         errors = np.maximum(errors - slack[differs], 0)
-    is_close = bool(tolerance and np.isfinite(error)) and _is_rounding(
-        expected, np.abs(old), errors, tolerance
-    )
-    return Gap(error, "" if is_close else f"differs by up to {error:.3g}")
+    gap = Gap(error, f"differs by up to {error:.3g}")
+    if not (tolerance and np.isfinite(error)):
+        return gap
+    tolerance, sizes = max(tolerance, _EPSILONS * _epsilon(expected)), np.abs(old)
+    is_close = errors <= tolerance * sizes
+    if is_close.all():
+        return Gap(error)
+    if not _is_cancellation(expected, sizes, errors, tolerance):
+        return gap
+    is_normal = sizes >= np.finfo(np.float32).tiny
+    if not is_close.any() and is_normal.any() and _is_mostly_exact(expected, differs):
+        return gap._replace(is_faint=True)
+    return Gap(error)
 
 
-def _is_rounding(tensor: Array, sizes: Array, errors: Array, tolerance: float) -> bool:
-    """Judge each differing element, given its size and its error, by its own size.
+def _epsilon(tensor: Array) -> float:
+    return float(np.finfo(tensor.dtype).eps) if tensor.dtype.kind in "fc" else 2.0**-7
+
+
+def _is_mostly_exact(tensor: Array, differs: Array) -> bool:
+    """Rounding would not spare so many values. Repeats count once: they may be saturated."""
+    agreeing = np.count_nonzero(np.unique(tensor[~differs]))
+    return bool(agreeing >= max(2, np.count_nonzero(differs)))
+
+
+def _is_cancellation(tensor: Array, sizes: Array, errors: Array, tolerance: float) -> bool:
+    """Tell whether the differing elements, given their sizes and errors, may be rounded sums.
 
     A sum that cancels is small but keeps the rounding error of its terms. So an element may also
     be off by as much as the tensor's larger elements show rounding to be, and by a few epsilons.
     """
-    epsilon = float(np.finfo(tensor.dtype).eps) if tensor.dtype.kind in "fc" else 2.0**-7
-    tolerance = max(tolerance, _EPSILONS * epsilon)
     is_close = errors <= tolerance * sizes
-    if is_close.all():
-        return True
     ordinary = _ordinary_sizes(tensor)
     typical, largest = ordinary[(len(ordinary) - 1) // 2], ordinary[-1]
     noise = _NOISE_SPREAD * errors[is_close & (sizes <= largest)].max(initial=0)
-    least = max(_EPSILONS * epsilon, tolerance / 100) * min(typical, _LARGE)
+    least = max(_EPSILONS * _epsilon(tensor), tolerance / 100) * min(typical, _LARGE)
     floor = max(noise, least)
     return bool((errors <= tolerance * sizes + floor).all())
 

@@ -34,6 +34,7 @@ class Experiment:
     cuts: Sequence[str] = ()  # Fetched from the earlier model, and fed to the later one.
     is_guess: bool = False  # Some input has a size that the model does not give.
     new_writes: Sequence[str] = ()  # Fetches that only the later model has, run for their effect.
+    lost_variables: Sequence[str] = ()  # Read like the others, but only the earlier model has them.
 
     @cached_property
     def key(self) -> bytes:
@@ -50,6 +51,8 @@ class Experiment:
             cuts = [name for name in self.cuts if name in outputs]
             values |= {n: outputs[n] for n in cuts if not isinstance(outputs[n], Failure)}
             fetches = [n for n in call.fetches if n not in self.cuts or n in self.fetches]
+            if call.reads_state:
+                fetches = [name for name in fetches if name not in self.lost_variables]
             if self.new_writes and not call.reads_state:
                 own = set(roots["name"][roots["source"] == call.signature])
                 fetches += [name for name in self.new_writes if name in own]
@@ -120,15 +123,15 @@ def design(
         groups += [(str(source), fed, part) for part in together if part]
 
     run = list(dict.fromkeys(name for _, _, part in groups for name in part))
-    writing, variables = _state(runtime, before, after, run)
-    reading = Call({}, variables, reads_state=True)
-    calls = [(0, reading)] if variables else []
+    writing, variables, lost = _state(runtime, before, after, run)
+    reading = Call({}, [*variables, *lost], reads_state=True)
+    calls = [(0, reading)] if reading.fetches else []
     for turn, values in enumerate(rounds):
         values = values | dict(fixed)
         for source, fed, part in groups:
             given = {name: value for name, value in values.items() if name in fed}
             calls.append((turn, Call(given, list(dict.fromkeys([*part, *cuts])), source)))
-            if variables and not writing.isdisjoint(part):
+            if reading.fetches and not writing.isdisjoint(part):
                 calls.append((turn, reading))
     return Experiment(
         [call for _, call in calls],
@@ -142,6 +145,7 @@ def design(
         cuts,
         any(map(inputs.is_guessed, names)),
         _new_writes(before, after),
+        [name for name in lost if name not in run],
     )
 
 
@@ -158,21 +162,26 @@ def _has_effect(model: Model) -> Mask:
 
 def _state(
     runtime: Runtime, before: Model, after: Model, fetches: Sequence[str]
-) -> tuple[set[str], list[str]]:
-    """Return the fetches that may write in either model, and the state that they can reach."""
+) -> tuple[set[str], list[str], list[str]]:
+    """Return the fetches that may write in either model, and the state to read: shared, and lost.
+
+    That is what those fetches reach, and the tables that any does: made-up keys miss their entries.
+    """
     writing: set[str] = set()
     reached: set[str] = set()
     held = []
     for model in (before, after):
         graph, roots, state = model._graph, model._roots, runtime.readable_state(model)
-        roots = roots[roots["name"].isin(fetches) & _has_effect(model)[roots["id"]]]
-        writing.update(roots["name"])
-        reached.update(
-            graph.names_of(np.flatnonzero(state & fan_in(graph, graph.mask(roots["id"]))))
-        )
+        roots = roots[roots["name"].isin(fetches)]
+        writers = roots[_has_effect(model)[roots["id"]]]
+        writing.update(writers["name"])
+        used = fan_in(graph, graph.mask(writers["id"]))
+        if (tables := state & ~graph.has(Trait.VARIABLE)).any():
+            used |= tables & fan_in(graph, graph.mask(roots["id"]))
+        reached.update(graph.names_of(np.flatnonzero(state & used)))
         held.append(graph.names_of(np.flatnonzero(state)))
-    reached.intersection_update(held[1])
-    return writing, [name for name in held[0] if name in reached]
+    names, kept = [name for name in held[0] if name in reached], set(held[1])
+    return writing, [n for n in names if n in kept], [n for n in names if n not in kept]
 
 
 def _fetches(before: Model, after: Model) -> pd.DataFrame:

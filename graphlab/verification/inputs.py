@@ -36,6 +36,7 @@ class Guess(NamedTuple):
     middle_size: int
     last_size: int
     rank: int
+    grown_axes: int = 0  # On so many leading axes, an open size is larger, each by another amount.
 
 
 class _Aim(NamedTuple):
@@ -55,6 +56,7 @@ class Inputs:
         self._types: dict[str, TensorType] = {}
         self._encoded: dict[str, list[bytes]] = {}
         self._aims: dict[str, list[_Aim]] = {}
+        self._is_daring = True
         self._given = _user_values(models, given)
         self._is_one_dict = given is None or isinstance(given, Mapping)
         size = batch_size
@@ -66,6 +68,9 @@ class Inputs:
             Guess(1, 256, 256, 4),
             Guess(1, 1, 256, 2),  # A frame of sound, beside a state with its batch in the middle.
         ]
+        # Inputs that are made up may have to match the sizes of those that were given.
+        shapes = dict.fromkeys(value.shape for value in self._given[0].values() if value.size > 1)
+        self.guesses[1:1] = [Guess(s[0], s[:2][-1], s[-1], len(s)) for s in list(shapes)[:2]]
 
     def learn_types(self, model: Model, names: Sequence[str]) -> None:
         if new := [name for name in names if name not in self._types]:
@@ -86,10 +91,11 @@ class Inputs:
         return TensorType()
 
     def stop_aiming(self) -> bool:
-        """Do without the rounds that aim at the model's numbers. Returns whether there were any."""
-        had_aims = any(self._aims.values())
+        """Do without the rounds of aimed values and other sizes. Returns whether there were any."""
+        had_any = any(self._aims.values()) or bool(self._growths(list(self._types)))
         self._aims.clear()
-        return had_aims
+        self._is_daring = False
+        return had_any
 
     def is_given(self, name: str) -> bool:
         return any(name in values for values in self._given)
@@ -97,9 +103,11 @@ class Inputs:
     def is_flag(self, name: str) -> bool:
         return self._types[name].dtype == "bool" and not self.is_given(name)
 
+    def has_open_sizes(self, name: str) -> bool:
+        return name in self._types and self._types[name].fixed_shape is None
+
     def is_guessed(self, name: str) -> bool:
-        shape = self._types[name].shape
-        return (shape is None or None in shape) and not self.is_given(name)
+        return self.has_open_sizes(name) and not self.is_given(name)
 
     def rounds(self, names: Sequence[str], guess: Guess) -> list[dict[str, Array]]:
         """Return the values for each round. A feed for which none can be made is left out."""
@@ -107,20 +115,40 @@ class Inputs:
         plain = max(ROUNDS, 2 ** min(len(flags), _MOST_FLAGS_COMBINED))
         aimed = max((len(self._aims.get(name, ())) for name in names), default=0)
         calls = self._given * (plain + aimed) if self._is_one_dict else self._given
+        plans = [(given, guess) for given in calls]
+        plans += [(calls[0], guess._replace(grown_axes=axes)) for axes in self._growths(names)]
         rounds = []
-        for turn, given in enumerate(calls):
+        for turn, (given, sizes) in enumerate(plans):
             values: dict[str, Array | None] = {}
             for name in names:
                 if name in given:
                     values[name] = given[name]
                 elif name in flags:
-                    values[name] = self._flag(name, turn, guess, flags)
+                    values[name] = self._flag(name, turn, sizes, flags)
                 elif self._is_one_dict and turn >= plain:
-                    values[name] = self._aimed(name, turn - plain, guess)
+                    values[name] = self._aimed(name, turn - plain, sizes)
                 else:
-                    values[name] = self.make(name, self._types[name], turn, guess)
+                    values[name] = self.make(name, self._types[name], turn, sizes)
             rounds.append({name: value for name, value in values.items() if value is not None})
         return rounds
+
+    def _growths(self, names: Sequence[str]) -> list[int]:
+        """One size for all would hide a size that was baked in, or taken from the wrong axis."""
+        open_axes = {
+            name: [
+                axis for axis, size in enumerate(self._types[name].numbers or ()) if size is None
+            ]
+            for name in names
+        }
+        is_tied = any(axes and self.is_given(name) for name, axes in open_axes.items())
+        if is_tied or not (self._is_daring and self._is_one_dict):
+            return []
+        axes = sorted({axis for some in open_axes.values() for axis in some})
+        return sorted({axis + 1 for axis in axes[:1] + axes[-1:]})
+
+    def remake(self, name: str, turn: int, guess: Guess) -> Array | None:
+        """Make up a value for a feed, whether or not the user gave one."""
+        return self.make(name, self._types[name], turn, guess)
 
     def make(self, name: str, described: TensorType, turn: int, guess: Guess) -> Array | None:
         """Make up a value that depends only on the seed, the name and the turn."""
@@ -168,6 +196,7 @@ def _shape(name: str, described: TensorType, guess: Guess) -> tuple[int, ...]:
         rank = min(guess.rank, 2) if described.dtype == "string" else guess.rank
         declared = _IMAGES if rank == len(_IMAGES) else (None,) * rank
     assumed = [guess.first_size, *[guess.middle_size] * (len(declared) - 2), guess.last_size]
+    assumed = [size + (axis + 1) * (axis < guess.grown_axes) for axis, size in enumerate(assumed)]
     shape = tuple(assumed[axis] if size is None else size for axis, size in enumerate(declared))
     if math.prod(shape) * 8 > MAX_TENSOR_BYTES:
         raise RunError(

@@ -17,7 +17,7 @@ from graphlab.runtimes.base import Call, Failure, Outputs, Runtime
 from graphlab.runtimes.child import ChildLostError, RunError
 from graphlab.support.errors import GraphlabError, MissingExtraError
 from graphlab.verification import rounding, verdicts
-from graphlab.verification.changes import Changes
+from graphlab.verification.changes import Changes, narrowed_inputs
 from graphlab.verification.comparison import Gap, compare, severity, worst
 from graphlab.verification.culprit import find_culprit
 from graphlab.verification.experiment import Experiment, calls_key, design
@@ -53,6 +53,8 @@ class Judge:
         if foreign := self._runtime.foreign_ops(after) - self._runtime.foreign_ops(before):
             title = self._runtime.library.title
             return verdicts.unloadable(f"{min(foreign)} is not one of {title}'s ops")
+        if step is not None and (narrowed := narrowed_inputs(before, step)):
+            return verdicts.changed_interface(narrowed)
         try:
             experiment, expected = self._baseline(before, after, _fixed(before, step))
         except MissingExtraError:
@@ -66,8 +68,8 @@ class Judge:
         if not compared:
             return self._without_results(before, after, experiment, expected)
         verdict = self._by_results(before, after, step, experiment, expected, slots)
-        if verdict.verdict == "equal" and experiment.barred:
-            verdict = verdicts.barred(experiment)
+        if verdict.verdict == "equal":
+            verdict = verdicts.unconfirmed(experiment, expected, slots) or verdict
         if verdict.verdict == "different" or step is None or after._graph is before._graph:
             return verdict
 
@@ -179,12 +181,17 @@ class Judge:
         """Return the results whose difference is rounding that the model itself magnifies."""
         loose = self._tolerance * rounding.MOST_MAGNIFIED
         gaps = {(i, name): compare(expected[i][name], actual[i][name], loose) for i, name in slots}
-        if not (near := [slot for slot in slots if not gaps[slot].complaint]):
+        if not (
+            near := [slot for slot in slots if gaps[slot].is_faint or not gaps[slot].complaint]
+        ):
             return set()
-        own = self._gaps(
-            near, expected, self._attempt(before, rounding.nudged(experiment.calls), 0)
-        )
-        return {slot for slot in near if rounding.is_explained(gaps[slot], own[slot])}
+        nudged = self._attempt(before, rounding.nudged(experiment.calls), 0)
+
+        def own_gap(call: int, name: str) -> Gap:
+            old, new = expected[call][name], actual[call][name]
+            return compare(old, rounding.where_differing(old, new, nudged[call][name]), loose)
+
+        return {slot for slot in near if rounding.is_explained(gaps[slot], own_gap(*slot))}
 
     def _against_the_odds(
         self,

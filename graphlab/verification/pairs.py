@@ -63,6 +63,8 @@ class Pair:
             is_reshaped = port.role == "feed" and was.shape != now.shape
             if is_reshaped or (was.dtype and now.dtype and was.dtype != now.dtype):
                 changes.append((port, f"is {now} instead of {was}"))
+            elif was.quantization != now.quantization:
+                changes.append((port, "has another scale or zero point"))
         return [(port.name, f"The {port} {what}") for port, what in changes]
 
     def names(self) -> dict[str, str]:

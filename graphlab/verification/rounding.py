@@ -7,7 +7,7 @@ import numpy as np
 from graphlab.core.types import Array
 from graphlab.passes.framework.external import ExternalPass
 from graphlab.pipeline.step import Step
-from graphlab.runtimes.base import Call
+from graphlab.runtimes.base import Call, Value
 from graphlab.verification.comparison import Gap
 
 MOST_MAGNIFIED = 100  # Times the tolerance. Past it, no difference is put down to rounding.
@@ -35,6 +35,14 @@ def nudged(calls: Sequence[Call]) -> list[Call]:
         call._replace(feeds={name: nudge(value) for name, value in call.feeds.items()})
         for call in calls
     ]
+
+
+def where_differing(expected: Value, actual: Value, of_nudge: Value) -> Value:
+    """Keep what a nudge did to the elements that differ. Large ones say nothing of tiny ones."""
+    values = (expected, actual, of_nudge)
+    if all(isinstance(value, np.ndarray) and value.shape == expected.shape for value in values):
+        return np.where(expected != actual, of_nudge, expected)
+    return of_nudge
 
 
 def is_explained(gap: Gap, of_nudge: Gap) -> bool:

@@ -1,12 +1,16 @@
 """The verdicts, and the sentences that say what each rests on."""
 
+from itertools import pairwise
 from typing import NamedTuple, TypeAlias
+
+import numpy as np
 
 from graphlab.core.model import Model
 from graphlab.runtimes.base import Failure, Outputs
+from graphlab.runtimes.samples import Drift
 from graphlab.support.errors import listing
 from graphlab.support.wording import counted, percent
-from graphlab.verification.comparison import Gap, says_nothing
+from graphlab.verification.comparison import Gap, is_blank, says_nothing
 from graphlab.verification.experiment import Experiment
 from graphlab.verification.inspection import Findings
 
@@ -32,6 +36,7 @@ def telling_slots(experiment: Experiment, expected: list[Outputs]) -> list[Slot]
         for name, value in outputs.items()
         if not (isinstance(value, Failure) or says_nothing(value))
         and (name not in experiment.cuts or name in experiment.fetches)
+        and name not in experiment.lost_variables
     ]
 
 
@@ -105,6 +110,28 @@ def barred(experiment: Experiment) -> Verdict:
     name, why = next(iter(experiment.barred.items()))
     detail = f"The earlier model can compute {name!r}, but in the later one {why}."
     return Verdict("inconclusive", name, None, None, detail)
+
+
+def unconfirmed(
+    experiment: Experiment, expected: list[Outputs], slots: list[Slot]
+) -> Verdict | None:
+    """Return a reason why results that agree do not show the models to be equal."""
+    if experiment.barred:
+        return barred(experiment)
+    for results, state in pairwise(expected):
+        if any(value is not None for value in results.values()):
+            continue  # Its values answer for the state that matters.
+        for name in experiment.lost_variables:
+            if isinstance(drift := state.get(name), Drift) and np.any(drift.change):
+                detail = (
+                    f"{next(iter(results))!r} gives no value but writes {name!r}, and the later "
+                    "model has no variable of that name to compare."
+                )
+                return Verdict("inconclusive", name, None, None, detail)
+    if all(is_blank(expected[call][name]) for call, name in slots):
+        detail = "Every result is empty or infinite; give other inputs with inputs=."
+        return Verdict("inconclusive", slots[0][1], None, None, detail)
+    return None
 
 
 def with_findings(verdict: Verdict, found: Findings) -> Verdict:

@@ -1,12 +1,13 @@
 """Plant wrong edits in public models, and count how many `verify` calls equal.
 
-    GRAPHLAB_CORPUS=... python -m tests.benchmarks.mutations [part of a file name]...
+    GRAPHLAB_CORPUS=... python -m tests.benchmarks.mutations [--seed N] [part of a file name]...
 
 Whether an edit can change a result is decided by `mutation_oracle`, which shares nothing with
 `verify`. An edit after which the model no longer runs is too easy, so another is drawn. The exit
 status is 1 if 2% or more of those that can change a result are called equal.
 """
 
+import argparse
 import sys
 import tempfile
 import zlib
@@ -132,14 +133,12 @@ def pick(candidates, random):
     return int(random.choice(np.flatnonzero(candidates)))
 
 
-def mutants(name, folder):
+def mutants(name, folder, seed):
     """Yield a row for each edit that leaves the model running."""
     count, hints = MODELS[name]
     model = gl.load(corpus.path(name))
-    library, random = (
-        RUNTIMES[model.format].library,
-        np.random.default_rng(zlib.crc32(name.encode())),
-    )
+    library = RUNTIMES[model.format].library
+    random = np.random.default_rng(zlib.crc32(name.encode()) + seed)
     ends = [
         model.roots.query(f"role == '{r}'")["name"].unique().tolist() for r in ("feed", "fetch")
     ]
@@ -167,7 +166,7 @@ def mutants(name, folder):
             continue
         if outcome == "broken" or trace[1].status != "changed":
             continue
-        row = gl.verify(trace, timeout=SECONDS).iloc[0]
+        row = gl.verify(trace, seed=seed, timeout=SECONDS).iloc[0]
         yield {
             "format": model.format,
             "model": name,
@@ -180,12 +179,12 @@ def mutants(name, folder):
             return
 
 
-def main(wanted):
+def main(wanted, seed):
     rows = []
     for name in MODELS:
         if not wanted or any(part in name for part in wanted):
             with tempfile.TemporaryDirectory() as folder:
-                found = list(mutants(name, folder))
+                found = list(mutants(name, folder, seed))
             tally = Counter((row["can_change"], row["verdict"]) for row in found)
             print(name, dict(tally), flush=True)
             for row in found:
@@ -205,4 +204,8 @@ def main(wanted):
 if __name__ == "__main__":
     if not corpus.IS_PRESENT:
         sys.exit("Set GRAPHLAB_CORPUS to the folder that holds manifest.tsv.")
-    sys.exit(main(sys.argv[1:]))
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", help="parts of file names")
+    parser.add_argument("--seed", type=int, default=0, help="for the edits, and for verify")
+    options = parser.parse_args()
+    sys.exit(main(options.names, options.seed))

@@ -83,13 +83,24 @@ def test_a_keras_rnn_whose_signatures_share_a_loop_is_frozen(tmp_path):
     np.testing.assert_allclose(served(tf.constant(BATCH))["output_0"], net(BATCH), atol=1e-6)
 
 
-@pytest.mark.parametrize("seed", [12, 17, 20, 41])
-def test_random_programs_compute_the_same_after_every_step(tmp_path, seed):
+@pytest.mark.parametrize(
+    ("seed", "unreached"),
+    [
+        (12, "freeze_variables"),
+        (17, "inline_functions"),
+        (20, "freeze_variables"),
+        (41, "freeze_variables"),
+    ],
+)
+def test_random_programs_compute_the_same_after_every_step(tmp_path, seed, unreached):
     model = gl.load(training_graphs.save_random_program(tmp_path, seed))
-    table = gl.verify(fix(model, "inference", serving_default_p=bool(seed % 2)))
-    # These programs have branches that no input takes, which is the only doubt allowed.
-    is_unreached = (table["verdict"] == "inconclusive") & table["detail"].str.match("No input")
-    assert set(table["verdict"][~is_unreached]) == {"equal"}
+    trace = fix(model, "inference", serving_default_p=bool(seed % 2))
+    doubted = gl.verify(trace).query("verdict != 'equal'")
+    # A branch that no input takes cannot run alone if it is handed a variable.
+    assert doubted["pass"].tolist() == [unreached]
+    assert doubted["detail"].str.match("No input reaches .* cannot run alone").all()
+    assert doubted["inner"].isna().all()
+    assert gl.verify(trace[1].model, trace.model)["verdict"].item() == "equal"
 
 
 @pytest.mark.parametrize("name", ["half-plus-two-tf2", "half-plus-two-gpu"])

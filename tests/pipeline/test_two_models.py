@@ -123,3 +123,14 @@ def test_what_is_not_two_models_of_one_format_is_refused():
     for arguments in ([model], [model, {"x": 1}], [model, gl.run(model)]):
         with pytest.raises(gl.UsageError, match="takes a trace"):
             gl.verify(*arguments)
+
+
+def test_the_same_bytes_at_another_scale_are_another_output():
+    def model(scale):
+        file = programs.chain("NEG")
+        output = file.model.subgraphs[0].tensors[-1]
+        output.quantization = programs.schema.QuantizationParametersT(scale=[scale], zeroPoint=[0])
+        return gl.load(file.bytes())
+
+    assert compare(model(0.5), model(0.5)).verdict == "equal"
+    assert compare(model(0.5), model(0.25)).detail.endswith("has another scale or zero point.")

@@ -148,6 +148,12 @@ def test_what_cannot_run_says_why(text, why):
     assert why in row["detail"]
 
 
+def test_a_remote_path_is_found_among_packed_strings():
+    row = check(gl.load(tf.data.TFRecordDataset(["local.tfrecord", "nowhere://b.tfrecord"])))
+    assert "left out 'dataset'" in row["detail"]
+    assert "uses the network" in row["detail"]
+
+
 def test_a_file_is_written_only_with_consent(tmp_path):
     with tf.Graph().as_default() as graph:
 

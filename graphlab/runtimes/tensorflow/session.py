@@ -16,6 +16,7 @@ from graphlab.runtimes.samples import drift
 
 VARIABLE_OPS = ("Variable", "VariableV2", "VarHandleOp")
 TABLE_OPS = (
+    *("HashTable", "HashTableV2"),
     *("MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable"),
     *("MutableHashTableV2", "MutableHashTableOfTensorsV2", "MutableDenseHashTableV2"),
 )
