@@ -99,7 +99,7 @@ class Labels:
         return self.values[int(self.codes[row])]
 
     def where(self, test: Callable[[str], object]) -> Mask:
-        return np.array([bool(test(value)) for value in self.values], bool)[self.codes]
+        return np.array([bool(test(value)) for value in self.values], bool).take(self.codes)
 
     def map(self, change: Callable[[str], str]) -> Labels:
         changed = Labels.of([change(value) for value in self.values])
@@ -134,7 +134,8 @@ class Edges:
     def of(cls, *columns: npt.ArrayLike) -> Self:
         """Build from one array or scalar a field. Fields left out are -1."""
         padded = [*columns, *[NONE] * (len(fields(cls)) - len(columns))]
-        return cls(*(int32(column).copy() for column in np.broadcast_arrays(*padded)))
+        shape = np.broadcast(*padded).shape
+        return cls(*[np.full(shape, column, np.int32).ravel() for column in padded])
 
     @classmethod
     def none(cls) -> Self:

@@ -58,10 +58,11 @@ def ordering_edges(model: Model) -> Mask:
     loose_start = graph.has(CHANGES_FRAME | Trait.CONTROL_TRIGGER)
     loose_end = graph.has(CHANGES_FRAME | Trait.UNKNOWN | Trait.FUNCTION_OP)
     loose_end |= model._fed & sensitive
-    loose_data = read_early(graph, sensitive)[edges.src] | graph.has(RUNS_FUNCTIONS)[edges.dst]
-    loose = loose_start[edges.src] | loose_end[edges.dst] | (edges.data & loose_data)
+    loose_data = read_early(graph, sensitive).take(edges.src)
+    loose_data |= graph.has(RUNS_FUNCTIONS).take(edges.dst)
+    loose = loose_start.take(edges.src) | loose_end.take(edges.dst) | (edges.data & loose_data)
     loose_merges = graph.has(Trait.MERGE) & graph.consumers(loose & edges.data)
-    return ~(loose | (edges.data & loose_merges[edges.dst]))
+    return ~(loose | (edges.data & loose_merges.take(edges.dst)))
 
 
 def state_reads(graph: Graph) -> Mask:

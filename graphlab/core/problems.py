@@ -8,7 +8,7 @@ import numpy as np
 from graphlab.core.columns import Mask
 from graphlab.core.graph import Graph
 from graphlab.core.traits import Kind, Trait
-from graphlab.core.walks import back_edges, on_cycle
+from graphlab.core.walks import forward_edges, on_cycle
 from graphlab.support.errors import MalformedGraphError, listing
 
 
@@ -39,8 +39,7 @@ def find_problems(graph: Graph) -> tuple[Problem, ...]:
 
 
 def illegal_cycles(graph: Graph) -> Mask:
-    forward = ~back_edges(graph)
-    return on_cycle(graph.size, graph.edges.src[forward], graph.edges.dst[forward])
+    return on_cycle(graph.size, *forward_edges(graph))
 
 
 def refuse(graph: Graph, problems: list[Problem], who: str) -> None:

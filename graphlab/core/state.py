@@ -25,13 +25,13 @@ def filled_by(graph: Graph, targets: Mask) -> Mask:
 
 def handed_to(graph: Graph, users: Mask, running: Mask) -> Mask:
     """Select the holders whose handle arrives at the users, through calls that are `running`."""
+    if not users.any():
+        return np.zeros(graph.size, bool)
     edges = graph.edges
     takes_state = ~graph.ref_edges() | (
         graph.has(Trait.TAKES_REF)[edges.dst] & (edges.dst_port == 0)
     )
     arriving = users[edges.dst] & edges.data & takes_state
-    if not arriving.any():
-        return np.zeros(graph.size, bool)
     # The walk goes from edge to edge, since a loop or a call carries many handles side by side.
     later, earlier = np.c_[_through_nodes(graph), _through_arguments(graph, running)]
     return holders(graph) & graph.producers(reach(arriving, later, earlier))

@@ -22,7 +22,7 @@ def _pairs(size: int, src: Ids, dst: Ids) -> Any:
 
 def reach(seeds: Mask, src: Ids, dst: Ids) -> Mask:
     """Select the seeds, and all that follows from them along `src` to `dst`."""
-    if not seeds.take(src).any():
+    if not (seeds.any() and seeds.take(src).any()):
         return seeds.copy()
     start = len(seeds)  # One extra vertex leads to every seed.
     first = np.flatnonzero(seeds).astype(np.int32)
@@ -67,7 +67,7 @@ def topological_rank(size: int, src: Ids, dst: Ids) -> Ids:
 def on_cycle(size: int, src: Ids, dst: Ids) -> Mask:
     rank = topological_rank(size, src, dst)
     cyclic = np.zeros(size, bool)
-    cyclic[src[rank[src] == rank[dst]]] = True
+    cyclic[src[rank.take(src) == rank.take(dst)]] = True
     return cyclic
 
 
@@ -123,10 +123,15 @@ def back_edges(graph: Graph) -> Mask:
     return graph.has(Trait.NEXT_ITERATION).take(edges.src) & graph.has(Trait.MERGE).take(edges.dst)
 
 
+def forward_edges(graph: Graph) -> tuple[Ids, Ids]:
+    """Return both ends of the edges that close no loop."""
+    forward = ~back_edges(graph)
+    return graph.edges.src[forward], graph.edges.dst[forward]
+
+
 def execution_order(graph: Graph) -> Ids:
     """Return the alive nodes, producers first, ignoring the edges that close loops."""
-    edges = graph.edges[~back_edges(graph)]
-    order = np.argsort(topological_rank(graph.size, edges.src, edges.dst), kind="stable")
+    order = np.argsort(topological_rank(graph.size, *forward_edges(graph)), kind="stable")
     return order[graph.alive[order]]
 
 

@@ -138,12 +138,12 @@ def _rewire(model: Model, graph: Graph, proposal: Proposal, budget: int) -> tupl
     went_to = int32([])
     if len(bypassed := proposal.nodes(Action.BYPASSED)):
         mask = graph.mask(bypassed)
-        touched.append(edges.dst[mask[edges.src]])
+        touched.append(edges.dst[mask.take(edges.src)])
         inherit = model._source.has_control_edges
         edges, went_to = forward(graph, edges, mask, inherit=inherit, budget=budget)
         edges = edges.in_input_order()
     else:
-        edges = edges[graph.alive[edges.dst]]
+        edges = edges[graph.alive.take(edges.dst)]
     if proposal.keeps_repeats:
         return edges, went_to
     return _without_repeats(model, graph, edges, graph.mask(join(touched))), went_to
@@ -164,7 +164,7 @@ def _move(edges: TracedEdges, moved: Mask, new_src: Ids) -> TracedEdges:
 
 def _without_repeats(model: Model, graph: Graph, edges: TracedEdges, nodes: Mask) -> TracedEdges:
     """Drop the given nodes' repeated control inputs, new ones before those they already had."""
-    rows = np.flatnonzero((nodes & graph.mask(edges.dst[edges.control]))[edges.dst])
+    rows = np.flatnonzero((nodes & graph.mask(edges.dst[edges.control])).take(edges.dst))
     if not rows.size:
         return edges
     rows = rows[np.argsort(edges.cause[rows] != NONE, kind="stable")]

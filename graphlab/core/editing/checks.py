@@ -27,12 +27,12 @@ def check_edit(before: Model, graph: Graph, proposal: Proposal) -> None:
     if is_rewired:
         _refuse_any(
             graph,
-            _out_of_reach(graph, edges[graph.scope[edges.src] != graph.scope[edges.dst]]),
+            _out_of_reach(graph, edges[graph.scope.take(edges.src) != graph.scope.take(edges.dst)]),
             "The edit makes {dst} read {src}, which is in another function.",
         )
     _refuse_any(
         graph,
-        edges[~graph.alive[edges.src]],
+        edges[~graph.alive.take(edges.src)],
         "The edit removes {src}, which {dst} still reads. Bypass it, or remove its readers too.",
     )
     _refuse_any(
@@ -40,7 +40,7 @@ def check_edit(before: Model, graph: Graph, proposal: Proposal) -> None:
     )
     _refuse_any(
         graph,
-        edges[edges.control & (graph.kind == Kind.RESULT)[edges.dst]],
+        edges[edges.control & graph.of_kind(Kind.RESULT).take(edges.dst)],
         "The edit makes the result {dst} wait for {src}, but a result can only name a value.",
     )
     _check_stand_ins(before, proposal)

@@ -2,21 +2,24 @@
 
 from collections import Counter
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
-from graphlab.core.columns import CONTROL, NONE, Edges, Ids, Mask, TracedEdges, int32, pair_keys
-from graphlab.core.graph import Graph, Tensor
+from graphlab.core.columns import CONTROL, NONE, Edges, Ids, Mask, TracedEdges, pair_keys
+from graphlab.core.graph import Graph
 from graphlab.core.ordering import implies_waiting
 from graphlab.core.traits import Trait
 from graphlab.core.walks import follow, topological_rank
 from graphlab.support.errors import EdgeLimitError, PassError
 from graphlab.support.limits import MAX_NEW_EDGES
 
+_Output = tuple[int, int]  # A node and its port. Plain, since making a Tensor takes longer.
+
 
 def data_sources(graph: Graph, edges: Edges, bypassed: Mask) -> Ids:
     """For each edge, return the row of the edge that brings its value from a node that stays."""
-    through = np.flatnonzero(bypassed[edges.src] & edges.data)
+    through = np.flatnonzero(bypassed.take(edges.src) & edges.data)
     inputs = edges.find_inputs(edges.src[through], edges.src_port[through])
     if (inputs == NONE).any():
         row = through[inputs == NONE][0]
@@ -43,12 +46,9 @@ def forward(
     """
     sources = data_sources(graph, edges, bypassed)
     went_to = _skip(graph, edges, bypassed & graph.mask(edges.dst[edges.dst_port == 0]))
-    stays = graph.alive[edges.dst]
-    cut = bypassed[edges.src]
-    rows = np.flatnonzero(stays & (edges.data | ~cut))
-    moved = replace(
-        edges[rows], src=edges.src[sources[rows]], src_port=edges.src_port[sources[rows]]
-    )
+    stays, cut = graph.alive.take(edges.dst), bypassed.take(edges.src)
+    moved = replace(edges, src=edges.src.take(sources), src_port=edges.src_port.take(sources))
+    moved = moved[stays & (edges.data | ~cut)]
     if not inherit:
         return moved, went_to
     inherited = _inherit(graph, edges, bypassed, np.flatnonzero(stays & cut), budget)
@@ -58,7 +58,7 @@ def forward(
 def _skip(graph: Graph, edges: Edges, nodes: Mask) -> Ids:
     """By node: the first node along input 0 that is not one of `nodes`."""
     pointer = np.arange(graph.size, dtype=np.int32)
-    first = nodes[edges.dst] & (edges.dst_port == 0)
+    first = np.flatnonzero(nodes.take(edges.dst) & (edges.dst_port == 0))
     pointer[edges.dst[first]] = edges.src[first]
     return follow(pointer)
 
@@ -69,30 +69,30 @@ def _inherit(graph: Graph, edges: Edges, bypassed: Mask, cut: Ids, budget: int) 
     # Nearly all bypassed nodes have one data input and nothing else. Whole chains of them are
     # skipped at once, which leaves only the junctions for the walk below.
     plain = bypassed & (in_degree == 1) & graph.mask(edges.dst[edges.data])
-    src = _skip(graph, edges, plain)[edges.src]
-    port = edges.src_port[data_sources(graph, edges, plain)]
+    src = _skip(graph, edges, plain).take(edges.src)
 
     direct = cut[edges.control[cut] & ~bypassed[src[cut]]]
     parts = [TracedEdges.of(src[direct], CONTROL, edges.dst[direct], CONTROL, edges.src[direct])]
     cut = cut[bypassed[src[cut]]]
     if cut.size:
+        port = edges.src_port.take(data_sources(graph, edges, plain))
         # A side input that is a free-standing constant, such as a count, is always ready.
         ready = (graph.has(Trait.CONSTANT) & (in_degree == 0))[src] & (edges.dst_port > 0)
         junctions = Edges(src, port, edges.dst, edges.dst_port)[
             (bypassed & ~plain)[edges.dst] & ~ready
         ]
-        entries = list(map(Tensor, src[cut].tolist(), port[cut].tolist()))
+        entries = list(zip(src[cut].tolist(), port[cut].tolist(), strict=True))
         waits = _waits(graph, junctions, bypassed, Counter(entries), budget)
         counts = [len(waits[entry]) for entry in entries]
-        awaited = np.concatenate([waits[entry] for entry in entries])
+        awaited = np.fromiter(chain.from_iterable(map(waits.__getitem__, entries)), np.int32)
         rows = np.repeat(cut, counts)
         parts.append(TracedEdges.of(awaited, CONTROL, edges.dst[rows], CONTROL, edges.src[rows]))
     return TracedEdges.concat(parts)
 
 
 def _waits(
-    graph: Graph, junctions: Edges, bypassed: Mask, readers: Counter[Tensor], budget: int
-) -> dict[Tensor, Ids]:
+    graph: Graph, junctions: Edges, bypassed: Mask, readers: Counter[_Output], budget: int
+) -> dict[_Output, list[int]]:
     """For each output of a junction that is read, return the nodes that its readers wait for."""
     inputs: dict[int, list[tuple[int, int, int, bool]]] = {}
     columns = (*junctions.columns, bypassed[junctions.src])
@@ -100,25 +100,25 @@ def _waits(
         inputs.setdefault(dst, []).append((src, src_port, dst_port, gone))
 
     rank = topological_rank(graph.size, junctions.src, junctions.dst)
-    waits: dict[Tensor, Ids] = {}
+    waits: dict[_Output, list[int]] = {}
     predicted = stored = 0
-    for entry in sorted(readers, key=lambda tensor: rank[tensor.node]):  # Reuses earlier results.
+    for entry in sorted(readers, key=lambda output: rank[output[0]]):  # Reuses earlier results.
         awaited: dict[int, None] = {}
         seen, pending = {entry}, [entry]
         while pending:
             node, port = current = pending.pop()
             if current in waits:
-                awaited.update(dict.fromkeys(waits[current].tolist()))
+                awaited.update(dict.fromkeys(waits[current]))
                 continue
             for src, src_port, dst_port, gone in inputs.get(node, ()):
                 carries_value = port == dst_port != CONTROL
                 if not gone:
                     if not carries_value:
                         awaited[src] = None
-                elif (earlier := Tensor(src, src_port if carries_value else CONTROL)) not in seen:
+                elif (earlier := (src, src_port if carries_value else CONTROL)) not in seen:
                     seen.add(earlier)
                     pending.append(earlier)
-        waits[entry] = int32(list(awaited))
+        waits[entry] = list(awaited)
         predicted += len(awaited) * readers[entry]
         stored += len(awaited)
         if stored > max(budget, MAX_NEW_EDGES):

@@ -99,7 +99,7 @@ def _text_message(data: bytes) -> str | None:
 def _parse_text(content: Content, name: str) -> Message:
     try:
         message = parse_text(content.text(), full(name)())
-        return shell(name).FromString(message.SerializeToString())
+        return shell(name).FromString(message.SerializeToString(deterministic=True))
     except RecursionError as error:
         raise LimitError(f"{content.label} nests more than {MAX_NESTING} messages.") from error
     except (text_format.ParseError, DecodeError, ValueError) as error:

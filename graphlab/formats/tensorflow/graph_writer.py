@@ -127,7 +127,7 @@ class GraphWriter:
     def _records(self, nodes: Ids, inputs: Edges, spelled: list[str]) -> list[bytes]:
         """Serialize nodes. `inputs` and `spelled` hold the inputs of those that changed."""
         graph, stored, header = self.graph, self.payload.records, view("Header").FromString
-        origins = np.where(self.rebuilt[nodes], NONE, graph.origin[nodes]).tolist()
+        origins = np.where(self.rebuilt[nodes], NONE, graph.origin[nodes]).data
         records = [b"" if origin == NONE else stored[origin] for origin in origins]
         positions = np.flatnonzero(self.patched[nodes])
         changed = nodes[positions]
@@ -166,8 +166,8 @@ def _links_differ(now: Edges, then: Edges, stored_as: Ids, original: Graph) -> M
     counts = np.r_[original.count(then.dst), 0]  # The last entry serves NONE.
     starts = np.cumsum(counts) - counts
     differs: Mask = np.bincount(now.dst, minlength=len(stored_as)) != counts[stored_as]
-    now = now[~differs[now.dst]]
-    was = starts[stored_as[now.dst]] + position_in_group(now.dst)
-    moved = (stored_as[now.src] != then.src[was]) | (now.src_port != then.src_port[was])
+    now = now[~differs.take(now.dst)]
+    was = starts.take(stored_as).take(now.dst) + position_in_group(now.dst)
+    moved = (stored_as.take(now.src) != then.src[was]) | (now.src_port != then.src_port[was])
     differs[now.dst[moved]] = True
     return differs

@@ -129,7 +129,8 @@ def _fill_otherwise(model: Model, state: Mask) -> Iterator[str]:
     graph = model._graph
     if (variables := state & graph.has(Trait.VARIABLE)).any():
         yield f"It holds no values for {_nodes(graph, variables)}: initialize or restore them."
-    state = state & ~variables
+    if not (state := state & ~variables).any():
+        return
     if (queues := state & filled_by(graph, model._role("queue"))).any():
         yield f"Start the queue runners, which fill {_nodes(graph, queues)}."
     state &= ~queues

@@ -86,8 +86,8 @@ class TensorFlowSource(Source):
         return decode_tensor(self.payload.node(graph, node).attr["value"].tensor)
 
     def output_count(self, graph: Graph, node: int) -> int | None:
-        if graph.kind[node] != Kind.OP:
-            return int(graph.kind[node] == Kind.ARGUMENT)
+        if (kind := int(graph.kind[node])) != Kind.OP:
+            return int(kind == Kind.ARGUMENT)
         if (signature := self.payload.signature(op := graph.op[node])) is None:
             return None
         if op not in self.payload.signatures and not has_output_lists(op):
@@ -111,7 +111,7 @@ class TensorFlowSource(Source):
         return TensorType(dtype, shape)
 
     def _dtype(self, graph: Graph, tensor: Tensor, attr: Message) -> str | None:
-        if graph.kind[tensor.node] != Kind.OP:
+        if int(graph.kind[tensor.node]) != Kind.OP:
             return dtype_name(attr["T"].type)
         signature = self.payload.signature(graph.op[tensor.node])
         output = output_at(signature, attr, tensor.port) if signature else None

@@ -152,12 +152,12 @@ class DependencyOptimizer(GuardedPass):
 
     def _group(self, model: Model, site: Callable[[str], str]) -> Edit:
         graph, edges, edit = model._graph, model._graph.edges, Edit(model)
-        sites = graph.device.map(site)
-        is_placed = sites.where(bool)
-        crossing: Mask = edges.control & (sites.codes[edges.src] != sites.codes[edges.dst])
-        crossing &= (is_placed & ~graph.has(Trait.NEXT_ITERATION))[edges.src]
-        crossing &= (graph.device.where(bool) & self._chosen(model))[edges.dst]
-        rows = np.flatnonzero(crossing)
+        sites, rows = graph.device.map(site), np.flatnonzero(edges.control)
+        src, dst = edges.src[rows], edges.dst[rows]
+        crossing: Mask = sites.codes[src] != sites.codes[dst]
+        crossing &= (sites.where(bool) & ~graph.has(Trait.NEXT_ITERATION))[src]
+        crossing &= (graph.device.where(bool) & self._chosen(model))[dst]
+        rows = rows[crossing]
         keys = pair_keys(edges.dst[rows], sites.codes[edges.src[rows]])
         order = np.argsort(keys, kind="stable")
         bundles = np.split(rows[order], np.flatnonzero(np.diff(keys[order])) + 1)

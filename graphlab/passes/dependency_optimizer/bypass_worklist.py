@@ -4,10 +4,12 @@ Each bypass changes its neighbours' degrees, and so their verdicts. This simulat
 candidates alone; the runner then makes the same edges in one go.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from graphlab.analysis.control.connectivity import edge_growth
 from graphlab.core.columns import CONTROL, Edges, Mask, pair_keys
@@ -73,7 +75,7 @@ GUARDS = (
 class _Neighbours:
     reads: dict[int, tuple[int, int]]  # By input port: node, port.
     awaits: set[int]
-    consumers: dict[int, set[int]]  # The ports that each one uses.
+    consumers: defaultdict[int, set[int]]  # The ports that each one uses.
 
     @property
     def producers(self) -> set[int]:
@@ -89,8 +91,8 @@ class BypassWorklist:
         self._device = graph.device.codes.tolist() if self._near_a_crossing else []
         sensitive, preserved = port_sensitive(model), model._preserved
         # Only the candidates and their neighbours are ever looked up.
-        is_read = graph.producers(candidates[edges.dst] & edges.data)
-        reads = graph.consumers(candidates[edges.src] & edges.data)
+        into, out_of = candidates.take(edges.dst), candidates.take(edges.src)
+        is_read, reads = graph.producers(into & edges.data), graph.consumers(out_of & edges.data)
         self._preserved = _set(candidates & preserved)
         self._with_gradient = _set(candidates & keeps_gradient(model))
         self._sensitive = _set(is_read & sensitive)
@@ -104,17 +106,19 @@ class BypassWorklist:
 
         # No guard holds a candidate that leads only to others like it, so these need no verdict.
         stays = ~candidates | preserved
-        inner = edges[candidates[edges.src]]
+        inner = edges[out_of]
         matters = reach(stays & graph.mask(inner.dst), inner.dst, inner.src) | stays
         candidates = candidates & matters
 
         order = execution_order(graph)
         order, inputs = order[candidates[order]], edges[candidates[edges.dst]]
-        producers = graph.count(np.unique(pair_keys(inputs.dst, inputs.src)) >> 32)
+        producers = graph.count(pd.unique(pair_keys(inputs.dst, inputs.src)) >> 32)
         self._order, self._with_one_producer = order.tolist(), order[producers[order] <= 1].tolist()
-        self._nodes = nodes = {node: _Neighbours({}, set(), {}) for node in self._order}
+        self._nodes = nodes = {
+            node: _Neighbours({}, set(), defaultdict(set)) for node in self._order
+        }
         for src, src_port, dst, _ in _rows(inner[matters[inner.dst]]):
-            nodes[src].consumers.setdefault(dst, set()).add(src_port)
+            nodes[src].consumers[dst].add(src_port)
         for src, src_port, dst, dst_port in _rows(inputs):
             if src_port == CONTROL:
                 nodes[dst].awaits.add(src)
@@ -133,7 +137,9 @@ class BypassWorklist:
             for node in filter(self._nodes.__contains__, pending):
                 touched.pop(node, None)
                 guards = [*self._holding(node)]
-                if guards and (guards := [g for g in guards if g.name not in self._disabled]):
+                if self._disabled:
+                    guards = [guard for guard in guards if guard.name not in self._disabled]
+                if guards:
                     held[node] = guards
                     continue
                 # Unguarded, a chain grows with its square, long before the runner sees the edit.
@@ -141,7 +147,8 @@ class BypassWorklist:
                     joined += len(self._nodes[node].consumers)
                     if joined > MAX_NEW_EDGES:
                         raise EdgeLimitError(joined, MAX_NEW_EDGES)
-                touched.update(dict.fromkeys(self._bypass(node)))
+                for neighbour in self._bypass(node):
+                    touched[neighbour] = None
             pending = touched
 
         verdicts = {guard.name: np.zeros(self._size, bool) for guard in GUARDS}
@@ -152,7 +159,7 @@ class BypassWorklist:
 
     def _holding(self, node: int) -> Iterator[Guard]:
         near = self._nodes[node]
-        sources = [source for source, _ in near.reads.values()] if near.reads else []
+        sources = [source for source, _ in near.reads.values()] if near.reads else ()
         fan_in, fan_out = len(sources) + len(near.awaits), len(near.consumers)
         if sources and near.awaits:
             fan_in -= len(near.awaits.intersection(sources) - self._read_early)
@@ -192,42 +199,43 @@ class BypassWorklist:
     def _bypass(self, node: int) -> list[int]:
         """Join the node's neighbours to each other, and return the candidates among them."""
         nodes, near = self._nodes, self._nodes.pop(node)
-        producers = near.producers
-        above = [producer for producer in producers if producer in nodes]
+        producers, reads = near.producers, near.reads
+        above = list(filter(nodes.__contains__, producers))
         for producer in above:
             del nodes[producer].consumers[node]
         below = []
         for consumer, ports in near.consumers.items():
-            values, awaited = [], producers
-            if near.reads:
-                values = [near.reads[port] for port in ports if port in near.reads]
+            awaited = producers
+            if reads:
+                read = set()
+                for slot in filter(reads.__contains__, ports):
+                    source, port = reads[slot]
+                    read.add(source)
+                    if source in nodes:
+                        nodes[source].consumers[consumer].add(port)
                 # Reading a value mostly makes waiting for its producer a repeat.
-                read = {source for source, _ in values}
                 if CONTROL in ports or not near.awaits.isdisjoint(read):
                     read = set() if consumer in self._starts_early else read - self._read_early
                 awaited = producers - read
-            for source, port in values:
-                if source in nodes:
-                    nodes[source].consumers.setdefault(consumer, set()).add(port)
             for producer in above:
                 if producer in awaited:
-                    nodes[producer].consumers.setdefault(consumer, set()).add(CONTROL)
+                    nodes[producer].consumers[consumer].add(CONTROL)
             if (after := nodes.get(consumer)) is not None:
                 below.append(consumer)
                 after.awaits.discard(node)
                 after.awaits |= awaited
                 for slot, (source, port) in after.reads.items():
                     if source == node:
-                        after.reads[slot] = near.reads[port]
+                        after.reads[slot] = reads[port]
         return above + below
 
 
 def _near_a_crossing(graph: Graph, candidates: Mask) -> Mask:
     """Select the candidates that have an edge between devices, or may inherit one."""
     edges, device = graph.edges, graph.device.codes
-    crossing = device[edges.src] != device[edges.dst]
+    crossing = device.take(edges.src) != device.take(edges.dst)
     ends = candidates & (graph.producers(crossing) | graph.consumers(crossing))
-    inner = edges[candidates[edges.src] & candidates[edges.dst]]
+    inner = edges[candidates.take(edges.src) & candidates.take(edges.dst)]
     return reach(ends, inner.src, inner.dst) | reach(ends, inner.dst, inner.src)
 
 

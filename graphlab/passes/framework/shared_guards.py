@@ -94,13 +94,13 @@ def _or_all(graph: Graph, going: Mask | None) -> Mask:
 def _reads_through(graph: Graph, going: Mask, producers: Mask) -> Mask:
     """Select the nodes of `going` that get a value from the producers, maybe through each other."""
     edges = graph.edges
-    return _along(graph, going, graph.consumers(producers[edges.src] & edges.data) & going)
+    return _along(graph, going, graph.consumers(producers.take(edges.src) & edges.data) & going)
 
 
 def _along(graph: Graph, going: Mask, first: Mask) -> Mask:
     if not first.any():
         return first
-    inner = graph.edges[going[graph.edges.src] & going[graph.edges.dst]]
+    inner = graph.edges[going.take(graph.edges.src) & going.take(graph.edges.dst)]
     return reach(first, inner.src, inner.dst)
 
 
@@ -111,9 +111,9 @@ def names_output(model: Model, going: Mask | None = None) -> Mask:
     body, and no other output or root may have claimed it.
     """
     graph, edges = model._graph, model._graph.edges
-    outputs = np.flatnonzero(graph.has(Trait.NAMED_OUTPUT)[edges.dst])
-    if not outputs.size:
-        return graph.mask([])
+    if not (is_output := graph.has(Trait.NAMED_OUTPUT)).any():
+        return is_output
+    outputs = np.flatnonzero(is_output[edges.dst])
     going = _or_all(graph, going)
     # An output cannot claim a tensor through the node that names another output.
     is_behind = _reads_through(graph, going, graph.mask(edges.src[outputs]))
