@@ -15,7 +15,11 @@ from tests.formats.tflite import models as tflite_models
 FORMATS = ("tensorflow", "tflite", "onnx")
 X = np.array([-1.5, 2.0], np.float32)
 CONSTANTS = {"half": np.float32([0.5, 0.5]), "count": np.int32([3, 4])}
-_RENAMED = {"tensorflow": {"Add": "AddV2"}, "tflite": {"Sigmoid": "LOGISTIC"}, "onnx": {}}
+_RENAMED = {
+    "tensorflow": {"Add": "AddV2"},
+    "tflite": {"Sigmoid": "LOGISTIC", "MatMul": "BATCH_MATMUL", "LeakyRelu": "LEAKY_RELU"},
+    "onnx": {},
+}
 
 
 def native(format, op):

@@ -5,6 +5,7 @@ import pytest
 
 import graphlab as gl
 from tests import formats_alike as alike
+from tests import graphs
 from tests.formats_alike import X, node
 
 PROGRAM = "e = Neg(count); a = Neg(x); b = Abs(a); c = Neg(x); d = Add(b, c); y = Mul(d, half)"
@@ -24,9 +25,15 @@ def tensor(model, name):
     return gl.Tensor(node(model, name))
 
 
-def add(edit, op, inputs, near="y"):
+def add(edit, op, inputs, near="y", attributes=None):
     model = edit.model
-    return edit.add(alike.native(model.format, op), inputs, "test", near=node(model, near))
+    return edit.add(
+        alike.native(model.format, op),
+        inputs,
+        "test",
+        near=node(model, near),
+        attributes=attributes,
+    )
 
 
 def bypass_and_merge(model, edit):
@@ -143,6 +150,10 @@ def whole_numbers(edit):
     return edit.constant(np.int32([1, 2]), "test", near=node(edit.model, "y"))
 
 
+def floats(edit, *shape):
+    return edit.constant(np.ones(shape, "f"), "test", near=node(edit.model, "y"))
+
+
 REFUSED = {
     "has no output 1": lambda m, e: add(e, "Neg", [gl.Tensor(node(m, "a"), 1)]),
     "has no op": lambda m, e: add(e, "Negg", [tensor(m, "a")]),
@@ -151,6 +162,17 @@ REFUSED = {
     "number of inputs|input size": lambda m, e: add(e, "Add", [tensor(m, "a")]),
     "cannot take its place": lambda m, e: e.replace(node(m, "d"), whole_numbers(e), "test"),
     "cycle": lambda m, e: e.replace(node(m, "a"), add(e, "Neg", [tensor(m, "d")]), "test"),
+    "number of inputs|has input size": lambda m, e: add(e, "Transpose", [tensor(m, "a")] * 3),
+    "cannot have T=|needs a float|unsupported type": lambda m, e: add(
+        e, "Tanh", [whole_numbers(e)]
+    ),
+    "Tshape|whole numbers|type mismatch": lambda m, e: add(
+        e, "Reshape", [tensor(m, "a"), floats(e, 1)]
+    ),
+    "matrix (product|multiplication)": lambda m, e: add(
+        e, "MatMul", [floats(e, 3, 4), floats(e, 5, 6)]
+    ),
+    "alpha": lambda m, e: add(e, "LeakyRelu", [tensor(m, "a")], attributes={"alpha": "steep"}),
     "not a gl.Tensor": lambda m, e: add(e, "Neg", ["a"]),
     "not in the model": lambda m, e: add(e, "Neg", [gl.Tensor(10_000)]),
 }
@@ -179,3 +201,42 @@ def test_merging_into_another_dtype_is_refused(format):
     model = alike.build(format, PROGRAM)
     with pytest.raises(gl.PassError, match=r"need float32.*int32"):
         gl.run(model, lambda m: gl.Edit(m).merge(node(m, "half"), node(m, "count"), "test"))
+
+
+@pytest.mark.parametrize("format", alike.FORMATS)
+def test_an_edit_takes_plain_names_whole_numbers_for_floats_and_any_byte_order(format, tmp_path):
+    def propose(model):
+        edit = gl.Edit(model)
+        values = edit.constant(np.array([-1, 2], ">f4"), "test", near="y")
+        leaky = add(edit, "LeakyRelu", [values], attributes={"alpha": 3})
+        return edit.replace("y", leaky, "test")
+
+    result = gl.run(alike.build(format, "y = Neg(x)"), propose).model
+    assert alike.run(result, tmp_path).tolist() == [-3, 2]
+
+
+def test_a_tflite_softmax_is_not_left_with_a_beta_of_zero():
+    model = alike.build("tflite", "y = Neg(x)")
+    with pytest.raises(gl.PassError, match="needs the attribute 'beta'"):
+        add(gl.Edit(model), "Softmax", [tensor(model, "y")])
+
+
+LOOP = """x = Placeholder(); c = Const(); p = Placeholder(dtype='bool');
+    enter = Enter(x, frame_name='f'); head = Merge(enter, back); flag = Enter(p, frame_name='f');
+    s = Switch(head, flag); k = Const(^head); n = Mul(s:1, k); back = NextIteration(n);
+    exit = Exit(s); y = Mul(exit, c)"""
+ACROSS_FRAMES = {
+    "into": lambda m, e: e.replace(
+        "n", add(e, "Mul", [tensor(m, "k"), tensor(m, "c")], "n"), "test"
+    ),
+    "out of": lambda m, e: e.replace("y", add(e, "Mul", [tensor(m, "n"), tensor(m, "c")]), "test"),
+    "round": lambda m, e: e.replace("n", tensor(m, "c"), "test"),
+    "merge": lambda m, e: e.merge("k", "c", "test"),
+    "bypass": lambda m, e: e.bypass(["enter"], "test"),
+}
+
+
+@pytest.mark.parametrize("case", ACROSS_FRAMES)
+def test_a_read_across_a_loop_frame_is_refused(case):
+    with pytest.raises(gl.PassError, match="from different loops"):
+        gl.run(graphs.model(LOOP, fetch="y"), lambda m: ACROSS_FRAMES[case](m, gl.Edit(m)))

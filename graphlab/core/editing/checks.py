@@ -5,13 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from graphlab.core.columns import Edges, Ids, Mask, int32, pair_keys
+from graphlab.core.editing.frames import crossed_frames
 from graphlab.core.editing.proposal import Proposal, join
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.meaning.draft import Draft
 from graphlab.core.model import Model
 from graphlab.core.problems import illegal_cycles
 from graphlab.core.reasons import Action
-from graphlab.core.traits import Kind, Trait
+from graphlab.core.traits import CHANGES_FRAME, Kind, Trait
+from graphlab.core.walks import reach
 from graphlab.support.errors import PassError
 
 _KEEPS_ITS_TYPE = (
@@ -47,6 +49,7 @@ def check_edit(before: Model, graph: Graph, proposal: Proposal) -> None:
     _check_rewritten(before, graph, proposal)
     if is_rewired and not before._problems and (cyclic := illegal_cycles(graph)).any():
         raise PassError(f"The edit makes a cycle through {graph.label(int(cyclic.argmax()))!r}.")
+    _check_frames(before, graph, proposal)
 
 
 def _refuse_any(graph: Graph, bad: Edges, complaint: str) -> None:
@@ -68,6 +71,34 @@ def _out_of_reach(graph: Graph, crossing: Edges) -> Edges:
         if scope != outer[row]:
             rows.append(row)
     return crossing[int32(rows)]
+
+
+def _check_frames(before: Model, graph: Graph, proposal: Proposal) -> None:
+    if not (before._graph.has(Trait.ENTER).any() and _may_cross_frames(before._graph, proposal)):
+        return
+    crossed = crossed_frames(graph, before._source)
+    if crossed and not crossed_frames(before._graph, before._source):
+        node, first, second = map(graph.label, crossed)
+        raise PassError(
+            f"After the edit, {node!r} has inputs from different loops: {first!r} and {second!r}. "
+            "A value enters a loop through an Enter, and leaves it through an Exit."
+        )
+
+
+def _may_cross_frames(graph: Graph, proposal: Proposal) -> bool:
+    """Pruning cannot, and so it does not pay for the check."""
+    if _replaced(proposal).size or graph.has(CHANGES_FRAME)[proposal.nodes(Action.BYPASSED)].any():
+        return True
+    merges = [d for d in proposal.decisions if d.action is Action.MERGED and d.targets is not None]
+    if not merges:
+        return False
+    edges = graph.edges[~graph.has(Trait.EXIT)[graph.edges.dst]]
+    in_a_loop = reach(graph.has(Trait.ENTER), edges.src, edges.dst)
+    return any((in_a_loop[merge.nodes] != in_a_loop[merge.targets]).any() for merge in merges)
+
+
+def _replaced(proposal: Proposal) -> Ids:
+    return join([r.nodes for r in proposal.rewrites if r.change and r.change.outputs is not None])
 
 
 def _check_stand_ins(model: Model, proposal: Proposal) -> None:
@@ -110,9 +141,7 @@ def _differ(model: Model, nodes: Ids, others: Ids) -> Mask:
 def _check_rewritten(before: Model, graph: Graph, proposal: Proposal) -> None:
     retyped = join(proposal.retyped)
     retyped = retyped[graph.ops[retyped] & ~graph.has(Trait.CONSTANT)[retyped]]
-    replaced = join(
-        [r.nodes for r in proposal.rewrites if r.change and r.change.outputs is not None]
-    )
+    replaced = _replaced(proposal)
     if not (len(retyped) or len(replaced)):
         return
     if len(retyped):

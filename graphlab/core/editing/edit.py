@@ -289,7 +289,10 @@ class Edit:
         node = node.node if isinstance(node, Tensor) else node
         if isinstance(node, int) and node >= 0 and self.model._graph.holds(node):
             return node
-        if len(ids := self._ids(node)) != 1:
+        ids = self._ids(node)
+        if isinstance(node, str) and len(ids) > 1:  # An output repeats the name of what it reads.
+            ids = ids[self.model._graph.kind[ids] != Kind.RESULT]
+        if len(ids) != 1:
             raise PassError(f"The edit needs one node here, but {node!r:.100} names {len(ids)}.")
         return int(ids[0])
 
@@ -320,6 +323,7 @@ class Edit:
 def _frozen_array(value: npt.ArrayLike) -> Array:
     """Copy a value, since the caller may go on changing it."""
     array = np.array(value)
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)
     if array.dtype.kind in "SU":
         array = np.array(
             [t.encode() if isinstance(t, str) else t for t in array.ravel().tolist()], object

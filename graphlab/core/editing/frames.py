@@ -1,7 +1,10 @@
-"""Keeping a node without inputs inside the Enter-and-Exit loop that it is meant for."""
+"""Keeping nodes inside the Enter-and-Exit loops that they are meant for."""
+
+import numpy as np
 
 from graphlab.core.columns import NONE
 from graphlab.core.graph import Graph
+from graphlab.core.source import Source
 from graphlab.core.traits import Trait
 from graphlab.core.walks import back_edges, execution_order
 
@@ -30,3 +33,29 @@ def frame_anchors(graph: Graph) -> dict[int, int]:
         if anchor != NONE:
             anchors[node] = anchor
     return anchors
+
+
+def crossed_frames(graph: Graph, source: Source) -> tuple[int, int, int] | None:
+    """Return a node and two of its inputs that are in different loops, if there is such a node.
+
+    A value gets into a loop through an Enter alone, and out through an Exit.
+    """
+    enters, exits = graph.has(Trait.ENTER).tolist(), graph.has(Trait.EXIT).tolist()
+    if not any(enters):
+        return None
+    edges, forward = graph.edges, graph.edges[~back_edges(graph)]
+    any_input = np.full(graph.size, NONE)
+    any_input[forward.dst] = forward.src
+    frames: dict[int, tuple[object, ...]] = {}  # The names of the loops around a node's outputs.
+    order = execution_order(graph)
+    for node, src in zip(order.tolist(), any_input[order].tolist(), strict=True):
+        frame = frames.get(src, ())
+        if enters[node]:
+            frame = (*frame, source.attributes(graph, node).get("frame_name"))
+        frames[node] = frame[:-1] if exits[node] else frame
+    for dst, src, other in zip(
+        *(ids.tolist() for ids in (edges.dst, edges.src, any_input[edges.dst])), strict=True
+    ):
+        if frames.get(src, ()) != frames.get(other, ()):
+            return dst, src, other
+    return None

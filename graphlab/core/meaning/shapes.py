@@ -5,7 +5,7 @@ import numpy as np
 from graphlab.core.meaning import ops
 from graphlab.core.meaning.dialect import Facts
 from graphlab.core.meaning.sizes import broadcast, shape_from_sizes
-from graphlab.core.types import Shape, Size
+from graphlab.core.types import Shape, Size, TensorType
 from graphlab.support.errors import PassError
 
 
@@ -25,10 +25,29 @@ def plain_shape(op: ops.Op, facts: Facts) -> Shape | None:
             if any(map(_clash, first.shape[::-1], second.shape[::-1])):
                 raise PassError(f"The shapes of {first} and {second} do not broadcast.")
             return broadcast(first.shape, second.shape)
+        case ops.MatMul():
+            return _product_shape(op, facts)
+        case ops.Reshape():
+            result = TensorType(None, shape_from_sizes(op, facts, lambda tensor: None))
+            given = facts.type(op.x)
+            if None not in (result.elements, given.elements) and result.elements != given.elements:
+                raise PassError(f"{given} cannot be reshaped to {list(result.shape or ())}.")
+            return result.shape
         case ops.Squeeze() | ops.Unsqueeze() | ops.Transpose():
             shape = facts.type(op.x).shape
             return None if shape is None else rearranged(op, shape)
     return shape_from_sizes(op, facts, lambda tensor: None)
+
+
+def _product_shape(op: ops.MatMul, facts: Facts) -> Shape | None:
+    first, second = facts.type(op.a), facts.type(op.b)
+    if first.shape is None or second.shape is None or min(len(first.shape), len(second.shape)) < 2:
+        return None
+    rows, inner = first.shape[-2:][:: -1 if op.transpose_a else 1]
+    other, columns = second.shape[-2:][:: -1 if op.transpose_b else 1]
+    if isinstance(inner, int) and isinstance(other, int) and inner != other:
+        raise PassError(f"The shapes of {first} and {second} do not fit a matrix product.")
+    return (*broadcast(first.shape[:-2], second.shape[:-2]), rows, columns)
 
 
 def _clash(a: Size, b: Size) -> bool:

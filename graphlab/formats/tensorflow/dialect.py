@@ -19,6 +19,8 @@ from graphlab.formats.tensorflow.schema import Message, full
 from graphlab.formats.tensorflow.values import decode_attribute, dtype_name
 from graphlab.support.errors import PassError, did_you_mean, listing
 
+_FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"}  # Of an AttrValue.
+
 
 class TensorFlowDialect(Dialect):
     decoders = DECODERS
@@ -91,6 +93,7 @@ class TensorFlowDialect(Dialect):
         }
         encoded = full("NodeDef")()
         set_attributes(encoded, signature, attributes)
+        _check_kinds(signature, encoded.attr, attributes)
         runs = output_runs(signature, encoded.attr)
         outputs = [TensorType(dtype_name(dtype)) for *_, count, dtype in runs for _ in range(count)]
         if outputs and (op := self.decode(node, facts)):
@@ -196,5 +199,24 @@ def _check_attributes(signature: Message, attributes: dict[str, Any]) -> None:
             raise PassError(
                 f"{op} cannot have {key}={value!r}. It takes {listing(allowed, most=8)}."
             )
-        if attr.type == "int" and attr.has_minimum and value < attr.minimum:
+        if (
+            attr.type == "int"
+            and attr.has_minimum
+            and not isinstance(value, str)
+            and value < attr.minimum
+        ):
             raise PassError(f"{op} needs {key} to be at least {attr.minimum}, not {value}.")
+
+
+def _check_kinds(signature: Message, encoded: Message, attributes: dict[str, Any]) -> None:
+    for attr in signature.attr:
+        wanted = _FIELDS.get(attr.type.removeprefix("list(").removesuffix(")"))
+        if wanted is None or attr.name not in encoded:
+            continue
+        value = encoded[attr.name]
+        fields = (value.list if attr.type.startswith("list") else value).ListFields()
+        if any(field.name not in (wanted, "placeholder") for field, _ in fields):
+            raise PassError(
+                f"{signature.name} needs {attr.name} to be of the type {attr.type}, "
+                f"not {attributes[attr.name]!r:.100}."
+            )

@@ -33,7 +33,38 @@ _BROADCASTING = (
     *("SQUARED_DIFFERENCE", "LOGICAL_AND", "LOGICAL_OR", *_COMPARISONS),
 )
 _ONE_DTYPE = (*_BROADCASTING, "ADD_N", "CONCATENATION", "PACK")
-_INPUT_COUNTS = dict.fromkeys(_SAME_SHAPE, 1) | dict.fromkeys(_BROADCASTING, 2)
+_TWO_INPUTS = (
+    *("BATCH_MATMUL", "BROADCAST_TO", "EXPAND_DIMS", "FILL", "GATHER", "GATHER_ND", "MIRROR_PAD"),
+    *("PAD", "PRELU", "SPLIT", "TILE", "TRANSPOSE", "ARG_MAX", "ARG_MIN", "MEAN", "SUM"),
+    *("REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"),
+)
+_INPUT_COUNTS: dict[str, tuple[int, ...]] = {
+    **dict.fromkeys((*_SAME_SHAPE, "SHAPE", "RANK", "SQUEEZE", "QUANTIZE", "UNPACK"), (1,)),
+    **dict.fromkeys(("MAX_POOL_2D", "AVERAGE_POOL_2D"), (1,)),
+    **dict.fromkeys((*_BROADCASTING, *_TWO_INPUTS), (2,)),
+    **dict.fromkeys(("SELECT", "SELECT_V2", "SLICE", "RANGE", "SPLIT_V"), (3,)),
+    **dict.fromkeys(("FULLY_CONNECTED", "CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D"), (2, 3)),
+    "RESHAPE": (1, 2),
+    "TRANSPOSE_CONV": (3, 4),
+    "STRIDED_SLICE": (4,),
+}
+_FOR_FRACTIONS = (  # Whole numbers must be quantized.
+    *("COS", "EXP", "LOG", "RSQRT", "SIN", "SQRT", "ELU", "GELU", "HARD_SWISH", "LEAKY_RELU"),
+    *("LOGISTIC", "TANH", "SOFTMAX", "LOG_SOFTMAX"),
+)
+_TAKES_INDICES = (
+    "RESHAPE",
+    "TRANSPOSE",
+    "EXPAND_DIMS",
+    "GATHER",
+    "PAD",
+    "TILE",
+    "SLICE",
+    "MEAN",
+    "SUM",
+)
+# The schema's default for these is 0, which fails or, for a softmax, ignores the input.
+_NEEDED_OPTIONS = ("beta", "stride_w", "stride_h", "stride_d", "filter_width", "filter_height")
 
 # An output has the dtype of input 0, but for these.
 _DTYPES = {
@@ -108,15 +139,22 @@ class TFLiteDialect(Dialect):
             )
         types = [facts.type(tensor) for tensor in node.inputs if tensor]
         given = f"{node.op}({', '.join(map(str, types))})"
-        if len(types) != _INPUT_COUNTS.get(node.op, len(types)) or not (types or node.id != NONE):
+        count = max((port + 1 for port, tensor in enumerate(node.inputs) if tensor), default=0)
+        allowed = _INPUT_COUNTS.get(node.op)
+        if (allowed and (count != len(types) or count not in allowed)) or not (
+            types or node.id != NONE
+        ):
             raise PassError(f"{given} has the wrong number of inputs.")
         if node.op in _ONE_DTYPE and len({known.dtype for known in types} - {None}) > 1:
             raise PassError(f"{given} mixes types.")
         if node.id != NONE:
             return NodeSpec(node.op, attributes)
+        _check_dtypes(node.op, types, given)
         _check_options(node.op, attributes)
+        if missing := [k for k in _NEEDED_OPTIONS if k in defaults and k not in node.attributes]:
+            raise PassError(f"{node.op} needs the attribute {missing[0]!r}, or it would be 0.")
         output = _output(node, types, facts)
-        if not output.shape and (op := self.decode(node, facts)) and node.op != "CAST":
+        if not output.shape and node.op != "CAST" and (op := self.decode(node, facts)):
             output = output.with_shape(plain_shape(op, facts))
         count = attributes.get("num_splits") or attributes.get("num") or node.outputs
         return NodeSpec(node.op, attributes, outputs=(output,) * count)
@@ -140,6 +178,14 @@ def _layer(node: Node, operands: list[ops.Operand], activation: str | None) -> N
     )
 
 
+def _check_dtypes(op: str, types: list[TensorType], given: str) -> None:
+    first, *others = types
+    if op in _FOR_FRACTIONS and first.dtype in ("bool", "int32", "int64", "string"):
+        raise PassError(f"{given} needs a float or a quantized tensor.")
+    if op in _TAKES_INDICES and any("int" not in (known.dtype or "int") for known in others):
+        raise PassError(f"{given} needs whole numbers for all inputs but the first.")
+
+
 def _check_options(op: str, attributes: dict[str, Any]) -> None:
     operator = schema().OperatorT()
     try:
@@ -158,5 +204,5 @@ def _output(node: Node, types: list[TensorType], facts: Facts) -> TensorType:
     if node.op in _SAME_SHAPE:
         return output.with_shape(like.shape)
     if node.op in _BROADCASTING:
-        return output.with_shape(plain_shape(ops.Binary(*node.inputs), facts))
+        return output.with_shape(plain_shape(ops.Binary(*node.inputs[:2]), facts))
     return output
