@@ -44,9 +44,10 @@ def target_known(reshape: ops.Reshape, match: Match) -> ops.Op | None:
     inferred = match.type(match.output).shape or target
     if target.ndim != 1 or len(inferred) != len(target):  # No runtime takes such a node.
         return None
+    worked_out = sizes.reshaped(match.type(reshape.x).shape, list(target), reshape.zero_copies)
     wanted = [
-        known if asked in (None, 0) else asked
-        for asked, known in zip(target, inferred, strict=True)
+        size if isinstance(size, int) else known if asked in (None, 0) else asked
+        for asked, known, size in zip(target, inferred, worked_out, strict=True)
     ]
     new = reshape_to(reshape.x, tuple(wanted), match)
     match.unless(new is None, DYNAMIC_SIZE, reshape.shape)

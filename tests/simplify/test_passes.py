@@ -99,8 +99,9 @@ def test_what_the_runtime_cannot_compute_costs_no_other_fold(tmp_path):
     assert "'bad' could not be computed" in trace.warnings[0]
 
 
-def test_half_precision_weights_are_not_widened(tmp_path):
-    text = "g (float[100] x) => (float[100] y) { c = Cast<to=1>(w) y = Add(x, c) }"
+@pytest.mark.parametrize("cast", ["c = Cast<to=1>(w)", "t = Transpose(w) c = Cast<to=1>(t)"])
+def test_half_precision_weights_are_not_widened(cast, tmp_path):
+    text = f"g (float[100] x) => (float[100] y) {{ {cast} y = Add(x, c) }}"
     trace, ops = simplified(text, tmp_path, w=np.arange(100, dtype=np.float16))
     assert (ops, held_by(trace, "c")) == (["Add", "Cast"], {"dequantizes"})
 
@@ -281,3 +282,53 @@ def test_a_fold_that_fails_uses_none_of_the_allowed_growth(tmp_path):
         { a = Gather(w, i) bad = Expand(a, n) good = Neg(v) y = Sum(x, bad, good) }"""
     trace, ops = simplified(text, tmp_path, "fold_constants")
     assert (ops, trace.model._growth) == (["Expand", "Gather", "Sum"], 0)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "t = MaxPool<kernel_shape=[1], strides=[2], ceil_mode=1>(x)",
+        't = MaxPool<kernel_shape=[3], dilations=[2], auto_pad="SAME_UPPER">(x)',
+        't = ConvTranspose<strides=[2], output_padding=[1], auto_pad="SAME_UPPER">(x, kernel)',
+        "t = ConvTranspose<strides=[1], output_shape=[9]>(x, kernel)",
+        "t = Resize(x, , scales)",
+        "t = Slice(x, last, end, last, last)",
+        "t = Range(start, stop, step)",
+    ],
+)
+def test_a_size_that_onnx_infers_otherwise_than_its_runtime_is_not_folded(line, tmp_path):
+    proto = onnx_models.parse(
+        f"""g (float[1,1,10] x) => (int64[R] y) <float[3] scales = {{1, 1, 0.7}},
+        int64[1] last = {{-1}}, int64[1] end = {{{2**63 - 1}}}, float[1,1,3] kernel = {{1, 1, 1}},
+        float start = {{-0.2}}, float stop = {{1}}, float step = {{0.2}}>
+        {{ {line} y = Shape(t) }}"""
+    )
+    _, saved = onnx_models.optimize(proto, "fold_shapes", tmp_path, check=False)
+    onnx_models.assert_same(proto, saved, {"x": np.ones((1, 1, 10), "f")})
+
+
+def test_no_size_is_worked_out_from_one_that_may_be_zero(tmp_path):
+    proto = onnx_models.parse(
+        """g (float[3,N] x, int64[1] rows) => (float[R,C] y) {
+        n = Shape<start=1>(x) target = Concat<axis=0>(rows, n) y = Reshape(x, target) }"""
+    )
+    _, saved = onnx_models.optimize(proto, "simplify", tmp_path)
+    onnx_models.assert_same(proto, saved, {"x": np.ones((3, 0), "f"), "rows": [5]})
+
+
+def test_flattening_all_but_the_batch_needs_no_shape(tmp_path):
+    tf = pytest.importorskip("tensorflow")
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder("float32", [None, 2, 3], "x")
+        tf.reshape(x, [tf.shape(x)[0], -1], "y")
+    result = gl.run(gl.load(graph, fetch="y"), "simplify").model
+    assert sorted(result.nodes["op"]) == ["Const", "Placeholder", "Reshape"]
+    assert alike.run(result, tmp_path, np.ones((0, 2, 3), "f")).shape == (0, 6)
+
+
+def test_slices_of_three_axes_become_one(tmp_path):
+    text = """g (float[4,4,4] x) => (float[1,1,1] y) <int64[1] i = {0}, int64[1] j = {1},
+        int64[1] k = {2}> { a = Slice(x, j, k, i) b = Slice(a, j, k, k) y = Slice(b, j, k, j) }"""
+    trace, ops = simplified(text, tmp_path)
+    assert ops == ["Slice"]
+    assert alike.run(trace.model, tmp_path, np.arange(64, dtype="f").reshape(4, 4, 4)) == 21

@@ -227,19 +227,21 @@ def shape_from_sizes(op: ops.Op, facts: Facts, partial: Partial) -> Shape | None
                 return tuple(target)
             shape = facts.type(op.x).shape
             if isinstance(op, ops.Reshape):
-                return _reshaped(shape, list(target), op.zero_copies)
+                return reshaped(shape, list(target), op.zero_copies)
             return None if shape is None else broadcast(shape, tuple(target))
     return None
 
 
-def _reshaped(shape: Shape | None, target: list[Size], zero_copies: bool) -> Shape:
+def reshaped(shape: Shape | None, target: list[Size], zero_copies: bool) -> Shape:
     for axis, size in enumerate(target):
         if size == 0 and zero_copies:
             target[axis] = shape[axis] if shape and axis < len(shape) else None
     open_axes = [axis for axis, size in enumerate(target) if size in (-1, None)]
     rest = None
     if len(open_axes) == 1 and shape is not None:
-        rest = quotient(product(shape), product(s for s in target if s not in (-1, None)))
+        others = product(size for size in target if size not in (-1, None))
+        if -1 in target or isinstance(others, int):  # Beside a size that is 0, any other will do.
+            rest = quotient(product(shape), others)
     return tuple(rest if axis in open_axes else size for axis, size in enumerate(target))
 
 

@@ -112,7 +112,8 @@ class OnnxDialect(Dialect):
         bounds = [
             (part.start or 0, _END if part.stop is None else part.stop, axis, part.step or 1)
             for axis, part in enumerate(parts)
-        ]
+            if part != slice(None)
+        ] or [(0, _END, 0, 1)]
         return Node("Slice", [op.x, *map(_indices, zip(*bounds, strict=True))])
 
     def describe(self, node: Node, facts: Facts) -> NodeSpec:
@@ -134,6 +135,9 @@ class OnnxDialect(Dialect):
                 raise PassError(f"An edit cannot add a {name}, which needs a body.")
             return NodeSpec(node.op, attributes, outputs=(UNKNOWN,) * node.outputs)
         proto = NodeProto(op_type=name, domain=domain)
+        for key, value in attributes.items():
+            is_float = key in schema.attributes and schema.attributes[key].type == _FLOAT
+            attributes[key] = float(value) if is_float and isinstance(value, int) else value
         proto.attribute.extend(encode_attribute(key, value) for key, value in attributes.items())
         types = [None if tensor is None else facts.type(tensor) for tensor in node.inputs]
         values = [
@@ -150,6 +154,7 @@ class OnnxDialect(Dialect):
         return NodeSpec(node.op, attributes, outputs=outputs)
 
 
+_FLOAT = defs.OpSchema.AttrType.FLOAT
 _BODIES = (defs.OpSchema.AttrType.GRAPH, defs.OpSchema.AttrType.GRAPHS)
 
 

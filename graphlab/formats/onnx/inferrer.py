@@ -15,6 +15,7 @@ from graphlab.core.meaning.sweep import Carried, Inferrer
 from graphlab.core.source import Source
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import UNKNOWN, UNNAMED, Array, Size, TensorType
+from graphlab.formats.onnx.disputed_sizes import without_disputed_sizes
 from graphlab.formats.onnx.node_types import REFUSALS, infer_outputs, is_small
 from graphlab.formats.onnx.payload import Payload
 from graphlab.formats.onnx.values import (
@@ -156,7 +157,10 @@ class OnnxInferrer(Inferrer[Known]):
             try:
                 if not any(attribute.ref_attr_name for attribute in proto.attribute):
                     count = len(payload.own_names(graph, node))
-                    answer = infer_outputs(proto, payload.opsets, types, values, count)
+                    answer = tuple(
+                        without_disputed_sizes(proto, next(iter(types), None), values, output)
+                        for output in infer_outputs(proto, payload.opsets, types, values, count)
+                    )
             except REFUSALS:  # As on a branch that these sizes never take.
                 answer = None
             self._answers[key] = answer

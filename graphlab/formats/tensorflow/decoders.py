@@ -188,6 +188,7 @@ DECODERS = {
     "Pack": Decoder(ops.Stack, stack),
     "Slice": Decoder(ops.Slice, slice_by_size),
     "StridedSlice": Decoder(ops.Slice, strided_slice),
+    "Gather": Decoder(ops.Gather, lambda node, facts: (*inputs(2)(node, facts), 0)),
     "GatherV2": Decoder(ops.Gather, _gather),
     **_each("Pad PadV2 MirrorPad", Decoder(ops.Pad, inputs(2))),
     "BroadcastTo": Decoder(ops.Expand, inputs(2)),

@@ -38,13 +38,13 @@ def _acts(model: Model) -> Mask:
 
 
 def _dequantizes(model: Model) -> Mask:
-    graph, source = model._graph, model._source
+    graph, edges = model._graph, model._graph.edges
     found = graph.op.where(_UNPACKS.search)
-    casts = graph.edges[
-        graph.has(Trait.CAST)[graph.edges.dst] & graph.has(Trait.CONSTANT)[graph.edges.src]
-    ]
-    for weight, cast in zip(casts.src.tolist(), casts.dst.tolist(), strict=True):
-        stored, given = (source.output_type(graph, Tensor(node)) for node in (weight, cast))
+    casts = edges[graph.has(Trait.CAST)[edges.dst] & (edges.dst_port == 0)]
+    for cast, *weight in zip(
+        *(c.tolist() for c in (casts.dst, casts.src, casts.src_port)), strict=True
+    ):
+        stored, given = model._types(Tensor(*weight)), model._types(Tensor(cast))
         is_narrow = stored.dtype != "bool" and (bits_of(stored.dtype) or 32) < min(
             32, bits_of(given.dtype) or 32
         )
