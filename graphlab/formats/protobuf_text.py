@@ -1,6 +1,7 @@
 """Protobuf's text format, for files with weights in them."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from google.protobuf import text_format
@@ -13,9 +14,16 @@ _PIECE = re.compile(rf"(?:[^\\]*+\\.?){{1,{_MOST_ESCAPES}}}[^\\]*+")
 
 
 def parse_text(text: str, message: Any) -> Any:
+    try:
+        return _parse(map(str.lstrip, text.split("\n")), message)  # Indentation costs a tenth.
+    except text_format.ParseError:
+        return _parse(text.split("\n"), type(message)())  # Fails again, with the true column.
+
+
+def _parse(lines: Iterable[str], message: Any) -> Any:
     lines = (
         _COMMENT_OR_LITERAL.sub(_in_pieces, line) if len(line) > _MOST_ESCAPES else line
-        for line in text.split("\n")
+        for line in lines
     )
     pool = message.DESCRIPTOR.file.pool
     return text_format.ParseLines(lines, message, descriptor_pool=pool)  # type: ignore[attr-defined]

@@ -52,7 +52,8 @@ class Trace:
     @property
     def decisions(self) -> pd.DataFrame:
         """One row for each node that a step changed or considered."""
-        return pd.concat([step.decisions for step in self], ignore_index=True)
+        deciding = [step for step in self if step._decisions] or [self[0]]
+        return pd.concat([step.decisions for step in deciding], ignore_index=True)
 
     @property
     def reasons(self) -> dict[str, str]:

@@ -70,9 +70,10 @@ def hands_waits_to(model: Model, consumers: Mask, going: Mask | None = None) -> 
         return graph.mask([])
     going = _or_all(graph, going)
     waits = graph.consumers(
-        edges.control | ((edges.dst_port > 0) & ~always_ready(graph)[edges.src])
+        edges.control | ((edges.dst_port > 0) & ~always_ready(graph).take(edges.src))
     )
-    return _along(graph, going, waits & going) & graph.producers(consumers[edges.dst] & edges.data)
+    feeding = graph.producers(consumers.take(edges.dst) & edges.data)
+    return _along(graph, going, waits & going) & feeding
 
 
 def feeds_merge(model: Model, going: Mask | None = None) -> Mask:

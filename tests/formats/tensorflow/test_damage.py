@@ -20,6 +20,11 @@ SAMPLES = {
 }
 
 
+def test_a_mistake_in_text_is_located_by_line_and_column():
+    with pytest.raises(gl.GraphlabError, match="line:column 3:5 "):
+        gl.load(b'node {\n    name: "x"\n    opp: "NoOp"\n}')
+
+
 def damaged(data, rng):
     data = bytearray(data)
     if rng.random() < 0.15:
