@@ -1,7 +1,8 @@
 """`cleanup` against onnx-ir's unused-node, identity and common-subexpression passes.
 
 Run it as `python -m tests.benchmarks.onnx_cleanup`. GRAPHLAB_CORPUS adds the public models.
-A ratio is onnx-ir's time over graphlab's, so above 1 graphlab is faster.
+A ratio is onnx-ir's time over graphlab's, so above 1 graphlab is faster. Times are processor
+time. Loading hashes a large file on a second core, so the whole is also given by wall time.
 """
 
 import gc
@@ -21,6 +22,8 @@ from tests import corpus
 
 LARGE_NODES = 100_000
 REPEATS = 3
+REPEATS_IF_SMALL = 9  # One slow moment weighs more in a few milliseconds.
+TARGET_FROM_NODES = 200  # Above it, loading and cleaning up must take no longer than in onnx-ir.
 
 
 def run_onnx_ir(model):
@@ -70,31 +73,34 @@ def large_model(nodes=LARGE_NODES):
 
 
 def _timed(function, *arguments):
+    """Return a function's result, its processor time and its wall time."""
     gc.collect()
-    started = time.process_time()
+    started = time.process_time(), time.perf_counter()
     result = function(*arguments)
-    return result, time.process_time() - started
+    return result, time.process_time() - started[0], time.perf_counter() - started[1]
 
 
 def _graphlab(path):
-    model, loading = _timed(gl.load, path)
-    trace, passes = _timed(gl.run, model)
+    model, loading, loading_wall = _timed(gl.load, path)
+    trace, passes, passes_wall = _timed(gl.run, model)
     nodes = trace.steps["nodes"]
-    return int(nodes.iloc[0]), int(nodes.iloc[-1]), passes, loading + passes
+    seconds = passes, loading + passes, loading_wall + passes_wall
+    return int(nodes.iloc[0]), int(nodes.iloc[-1]), *seconds
 
 
 def _onnx_ir(path):
-    model, loading = _timed(onnx_ir.load, path)
-    _, passes = _timed(run_onnx_ir, model)
-    return count(model), passes, loading + passes
+    model, loading, loading_wall = _timed(onnx_ir.load, path)
+    _, passes, passes_wall = _timed(run_onnx_ir, model)
+    return count(model), passes, loading + passes, loading_wall + passes_wall
 
 
-def measure(name, path):
-    """Take the least processor time of a few runs, each on a freshly loaded model."""
-    runs = [(*_graphlab(path), *_onnx_ir(path)) for _ in range(REPEATS)]
-    nodes, left, passes, total, their_left, their_passes, their_total = map(
+def measure(name, path, repeats):
+    """Take the least time of a few runs, in turns, each on a freshly loaded model."""
+    runs = [(*_graphlab(path), *_onnx_ir(path)) for _ in range(repeats)]
+    nodes, left, passes, total, wall, their_left, their_passes, their_total, their_wall = map(
         min, zip(*runs, strict=True)
     )
+    verdict = "met" if total <= their_total and wall <= their_wall else "**missed**"
     return {
         "model": name,
         "nodes": nodes,
@@ -104,6 +110,8 @@ def measure(name, path):
         "onnx_ir_seconds": their_passes,
         "ratio": their_passes / passes,
         "ratio_with_loading": their_total / total,
+        "by_wall_time": their_wall / wall,
+        "target": verdict if nodes > TARGET_FROM_NODES else "",
     }
 
 
@@ -118,10 +126,11 @@ def rows() -> list[dict]:
         paths[name] = hf_hub_download(name, "onnx/model.onnx")
     except Exception as error:
         print(f"Left out all-MiniLM-L6-v2: {error}", file=sys.stderr)
+    found = [measure(name, path, REPEATS_IF_SMALL) for name, path in paths.items()]
     with tempfile.TemporaryDirectory() as folder:
-        large = paths["generated"] = Path(folder, "large.onnx")
+        large = Path(folder, "large.onnx")
         onnx.save(large_model(), large)
-        return [measure(name, path) for name, path in paths.items()]
+        return [*found, measure("generated", large, REPEATS)]
 
 
 if __name__ == "__main__":

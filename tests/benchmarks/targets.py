@@ -65,14 +65,14 @@ class Bench:
 
 
 def pruning(bench):
-    yield from bench.against_grappler("load, prune, save", PRUNING, "whole_seconds", 8)
+    yield from bench.against_grappler("load, prune, save", PRUNING, "whole_seconds", 10)
     yield from bench.against_grappler("load, prune, save: memory", PRUNING, "peak_bytes", 3)
-    yield from bench.against_grappler("prune a loaded model", PRUNING, "pass_seconds", 40)
+    yield from bench.against_grappler("prune a loaded model", PRUNING, "pass_seconds", 60)
 
 
 def passes(bench):
-    for name in list(OPTIMIZER_OF)[1:]:
-        yield from bench.against_grappler(f"`{name}`", name, "pass_seconds", 5)
+    for name, target in (("dependency_optimizer", 8), ("common_subgraph_elimination", 5)):
+        yield from bench.against_grappler(f"`{name}`", name, "pass_seconds", target)
 
 
 def growth(bench):
