@@ -332,3 +332,10 @@ def test_slices_of_three_axes_become_one(tmp_path):
     trace, ops = simplified(text, tmp_path)
     assert ops == ["Slice"]
     assert alike.run(trace.model, tmp_path, np.arange(64, dtype="f").reshape(4, 4, 4)) == 21
+
+
+def test_a_range_up_to_a_vector_of_one_still_loads(tmp_path):
+    text = """g (int64[3] x) => (int64[3] y) <int64 zero = {0}, int64 one = {1}>
+        { n = Shape(x) r = Range(zero, n, one) y = Add(x, r) }"""
+    trace, ops = simplified(text, tmp_path)
+    assert (ops, trace.model.constant("r").tolist()) == (["Add"], [0, 1, 2])

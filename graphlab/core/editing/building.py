@@ -208,9 +208,11 @@ class Builder:
             if len(first.inputs) != len(second.inputs):
                 return False
             pending += zip(first.inputs, second.inputs, strict=True)
-            if not same_value(
-                self.source.dialect.describe(first, draft).attributes, second.attributes
-            ):
+            try:
+                attributes = self.source.dialect.describe(first, draft).attributes
+            except PassError:  # The edit mends a node that its format refuses.
+                return False
+            if not same_value(attributes, second.attributes):
                 return False
         return True
 

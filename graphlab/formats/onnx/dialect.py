@@ -74,6 +74,8 @@ class OnnxDialect(Dialect):
                 return Node("Gather", [op.x, _indices(op.indices)], {"axis": op.axis})
             case ops.Slice():
                 return self._slice(op)
+            case ops.Range():
+                return Node("Range", [op.start, op.stop, op.step])
             case ops.Shape(start=None, stop=None):
                 return Node("Shape", [op.x])
             case ops.Shape() if self._opset >= _FIRST_WITH_SHAPE_RANGE:

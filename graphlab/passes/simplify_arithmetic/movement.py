@@ -144,9 +144,19 @@ def concats_joined(concat: ops.Concat, match: Match) -> ops.Op | None:
     return replace(concat, parts=parts) if parts != list(concat.parts) else None
 
 
+@rewrites(ops.Range)
+def scalar_bounds(op: ops.Range, match: Match) -> ops.Op | None:
+    """Its bounds are now scalars. ONNX runs with vectors of one, but refuses them as constants."""
+    values = [match.value(bound) for bound in (op.start, op.stop, op.step)]
+    bounds = [value for value in values if value is not None and value.size == 1]
+    if len(bounds) < len(values) or not any(bound.ndim for bound in bounds):
+        return None
+    return ops.Range(*(bound.reshape(()) for bound in bounds))
+
+
 _MOST_PARTS = 64  # Joining a long chain part by part would take quadratic time.
 
 RULES = (
     *(idle_reshape, transposes_joined, reshapes_joined),
-    *(idle_slice, slices_joined, idle_pad, idle_concat, concats_joined),
+    *(idle_slice, slices_joined, idle_pad, idle_concat, concats_joined, scalar_bounds),
 )
