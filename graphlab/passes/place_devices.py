@@ -38,7 +38,8 @@ JOINS_NEIGHBOURS = Reason("joins_neighbours", "Most of what it reads or feeds is
 RUNS_ALONGSIDE = Reason("runs_alongside", "Here it runs while its old device does other work.")
 DEVICE_STATED = Reason("device_stated", "It stays, and now names its device so as not to drift.")
 STATEFUL = Reason("stateful", "It has state, or shares a device with state, and was not freed.")
-NEEDS_CPU = Reason("needs_cpu", "It has no GPU kernel, or shares a device with such a node.")
+NEEDS_CPU = Reason("needs_cpu", "It has no GPU kernel, or calls or must stay with such a node.")
+FOLLOWS_VALUE = Reason("follows_value", "It only steers a value, and runs wherever that now is.")
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,7 +69,7 @@ class PlaceDevices(Pass):
 
     reasons = (
         *(RUNS_ALONGSIDE, JOINS_NEIGHBOURS, FASTER_DEVICE, MAKES_ROOM, COLOCATED, PINNED),
-        *(DEVICE_STATED, STATEFUL, NEEDS_CPU),
+        *(DEVICE_STATED, FOLLOWS_VALUE, STATEFUL, NEEDS_CPU),
     )
 
     def __post_init__(self) -> None:
@@ -123,6 +124,10 @@ class PlaceDevices(Pass):
                     ids = np.flatnonzero(nodes & (device == code) & is_news)
                     edit._rewrite(ids, reason, device=name)
         held = model._graph.mask(tasks.node[tasks.is_op]) & ~moved & ~stated
+        is_elsewhere = tasks.is_op & (best.timeline.device != problem.device)
+        follows = held & model._graph.mask(tasks.node[is_elsewhere])
+        held &= ~follows
+        edit.keep(follows, FOLLOWS_VALUE)
         edit.keep(held & freedom.is_pinned, PINNED)
         edit.keep(held & ~freedom.is_pinned & freedom.is_stateful, STATEFUL)
         edit.keep(held & ~freedom.is_fixed & freedom.needs_cpu & ~hardware.is_cpu.all(), NEEDS_CPU)

@@ -81,6 +81,17 @@ def test_placement_what_ifs_become_steps(lab):
     lab.holds("ex.trace.steps['transfers'].tolist()", [10, 6, 0])
 
 
+def test_a_bar_of_the_timeline_selects_its_node_for_the_inspector_and_the_map(lab):
+    lab.run("ex = gl.explore('onnx_branches'); ex")
+    lab.tab("Schedule")
+    lab.click_on(lab.plot("Estimated timeline").locator(".bars .point").last)
+    expect(lab.out.locator(".gl-cost")).to_contain_text("on the critical path")
+    lab.tab("Graph")
+    lab.field("Colour by").select_option("critical path")
+    expect(lab.out.locator(".gl-map-legend")).to_contain_text("on the critical path")
+    expect(lab.out.locator(".gm-selected .gm-tint")).to_have_count(1)
+
+
 def test_parts_work_alone_and_follow_an_explorer(lab):
     lab.run(
         "trace = gl.run(gl.datasets.load('two_towers')); ex = gl.widgets.Tables(trace)\n"

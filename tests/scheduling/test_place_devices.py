@@ -87,6 +87,29 @@ def test_state_stays_unless_freed_and_an_op_without_a_kernel_stays_on_a_cpu():
     assert graphs.verdict(freed, "spare") == ("rewritten", "colocated")
 
 
+@pytest.mark.parametrize(("op", "home"), [("MatrixLogarithm", CPU0), ("Neg", GPU0)])
+def test_a_call_stays_on_a_cpu_if_its_body_needs_one(op, home):
+    graph = graphs.graph_def("x = Const(); y = PartitionedCall(x)")
+    graph.node[1].attr["f"].func.name = "f"
+    body = graph.library.function.add(signature={"name": "f"})
+    body.signature.input_arg.add(name="p", type=graph.node[0].attr["dtype"].type)
+    body.signature.output_arg.add(name="q", type=graph.node[0].attr["dtype"].type)
+    body.node_def.add(name="n", op=op, input=["p"], attr={"T": graph.node[0].attr["dtype"]})
+    body.ret["q"] = "n:y:0" if op == "Neg" else "n:output:0"
+    placed = gl.run(gl.load(graph), PlaceDevices(FAST_GPU, {"y": 10})).model
+    assert devices(placed, FAST_GPU, {"y": 10})["y"] == home
+
+
+def test_every_node_that_runs_elsewhere_has_a_reason():
+    model = gl.datasets.load("while_rnn")
+    seconds = pd.Series(1.0, model.nodes.index)
+    trace = gl.run(model, PlaceDevices(FAST_GPU, seconds, effort=0))
+    before, after = (gl.schedule(step.model, FAST_GPU, seconds)["device"] for step in trace)
+    reasons = trace.decisions.set_index("id")["reason"][before.index[before != after]]
+    assert "follows_value" in set(reasons)
+    assert not {"stateful", "needs_cpu"} & set(reasons)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

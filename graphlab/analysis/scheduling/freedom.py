@@ -13,6 +13,7 @@ from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
 from graphlab.core.names import ids_of_rows, select
 from graphlab.core.traits import Trait
+from graphlab.core.walks import reach
 from graphlab.support.errors import UsageError, listing
 
 Pins: TypeAlias = Sequence[str | int] | Mapping[str | int, str] | None
@@ -55,15 +56,25 @@ def find_freedom(problem: Problem, pin: Pins, free: Freed) -> Freedom:
             )
         start[joined] = asked[joined] = code
 
-    # An op's GPU kernels do not compute on strings, so such a node is not moved off a CPU.
+    # GPU kernels do not compute on strings, so such a node is not moved off a CPU. Nor is a call
+    # whose body needs one.
     tasks.tensors.known_sizes()
     is_text = np.r_[problem.sizes.is_text, False]
     with_text = np.r_[
         tasks.tensors.task[is_text[:-1]], tasks.links.dst[is_text[tasks.links.tensor]]
     ]
     with_text = tasks.node[with_text[tasks.is_op[with_text]]]
-    stays_on_cpu = graph.mask(group[with_text])[group] & hardware.is_cpu[start]
+    bound = np.r_[with_text, _callers_of(graph, layout.needs_cpu)]
+    stays_on_cpu = graph.mask(group[bound])[group] & hardware.is_cpu[start]
     return Freedom(start, is_pinned, is_stateful, layout.needs_cpu | stays_on_cpu)
+
+
+def _callers_of(graph: Graph, nodes: Mask) -> Ids:
+    """Return the calls, branches and loops that run any of these nodes, at any depth."""
+    calls, inner = graph.calls, nodes & (graph.scope != MAIN)
+    nested = calls[graph.scope[calls.dst] != MAIN]
+    holds = reach(graph.mask(graph.scope[inner]), nested.src, graph.scope[nested.dst])
+    return calls.dst[holds[calls.src]]
 
 
 def held_groups(model: Model, group: Ids, pin: Pins, free: Freed) -> tuple[Mask, Mask]:
