@@ -58,12 +58,16 @@ def memory_curve(costs: pd.DataFrame) -> theme.Figure:
     run = costs[costs["order"].notna() & (costs["kind"] == "op")].sort_values("order")
     live = run["live_bytes"].astype("float64").to_numpy()
     if not (live > 0).any():
-        return _why_nothing(title, costs, "No activation has a known size.")
+        return _why_nothing(title, costs, "No node has only activations of known size.")
     places = _highest_of_each_stretch(live)
     shown, top = run.iloc[places], int(np.nanargmax(live))
-    subtitle = f"Estimated from shapes. The peak is {byte_size(int(live[top]))}"
-    if unknown := int(np.isnan(live).sum()):
-        subtitle += f", apart from {counted(unknown, 'node')} with tensors of unknown size"
+    peak, unknown = int(live[top]), int(np.isnan(live).sum())
+    # Even where a node's whole is unknown, the tensors of known size can make the peak.
+    if (costs.attrs.get("peak_bytes") or 0) > peak and costs.attrs["peak_node"] in run.index:
+        peak, top = costs.attrs["peak_bytes"], run.index.tolist().index(costs.attrs["peak_node"])
+    subtitle = f"Estimated from shapes. The peak is {'at least ' * bool(unknown)}{byte_size(peak)}"
+    if unknown:
+        subtitle += f". Unknown for {counted(unknown, 'node')}"
     plot = theme.figure(
         title,
         f"{subtitle}.",
@@ -72,8 +76,9 @@ def memory_curve(costs: pd.DataFrame) -> theme.Figure:
             "tickformat": ",d",
             "dtick": 1 if len(run) < 8 else None,
             "showgrid": False,
+            "range": [0.5, len(run) + 0.5],
         },
-        yaxis={"tickformat": "~s", "ticksuffix": "B", "range": [0, live[top] * 1.4]},
+        yaxis={"tickformat": "~s", "ticksuffix": "B", "range": [0, peak * 1.4]},
         showlegend=False,
     )
     # Bars, since a filled line would be drawn across the nodes that are unknown.
@@ -90,14 +95,16 @@ def memory_curve(costs: pd.DataFrame) -> theme.Figure:
         ],
         hoverinfo="text",
     )
-    plot.add_scatter(x=[top + 1], y=[live[top]], marker_color=theme.RED, hoverinfo="skip")
+    plot.add_scatter(x=[top + 1], y=[peak], marker_color=theme.RED, hoverinfo="skip")
+    is_early = 2 * top < len(run)
     plot.add_annotation(
-        x=top + 1,
-        y=live[top],
-        text=_peak_label(costs, run.iloc[top]),
+        x=0 if is_early else 1,  # At the peak itself, a long label would leave the plot.
+        xref="paper",
+        y=peak,
+        text=_peak_label(costs, run.iloc[top], peak),
         align="left",
         showarrow=False,
-        xanchor="left" if 2 * top < len(run) else "right",
+        xanchor="left" if is_early else "right",
         yanchor="bottom",
         yshift=4,
     )
@@ -213,9 +220,9 @@ def _highest_of_each_stretch(live: np.ndarray) -> np.ndarray:
     return known.groupby(known.index // _stretch(live)).idxmax().to_numpy()
 
 
-def _peak_label(costs: pd.DataFrame, node: pd.Series) -> str:
+def _peak_label(costs: pd.DataFrame, node: pd.Series, peak: int) -> str:
     lines = [f"<b>{theme.text(node['name'], 44)}</b> ({theme.text(node['op'], 24)})"]
-    if node["live_bytes"] == costs.attrs.get("peak_bytes"):
+    if peak == costs.attrs.get("peak_bytes"):
         tensors = list(costs.attrs["peak_tensors"].items())
         largest, rest = dict(tensors[:_MOST_TENSORS]), dict(tensors[_MOST_TENSORS:])
         names = theme.texts(largest, 44)

@@ -66,6 +66,7 @@ def timeline(
             y=own["row"].tolist(),
             width=0.4 if is_transfer else 0.8,
             marker={"color": colour, "line": {"color": _SEAM, "width": (is_wide * 0.5).tolist()}},
+            unselected={"marker": {"opacity": 0.55}},  # The rest must stay legible.
             hovertext=list(map(_hover, own.to_dict("records"))),
             hoverinfo="text",
             customdata=[f"node:{node}" for node in own["id"]],

@@ -26,7 +26,7 @@ _PAGE = 50
 _LONGEST_ROW = 160
 _BY_COST = ("FLOPs", "memory", "time", "critical path")
 _NOT_PROFILED = "unknown at this step: press Profile under Analyses, Costs, time"
-_PARTLY_UNKNOWN = "unknown in part: see Analyses, Costs"
+_PARTLY_UNKNOWN = "unknown: Analyses, Costs says why"
 _SOME_TIMES_UNKNOWN = "some times are unknown: see Analyses, Schedule"
 
 
@@ -89,7 +89,8 @@ class GraphView(View):
             return name, ""
         if name == "critical path":
             run = known.schedule(session.trace, session.step)
-            path = by_path(run.index[run["critical"]].to_numpy(), size)
+            senders = run.transfers.query("critical")["id"]
+            path = by_path(np.r_[run.index[run["critical"]], senders], size)
             return path, _SOME_TIMES_UNKNOWN if run.attrs["basis"]["unknown"] else ""
         is_time = name == "time"
         table = known.profile(session.trace, session.step) if is_time else known.costs(self._model)

@@ -32,7 +32,9 @@ def node_cost(session: Session, node: int) -> NodeCost | None:
     if (times := known.profile(trace, step)) is not None:
         facts["Measured"] = _measured(times.loc[node], times["seconds"].sum())
     if known.has_schedule(trace, step) and node in (run := known.schedule(trace, step)).index:
-        facts["Simulated"] = _simulated(run.loc[node])
+        facts["Simulated"] = _simulated(
+            run.loc[node], node in set(run.transfers.query("critical")["id"])
+        )
     return NodeCost(facts, waits)
 
 
@@ -64,8 +66,10 @@ def _measured(row: Any, total: float) -> str:
     return f"{duration(row['seconds'])}{calls}{share}"
 
 
-def _simulated(row: Any) -> str:
+def _simulated(row: Any, sends_on_path: bool) -> str:
     length = duration(row["end"] - row["start"])
     length = "an unknown time" if row["basis"] == "unknown" else length
     words = f"{length} on {short_device(row['device'])}, from {duration(row['start'])}"
-    return f"{words}, on the critical path" if row["critical"] else words
+    if row["critical"]:
+        return f"{words}, on the critical path"
+    return f"{words}. Its transfer is on the critical path" if sends_on_path else words

@@ -53,7 +53,8 @@ class Schedules(View):
         run = self._schedule
         before = session._performance.schedule_before(session.trace, session._since, session.step)
         bound = f"No placement beats {duration(run.lower_bound)}."
-        self._outcome.fill("estimate", **estimate(run, before), remark=bound)
+        remark = bound if len(run.machine.devices) > 1 else "List more devices to share the work."
+        self._outcome.fill("estimate", **estimate(run, before), remark=remark)
         self._charts.draw(plots.timeline(run, before=before))
         self._assumed.say(*map(for_explorer, run._notes))
         self._menu.draw()
@@ -68,9 +69,12 @@ class Schedules(View):
 
     def _critical_path(self) -> pd.DataFrame:
         run = self._schedule
-        path = run[run["critical"]].sort_values(["start", "end"], kind="stable")
+        sent = run.transfers
+        sent["op"] = [f"transfer to {short_device(device)}" for device in sent["dst_device"]]
+        jobs = pd.concat([run.reset_index(), sent], ignore_index=True)
+        path = jobs[jobs["critical"]].sort_values(["start", "end"], kind="stable")
         path = path.assign(seconds=path["end"] - path["start"])
-        return with_time_units(path[["name", "op", "start", "seconds", "basis"]])
+        return with_time_units(path[["name", "op", "start", "seconds", "basis", "id"]])
 
     def _transfers(self) -> pd.DataFrame:
         sent = self._schedule.transfers

@@ -1,5 +1,6 @@
 import json
 
+import onnx.parser
 import pytest
 
 import graphlab as gl
@@ -146,3 +147,18 @@ def test_the_costliest_nodes_of_a_real_model_are_told_apart_by_name():
     labels = gl.plots.worst_offenders(model).layout.yaxis.ticktext
     assert len({label.partition(" #")[0] for label in labels}) == 10
     assert labels[0] == "conv-block-4…FusedBatchNorm_grad…group_deps"
+
+
+def test_the_memory_curve_marks_a_peak_whose_node_also_holds_an_unknown_tensor():
+    text = """<ir_version: 8, opset_import: ["": 17]>
+    g (float[1] x) => (float[n, 1000] y) <int64[1] size = {1000}> {
+        a = Neg(x)
+        found = NonZero(a)
+        cast = Cast<to = 1>(found)
+        column = Transpose(cast)
+        wide = Expand(a, size)
+        y = Add(column, wide)
+    }"""
+    plot = gl.plots.memory_curve(gl.costs(gl.load(onnx.parser.parse_model(text))))
+    assert max(plot.data[0].y) < 4000 <= plot.data[1].y[0]
+    assert "at least 4.0 kB" in plot.layout.title.subtitle.text

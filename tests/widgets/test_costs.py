@@ -50,7 +50,7 @@ def test_costs_are_unknown_until_a_batch_size_is_typed(ex):
     view = opened(ex, "Costs")
     assert words(view._totals).startswith("FLOPs unknown")
     assert "Under Input sizes, type a batch size" in words(view._notes)
-    assert "unknown in part" in coloured(ex, "FLOPs")[1][0]
+    assert "Costs says why" in coloured(ex, "FLOPs")[1][0]
     enter(opened(ex, "Costs")._sizes, "5")
     assert ex.shapes == {"x": (5, 100)}
     assert titles(view) == ["FLOPs by op type", "FLOPs by scope"]
@@ -130,11 +130,13 @@ def test_placing_devices_shows_the_time_before_and_after(ex):
     lanes = view._charts.figures[0]["layout"]["yaxis"]["ticktext"]
     assert {"before: GPU:0", "after: GPU:0", "after: GPU:1"} <= set(lanes)
 
-    path = view._menu.table.rows["name"].tolist()
-    assert len(path) == 2 and path[1] == "sum"
+    path = view._menu.table.rows
+    assert {op.split()[0] for op in path["op"]} == {"MatMul", "transfer", "Add"}
+    assert path["time, µs"].sum() == pytest.approx(643, abs=0.5)
     assert "on the critical path" in inspected(ex, "sum")
     assert view._charts.marked in view._charts.figures[0]["data"][-2]["customdata"]
-    assert [box.title for box in coloured(ex, "critical path")[0].boxes if box.tint] == path
+    tinted = {box.title for box in coloured(ex, "critical path")[0].boxes if box.tint}
+    assert tinted & {"left", "right", "sum"} == set(path["name"]) - {"x", "w"}
 
 
 def test_the_chrome_trace_replaces_no_file_unasked(ex, tmp_path):
