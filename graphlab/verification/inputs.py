@@ -70,7 +70,9 @@ class Inputs:
         ]
         # Inputs that are made up may have to match the sizes of those that were given.
         shapes = dict.fromkeys(value.shape for value in self._given[0].values() if value.size > 1)
-        self.guesses[1:1] = [Guess(s[0], s[:2][-1], s[-1], len(s)) for s in list(shapes)[:2]]
+        for shape in list(shapes)[:2]:
+            like = Guess(shape[0], shape[:2][-1], shape[-1], len(shape))
+            self.guesses[1:1] = dict.fromkeys([like, like._replace(middle_size=shape[0])])
 
     def learn_types(self, model: Model, names: Sequence[str]) -> None:
         if new := [name for name in names if name not in self._types]:
@@ -125,6 +127,8 @@ class Inputs:
                     values[name] = given[name]
                 elif name in flags:
                     values[name] = self._flag(name, turn, sizes, flags)
+                elif sizes.grown_axes:  # The first range is the one that most models accept.
+                    values[name] = self.remake(name, ROUNDS * turn, sizes)
                 elif self._is_one_dict and turn >= plain:
                     values[name] = self._aimed(name, turn - plain, sizes)
                 else:

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from graphlab.core.model import Model
+from graphlab.core.types import type_of_array
 from graphlab.runtimes.base import Failure, Outputs
 from graphlab.runtimes.samples import Drift
 from graphlab.support.errors import listing
@@ -30,9 +31,17 @@ class Verdict(NamedTuple):
 
 
 def telling_slots(experiment: Experiment, expected: list[Outputs]) -> list[Slot]:
+    """A call that fails stops at no set place, so the state that it leaves tells nothing."""
+    after_failure = {
+        call + 1
+        for call, outputs in enumerate(expected[:-1])
+        if experiment.calls[call + 1].reads_state
+        and all(isinstance(value, Failure) for value in outputs.values())
+    }
     return [
         (call, name)
         for call, outputs in enumerate(expected)
+        if call not in after_failure
         for name, value in outputs.items()
         if not (isinstance(value, Failure) or says_nothing(value))
         and (name not in experiment.cuts or name in experiment.fetches)
@@ -55,8 +64,9 @@ def _left_out(experiment: Experiment, expected: list[Outputs]) -> dict[str, str]
 
 def not_run(experiment: Experiment, expected: list[Outputs]) -> Verdict:
     for name, why in _left_out(experiment, expected).items():
-        was_fed = name not in experiment.skipped and any(call.feeds for call in experiment.calls)
-        remedy = "; if the inputs are at fault, give others with inputs=" if was_fed else ""
+        feeds = next((call.feeds for call in experiment.calls if name in call.fetches), {})
+        fed = listing([f"{key!r} is {type_of_array(value)}" for key, value in feeds.items()])
+        remedy = f"; if the inputs are at fault ({fed}), give others with inputs=" if feeds else ""
         return Verdict("not_run", name, None, None, f"{name!r} cannot be compared: {why}{remedy}.")
     return Verdict("not_run", None, None, None, "The model has no fetch; name one with fetch=.")
 
@@ -102,7 +112,7 @@ def unloadable(why: str) -> Verdict:
 def changed_interface(changes: list[tuple[str, str]]) -> Verdict:
     shown = [f"{sentence}." for _, sentence in changes[:3]]
     if len(changes) > len(shown):
-        shown.append(f"{len(changes) - len(shown):,} more inputs or outputs changed.")
+        shown.append(f"The interface has {counted(len(changes) - len(shown), 'more change')}.")
     return Verdict("different", changes[0][0], None, None, " ".join(shown))
 
 

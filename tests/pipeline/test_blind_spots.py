@@ -66,6 +66,15 @@ def test_made_up_inputs_take_the_sizes_of_given_ones():
     assert compare(text, text, {"x": np.ones((5, 7))}).verdict == "equal"
 
 
+def test_a_made_up_state_takes_the_batch_size_of_a_given_input():
+    text = """g (float[N, L] x, float[1, N, 7] state) => (float[2, N, 7] y) <int64[1] a = {0}> {
+        u = Unsqueeze(x, a) y = Concat<axis = 0>(u, state) }"""
+    assert compare(text, text, {"x": np.ones((5, 7))}).verdict == "equal"
+    row = compare(text, text, {"x": np.ones((5, 7)), "state": np.ones((1, 4, 7))})
+    assert row.verdict == "not_run"
+    assert "'x' is float32[5, 7], 'state' is float32[1, 4, 7]" in row.detail
+
+
 def test_a_step_may_not_narrow_an_input_unasked():
     with tf.Graph().as_default() as graph:
         tf.abs(v1.placeholder(tf.float32, [None, 3], name="x"), name="y")
@@ -125,3 +134,18 @@ def test_a_branch_for_inputs_of_another_size_runs_alone_on_those(op, verdict):
     row = check(text, edit, {"x": np.ones(5), "p": False})
     assert row["verdict"] == verdict
     assert "cannot run alone" not in row["detail"]
+
+
+def test_what_a_refused_call_wrote_before_it_failed_is_no_difference():
+    def counting(writes_first):
+        with tf.Graph().as_default() as graph:
+            x, calls = v1.placeholder(tf.float32, [None], name="x"), v1.Variable(0, name="calls")
+            steps = [lambda: calls.assign_add(1), lambda: tf.reshape(x, [2])]
+            first, second = steps if writes_first else steps[::-1]
+            with tf.control_dependencies([first()]), tf.control_dependencies([second()]):
+                tf.identity(x, name="y")
+        return gl.load(graph, fetch="y")
+
+    row = compare(counting(True), counting(False))
+    assert row.verdict == "equal"
+    assert "refused the inputs for 1 of 4" in row.detail
