@@ -144,7 +144,7 @@ def add_bars(plot: Figure, name: str, values: Sequence[Any], colour: Any, **bar:
     )
 
 
-def add_totals(plot: Figure, ends: Sequence[int], labels: Sequence[str]) -> None:
+def add_totals(plot: Figure, ends: Sequence[float], labels: Sequence[str]) -> None:
     """Write a label after each stacked bar."""
     plot.add_scatter(
         x=list(ends),
@@ -160,7 +160,7 @@ def add_totals(plot: Figure, ends: Sequence[int], labels: Sequence[str]) -> None
     leave_room(plot, max(ends), labels)
 
 
-def leave_room(plot: Figure, longest: int, labels: Sequence[str], least: int = 0) -> None:
+def leave_room(plot: Figure, longest: float, labels: Sequence[str], least: int = 0) -> None:
     """Extend the x axis for the labels that follow the bars."""
     share = min(0.018 * (max(map(len, labels)) + 1), 0.5)
     end = max(longest, 1) / (1 - share)

@@ -58,17 +58,33 @@ class Export(View):
 
     def _write(self, what: str, path: Path) -> str | None:
         """Return what a saved model still needs in order to run."""
-        session = self.session
+        session, known = self.session, self.session._performance
         if what == "model":
             return write(self._model, path)[1]
         if what == _EVERY_BRANCH:
             traces = [trace for trace in session.branches if len(trace) > 1] or [session.trace]
-            report(traces, path)
+            report(traces, path, shapes=known.shapes_for(traces[0][0].model))
         elif what in self._tables:
             write_table(self._tables[what](), path)
         else:
-            report(session._so_far, path, verification=self._verdicts_so_far())
+            report(
+                session._so_far,
+                path,
+                verification=self._verdicts_so_far(),
+                benchmark=self._times_so_far(),
+                profile=known.profile(session.trace, session.step),
+                shapes=known.shapes_for(session.trace[0].model),
+            )
         return None
+
+    def _times_so_far(self) -> pd.DataFrame | None:
+        """A report has a latency for every step that changed, or for none."""
+        session = self.session
+        table = session._for_shared_steps(session._performance.benchmarks)
+        if table is None:
+            return None
+        table = table[table["step"] <= session.step]
+        return table if session.trace[int(table["step"].max())].model is self._model else None
 
     def _verdicts_so_far(self) -> pd.DataFrame | None:
         """A report has a verdict for every one of its steps, or for none."""

@@ -7,7 +7,7 @@ from graphlab import analysis, plots
 from graphlab.analysis.devices.placer import DEFAULT_DEVICE
 from graphlab.passes import ClearDevices, SetDevices
 from graphlab.pipeline.ablation import blocked_by_placement
-from graphlab.support.errors import UsageError
+from graphlab.support.errors import GraphlabError, UsageError
 from graphlab.widgets.accelerator import Accelerator
 from graphlab.widgets.controls import (
     Widget,
@@ -28,6 +28,7 @@ from graphlab.widgets.view import View
 _MEASURES = {"Send/Recv pairs": "transfers", "crossing edges": "crossing_edges", "bytes": "bytes"}
 _SELECTORS = {"name scope": "scope", "pattern": "pattern", "op types": "ops"}
 _EXAMPLES = {"scope": "tower_1", "pattern": "dense_[12]/", "ops": "MatMul, Add"}
+_TIMED_AT_ONCE = 20_000
 _POINTS_ON = "Schedule has the timeline, input sizes and assumptions."
 
 
@@ -105,8 +106,16 @@ class Placement(View):
         session, known = self.session, self.session._performance
         trace, since, step = session.trace, session._since, session.step
         self._estimate.say()
-        if trace[since].model is not self._model and only_places(trace, since, step):
+        if trace[since].model is self._model or not only_places(trace, since, step):
+            return
+        if self._model._graph.size > _TIMED_AT_ONCE and not known.has_schedule(trace, step):
+            self._estimate.say("Schedule has the time before and after.")
+            return
+        try:
             run, before = known.schedule(trace, step), known.schedule(trace, since)
+        except GraphlabError as error:  # The transfers below still hold.
+            self._estimate.say(f"The time of a run is unknown. {error}")
+        else:
             self._estimate.fill("estimate", **estimate(run, before), remark=_POINTS_ON)
 
     def _follow(self, node: int | None) -> None:

@@ -9,7 +9,7 @@ import graphlab as gl
 from graphlab.widgets import session
 from tests import corpus, graphs
 from tests.drawing.pictures import Picture
-from tests.widgets.gestures import opened, press, words
+from tests.widgets.gestures import inside, opened, press, words
 
 BRANCHES = """<ir_version: 8, opset_import: ["": 17]>
 g (float[n, 100] x, float[100, 100] w) => (float[n, 100] y) {
@@ -113,6 +113,45 @@ def test_a_benchmark_shows_progress_and_an_interrupt_keeps_the_last_one(ex, monk
     press(view, "Benchmark")
     assert "Interrupted." in words(view._messages)
     assert titles(view) == ["Latency by step"]
+
+
+def test_an_exported_report_has_what_was_measured_of_its_steps(ex, tmp_path):
+    def exported(name):
+        view = opened(ex, "Export")
+        view._path.value = name
+        press(view, "Save")
+        [run] = json.loads((tmp_path / name).read_text())["runs"]
+        return run["benchmark"] and len(run["benchmark"]["rows"]), bool(run["profile"])
+
+    ex.shapes = {"x": (4, 100)}
+    ex.apply("common_subgraph_elimination")
+    ex.benchmark(seconds=0.01, progress=False)
+    ex.profile()
+    assert exported("both.json") == (2, True)
+    ex.back()
+    assert exported("input.json") == (1, False)
+    ex.forward()
+    ex.apply(gl.passes.SetShapes(ex.shapes))
+    assert exported("later.json") == (None, False)
+
+
+def test_the_timelines_form_takes_a_machine_pins_and_freed_state(ex):
+    form = ex.children[0]._form
+    form.choice.value = "place_devices"
+    typed = {"machine": "['/gpu:0', '/gpu:1']", "pin": "{'left': '/gpu:1'}", "free": "True"}
+    for field in inside(form):
+        if getattr(field, "description", None) in typed:
+            field.value = typed[field.description]
+    press(ex.children[0], "Apply")
+    assert ex.trace.why("left")["reason"].tolist() == ["pinned"]
+
+
+def test_a_what_if_on_a_graph_that_cannot_be_scheduled_keeps_its_plots():
+    ex = gl.explore(graphs.model("a = Neg(b); b = Neg(a) @/gpu:0; y = Neg(b)", fetch="y"))
+    view = opened(ex, "Placement")
+    press(view, "Clear devices")
+    assert "The time of a run is unknown" in words(view._estimate)
+    assert "Nodes per device by step" in titles(view)
 
 
 def test_placing_devices_shows_the_time_before_and_after(ex):
