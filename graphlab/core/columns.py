@@ -58,7 +58,8 @@ def system_allocator() -> Iterator[None]:
 
 def pair_keys(first: npt.ArrayLike, second: npt.ArrayLike) -> Ids:
     """Pack two int32 columns into one that sorts by both. A second value of -1 sorts last."""
-    return (np.asarray(first, np.int64) << 32) | np.asarray(second).astype(np.uint32)
+    keys: Ids = (np.asarray(first, np.int64) << 32) | np.asarray(second).astype(np.uint32)
+    return keys
 
 
 def look_up(sorted_keys: Ids, wanted: Ids) -> Ids:
