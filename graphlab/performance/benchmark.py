@@ -4,6 +4,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -81,20 +82,11 @@ def benchmark(
     engine = engine_for([e.model for e in entrants], runtime_optimizer, threads, providers)
     checkpoint = _checkpoint(models) if isinstance(models, Trace) else None
 
-    bar = tqdm(
-        total=1,
-        desc="Timing",
-        bar_format="{l_bar}{bar}| {elapsed}",
-        leave=False,
-        disable=callable(progress) or not progress,
-    )
-    with bar, tempfile.TemporaryDirectory(prefix="graphlab-") as folder:
+    with _reporter(progress) as advance, tempfile.TemporaryDirectory(prefix="graphlab-") as folder:
         settings = Settings(Path(folder), timeout, 0, allow_side_effects, checkpoint)
         preparer = Preparer(settings, engine, inputs, shapes)
         for share in _measure(entrants, preparer, seconds, timeout):
-            bar.update(share - bar.n)
-            if callable(progress):
-                progress(share)
+            advance(share)
 
     rows = [_row(entrant, entrants[0]) for entrant in entrants]
     table = SentenceTable(rows, columns=list(COLUMNS), dtype=object).astype(COLUMNS)
@@ -106,6 +98,16 @@ def benchmark(
         "runtime_optimizer": engine.optimizes,
     }
     return table
+
+
+@contextmanager
+def _reporter(progress: bool | Callable[[float], object]) -> Iterator[Callable[[float], object]]:
+    """Even a disabled bar makes a semaphore, which a sweep's worker would leak."""
+    if callable(progress) or not progress:
+        yield progress or (lambda share: None)
+        return
+    with tqdm(total=1, desc="Timing", bar_format="{l_bar}{bar}| {elapsed}", leave=False) as bar:
+        yield lambda share: bar.update(share - bar.n)
 
 
 def _measure(
@@ -147,6 +149,7 @@ def _race_all(entrants: Sequence[Entrant], seconds: float, timeout: float, seed:
     first = entrants[0]
     pending = _groups([entrant for entrant in entrants[1:] if entrant.program])
     is_first_timed = False
+    forgiven: set[Entrant] = set()
     while pending:
         others = pending.pop(0)
         group = [first, *others] if first.program else others
@@ -157,6 +160,9 @@ def _race_all(entrants: Sequence[Entrant], seconds: float, timeout: float, seed:
                 pending.append([entrant for entrant in others if entrant.program])
             elif len(others) > 1:  # They fail only together, as when memory runs out.
                 pending += [[entrant] for entrant in others]
+            elif len(group) > 1 and group[-1] not in forgiven:  # It may have been killed from outside.
+                forgiven.add(group[-1])
+                pending.append(others)
             else:
                 group[-1].withdraw(error)
                 pending.append([])

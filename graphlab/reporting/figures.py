@@ -32,11 +32,12 @@ class Figure:
         """Say what the figure leaves out."""
         return ""
 
+    def amount(self, step: Row) -> str:
+        return "unknown" if step[self.key] is None else self.spell(step[self.key])
+
     def text(self, step: Row) -> str:
-        if step[self.key] is None:
-            return "unknown"
         caveat = self.caveat(step)
-        return self.spell(step[self.key]) + (f" ({caveat})" if caveat else "")
+        return self.amount(step) + (f" ({caveat})" if caveat else "")
 
     def compares(self, *steps: Row) -> bool:
         return all(step[self.key] is not None and not self.caveat(step) for step in steps)
@@ -70,9 +71,11 @@ class _Estimate(Figure):
         return self.compares(*steps)
 
     def caveat(self, step: Row) -> str:
+        if step[self.key] is None:
+            return ""
         caveats = [f"{coverage(step[self.share_key])} known"] if step[self.share_key] < 1 else []
         if self.key == "flops" and step["counted_once"]:
-            caveats.append("bodies once")
+            caveats.append("loops and branches once")
         return ", ".join(caveats)
 
 

@@ -79,7 +79,8 @@ def _costs(report: Report) -> Section | None:
         yield from map(plots.cost_by_op, tables)
         if not report.is_comparison:
             yield from map(plots.cost_by_scope, tables[:1])
-            if costs is not None and totals.peak_bytes:
+            # The curve lacks the nodes at which a tensor of unknown size is alive.
+            if costs is not None and costs["live_bytes"].eq(totals.peak_bytes or -1).any():
                 yield plots.memory_curve(costs)
 
     by_run = [drawable(figures(found)) for found in report.performances[:MOST_DRAWN]]

@@ -123,6 +123,19 @@ def test_a_crash_in_a_later_race_costs_only_its_row(victim, monkeypatch):
     assert table["peak_bytes"].isna().all()
 
 
+@pytest.mark.parametrize(("crashes", "timed"), [(1, [True, True]), (2, [True, False])])
+def test_a_crash_that_no_model_repeats_alone_is_forgiven_once(crashes, timed, monkeypatch):
+    errors = [ChildLostError("it was killed")] * crashes
+
+    def call(library, timeout, race, programs, seconds, seed):
+        if errors and len(programs) > 1:
+            raise errors.pop()
+        return [Lap(0.1, None, [0.001] * 3) for _ in programs]
+
+    monkeypatch.setattr(module, "call", call)
+    assert list(quick({name: loop(1) for name in "ab"})["seconds"].notna()) == timed
+
+
 def test_large_models_take_turns_beside_the_first(raced, monkeypatch):
     monkeypatch.setattr(module, "_MOST_BYTES_AT_ONCE", 1)
     table = quick({name: loop(1) for name in "abc"})

@@ -65,6 +65,7 @@ def test_a_partial_sum_says_so_and_is_not_compared(tmp_path):
     summary = gl.report(trace, tmp_path / "r.md").read_text()
     assert "| FLOPs | 12 (75% known) | 8 (67% known) |" in summary
     assert "fewer FLOPs" not in summary
+    assert ">67% known</small>" in gl.report(trace, tmp_path / "r.html").read_text()
 
 
 @pytest.mark.parametrize(
@@ -145,6 +146,15 @@ def test_a_large_graph_is_counted_only_when_asked(run_of, monkeypatch):
     trace = gl.run(gl.load(parse("g (float[4] x) => (float[4] y) { a = Neg(x) y = Abs(a) }")), [])
     assert run_of(trace, batch_size=2)["steps"][0]["flops"] is None
     assert run_of(trace, shapes={})["steps"][0]["flops"] == 8
+
+
+def test_a_curve_that_lacks_the_peak_is_left_out(tmp_path):
+    text = """g (float[4] x) => (float[4] y, float[4] z) {
+        a = Neg(x) u = own.Op(a) b = Abs(a) c = Exp(a) y = Sum(a, b, c) z = own.Op(u)
+    }"""
+    for body, has_curve in ((text, False), (text.replace("own.Op", "Neg"), True)):
+        page = gl.report(gl.run(gl.load(parse(body)), []), tmp_path / "r.html").read_text()
+        assert "Peak activations" in page and ("<b>Live activations" in page) is has_curve
 
 
 def test_a_wrong_shape_is_refused(run_of):

@@ -15,6 +15,10 @@ function narrowed({ data, layout }, width) {
     layout.margin.t += height;
     layout.height += height;
   }
+  for (const label of layout.annotations ?? []) {
+    if (label.align !== "left") continue;
+    Object.assign(label, { text: label.text.split("<br>")[0], xref: "paper", x: 0, xanchor: "left", font: { size: 10 } });
+  }
   const { ticktext: labels, range, title } = layout.yaxis ?? {};
   if (!labels || title) return;
   const isGrid = data[0].type === "heatmap";
