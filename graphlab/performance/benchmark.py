@@ -160,8 +160,8 @@ def _race_all(entrants: Sequence[Entrant], seconds: float, timeout: float, seed:
                 pending.append([entrant for entrant in others if entrant.program])
             elif len(others) > 1:  # They fail only together, as when memory runs out.
                 pending += [[entrant] for entrant in others]
-            elif len(group) > 1 and group[-1] not in forgiven:  # It may have been killed from outside.
-                forgiven.add(group[-1])
+            elif len(group) > 1 and group[-1] not in forgiven:
+                forgiven.add(group[-1])  # The child may have been killed from outside.
                 pending.append(others)
             else:
                 group[-1].withdraw(error)

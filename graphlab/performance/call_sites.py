@@ -67,5 +67,5 @@ def fold_back(table: pd.DataFrame, model: Model, flat_table: pd.DataFrame, flat:
     table["live_bytes"] = fullest["live_bytes"]
     table["order"] = (fullest["order"].rank() - 1).astype("Int64")
 
-    peak = original.get(flat_table.attrs["peak_node"])
+    peak = original.get(flat_table.attrs["peak_node"], -1)
     table.attrs = {**flat_table.attrs, "peak_node": int(peak) if peak in table.index else None}

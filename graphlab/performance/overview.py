@@ -15,6 +15,7 @@ from graphlab.support.errors import UsageError
 
 MOST_NODES = 20_000  # Counting takes longer than loading and most passes together.
 _LEAST_SHARE = 0.5  # A sum that covers less says nothing of the whole.
+_MOST = 2**63 - 1  # That a table can hold.
 
 _NOT_COUNTED = f"Above {MOST_NODES:,} nodes, FLOPs and memory are counted only with shapes=."
 _ONLY_STATED = "These are only the file's own shapes. With shapes=, TensorFlow infers the others."
@@ -59,9 +60,9 @@ def overview(model: Model, shapes: Shapes | None) -> Overview:
     if lacks_shapes and shapes is None and model.format == "tensorflow":
         notes.append(_ONLY_STATED)
     totals = totals._replace(notes=notes)
-    if totals.flops_share < _LEAST_SHARE:
+    if totals.flops_share < _LEAST_SHARE or (totals.flops or 0) > _MOST:
         totals = totals._replace(flops=None)
-    if totals.peak_share < _LEAST_SHARE:
+    if totals.peak_share < _LEAST_SHARE or (totals.peak_bytes or 0) > _MOST:
         totals = totals._replace(peak_bytes=None, peak_node=None, peak_tensors={})
     return Overview(totals, table)
 

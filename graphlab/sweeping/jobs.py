@@ -92,12 +92,12 @@ def _performance(trace: Trace, options: Options) -> Row:
     sizes = None if shapes is None else tuple(shapes.items())
     before, after = _totals(first, sizes), _totals(last, sizes)
     return row | {
-        "flops_before": _held(before.flops),
-        "flops_after": _held(after.flops),
+        "flops_before": before.flops,
+        "flops_after": after.flops,
         "flops_share": min(before.flops_share, after.flops_share),
         "counted_once": max(before.counted_once, after.counted_once),
-        "peak_bytes_before": _held(before.peak_bytes),
-        "peak_bytes_after": _held(after.peak_bytes),
+        "peak_bytes_before": before.peak_bytes,
+        "peak_bytes_after": after.peak_bytes,
         "peak_share": min(before.peak_share, after.peak_share),
     }
 

@@ -157,6 +157,12 @@ def test_a_curve_that_lacks_the_peak_is_left_out(tmp_path):
         assert "Peak activations" in page and ("<b>Live activations" in page) is has_curve
 
 
+def test_absurd_sizes_are_unknown(run_of):
+    tensor = f"float[{', '.join(['2000000000'] * 40)}]"
+    trace = gl.run(gl.load(parse(f"g ({tensor} x) => ({tensor} y) {{ y = Neg(x) }}")), [])
+    assert {run_of(trace)["steps"][0][key] for key in ("flops", "peak_bytes")} == {None}
+
+
 def test_a_wrong_shape_is_refused(run_of):
     with pytest.raises(gl.UsageError, match="no input"):
         run_of(gl.run(graphs.model("x = Placeholder(); y = Neg(x)"), []), shapes={"z": ()})
