@@ -118,8 +118,8 @@ def _epsilon(tensor: Array) -> float:
 
 def _is_mostly_exact(tensor: Array, differs: Array) -> bool:
     """Rounding would not spare so many values. Repeats count once: they may be saturated."""
-    agreeing = np.count_nonzero(np.unique(tensor[~differs]))
-    return bool(agreeing >= max(2, np.count_nonzero(differs)))
+    agreeing = int(np.count_nonzero(np.unique(tensor[~differs])))
+    return agreeing >= max(2, int(np.count_nonzero(differs)))
 
 
 def _is_cancellation(tensor: Array, sizes: Array, errors: Array, tolerance: float) -> bool:
