@@ -339,3 +339,15 @@ def test_a_range_up_to_a_vector_of_one_still_loads(tmp_path):
         { n = Shape(x) r = Range(zero, n, one) y = Add(x, r) }"""
     trace, ops = simplified(text, tmp_path)
     assert (ops, trace.model.constant("r").tolist()) == (["Add"], [0, 1, 2])
+
+
+def test_a_branch_that_cannot_run_at_these_sizes_does_not_stop_the_model_from_loading(tmp_path):
+    proto = onnx_models.parse(
+        """g (float[3] x, bool c) => (float[N] y) <int64[1] one = {1}> {
+        y = If(c) <then_branch = t () => (float[N] a) { a = Neg(x) },
+            else_branch = e () => (float[N] b) { s = Shape(x) more = Add(s, one)
+                z = ConstantOfShape(more) b = Add(x, z) }> }"""
+    )
+    trace, saved = onnx_models.optimize(proto, "simplify", tmp_path)
+    onnx_models.assert_same(proto, saved, {"x": np.ones(3, "f"), "c": True})
+    assert "branch_fails" in held_by(trace, "s")

@@ -17,7 +17,7 @@ from graphlab.core.columns import int32
 from graphlab.core.dataflow import Body
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.traits import Kind, Trait
-from graphlab.core.types import TensorType
+from graphlab.core.types import UNKNOWN, TensorType
 from graphlab.core.walks import back_edges, dependencies, topological_rank
 
 Handle = TypeVar("Handle")
@@ -38,6 +38,16 @@ class Carried(NamedTuple):
     argument: int
     result: int
     output: int
+
+
+class Swept(dict[Tensor, TensorType]):
+    """The types that a sweep found. It can be called, as `Types`."""
+
+    failing_branches: frozenset[int] = frozenset()
+    """The functions that hold an op which refuses its inputs, so that no run gets through them."""
+
+    def __call__(self, tensor: Tensor) -> TensorType:
+        return self.get(tensor, UNKNOWN)
 
 
 class Inferrer(ABC, Generic[Handle]):
@@ -77,7 +87,7 @@ def sweep(
     inferrer: Inferrer[Handle],
     fed: Mapping[Tensor, TensorType],
     roots: Sequence[int] | None,
-) -> dict[Tensor, TensorType]:
+) -> Swept:
     """Return the types of all tensors. Of a `fed` one, callers give the value, and so this type.
 
     `roots` are the functions that are also called from outside. None asks about one run of the
@@ -113,7 +123,9 @@ def sweep(
             sides = [attempt({**walk.forced, branch: side}) for side in graph.callees(branch)]
             sound = [s for s in sides if scope not in graph.scope[list(s.refused - walk.refused)]]
             walk = sound[0] if len(sound) == 1 else walk
-    return walk.types
+    found = Swept(walk.types)
+    found.failing_branches = frozenset(walk.failing_branches)
+    return found
 
 
 class _Sweep(Generic[Handle]):
@@ -128,6 +140,7 @@ class _Sweep(Generic[Handle]):
         self.forced = forced  # The side that a branch is taken to choose.
         self.rank_open: list[int] = []  # The branches whose sides give different ranks.
         self.refused: set[int] = set()
+        self.failing_branches: set[int] = set()
         self.types: dict[Tensor, TensorType] = {}
         self.handles: dict[Tensor, Handle] = {}
         self.visits: Counter[int] = Counter()
@@ -235,6 +248,7 @@ class _Sweep(Generic[Handle]):
         predicate = next(iter(inputs), None)
         taken = None if predicate is None else self.inferrer.selector(predicate)
         taken = self.forced.get(node, taken)
+        self._note_failures(node, callees, taken)
         if taken in results:
             return self._returned(node, [results[taken]])
         for alternatives in zip(*results.values(), strict=False):
@@ -242,6 +256,16 @@ class _Sweep(Generic[Handle]):
             if len(ranks - {None}) > 1:
                 self.rank_open.append(node)
         return self._returned(node, [*results.values()])
+
+    def _note_failures(self, branch: int, sides: Mapping[int, int], taken: int | None) -> None:
+        refused = self.inferrer.refused
+        failing = {
+            side for side in sides.values() if not refused.isdisjoint(self.rows.get(side, ()))
+        }
+        self.failing_branches |= failing
+        possible = [sides[taken]] if taken in sides else sides.values()
+        if failing and failing.issuperset(possible):
+            refused.add(branch)
 
     def _returned(self, node: int, choices: list[list[Handle | None]]) -> list[Handle]:
         """Return the outputs of a node that hands on the results of one of these functions."""

@@ -138,8 +138,7 @@ class OnnxSource(Source):
 
     def types(self, graph: Graph, fed: Mapping[Tensor, TensorType]) -> Types:
         inferrer = OnnxInferrer(self, self.payload, graph, self._inference_answers)
-        found = sweep(graph, inferrer, fed, roots=())
-        return lambda tensor: found.get(tensor, UNKNOWN)
+        return sweep(graph, inferrer, fed, roots=())
 
     def weight_bytes(self, graph: Graph) -> int | None:
         rows = np.flatnonzero(graph.has(_HOLDS_WEIGHT))

@@ -11,7 +11,7 @@ from graphlab.core.model import Model
 from graphlab.core.reasons import Guard
 from graphlab.core.traits import CONTROL_FLOW, Trait
 from graphlab.core.types import bits_of
-from graphlab.passes.rules.guards import CUSTOM_GRADIENT, OVERWRITTEN, SEALED
+from graphlab.passes.rules.guards import BRANCH_FAILS, CUSTOM_GRADIENT, OVERWRITTEN, SEALED
 
 _ACTS = (
     CONTROL_FLOW
@@ -70,7 +70,7 @@ DEQUANTIZES = Guard(
     "It packs or unpacks weights, which runtimes expect to find as they are.",
     _dequantizes,
 )
-OF_THE_OP = (NOT_PURE, FED, DEQUANTIZES, SEALED, CUSTOM_GRADIENT)
+OF_THE_OP = (NOT_PURE, FED, DEQUANTIZES, SEALED, CUSTOM_GRADIENT, BRANCH_FAILS)
 
 NO_NUMBERS = Guard(
     "no_numbers",

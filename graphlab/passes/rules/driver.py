@@ -102,7 +102,8 @@ class RulePass(GuardedPass):
         if not candidates.any():
             return edit
         edit._builder.draft.use_types(types.at(graph))
-        shared, rules = Round(edit._builder.draft, self.disable), self._rules_by_op(model)
+        shared = Round(edit._builder.draft, self.disable, types.model)
+        rules = self._rules_by_op(model)
         kept: dict[Reason, list[tuple[int, int]]] = defaultdict(list)
         order = execution_order(graph)
         for node in order[candidates[order]].tolist():
@@ -231,6 +232,7 @@ def _replace(edit: Edit, match: Match, answer: Any, rule: Rule) -> bool:
             f"it returned {answer!r:.100}."
         )
     shared.check((guards.OTHER_OUTPUTS, *guards.OF_ANY_NODE), node)
+    shared.refuse_if(draft.graph.scope[node] in shared.failing_scopes, guards.BRANCH_FAILS, node)
     match._check_quantization(node)
     with builder.all_or_nothing() as added:
         try:

@@ -4,7 +4,9 @@ import numpy as np
 
 from graphlab.core.columns import Mask, pair_keys
 from graphlab.core.dataflow import HANDS_ON_INPUT
+from graphlab.core.graph import MAIN
 from graphlab.core.meaning import ops
+from graphlab.core.meaning.sweep import Swept
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard
 from graphlab.core.traits import Kind, Trait
@@ -52,6 +54,20 @@ def _is_sealed(model: Model) -> Mask:
     return graph.has(Trait.PINNED) | graph.inside(sealed)
 
 
+def _is_in_a_failing_branch(model: Model) -> Mask:
+    graph, calls = model._graph, model._graph.calls
+    if not (graph.has(Trait.NESTED).any() and isinstance(types := model._types, Swept)):
+        return graph.mask([])
+    inner = calls[graph.has(Trait.NESTED)[calls.src] & (graph.scope[calls.dst] != MAIN)]
+    failing = graph.mask(list(types.failing_branches))
+    return graph.inside(reach(failing, graph.scope[inner.dst], inner.src))
+
+
+BRANCH_FAILS = Guard(
+    "branch_fails",
+    "Its branch cannot run at these sizes. If the runtime saw that, it would not load the model.",
+    _is_in_a_failing_branch,
+)
 SEALED = Guard("sealed", "The file asks for it, or its function, to stay as it is.", _is_sealed)
 CUSTOM_GRADIENT = Guard(
     "custom_gradient",
@@ -117,6 +133,6 @@ INEXPRESSIBLE = Guard(
 ALL = (
     *OF_ANY_NODE,
     *OF_AN_ABSORBED_NODE,
-    *(OTHER_DEVICE, OTHER_FUNCTION, QUANTIZED, TOO_LARGE),
+    *(BRANCH_FAILS, OTHER_DEVICE, OTHER_FUNCTION, QUANTIZED, TOO_LARGE),
     *(NOT_CONSTANT, OTHER_OUTPUTS, CHANGES_TYPE, INEXPRESSIBLE),
 )

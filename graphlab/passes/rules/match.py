@@ -11,6 +11,7 @@ from graphlab.core.graph import Tensor
 from graphlab.core.meaning import sizes
 from graphlab.core.meaning.draft import Draft
 from graphlab.core.meaning.ops import Node, Op, Operand
+from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import Trait
 from graphlab.core.types import Array, TensorType, type_of_array
@@ -33,8 +34,10 @@ class Refusal(Exception):
 class Round:
     """What the matches of one pass over the graph share."""
 
-    def __init__(self, draft: Draft, disabled: Collection[str]) -> None:
+    def __init__(self, draft: Draft, disabled: Collection[str], first: Model) -> None:
+        """`first` is the model at the start of the step, whose types are known already."""
         self.draft, self.graph, self.disabled = draft, draft.graph, disabled
+        self._first = first
         self.sizes: dict[Tensor, Array] = {}
         self._verdicts: dict[str, Mask] = {}
 
@@ -48,6 +51,11 @@ class Round:
     def refuse_if(self, condition: object, guard: Reason, node: int) -> None:
         if condition and guard.name not in self.disabled:
             raise Refusal(guard, node if node < self.graph.size else NONE)
+
+    @cached_property
+    def failing_scopes(self) -> set[int]:
+        assert guards.BRANCH_FAILS.holds is not None
+        return set(self._first._graph.scope[guards.BRANCH_FAILS.holds(self._first)].tolist())
 
     @cached_property
     def reader_counts(self) -> np.ndarray:
