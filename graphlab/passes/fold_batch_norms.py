@@ -79,6 +79,25 @@ def shift_folded(op: ops.Binary, match: Match) -> ops.Op | None:
     )
 
 
+@rewrites(ops.Mul, ops.Div, ops.Add, ops.Sub)
+def moved_to_layer(op: ops.Binary, match: Match) -> ops.Op | None:
+    """It now comes before the Squeeze with which TensorFlow ends a 1-D convolution, to fold."""
+    squeeze = match.peek(op.a, ops.Squeeze)
+    if not (squeeze and squeeze.axes and _follows_layer(squeeze.x, match)):
+        return None
+    conv = match.peek((_separate_bias(squeeze.x, match) or [squeeze.x])[0], ops.Conv)
+    if conv is None or conv.channel_axis != -1 or conv.activation:
+        return None
+    value, rank = match.value(op.b), match.type(squeeze.x).rank
+    if value is None or rank is None or {-1, rank - 1} & {*squeeze.axes}:
+        return None
+    if value.ndim > rank - len(squeeze.axes) or value.shape[-1:] not in ((), (value.size,)):
+        return None
+    match.absorb(op.a, ops.Squeeze)
+    operand = op.b if value.ndim <= 1 else value.reshape(-1)
+    return replace(squeeze, x=replace(op, a=squeeze.x, b=operand))
+
+
 def _exact(value: Array) -> Array:
     return value.astype(np.float64)
 
@@ -204,5 +223,5 @@ class FoldBatchNorms(RulePass):
     weights, or a batch norm that has no such layer before it. Outputs can differ by rounding.
     """
 
-    _rules = (batch_norm_folded, scale_folded, shift_folded)
+    _rules = (batch_norm_folded, scale_folded, shift_folded, moved_to_layer)
     _own_guards = (TRAINING, NO_LAYER, ACTIVATION, NOT_BY_CHANNEL, NOT_FINITE, UNDERFLOWS)

@@ -351,3 +351,34 @@ def test_a_branch_that_cannot_run_at_these_sizes_does_not_stop_the_model_from_lo
     trace, saved = onnx_models.optimize(proto, "simplify", tmp_path)
     onnx_models.assert_same(proto, saved, {"x": np.ones(3, "f"), "c": True})
     assert "branch_fails" in held_by(trace, "s")
+
+
+@pytest.mark.parametrize(("shape", "folds"), [([3], True), ([1, 1, 3], True), ([5, 1], False)])
+def test_a_batch_norm_folds_into_a_one_dimensional_convolution(shape, folds, tmp_path):
+    tf = pytest.importorskip("tensorflow")
+    random = np.random.default_rng(0)
+    kernel, bias, x = (random.random(size, "f") for size in ((2, 2, 3), 3, (2, 5, 2)))
+    with tf.Graph().as_default() as graph:
+        conv = tf.nn.conv1d(
+            tf.compat.v1.placeholder("float32", [None, 5, 2], "x"), kernel, 1, "SAME"
+        )
+        norm = tf.nn.batch_normalization(
+            tf.nn.bias_add(conv, bias), *random.random((4, *shape), "f"), 0.1
+        )
+        tf.identity(norm, "y")
+    model = gl.load(graph, fetch="y")
+    result = gl.run(model, "simplify").model
+    assert {"Mul", "AddV2"}.isdisjoint(result.nodes["op"]) == folds
+    expected = alike.run(model, tmp_path, x)
+    np.testing.assert_allclose(alike.run(result, tmp_path, x), expected, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize(("columns", "ops"), [(3, ["NEG"]), (1, ["RESHAPE", "NEG"])])
+def test_a_reshape_that_can_only_keep_a_dynamic_size_goes(columns, ops):
+    file = tflite_models.File()
+    main, fields = file.main, {"shapeSignature": [-1, columns]}
+    x = main.input("x", (1, 3), shapeSignature=[-1, 3])
+    h, y = (main.tensor(name, (3 // columns, columns), **fields) for name in "hy")
+    main.op("RESHAPE", [x, main.weight("target", [-1, columns], "int32")], h)
+    main.returns(main.op("NEG", [h], y))
+    assert tflite_models.op_types(gl.run(gl.load(file.bytes()), "simplify").model) == ops

@@ -15,7 +15,12 @@ RULES = {
     reason.name
     for rules in (gl.passes.FoldShapes, gl.passes.FoldBatchNorms, gl.passes.SimplifyArithmetic)
     for reason in rules.reasons
-} - {"control_anchor", "drops_nothing", "scalar_bounds"}  # These have tests of their own.
+} - {
+    "control_anchor",
+    "drops_nothing",
+    "scalar_bounds",
+    "moved_to_layer",
+}  # These have tests of their own.
 
 
 def inputs(seed, *, exact):

@@ -33,8 +33,13 @@ def idle_reshape(op: _Reshaping | ops.Expand | ops.Tile, match: Match) -> Operan
         return op.x
     if isinstance(op, ops.Transpose) and not keeps_order(op, match):
         return None
-    shape = match.type(op.x).shape
-    return op.x if shape is not None and shape == match.type(match.output).shape else None
+    before, after = match.type(op.x).shape, match.type(match.output).shape
+    if before is None or after is None or len(before) != len(after):
+        return None
+    kept = [size for size, other in zip(before, after, strict=True) if size == other]
+    # Beside numbers other than 0, the number of elements settles one more size.
+    is_settled = isinstance(op, ops.Reshape) and all(isinstance(n, int) and n for n in kept)
+    return op.x if len(before) - len(kept) <= (1 if is_settled else 0) else None
 
 
 @rewrites(ops.Transpose)
