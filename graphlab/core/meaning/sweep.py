@@ -263,7 +263,7 @@ class _Sweep(Generic[Handle]):
             side for side in sides.values() if not refused.isdisjoint(self.rows.get(side, ()))
         }
         self.failing_branches |= failing
-        possible = [sides[taken]] if taken in sides else sides.values()
+        possible = [side for key, side in sides.items() if key == taken] or sides.values()
         if failing and failing.issuperset(possible):
             refused.add(branch)
 
