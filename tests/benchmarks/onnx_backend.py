@@ -3,6 +3,7 @@
 Each model is tried as it is, and with its inputs as constants, so that it folds.
 """
 
+import sys
 import tempfile
 import warnings
 from collections import Counter
@@ -89,3 +90,4 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     found, names = main()
     print(*names, dict(found), sep="\n")
+    sys.exit(bool(names))

@@ -41,7 +41,7 @@ def compare(trace, before, after, seed):
             continue
         for theirs, ours in zip(expected, after(x), strict=True):
             assert ours.shape == theirs.shape, f"seed {seed}"
-            margin = 0 if exact else 2e-3 * np.abs(theirs).max(initial=1)
+            margin = 0 if exact else 2e-3 * np.abs(theirs[np.isfinite(theirs)]).max(initial=1)
             np.testing.assert_allclose(ours, theirs, rtol=0, atol=margin, err_msg=f"seed {seed}")
     decided = trace.decisions.query("action != 'kept'")["reason"]
     return {name for reasons in decided for name in reasons.split(", ")}
