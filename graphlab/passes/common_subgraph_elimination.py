@@ -76,6 +76,7 @@ class CommonSubgraphElimination(GuardedPass):
         duplicates = has_twin & (held | (survivor != np.arange(graph.size)))
         verdicts[NAMES_OUTPUT] = _would_share_an_output(model, survivor, duplicates & ~held)
         going = np.flatnonzero(self._screen(edit, duplicates, verdicts))
+        edit._proposal.merges_twins = True
         return edit.merge(going, survivor[going], DUPLICATE)
 
 

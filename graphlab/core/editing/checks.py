@@ -109,7 +109,7 @@ def _check_stand_ins(model: Model, proposal: Proposal) -> None:
     doubtful = bypassed[(graph.traits[bypassed] & np.uint64(_KEEPS_ITS_TYPE)) == 0]
     for old in _read_outputs(graph, doubtful):
         pairs += [(old, new) for new in graph.ports(old.node)[old.port : old.port + 1] if new]
-    for merge in proposal.decisions:
+    for merge in () if proposal.merges_twins else proposal.decisions:
         if merge.action is Action.MERGED and merge.targets is not None:
             differs = _differ(model, merge.nodes, merge.targets)
             into = dict(

@@ -27,7 +27,7 @@ def data_sources(graph: Graph, edges: Edges, bypassed: Mask) -> Ids:
             f"{graph.label(edges.src[row])!r} cannot be bypassed: its output "
             f"{edges.src_port[row]} is read, and it has no input to stand in for that."
         )
-    pointer = np.arange(len(edges), dtype=np.int32)
+    pointer = np.arange(len(edges))
     pointer[through] = inputs
     sources = follow(pointer)
     if (cyclic := bypassed[edges.src[sources[through]]]).any():
@@ -45,7 +45,7 @@ def forward(
     else that the bypassed nodes waited for. Also returns, by node, where a bypassed node went.
     """
     sources = data_sources(graph, edges, bypassed)
-    went_to = _skip(graph, edges, bypassed & graph.mask(edges.dst[edges.dst_port == 0]))
+    went_to = _skip(graph, edges, bypassed)
     stays, cut = graph.alive.take(edges.dst), bypassed.take(edges.src)
     moved = replace(edges, src=edges.src.take(sources), src_port=edges.src_port.take(sources))
     moved = moved[stays & (edges.data | ~cut)]
@@ -68,7 +68,7 @@ def _inherit(graph: Graph, edges: Edges, bypassed: Mask, cut: Ids, budget: int) 
     in_degree = graph.count(edges.dst)
     # Nearly all bypassed nodes have one data input and nothing else. Whole chains of them are
     # skipped at once, which leaves only the junctions for the walk below.
-    plain = bypassed & (in_degree == 1) & graph.mask(edges.dst[edges.data])
+    plain = bypassed & (in_degree == 1) & ~graph.mask(edges.dst[edges.control])
     src = _skip(graph, edges, plain).take(edges.src)
 
     direct = cut[edges.control[cut] & ~bypassed[src[cut]]]

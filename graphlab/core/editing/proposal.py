@@ -45,6 +45,7 @@ class Proposal:
     notes: list[str] = field(default_factory=list)
     skipped: bool = False
     keeps_repeats: bool = False  # Rewired nodes keep control inputs that repeat another input.
+    merges_twins: bool = False  # Each merged node has the op and the attributes of its target.
     added: list[NewNode] = field(default_factory=list)
     unneeded: list[Ids] = field(default_factory=list)  # Added, and made needless by the same edit.
     rewrites: list[Rewrite] = field(default_factory=list)
