@@ -17,15 +17,16 @@ function narrowed({ data, layout }, width) {
   }
   for (const label of layout.annotations ?? []) {
     if (label.align !== "left") continue;
-    Object.assign(label, { text: label.text.split("<br>")[0], xref: "paper", x: 0, xanchor: "left", font: { size: 10 } });
+    Object.assign(label, { text: label.text.split("</b>")[0].concat("</b>"), xref: "paper", x: 0, xanchor: "left", font: { size: 10 } });
   }
   const { ticktext: labels, range, title } = layout.yaxis ?? {};
   if (!labels || title) return;
   const isGrid = data[0].type === "heatmap";
-  const bars = layout.barmode === "stack" || isGrid ? 1 : data.length;
+  const bars = ["stack", "overlay"].includes(layout.barmode) || isGrid ? 1 : data.length;
   const pitch = LINE + 16 * bars + 2;
   layout.height = layout.margin.t + pitch * (labels.length + 0.4) + (isGrid ? 8 : 56);
   layout.bargap = 1 - (16 * bars) / pitch;
+  for (const trace of data) if (trace.width) trace.width *= 1 - layout.bargap; // A set width ignores the gap.
   layout.yaxis = { ...layout.yaxis, showticklabels: false, range: [range[0], -0.9] };
   layout.annotations = labels.map((text, y) => ({
     text, y, x: 0, xref: "paper", xanchor: "left", yanchor: "bottom", yshift: 8 * bars - 2, showarrow: false, font: { size: 11 },
