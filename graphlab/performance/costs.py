@@ -3,7 +3,6 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from graphlab.performance.call_sites import fold_back, inlined_if_it_helps
 from graphlab.performance.liveness import Liveness
 from graphlab.performance.measured_types import measure_types
 from graphlab.performance.totals import Totals
-from graphlab.shapes import Shapes, _remembered, infer_types
+from graphlab.shapes import Shapes, infer_types
 from graphlab.shapes.result import Typing, all_tensors
 from graphlab.support.arguments import takes
 from graphlab.support.errors import listing
@@ -71,13 +70,6 @@ def cost_table(model: Model, shapes: Shapes | None = None) -> pd.DataFrame:
 def stated_cost_table(model: Model) -> pd.DataFrame:
     """`cost_table`, from the shapes that are known without a child process."""
     return _estimate(model, None, Typing(model._types), may_inline=False)[0]
-
-
-def with_stated_shapes(model: Model) -> Model:
-    """Return a copy whose types no runtime is asked about."""
-    copy = replace(model)
-    _remembered[copy] = Typing(model._types)
-    return copy
 
 
 def _with_measured(

@@ -8,7 +8,6 @@ import pandas as pd
 from graphlab.analysis.scheduling import Machine, Schedule, schedule
 from graphlab.core.model import Model
 from graphlab.core.tables import records
-from graphlab.performance.costs import with_stated_shapes
 from graphlab.performance.overview import (
     MOST_NODES,
     UNCOUNTED,
@@ -18,7 +17,7 @@ from graphlab.performance.overview import (
     overview,
 )
 from graphlab.pipeline.trace import Trace
-from graphlab.shapes import Shapes
+from graphlab.shapes import Shapes, with_stated_shapes
 from graphlab.support.errors import GraphlabError, UsageError
 
 _MOST_NODES_OF_ALL_STEPS = MOST_NODES // 2  # Past this, only the input and the result are counted.

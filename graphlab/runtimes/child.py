@@ -29,6 +29,7 @@ _ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",  # ONNX Runtime would report each session to Microsoft.
     "TF_CPP_MIN_LOG_LEVEL": "3",
     "TF_ENABLE_ONEDNN_OPTS": "0",  # It rewrites graphs, whatever the session's options say.
+    "TF_OVERRIDE_GLOBAL_THREADPOOL": "1",  # Else every session has the first one's threads.
 }
 
 

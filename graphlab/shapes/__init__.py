@@ -1,6 +1,7 @@
 """The types of all of a model's tensors, from the inference of its format's makers."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 from weakref import WeakKeyDictionary
@@ -27,6 +28,13 @@ def types_at_hand(model: Model) -> Types:
     if model._graph.size <= _MOST_NODES_AT_ONCE:
         return model._types
     return partial(model._source.output_type, model._graph)
+
+
+def with_stated_shapes(model: Model) -> Model:
+    """Return a copy whose types no runtime is asked about."""
+    copy = replace(model)
+    _remembered[copy] = Typing(model._types)
+    return copy
 
 
 def infer_types(model: Model, shapes: Shapes | None = None) -> Typing:

@@ -1,6 +1,5 @@
 """Timing a TensorFlow graph. Only the constructor runs in the parent."""
 
-import os
 import pickle
 import re
 from collections import defaultdict
@@ -33,8 +32,7 @@ _OP_IN_LABEL = re.compile(r" = (\w+)\(")
 
 
 class TensorFlowProgram(Program):
-    # A child of its own: one that has had other sessions keeps their threads for all later ones.
-    library = TensorFlow.library._replace(module="tensorflow.compat.v1")
+    library = TensorFlow.library
 
     def __init__(
         self, runtime: Runtime, model: Model, calls: Sequence[Call], engine: Engine, folder: Path
@@ -81,7 +79,6 @@ class TensorFlowProgram(Program):
         """Return a session in its initial state, and the fetches and feeds of each call."""
         import tensorflow as tf
 
-        os.environ["TF_OVERRIDE_GLOBAL_THREADPOOL"] = "1"  # Read at a process's first session.
         config = sessions._config(self.engine.optimizes)
         config.intra_op_parallelism_threads = self.engine.threads
         config.inter_op_parallelism_threads = (
