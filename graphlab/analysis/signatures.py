@@ -27,6 +27,12 @@ def repeated_signatures(model: Model) -> dict[str, str]:
     return repeats
 
 
+def roots_of_one_run(model: Model) -> pd.DataFrame:
+    """Return the feeds and fetches to count or time. No caller runs a signature and its repeat."""
+    roots = model._roots[model._roots["role"].isin(["fetch", "feed"])]
+    return roots[~roots["source"].isin(list(repeated_signatures(model)))]
+
+
 def _meaning(model: Model, signature: pd.DataFrame, bodies: dict[int, Ids]) -> Hashable:
     """Describe a signature that is a single call, with nothing that is particular to its name."""
     graph, source, roots = model._graph, model._source, model._roots

@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 
 from graphlab.analysis.costs.execution import Execution
+from graphlab.analysis.signatures import roots_of_one_run
 from graphlab.core.graph import MAIN
 from graphlab.core.model import Model
+from graphlab.core.tables import sum_by
 from graphlab.core.traits import Trait
 from graphlab.passes.inline_functions import InlineFunctions
 from graphlab.passes.prune_unreachable import PruneUnreachable
@@ -32,7 +34,7 @@ def inlined_if_it_helps(model: Model, execution: Execution, unknown: list[int]) 
     if size > _MOST_COPIES_A_NODE * graph.size + _SPARE_COPIES:
         return None
     # A function that the file also keeps for other callers would keep its open sizes.
-    roots = model._roots[model._roots["role"].isin(["feed", "fetch"])]
+    roots = roots_of_one_run(model)
     passes = PruneUnreachable(), InlineFunctions(disable=("custom_gradient",))
     try:
         return run(replace(model, _roots=roots), passes).model
@@ -55,12 +57,12 @@ def fold_back(table: pd.DataFrame, model: Model, flat_table: pd.DataFrame, flat:
     copies = copies[(runs > 0) | (runs.groupby(copies["node"]).transform("sum") == 0)]
     weights, nodes = copies["calls"].fillna(1).clip(lower=1).astype("Float64"), copies["node"]
     for column in _PER_CALL:
-        total = (copies[column] * weights).groupby(nodes).sum(skipna=False)
+        total = sum_by(copies[column] * weights, nodes)
         mean = (total / weights.groupby(nodes).sum()).round().astype("Int64")
         table.loc[mean.index, column] = mean
-    calls = copies["calls"].groupby(nodes).sum(skipna=False)
+    calls = sum_by(copies["calls"], nodes)
     table.loc[calls.index, "calls"] = calls
-    parameters = copies["parameters"].groupby(nodes).sum(skipna=False)
+    parameters = sum_by(copies["parameters"], nodes)
     table["parameters"] = parameters.reindex(table.index, fill_value=0)
     fullest = copies.sort_values("live_bytes", ascending=False, kind="stable")
     fullest = fullest.drop_duplicates("node").set_index("node").reindex(table.index)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from graphlab.analysis.signatures import roots_of_one_run
 from graphlab.core.model import Model
 from graphlab.core.types import Array
 from graphlab.runtimes import RUNTIMES
@@ -48,9 +49,13 @@ def describe_inputs(calls: Sequence[Call]) -> dict[str, tuple[int, ...]]:
 def left_out(model: Model, calls: Sequence[Call]) -> list[str]:
     """Return a sentence about the fetches that the calls do not make, if there are any."""
     made = {name for call in calls for name in call.fetches}
-    fetches = model._roots["name"][model._roots["role"] == "fetch"].unique()
-    missing = [name for name in fetches if name not in made]
+    missing = [name for name in _fetches(model) if name not in made]
     return [f"Left out, as they fail or must not run: {listing(missing)}."] if missing else []
+
+
+def _fetches(model: Model) -> list[str]:
+    roots = roots_of_one_run(model)
+    return list(roots["name"][roots["role"] == "fetch"].unique())
 
 
 class SizedInputs(Inputs):
@@ -78,11 +83,12 @@ class SizedInputs(Inputs):
 
 def find_workload(model: Model, runtime: Runtime, inputs: Inputs) -> Workload:
     """Try one guess at the open sizes after another. Keep the calls that succeed."""
-    problems = []
+    problems, wanted = [], set(_fetches(model))
     for guess in inputs.guesses:
         experiment = design(runtime, inputs, guess, model, model, {})
         planned = zip(experiment.turns, experiment.calls, strict=True)
         calls = [call for turn, call in planned if turn == 0 and not call.reads_state]
+        calls = [call for call in calls if wanted.intersection(call.fetches)]
         answered = []
         for call, outputs in zip(calls, runtime.run(model, calls) if calls else [], strict=True):
             problems += [value.message for value in outputs.values() if isinstance(value, Failure)]

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from graphlab import plots
-from graphlab.core.tables import records
+from graphlab.core.tables import records, sum_by
 from graphlab.plots.comparisons import without_common_folder
 from graphlab.reporting.embedding import drawable
 from graphlab.reporting.figures import COUNTS, Row
@@ -72,7 +72,7 @@ def sweep_page(table: pd.DataFrame) -> str:
 
 def _totals(pipelines: list[str], ran: pd.DataFrame, common: pd.DataFrame) -> list[Row]:
     """A sum with an unknown part is unknown."""
-    sums = common.groupby("pipeline")[_COUNTS].sum(skipna=False).reindex(pipelines)
+    sums = sum_by(common[_COUNTS], common["pipeline"]).reindex(pipelines)
     unsafe = set(ran["pipeline"][~ran["safe"].astype(bool)])
     return [
         {"pipeline": pipeline, "safe": pipeline not in unsafe}

@@ -29,6 +29,9 @@ assert set(verdicts["verdict"]) == {"equal"}, verdicts.to_string()
 
 gl.report(trace, "report.html", verification=verdicts)
 assert "outputs equal" in Path("report.html").read_text()
+shapes = {trace.model.roots.query("role == 'feed'")["name"].iloc[0]: (2, 8, 8, 3)}
+before, after = (gl.costs(step.model, shapes).attrs["flops"] for step in (trace[0], trace[-1]))
+assert before == after > 0, (before, after)
 
 gl.save(trace.model, "frozen")
 images = random.normal(size=(2, 8, 8, 3)).astype("float32")

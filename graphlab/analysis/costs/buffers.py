@@ -21,6 +21,7 @@ _OTHER_PICKS = {
     "GATHER_ND",
 }
 _WHOLE_READS = {"ReadVariableOp", "READ_VARIABLE"}
+_ASSIGNS = {"Assign", "AssignVariableOp", "ASSIGN_VARIABLE"}
 _OTHER_SHAPES = {"ShapeN", "VariableShape"}
 _DEQUANTIZES = {"DequantizeLinear", "DEQUANTIZE", "Dequantize"}
 _NOT_FOR_WEIGHTS = {"int32", "int64", "uint32", "uint64", "bool", "string", "resource", "variant"}
@@ -119,11 +120,13 @@ class Buffers:
         is_weight = graph.has(Trait.CONSTANT | Trait.FILL) & ~self._varies
         is_weight |= source.parameters_and_slots(graph)[0]
         hands_on = self._moves_nothing | graph.op.where(_DEQUANTIZES.__contains__)
+        # A variable's first value is no second weight.
+        uses_none = self._reads_shapes | graph.op.where(_ASSIGNS.__contains__)
         given = self._given_to_arguments(execution)
         counts: list[int | None] = [0] * graph.size
         seen: set[Tensor] = set()
         for node in order:
-            if (hands_on[node] and not execution.fetched[node]) or self._reads_shapes[node]:
+            if (hands_on[node] and not execution.fetched[node]) or uses_none[node]:
                 continue
             pending = [(tensor, False) for tensor in self.inputs[node]]
             while pending:

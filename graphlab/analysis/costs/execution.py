@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphlab.analysis.signatures import roots_of_one_run
 from graphlab.core.columns import Mask
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.meaning import sizes
@@ -26,7 +27,8 @@ class Execution(NamedTuple):
 
 def plan_execution(draft: Draft) -> Execution:
     model, graph = draft.model, _without_mentions(draft.graph)
-    fetched = model._role("fetch")
+    roots = roots_of_one_run(model)
+    fetched = graph.mask(roots["id"][roots["role"] == "fetch"])
     read = graph.edges[~model._fed[graph.edges.dst]]
     needed = fan_in(graph, model._with_pinned(fetched), read)
     forward = replace(graph, edges=graph.edges[~back_edges(graph)])

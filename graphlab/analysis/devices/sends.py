@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from graphlab.analysis.devices.placer import DEFAULT_DEVICE, Placed, host_of, place, steered_values
+from graphlab.analysis.signatures import roots_of_one_run
 from graphlab.core.columns import CONTROL, NONE, Edges, Ids, Labels, Mask, pair_keys, text_column
 from graphlab.core.devices import Device
 from graphlab.core.graph import MAIN, Graph, Tensor
@@ -99,7 +100,7 @@ def count_transfers(model: Model, placed: Placed) -> int:
 
 
 def run_of_fetches(model: Model) -> Run:
-    graph, edges, roots = model._graph, model._graph.edges, model._roots
+    graph, edges, roots = model._graph, model._graph.edges, roots_of_one_run(model)
     feeds, fetches = (roots[roots["role"] == role] for role in ("feed", "fetch"))
     # A training op is run for its effect; the value of any other fetch goes to the caller.
     read = fetches[~fetches["training"] & graph.ops[fetches["id"]]].drop_duplicates(["id", "port"])
