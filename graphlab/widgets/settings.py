@@ -60,13 +60,22 @@ class InputSizes(Setting):
         entered = texts[0].removeprefix("shapes=").rstrip(".")  # As pasted from a note.
         value: Any = parse_value(entered) if entered else {}
         if isinstance(value, int):
-            value = {**self._session.shapes, **_with_batch_size(self._session.model, value)}
+            if not (batched := _with_batch_size(self._session.model, value)):
+                raise UsageError(
+                    f"No input has an open batch size. Give whole shapes, as in {_EXAMPLE}."
+                )
+            value = {**self._session.shapes, **batched}
         if not isinstance(value, dict):
             raise UsageError(f"Input sizes takes a batch size, or such as {_EXAMPLE}.")
         self._session.shapes = value
 
     def _texts(self) -> list[str]:
-        return [repr(self._session.shapes) if self._session.shapes else ""]
+        """A batch size stays one number, which is easier to read and to change than its dict."""
+        if not (shapes := self._session.shapes):
+            return [""]
+        batch = next(iter(next(iter(shapes.values()))), None)
+        is_batch = batch is not None and shapes == _with_batch_size(self._session.model, batch)
+        return [repr(batch if is_batch else shapes)]
 
 
 class MachineFields(Setting):
@@ -109,8 +118,6 @@ def _with_batch_size(model: Model, size: int) -> Shapes:
         sizes = model._source.output_type(model._graph, Tensor(int(node), int(port))).numbers
         if sizes and sizes[0] is None:
             shapes[name] = (size, *sizes[1:])
-    if not shapes:
-        raise UsageError(f"No input has an open batch size. Give whole shapes, as in {_EXAMPLE}.")
     return shapes
 
 

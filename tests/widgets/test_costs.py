@@ -62,6 +62,13 @@ def test_costs_are_unknown_until_a_batch_size_is_typed(ex):
     assert titles(view) == ["Live activations"]
 
 
+def test_a_batch_size_stays_a_number_in_every_view(ex):
+    enter(opened(ex, "Costs")._sizes, "5")
+    assert [opened(ex, tab)._sizes._entered for tab in ("Costs", "Schedule")] == [["5"], ["5"]]
+    ex.shapes = {"x": (5, 100), "w": (100, 100)}
+    assert opened(ex, "Costs")._sizes._entered == [repr(ex.shapes)]
+
+
 @pytest.mark.parametrize(
     ("typed", "message"),
     [("-1", "list of sizes"), ("{'z': (1,)}", "no input"), ("[1]", "batch size"), ("{", "{")],

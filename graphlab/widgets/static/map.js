@@ -7,16 +7,18 @@ const PARTS = `
 </div>
 <div class="gl-map-stage">
   <div class="gl-map-frame" tabindex="0" role="group" aria-label="Map"><svg class="gm"><g></g></svg></div>
+  <button class="gl-map-up" hidden></button>
+  <div class="gl-map-list" hidden></div>
+</div>
+<div class="gl-map-foot">
+  <div class="gl-map-legend"></div>
   <div class="gl-map-camera">
     <button data-zoom="1.25" aria-label="Zoom in">+</button>
     <button data-zoom="0.8" aria-label="Zoom out">−</button>
     <button class="gl-map-fit" title="Bring the whole map in sight">Fit</button>
     <button data-send="overview:" title="Go back to the boxes that were open at first">Reset</button>
   </div>
-  <button class="gl-map-up" hidden></button>
-  <div class="gl-map-list" hidden></div>
-</div>
-<div class="gl-map-legend"></div>`;
+</div>`;
 const ARROWS = { ArrowLeft: [60, 0], ArrowRight: [-60, 0], ArrowUp: [0, 60], ArrowDown: [0, -60] };
 
 function element(tag, properties, ...children) {
