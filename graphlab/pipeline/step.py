@@ -16,7 +16,7 @@ import pandas as pd
 from graphlab.core.columns import NONE, TracedEdges, int32, strings, system_allocator, text_column
 from graphlab.core.editing.apply import Outcome, apply
 from graphlab.core.editing.edit import Edit
-from graphlab.core.editing.proposal import ForAnotherFormat, join
+from graphlab.core.editing.proposal import ForAnotherFormat, WhyTheyStay, join
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.problems import refuse
@@ -67,9 +67,14 @@ class Step:
     def _guards(self) -> tuple[Guard, ...]:
         return () if self.pass_ is None else self.pass_.guards
 
-    @property
-    def _warnings(self) -> list[str]:
-        return [note for note in self.notes if not isinstance(note, ForAnotherFormat)]
+    def _warnings(self, result: Model) -> list[str]:
+        """Return the notes that still call for attention in this or a later step's model."""
+        return [
+            note
+            for note in self.notes
+            if not isinstance(note, ForAnotherFormat)
+            and (not isinstance(note, WhyTheyStay) or result._graph.alive[note.nodes].any())
+        ]
 
     @cached_property
     def _figures(self) -> dict[str, int | None]:

@@ -18,6 +18,9 @@ from graphlab.core.tables import SentenceTable, editable_copy
 from graphlab.pipeline.step import Step, decision_table
 from graphlab.support.errors import UsageError
 from graphlab.support.terminal import printable_lines
+from graphlab.support.wording import counted
+
+_MOST_STEPS_IN_FULL = 10
 
 
 class Part(NamedTuple):
@@ -71,7 +74,7 @@ class Trace:
         found = {warning: warning for warning in self[0].model.warnings}
         for step in self:
             unsafe = [] if step.safe else [f"{step.pass_!r} is unsafe: outputs may have changed."]
-            for note in (*step._warnings, *unsafe):
+            for note in (*step._warnings(self.model), *unsafe):
                 found.setdefault(note, f"Step {step.index}, {step.name}: {note}")
         return list(found.values())
 
@@ -117,13 +120,13 @@ class Trace:
 
     def __repr__(self) -> str:
         table = self._brief().to_string().splitlines()
-        return printable_lines([self._headline(), *table, *self.warnings])
+        return printable_lines([self._headline(), *table, *self._remarks()])
 
     def _repr_html_(self) -> str:
-        warnings = "".join(f"<li>{escape(warning)}</li>" for warning in self.warnings)
+        remarks = "".join(f"<li>{escape(remark)}</li>" for remark in self._remarks())
         return (
             f'<div class="tex2jax_ignore mathjax_ignore"><p>{escape(self._headline())}</p>'
-            f"{self._brief().to_html(border=0)}<ul>{warnings}</ul></div>"
+            f"{self._brief().to_html(border=0)}<ul>{remarks}</ul></div>"
         )
 
     @property
@@ -160,6 +163,16 @@ class Trace:
             f"{self.model.name}: {first:,} → {last:,} nodes. Pipeline: {self.pipeline or 'empty'}"
         )
 
+    def _folded(self) -> list[int]:
+        """In a long trace, the steps that changed nothing would bury the others."""
+        quiet = [step.index for step in self if step.status in ("unchanged", "skipped")]
+        return quiet if len(self) > _MOST_STEPS_IN_FULL else []
+
+    def _remarks(self) -> list[str]:
+        count = len(self._folded())
+        folded = [f"Not listed: {counted(count, 'step')} that changed nothing."] if count else []
+        return [*folded, *self.warnings]
+
     def _brief(self) -> pd.DataFrame:
         """Return `steps` as text, less the columns that say nothing about this model."""
         steps, source = self.steps, self.model._source
@@ -171,7 +184,7 @@ class Trace:
         brief["status"] += np.where(steps["safe"], "", " (unsafe)")
         for column in columns:
             brief[column] = ["unknown" if pd.isna(n) else f"{n:,}" for n in steps[column]]
-        return brief
+        return brief.drop(index=self._folded())
 
 
 class _NoSuchStepError(UsageError, IndexError):

@@ -295,7 +295,7 @@ class Session(Messages):
         at = self.branch if start == len(self.trace) - 1 else len(self.branches)
         self._show((*self.branches[:at], trace, *self.branches[at + 1 :]), at, node, start)
         new = list(trace)[start + 1 :]
-        warned = [f"{step.name}: {warning}" for step in new for warning in step._warnings]
+        warned = [f"{step.name}: {note}" for step in new for note in step._warnings(trace.model)]
         notes = dict.fromkeys(new[0].notes if len(new) == 1 else warned)
         self._tell("Nothing changed." if trace.model is trace[start].model else "", *notes)
 

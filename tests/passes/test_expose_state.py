@@ -38,8 +38,12 @@ def test_a_stateful_keras_rnn_is_frozen(tmp_path, pipeline):
     layers = [tf.keras.Input((4, 3), 2, name="x"), tf.keras.layers.LSTM(5, stateful=True)]
     net, x = tf.keras.Sequential(layers), tf.random.stateless_normal((2, 4, 3), (1, 2))
     net(x)  # So that the first state is not zero.
-    model = gl.run(gl.load(net), pipeline).model
+    trace = gl.run(gl.load(net), pipeline)
+    model = trace.model
     assert not model.nodes["op"].str.contains("Var").any()
+    exposing = next(step.index for step in trace if step.name == "expose_state")
+    assert ("Cannot freeze" in str(trace[:exposing].warnings)) == (pipeline == PIPELINE)
+    assert "Cannot freeze" not in str(trace.warnings)
     saved_runnable(model, tmp_path / "out.pb")
     loaded = tf.saved_model.load(str(saved_runnable(model, tmp_path / "out")))
     keys = model.roots.set_index("name")["key"].to_dict()

@@ -95,6 +95,16 @@ def test_branching_and_replaying(model):
         trace[99]
 
 
+def test_a_long_trace_prints_only_the_steps_that_changed_something():
+    model = graphs.model("x = Placeholder(); i = Identity(x); y = Neg(i)")
+    short, long = (gl.run(model, ["model_pruner"] * count) for count in (2, 12))
+    for show in (repr, gl.Trace._repr_html_):
+        assert "unchanged" in show(short)
+        assert "unchanged" not in show(long)
+        assert "11 steps that changed nothing" in show(long)
+    assert [line.split()[0] for line in repr(long).splitlines()[2:-1]] == ["0", "1"]
+
+
 def test_model_text_stays_text_when_printed():
     trace = gl.run(
         graphs.model(

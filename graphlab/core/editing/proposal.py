@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from graphlab.core.columns import NONE, Edges, Ids, TracedEdges, int32
+from graphlab.core.columns import NONE, Edges, Ids, Mask, TracedEdges, int32
 from graphlab.core.graph import AttributeChange, Tensor
 from graphlab.core.reasons import Action, Decision
 from graphlab.core.traits import Kind
@@ -15,6 +15,18 @@ from graphlab.core.traits import Kind
 
 class ForAnotherFormat(str):
     """Why a pass was skipped, if that leaves nothing to mend. Other notes are warnings."""
+
+
+class WhyTheyStay(str):
+    """A note on nodes that a pass had to leave. It is no warning once later steps removed them."""
+
+    nodes: Ids
+
+    @classmethod
+    def of(cls, nodes: Mask, text: str) -> Self:
+        note = cls(text)
+        note.nodes = int32(np.flatnonzero(nodes))
+        return note
 
 
 class NewNode(NamedTuple):

@@ -7,6 +7,7 @@ import numpy as np
 
 from graphlab.core.columns import NONE, Mask
 from graphlab.core.editing.edit import Edit
+from graphlab.core.editing.proposal import WhyTheyStay
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
@@ -106,7 +107,8 @@ class ExposeState(GuardedPass):
         going = self._screen(edit, written, verdicts)
         for guard, held in verdicts.items():
             if names := graph.names_of(np.flatnonzero(held & written)):
-                edit.note(f"Not exposed: {listing(list(map(repr, names)))}. {guard.sentence}")
+                text = f"Not exposed: {listing(list(map(repr, names)))}. {guard.sentence}"
+                edit.note(WhyTheyStay.of(held & written, text))
         if not going.any():
             return edit
 
@@ -118,7 +120,10 @@ class ExposeState(GuardedPass):
         roots = model._roots
         edit._drop_roots(graph.of_kind(Kind.FUNCTION)[roots["id"]] & roots["training"])
         pairs = [f"'{stem}/in' and '{stem}/out'" for stem in stems.values()]
-        return edit.note(f"Feed each state with its output of the call before: {listing(pairs)}.")
+        return edit.note(
+            f"Feed each state with its output of the call before: {listing(pairs)}. For the first "
+            f"call, use such as model.constant('{next(iter(stems.values()))}/initial')."
+        )
 
 
 def _calls(model: Model) -> dict[str, Mask]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from graphlab.core.columns import Mask
 from graphlab.core.editing.edit import Edit
+from graphlab.core.editing.proposal import WhyTheyStay
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard
@@ -107,13 +108,12 @@ class FreezeVariables(GuardedPass):
             return edit
         stored = self._stored(model)
         if stored is None:
-            return self._give_up(
-                edit, PassError("No checkpoint is at hand. Name one with checkpoint=.")
-            )
+            missing = PassError("No checkpoint is at hand. Name one with checkpoint=.")
+            return self._give_up(edit, variables, missing)
         try:
             live = live_nodes(model, stored)
         except MissingExtraError as error:
-            return self._give_up(edit, error)
+            return self._give_up(edit, variables, error)
         candidates = np.flatnonzero(variables & live).tolist()
         is_stored = graph.mask([variable for variable in candidates if stored.is_stored(variable)])
 
@@ -145,15 +145,14 @@ class FreezeVariables(GuardedPass):
         unexplained = variables & live & self._chosen(model) & ~explained
         for guard, held in verdicts.items():
             if names := graph.names_of(np.flatnonzero(held & unexplained)):
-                edit.note(
-                    f"Not frozen: {listing([repr(name) for name in names])}. {guard.sentence}"
-                )
+                text = f"Not frozen: {listing([repr(name) for name in names])}. {guard.sentence}"
+                edit.note(WhyTheyStay.of(held & unexplained, text))
         return edit
 
-    def _give_up(self, edit: Edit, error: Exception) -> Edit:
+    def _give_up(self, edit: Edit, variables: Mask, error: Exception) -> Edit:
         if self.strict:
             raise error
-        return edit.skip(f"The variables were not frozen. {error}")
+        return edit.skip(WhyTheyStay.of(variables, f"The variables were not frozen. {error}"))
 
     def _report_writers(self, edit: Edit, written: Mask, uses: dict[int, Uses]) -> None:
         graph = edit.model._graph
@@ -170,7 +169,7 @@ class FreezeVariables(GuardedPass):
             )
             if self.strict:
                 raise PassError(f"{problem} With strict=False the others are frozen.")
-            edit.note(problem)
+            edit.note(WhyTheyStay.of(written, problem))
 
 
 def _note_assets(edit: Edit) -> None:
