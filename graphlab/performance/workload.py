@@ -58,6 +58,14 @@ def _fetches(model: Model) -> list[str]:
     return list(roots["name"][roots["role"] == "fetch"].unique())
 
 
+def _distinct(calls: Sequence[Call]) -> list[Call]:
+    """Two signatures may name the same tensors. One call serves for both."""
+    first: dict[object, Call] = {}
+    for call in calls:
+        first.setdefault((frozenset(call.feeds), frozenset(call.fetches)), call)
+    return list(first.values())
+
+
 class SizedInputs(Inputs):
     """Plain values of the sizes that the user chose. `settled` ones are fed as they are."""
 
@@ -88,7 +96,7 @@ def find_workload(model: Model, runtime: Runtime, inputs: Inputs) -> Workload:
         experiment = design(runtime, inputs, guess, model, model, {})
         planned = zip(experiment.turns, experiment.calls, strict=True)
         calls = [call for turn, call in planned if turn == 0 and not call.reads_state]
-        calls = [call for call in calls if wanted.intersection(call.fetches)]
+        calls = _distinct([call for call in calls if wanted.intersection(call.fetches)])
         answered = []
         for call, outputs in zip(calls, runtime.run(model, calls) if calls else [], strict=True):
             problems += [value.message for value in outputs.values() if isinstance(value, Failure)]

@@ -11,6 +11,7 @@ def test_a_repeated_signature_is_no_part_of_a_run():
     shapes = {"serving_default_x": (3, 8)}
     for step in trace:
         assert gl.costs(step.model, shapes).attrs["flops"] == 2 * 3 * 8 * 4 + 3 * 4
+        assert gl.profile(step.model, shapes=shapes).query("op == 'MatMul'")["calls"].max() == 1
     table = gl.benchmark(trace, shapes=shapes, seconds=0.01, progress=False)
     assert table["seconds"].notna().all()
     assert table["detail"].tolist() == ["", ""]
