@@ -42,8 +42,13 @@ def _numbers(value: object, dtype: str | None) -> Array:
     given = np.asarray(value)
     if given.dtype.kind in "OSU":
         raise TypeError("not a number")
+    target = numpy_dtype(dtype) or given.dtype
+    if given.dtype.kind == "c" and target.kind != "c":
+        raise TypeError("not real")
     with np.errstate(all="ignore"):
-        array = given.astype(numpy_dtype(dtype) or given.dtype)
+        array = given.astype(target)
+    if (np.isfinite(given) & ~np.isfinite(array)).any():
+        raise ValueError("too large")
     if array.dtype.kind in "biu" and (array != given).any():
         raise ValueError("not exact")
     return array

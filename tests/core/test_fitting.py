@@ -18,3 +18,10 @@ def test_a_quantized_tensor_takes_the_integers_that_store_it(dtype):
 def test_a_quantized_tensor_refuses_a_value_that_would_wrap_or_round(dtype, value):
     with pytest.raises(UsageError, match="cannot hold"):
         fit("x", value, TensorType(dtype, (2,)))
+
+
+@pytest.mark.parametrize("value", [1e300, 1 + 2j])
+def test_a_float_refuses_a_value_that_would_overflow_or_lose_a_part(value):
+    with pytest.raises(UsageError, match="cannot hold"):
+        fit("x", value, TensorType("float32", ()))
+    assert fit("x", float("inf"), TensorType("float32", ())) == float("inf")
