@@ -134,3 +134,17 @@ def test_the_same_bytes_at_another_scale_are_another_output():
 
     assert compare(model(0.5), model(0.5)).verdict == "equal"
     assert compare(model(0.5), model(0.25)).detail.endswith("has another scale or zero point.")
+
+
+def test_a_variable_whose_initializer_was_pruned_starts_as_in_the_earlier_model():
+    def network(first):
+        with tf.Graph().as_default() as graph:
+            x = tf.compat.v1.placeholder("float32", [2], "x")
+            tf.multiply(x, tf.compat.v1.Variable([first, 4.0], name="w"), "y")
+        return gl.load(graph.as_graph_def(), fetch="y")
+
+    model = network(3.0)
+    pruned = gl.run(model, "prune_unreachable").model
+    assert "w/Assign" not in set(pruned.nodes["name"])
+    assert compare(model, pruned).verdict == "equal"
+    assert compare(model, network(5.0)).verdict == "different"

@@ -39,6 +39,7 @@ from graphlab.runtimes.tensorflow.pieces import piece_graph
 class TensorFlow(Runtime):
     library = Library("TensorFlow", "tensorflow", "tensorflow")
     feeds_any_tensor = True
+    _earlier: "TensorFlow | None" = None
 
     def run(self, model: Model, calls: Sequence[Call]) -> list[Outputs]:
         return self._in_child(session.run, *self._prepare(model), calls, self.settings.optimizes)
@@ -67,7 +68,9 @@ class TensorFlow(Runtime):
         """A model that came without values for its variables gets the first model's."""
         if _source(model).document.checkpoint is None and self._checkpoint is not None:
             settings = replace(settings, checkpoint=Path(self._checkpoint))
-        return TensorFlow(model, settings)
+        other = TensorFlow(model, settings)
+        other._earlier = self
+        return other
 
     def foreign_ops(self, model: Model) -> set[str]:
         graph = model._graph
@@ -128,8 +131,9 @@ class TensorFlow(Runtime):
             initializers = [name for name in initializers if name not in unwanted]
         roots = model._roots
         local = [split_port(key)[0] for key in roots["key"][roots["source"] == LOCAL_VARIABLES]]
-        arguments = (restore, self._checkpoint, initializers, local, self.settings.seed, path)
-        return path, self._in_child(state.choose, self._write(model), *arguments)
+        earlier = self._earlier._initial_state[0] if self._earlier else None
+        sources = (restore, self._checkpoint, initializers, local, earlier, self.settings.seed)
+        return path, self._in_child(state.choose, self._write(model), *sources, path)
 
     @cached_property
     def _checkpoint(self) -> str | None:

@@ -22,12 +22,14 @@ def choose(
     checkpoint: str | None,
     initializers: Sequence[str],
     local: Sequence[str],
+    earlier: Path | None,
     seed: int,
     target: Path,
 ) -> bool:
     """Write a value for each variable that `restore` leaves unset. Return whether it worked.
 
-    A value comes from the checkpoint's entry of that name, else the initializer, else the seed.
+    A value comes from the checkpoint's entry of that name, else the initializer, else the file
+    that was chosen for an `earlier` model, else the seed.
     """
     import tensorflow as tf
 
@@ -50,10 +52,13 @@ def choose(
             session.run([session.graph.get_operation_by_name(n) for n in initializers if unset])
         made = _those(session, unset, initialized=True)
         initial = session.run({op.name: sessions.read_variable(op) for op in made})
+        inherited = pickle.loads(earlier.read_bytes()) if earlier and earlier.exists() else {}
         for op in unset:
             generator = np.random.default_rng([seed, zlib.crc32(op.name.encode())])
             if op.name in local and op.name in initial:  # Freezing takes this very value.
                 values[op.name] = initial[op.name]
+            elif op.name not in initial and _holds(op, inherited.get(op.name)):
+                values[op.name] = inherited[op.name]
             elif (value := _telling(op, initial.get(op.name), generator)) is not None:
                 values[op.name] = value
     with target.open("wb") as file:
@@ -79,6 +84,15 @@ def _stored(checkpoint: str, variables: list[Any]) -> dict[str, Array]:
 
     reader = tf.train.load_checkpoint(checkpoint)
     return {op.name: reader.get_tensor(op.name) for op in variables if reader.has_tensor(op.name)}
+
+
+def _holds(variable: Any, value: Any) -> bool:
+    import tensorflow as tf
+
+    if value is None:
+        return False
+    spec = tf.TensorSpec(variable.get_attr("shape"), variable.get_attr("dtype"))
+    return bool(spec.is_compatible_with(tf.constant(value)))
 
 
 def _telling(op: Any, initial: Any, generator: np.random.Generator) -> Any:
