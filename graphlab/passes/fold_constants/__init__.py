@@ -242,9 +242,9 @@ class _Folding:
     def _store(self, node: int, arrays: list[Array]) -> None:
         builder = self.edit._builder
         builder.draft.use_types(infer_types(self.model).of)
-        constants = [builder.constant(array, None, FOLDED, node) for array in arrays]
+        constants = [self.edit.constant(array, FOLDED, near=node) for array in arrays]
         if len(constants) == 1:
-            builder.replace(node, constants[0], FOLDED)
+            self.edit.replace(node, constants[0], FOLDED)
         else:
             builder.replace_outputs(node, constants, FOLDED)
 
