@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 from tqdm.auto import tqdm
 
+from graphlab.core.columns import TEXT
 from graphlab.core.model import Model
 from graphlab.core.tables import SentenceTable
 from graphlab.performance import latency
@@ -27,18 +28,18 @@ from graphlab.verification import _checkpoint
 
 COLUMNS = {
     "step": "Int64",
-    "name": "str",
+    "name": TEXT,
     "seconds": "Float64",
     "low": "Float64",
     "high": "Float64",
-    "change": "str",
+    "change": TEXT,
     "ratio": "Float64",
     "ratio_low": "Float64",
     "ratio_high": "Float64",
     "load_seconds": "Float64",
     "peak_bytes": "Int64",
     "file_bytes": "Int64",
-    "detail": "str",
+    "detail": TEXT,
 }
 _LEAST_LOADS, _MOST_LOADS = 6, 15
 _MOST_BYTES_AT_ONCE = 1 << 30  # Of the files that are loaded beside the first.

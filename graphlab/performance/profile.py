@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from graphlab.core.columns import TEXT
 from graphlab.core.model import Model
 from graphlab.core.tables import describe_nodes
 from graphlab.performance.timing_options import duration, engine_for
@@ -92,7 +93,7 @@ def _table(model: Model, kernels: Sequence[KernelTime]) -> pd.DataFrame:
     table["seconds"] = by_node["seconds"].sum().reindex(nodes).astype("Float64")
     unseen = 0 if kernels else None  # Without a profiler, not even the calls are known.
     table["calls"] = by_node["calls"].max().astype("Int64").reindex(nodes, fill_value=unseen)
-    table["ran_as"] = by_node["op"].first().reindex(nodes).astype("str")
+    table["ran_as"] = by_node["op"].first().reindex(nodes).astype(TEXT)
     return table
 
 

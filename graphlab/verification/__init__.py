@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
+from graphlab.core.columns import TEXT
 from graphlab.core.model import Model
 from graphlab.core.tables import SentenceTable
 from graphlab.formats.loading import load
@@ -29,15 +30,15 @@ __all__ = ["verify"]
 
 _COLUMNS = {
     "step": "int64",
-    "pass": "str",
-    "verdict": "str",
-    "tensor": "str",
+    "pass": TEXT,
+    "verdict": TEXT,
+    "tensor": TEXT,
     "max_error": "Float64",
-    "culprit": "str",
-    "detail": "str",
+    "culprit": TEXT,
+    "detail": TEXT,
     "changes": "Int64",
     "share_run": "Float64",
-    "inner": "str",
+    "inner": TEXT,
 }
 _Row: TypeAlias = tuple[Any, ...]
 

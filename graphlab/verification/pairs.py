@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from graphlab.core.columns import Mask
+from graphlab.core.columns import TEXT, Mask
 from graphlab.core.graph import Tensor
 from graphlab.core.model import Model
 from graphlab.core.roots import INFERRED
@@ -85,7 +85,7 @@ class PairRuntime(Runtime):
         self._new_names = pair.names()
         self._old_names = {new: old for old, new in self._new_names.items()}
         roots = pair.after._roots
-        names = pd.array([self._old_names.get(name, name) for name in roots["name"]], "str")
+        names = pd.array([self._old_names.get(name, name) for name in roots["name"]], TEXT)
         self.stand_in = replace(pair.after, _roots=roots.assign(name=names))
 
     def run(self, model: Model, calls: Sequence[Call]) -> list[Outputs]:

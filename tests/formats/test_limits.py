@@ -99,11 +99,16 @@ def summarize(data):
     return gl.analysis.summary(gl.load(data)).nodes
 
 
+def protobuf_names_the_cause():
+    """Its parser does not say that nesting was the trouble in every version."""
+    return int(version("protobuf").partition(".")[0]) >= 7
+
+
 @pytest.mark.parametrize("depth", [40, 5000])
 def test_deep_nesting(capped, depth):
     attributes = b'attr { key: "f" value { func { name: "f" ' * depth + b"}}}" * depth
     error, message = gl.LimitError, "nests more than 100"
-    if depth == 40 and version("protobuf").startswith("6."):  # Its parser does not give the cause.
+    if depth == 40 and not protobuf_names_the_cause():
         error, message = gl.FormatError, "damaged"
     with pytest.raises(error, match=message):
         capped(summarize, b'node { name: "a" op: "A" %b }' % attributes)

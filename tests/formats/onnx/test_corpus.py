@@ -33,6 +33,13 @@ def speech_probabilities(path, rate):
     return found
 
 
+def is_runnable(entry):
+    """The oldest supported onnx and ONNX Runtime come before the newest files."""
+    if entry["reference_loads"] != "yes":
+        return False
+    return onnx.load(entry["path"], load_external_data=False).ir_version <= onnx.IR_VERSION
+
+
 def outputs_of(path, entry):
     if entry["path"].name == SILERO:
         return [speech_probabilities(path, rate) for rate in (8000, 16000)]
@@ -54,7 +61,7 @@ def test_opens_with_the_manifests_counts(entry, tmp_path):
 @pytest.mark.parametrize("entry", ENTRIES)
 def test_survives_the_presets_and_saving(entry, tmp_path):
     model, original = gl.load(entry["path"]), onnx.load(entry["path"], load_external_data=False)
-    runs = entry["reference_loads"] == "yes"
+    runs = is_runnable(entry)
     expected = outputs_of(entry["path"], entry) if runs else None
     for preset in ("cleanup", "inference"):
         trace = gl.run(model, preset)
@@ -71,7 +78,7 @@ def test_survives_the_presets_and_saving(entry, tmp_path):
             np.testing.assert_equal(outputs_of(path, entry), expected)
 
 
-@pytest.mark.parametrize("entry", [e for e in ENTRIES if e.values[0]["reference_loads"] == "yes"])
+@pytest.mark.parametrize("entry", [e for e in ENTRIES if is_runnable(e.values[0])])
 def test_verify_agrees_after_onnx_runtime(entry, tmp_path):
     trace = gl.run(gl.load(entry["path"]), ["model_pruner", gl.passes.OnnxRuntime()])
     speech = {"input": np.linspace(-1, 1, 576)[None], "state": np.zeros((2, 1, 128)), "sr": 16000}

@@ -8,6 +8,7 @@ from tests.formats.tensorflow.test_state import saved_runnable, stripped
 from tests.oracle import tf, v1
 
 keras = tf.keras
+HAS_LAYER = hasattr(keras.layers, "TFSMLayer")  # Keras 2 has none.
 X = np.linspace(-1, 1, 96, dtype="float32").reshape(2, 4, 4, 3)
 
 
@@ -31,9 +32,10 @@ def assert_serves_like(net, folder):
     for name, signature in loaded.signatures.items():
         np.testing.assert_allclose(signature(x=tf.constant(X))["output_0"], expected, atol=1e-6)
         np.testing.assert_allclose(in_session(folder, name, x=X)["output_0"], expected, atol=1e-6)
-    layer = keras.layers.TFSMLayer(str(folder))
-    np.testing.assert_allclose(layer(X), expected, atol=1e-6)
-    assert layer(keras.Input((4, 4, 3))).shape == (None, 2, 2, 2)
+    if HAS_LAYER:
+        layer = keras.layers.TFSMLayer(str(folder))
+        np.testing.assert_allclose(layer(X), expected, atol=1e-6)
+        assert layer(keras.Input((4, 4, 3))).shape == (None, 2, 2, 2)
     ops = gl.load(folder).nodes["op"]
     assert ((ops == "Conv2D").sum(), ops.str.contains("Var").sum()) == (1, 0)
 
@@ -71,6 +73,7 @@ def test_an_endpoint_keeps_the_order_and_nesting_of_its_arguments_and_results(tm
     assert (folder / "saved_model.pb").stat().st_size < 2 * 9999 * 4  # The weight is there once.
 
 
+@pytest.mark.skipif(not HAS_LAYER, reason="It needs Keras 3.")
 def test_an_endpoint_finds_its_tables_filled(tmp_path):
     words = keras.Input((1,), dtype="string", name="words")
     ids = keras.layers.StringLookup(vocabulary=["a", "b"])(words)
