@@ -82,7 +82,9 @@ class Outline:
         forward = graph.edges[~back_edges(graph)]
         rank = topological_rank(graph.size, forward.src, forward.dst)
         rows = np.flatnonzero(graph.alive & (graph.kind != Kind.FUNCTION))
-        rows = rows[np.lexsort((rank[self._host[rows]], graph.scope[rows]))]
+        # A batch norm's arithmetic on its weights could run first, but belongs with its layer.
+        use, hosts = roles.first_uses(graph, is_weight, self.chore), self._host[rows]
+        rows = rows[np.lexsort((rank[hosts], rank[use[hosts]], graph.scope[rows]))]
         scopes, starts = np.unique(graph.scope[rows], return_index=True)
         self._bodies = dict(zip(scopes.tolist(), np.split(rows, starts)[1:], strict=True))
         self._children: dict[Box, list[Box]] = {}

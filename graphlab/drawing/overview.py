@@ -24,9 +24,12 @@ def open_overview(map_: Map, final: Graph) -> None:
     Of two copies of a network, the one that is still there in `final`, or else linked, is opened.
     """
     outline = map_.outline
-    weight = np.where(alive(final, outline.graph.size), 1, _GONE_WEIGHT)
+    stays = alive(final, outline.graph.size)
+    weight = np.where(stays, 1, _GONE_WEIGHT)
     weight[outline.is_folded | ~outline.graph.ops] = 0
     is_layer = outline.family == LAYER
+    if (is_layer & stays).any():  # An inlined network that leads to its old call shows no layers.
+        is_layer &= stays
     map_.reset()
     for _ in range(_MOST_TRIES):
         is_bare = not any(_shows_layers(map_, frame, is_layer) for frame in map_.frames)

@@ -64,6 +64,14 @@ def hosts(graph: Graph, folds: Mask, chore: Ids) -> Ids:
     return np.where(host[host] == host, host, nodes)  # Weights in a cycle have no reader to end at.
 
 
+def first_uses(graph: Graph, is_weight: Mask, chore: Ids) -> Ids:
+    """By node: itself, or for arithmetic on weights alone, the node where that meets the data."""
+    edges = graph.edges[graph.edges.data]
+    is_data = reach(~is_weight & ~graph.mask(edges.dst), edges.src, edges.dst)
+    use = hosts(graph, ~is_data, chore)
+    return np.where(is_data[use], use, np.arange(graph.size))
+
+
 def chores(model: Model, graph: Graph, paths: Paths, is_weight: Mask) -> Ids:
     """By node: its position in CHORES, or NONE for a part of the network."""
     in_main = graph.alive & (graph.scope == MAIN)

@@ -8,6 +8,7 @@ from graphlab.drawing.scene import Scene
 from graphlab.drawing.selection import Selection
 from tests import graphs, hostile
 from tests.drawing.pictures import Picture
+from tests.oracle import tf
 
 DENSE = "x = Placeholder(shape=(None, 8)); w = Const(); r = Identity(w); y = MatMul(x, r)"
 
@@ -37,6 +38,23 @@ def test_repeated_blocks_fold_with_their_count():
     picture = drawn(layers(12))
     assert picture.titles() == ["x", "layer_* x 12"]
     assert picture["layer_* x 12"].note == "24 nodes"
+
+
+def test_arithmetic_on_weights_stays_in_order_with_its_layer():
+    early = [f"norm_{n}/w = Const(); norm_{n}/s = Add(norm_{n}/w, norm_{n}/w)" for n in range(8)]
+    late = ["x = Placeholder()"]
+    for n in range(8):
+        late += [f"dense_{n}/a = Neg({f'norm_{n - 1}/y' if n else 'x'})"]
+        late += [f"dense_{n}/b = Relu(dense_{n}/a); norm_{n}/y = Mul(dense_{n}/b, norm_{n}/s)"]
+    outline = Outline(gl.run(graphs.model(";".join(early + late)), []))
+    assert [box.name for box in outline.children(outline.root)] == ["x", "dense_*, norm_*"]
+
+
+def test_an_inlined_network_is_opened_down_to_its_layers():
+    dense = [tf.keras.layers.Dense(3 + n, "relu", name=f"layer_{n}") for n in range(3)]
+    net = tf.keras.Sequential([tf.keras.Input((2,)), *dense])
+    picture = drawn(gl.run(gl.load(net), "inference"))
+    assert {"layer_0", "layer_2"} <= set(picture.titles())
 
 
 def test_a_block_that_differs_is_not_counted_as_a_repeat():
