@@ -17,6 +17,7 @@ _DEEPEST_SCOPE = 16
 _LARGEST_SHARE = 0.5  # A scope with more is split into its parts.
 _MOST_POINTS = 2000
 _MOST_TENSORS = 3
+_UNKNOWN = {"fillcolor": "rgba(128, 128, 128, 0.16)", "line_width": 0, "layer": "below"}
 _ROOM_FOR_LABELS = 1.55
 
 
@@ -67,7 +68,7 @@ def memory_curve(costs: pd.DataFrame) -> theme.Figure:
         peak, top = costs.attrs["peak_bytes"], run.index.tolist().index(costs.attrs["peak_node"])
     subtitle = f"Estimated from shapes. The peak is {'at least ' * bool(unknown)}{byte_size(peak)}"
     if unknown:
-        subtitle += f". Unknown for {counted(unknown, 'node')}"
+        subtitle += f". Unknown for {counted(unknown, 'node')}, in grey"
     plot = theme.figure(
         title,
         f"{subtitle}.",
@@ -95,6 +96,8 @@ def memory_curve(costs: pd.DataFrame) -> theme.Figure:
         ],
         hoverinfo="text",
     )
+    if unknown:  # A gap would read as zero.
+        plot.add_shape(path=_over_gaps(live), yref="paper", type="path", **_UNKNOWN)
     plot.add_scatter(x=[top + 1], y=[peak], marker_color=theme.RED, hoverinfo="skip")
     is_early = 2 * top < len(run)
     plot.add_annotation(
@@ -218,6 +221,14 @@ def _highest_of_each_stretch(live: np.ndarray) -> np.ndarray:
     """Thin a long curve without losing any of its peaks."""
     known = pd.Series(live).dropna()
     return known.groupby(known.index // _stretch(live)).idxmax().to_numpy()
+
+
+def _over_gaps(live: np.ndarray) -> str:
+    """Return an SVG path that covers, at full height, each stretch in which nothing is known."""
+    stretch = _stretch(live)
+    is_gap = np.logical_and.reduceat(np.isnan(live), np.arange(0, len(live), stretch))
+    ends = np.flatnonzero(np.diff(np.r_[False, is_gap, False])) * stretch + 0.5
+    return "".join(f"M{left},0H{right}V1H{left}Z" for left, right in ends.reshape(-1, 2))
 
 
 def _peak_label(costs: pd.DataFrame, node: pd.Series, peak: int) -> str:

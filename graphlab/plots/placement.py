@@ -97,7 +97,7 @@ def device_matrix(
         title,
         note,
         height=150 + 36 * len(devices),
-        xaxis={"title": "to", **ticks},
+        xaxis={"title": "to", "autotickangles": [0, 90], **ticks},
         yaxis={"title": "from", "autorange": "reversed", **ticks},
     )
     return plot.add_heatmap(

@@ -162,3 +162,5 @@ def test_the_memory_curve_marks_a_peak_whose_node_also_holds_an_unknown_tensor()
     plot = gl.plots.memory_curve(gl.costs(gl.load(onnx.parser.parse_model(text))))
     assert max(plot.data[0].y) < 4000 <= plot.data[1].y[0]
     assert "at least 4.0 kB" in plot.layout.title.subtitle.text
+    assert list(plot.data[0].x) == [1]
+    assert plot.layout.shapes[0].path == "M1.5,0H6.5V1H1.5Z"  # The other five are unknown.

@@ -248,8 +248,9 @@ def test_a_run_of_every_end_says_so():
 def test_the_default_machine_has_the_graphs_devices_and_says_what_it_assumes():
     machine = gl.Machine.of(gl.datasets.towers(2), latency=0)
     assert machine.devices == (CPU0, GPU0, GPU1)
-    assumed = [sentence.split()[0].rstrip(",") for sentence in machine.assumptions]
+    assumed = [sentence.split()[0] for sentence in machine.assumptions]
     assert assumed == ["bandwidth", "flops", "memory_bandwidth", "memory"]
+    assert machine.assumptions[0] == "bandwidth is taken as 10 GB/s."
 
 
 def test_the_timeline_has_a_bar_for_each_node_and_transfer():

@@ -123,7 +123,7 @@ class Machine:
         if hosts > 1:
             links += ["network_bandwidth", "network_latency"]
         sentences = [
-            f"{option} is taken as {self._link(option):.3g} {_unit(option)}."
+            f"{option} is taken as {_figure(option, self._link(option))}."
             for option in links
             if self._given_link(option) is None
         ]
@@ -135,8 +135,8 @@ class Machine:
                     f"memory is taken as unlimited on a {' or '.join(map(str, by_type))}."
                 )
             elif by_type:
-                figures = ", ".join(f"{value:.3g} on a {kind}" for kind, value in by_type.items())
-                sentences.append(f"{option}, in {_unit(option)}, is taken as {figures}.")
+                figures = [f"{_figure(option, n)} on a {kind}" for kind, n in by_type.items()]
+                sentences.append(f"{option} is taken as {', '.join(figures)}.")
         return sentences
 
     def __repr__(self) -> str:
@@ -271,6 +271,12 @@ def _number(option: str, value: object) -> float:
 
 def _unit(option: str) -> str:
     return _UNITS[option.removeprefix("network_")]
+
+
+def _figure(option: str, value: float) -> str:
+    if _unit(option) == "seconds":
+        return f"{value * 1e6:,g} µs"
+    return f"{value / 1e9:,g} {'GFLOP/s' if option == 'flops' else 'GB/s'}"
 
 
 def _assumed(option: str, device: Device) -> float:
