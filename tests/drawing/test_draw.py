@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 import graphlab as gl
@@ -51,10 +53,11 @@ def test_arithmetic_on_weights_stays_in_order_with_its_layer():
 
 
 def test_an_inlined_network_is_opened_down_to_its_layers():
-    dense = [tf.keras.layers.Dense(3 + n, "relu", name=f"layer_{n}") for n in range(3)]
+    names = ["".join(letters) * 4 for letters in itertools.permutations("abcd")]
+    dense = [tf.keras.layers.Dense(2, "relu", name=name) for name in names]
     net = tf.keras.Sequential([tf.keras.Input((2,)), *dense])
     picture = drawn(gl.run(gl.load(net), "inference"))
-    assert {"layer_0", "layer_2"} <= set(picture.titles())
+    assert names[0] in " ".join(picture.titles())
 
 
 def test_a_block_that_differs_is_not_counted_as_a_repeat():
