@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from graphlab.analysis.costs.execution import Execution
-from graphlab.analysis.signatures import roots_of_one_run
 from graphlab.core.graph import MAIN
 from graphlab.core.model import Model
 from graphlab.core.tables import sum_by
@@ -34,7 +33,9 @@ def inlined_if_it_helps(model: Model, execution: Execution, unknown: list[int]) 
     if size > _MOST_COPIES_A_NODE * graph.size + _SPARE_COPIES:
         return None
     # A function that the file also keeps for other callers would keep its open sizes.
-    roots = roots_of_one_run(model)
+    roots = model._roots
+    is_fetched = (roots["role"] == "fetch") & execution.fetched[roots["id"]]
+    roots = roots[is_fetched | (roots["role"] == "feed")]
     passes = PruneUnreachable(), InlineFunctions(disable=("custom_gradient",))
     try:
         return run(replace(model, _roots=roots), passes).model

@@ -12,6 +12,9 @@ def test_a_repeated_signature_is_no_part_of_a_run():
     for step in trace:
         assert gl.costs(step.model, shapes).attrs["flops"] == 2 * 3 * 8 * 4 + 3 * 4
         assert gl.profile(step.model, shapes=shapes).query("op == 'MatMul'")["calls"].max() == 1
+    # With two sizes, the shared function is inlined to be counted.
+    both = gl.costs(trace[0].model, shapes | {"serve_x": (5, 8)})
+    assert both.attrs["flops"] == 2 * 3 * 8 * 4 + 3 * 4
     table = gl.benchmark(trace, shapes=shapes, seconds=0.01, progress=False)
     assert table["seconds"].notna().all()
     assert table["detail"].tolist() == ["", ""]
