@@ -7,6 +7,7 @@ import ipywidgets
 import pandas as pd
 
 from graphlab import plots
+from graphlab.analysis.scheduling.wording import unnamed_fetches
 from graphlab.performance.totals import Totals, short_count
 from graphlab.plots.theme import Figure
 from graphlab.support.errors import listing
@@ -62,7 +63,7 @@ class Costs(View):
         for name, button in self._buttons.items():
             show_if(name == chosen, button)
         page = self._pages[chosen]()
-        self._notes.say(*map(for_explorer, page.notes))
+        self._notes.say(*map(for_explorer, [*page.notes, *unnamed_fetches(self._model)]))
         self._charts.draw(*page.figures)
         self._table.show(pd.DataFrame() if page.table is None else page.table)
         show_if(page.table is not None, self._table)

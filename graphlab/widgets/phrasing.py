@@ -16,6 +16,7 @@ _TIMES = {
 _ADVICE = {
     "Give the sizes of your inputs, as in shapes=": "Under Input sizes, type a batch size, or ",
     "Give shapes=, or seconds=gl.profile(model)": "Give Input sizes, or Profile under Costs",
+    "Choose fetches to": "Choose fetches under Model to",
     "With measure=True,": "With `gl.costs(model, measure=True)`,",
 }
 

@@ -6,7 +6,7 @@ import pandas as pd
 
 from graphlab import plots
 from graphlab.analysis.scheduling import Schedule
-from graphlab.analysis.scheduling.wording import duration, time_change
+from graphlab.analysis.scheduling.wording import duration, time_change, unnamed_fetches
 from graphlab.core.devices import short_device
 from graphlab.passes import PlaceDevices
 from graphlab.support.errors import UsageError
@@ -54,9 +54,11 @@ class Schedules(View):
         before = session._performance.schedule_before(session.trace, session._since, session.step)
         bound = f"No placement beats {duration(run.lower_bound)}."
         remark = bound if len(run.machine.devices) > 1 else "List more devices to share the work."
+        caveats = unnamed_fetches(self._model)  # It changes what the figure means, so it is on top.
+        remark = " ".join([remark, *map(for_explorer, caveats)])
         self._outcome.fill("estimate", **estimate(run, before), remark=remark)
         self._charts.draw(plots.timeline(run, before=before))
-        self._assumed.say(*map(for_explorer, run._notes))
+        self._assumed.say(*(for_explorer(note) for note in run._notes if note not in caveats))
         self._menu.draw()
 
     def _follow(self, node: int | None) -> None:

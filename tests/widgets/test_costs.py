@@ -62,6 +62,14 @@ def test_costs_are_unknown_until_a_batch_size_is_typed(ex):
     assert titles(view) == ["Live activations"]
 
 
+def test_a_run_of_all_ends_is_called_that():
+    ex = gl.explore(graphs.model("x = Placeholder(); a = Neg(x); b = Abs(x)"))
+    assert "Choose fetches under Model" in words(opened(ex, "Schedule")._outcome)
+    assert "all 2 of its ends" in words(opened(ex, "Costs")._notes)
+    ex.set_roots("a")
+    assert "of its ends" not in words(opened(ex, "Schedule")._outcome)
+
+
 def test_a_batch_size_stays_a_number_in_every_view(ex):
     enter(opened(ex, "Costs")._sizes, "5")
     assert [opened(ex, tab)._sizes._entered for tab in ("Costs", "Schedule")] == [["5"], ["5"]]

@@ -7,6 +7,7 @@ import numpy as np
 from graphlab.analysis.scheduling.extraction import Problem
 from graphlab.analysis.scheduling.times import BASES
 from graphlab.core.graph import MAIN
+from graphlab.core.model import Model
 from graphlab.core.roots import INFERRED
 from graphlab.support.errors import listing
 from graphlab.support.wording import counted
@@ -70,13 +71,18 @@ def caveats(problem: Problem) -> list[str]:
             f"The work of {counted(inside, 'node')} in functions counts as their callers', one "
             "node after another. Run inline_functions first to schedule them singly."
         )
-    fetches = problem.model._roots.query("role == 'fetch'")
-    if len(fetches) > 1 and (fetches["source"] == INFERRED).all():
-        notes.append(
-            f"The model names no fetch, so all {len(fetches):,} of its ends run together. "
-            "Choose fetches to leave out any that save, initialize or summarize."
-        )
-    return notes
+    return notes + unnamed_fetches(problem.model)
+
+
+def unnamed_fetches(model: Model) -> list[str]:
+    """Return a note if one run takes in all that the graph can do."""
+    fetches = model._roots.query("role == 'fetch'")
+    if len(fetches) < 2 or not (fetches["source"] == INFERRED).all():
+        return []
+    return [
+        f"The model names no fetch, so all {len(fetches):,} of its ends run together. "
+        "Choose fetches to leave out any that save, initialize or summarize."
+    ]
 
 
 def _count_unsized(problem: Problem) -> int:
