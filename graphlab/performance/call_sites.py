@@ -68,7 +68,7 @@ def fold_back(table: pd.DataFrame, model: Model, flat_table: pd.DataFrame, flat:
     fullest = copies.sort_values("live_bytes", ascending=False, kind="stable")
     fullest = fullest.drop_duplicates("node").set_index("node").reindex(table.index)
     table["live_bytes"] = fullest["live_bytes"]
-    table["order"] = (fullest["order"].rank() - 1).astype("Int64")
+    table["order"] = (fullest["order"].astype(float).rank() - 1).astype("Int64")
 
     peak = original.get(flat_table.attrs["peak_node"], -1)
     table.attrs = {**flat_table.attrs, "peak_node": int(peak) if peak in table.index else None}

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import traitlets
 
-from graphlab.core.columns import Mask
+from graphlab.core.columns import TEXT, Mask
 from graphlab.support.errors import UsageError
 from graphlab.support.wording import shorten
 from graphlab.widgets.elements import Element, static
@@ -147,7 +147,7 @@ class Table(Element):
 
 def _arrow(column: "pd.Series[Any]") -> Any:
     is_plain = column.dtype.kind in "biuf"
-    array = pa.array(column if is_plain else column.astype("str"), from_pandas=True)
+    array = pa.array(column if is_plain else column.astype(TEXT), from_pandas=True)
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
 
 
