@@ -187,5 +187,5 @@ def _match_job(leader: Entrant, entrant: Entrant) -> None:
     shared = _same_feeds(leader, entrant)
     if own := [name for name in _feeds(entrant) if name not in shared]:
         entrant.remarks.append(
-            f"No input of {leader.name} fits these, so it has values of its own: {listing(own)}."
+            f"What {leader.name} was fed does not fit, so it has values of its own: {listing(own)}."
         )
