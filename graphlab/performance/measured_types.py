@@ -18,7 +18,11 @@ from graphlab.support.errors import UsageError
 
 
 def measure_types(
-    model: Model, tensors: Sequence[Tensor], shapes: Shapes | None, inputs: Mapping[str, Any] | None
+    model: Model,
+    tensors: Sequence[Tensor],
+    shapes: Shapes | None,
+    inputs: Mapping[str, Any] | None,
+    timeout: float = 60,
 ) -> dict[Tensor, TensorType]:
     """Return the shapes of those tensors that the run shows. One in a loop has what always held."""
     graph, wanted = model._graph, set(tensors)
@@ -28,7 +32,7 @@ def measure_types(
         if (src, src_port) in wanted:
             inlets.setdefault(Tensor(src, src_port), Inlet(dst, dst_port))
     try:
-        with workload(model, shapes, inputs) as (runtime, calls, outputs):
+        with workload(model, shapes, inputs, timeout=timeout) as (runtime, calls, outputs):
             seen = runtime.watch(model, calls, graph.mask([]), list(inlets.values())).values
     except RunError as error:
         raise UsageError(

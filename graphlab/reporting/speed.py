@@ -127,12 +127,14 @@ def _costs(step: Row, costs: Row) -> Iterator[str]:
 
 
 def _schedule(schedule: Row) -> str:
+    unknown = schedule["basis"]["unknown"]
     sentence = (
-        f"A simulation on an assumed machine estimates one run at {duration(schedule['seconds'])} "
+        f"A simulation on an assumed machine estimates one run at {'no less than ' * bool(unknown)}"
+        f"{duration(schedule['seconds'])} "
         f"on {counted(schedule['devices'], 'device')}"
     )
     if schedule["seconds_before"] is not None:
         sentence += f" ({duration(schedule['seconds_before'])} before)"
-    if unknown := schedule["basis"]["unknown"]:
-        sentence += f". The time of {counted(unknown, 'node')} is unknown, so it may take longer"
+    if unknown:
+        sentence += f". That leaves out {counted(unknown, 'node')} whose time is unknown"
     return f"{sentence}."

@@ -13,6 +13,8 @@ from graphlab.shapes import infer_types
 from graphlab.shapes.result import all_tensors
 from tests import corpus
 
+SECONDS = 600  # BERT and Inception take minutes to run on a CPU.
+
 
 class Result(NamedTuple):
     tensors: int  # Of the main graph.
@@ -25,14 +27,14 @@ def compare(model):
     """Infer for the input sizes of one run. Raises `RunError` if the model does not run."""
     graph = model._graph
     feeds = set(model.roots.query("role == 'feed'")["name"])
-    with workload(model) as (_, calls, _):
+    with workload(model, timeout=SECONDS) as (_, calls, _):
         inputs = {
             name: value for call in calls for name, value in call.feeds.items() if name in feeds
         }
     shapes = {name: value.shape for name, value in inputs.items()}
     tensors, open_types = list(all_tensors(model)), infer_types(model).of
     sized_types = infer_types(model, shapes).of
-    measured = measure_types(model, tensors, None, inputs)
+    measured = measure_types(model, tensors, None, inputs, SECONDS)
     main = [tensor for tensor in tensors if graph.scope[tensor.node] == MAIN]
     wrong = [
         f"{graph.label(tensor.node)}:{tensor.port} is {real.shape}, not {type_of(tensor)}"

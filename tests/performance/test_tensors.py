@@ -149,3 +149,21 @@ def test_sizes_pass_through_a_tensor_array_and_a_broadcast_gradient():
     found = shapes_of(gl.load(graph, fetch=["fixed", "growing", "axes"]), shapes={"x": (5, 3)})
     assert [found[name] for name in ("fixed", "growing", "axes")] == [(5,), (None,), (0,)]
     assert found["axes:1"] == (1,)
+
+
+@pytest.mark.parametrize(("pushes", "popped"), [(1, (5, 3)), (2, None)])
+def test_a_read_has_the_shape_of_the_write_where_all_are_alike(pushes, popped):
+    tf = pytest.importorskip("tensorflow")
+    raw = tf.raw_ops
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder("float32", [None, 3], "x")
+        stack = raw.StackV2(max_size=2, elem_type=x.dtype)
+        with tf.control_dependencies(
+            [raw.StackPushV2(handle=stack, elem=v) for v in (x, x[0])[:pushes]]
+        ):
+            raw.StackPopV2(handle=stack, elem_type=x.dtype, name="popped")
+        array, flow = raw.TensorArrayV3(size=5, dtype=x.dtype, identical_element_shapes=pushes == 1)
+        flow = raw.TensorArrayWriteV3(handle=array, index=0, value=x, flow_in=flow)
+        raw.TensorArrayReadV3(handle=array, index=0, flow_in=flow, dtype=x.dtype, name="read")
+    found = shapes_of(gl.load(graph, fetch=["popped", "read"]), shapes={"x": (5, 3)})
+    assert (found["popped"], found["read"]) == (popped, popped)

@@ -8,6 +8,7 @@ from graphlab.core.graph import Graph, Tensor
 from graphlab.core.meaning.sweep import Carried, Inferrer, sweep
 from graphlab.core.traits import CHANGES_FRAME, Trait
 from graphlab.core.types import TensorType
+from graphlab.runtimes.tensorflow.items import Items
 
 
 def infer(
@@ -39,6 +40,7 @@ class _Inferrer(Inferrer[Any]):
     ) -> None:
         self._tf, self._scratch, self._graph = tf, scratch, graph
         self._records, self._declared, self._bodies = records, declared, bodies
+        self._items = Items(graph)
         self._count = 0
 
     def declared(self, node: int) -> list[TensorType]:
@@ -73,7 +75,7 @@ class _Inferrer(Inferrer[Any]):
             if stated.shape is not None and not output.shape.is_fully_defined():
                 with suppress(ValueError):
                     output.set_shape(stated.shape)
-        return list(map(self._with_value, outputs))
+        return [self._with_value(self._items.informed(node, output)) for output in outputs]
 
     def _with_value(self, output: Any) -> Any:
         """Two ops give sizes that follow from other sizes, but their shape functions do not say."""
