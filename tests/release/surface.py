@@ -9,6 +9,7 @@ import pandas as pd
 
 import graphlab as gl
 from graphlab.cli import main
+from graphlab.passes.rules.match import Match
 from graphlab.pipeline.presets import PRESETS
 from graphlab.pipeline.text import built_in_passes
 from tests import graphs
@@ -100,7 +101,8 @@ def _returned():
     runnable = gl.datasets.load("onnx_branches")
     special = {
         **{name: [gl.run(runnable, [])] for name in ("verify", "benchmark")},
-        **{name: [runnable] for name in ("costs", "profile", "tensors")},
+        **{name: [runnable] for name in ("profile", "tensors")},
+        "costs": [runnable, {"x": (1, 16)}],
         "implying_path": [graphs.model("a = NoOp(); b = NoOp(^a); c = NoOp(^a, ^b)"), "a", "c"],
     }
     for module in (gl, gl.analysis, gl.datasets):
@@ -113,6 +115,10 @@ def _returned():
                     path = f"{module.__name__.replace('graphlab', 'gl')}.{name}()"
                     yield from _columns(path, function(*given))
     yield from _columns("gl.Trace.why()", trace.why(0))
+    run = gl.schedule(model)
+    yield from _columns("gl.schedule()", run)
+    yield from _members("gl.schedule()", type(run))
+    yield from _members("the match of a rule", Match)
     summary, item = gl.analysis.summary(model), gl.analysis.item(gl.datasets.load("queue_training"))
     for path, value in {
         "gl.Model": model,
