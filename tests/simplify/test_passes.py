@@ -382,3 +382,22 @@ def test_a_reshape_that_can_only_keep_a_dynamic_size_goes(columns, ops):
     main.op("RESHAPE", [x, main.weight("target", [-1, columns], "int32")], h)
     main.returns(main.op("NEG", [h], y))
     assert tflite_models.op_types(gl.run(gl.load(file.bytes()), "simplify").model) == ops
+
+
+@pytest.mark.parametrize(
+    "doubled_unless_flag",
+    [
+        """v = If(flag) <then_branch = t () => (a) { a = Neg(x) },
+            else_branch = e () => (b) { b = Concat<axis=0>(x, x) }>""",
+        """go = Not(flag) v = Loop(one, go, x) <body = b (int64 i, bool c, float[?] p) => (d, q) {
+            d = Identity(c) q = Concat<axis=0>(p, p) }>""",
+    ],
+    ids=["branch", "loop"],
+)
+def test_a_declared_shape_that_a_body_contradicts_is_not_folded(doubled_unless_flag, tmp_path):
+    head = "g (float[2] x, bool flag) => (int64[1] y) <int64 one = {1}>"
+    proto = onnx_models.parse(f"{head} {{ {doubled_unless_flag} y = Shape(v) }}")
+    proto.graph.value_info.append(onnx_models.floats("v"))
+    _, saved = onnx_models.optimize(proto, "simplify", tmp_path)
+    for flag, size in ((True, 2), (False, 4)):
+        assert onnx_models.run(onnx_models.session(saved), x=X, flag=flag)["y"].tolist() == [size]

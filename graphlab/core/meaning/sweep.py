@@ -214,7 +214,7 @@ class _Sweep(Generic[Handle]):
             if node not in assumed:
                 entries = [t for t in self.graph.inputs(node) if t != self.comes_back[node]]
                 assumed[node] = self._type(entries[0]) if len(entries) == 1 else TensorType()
-            return self._stand_ins(node, {0: assumed[node], 1: TensorType("int32", ())})
+            return self._stand_ins(node, {0: [assumed[node]], 1: [TensorType("int32", ())]})
         inputs = self._inputs(node)
         if node in self.callers:
             found = self._run_functions(node, inputs, depth + 1)
@@ -222,11 +222,16 @@ class _Sweep(Generic[Handle]):
             found = inferrer.outputs(node, inputs)
         return self._stand_ins(node, {}) if found is None else found
 
-    def _stand_ins(self, node: int, known: Mapping[int, TensorType]) -> list[Handle]:
-        return [
-            self.inferrer.stand_in(Tensor(node, port), known.get(port, stated).completed_by(stated))
-            for port, stated in enumerate(self.inferrer.declared(node))
-        ]
+    def _stand_ins(self, node: int, possible: Mapping[int, Sequence[TensorType]]) -> list[Handle]:
+        """Each output has one of its `possible` types. The file may say more, if it fits all."""
+        handles = []
+        for port, stated in enumerate(self.inferrer.declared(node)):
+            types = possible.get(port, [stated])
+            known = reduce(TensorType.either, types)
+            if not any(map(stated.contradicts, types)):
+                known = known.completed_by(stated)
+            handles.append(self.inferrer.stand_in(Tensor(node, port), known))
+        return handles
 
     def _run_functions(
         self, node: int, inputs: list[Handle | None], depth: int
@@ -273,10 +278,8 @@ class _Sweep(Generic[Handle]):
         for port, results in enumerate(zip(*choices, strict=False)):
             handles = [handle for handle in results if handle is not None]
             if len(handles) == len(choices):
-                known[port] = self.inferrer.type_of(handles[0])
-                for other in handles[1:]:
-                    known[port] = known[port].either(self.inferrer.type_of(other))
-                if len(handles) == 1 and known[port].shape is not None:
+                known[port] = list(map(self.inferrer.type_of, handles))
+                if len(handles) == 1 and known[port][0].shape is not None:
                     only[port] = handles[0]  # It may know more than a type, such as a value.
         return [only.get(port, other) for port, other in enumerate(self._stand_ins(node, known))]
 
@@ -290,6 +293,7 @@ class _Sweep(Generic[Handle]):
             if (handle := inputs[variable.input]) is not None and variable.argument < len(arguments)
         }
         assumed = {variable: inferrer.type_of(handle) for variable, handle in first.items()}
+        possible = {variable.output: [known] for variable, known in assumed.items()}
         is_settled = False
         while not is_settled:
             given: list[Handle | None] = [None] * len(arguments)
@@ -303,12 +307,10 @@ class _Sweep(Generic[Handle]):
             widened = {}
             for variable, known in assumed.items():
                 result = returned.get(variable.result)
-                widened[variable] = known.either(
-                    TensorType() if result is None else inferrer.type_of(result)
-                )
+                found = TensorType() if result is None else inferrer.type_of(result)
+                possible[variable.output].append(found)
+                widened[variable] = known.either(found)
             is_settled, assumed = widened == assumed, widened
         for condition in set(self.graph.functions_of(node)) - {body}:
             self.scope(condition, given, depth)
-        return self._stand_ins(
-            node, {variable.output: known for variable, known in assumed.items()}
-        )
+        return self._stand_ins(node, possible)
