@@ -16,7 +16,10 @@ def labelled(kind: type, label: str, width: str = "auto", **traits: Any) -> Widg
 
 
 def text(label: str, example: str = "", width: str = "220px", **traits: Any) -> Widget:
-    """The kernel learns the text once it is entered, unless `continuous_update` is set."""
+    """The kernel learns the text once it is entered, unless `continuous_update` is set.
+
+    Set it where the kernel changes the placeholder: that wipes text which it has not heard of.
+    """
     traits = {"continuous_update": False} | traits
     return labelled(ipywidgets.Text, label, width, placeholder=example, **traits)
 

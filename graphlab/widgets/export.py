@@ -25,7 +25,7 @@ class Export(View):
         self._tables = tables_of(self.session)
         self._what = dropdown("Export", ["report", _EVERY_BRANCH, "model", *self._tables], "170px")
         self._on_change(self._what, self._suggest_name)
-        self._path = text("to", width="190px")
+        self._path = text("to", width="190px", continuous_update=True)
         self._replace = checkbox("Replace", tooltip="Let the next attempt replace a file")
         self._result = Markup()
         return [

@@ -47,7 +47,8 @@ class Placement(View):
 
     def _build_what_if(self) -> Widget:
         self._by = self._on_change(dropdown("Move", _SELECTORS), self._show_example)
-        self._which, self._to = text("", width="110px"), text("to", "/gpu:0", "120px")
+        self._which = text("", width="110px", continuous_update=True)
+        self._to = text("to", "/gpu:0", "120px")
         self._show_example()
         move = self._submit("Move", self._move, "Moving")
         clear = self._submit("Clear devices", lambda: self.session.apply(ClearDevices), "Clearing")
