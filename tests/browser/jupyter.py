@@ -7,7 +7,7 @@ import secrets
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import nbformat
 
@@ -56,6 +56,9 @@ def server(folder):
         yield f"{json.loads(info.read_text())['url']}lab/tree/test.ipynb?token={token}"
     finally:
         process.terminate()
+        with suppress(subprocess.TimeoutExpired):  # Jupyter can hang as it stops a kernel.
+            process.wait(15)
+        process.kill()
         process.wait()
 
 
