@@ -66,6 +66,9 @@ def lab(command, folder, home, *arguments):
         yield _once_started(process, home / "runtime", log)
     finally:
         process.terminate()
+        with suppress(subprocess.TimeoutExpired):  # Jupyter can hang as it stops a kernel.
+            process.wait(15)
+        process.kill()
         process.wait()
 
 
