@@ -13,12 +13,12 @@ from graphlab.formats.tensorflow.source import TensorFlowSource
 from graphlab.runtimes.child import call
 from graphlab.runtimes.memory import within_memory
 from graphlab.runtimes.tensorflow import TensorFlow, inferrer
+from graphlab.runtimes.tensorflow.session import VARIABLE_OPS
 from graphlab.shapes.result import Typing, all_tensors
 
 _LARGEST_SHAPE_BYTES = 1024  # Shape functions read the values of small constants only.
 _SECONDS, _SECONDS_A_NODE = 60, 0.02
 _BYTES_A_NODE = 1 << 17
-_VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 
 
 def infer(model: Model, fed: Mapping[Tensor, TensorType]) -> Typing:
@@ -68,7 +68,7 @@ def _size_restored_tensors(model: Model, declared: dict[int, list[TensorType]]) 
         if graph.node_has(value.node, Trait.IDENTITY):
             value = next(iter(graph.inputs(value.node)), value)
         is_restored = graph.op[value.node] in ("RestoreV2", "RestoreSlice", "Restore")
-        if is_restored and graph.op[variable.node] in _VARIABLES:
+        if is_restored and graph.op[variable.node] in VARIABLE_OPS:
             shape = source.attributes(graph, variable.node).get("shape")
             if shape == () and graph.op[variable.node] == "Variable":
                 continue  # The oldest op writes a scalar and an unknown shape alike.
