@@ -7,11 +7,12 @@ import secrets
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import nbformat
 
 from graphlab.widgets.explorer import _GROUP_OF
+from tests.cli.server import stop
 
 # Only what would reach the network differs from JupyterLab's defaults.
 _SETTINGS = {
@@ -55,11 +56,7 @@ def server(folder):
         eventually(lambda: info.exists() and info.read_text().endswith("}"), True)
         yield f"{json.loads(info.read_text())['url']}lab/tree/test.ipynb?token={token}"
     finally:
-        process.terminate()
-        with suppress(subprocess.TimeoutExpired):  # Jupyter can hang as it stops a kernel.
-            process.wait(15)
-        process.kill()
-        process.wait()
+        stop(process)
 
 
 def eventually(read, expected):

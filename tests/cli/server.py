@@ -65,11 +65,7 @@ def lab(command, folder, home, *arguments):
     try:
         yield _once_started(process, home / "runtime", log)
     finally:
-        process.terminate()
-        with suppress(subprocess.TimeoutExpired):  # Jupyter can hang as it stops a kernel.
-            process.wait(15)
-        process.kill()
-        process.wait()
+        stop(process)
 
 
 def _once_started(process, runtime, log):
@@ -82,3 +78,11 @@ def _once_started(process, runtime, log):
                 return server
         time.sleep(0.1)
     raise AssertionError(f"JupyterLab did not start:\n{log.read_text()}")
+
+
+def stop(process):
+    process.terminate()
+    with suppress(subprocess.TimeoutExpired):  # Jupyter can hang as it stops a kernel.
+        process.wait(15)
+    process.kill()
+    process.wait()
