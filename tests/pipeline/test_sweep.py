@@ -24,6 +24,16 @@ from tests.performance.timed_models import chain
 SAMPLES = ["control_gates", "two_towers", "keras_classifier", "onnx_branches", "tflite_classifier"]
 GATES, TOWERS = map(gl.datasets.path, SAMPLES[:2])
 PIPELINES = ["cleanup", "model_pruner(disable=['drives_control'])"]
+WAITING_PASS = """
+import pathlib, time
+import graphlab as gl
+
+class Waits(gl.Pass):
+    def propose(self, model):
+        while pathlib.Path(f"{model.name}.hold").exists():
+            time.sleep(0.1)
+        return gl.Edit(model)
+"""
 
 
 def sweep(*arguments, **options):
@@ -167,8 +177,11 @@ def test_a_dead_dask_worker_or_a_failing_pass_costs_no_other_row(client):
 
 def test_a_killed_command_resumes_where_it_stopped(tmp_path):
     shutil.copy(GATES, tmp_path / "a.pb")
-    os.mkfifo(tmp_path / "b.pb")  # Reading it waits, so the sweep is surely under way.
+    shutil.copy(TOWERS, tmp_path / "b.pb")
+    (tmp_path / "waiting.py").write_text(WAITING_PASS)
+    (tmp_path / "b.pb.hold").touch()  # So the sweep cannot end before it is killed.
     command = [sys.executable, "-m", "graphlab", "sweep", "a.pb", "b.pb", "--workers=1", "-ot.csv"]
+    command += ["--plugin=waiting.py", "--passes=waits"]
     journal = tmp_path / "t.csv.journal"
     with subprocess.Popen(command, cwd=tmp_path, start_new_session=True) as first:
         try:
@@ -179,8 +192,7 @@ def test_a_killed_command_resumes_where_it_stopped(tmp_path):
             os.killpg(first.pid, signal.SIGKILL)
     [kept] = json.loads(journal.read_text().splitlines()[-1]).values()
 
-    (tmp_path / "b.pb").unlink()
-    shutil.copy(TOWERS, tmp_path / "b.pb")
+    (tmp_path / "b.pb.hold").unlink()
     subprocess.run(command, cwd=tmp_path, check=True, timeout=120)
     table = pd.read_csv(tmp_path / "t.csv")
     assert list(table["status"]) == ["ok", "ok"]
