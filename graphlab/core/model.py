@@ -23,6 +23,7 @@ from graphlab.core.tables import describe_nodes, edge_table, editable_copy, node
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import UNKNOWN, Array, TensorType
 from graphlab.support.arguments import whole_number
+from graphlab.support.digest import Digest
 from graphlab.support.errors import UsageError, listing
 from graphlab.support.terminal import printable_lines
 
@@ -36,11 +37,16 @@ class Model:
     _roots: pd.DataFrame  # One row a `Root`.
     name: str = "model"
     path: Path | None = None
-    sha256: str | None = None  # Of the file as it was read.
     warnings: tuple[str, ...] = ()
     non_differentiable_rewrites: bool = True
     _well_formed: bool = False  # Known to have no problems; edits keep it so.
     _growth: int = 0  # The bytes that folding has added since loading.
+    _digest: Digest | None = None
+
+    @property
+    def sha256(self) -> str | None:
+        """The SHA-256 of the file as it was read."""
+        return None if self._digest is None else self._digest.hex()
 
     @property
     def format(self) -> str:

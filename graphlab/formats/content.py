@@ -1,7 +1,6 @@
 """The bytes that a user gave, whatever their container, and advice for those that are no model."""
 
 import gzip
-import hashlib
 import io
 import re
 import zlib
@@ -10,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
+from graphlab.support.digest import Digest
 from graphlab.support.errors import FormatError, LimitError
 from graphlab.support.limits import (
     ANY_EXPANSION_BYTES,
@@ -55,7 +55,8 @@ class Content:
     data: bytes = field(repr=False)
     label: str  # Names the input in messages.
     path: Path | None
-    _hashing: Future[str] = field(default_factory=Future, repr=False)
+    _digest: Digest | None = None  # Of the bytes as they were given.
+    _hashing: Future[str] | None = None
 
     @classmethod
     def of_file(cls, path: Path) -> "Content":
@@ -78,18 +79,33 @@ class Content:
     @classmethod
     def of_bytes(cls, data: bytes, label: str, path: Path | None = None) -> "Content":
         _check_size(data[:_SNIFFED_BYTES], len(data), label, path)
-        hashing = _start_hashing(data)
+        content = cls(data, label, path, Digest(data))
         if data.startswith(_GZIP_MAGIC):
-            data = _gunzip(data, label, path)
-        return cls(data, label, path, hashing)
+            content.start_hashing()
+            content.data = _gunzip(data, label, path)
+        return content
+
+    def start_hashing(self) -> None:
+        """Hash bytes that the model will not keep, on another core beside the parser."""
+        if self._digest is None or self._hashing is not None:
+            return
+        if len(self.data) < _WORTH_A_THREAD_BYTES:
+            self._digest.hex()
+            return
+        pool = ThreadPoolExecutor(1)
+        self._hashing = pool.submit(self._digest.hex)
+        pool.shutdown(wait=False)
 
     @property
-    def sha256(self) -> str:
-        return self._hashing.result()
+    def digest(self) -> Digest | None:
+        """Unless hashing was started, it shares the bytes with the model until it is asked."""
+        if self._hashing is not None:
+            self._hashing.result()
+        return self._digest
 
     def release(self) -> None:
         """Let go of the bytes once they are parsed, so a large model is in memory once less."""
-        if len(self.data) > _HELD_FOR_HASHING_BYTES:
+        if self._hashing is not None and len(self.data) > _HELD_FOR_HASHING_BYTES:
             self._hashing.result()  # Until then, its thread holds them too.
         self.data = b""
 
@@ -136,18 +152,6 @@ class Content:
         if name.lower().endswith(".mlmodel"):
             return f"is a Core ML model. {_OPEN_ORIGINAL}"
         return None
-
-
-def _start_hashing(data: bytes) -> Future[str]:
-    """Hash beside the parser, on another core. In turn, it would take a fifth of loading."""
-    if len(data) < _WORTH_A_THREAD_BYTES:
-        hashing: Future[str] = Future()
-        hashing.set_result(hashlib.sha256(data).hexdigest())
-        return hashing
-    pool = ThreadPoolExecutor(1)
-    hashing = pool.submit(lambda: hashlib.sha256(data).hexdigest())
-    pool.shutdown(wait=False)
-    return hashing
 
 
 def _check_size(head: bytes, size: int, label: str, path: Path | None) -> None:

@@ -83,7 +83,7 @@ def load(
         choose_roots(reading.graph, reading.source, in_file, fetch, feed),
         name=_model_name(content),
         path=content.path,
-        sha256=content.sha256,
+        _digest=content.digest,
         warnings=tuple(reading.warnings),
         non_differentiable_rewrites=non_differentiable_rewrites,
     )
@@ -171,7 +171,7 @@ def _content_at(path: Path) -> tuple[Content, list[str]]:
 def _read(content: Content, selection: Selection) -> Reading:
     if tflite.recognises(content):
         return tflite.read(content, selection)
-    if reading := tensorflow.read(content, selection):
+    if not onnx.is_evident(content) and (reading := tensorflow.read(content, selection)):
         return reading
     if reading := onnx.read(content, selection):
         return reading

@@ -56,12 +56,12 @@ def staged_together(path: Path, *companions: Path) -> Iterator[list[Path]]:
         ) from error
 
 
-def write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
+def write_atomically(path: Path, chunks: Iterable[bytes | memoryview]) -> None:
     with staged(path) as draft:
         write_chunks(draft, chunks)
 
 
-def write_chunks(path: Path, chunks: Iterable[bytes]) -> None:
+def write_chunks(path: Path, chunks: Iterable[bytes | memoryview]) -> None:
     with path.open("wb") as file:
         file.writelines(chunks)
 

@@ -1,11 +1,11 @@
-"""ONNX models. Recognising one needs no extra; all other modules here import `onnx`."""
+"""ONNX models. Recognising one needs no extra; nearly all other modules import `onnx`."""
 
 from graphlab.formats.content import Content
-from graphlab.formats.onnx.recognition import Syntax, syntax_of
+from graphlab.formats.onnx.recognition import Syntax, is_evident, syntax_of
 from graphlab.formats.reading import Reading, Selection
 from graphlab.support.errors import FormatError, MissingExtraError, UsageError, import_extra
 
-__all__ = ["read"]
+__all__ = ["is_evident", "read"]
 
 
 def read(content: Content, selection: Selection) -> Reading | None:
@@ -17,9 +17,14 @@ def read(content: Content, selection: Selection) -> Reading | None:
     try:
         import_extra("onnx", "onnx", f"{content.label} is an ONNX model. Opening it")
         from graphlab.formats.onnx.containers import parse
+        from graphlab.formats.onnx.large_weights import split_off
         from graphlab.formats.onnx.reader import read_model
 
-        message = parse(content, syntax)
+        rest, raw_data = split_off(content.data) if syntax is Syntax.BINARY else (content.data, {})
+        if not raw_data:
+            content.start_hashing()
+        message = parse(Content(rest, content.label, content.path), syntax)
+        del rest
     except (FormatError, MissingExtraError):
         if syntax_of(content) is None:
             return None
@@ -31,4 +36,4 @@ def read(content: Content, selection: Selection) -> Reading | None:
             f"{content.label} is an ONNX model, which has no tags or signatures. "
             "Choose its outputs with fetch=."
         )
-    return read_model(content, message, syntax)
+    return read_model(content, message, raw_data, syntax)

@@ -7,14 +7,16 @@ import numpy as np
 import onnx
 from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError, EncodeError
-from google.protobuf.wrappers_pb2 import UInt64Value
 from onnx import GraphProto, ModelProto
 
 from graphlab.formats.content import Content
 from graphlab.formats.onnx.recognition import Syntax
+from graphlab.formats.onnx.wire import field_header
 from graphlab.formats.protobuf_text import parse_text
 from graphlab.support.errors import FormatError, LimitError
 from graphlab.support.limits import MAX_NESTING, MAX_PROTOBUF_BYTES
+
+Pieces = list[bytes | memoryview]  # To be written one after another.
 
 MAX_BODY_DEPTH = (MAX_NESTING - 7) // 3  # Three messages a body, and room for the innermost type.
 SYNTAX_OF_SUFFIX = {
@@ -24,7 +26,6 @@ SYNTAX_OF_SUFFIX = {
     **dict.fromkeys([".onnxtxt", ".onnxtext"], Syntax.READABLE),
 }
 _FIRST_IR_WITH_OPSETS = 3
-_LENGTH_DELIMITED = 2  # The wire type of a nested message.
 _STRING_OR_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*+"?|#[^\n]*', re.DOTALL)
 _TEXT_ERRORS = (
     text_format.ParseError,
@@ -84,22 +85,17 @@ def _bracket_depth(text: str) -> int:
     return int(np.where(np.isin(brackets, list(b"{(")), 1, -1).cumsum().max(initial=0))
 
 
-def serialize_apart(message: ModelProto, initializers: list[bytes], path: Path) -> list[bytes]:
+def serialize_apart(message: ModelProto, initializers: list[Pieces], path: Path) -> Pieces:
     """Return the pieces of a binary file with these further initializers. Empties `message`."""
-    graph = [_binary(message.graph, path)]
+    graph: Pieces = [_binary(message.graph, path)]
     for weight in initializers:
-        graph += [_field_header(GraphProto.INITIALIZER_FIELD_NUMBER, len(weight)), weight]
+        graph += [field_header(GraphProto.INITIALIZER_FIELD_NUMBER, sum(map(len, weight))), *weight]
     message.ClearField("graph")
-    header = _field_header(ModelProto.GRAPH_FIELD_NUMBER, sum(map(len, graph)))
+    header = field_header(ModelProto.GRAPH_FIELD_NUMBER, sum(map(len, graph)))
     pieces = [_binary(message, path), header, *graph]
     if sum(map(len, pieces)) > MAX_PROTOBUF_BYTES:
         raise _too_large(path)
     return pieces
-
-
-def _field_header(number: int, length: int) -> bytes:
-    varint = UInt64Value(value=length).SerializeToString()[1:] or b"\0"
-    return bytes([number << 3 | _LENGTH_DELIMITED]) + varint
 
 
 def _too_large(path: Path) -> LimitError:

@@ -49,7 +49,7 @@ def take_back(model: Model, data: bytes, align: Callable[[Graph, Graph], Graph])
     message = parse(Content(data, f"The optimized {label}", None), Syntax.BINARY)
     if lists_weights_as_inputs(message):
         _list_weights(message.graph, set(model._roots["name"][model._roots["role"] == "feed"]))
-    payload = replace(read_graph(message, label, folder), stamps=source.payload.stamps)
+    payload = replace(read_graph(message, {}, label, folder), stamps=source.payload.stamps)
     payload = payload.renumbered(align(model._graph, payload.original))
     new_source = OnnxSource(payload, source.syntax, stored_roots(payload))
     roots = [

@@ -1,7 +1,7 @@
 """From a ModelProto to rows and edges."""
 
 from collections import ChainMap, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,7 +48,10 @@ class _Namespace(NamedTuple):
     ops: dict[_FunctionKey, _Op]  # Those met so far.
 
 
-def read_graph(message: ModelProto, label: str, folder: Path | None) -> Payload:
+def read_graph(
+    message: ModelProto, raw_data: Mapping[int, memoryview], label: str, folder: Path | None
+) -> Payload:
+    """`raw_data` has what was split off the main graph's initializers, by their position."""
     reader = _GraphReader(message, label)
     graph = reader.read()
     payload = Payload(
@@ -60,6 +63,8 @@ def read_graph(message: ModelProto, label: str, folder: Path | None) -> Payload:
         reader.outputs,
         reader.defaults,
         reader.opsets,
+        reader.positions,
+        raw_data,
     )
     return protected(payload)
 
@@ -79,6 +84,7 @@ class _GraphReader:
         self.records: list[Any] = []
         self.outputs: list[list[str]] = []
         self.defaults: dict[int, Weight] = {}
+        self.positions: dict[int, int] = {}
         self.edges: list[int] = []  # Four numbers an edge.
         self.owned: list[tuple[int, int, int]] = []  # Body, owner, selector.
         self.called: list[tuple[_FunctionKey, int, int]] = []  # Function, call, its namespace.
@@ -180,9 +186,12 @@ class _GraphReader:
         )
         for info in _infos(body.input):
             inputs[info.name] = self._add(info.name, op, scope, kind, traits, info)
-        for weight in weights:
+        for position, weight in enumerate(weights):
             name = values_of(weight).name
-            if (row := inputs.pop(name, None)) is None:
+            row = inputs.pop(name, None)
+            if scope == MAIN:
+                self.positions[len(self.names) if row is None else row] = position
+            if row is None:
                 self._add(name, "Initializer", scope, Kind.WEIGHT, Trait.CONSTANT, weight)
                 continue
             self.defaults[row] = weight

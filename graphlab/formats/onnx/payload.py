@@ -1,11 +1,12 @@
 """The messages behind a graph's rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TypeProto, ValueInfoProto, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, numpy_helper
 
 from graphlab.core.columns import NONE, int32
 from graphlab.core.graph import MAIN, Graph, Tensor
@@ -26,7 +27,7 @@ from graphlab.support.errors import PassError, listing
 
 @dataclass(eq=False)
 class Payload:
-    """All lists and keys are by origin, which is a row's id in the `original` graph."""
+    """Lists and keys are by origin, which is a row's id in the `original` graph."""
 
     message: ModelProto
     label: str
@@ -36,6 +37,8 @@ class Payload:
     outputs: list[list[str]]  # Tensor names by port. An output that is left out is "".
     defaults: dict[int, Weight]  # Of the inputs that are also initializers.
     opsets: dict[str, int]  # The model's, and for other domains the first function's.
+    positions: dict[int, int]  # Of the main graph's weights, among its initializers.
+    raw_data: Mapping[int, memoryview]  # By position: what `message` leaves in the file's bytes.
     stamps: dict[Path, Stamp | None] = field(default_factory=dict)  # Of the data files, on loading.
     _declared: dict[int, dict[str, ValueInfoProto]] = field(default_factory=dict)
 
@@ -52,8 +55,19 @@ class Payload:
             defaults={
                 new: self.defaults[old] for new, old in enumerate(origins) if old in self.defaults
             },
+            positions={
+                new: self.positions[old] for new, old in enumerate(origins) if old in self.positions
+            },
             _declared={},
         )
+
+    def whole_message(self) -> ModelProto:
+        """Return a copy of the file's message, with all its data."""
+        message = ModelProto()
+        message.CopyFrom(self.message)
+        for position, data in self.raw_data.items():
+            message.graph.initializer[position].raw_data = bytes(data)
+        return message
 
     def is_stored(self, graph: Graph, node: int) -> bool:
         """Tell whether the row still is what the file has at its origin, attributes aside."""
@@ -94,6 +108,24 @@ class Payload:
 
     def weight(self, graph: Graph, node: int) -> Weight | None:
         """Return the value of a weight or a Constant, or an input's default."""
+        weight, data = self.outline(graph, node), self.data_apart(graph, node)
+        if data is None:
+            return weight
+        assert isinstance(weight, TensorProto)
+        whole = TensorProto(raw_data=bytes(data))
+        whole.MergeFrom(weight)
+        return whole
+
+    def data_apart(self, graph: Graph, node: int) -> memoryview | None:
+        """Return the raw data that a row's `outline` lacks, if any."""
+        change = graph.changes.get(node)
+        has_new_value = change and (change.value is not None or change.values)
+        if has_new_value or int(graph.kind[node]) == Kind.OP:
+            return None
+        return self.raw_data.get(self.positions.get(int(graph.origin[node]), NONE))
+
+    def outline(self, graph: Graph, node: int) -> Weight | None:
+        """As `weight`, but a large one may have only its name and type, and so costs no copy."""
         kind = int(graph.kind[node])
         if kind == Kind.OP:
             is_constant = graph.node_has(node, Trait.CONSTANT)
@@ -177,7 +209,7 @@ class Payload:
         if (value := self.made_value(graph, tensor.node)) is not None:
             return encode_type(type_of_array(value))
         if graph.node_has(tensor.node, Trait.CONSTANT):
-            if (weight := self.weight(graph, tensor.node)) is not None:
+            if (weight := self.outline(graph, tensor.node)) is not None:
                 return type_of_weight(weight)
         elif (info := self.declared(graph, tensor)) and info.type.WhichOneof("value"):
             return info.type

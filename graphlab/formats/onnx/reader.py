@@ -1,5 +1,7 @@
 """From an ONNX file to a graph, its roots and its source."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from onnx import ModelProto
 
@@ -17,9 +19,12 @@ from graphlab.formats.onnx.writer import TRAINING_INFO
 from graphlab.formats.reading import Reading
 
 
-def read_model(content: Content, message: ModelProto, syntax: Syntax) -> Reading:
+def read_model(
+    content: Content, message: ModelProto, raw_data: Mapping[int, memoryview], syntax: Syntax
+) -> Reading:
     content.release()
-    payload = read_graph(message, content.label, content.path and content.path.absolute().parent)
+    folder = content.path and content.path.absolute().parent
+    payload = read_graph(message, raw_data, content.label, folder)
     payload.stamps, warnings = external_data.survey(payload)
     roots = stored_roots(payload)
     source = OnnxSource(payload, syntax, roots)

@@ -9,6 +9,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from graphlab.formats.content import Content
+from graphlab.formats.onnx.wire import delimited_fields
 
 
 class Syntax(StrEnum):
@@ -18,6 +19,8 @@ class Syntax(StrEnum):
     READABLE = "ONNX textual syntax"
 
 
+MOST_MODEL_FIELDS = 100  # Before the graph. Exporters write six at most.
+_IR_VERSION_TAG, _GRAPH_FIELD = b"\x08", 7
 _BLANK = rb"(?:\s++|#[^\n]*+)*+"
 _START = rb"(?:\xef\xbb\xbf)?" + _BLANK
 _FIELD = rb"(?:ir_version|opset_import|producer_name|producer_version|model_version|graph)"
@@ -26,6 +29,12 @@ _OPENINGS = {
     Syntax.READABLE: re.compile(_START + b"<" + _BLANK + _FIELD + rb"\s*:"),
     Syntax.JSON: re.compile(_START + rb'\{.*"(?:ir_version|irVersion)"\s*:', re.DOTALL),
 }
+
+
+def is_evident(content: Content) -> bool:
+    """Tell a binary model as exporters write it, without the copy that any parser would make."""
+    fields = delimited_fields(memoryview(content.data), MOST_MODEL_FIELDS)
+    return content.data[:1] == _IR_VERSION_TAG and any(f.number == _GRAPH_FIELD for f in fields)
 
 
 def syntax_of(content: Content) -> Syntax | None:

@@ -9,11 +9,11 @@ from pathlib import Path
 from onnx import GraphProto, ModelProto, TensorProto
 
 from graphlab.formats.onnx import external_data
-from graphlab.formats.onnx.containers import SYNTAX_OF_SUFFIX, serialize, serialize_apart
+from graphlab.formats.onnx.containers import SYNTAX_OF_SUFFIX, Pieces, serialize, serialize_apart
 from graphlab.formats.onnx.payload import Payload
-from graphlab.formats.onnx.protos import Weight, values_of
 from graphlab.formats.onnx.recognition import Syntax
 from graphlab.formats.onnx.values import is_external
+from graphlab.formats.onnx.wire import field_header
 from graphlab.formats.onnx.writer import Interface, ModelWriter
 from graphlab.support.errors import FormatError
 from graphlab.support.files import staged_together, write_atomically, write_chunks
@@ -25,12 +25,12 @@ def save_message(
     """Store the message that `write` makes with a writer. `syntax` serves unknown endings."""
     is_gzipped = path.suffix.lower() == ".gz"
     syntax = SYNTAX_OF_SUFFIX.get((Path(path.stem) if is_gzipped else path).suffix.lower(), syntax)
-    apart: list[bytes] = []
+    apart: list[Pieces] = []
     is_one_file = syntax is Syntax.BINARY and not payload.stamps
     message = write(_setting_weights_apart(apart) if is_one_file else ModelWriter)
 
-    def encoded() -> list[bytes]:
-        data = (
+    def encoded() -> Pieces:
+        data: Pieces = (
             serialize_apart(message, apart, path) if apart else [serialize(message, syntax, path)]
         )
         return [gzip.compress(b"".join(data), 6, mtime=0)] if is_gzipped else data
@@ -56,10 +56,11 @@ def save_message(
         external_data.require_unchanged(in_use, payload, refusal)  # Copying can take minutes.
 
 
-def _setting_weights_apart(apart: list[bytes]) -> type[ModelWriter]:
+def _setting_weights_apart(apart: list[Pieces]) -> type[ModelWriter]:
     """Return a writer that serializes the main graph's initializers one by one.
 
-    Copying them into one message and serializing that would hold them three times more.
+    Copying them into one message and serializing that would hold them three times more. Raw data
+    that is still in the loaded file's bytes is written from there.
     """
 
     class Writer(ModelWriter):
@@ -69,14 +70,17 @@ def _setting_weights_apart(apart: list[bytes]) -> type[ModelWriter]:
             self._main = body
             super()._write_main(body, interface)
 
-        def _write_initializer(self, body: GraphProto, weight: Weight, name: str) -> None:
-            is_inline = isinstance(weight, TensorProto) and not is_external(weight)
-            if not (is_inline and body is self._main):
-                super()._write_initializer(body, weight, name)
+        def _write_initializer(self, body: GraphProto, row: int, name: str) -> None:
+            weight = self.payload.outline(self.graph, row) if body is self._main else None
+            if not isinstance(weight, TensorProto) or is_external(weight):
+                super()._write_initializer(body, row, name)
                 return
-            if values_of(weight).name != name:
+            if weight.name != name:
                 weight = copy(weight)
-                values_of(weight).name = name
-            apart.append(weight.SerializeToString())
+                weight.name = name
+            pieces: Pieces = [weight.SerializeToString()]
+            if (data := self.payload.data_apart(self.graph, row)) is not None:
+                pieces += [field_header(TensorProto.RAW_DATA_FIELD_NUMBER, len(data)), data]
+            apart.append(pieces)
 
     return Writer

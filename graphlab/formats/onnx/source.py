@@ -105,14 +105,15 @@ class OnnxSource(Source):
                 return values.weight_key(weight, outputs[0])
             return values.node_key(record, outputs, self._opsets)
         if isinstance(record, Weight):
-            return values.weight_key(record, outputs[0])
+            apart = self.payload.data_apart(self.original, origin)
+            return values.weight_key(record, outputs[0], apart)
         return self._key(self.original, origin)
 
     def _key(self, graph: Graph, node: int) -> Hashable:
         outputs = self.payload.own_names(graph, node)
-        weight = self.payload.weight(graph, node)
+        weight = self.payload.outline(graph, node)
         if weight is not None and len(outputs) == 1:
-            return values.weight_key(weight, outputs[0])
+            return values.weight_key(weight, outputs[0], self.payload.data_apart(graph, node))
         if graph.kind[node] == Kind.OP:
             return values.node_key(self.payload.node(graph, node), outputs, self._opsets)
         # Inside a body, the type of an argument or a result is only an annotation.
@@ -121,8 +122,8 @@ class OnnxSource(Source):
     def constant(self, graph: Graph, node: int) -> Array | None:
         if (made := self.payload.made_value(graph, node)) is not None:
             return made
-        weight = self.payload.weight(graph, node)
-        return None if weight is None else values.decode_tensor(weight)
+        weight, apart = self.payload.outline(graph, node), self.payload.data_apart(graph, node)
+        return None if weight is None else values.decode_tensor(weight, apart)
 
     def output_count(self, graph: Graph, node: int) -> int | None:
         return len(self.payload.own_names(graph, node))
@@ -159,7 +160,7 @@ class OnnxSource(Source):
         """A Constant that takes its value from the call stores nothing itself."""
         if (made := self.payload.made_value(graph, node)) is not None and made.dtype.kind in "biuf":
             return made.nbytes
-        weight = self.payload.weight(graph, node)
+        weight = self.payload.outline(graph, node)
         size = 0 if weight is None else values.stored_bytes(weight)
         return _UNKNOWN_SIZE if size is None else size
 
@@ -270,9 +271,7 @@ class OnnxSource(Source):
         stated = [root for root in model._root_rows if root.source != INFERRED]
         if model._graph is not self.payload.original or stated != self._stored_roots:
             return self.rewrite(model, writer)
-        message = ModelProto()
-        message.CopyFrom(self.payload.message)
-        return message
+        return self.payload.whole_message()
 
     def rewrite(self, model: Model, writer: type[ModelWriter]) -> ModelProto:
         roots = model._root_rows

@@ -142,8 +142,21 @@ def stored_bytes(weight: Weight) -> int | None:
     return size if size < 1 << 48 else None  # No file is that large: the shape is damaged.
 
 
-def decode_tensor(weight: Weight) -> Array | None:
-    """Return None for a tensor that is sparse, external, stripped of its data or damaged."""
+def is_raw(tensor: TensorProto, size: int) -> bool:
+    """Tell whether raw data of this size would be the tensor's elements, as numpy stores them."""
+    is_plain = tensor.data_type in _UNPACKED and tensor.data_type != _STRING
+    is_whole = not (is_external(tensor) or tensor.HasField("segment"))
+    return is_plain and is_whole and 0 < size == stored_bytes(tensor)
+
+
+def decode_tensor(weight: Weight, apart: memoryview | None = None) -> Array | None:
+    """Return None for a tensor that is sparse, external, stripped of its data or damaged.
+
+    `apart` is its raw data, if that was left in the file's bytes.
+    """
+    if apart is not None:  # Copied, since the file does not align it.
+        dtype = numpy_dtype(values_of(weight).data_type)
+        return np.frombuffer(bytes(apart), dtype).reshape(weight.dims[:])
     if isinstance(weight, SparseTensorProto) or is_external(weight) or stored_bytes(weight) is None:
         return None
     if weight.data_type in _WITHOUT_NUMPY:
@@ -163,7 +176,7 @@ def with_value(weight: Weight, value: object) -> TensorProto:
     return arrays.from_array(array.astype(numpy_dtype(stored.data_type)), stored.name)
 
 
-def weight_key(weight: Weight, owner: str) -> Hashable:
+def weight_key(weight: Weight, owner: str, apart: memoryview | None = None) -> Hashable:
     """Return a key that is equal for equal values. One without data equals only its own `owner`."""
     if isinstance(weight, SparseTensorProto):
         return *weight.dims, weight_key(weight.values, owner), weight_key(weight.indices, owner)
@@ -175,9 +188,9 @@ def weight_key(weight: Weight, owner: str) -> Hashable:
     elif (size := stored_bytes(weight)) is None:
         content = owner
     elif size >= _LARGE_BYTES:
-        content = _LargeValue(weight, size, owner)
+        content = _LargeValue(weight, apart, owner)
     else:
-        content = _digest(_value_bytes(weight, size)) or owner
+        content = _digest(_value_bytes(weight, apart)) or owner
     return weight.data_type, *weight.dims[:], content
 
 
@@ -187,12 +200,12 @@ class _LargeValue:
     Nearly all of those differ in their first bytes, so that few are ever hashed.
     """
 
-    def __init__(self, weight: TensorProto, size: int, owner: str) -> None:
-        self._read, self._owner = partial(_value_bytes, weight, size), owner
+    def __init__(self, weight: TensorProto, apart: memoryview | None, owner: str) -> None:
+        self._read, self._owner = partial(_value_bytes, weight, apart), owner
 
     @cached_property
     def _start(self) -> bytes | str:
-        return self._owner if (data := self._read()) is None else data[:_COMPARED_FIRST]
+        return self._owner if (data := self._read()) is None else bytes(data[:_COMPARED_FIRST])
 
     @cached_property
     def _whole(self) -> bytes | None:
@@ -209,15 +222,15 @@ class _LargeValue:
         return 0
 
 
-def _value_bytes(weight: TensorProto, size: int) -> bytes | None:
+def _value_bytes(weight: TensorProto, apart: memoryview | None) -> bytes | memoryview | None:
     """Return the same bytes for the same value, however it is stored. None if there is none."""
-    is_plain = weight.data_type in _UNPACKED and not weight.HasField("segment")
-    if is_plain and 0 < len(raw := weight.raw_data) == size:
-        return bytes(raw)
+    raw: bytes | memoryview = weight.raw_data if apart is None else apart
+    if is_raw(weight, len(raw)):
+        return raw
     return None if (value := decode_tensor(weight)) is None else value.tobytes()
 
 
-def _digest(data: bytes | None) -> bytes | None:
+def _digest(data: bytes | memoryview | None) -> bytes | None:
     return None if data is None else hashlib.sha256(data).digest()
 
 

@@ -6,7 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from google.protobuf.unknown_fields import UnknownFieldSet
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+from onnx import (
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    ValueInfoProto,
+)
 
 from graphlab.core.columns import NONE, int32
 from graphlab.core.dataflow import Body
@@ -175,9 +183,8 @@ class ModelWriter:
         for row in rows:
             name = self.names.get((row, 0), "")
             self._declare(body, "input", row, name)
-            default = self.payload.weight(self.graph, row)
-            if default is not None and isinstance(body, GraphProto):
-                self._write_initializer(body, default, name)
+            if self.payload.outline(self.graph, row) is not None and isinstance(body, GraphProto):
+                self._write_initializer(body, row, name)
 
     def _declare(self, body: _Body, field: str, row: int, name: str) -> None:
         if isinstance(body, FunctionProto):
@@ -190,7 +197,7 @@ class ModelWriter:
     def _write_rows(self, body: _Body, rows: list[int], depth: int, fed: set[Tensor]) -> None:
         for row in rows:
             if isinstance(body, GraphProto) and not depth and (weight := self._unfit_constant(row)):
-                self._write_listed(body, weight, self.names[row, 0])
+                self._write_listed(body, row, type_of_weight(weight))
             elif self._kinds[row] == _OP:
                 node = body.node.add()
                 self._write_node(node, row, depth)
@@ -210,15 +217,16 @@ class ModelWriter:
             row in self.payload.defaults or not lists_weights_as_inputs(self.payload.message)
         ):
             return None
-        weight = self.payload.weight(self.graph, row)
+        weight = self.payload.outline(self.graph, row)
         allowed = output_types("", "Constant", self.payload.opsets.get("", FALLBACK_OPSET))
         return None if weight is None or type_string(type_of_weight(weight)) in allowed else weight
 
-    def _write_listed(self, body: GraphProto, weight: Weight, name: str) -> None:
+    def _write_listed(self, body: GraphProto, row: int, declared: TypeProto) -> None:
         """Write a new initializer of the main graph, which old files also list as an input."""
+        name = self.names[row, 0]
         if lists_weights_as_inputs(self.payload.message):
-            body.input.append(ValueInfoProto(name=name, type=type_of_weight(weight)))
-        self._write_initializer(body, weight, name)
+            body.input.append(ValueInfoProto(name=name, type=declared))
+        self._write_initializer(body, row, name)
 
     def _write_node(self, node: NodeProto, row: int, depth: int) -> None:
         graph, origin = self.graph, self._origins[row]
@@ -256,14 +264,15 @@ class ModelWriter:
         return names
 
     def _write_weight(self, body: _Body, row: int) -> None:
-        weight, name = self.payload.weight(self.graph, row), self.names.get((row, 0), "")
-        assert weight is not None
+        name = self.names.get((row, 0), "")
         is_own = self._origins[row] == row and self.payload.original.kind[row] == _WEIGHT
         # An old file would have to list it as an input, and runtimes let no body return one.
         needs_node = lists_weights_as_inputs(self.payload.message) or row in self._returned
         if isinstance(body, GraphProto) and (is_own or not needs_node):
-            self._write_initializer(body, weight, name)
+            self._write_initializer(body, row, name)
             return
+        weight = self.payload.weight(self.graph, row)
+        assert weight is not None
         attribute = body.node.add(op_type="Constant", output=[name]).attribute.add()
         if isinstance(weight, TensorProto):
             attribute.name, attribute.type = "value", attribute.TENSOR
@@ -273,7 +282,8 @@ class ModelWriter:
             attribute.sparse_tensor.CopyFrom(weight)
         self._domains.add("")
 
-    def _write_initializer(self, body: GraphProto, weight: Weight, name: str) -> None:
+    def _write_initializer(self, body: GraphProto, row: int, name: str) -> None:
+        weight = self.payload.weight(self.graph, row)
         copy = (
             body.initializer if isinstance(weight, TensorProto) else body.sparse_initializer
         ).add()

@@ -22,6 +22,7 @@ from graphlab.support.errors import UsageError
 
 def read(content: Content, selection: Selection) -> Reading | None:
     """Return None if the content is not TensorFlow's."""
+    content.start_hashing()
     container = parse(content)
     if container is None:
         return None
