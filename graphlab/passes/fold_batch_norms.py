@@ -3,11 +3,17 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from graphlab.core.columns import Mask
+from graphlab.core.dataflow import HANDS_ON_INPUT
 from graphlab.core.graph import Tensor
 from graphlab.core.meaning import ops
+from graphlab.core.model import Model
 from graphlab.core.reasons import Guard
+from graphlab.core.traits import Trait
 from graphlab.core.types import Array
+from graphlab.core.walks import reach
 from graphlab.passes.rules.driver import RulePass, rewrites
+from graphlab.passes.rules.guards import with_meaning
 from graphlab.passes.rules.match import Match, NoMatch
 
 TRAINING = Guard("training", "It normalizes by the batch's own statistics.", required=True)
@@ -225,3 +231,16 @@ class FoldBatchNorms(RulePass):
 
     _rules = (batch_norm_folded, scale_folded, shift_folded, moved_to_layer)
     _own_guards = (TRAINING, NO_LAYER, ACTIVATION, NOT_BY_CHANNEL, NOT_FINITE, UNDERFLOWS)
+
+    def _candidates(self, model: Model) -> Mask:
+        """Arithmetic folds only with a constant, and in a chain that starts at a layer."""
+        graph, edges = model._graph, model._graph.edges
+        handed_on = edges[edges.data & graph.has(HANDS_ON_INPUT)[edges.dst]]
+        constants = reach(graph.has(Trait.CONSTANT), handed_on.src, handed_on.dst)
+        arithmetic = with_meaning(model, ops.Binary) & graph.consumers(
+            constants[edges.src] & edges.data
+        )
+        links = edges[edges.data & (arithmetic | with_meaning(model, ops.Squeeze))[edges.dst]]
+        return super()._candidates(model) & reach(
+            with_meaning(model, *_LAYERS), links.src, links.dst
+        )

@@ -92,7 +92,7 @@ class Builder:
         self._rows.append(
             NewNode(name, spec.op, graph.device[near], scope, spec.kind, traits, change=spec.change)
         )
-        self.draft.made[node] = Made(spec, inputs, traits)
+        self.draft.put(node, Made(spec, inputs, traits))
         self.additions[node] = Addition(near, reason)
         return Tensor(node)
 
@@ -152,12 +152,12 @@ class Builder:
                 draft.type(old).completed_by(draft.type(tensor)),
                 *(made.spec.outputs or ())[1:],
             )
-            draft.made[node] = made._replace(spec=replace(made.spec, outputs=outputs))
+            draft.put(node, made._replace(spec=replace(made.spec, outputs=outputs)))
             self.moved_into[tensor.node] = node
         else:
             spec = self.source.make_identity(self.graph, [old])
             spec = replace(spec, outputs=(draft.type(old),))
-            draft.made[node] = Made(spec, [tensor], int(self.source.traits(spec.op)))
+            draft.put(node, Made(spec, [tensor], int(self.source.traits(spec.op))))
         return True
 
     def replace_outputs(self, node: int, tensors: Sequence[Tensor], reason: Reason) -> None:

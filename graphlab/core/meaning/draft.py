@@ -39,6 +39,7 @@ class Draft:
         self._types: Types | None = None
         self._values: dict[int, Array | None] = {}
         self._constant_behind: dict[int, int] = {}
+        self._ops: dict[int, Op | None] = {}
 
     @cached_property
     def fed(self) -> set[int]:
@@ -47,6 +48,12 @@ class Draft:
     def use_types(self, types: Types) -> None:
         """Know more than the model does without a runtime."""
         self._types = types
+        self._ops.clear()
+
+    def put(self, node: int, made: Made) -> None:
+        """Add a node, or replace one. Its readers may then decode differently."""
+        self.made[node] = made
+        self._ops.clear()
 
     def op_name(self, node: int) -> str:
         return self.made[node].spec.op if node in self.made else self.graph.op[node]
@@ -74,9 +81,10 @@ class Draft:
         return None if decoder is None or self.traits(node) & _HAS_NO_MEANING else decoder.meaning
 
     def op(self, node: int) -> Op | None:
-        if self.meaning(node) is None:
-            return None
-        return self.source.dialect.decode(self.node(node), self)
+        if node not in self._ops:
+            decode = self.source.dialect.decode
+            self._ops[node] = None if self.meaning(node) is None else decode(self.node(node), self)
+        return self._ops[node]
 
     def type(self, tensor: Tensor) -> TensorType:
         if tensor.node < self.graph.size:  # A replaced node keeps its type.

@@ -206,7 +206,7 @@ class _Sweep(Generic[Handle]):
                 handle = self.inferrer.stand_in(tensor, self.fed[tensor].completed_by(known))
                 known = self.inferrer.type_of(handle)
             self.handles[tensor] = handle
-            self.types[tensor] = self.types.get(tensor, known).either(known)
+            self.types[tensor] = self.types[tensor].either(known) if tensor in self.types else known
 
     def _visit(self, node: int, assumed: dict[int, TensorType], depth: int) -> list[Handle]:
         inferrer = self.inferrer

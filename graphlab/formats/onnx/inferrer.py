@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import numpy as np
 from onnx import AttributeProto, NodeProto
@@ -28,31 +28,45 @@ from graphlab.formats.onnx.values import (
 
 _SHAPED_BY_VALUES = frozenset({"Reshape", "ConstantOfShape", "Expand", "Range", "Flatten"})
 _MOST_REMEMBERED = 50_000
+_CONSTANT, _UNKNOWN_OP, _IDENTITY = Trait.CONSTANT.value, Trait.UNKNOWN.value, Trait.IDENTITY.value
 
 
-class Known(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Known:
     type: TensorType
     value: Array | None = None  # Only a small one.
     sizes: Array | None = None  # Where it is known in part.
+    key: Hashable = field(init=False)  # Equal where ONNX's inference is told the same.
+
+    def __post_init__(self) -> None:
+        content = None if self.value is None else self.value.tobytes()
+        self.key = self.type.dtype, self.type.shape, self.type.native, content
+
+
+class Memory:
+    """Answers that last from step to step, between which most nodes stay as they are."""
+
+    def __init__(self) -> None:
+        self.types: dict[Hashable, tuple[TensorType, ...] | None] = {}
+        self.sizes: dict[Hashable, Known] = {}
+        self.constants: dict[int, Known] = {}  # By origin, of those that no pass has changed.
+
+    def forget_if_full(self) -> None:
+        for answers in (self.types, self.sizes, self.constants):
+            if len(answers) > _MOST_REMEMBERED:
+                answers.clear()
 
 
 class OnnxInferrer(Inferrer[Known]):
     tells_refusals = True
 
-    def __init__(
-        self,
-        source: Source,
-        payload: Payload,
-        graph: Graph,
-        answers: dict[Hashable, tuple[TensorType, ...] | None],
-    ) -> None:
-        """`answers` lasts from step to step, between which most nodes stay as they are."""
-        self._source, self._payload, self._graph, self._answers = source, payload, graph, answers
-        if len(answers) > _MOST_REMEMBERED:
-            answers.clear()
+    def __init__(self, source: Source, payload: Payload, graph: Graph, memory: Memory) -> None:
+        self._source, self._payload, self._graph, self._memory = source, payload, graph, memory
+        memory.forget_if_full()
         self._kinds, self._traits = graph.kind.tolist(), graph.traits.tolist()
         ops = np.flatnonzero(graph.ops & ~graph.has(Trait.CONSTANT))
-        self._keys = dict(zip(ops.tolist(), source.attribute_keys(graph, ops), strict=True))
+        keys = zip(graph.op.take(ops).to_pylist(), source.attribute_keys(graph, ops), strict=True)
+        self._keys = dict(zip(ops.tolist(), keys, strict=True))
         self._calls: list[dict[str, AttributeProto]] = []
         self._visits: Counter[Tensor] = Counter()
 
@@ -99,13 +113,16 @@ class OnnxInferrer(Inferrer[Known]):
 
     def outputs(self, node: int, inputs: Sequence[Known | None]) -> list[Known] | None:
         traits = self._traits[node]
-        if traits & Trait.CONSTANT.value:
+        if traits & _CONSTANT:
             return self._constant(node)
-        if self._kinds[node] != Kind.OP or traits & Trait.UNKNOWN.value:
+        if self._kinds[node] != Kind.OP or traits & _UNKNOWN_OP:
             return None
-        if traits & Trait.IDENTITY.value and len(inputs) == 1 and inputs[0] is not None:
+        if traits & _IDENTITY and len(inputs) == 1 and inputs[0] is not None:
             return [inputs[0]]
-        types = list(self._inferred(node, inputs))
+        bound = self._bound(node) if self._calls else None
+        given = tuple([each and each.key for each in inputs])
+        question = self._keys[node], bound and bound.SerializeToString(), given
+        types: Sequence[TensorType] = self._inferred(node, bound, inputs, question)
         if any(known.shape is None for known in types):
             stated = self.declared(node)
             types = [
@@ -113,15 +130,20 @@ class OnnxInferrer(Inferrer[Known]):
                 for known, other in zip(types, stated, strict=True)
             ]
         if len(types) == 1:
-            return [self._with_sizes(node, types[0], inputs)]
+            return [self._with_sizes(node, types[0], inputs, question)]
         return [self.stand_in(Tensor(node, port), known) for port, known in enumerate(types)]
 
     def _constant(self, node: int) -> list[Known] | None:
         if self._calls and (bound := self._bound(node)) and (weight := constant_weight(bound)):
             known = decode_type(type_of_weight(weight))
             return [Known(known, decode_tensor(weight) if is_small(known) else None)]
-        known = self._source.output_type(self._graph, Tensor(node))
-        return [Known(known, self._source.constant(self._graph, node) if is_small(known) else None)]
+        graph = self._graph
+        constants = {} if node in graph.changes else self._memory.constants
+        if (origin := int(graph.origin[node])) not in constants:
+            known = self._source.output_type(graph, Tensor(node))
+            value = self._source.constant(graph, node) if is_small(known) else None
+            constants[origin] = Known(known, value)
+        return [constants[origin]]
 
     @contextmanager
     def inside(self, call: int) -> Iterator[None]:
@@ -144,12 +166,11 @@ class OnnxInferrer(Inferrer[Known]):
                 bound.attribute.append(encode_attribute(item.name, value))
         return bound
 
-    def _inferred(self, node: int, inputs: Sequence[Known | None]) -> tuple[TensorType, ...]:
-        graph, payload = self._graph, self._payload
-        given = tuple(each and _key(each) for each in inputs)
-        bound = self._bound(node) if self._calls else None
-        key = (graph.op[node], self._keys[node], bound and bound.SerializeToString(), given)
-        if key not in self._answers:
+    def _inferred(
+        self, node: int, bound: NodeProto | None, inputs: Sequence[Known | None], question: Hashable
+    ) -> tuple[TensorType, ...]:
+        graph, payload, answers = self._graph, self._payload, self._memory.types
+        if question not in answers:
             proto = bound or payload.node(graph, node)
             types = [each and each.type for each in inputs]
             values = [each and each.value for each in inputs]
@@ -163,25 +184,40 @@ class OnnxInferrer(Inferrer[Known]):
                     )
             except REFUSALS:  # As on a branch that these sizes never take.
                 answer = None
-            self._answers[key] = answer
-        if (answer := self._answers[key]) is None:
+            answers[question] = answer
+        if (answer := answers[question]) is None:
             self.refused.add(node)
         return answer or (UNKNOWN,) * len(payload.own_names(graph, node))
 
-    def _with_sizes(self, node: int, known: TensorType, inputs: Sequence[Known | None]) -> Known:
-        graph, dialect, tensor = self._graph, self._source.dialect, Tensor(node)
-        name = graph.op[node]
+    def _with_sizes(
+        self, node: int, known: TensorType, inputs: Sequence[Known | None], question: Hashable
+    ) -> Known:
+        name, answers = self._keys[node][0], self._memory.sizes
         is_open = name in _SHAPED_BY_VALUES and known.fixed_shape is None
-        if name not in dialect.decoders or not (is_open or sizes.holds_sizes(known)):
-            return self.stand_in(tensor, known)
-        ports = graph.ports(node)
+        if name in self._source.dialect.decoders and (is_open or sizes.holds_sizes(known)):
+            partial = [
+                None if e is None or e.sizes is None else tuple(e.sizes.flat) for e in inputs
+            ]
+            key = question, known.dtype, known.shape, known.native, *partial
+            if (found := answers.get(key)) is None:
+                found = answers[key] = self._worked_out(node, known, inputs, is_open)
+            if found.sizes is not None:
+                return found
+            known = found.type
+        return self.stand_in(Tensor(node), known)
+
+    def _worked_out(
+        self, node: int, known: TensorType, inputs: Sequence[Known | None], is_open: bool
+    ) -> Known:
+        graph, dialect = self._graph, self._source.dialect
+        name, ports = graph.op[node], graph.ports(node)
         facts = _Inputs(dict(zip(ports, inputs, strict=True)))
         op = dialect.decode(Node(name, ports, self._source.attributes(graph, node), id=node), facts)
         if op is not None and is_open:
             shape = sizes.shape_from_sizes(op, facts, facts.sizes)
             known = known if shape is None else known.with_shape(shape).completed_by(known)
         if op is None or not sizes.holds_sizes(known):
-            return self.stand_in(tensor, known)
+            return Known(known)
         found = sizes.evaluate(op, known, facts, facts.sizes)
         return Known(known, None if found is None else sizes.as_constant(found, known), found)
 
@@ -189,12 +225,6 @@ class OnnxInferrer(Inferrer[Known]):
 def _plain_size(size: Size) -> Size:
     """Exporters also write "?", "None" or a formula, which name no one size."""
     return None if isinstance(size, str) and (not size.isidentifier() or size == "None") else size
-
-
-def _key(known: Known) -> Hashable:
-    value, described = known.value, known.type
-    content = None if value is None else value.tobytes()
-    return described.dtype, described.shape, described.native, content
 
 
 class _Inputs:

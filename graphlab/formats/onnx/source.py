@@ -20,7 +20,7 @@ from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import UNKNOWN, Array, TensorType
 from graphlab.formats.onnx import ops, quantization, values
 from graphlab.formats.onnx.dialect import OnnxDialect
-from graphlab.formats.onnx.inferrer import OnnxInferrer
+from graphlab.formats.onnx.inferrer import Memory, OnnxInferrer
 from graphlab.formats.onnx.naming import TensorNames
 from graphlab.formats.onnx.payload import Payload
 from graphlab.formats.onnx.protos import Weight, domain_of, opset_versions
@@ -47,7 +47,7 @@ class OnnxSource(Source):
         self._stored_keys: dict[int, Hashable] = {}
         self._names = lru_cache(maxsize=2)(partial(TensorNames, payload=payload))
         self._inferred = lru_cache(maxsize=1)(partial(self.types, fed={}))
-        self._inference_answers: dict[Hashable, tuple[TensorType, ...] | None] = {}
+        self._inference_memory = Memory()
         opsets = {"": ops.FALLBACK_OPSET} | payload.opsets
         self.dialect = OnnxDialect(opsets, frozenset(payload.original.op.values))
 
@@ -69,7 +69,7 @@ class OnnxSource(Source):
         proto = self.payload.node(graph, node)
         found = {"_domain": proto.domain} if domain_of(proto.domain) else {}
         bodies = _nested_bodies(graph, node)
-        for item in sorted(proto.attribute, key=lambda item: str(item.name)):
+        for item in sorted(proto.attribute[:], key=lambda item: str(item.name)):
             if item.HasField("g"):
                 found[str(item.name)] = graph.name_of(next(bodies))
             elif item.type == item.GRAPHS:
@@ -138,7 +138,7 @@ class OnnxSource(Source):
         return TensorType()
 
     def types(self, graph: Graph, fed: Mapping[Tensor, TensorType]) -> Types:
-        inferrer = OnnxInferrer(self, self.payload, graph, self._inference_answers)
+        inferrer = OnnxInferrer(self, self.payload, graph, self._inference_memory)
         return sweep(graph, inferrer, fed, roots=())
 
     def weight_bytes(self, graph: Graph) -> int | None:

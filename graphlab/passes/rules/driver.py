@@ -182,9 +182,9 @@ def _with_symbols(tensor: Tensor, known: TensorType) -> TensorType:
 def _try_rules(edit: Edit, shared: Round, node: int, rules: Sequence[Rule]) -> bool:
     """Apply the first rule that fits. If only refused ones do, raise the first refusal."""
     draft, refusals = shared.draft, []
-    op = draft.op(node) if rules else None
+    name, meanings = draft.op_name(node), _meanings(draft, node) if rules else []
     for rule in rules:
-        for subject in _views(shared, node, op, rule):
+        for subject in [draft.node(node)] if name in rule.kinds else meanings:
             match = Match(shared, node)
             try:
                 answer = _ask(rule, subject, match, shared.graph)
@@ -197,16 +197,13 @@ def _try_rules(edit: Edit, shared: Round, node: int, rules: Sequence[Rule]) -> b
     return False
 
 
-def _views(shared: Round, node: int, op: Op | None, rule: Rule) -> Iterator[Op | Node]:
-    """Yield the node as the rule wants it, and a commutative op's mirror image."""
-    draft = shared.draft
-    if draft.op_name(node) in rule.kinds:
-        yield draft.node(node)
-    elif op is not None:
-        yield op
-        is_commutative = draft.traits(node) & Trait.COMMUTATIVE.value
-        if isinstance(op, Binary) and is_commutative and draft.type(op.a).dtype != "string":
-            yield replace(op, a=op.b, b=op.a)
+def _meanings(draft: Draft, node: int) -> Sequence[Op | Node]:
+    """Return the node's meaning, if it has one, and a commutative op's mirror image."""
+    op = draft.op(node)
+    is_commutative = draft.traits(node) & Trait.COMMUTATIVE.value
+    if isinstance(op, Binary) and is_commutative and draft.type(op.a).dtype != "string":
+        return [op, replace(op, a=op.b, b=op.a)]
+    return [] if op is None else [op]
 
 
 def _ask(rule: Rule, subject: Op | Node, match: Match, graph: Graph) -> Any:

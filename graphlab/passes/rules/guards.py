@@ -16,10 +16,17 @@ MOST_NEW_BYTES = 1 << 20
 _VIEWS = (ops.Reshape, ops.Squeeze, ops.Unsqueeze, ops.Transpose, ops.Slice, ops.Cast)
 
 
+def with_meaning(model: Model, *kinds: type[ops.Op]) -> Mask:
+    """Select the nodes whose op decodes to one of these classes, if it decodes."""
+    decoders = model._source.dialect.decoders
+    return model._graph.op.where(
+        lambda op: op in decoders and issubclass(decoders[op].meaning, kinds)
+    )
+
+
 def _may_share_a_buffer(model: Model) -> Mask:
     """Select the nodes whose output can be their input's own buffer."""
-    graph, decoders = model._graph, model._source.dialect.decoders
-    is_view = graph.op.where(lambda op: op in decoders and decoders[op].meaning in _VIEWS)
+    graph, is_view = model._graph, with_meaning(model, *_VIEWS)
     return is_view | graph.has(HANDS_ON_INPUT | Trait.IDENTITY_N | Trait.MERGE | Trait.SUM)
 
 

@@ -118,8 +118,8 @@ class Match:
         draft, node = self._draft, tensor.node
         if draft.op_name(node) in kinds:
             return draft.node(node)
-        meaning, classes = draft.meaning(node), tuple(k for k in kinds if isinstance(k, type))
-        return draft.op(node) if meaning and issubclass(meaning, classes) else None
+        meaning = draft.meaning(node)
+        return draft.op(node) if meaning and not set(kinds).isdisjoint(meaning.__mro__) else None
 
     def constants(self, *operands: Operand) -> list[Array]:
         """Return the values of constants. If one is none, the node is kept as `not_constant`."""
