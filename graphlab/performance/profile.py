@@ -22,6 +22,7 @@ from graphlab.support.errors import UsageError, listing
 
 _WORTH_A_NOTE = 0.05  # Of the run's time.
 _MUCH_OVERHEAD = 0.25
+_TINY_KERNEL_SECONDS = 5e-6
 
 
 @takes("Model")
@@ -116,4 +117,10 @@ def _notes(
     between = 1 - sum(kernel.seconds for kernel in times.kernels) / times.seconds
     if between >= _MUCH_OVERHEAD:
         notes.append(f"{between:.0%} of the run is between kernels, in {runtime} and its profiler.")
+    tiny = [k.seconds for k in times.kernels if k.seconds < _TINY_KERNEL_SECONDS * k.calls]
+    if (share := sum(tiny) / times.seconds) >= _MUCH_OVERHEAD:
+        notes.append(
+            f"{share:.0%} of the run is in kernels of under {_TINY_KERNEL_SECONDS * 1e6:.0f} µs, "
+            "whose times are largely the profiler's own work. gl.benchmark times a run without it."
+        )
     return notes

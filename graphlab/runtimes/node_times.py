@@ -1,6 +1,7 @@
 """In the child process: from a profiler's spans to the time of each kernel."""
 
 import math
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
@@ -16,6 +17,8 @@ from graphlab.runtimes.program import (
 from graphlab.runtimes.stopwatch import clock_for
 
 _Key: TypeAlias = tuple[int | None, str]
+
+_LONGEST_HANDOVER_SECONDS = 5e-6  # Most take under 1 µs. A longer pause has another cause.
 
 
 class KernelTime(NamedTuple):
@@ -70,6 +73,21 @@ def _gaps(call: TimedCall) -> Iterator[tuple[_Key, float]]:
         yield (span.node, span.op), max(span.start - reached, 0)
         reached = max(reached, span.end)
     yield (None, ""), max(call.end - reached, 0)
+
+
+def with_handovers(spans: Sequence[Span]) -> list[Span]:
+    """Return the spans by start, each one lasting until the next if that follows at once.
+
+    TensorFlow stops a node's clock before it records the node and schedules its readers. That work
+    is done once for each node and goes when the node goes, so it is part of the node's time.
+    """
+    spans = sorted(spans, key=lambda span: span.start)
+    starts = [*(span.start for span in spans), math.inf]
+    following = (starts[bisect_left(starts, span.end)] for span in spans)
+    return [
+        span._replace(end=start) if start - span.end <= _LONGEST_HANDOVER_SECONDS else span
+        for span, start in zip(spans, following, strict=True)
+    ]
 
 
 def own_times(spans: Sequence[Span]) -> list[float]:

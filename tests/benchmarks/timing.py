@@ -16,7 +16,7 @@ from tests.benchmarks.__main__ import markdown
 from tests.performance.timed_models import FORMATS, chain
 
 TRIES = 20
-FOLDERS = ("onnx", "tflite", "graphdef", "savedmodel")
+FOLDERS = ("onnx", "tflite", "graphdef", "savedmodel", "metagraph", "events")
 
 
 def row(check, figure, is_met):
@@ -37,7 +37,9 @@ def profiles():
         deployed = gl.benchmark(model, seconds=0.05, progress=False)["seconds"][0]
         check = f"{entry['file']}, {own * 1e3:.3g} ms profiled, {deployed * 1e3:.3g} ms deployed"
         share = table["seconds"].sum() / own
-        found = row(check, f"{share:.0%}" if share else "no times by node", abs(share - 1) <= 0.25)
+        found = row(check, f"{share:.0%}", abs(share - 1) <= 0.25)
+        if model.format == "tflite":
+            found |= {"figure": "unknown", "target": "LiteRT gives no times by node"}
         yield found if deployed > 1e-3 else found | {"target": "under 1 ms"}
 
 

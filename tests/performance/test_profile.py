@@ -2,7 +2,14 @@ import numpy as np
 import pytest
 
 import graphlab as gl
-from graphlab.runtimes.node_times import own_times, undisturbed
+from graphlab.performance.profile import _notes
+from graphlab.runtimes.node_times import (
+    KernelTime,
+    NodeTimes,
+    own_times,
+    undisturbed,
+    with_handovers,
+)
 from graphlab.runtimes.program import Span, TimedCall
 from tests.performance.timed_models import chain, loop, writer
 
@@ -87,6 +94,21 @@ def test_each_instant_goes_to_the_span_that_began_last(seed):
         if found := [n for n, span in enumerate(spans) if span.start <= instant < span.end]:
             expected[max(found, key=starts.__getitem__)] += 1
     assert own_times(spans) == expected
+
+
+def test_a_node_has_its_handover_but_not_a_longer_pause():
+    microseconds = {"call": (0, 30), "a": (2, 10), "b": (11, 29), "c": (31, 40), "late": (90, 95)}
+    spans = [Span(None, op, start / 1e6, end / 1e6) for op, (start, end) in microseconds.items()]
+    found = with_handovers(spans[::-1])
+    assert [span.op for span in found] == list(microseconds)
+    assert np.multiply(own_times(found), 1e6) == pytest.approx([2, 9, 20, 9, 5])
+
+
+@pytest.mark.parametrize(("calls", "is_said"), [(1, False), (1000, True)])
+def test_a_run_of_tiny_kernels_is_said_to_be_slowed_by_the_profiler(calls, is_said):
+    times = NodeTimes(1e-3, [KernelTime(0, "Neg", 1e-3, calls)], [])
+    notes = _notes(times, {}, "TensorFlow", optimizes=False)
+    assert any("100% of the run is in kernels of under 5 µs" in note for note in notes) == is_said
 
 
 def test_times_survive_a_pause_in_every_run():

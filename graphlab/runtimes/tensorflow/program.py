@@ -13,6 +13,7 @@ import numpy as np
 from graphlab.core.graph import MAIN
 from graphlab.core.model import Model
 from graphlab.runtimes.base import Call, Runtime
+from graphlab.runtimes.node_times import with_handovers
 from graphlab.runtimes.program import (
     WARM_UP_RUNS,
     Engine,
@@ -108,8 +109,8 @@ class TensorFlowProgram(Program):
         first = min((stats.all_start_nanos for t in traces for stats in _kernels(t)), default=0)
         calls = ([self._span(stats, first) for stats in _kernels(trace)] for trace in traces)
         return [
-            TimedCall(min(span.start for span in spans), max(span.end for span in spans), spans)
-            for spans in calls
+            TimedCall(spans[0].start, max(span.end for span in spans), spans)
+            for spans in map(with_handovers, calls)
             if spans
         ]
 
