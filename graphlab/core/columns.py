@@ -77,6 +77,33 @@ def position_in_group(groups: Ids) -> Ids:
     return rows - np.maximum.accumulate(starts)
 
 
+def number_rows(*columns: npt.ArrayLike) -> Ids:
+    """Number the rows of some integer columns from 0, so that equal rows have equal numbers."""
+    table = np.column_stack([np.asarray(column).astype(np.int64) for column in columns])
+    return _number_runs(table.ravel(), np.full(len(table), len(columns)))
+
+
+def number_sets(size: int, owners: Ids, members: Ids) -> Ids:
+    """Number `size` owners from 0, so that those with the same members have equal numbers."""
+    by_owner = np.sort(pair_keys(owners, members))
+    return _number_runs(by_owner & 0xFFFFFFFF, np.bincount(owners, minlength=size))
+
+
+def _number_runs(values: Ids, lengths: Ids) -> Ids:
+    """Arrow hashes each run of values as one string of bytes."""
+    offsets = np.r_[0, np.cumsum(lengths)] * values.itemsize
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(values)]
+    runs = pa.Array.from_buffers(pa.large_binary(), len(lengths), buffers)
+    return np.array(runs.dictionary_encode().indices)
+
+
+def pick_examples(numbers: Ids) -> Ids:
+    """Pick one row for each number, and return for each row the one with its number."""
+    example = np.zeros(numbers.max(initial=-1) + 1, np.int64)
+    example[numbers] = np.arange(len(numbers))
+    return example[numbers]
+
+
 def spans(starts: Ids, stops: Ids) -> Ids:
     """Join the ranges from each start to its stop."""
     counts = stops - starts

@@ -77,6 +77,13 @@ class Source(ABC):
     def output_type(self, graph: Graph, tensor: Tensor) -> TensorType:
         """Return what the file says about a tensor, without shape inference."""
 
+    def alike(self, graph: Graph) -> Ids:
+        """Return for each node one with its op, attributes and `types`, which may be itself.
+
+        What follows from those alone need be worked out only for the nodes that are returned.
+        """
+        return np.arange(graph.size)
+
     def types(self, graph: Graph, fed: Mapping[Tensor, TensorType]) -> Types:
         """Return the types that are known without a runtime. Callers give the `fed` tensors."""
         return cache(lambda tensor: self.output_type(graph, tensor))

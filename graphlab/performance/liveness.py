@@ -69,12 +69,12 @@ class Liveness:
             for position, row in enumerate(rows):
                 is_given = buffers.is_input[row] or is_argument[row]
                 if not (is_argument[row] and callers):  # Else the caller holds it.
-                    for tensor in filter(buffers.is_activation, buffers.outputs[row]):
+                    for tensor in filter(buffers.is_activation, buffers.outputs(row)):
                         spans[tensor] = [0 if is_given else position, position]
-                used = [*buffers.inputs[row], *captured.get(row, ())]
+                used = [*buffers.inputs(row), *captured.get(row, ())]
                 ends = [(tensor, position) for tensor in used]
                 if lasts[row]:
-                    kept = buffers.outputs[row] if graph.kind[row] != Kind.RESULT else used
+                    kept = buffers.outputs(row) if graph.kind[row] != Kind.RESULT else used
                     ends += [(tensor, len(rows) - 1) for tensor in kept]
                 for tensor, end in ends:
                     owner = buffers.owner(tensor)
@@ -91,7 +91,7 @@ class Liveness:
     def _around(self, caller: int) -> Load:
         """What is alive while a call's body runs: its own outputs are not there yet."""
         load = self.live[caller]
-        for tensor in self._buffers.outputs[caller]:
+        for tensor in self._buffers.outputs(caller):
             if tensor in self._spans[self._function[caller]]:
                 load = load.plus(self._load(tensor), -1)
         return load

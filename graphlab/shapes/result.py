@@ -1,6 +1,7 @@
 """What inference returns."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -16,13 +17,20 @@ class Typing(NamedTuple):
     notes: tuple[str, ...] = ()  # Why less is known than could be.
 
 
-def all_tensors(model: Model) -> Iterator[Tensor]:
-    """Yield every output, by id. Of an unknown op, those up to the last one that is read."""
+def outputs_by_node(model: Model) -> Callable[[int], list[Tensor]]:
+    """Of an unknown op, list the outputs up to the last one that is read."""
     graph, edges = model._graph, model._graph.edges
-    read = np.zeros(graph.size, np.int64)
+    read = np.zeros(graph.size, edges.src_port.dtype)
     np.maximum.at(read, edges.src, edges.src_port + 1)
-    rows = graph.of_kind(Kind.OP, Kind.INPUT, Kind.WEIGHT, Kind.ARGUMENT)
-    for node in np.flatnonzero(rows).tolist():
-        count = model._source.output_count(graph, node)
-        for port in range(read[node] if count is None else count):
-            yield Tensor(node, port)
+    has_outputs = graph.of_kind(Kind.OP, Kind.INPUT, Kind.WEIGHT, Kind.ARGUMENT)
+
+    def outputs(node: int) -> list[Tensor]:
+        count = model._source.output_count(graph, node) if has_outputs[node] else 0
+        return [Tensor(node, port) for port in range(read[node] if count is None else count)]
+
+    return outputs
+
+
+def all_tensors(model: Model) -> Iterator[Tensor]:
+    """Yield every output, by id."""
+    return chain.from_iterable(map(outputs_by_node(model), range(model._graph.size)))

@@ -9,10 +9,11 @@ from graphlab.core.dataflow import HANDS_ON_INPUT, Body, first_argument_port
 from graphlab.core.graph import Tensor
 from graphlab.core.meaning import ops
 from graphlab.core.meaning.draft import Draft
+from graphlab.core.model import Model
 from graphlab.core.traits import RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.types import TensorType
 from graphlab.core.walks import reach
-from graphlab.shapes.result import all_tensors
+from graphlab.shapes.result import outputs_by_node
 
 _VIEWS = (ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze)
 _PICKS = (ops.Gather, ops.Slice)
@@ -27,6 +28,14 @@ _DEQUANTIZES = {"DequantizeLinear", "DEQUANTIZE", "Dequantize"}
 _NOT_FOR_WEIGHTS = {"int32", "int64", "uint32", "uint64", "bool", "string", "resource", "variant"}
 
 
+def variable_type(model: Model, handle: int) -> TensorType:
+    """Return the type of the value behind a resource variable's handle."""
+    stated = model._source.attributes(model._graph, handle)
+    shape = stated.get("shape")
+    sizes = tuple(shape) if isinstance(shape, tuple | list) else None
+    return TensorType(str(stated.get("dtype")), sizes)
+
+
 class Buffers:
     """A tensor is a view of another's buffer, or a weight, or an activation."""
 
@@ -34,15 +43,10 @@ class Buffers:
         self.draft, graph, fed = draft, draft.graph, draft.model._fed
         self.size = cache(lambda tensor: draft.type(tensor).bytes)
         data = graph.edges[graph.edges.data]
-        self.inputs: list[list[Tensor]] = [[] for _ in range(graph.size)]
-        for src, port, dst in zip(*(c.tolist() for c in data.columns[:3]), strict=True):
-            self.inputs[dst].append(Tensor(src, port))
-        self.outputs: list[list[Tensor]] = [[] for _ in range(graph.size)]
-        read = {tensor for some in self.inputs for tensor in some}
-        for tensor in all_tensors(draft.model):
-            # A further output without a size or a reader is scratch, such as a batch norm's.
-            if tensor.port == 0 or tensor in read or self.size(tensor) is not None:
-                self.outputs[tensor.node].append(tensor)
+        self.inputs, self.outputs = cache(graph.inputs), cache(self._outputs)
+        self._all_outputs = outputs_by_node(draft.model)
+        further = data[data.src_port > 0]
+        self._further_read = set(zip(further.src.tolist(), further.src_port.tolist(), strict=True))
 
         self.is_input = fed | graph.has(Trait.PLACEHOLDER) | graph.of_kind(Kind.INPUT)
         self._is_stored = graph.has(Trait.CONSTANT | Trait.VARIABLE) & ~fed
@@ -59,6 +63,14 @@ class Buffers:
         varies = self.is_input | graph.has(Trait.STATEFUL | RUNS_FUNCTIONS)
         self._varies = reach(varies | graph.of_kind(Kind.ARGUMENT), data.src, data.dst)
         self._owners: dict[Tensor, Tensor] = {}
+
+    def _outputs(self, node: int) -> list[Tensor]:
+        """A further output without a size or a reader is scratch, such as a batch norm's."""
+        return [
+            tensor
+            for tensor in self._all_outputs(node)
+            if tensor.port == 0 or tensor in self._further_read or self.size(tensor) is not None
+        ]
 
     def _meaning_in(self, meanings: tuple[type[ops.Op], ...]) -> Mask:
         graph, decoders = self.draft.graph, self.draft.source.dialect.decoders
@@ -79,7 +91,7 @@ class Buffers:
         node, graph = tensor.node, self.draft.graph
         if not (self._is_view[node] or self._in_place[node]):
             return tensor
-        inputs = self.inputs[node]
+        inputs = self.inputs(node)
         if graph.node_has(node, Trait.IDENTITY_N) and tensor.port < len(inputs):
             return inputs[tensor.port]
         return inputs[0] if tensor.port == 0 or graph.node_has(node, Trait.SWITCH) else tensor
@@ -96,19 +108,19 @@ class Buffers:
     def bytes_written(self, node: int) -> int | None:
         if self._moves_nothing[node]:
             return 0
-        if not self.outputs[node] and self._takes_handle(node):
+        if not self.outputs(node) and self._takes_handle(node):
             return None
-        return self._total(self.outputs[node])
+        return self._total(self.outputs(node))
 
     def bytes_read(self, node: int) -> int | None:
         if self._moves_nothing[node] or self._reads_shapes[node]:
             return 0
         if self._picks[node]:  # It reads only the elements that it returns.
-            return self._total([*self.outputs[node], *self.inputs[node][1:]])
-        return self._total(self.inputs[node])
+            return self._total([*self.outputs(node), *self.inputs(node)[1:]])
+        return self._total(self.inputs(node))
 
     def _takes_handle(self, node: int) -> bool:
-        return any(self.draft.type(tensor).dtype == "resource" for tensor in self.inputs[node])
+        return any(self.draft.type(tensor).dtype == "resource" for tensor in self.inputs(node))
 
     def _total(self, tensors: Iterable[Tensor]) -> int | None:
         sizes = [self.size(tensor) for tensor in tensors]
@@ -128,7 +140,7 @@ class Buffers:
         for node in order:
             if (hands_on[node] and not execution.fetched[node]) or uses_none[node]:
                 continue
-            pending = [(tensor, False) for tensor in self.inputs[node]]
+            pending = [(tensor, False) for tensor in self.inputs(node)]
             while pending:
                 tensor, is_quantized = pending.pop()
                 if (tensor := self.owner(tensor)) in seen:
@@ -136,7 +148,7 @@ class Buffers:
                 seen.add(tensor)
                 pending += [(outer, is_quantized) for outer in given.get(tensor.node, ())]
                 if graph.op[tensor.node] in _DEQUANTIZES:
-                    pending += [(stored, True) for stored in self.inputs[tensor.node][:1]]
+                    pending += [(stored, True) for stored in self.inputs(tensor.node)[:1]]
                 if is_weight[tensor.node]:
                     before, more = counts[node], self._elements(tensor, is_quantized)
                     counts[node] = None if before is None or more is None else before + more
@@ -158,10 +170,7 @@ class Buffers:
         """Shapes, axes, indices and single constants are settings, and no parameters."""
         graph, known = self.draft.graph, self.draft.type(weight)
         if known.dtype == "resource" and graph.node_has(weight.node, Trait.VARIABLE):
-            stated = self.draft.source.attributes(graph, weight.node)
-            shape = stated.get("shape")
-            sizes = tuple(shape) if isinstance(shape, tuple | list) else None
-            known = TensorType(str(stated.get("dtype")), sizes)
+            known = variable_type(self.draft.model, weight.node)
         if known.dtype in _NOT_FOR_WEIGHTS and not (is_quantized or known.is_quantized):
             return 0
         if known.rank == 0 and not graph.node_has(weight.node, Trait.VARIABLE):

@@ -10,6 +10,7 @@ from graphlab.core.columns import Mask
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.meaning import sizes
 from graphlab.core.meaning.draft import Draft
+from graphlab.core.model import Model
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import Array
 from graphlab.core.walks import back_edges, fan_in, topological_rank
@@ -26,48 +27,65 @@ class Execution(NamedTuple):
 
 
 def plan_execution(draft: Draft) -> Execution:
-    model, graph = draft.model, _without_mentions(draft.graph)
+    graph = _without_mentions(draft.graph)
+    fetched, needed, callers = _take_part(draft.model, graph)
+    forward = replace(graph, edges=graph.edges[~back_edges(graph)])
+    in_order = rows_in_order(forward)
+    rows = {f: [row for row in in_order.get(f, []) if needed[row]] for f in callers}
+    guarded = _guarded(forward, graph.consumers(back_edges(graph)), rows)
+    totals = _count_calls(draft, fetched, callers, guarded)
+
+    calls: list[int | None] = [0] * graph.size
+    running = [function for function, total in totals.items() if total != 0]
+    for function in running:
+        for row in rows[function]:
+            calls[row] = None if row in guarded else totals[function]
+    return Execution(
+        {function: rows[function] for function in running},
+        {function: [c for c in callers[function] if calls[c] != 0] for function in running},
+        calls,
+        fetched,
+    )
+
+
+def calls_by_function(draft: Draft) -> dict[int, int | None]:
+    """Count the calls in one run, taking each part of a TF1 branch or loop to run once."""
+    fetched, _, callers = _take_part(draft.model, _without_mentions(draft.graph))
+    return _count_calls(draft, fetched, callers, guarded=set())
+
+
+def _take_part(model: Model, graph: Graph) -> tuple[Mask, Mask, dict[int, list[int]]]:
+    """Return the fetches, all that they need, and the callers by function, outermost first."""
     roots = roots_of_one_run(model)
     fetched = graph.mask(roots["id"][roots["role"] == "fetch"])
     read = graph.edges[~model._fed[graph.edges.dst]]
     needed = fan_in(graph, model._with_pinned(fetched), read)
-    forward = replace(graph, edges=graph.edges[~back_edges(graph)])
-    in_order = rows_in_order(forward)
 
-    # MAIN is -1, so each function is counted from 1 here.
     links = graph.calls[needed[graph.calls.dst]]
-    rank = topological_rank(graph.size + 1, graph.scope[links.dst] + 1, links.src + 1)
-    entered = {MAIN, *graph.scope[fetched].tolist()}
-    callers: dict[int, list[int]] = {function: [] for function in entered}
+    callers: dict[int, list[int]] = {f: [] for f in (MAIN, *graph.scope[fetched].tolist())}
     for function, caller in zip(links.src.tolist(), links.dst.tolist(), strict=True):
         callers.setdefault(function, []).append(caller)
-    rows = {
-        function: [row for row in in_order.get(function, []) if needed[row]]
-        for function in sorted(callers, key=lambda function: rank[function + 1])
-    }
+    # MAIN is -1, so each function is counted from 1 here.
+    rank = topological_rank(graph.size + 1, graph.scope[links.dst] + 1, links.src + 1)
+    return fetched, needed, {f: callers[f] for f in sorted(callers, key=lambda f: rank[f + 1])}
 
-    calls: list[int | None] = [0] * graph.size
-    guarded = _guarded(forward, graph.consumers(back_edges(graph)), rows)
-    done: set[int] = set()
-    idle: set[int] = set()
-    for function, body in rows.items():
+
+def _count_calls(
+    draft: Draft, fetched: Mask, callers: dict[int, list[int]], guarded: set[int]
+) -> dict[int, int | None]:
+    scope = draft.graph.scope
+    entered = {MAIN, *scope[fetched].tolist()}
+    totals: dict[int, int | None] = {}
+    for function, its_callers in callers.items():
         total: int | None = int(function in entered)
-        for caller in dict.fromkeys(callers[function]):
-            is_recursive = graph.scope[caller] not in done
-            outer = None if is_recursive else calls[caller]
+        for caller in dict.fromkeys(its_callers):
+            outer = totals.get(int(scope[caller]))  # A recursive caller has no count yet.
+            if caller in guarded and outer != 0:
+                outer = None
             times = _product(outer, _times_per_call(draft, caller, function))
             total = None if total is None or times is None else total + times
-        done.add(function)
-        for row in body:
-            calls[row] = None if row in guarded and total != 0 else total
-        if total == 0:
-            idle.add(function)
-    return Execution(
-        {function: body for function, body in rows.items() if function not in idle},
-        {f: [c for c in some if calls[c] != 0] for f, some in callers.items() if f not in idle},
-        calls,
-        fetched,
-    )
+        totals[function] = total
+    return totals
 
 
 def _without_mentions(graph: Graph) -> Graph:

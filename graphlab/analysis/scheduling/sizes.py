@@ -5,9 +5,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from graphlab.analysis.costs.buffers import variable_type
 from graphlab.analysis.devices.sends import MOST_NODES_TO_INFER
 from graphlab.analysis.scheduling.arrays import Floats
-from graphlab.core.columns import Ids
+from graphlab.core.columns import Ids, pair_keys
 from graphlab.core.graph import Tensor
 from graphlab.core.meaning.dialect import Types
 from graphlab.core.model import Model
@@ -20,6 +21,17 @@ from graphlab.shapes.result import Typing
 _NOT_ASKED = -1.0
 _MOST_BYTES = 2**63
 _latest: WeakKeyDictionary[Model, tuple[dict[Tensor, TensorType], Typing]] = WeakKeyDictionary()
+_alike: WeakKeyDictionary[Model, Ids] = WeakKeyDictionary()
+
+
+def is_quick_to_infer(model: Model) -> bool:
+    return bool(model._graph.alive.sum() <= MOST_NODES_TO_INFER)
+
+
+def alike_nodes(model: Model) -> Ids:
+    if model not in _alike:
+        _alike[model] = model._source.alike(model._graph)
+    return _alike[model]
 
 
 def types_for(model: Model, shapes: Shapes | None) -> Typing:
@@ -38,32 +50,35 @@ class Sizes:
         self._model, self._nodes, self._ports = model, nodes, ports
         self._bytes = np.full(len(nodes), _NOT_ASKED)
         self._stated = types_for(model, shapes).of if shapes else model._types
-        self._may_infer = not shapes and model._graph.alive.sum() <= MOST_NODES_TO_INFER
+        self._may_infer = not shapes and is_quick_to_infer(model)
+        self._is_only_stated = not (shapes or self._may_infer)
         self.is_text = np.zeros(len(nodes), bool)  # Of the tensors that were asked for.
 
     def __call__(self, rows: Ids) -> Floats:
         new = np.unique(rows[self._bytes[rows] == _NOT_ASKED])
-        tensors = map(Tensor, self._nodes[new].tolist(), self._ports[new].tolist())
-        for row, known in zip(new.tolist(), map(self._type, tensors), strict=True):
-            size = known.bytes
-            self._bytes[row] = np.nan if size is None or size >= _MOST_BYTES else size
-            self.is_text[row] = known.dtype == "string"
+        if len(new):
+            self._look_up(new)
         return self._bytes[rows]
+
+    def _look_up(self, rows: Ids) -> None:
+        nodes = self._nodes[rows]
+        examples = alike_nodes(self._model)[nodes] if self._is_only_stated else nodes
+        keys, example_of = np.unique(pair_keys(examples, self._ports[rows]), return_inverse=True)
+        types = [self._type(Tensor(key >> 32, key & 0xFFFFFFFF)) for key in keys.tolist()]
+        sizes = [known.bytes for known in types]
+        sizes = [None if size is None or size >= _MOST_BYTES else size for size in sizes]
+        self._bytes[rows] = np.array(sizes, float)[example_of]  # None becomes NaN.
+        self.is_text[rows] = np.array([known.dtype == "string" for known in types])[example_of]
 
     def _type(self, tensor: Tensor) -> TensorType:
         graph, known = self._model._graph, self._stated(tensor)
         if known.dtype == "resource":
-            is_variable = graph.node_has(tensor.node, Trait.VARIABLE)
-            return self._variable_type(tensor.node) if is_variable else TensorType("uint8", (0,))
+            if graph.node_has(tensor.node, Trait.VARIABLE):
+                return variable_type(self._model, tensor.node)
+            return TensorType("uint8", (0,))
         if self._may_infer and known.dtype != "string" and known.fixed_shape is None:
             return known.completed_by(self._inferred(tensor))
         return known
-
-    def _variable_type(self, handle: int) -> TensorType:
-        stated = self._model._source.attributes(self._model._graph, handle)
-        shape = stated.get("shape")
-        sizes = tuple(shape) if isinstance(shape, tuple | list) else None
-        return TensorType(str(stated.get("dtype")), sizes)
 
     @cached_property
     def _inferred(self) -> Types:

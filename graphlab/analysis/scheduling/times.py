@@ -7,15 +7,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from graphlab.analysis.costs.buffers import Buffers
-from graphlab.analysis.costs.execution import plan_execution
-from graphlab.analysis.costs.flops import count_flops
 from graphlab.analysis.scheduling.arrays import Floats, Work
-from graphlab.analysis.scheduling.sizes import types_for
+from graphlab.analysis.scheduling.estimates import estimate
 from graphlab.core.columns import Ids, Mask
 from graphlab.core.dataflow import COPIES_INPUT
 from graphlab.core.graph import MAIN, Graph
-from graphlab.core.meaning.draft import Draft
 from graphlab.core.model import Model
 from graphlab.core.names import find_all
 from graphlab.core.traits import CONTROL_FLOW, Trait
@@ -29,7 +25,6 @@ Seconds: TypeAlias = pd.Series | pd.DataFrame | Mapping[Any, Any] | str | PathLi
 BASES = ("measured", "given", "estimated", "unknown")
 _MEASURED, _GIVEN, _ESTIMATED, _UNKNOWN = range(4)
 
-_LAUNCH_SECONDS = 1e-6  # Added to the estimate of each node that does any work.
 _TAKES_NO_TIME = (
     (COPIES_INPUT & ~Trait.DEBUG_TAP)
     | CONTROL_FLOW
@@ -66,7 +61,7 @@ def time_nodes(model: Model, runs: Mask, seconds: Seconds, shapes: Shapes | None
     missing = np.flatnonzero(runs & graph.ops & ~(is_given | covered | graph.has(_TAKES_NO_TIME)))
     notes: list[str] = []
     if len(missing):
-        amounts[missing], is_unknown, notes = _estimate(model, missing, shapes)
+        amounts[missing], is_unknown, notes = estimate(model, missing, shapes)
         basis[missing[is_unknown]] = _UNKNOWN
     amounts[~runs] = 0
     _charge_callers(graph, runs, amounts)
@@ -157,25 +152,6 @@ def _covered_by_caller(graph: Graph, is_given: Mask) -> Mask:
     nested = untimed[graph.scope[untimed.dst] != MAIN]
     whole = graph.mask(untimed.src[is_given[untimed.dst]])
     return graph.inside(reach(whole, graph.scope[nested.dst], nested.src))
-
-
-def _estimate(model: Model, nodes: Ids, shapes: Shapes | None) -> tuple[Floats, Mask, list[str]]:
-    """Return the nodes' seconds, FLOPs and bytes, and which of them lack a figure."""
-    draft, typing = Draft(model), types_for(model, shapes)
-    draft.use_types(typing.of)
-    buffers, repeats = Buffers(draft), plan_execution(draft).calls
-    figures = [
-        (count_flops(draft, n)[0], buffers.bytes_read(n), buffers.bytes_written(n), repeats[n])
-        for n in nodes.tolist()
-    ]
-    flops, read, written, calls = np.array(figures, float).T  # None becomes NaN.
-    is_unknown = (
-        np.isnan(flops + read + written) & ~model._graph.mask(model._graph.calls.dst)[nodes]
-    )
-    flops, moved = np.nan_to_num(flops), np.nan_to_num(read) + np.nan_to_num(written)
-    launch = np.where(is_unknown | (flops + moved > 0), _LAUNCH_SECONDS, 0)
-    amounts = np.column_stack([launch, flops, moved]) * np.nan_to_num(calls, nan=1)[:, None]
-    return amounts, is_unknown, list(typing.notes) if is_unknown.any() else []
 
 
 def _charge_callers(graph: Graph, runs: Mask, amounts: Floats) -> None:

@@ -86,6 +86,17 @@ def read_columns(records: list[bytes]) -> NodeColumns:
     )
 
 
+def attribute_entries(records: list[bytes]) -> Listed:
+    """Return each node's attributes, as the undecoded entries of its map."""
+    separator = view("AttrEntries")(attr=[_LIST_MARK]).SerializeToString()
+    return _concat(
+        [
+            _split(view("AttrEntries").FromString(separator.join(records[b])).attr, _LIST_MARK, b)
+            for b in batches(byte_sizes(records))
+        ]
+    )
+
+
 def _fields(columns: Message) -> dict[str, Message]:
     value = columns.attr.value
     return {

@@ -22,6 +22,7 @@ from graphlab.core.variables import Variables
 from graphlab.formats.tensorflow.attribute_keys import AttributeKeys
 from graphlab.formats.tensorflow.dialect import TensorFlowDialect
 from graphlab.formats.tensorflow.document import Document
+from graphlab.formats.tensorflow.likeness import find_alike, number_records
 from graphlab.formats.tensorflow.meta_roots import iterator_initializers
 from graphlab.formats.tensorflow.needs import unmet_needs
 from graphlab.formats.tensorflow.payload import Payload
@@ -44,6 +45,7 @@ from graphlab.support.errors import PassError
 
 _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
 _SHAPE_SEARCH_STEPS = 32
+_READS = ("QueueDequeue", "ReadVariableOp")  # Their shapes are stated at their queue or variable.
 _OPS_WITH_SHAPE = ("EnsureShape", "InfeedDequeue", "InfeedDequeueTuple", "ImmutableConst")
 
 
@@ -110,6 +112,14 @@ class TensorFlowSource(Source):
             attr = self.payload.node(graph, tensor.node).attr
         return TensorType(dtype, shape)
 
+    def alike(self, graph: Graph) -> Ids:
+        inherits = graph.has(HANDS_ON_INPUT) | graph.op.where(lambda op: op.startswith(_READS))
+        return find_alike(graph, self._record_numbers, inherits, _SHAPE_SEARCH_STEPS + 1)
+
+    @cached_property
+    def _record_numbers(self) -> Ids:
+        return number_records(self.payload)
+
     def _dtype(self, graph: Graph, tensor: Tensor, attr: Message) -> str | None:
         if int(graph.kind[tensor.node]) != Kind.OP:
             return dtype_name(attr["T"].type)
@@ -142,7 +152,7 @@ class TensorFlowSource(Source):
         op, inputs = graph.op[tensor.node], graph.inputs(tensor.node)
         if self._dtype(graph, tensor, attr) in ("variant", "resource"):
             return None  # A dataset's or an iterator's shapes are those of its elements.
-        if op.startswith(("QueueDequeue", "ReadVariableOp")) and inputs:
+        if op.startswith(_READS) and inputs:
             attr = self.payload.node(graph, inputs[0].node).attr
             if not graph.node_has(inputs[0].node, Trait.VARIABLE) and "shapes" not in attr:
                 return None
