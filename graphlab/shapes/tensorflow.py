@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from graphlab.runtimes.tensorflow import TensorFlow, inferrer
 from graphlab.runtimes.tensorflow.session import VARIABLE_OPS
 from graphlab.shapes.result import Typing, all_tensors
 
-_LARGEST_SHAPE_BYTES = 1024  # Shape functions read the values of small constants only.
 _SECONDS, _SECONDS_A_NODE = 60, 0.02
 _BYTES_A_NODE = 1 << 17
 
@@ -24,9 +24,10 @@ _BYTES_A_NODE = 1 << 17
 def infer(model: Model, fed: Mapping[Tensor, TensorType]) -> Typing:
     graph, source = model._graph, model._source
     assert isinstance(source, TensorFlowSource)
+    alike = source.alike(graph).tolist()
     declared: dict[int, list[TensorType]] = {}
-    for tensor in all_tensors(model):
-        declared.setdefault(tensor.node, []).append(model._types(tensor))
+    for node, port in all_tensors(model):
+        declared.setdefault(node, []).append(model._types(Tensor(alike[node], port)))
     _size_restored_tensors(model, declared)
     if all(known.fixed_shape is not None for types in declared.values() for known in types):
         return Typing(
@@ -37,12 +38,13 @@ def infer(model: Model, fed: Mapping[Tensor, TensorType]) -> Typing:
     TensorFlow.library.require("Inferring the others")
 
     records = {}
+    record_of = cache(lambda example: source.payload.node(graph, example).SerializeToString())
     asked = graph.ops & ~graph.has(Trait.UNKNOWN | Trait.PLACEHOLDER) & ~graph.mask(graph.calls.dst)
     for node in np.flatnonzero(asked).tolist():
         is_constant = graph.node_has(node, Trait.CONSTANT)
         if node not in declared or (is_constant and not _is_small(declared[node][0])):
             continue
-        records[node] = source.payload.node(graph, node).SerializeToString()
+        records[node] = record_of(alike[node])
     bodies = {}
     for loop in np.flatnonzero(graph.has(Trait.LOOP)).tolist():
         named = {graph.name_of(function): function for function in graph.functions_of(loop)}
@@ -82,4 +84,4 @@ def _size_restored_tensors(model: Model, declared: dict[int, list[TensorType]]) 
 
 
 def _is_small(known: TensorType) -> bool:
-    return known.bytes is not None and known.bytes <= _LARGEST_SHAPE_BYTES
+    return known.bytes is not None and known.bytes <= inferrer.LARGEST_SHAPE_BYTES

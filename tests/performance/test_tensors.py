@@ -167,3 +167,24 @@ def test_a_read_has_the_shape_of_the_write_where_all_are_alike(pushes, popped):
         raw.TensorArrayReadV3(handle=array, index=0, flow_in=flow, dtype=x.dtype, name="read")
     found = shapes_of(gl.load(graph, fetch=["popped", "read"]), shapes={"x": (5, 3)})
     assert (found["popped"], found["read"]) == (popped, popped)
+
+
+@pytest.mark.parametrize("source", ["Neg({})", "Where({})"])
+def test_like_ops_on_like_inputs_do_not_share_an_open_size(source):
+    """If a and b had one open size, the reshape's second size would follow."""
+    rows = None if source.startswith("Neg") else 500
+    dtype = "float32" if rows is None else "int64"
+    model = graphs.model(
+        f"""
+        x = Placeholder(shape=({rows}, 2)); y = Placeholder(shape=({rows}, 2))
+        nx = Abs(x); ny = Abs(y); a = {source.format("nx")}; b = {source.format("ny")}
+        zero = Const(value=[0]); one = Const(value=[1]); rest = Const(value=-1)
+        sa = Shape(a, T='{dtype}'); sb = Shape(b, T='{dtype}')
+        na = StridedSlice(sa, zero, one, one, T='int32', Index='int32', shrink_axis_mask=1)
+        nb = StridedSlice(sb, zero, one, one, T='int32', Index='int32', shrink_axis_mask=1)
+        ta = Pack(na, rest, T='int32'); tb = Pack(nb, rest, T='int32')
+        own = Reshape(a, ta, T='{dtype}'); other = Reshape(a, tb, T='{dtype}')
+        """
+    )
+    shapes = shapes_of(model)
+    assert (shapes["own"], shapes["other"]) == ((None, 2), (None, None))

@@ -1,6 +1,6 @@
 """In the child process: TensorFlow's own shape functions, one op at a time. No session runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -8,7 +8,9 @@ from graphlab.core.graph import Graph, Tensor
 from graphlab.core.meaning.sweep import Carried, Inferrer, sweep
 from graphlab.core.traits import CHANGES_FRAME, Trait
 from graphlab.core.types import TensorType
-from graphlab.runtimes.tensorflow.items import Items
+from graphlab.runtimes.tensorflow.hints import Hints
+
+LARGEST_SHAPE_BYTES = 1024  # Shape functions read the values of small tensors only.
 
 
 def infer(
@@ -27,7 +29,11 @@ def infer(
 
 
 class _Inferrer(Inferrer[Any]):
-    """A handle is a tensor of a scratch graph, or a `TensorType` until an op needs a tensor."""
+    """A handle is a tensor of a scratch graph, or a `TensorType` until an op needs a tensor.
+
+    Making an op is slow, and layers repeat. So like ops on like inputs share their outputs, unless
+    a size is open: TensorFlow would take the open sizes of the two for equal.
+    """
 
     def __init__(
         self,
@@ -40,8 +46,11 @@ class _Inferrer(Inferrer[Any]):
     ) -> None:
         self._tf, self._scratch, self._graph = tf, scratch, graph
         self._records, self._declared, self._bodies = records, declared, bodies
-        self._items = Items(graph)
+        self._hints = Hints(graph)
         self._count = 0
+        self._shared: dict[Hashable, list[Any]] = {}
+        self._placeholders: dict[TensorType, Any] = {}
+        self._types: dict[int, TensorType] = {}  # By the identity of a finished output.
 
     def declared(self, node: int) -> list[TensorType]:
         return self._declared.get(node, [])
@@ -52,9 +61,10 @@ class _Inferrer(Inferrer[Any]):
     def type_of(self, handle: Any) -> TensorType:
         if isinstance(handle, TensorType):
             return handle
-        shape = handle.shape
-        sizes = None if shape.rank is None else tuple(shape.as_list())
-        return TensorType(handle.dtype.base_dtype.name, sizes)
+        if id(handle) not in self._types:
+            sizes = None if handle.shape.rank is None else tuple(handle.shape.as_list())
+            self._types[id(handle)] = TensorType(handle.dtype.base_dtype.name, sizes)
+        return self._types[id(handle)]
 
     def carried(self, loop: int, inputs: int) -> tuple[int, list[Carried]]:
         return self._bodies[loop], [Carried(port, port, port, port) for port in range(inputs)]
@@ -66,6 +76,16 @@ class _Inferrer(Inferrer[Any]):
             return [inputs[0]]
         if self._graph.node_has(node, Trait.SWITCH) and inputs:  # Also hands on its value.
             return [inputs[0]] * len(self.declared(node))
+        operands = (h if isinstance(h, TensorType) else id(h) for h in inputs)
+        question = (self._records[node], *self.declared(node), None, *operands)
+        if question in self._shared:
+            return self._shared[question]
+        outputs = self._ask(node, inputs)
+        if outputs is not None and all(self.type_of(h).bytes is not None for h in outputs):
+            self._shared[question] = outputs
+        return outputs
+
+    def _ask(self, node: int, inputs: Sequence[Any]) -> list[Any] | None:
         record = self._tf.compat.v1.NodeDef.FromString(self._records[node])
         try:
             outputs = self._create(self._graph.op[node], map(self._tensor, inputs), record.attr)
@@ -75,29 +95,27 @@ class _Inferrer(Inferrer[Any]):
             if stated.shape is not None and not output.shape.is_fully_defined():
                 with suppress(ValueError):
                     output.set_shape(stated.shape)
-        return [self._with_value(self._items.informed(node, output)) for output in outputs]
+        return [self._plain(self._hints.informed(node, output)) for output in outputs]
 
-    def _with_value(self, output: Any) -> Any:
-        """Two ops give sizes that follow from other sizes, but their shape functions do not say."""
-        from tensorflow.python.framework.tensor_util import try_evaluate_constant
-
-        op = output.op
-        if op.type == "TensorArraySizeV3":
-            array = op.inputs[0].op
-            if array.type == "TensorArrayV3" and not array.get_attr("dynamic_size"):
-                return array.inputs[0]
-        if op.type == "BroadcastGradientArgs":
-            axes = try_evaluate_constant(output)
-            return output if axes is None else self._tf.constant(axes)
-        return output
+    def _plain(self, output: Any) -> Any:
+        """Of a large tensor of floats, nothing but the type can matter to a shape."""
+        known = self.type_of(output)
+        is_large = (known.bytes or 0) > LARGEST_SHAPE_BYTES
+        is_ref = output.dtype != output.dtype.base_dtype
+        return known if is_large and output.dtype.is_floating and not is_ref else output
 
     def _tensor(self, handle: Any) -> Any:
         if not isinstance(handle, TensorType):
             return handle
+        if handle.fixed_shape is None or handle not in self._placeholders:
+            self._placeholders[handle] = self._placeholder(handle)
+        return self._placeholders[handle]
+
+    def _placeholder(self, known: TensorType) -> Any:
         value, tf = self._tf.compat.v1.AttrValue, self._tf
         attributes = {
-            "dtype": value(type=tf.as_dtype(handle.dtype).as_datatype_enum),
-            "shape": value(shape=tf.TensorShape(handle.shape).as_proto()),
+            "dtype": value(type=tf.as_dtype(known.dtype).as_datatype_enum),
+            "shape": value(shape=tf.TensorShape(known.shape).as_proto()),
         }
         return self._create("Placeholder", [], attributes)[0]
 

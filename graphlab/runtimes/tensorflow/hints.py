@@ -1,6 +1,6 @@
-"""In the child process: what a stack or a tensor array holds.
+"""In the child process: what TensorFlow's shape functions could know, and do not say.
 
-TensorFlow's shape functions see one op at a time, so a read knows nothing of the write.
+They see one op at a time, so a read of a stack or a tensor array knows nothing of the write.
 """
 
 from contextlib import suppress
@@ -14,7 +14,7 @@ _ARRAY_WRITES = {"TensorArrayWriteV3": 0, "TensorArrayScatterV3": 1}
 _ARRAY_READS = {"TensorArrayReadV3": 0, "TensorArrayGatherV3": 1}
 
 
-class Items:
+class Hints:
     """Follows the stacks that one node pushes to, and the arrays whose items have one shape."""
 
     def __init__(self, graph: Graph) -> None:
@@ -36,6 +36,10 @@ class Items:
         elif op.type in _ARRAY_READS and _container(op) in self._shapes:
             with suppress(ValueError):  # As on a branch never taken.
                 output.set_shape([None] * _ARRAY_READS[op.type] + self._shapes[_container(op)])
+        elif op.type == "TensorArraySizeV3" and _has_fixed_size(array := op.inputs[0].op):
+            return array.inputs[0]
+        elif op.type == "BroadcastGradientArgs":
+            return _evaluated(output)
         return output
 
     def _has_one_push(self, stack: int) -> bool:
@@ -52,6 +56,18 @@ def _container(op: Any) -> Any:
     """An array's gradients have the shapes of its items."""
     container = op.inputs[0].op
     return _container(container) if container.type == "TensorArrayGradV3" else container
+
+
+def _evaluated(output: Any) -> Any:
+    import tensorflow as tf
+    from tensorflow.python.framework.tensor_util import try_evaluate_constant
+
+    value = try_evaluate_constant(output)
+    return output if value is None else tf.constant(value)
+
+
+def _has_fixed_size(array: Any) -> bool:
+    return array.type == "TensorArrayV3" and not array.get_attr("dynamic_size")
 
 
 def _is_uniform(array: Any) -> bool:
