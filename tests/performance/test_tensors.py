@@ -169,22 +169,27 @@ def test_a_read_has_the_shape_of_the_write_where_all_are_alike(pushes, popped):
     assert (found["popped"], found["read"]) == (popped, popped)
 
 
-@pytest.mark.parametrize("source", ["Neg({})", "Where({})"])
-def test_like_ops_on_like_inputs_do_not_share_an_open_size(source):
-    """If a and b had one open size, the reshape's second size would follow."""
-    rows = None if source.startswith("Neg") else 500
-    dtype = "float32" if rows is None else "int64"
+def test_like_ops_share_an_answer_only_if_their_inputs_are_alike():
     model = graphs.model(
-        f"""
-        x = Placeholder(shape=({rows}, 2)); y = Placeholder(shape=({rows}, 2))
-        nx = Abs(x); ny = Abs(y); a = {source.format("nx")}; b = {source.format("ny")}
-        zero = Const(value=[0]); one = Const(value=[1]); rest = Const(value=-1)
-        sa = Shape(a, T='{dtype}'); sb = Shape(b, T='{dtype}')
-        na = StridedSlice(sa, zero, one, one, T='int32', Index='int32', shrink_axis_mask=1)
-        nb = StridedSlice(sb, zero, one, one, T='int32', Index='int32', shrink_axis_mask=1)
-        ta = Pack(na, rest, T='int32'); tb = Pack(nb, rest, T='int32')
-        own = Reshape(a, ta, T='{dtype}'); other = Reshape(a, tb, T='{dtype}')
+        """
+        x = Placeholder(shape=(600, 2)); y = Placeholder(shape=(600, 4))
+        nx = Neg(x); ny = Neg(y); again = Neg(x)
+        three = Const(value=[3, -1]); four = Const(value=[4, -1])
+        a = Reshape(nx, three); b = Reshape(nx, four); c = Reshape(ny, four)
+        d = Reshape(again, three); size = Shape(b); e = Reshape(a, size)
         """
     )
     shapes = shapes_of(model)
-    assert (shapes["own"], shapes["other"]) == ((None, 2), (None, None))
+    assert [shapes[name] for name in "abcde"] == [(3, 400), (4, 300), (4, 600), (3, 400), (4, 300)]
+
+
+def test_an_op_with_many_outputs_is_decoded_once(monkeypatch):
+    inputs = ", ".join(["x"] * 50)
+    model = graphs.model(
+        f"x = Placeholder(shape=(2,)); n = IdentityN({inputs}, _output_shapes=[(2,)] * 50)"
+    )
+    payload, decoded = model._source.payload, []
+    decode = payload.stored_node
+    monkeypatch.setattr(payload, "stored_node", lambda node: decoded.append(node) or decode(node))
+    assert gl.tensors(model)["bytes"].tolist() == [8] * 51
+    assert decoded.count(1) <= 1

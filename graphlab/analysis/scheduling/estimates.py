@@ -25,6 +25,8 @@ def estimate(model: Model, nodes: Ids, shapes: Shapes | None) -> tuple[Floats, M
         draft.use_types(typing.of)
         examples, notes = nodes, list(typing.notes)
     else:
+        alike = alike_nodes(model)
+        draft.use_types(lambda tensor: model._types(Tensor(int(alike[tensor.node]), tensor.port)))
         examples, notes = _alike_in_cost(model)[nodes], [_ONLY_STATED]
 
     distinct, example_of = np.unique(examples, return_inverse=True)

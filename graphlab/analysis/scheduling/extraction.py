@@ -90,7 +90,7 @@ def extract(model: Model, machine: Machine, seconds: Seconds, shapes: Shapes | N
         view_of=np.where(is_view, first_input[maker], np.arange(len(keys))),
         is_stored=(is_stored | is_weight)[node[maker]],
         is_weight=is_weight[node[maker]],
-        is_copied=_copied_constants(model, edges)[node[maker]] & is_op[maker],
+        is_copied=_copied_constants(model, edges, layout)[node[maker]] & is_op[maker],
         sizes=sizes,
     )
 
@@ -144,7 +144,9 @@ def _is_view(graph: Graph, nodes: Ids, ports: Ids) -> Mask:
     return is_view
 
 
-def _copied_constants(model: Model, edges: Edges) -> Mask:
+def _copied_constants(model: Model, edges: Edges, layout: Layout) -> Mask:
     graph = model._graph
+    if layout.hardware.is_cpu.sum() < 2:
+        return graph.mask([])
     shared = graph.has(Trait.CONSTANT) & graph.ops & (graph.count(edges.src) > 1)
     return small_constants(model, np.flatnonzero(shared & ~graph.mask(edges.src[edges.control])))

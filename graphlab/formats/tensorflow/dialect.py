@@ -95,7 +95,9 @@ class TensorFlowDialect(Dialect):
         set_attributes(encoded, signature, attributes)
         _check_kinds(signature, encoded.attr, attributes)
         runs = output_runs(signature, encoded.attr)
-        outputs = [TensorType(dtype_name(dtype)) for *_, count, dtype in runs for _ in range(count)]
+        outputs = [
+            TensorType(dtype_name(run.dtype_at(n))) for run in runs for n in range(run.length)
+        ]
         if outputs and (op := self.decode(node, facts)):
             outputs[0] = outputs[0].with_shape(plain_shape(op, facts))
         # Older versions of TensorFlow refuse attributes that are new, even at their defaults.

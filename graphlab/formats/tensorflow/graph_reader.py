@@ -159,20 +159,21 @@ def _resolve(
 def _flat_ports(payload: Payload, op: Labels, src: Ids, inputs: Inputs) -> Ids:
     """Turn positions within output arguments into port numbers."""
     port = inputs.port.copy()
-    fixed_starts: dict[tuple[str, str], int | None] = {}
+    starts: dict[tuple[str | int, str], int | None] = {}  # By op, or else by node.
     guessed: dict[int, dict[str, int]] = defaultdict(dict)
     rows = np.flatnonzero(inputs.in_argument)
     for row, node, argument in zip(rows.tolist(), src[rows].tolist(), inputs.argument, strict=True):
         if node == NONE:
             continue
         key = (op[node], argument)
-        start = fixed_starts.get(key)
+        start = starts.get(key, starts.get((node, argument)))
         if start is None and (signature := payload.signature(op[node])) is not None:
             if has_fixed_outputs(signature):
                 names = [output.name for output in signature.output_arg]
-                start = fixed_starts[key] = names.index(argument) if argument in names else None
+                start = starts[key] = names.index(argument) if argument in names else None
             else:
-                start = first_port(signature, payload.stored_node(node).attr, argument)
+                attr = payload.stored_node(node).attr
+                start = starts[node, argument] = first_port(signature, attr, argument)
         if start is None:
             spelling = f"{argument}:{port[row]}"
             port[row] = guessed[node].setdefault(spelling, len(guessed[node]))

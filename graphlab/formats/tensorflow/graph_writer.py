@@ -114,9 +114,7 @@ class GraphWriter:
         if guessed and node not in graph.changes:
             return f"{name}:{guessed}"
         signature = self.payload.signature(graph.op[node])
-        output = (
-            output_at(signature, self.payload.node(graph, node).attr, port) if signature else None
-        )
+        output = output_at(signature, self.payload.attr(graph, node), port) if signature else None
         if output is None:
             raise FormatError(
                 f"Cannot write {graph.label(node)!r}: its output {port} is read, but "

@@ -5,17 +5,19 @@ import pyarrow.compute as pc
 
 from graphlab.core.columns import NONE, Ids, Mask, int32, number_rows, number_sets, pick_examples
 from graphlab.core.graph import Graph
+from graphlab.core.traits import Trait
 from graphlab.formats.tensorflow.node_columns import attribute_entries, byte_sizes
 from graphlab.formats.tensorflow.payload import Payload
 from graphlab.formats.tensorflow.schema import decoding
 
-_SMALL_RECORD_BYTES = 2048  # Larger ones hold weights, which rarely repeat.
+_SMALL_CONSTANT_BYTES = 2048  # Larger ones are weights, which rarely repeat.
 _NAMING_KEYS = ("_class", "shared_name", "debug_name")  # They differ between copies of a layer.
 
 
-def number_records(payload: Payload) -> Ids:
-    """Number the stored nodes by their attributes, in any order. A large one gets NONE."""
-    is_small = byte_sizes(payload.records) <= _SMALL_RECORD_BYTES
+def number_records(payload: Payload, original: Graph) -> Ids:
+    """Number the stored nodes by their attributes, in any order. A large constant gets NONE."""
+    is_constant = original.has(Trait.CONSTANT)[: len(payload.records)]
+    is_small = ~is_constant | (byte_sizes(payload.records) <= _SMALL_CONSTANT_BYTES)
     small = np.flatnonzero(is_small)
     with decoding(payload.label):
         entries = attribute_entries(list(map(payload.records.__getitem__, small.tolist())))

@@ -1,11 +1,11 @@
 """The undecoded nodes of a GraphDef, and the functions around them."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
 from graphlab.core.columns import NONE
 from graphlab.core.graph import Graph, Tensor
-from graphlab.formats.tensorflow.registry import registry
+from graphlab.formats.tensorflow.registry import has_output_lists, registry
 from graphlab.formats.tensorflow.schema import Message, decoding, full
 from graphlab.formats.tensorflow.values import encode_attribute
 
@@ -24,6 +24,7 @@ class Payload:
     """The ArgDef and the attributes of each argument and result."""
     guessed_ports: dict[Tensor, str] = field(default_factory=dict)
     """How bodies spell the outputs of unknown ops, whose true port numbers cannot be known."""
+    _of_wide_ops: dict[Hashable, Message] = field(default_factory=dict)
 
     def signature(self, op: str) -> Message | None:
         return self.signatures.get(op) or registry().get(op)
@@ -49,6 +50,23 @@ class Payload:
         if change is not None:
             set_attributes(node_def, self.signature(graph.op[node]), change.values)
         return node_def
+
+    def attr(self, graph: Graph, node: int) -> Message:
+        """Return a node's attributes, to read only.
+
+        An op with any number of outputs is asked about once for each, so it is decoded only once.
+        """
+        op = graph.op[node]
+        if not self.is_wide(op):
+            return self.node(graph, node).attr
+        key = op, int(graph.origin[node]), graph.changes.get(node)
+        if key not in self._of_wide_ops:
+            self._of_wide_ops[key] = self.node(graph, node).attr
+        return self._of_wide_ops[key]
+
+    def is_wide(self, op: str) -> bool:
+        """Tell whether a known op can have any number of outputs."""
+        return op in self.signatures or (op in registry() and has_output_lists(op))
 
 
 def set_attributes(node: Message, signature: Message | None, values: Mapping[str, object]) -> None:

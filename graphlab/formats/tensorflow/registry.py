@@ -1,7 +1,7 @@
 """What TensorFlow's ops are: their signatures, and their traits."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -69,6 +69,17 @@ _HARMLESS = re.compile(
 _CONSUMES_DATASET = {"DatasetToSingleElement", "ReduceDataset"}
 
 
+class OutputRun(NamedTuple):
+    """The outputs that one argument of an op stands for."""
+
+    argument: str
+    length: int
+    dtypes: Sequence[int]  # One for each, or one for all.
+
+    def dtype_at(self, position: int) -> int:
+        return self.dtypes[position if len(self.dtypes) > 1 else 0]
+
+
 class Output(NamedTuple):
     """One flat output port. Function bodies spell it `node:argument:position`."""
 
@@ -122,38 +133,38 @@ def has_fixed_outputs(signature: Message) -> bool:
     return not any(arg.number_attr or arg.type_list_attr for arg in signature.output_arg[:-1])
 
 
-def output_runs(signature: Message, attr: Mapping[str, Message]) -> list[tuple[str, int, int, int]]:
-    """Return a node's outputs as (argument, first position, count, DataType) runs."""
-    defaults = {declared.name: declared.default_value for declared in signature.attr}
+def output_runs(signature: Message, attr: Mapping[str, Message]) -> Iterator[OutputRun]:
+    """Yield a node's outputs by argument."""
 
     def value(name: str) -> Message:
-        return attr[name] if name in attr else defaults.get(name) or full("AttrValue")()
+        if name in attr:
+            return attr[name]
+        defaults = (declared.default_value for declared in signature.attr if declared.name == name)
+        return next(defaults, None) or full("AttrValue")()
 
-    runs = []
     for argument in signature.output_arg:
         if argument.type_list_attr:
             dtypes = value(argument.type_list_attr).list.type
-            runs += [(argument.name, position, 1, dtype) for position, dtype in enumerate(dtypes)]
+            yield OutputRun(argument.name, len(dtypes), dtypes)
         else:
             count = max(value(argument.number_attr).i, 0) if argument.number_attr else 1
             dtype = value(argument.type_attr).type if argument.type_attr else argument.type
-            runs.append((argument.name, 0, count, dtype))
-    return runs
+            yield OutputRun(argument.name, count, [dtype])
 
 
 def output_at(signature: Message, attr: Mapping[str, Message], port: int) -> Output | None:
-    for argument, first, count, dtype in output_runs(signature, attr):
-        if port < count:
-            return Output(argument, first + port, dtype)
-        port -= count
+    for run in output_runs(signature, attr):
+        if port < run.length:
+            return Output(run.argument, port, run.dtype_at(port))
+        port -= run.length
     return None
 
 
 def first_port(signature: Message, attr: Mapping[str, Message], argument: str) -> int | None:
     """Return the flat port at which an output argument starts."""
     port = 0
-    for name, _, count, _ in output_runs(signature, attr):
-        if name == argument:
+    for run in output_runs(signature, attr):
+        if run.argument == argument:
             return port
-        port += count
+        port += run.length
     return None

@@ -1,13 +1,11 @@
 """The `Source` of a TensorFlow model."""
 
 from collections.abc import Hashable, Sequence
-from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
 
 from graphlab.core.columns import Ids, Mask
-from graphlab.core.dataflow import HANDS_ON_INPUT
 from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.node_changes import check_node_count
 from graphlab.core.graph import AttributeChange, Graph, Tensor
@@ -16,24 +14,22 @@ from graphlab.core.model import Model
 from graphlab.core.reasons import Reason
 from graphlab.core.roots import Root
 from graphlab.core.source import Source
-from graphlab.core.traits import Kind, Trait
+from graphlab.core.traits import Trait
 from graphlab.core.types import Array, TensorType
 from graphlab.core.variables import Variables
 from graphlab.formats.tensorflow.attribute_keys import AttributeKeys
 from graphlab.formats.tensorflow.dialect import TensorFlowDialect
 from graphlab.formats.tensorflow.document import Document
-from graphlab.formats.tensorflow.likeness import find_alike, number_records
 from graphlab.formats.tensorflow.meta_roots import iterator_initializers
 from graphlab.formats.tensorflow.needs import unmet_needs
 from graphlab.formats.tensorflow.payload import Payload
 from graphlab.formats.tensorflow.placement import colocating_edges, handle_edges
-from graphlab.formats.tensorflow.registry import has_output_lists, op_traits, output_at, output_runs
+from graphlab.formats.tensorflow.registry import op_traits
 from graphlab.formats.tensorflow.saving import container_at, save_model
-from graphlab.formats.tensorflow.schema import Message, decoding, full
+from graphlab.formats.tensorflow.schema import decoding, full
+from graphlab.formats.tensorflow.stated_types import StatedTypes
 from graphlab.formats.tensorflow.values import (
-    Shape,
     decode_attribute,
-    decode_shape,
     decode_tensor,
     dtype_name,
     encode_shape,
@@ -42,11 +38,6 @@ from graphlab.formats.tensorflow.values import (
 from graphlab.formats.tensorflow.variables import StoredVariables, has_only_local_variables
 from graphlab.formats.tensorflow.weights import Weights
 from graphlab.support.errors import PassError
-
-_LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
-_SHAPE_SEARCH_STEPS = 32
-_READS = ("QueueDequeue", "ReadVariableOp")  # Their shapes are stated at their queue or variable.
-_OPS_WITH_SHAPE = ("EnsureShape", "InfeedDequeue", "InfeedDequeueTuple", "ImmutableConst")
 
 
 class TensorFlowSource(Source):
@@ -59,6 +50,7 @@ class TensorFlowSource(Source):
         self.payload = payload
         self.original = original
         self._attribute_keys = AttributeKeys(payload)
+        self._stated = StatedTypes(payload, original, document.meta.graph_def.versions.producer)
         self.dialect = TensorFlowDialect(payload, frozenset(original.op.values))
         self._weights = Weights(payload, original)
         self.container = f"{document.kind} in an event file" if from_log else document.kind
@@ -88,85 +80,13 @@ class TensorFlowSource(Source):
         return decode_tensor(self.payload.node(graph, node).attr["value"].tensor)
 
     def output_count(self, graph: Graph, node: int) -> int | None:
-        if (kind := int(graph.kind[node])) != Kind.OP:
-            return int(kind == Kind.ARGUMENT)
-        if (signature := self.payload.signature(op := graph.op[node])) is None:
-            return None
-        if op not in self.payload.signatures and not has_output_lists(op):
-            return len(signature.output_arg)
-        runs = output_runs(signature, self.payload.node(graph, node).attr)
-        return sum(count for _, _, count, _ in runs)
+        return self._stated.output_count(graph, node)
 
     def output_type(self, graph: Graph, tensor: Tensor) -> TensorType:
-        attr = self.payload.node(graph, tensor.node).attr
-        dtype = self._dtype(graph, tensor, attr)
-        made = graph.changes[tensor.node].outputs if tensor.node in graph.changes else None
-        if made and tensor.port < len(made) and not graph.node_has(tensor.node, Trait.RETYPED):
-            return TensorType(dtype, made[tensor.port].numbers)
-        for _ in range(_SHAPE_SEARCH_STEPS):
-            shape = self._shape(graph, tensor, attr)
-            hands_on = shape is None and graph.node_has(tensor.node, HANDS_ON_INPUT)
-            if not (hands_on and (inputs := graph.inputs(tensor.node))):
-                break
-            tensor = inputs[0]
-            attr = self.payload.node(graph, tensor.node).attr
-        return TensorType(dtype, shape)
+        return self._stated.output_type(graph, tensor)
 
     def alike(self, graph: Graph) -> Ids:
-        inherits = graph.has(HANDS_ON_INPUT) | graph.op.where(lambda op: op.startswith(_READS))
-        return find_alike(graph, self._record_numbers, inherits, _SHAPE_SEARCH_STEPS + 1)
-
-    @cached_property
-    def _record_numbers(self) -> Ids:
-        return number_records(self.payload)
-
-    def _dtype(self, graph: Graph, tensor: Tensor, attr: Message) -> str | None:
-        if int(graph.kind[tensor.node]) != Kind.OP:
-            return dtype_name(attr["T"].type)
-        signature = self.payload.signature(graph.op[tensor.node])
-        output = output_at(signature, attr, tensor.port) if signature else None
-        return dtype_name(output.dtype) if output else None
-
-    def _shape(self, graph: Graph, tensor: Tensor, attr: Message) -> Shape | None:
-        node = tensor.node
-        if graph.node_has(node, Trait.CONSTANT):
-            return decode_shape(attr["value"].tensor.tensor_shape)
-        inferred = attr["_output_shapes"].list.shape
-        is_current = tensor.port < len(inferred) and not graph.node_has(node, Trait.RETYPED)
-        if is_current and not inferred[tensor.port].unknown_rank:
-            return decode_shape(inferred[tensor.port])
-        is_ref_variable = graph.node_has(node, Trait.VARIABLE) and graph.node_has(
-            node, Trait.REF_OUTPUT
-        )
-        if "shape" in attr and (graph.op[node].startswith("Placeholder") or is_ref_variable):
-            shape = decode_shape(attr["shape"].shape)
-            is_ambiguous = graph.op[node] == "Variable" or (
-                graph.op[node] == "Placeholder"
-                and self._producer <= _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
-            )
-            return None if shape == () and is_ambiguous else shape
-        return self._declared_shape(graph, tensor, attr)
-
-    def _declared_shape(self, graph: Graph, tensor: Tensor, attr: Message) -> Shape | None:
-        """Return the shape that an op declares, or that its variable or queue does."""
-        op, inputs = graph.op[tensor.node], graph.inputs(tensor.node)
-        if self._dtype(graph, tensor, attr) in ("variant", "resource"):
-            return None  # A dataset's or an iterator's shapes are those of its elements.
-        if op.startswith(_READS) and inputs:
-            attr = self.payload.node(graph, inputs[0].node).attr
-            if not graph.node_has(inputs[0].node, Trait.VARIABLE) and "shapes" not in attr:
-                return None
-        elif op not in _OPS_WITH_SHAPE and "output_shapes" not in attr:
-            return None
-        listed = attr["output_shapes" if "output_shapes" in attr else "shapes"].list.shape
-        shapes = [attr["shape"].shape] if "shape" in attr else listed
-        shape = decode_shape(shapes[tensor.port]) if tensor.port < len(shapes) else None
-        is_batch = op.startswith(("QueueDequeueMany", "QueueDequeueUpTo"))
-        return (None, *shape) if is_batch and shape is not None else shape
-
-    @cached_property
-    def _producer(self) -> int:
-        return int(self.document.meta.graph_def.versions.producer)
+        return self._stated.alike(graph)
 
     def weight_bytes(self, graph: Graph) -> int | None:
         return self._weights.total_bytes(graph)
@@ -206,7 +126,7 @@ class TensorFlowSource(Source):
         )
 
     def _known_dtype(self, graph: Graph, tensor: Tensor) -> str:
-        dtype = self._dtype(graph, tensor, self.payload.node(graph, tensor.node).attr)
+        dtype = self._stated.dtype(graph, tensor)
         if dtype is None:
             raise PassError(
                 f"The file does not give the dtype of {self.tensor_name(graph, tensor)!r} "
