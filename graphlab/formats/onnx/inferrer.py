@@ -172,8 +172,8 @@ class OnnxInferrer(Inferrer[Known]):
         graph, payload, answers = self._graph, self._payload, self._memory.types
         if question not in answers:
             proto = bound or payload.node(graph, node)
-            types = [each and each.type for each in inputs]
-            values = [each and each.value for each in inputs]
+            types = [each.type if each else None for each in inputs]
+            values = [each.value if each else None for each in inputs]
             answer: tuple[TensorType, ...] | None = ()
             try:
                 if not any(attribute.ref_attr_name for attribute in proto.attribute):
