@@ -32,6 +32,7 @@ NO_LAYER = Guard(
 Layer: TypeAlias = ops.Conv | ops.MatMul | ops.BatchNorm
 _LAYERS = (ops.Conv, ops.MatMul, ops.BatchNorm)
 _FLOATS = ("float16", "float32", "float64")
+_BIAS_ADD = "BiasAdd"  # With channels first, TensorFlow's op does not broadcast as `ops.Add` does.
 
 
 class _Affine(NamedTuple):
@@ -40,6 +41,12 @@ class _Affine(NamedTuple):
     x: Tensor
     scale: Array | None
     shift: Array | None
+
+
+class _SeparateBias(NamedTuple):
+    layer: Tensor
+    bias: Tensor
+    channels_first: bool = False  # The bias is a vector that runs along axis 1.
 
 
 @rewrites(ops.BatchNorm, exact=False)
@@ -56,9 +63,7 @@ def batch_norm_folded(norm: ops.BatchNorm, match: Match) -> ops.Op:
         factor = scale / np.sqrt(variance + norm.epsilon)
         shift = offset - mean * factor
     if norm.channel_axis == 1:
-        rank = match.type(norm.x).rank or _layer_rank(norm.x, match)
-        match.unless(rank is None, NOT_BY_CHANNEL)
-        factor, shift = (part.reshape(-1, *[1] * ((rank or 0) - 2)) for part in (factor, shift))
+        factor, shift = (_along_axis_1(part, norm.x, match) for part in (factor, shift))
     return _fold(_Affine(norm.x, factor, shift), match)
 
 
@@ -108,13 +113,25 @@ def _exact(value: Array) -> Array:
     return value.astype(np.float64)
 
 
-def _separate_bias(x: Tensor, match: Match) -> tuple[Tensor, Tensor] | None:
+def _separate_bias(x: Tensor, match: Match) -> _SeparateBias | None:
     """Return the layer and the constant, if x adds the two."""
-    add = match.peek(x, ops.Add)
-    for layer, bias in ((add.a, add.b), (add.b, add.a)) if add else ():
-        if match.peek(layer, ops.Conv, ops.MatMul) and match._draft.constant(bias) is not None:
-            return layer, bias
+    ways = []
+    if add := match.peek(x, ops.Add):
+        ways = [_SeparateBias(add.a, add.b), _SeparateBias(add.b, add.a)]
+    elif (node := match.peek(x, _BIAS_ADD)) and node.attributes.get("data_format") == "NCHW":
+        ways = [_SeparateBias(node.inputs[0], node.inputs[-1], channels_first=True)]
+    for way in ways:
+        has_layer = match.peek(way.layer, ops.Conv, ops.MatMul) is not None
+        if has_layer and match._draft.constant(way.bias) is not None:
+            return way
     return None
+
+
+def _along_axis_1(value: Array, x: Tensor, match: Match) -> Array:
+    """Return one number a channel, shaped to broadcast against x, whose channels come first."""
+    rank = match.type(x).rank or _layer_rank(x, match)
+    match.unless(rank is None, NOT_BY_CHANNEL)
+    return value.reshape(-1, *[1] * ((rank or 0) - 2))
 
 
 def _follows_layer(x: Tensor, match: Match) -> bool:
@@ -130,8 +147,9 @@ def _layer_rank(x: Tensor, match: Match) -> int | None:
 def _fold(affine: _Affine, match: Match) -> ops.Op:
     x, scale, shift = affine
     if parts := _separate_bias(x, match):
-        match.absorb(x, ops.Add)
-        x, (bias,) = parts[0], map(_exact, match.constants(parts[1]))
+        match.absorb(x, match._draft.op_name(x.node))
+        x, (bias,) = parts.layer, map(_exact, match.constants(parts.bias))
+        bias = _along_axis_1(bias, x, match) if parts.channels_first else bias
         shift = bias * (1 if scale is None else scale) + (0 if shift is None else shift)
     layer = match.absorb(x, *_LAYERS)
     assert isinstance(layer, _LAYERS)

@@ -6,9 +6,10 @@ from graphlab.core.meaning import ops, sizes
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard
 from graphlab.core.traits import Trait
-from graphlab.core.types import Array
+from graphlab.core.types import Array, TensorType
 from graphlab.core.walks import reach
-from graphlab.passes.rules.driver import RulePass, rewrites
+from graphlab.passes.rules.driver import EachOutput, RulePass, rewrites
+from graphlab.passes.rules.guards import NAMED_OUTPUTS
 from graphlab.passes.rules.layouts import reshape_to
 from graphlab.passes.rules.match import Match
 
@@ -16,6 +17,7 @@ DYNAMIC_SIZE = Guard(
     "dynamic_size", "It depends on a size that is only known at run time.", required=True
 )
 
+_SHAPE_N = "ShapeN"  # TensorFlow's gradients use it.
 _ARITHMETIC = (
     *(ops.Shape, ops.Size, ops.Rank, ops.Product, ops.Binary, ops.Not, ops.Where, ops.Cast),
     *(ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze, ops.Transpose),
@@ -31,6 +33,23 @@ def size_known(op: ops.Op, match: Match) -> Array | None:
     value = None if found is None else sizes.as_constant(found, result)
     match.unless(value is None and isinstance(op, ops.Shape | ops.Size | ops.Rank), DYNAMIC_SIZE)
     return value
+
+
+@rewrites(_SHAPE_N)
+def shapes_known(node: ops.Node, match: Match) -> EachOutput:
+    """The fixed shapes among its outputs are now constants, and a dynamic one is a Shape."""
+    dtype = node.attributes.get("out_type", "int32")
+
+    def shape_of(x: ops.Operand) -> Array | ops.Node:
+        result = TensorType(dtype, (match.type(x).rank,))
+        found = match._evaluate(ops.Shape(x), result) if sizes.holds_sizes(result) else None
+        value = None if found is None else sizes.as_constant(found, result)
+        return ops.Node("Shape", [x], {"out_type": dtype}) if value is None else value
+
+    shapes = list(map(shape_of, node.inputs))
+    dynamic = sum(isinstance(shape, ops.Node) for shape in shapes)
+    match.unless(dynamic > 1 or dynamic == len(shapes), DYNAMIC_SIZE)
+    return EachOutput(shapes)
 
 
 @rewrites(ops.Reshape)
@@ -67,14 +86,16 @@ class FoldShapes(RulePass):
 
     A Reshape whose target is only partly fixed gets a constant target too, if -1 (or in ONNX, 0)
     can stand for the rest. Dynamic sizes stay dynamic: `set_shapes` fixes them.
+    TensorFlow's ShapeN folds if at most one of its inputs has a dynamic size.
     """
 
-    _rules = (size_known, target_known, sizes_kept)
-    _own_guards = (DYNAMIC_SIZE,)
+    _rules = (size_known, shapes_known, target_known, sizes_kept)
+    _own_guards = (DYNAMIC_SIZE, NAMED_OUTPUTS)
 
     def _candidates(self, model: Model) -> Mask:
         graph, candidates = model._graph, super()._candidates(model)
         decoders = model._source.dialect.decoders
         carries = graph.op.where(decoders.__contains__) | graph.has(COPIES_INPUT)
         edges = graph.edges[graph.edges.data & carries[graph.edges.dst]]
-        return candidates & reach(graph.has(Trait.SHAPE), edges.src, edges.dst)
+        measures = graph.has(Trait.SHAPE) | graph.op.where(_SHAPE_N.__eq__)
+        return candidates & reach(measures, edges.src, edges.dst)

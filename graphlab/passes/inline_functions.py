@@ -30,7 +30,8 @@ class InlineFunctions(GuardedPass):
     """Replace calls by copies of their functions' bodies, nested calls too.
 
     Side effects keep their order: the body waits for what the call waited for, and the call's
-    consumers wait for the body's stateful nodes.
+    consumers wait for the body's stateful nodes. Each call gets a copy, so the model grows where
+    a function has several callers, or must stay because a SavedModel's Python objects name it.
     """
 
     reasons = (

@@ -4,6 +4,7 @@ A tensor has the batch N on its first axis, and fixed sizes on the others.
 """
 
 import math
+from itertools import cycle
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
@@ -222,7 +223,7 @@ class TensorFlowWriter:
 
     def __init__(self, tf):
         self.tf, self.x = tf, tf.compat.v1.placeholder(tf.float32, [None, *SIZES], "x")
-        self.constant, self.cast, self.shape = tf.constant, self._cast, tf.shape
+        self.constant, self.cast, self._is_paired = tf.constant, self._cast, cycle([True, False])
         self.reshape, self.squeeze, self.unsqueeze = tf.reshape, tf.squeeze, tf.expand_dims
         self.transpose, self.concat, self.expand = tf.transpose, tf.concat, tf.broadcast_to
 
@@ -234,6 +235,12 @@ class TensorFlowWriter:
 
     def index(self, values):
         return np.array(values, np.int32)
+
+    def shape(self, x):
+        """Every other one comes from a ShapeN, beside a fixed shape."""
+        return (
+            self.tf.shape_n([np.ones(2, "f"), x])[1] if next(self._is_paired) else self.tf.shape(x)
+        )
 
     def _cast(self, x, dtype):
         return self.tf.raw_ops.Cast(x=x, DstT=dtype)

@@ -20,6 +20,7 @@ RULES = {
     "drops_nothing",
     "scalar_bounds",
     "moved_to_layer",
+    "shapes_known",
 }  # These have tests of their own.
 
 
@@ -84,4 +85,5 @@ def test_tensorflow_programs_compute_the_same(tmp_path):
             gl.save(trace.model, tmp_path / "m.pb").read_bytes()
         )
         used |= compare(trace, runner(graph.as_graph_def(), fetches), runner(saved, fetches), seed)
-    assert used >= {"batch_norm_folded", "size_known", "target_known", "folded", "idle_slice"}
+    assert used >= {"batch_norm_folded", "folded", "idle_slice"}
+    assert used >= {"size_known", "shapes_known", "target_known"}

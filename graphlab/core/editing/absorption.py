@@ -5,7 +5,7 @@ goes, with `y` as its target, and `y` waits for whatever it waited for.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -180,17 +180,17 @@ class _Settlement:
         for node, replacement in builder.replacements.items():
             if node in self.absorbed:
                 continue
-            heirs = [tensor.node for tensor in replacement.stand_ins] or [node]
             lost = self._lost(node)
-            for tensor in sorted(lost and lost - set(self._still_read(heirs))):
-                waits += [(self._anchor(tensor), heir) for heir in heirs]
+            for heir in [tensor.node for tensor in replacement.stand_ins] or [node]:
+                unread = lost and lost - set(self._still_read(heir))
+                waits += [(self._anchor(tensor), heir) for tensor in sorted(unread)]
         if waits:
             src, dst = int32(waits).reshape(-1, 2).T
             self.proposal.new_edges.append(TracedEdges.of(src, CONTROL, dst, CONTROL, dst))
 
-    def _still_read(self, nodes: Iterable[int]) -> Iterator[Tensor]:
-        """Yield what these nodes read, directly or through new nodes."""
-        pending, seen = list(nodes), set()
+    def _still_read(self, node: int) -> Iterator[Tensor]:
+        """Yield what a node reads, directly or through new nodes."""
+        pending, seen = [node], set()
         while pending:
             for tensor in filter(None, self.inputs.get(pending.pop(), ())):
                 yield tensor

@@ -19,7 +19,7 @@ from graphlab.core.types import Array, TensorType, numpy_dtype, type_of_array
 from graphlab.core.walks import execution_order, reach
 from graphlab.passes.fold_constants import guards
 from graphlab.passes.framework.base import GuardedPass, Stage, UntilStable
-from graphlab.passes.rules.guards import OVERWRITTEN
+from graphlab.passes.rules.guards import NAMED_OUTPUTS, OVERWRITTEN
 from graphlab.runtimes import RUNTIMES
 from graphlab.runtimes.base import Failure
 from graphlab.runtimes.child import MAX_SECONDS
@@ -206,9 +206,8 @@ class _Folding:
         """Take the last foldable nodes, the smallest first. If one is held, try its inputs."""
         graph, model = self.graph, self.model
         several = graph.mask([node for node, types in self.outputs.items() if len(types) > 1])
-        verdicts = self.options._judge(model, OVERWRITTEN) | {
-            guards.NAMED_OUTPUTS: several & model._preserved
-        }
+        verdicts = self.options._judge(model, OVERWRITTEN, NAMED_OUTPUTS)
+        verdicts[NAMED_OUTPUTS] = verdicts[NAMED_OUTPUTS] & several
         seen = set(np.flatnonzero(self.foldable & self.is_wanted).tolist())
         queue = sorted((self._growth(node), node) for node in seen)
         chosen, held = [], {guard: [] for guard in (*verdicts, guards.GROWS_MODEL)}  # type: ignore[var-annotated]

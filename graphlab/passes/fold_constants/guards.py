@@ -11,7 +11,13 @@ from graphlab.core.model import Model
 from graphlab.core.reasons import Guard
 from graphlab.core.traits import CONTROL_FLOW, Trait
 from graphlab.core.types import bits_of
-from graphlab.passes.rules.guards import BRANCH_FAILS, CUSTOM_GRADIENT, OVERWRITTEN, SEALED
+from graphlab.passes.rules.guards import (
+    BRANCH_FAILS,
+    CUSTOM_GRADIENT,
+    NAMED_OUTPUTS,
+    OVERWRITTEN,
+    SEALED,
+)
 
 _ACTS = (
     CONTROL_FLOW
@@ -82,9 +88,6 @@ LEFT_TO_CALL = Guard(
 )
 TOO_LARGE = Guard("too_large", "Computing it would take more than max_memory.", required=True)
 GROWS_MODEL = Guard("grows_model", "As a constant, it would grow the model past max_growth.")
-NAMED_OUTPUTS = Guard(
-    "named_outputs", "It is a root with several outputs, and a constant has one.", required=True
-)
 NOT_EVALUATED = Guard(
     "not_evaluated", "The runtime could not compute it. The step's notes say why.", required=True
 )

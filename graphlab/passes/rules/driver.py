@@ -19,7 +19,7 @@ from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.meaning.dialect import Types
 from graphlab.core.meaning.draft import Draft
-from graphlab.core.meaning.ops import Binary, Node, Op
+from graphlab.core.meaning.ops import Binary, Node, Op, Operand
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action, Guard, Reason
 from graphlab.core.traits import Trait
@@ -44,6 +44,12 @@ class Rule(NamedTuple):
     function: RuleFunction
     reason: Reason
     exact: bool
+
+
+class EachOutput(NamedTuple):
+    """The answer of a rule for a node with several outputs, which then goes."""
+
+    by_port: Sequence[Operand]
 
 
 def rewrites(*kinds: type[Op] | str, exact: bool = True) -> Callable[[RuleFunction], Rule]:
@@ -109,7 +115,8 @@ class RulePass(GuardedPass):
         for node in order[candidates[order]].tolist():
             try:
                 for _ in range(_MOST_TRIES):
-                    if not _try_rules(edit, shared, node, rules(shared.draft.op_name(node))):
+                    is_changed = _try_rules(edit, shared, node, rules(shared.draft.op_name(node)))
+                    if not is_changed or edit._builder.replacements[node].stand_ins:
                         break
             except Refusal as refusal:
                 kept[refusal.guard].append(
@@ -188,6 +195,9 @@ def _try_rules(edit: Edit, shared: Round, node: int, rules: Sequence[Rule]) -> b
             match = Match(shared, node)
             try:
                 answer = _ask(rule, subject, match, shared.graph)
+                if isinstance(answer, EachOutput):
+                    _replace_outputs(edit, match, answer, rule)
+                    return True
                 if answer is not None and _replace(edit, match, answer, rule):
                     return True
             except Refusal as refusal:
@@ -245,6 +255,13 @@ def _replace(edit: Edit, match: Match, answer: Any, rule: Rule) -> bool:
     if is_changed and not rule.exact and ROUNDING not in edit._proposal.notes:
         edit.note(ROUNDING)
     return is_changed
+
+
+def _replace_outputs(edit: Edit, match: Match, answer: EachOutput, rule: Rule) -> None:
+    builder, node = edit._builder, match._node
+    match._round.check((guards.NAMED_OUTPUTS, *guards.OF_ANY_NODE), node)
+    tensors = [builder.expression(operand, rule.reason, node) for operand in answer.by_port]
+    builder.replace_outputs(node, tensors, rule.reason)
 
 
 def _grows_too_much(draft: Draft, added: range, freed: set[int]) -> bool:

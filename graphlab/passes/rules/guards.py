@@ -129,6 +129,12 @@ OTHER_OUTPUTS = Guard(
     _has_other_outputs,
     required=True,
 )
+NAMED_OUTPUTS = Guard(
+    "named_outputs",
+    "It is a root with several outputs, and a constant has one.",
+    lambda model: model._preserved,
+    required=True,
+)
 CHANGES_TYPE = Guard(
     "changes_type", "What would replace it has another dtype or shape.", required=True
 )

@@ -167,9 +167,12 @@ class Match:
     def _sizes(self, operand: Operand) -> Array | None:
         return sizes.sizes_of(operand, self._draft, self._partial)
 
+    def _evaluate(self, op: Op, result: TensorType) -> Array | None:
+        return sizes.evaluate(op, result, self._draft, self._partial)
+
     def _work_out(self, op: Op) -> Array | None:
         """Return what is known of the elements of the node's output, and remember it."""
-        found = sizes.evaluate(op, self.type(self.output), self._draft, self._partial)
+        found = self._evaluate(op, self.type(self.output))
         if found is not None:
             self._round.sizes[self.output] = found
         return found
