@@ -11,6 +11,7 @@ import graphlab as gl
 from graphlab.analysis.costs.flops import tensorflow, tflite
 from graphlab.formats.tensorflow.registry import registry
 from graphlab.formats.tflite.ops import builtin_codes
+from graphlab.performance.costs import stated_cost_table
 from graphlab.performance.totals import Totals
 from tests import corpus, formats_alike, graphs
 from tests.benchmarks import costs as benchmark
@@ -160,6 +161,24 @@ def test_what_the_fetches_do_not_need_is_in_no_total():
     costs = gl.costs(model)
     assert row(costs, "dead")[["flops", "calls"]].tolist() == [3, 0]
     assert (costs.attrs["flops"], costs.attrs["parameters"]) == (3, 0)
+
+
+def test_the_zeros_of_a_gradient_are_no_parameters_and_a_check_uses_none():
+    model = graphs.model(
+        """
+        x = Placeholder(shape=(2, 300)); w = VariableV2(shape=(300,))
+        ready = IsVariableInitialized(w); y = Mul(x, w, ^ready)
+        size = Const(value=[2, 300]); zero = Const(value=0.0); zeros = Fill(size, zero)
+        table = Const(value=np.arange(300.0)); s = AddV2(y, zeros); t = AddV2(s, table)
+        """
+    )
+    parameters = gl.costs(model).set_index("name")["parameters"]
+    assert parameters[parameters > 0].to_dict() == {"y": 300, "t": 300}
+
+
+def test_berts_parameters_are_its_variables_without_the_step_counter():
+    model = gl.load(corpus.path("metagraph/bert-train-17k.meta"))
+    assert stated_cost_table(model).attrs["parameters"] == 109_483_778
 
 
 def test_a_function_is_costed_at_each_call():

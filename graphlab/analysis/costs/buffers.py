@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from functools import cache
 
+import numpy as np
+
 from graphlab.analysis.costs.execution import Execution
 from graphlab.core.columns import Mask
 from graphlab.core.dataflow import HANDS_ON_INPUT, Body, first_argument_port
@@ -23,6 +25,7 @@ _OTHER_PICKS = {
 }
 _WHOLE_READS = {"ReadVariableOp", "READ_VARIABLE"}
 _ASSIGNS = {"Assign", "AssignVariableOp", "ASSIGN_VARIABLE"}
+_INITIALIZED_CHECKS = {"IsVariableInitialized", "VarIsInitializedOp"}
 _OTHER_SHAPES = {"ShapeN", "VariableShape"}
 _DEQUANTIZES = {"DequantizeLinear", "DEQUANTIZE", "Dequantize"}
 _NOT_FOR_WEIGHTS = {"int32", "int64", "uint32", "uint64", "bool", "string", "resource", "variant"}
@@ -128,12 +131,12 @@ class Buffers:
 
     def parameters(self, execution: Execution, order: list[int]) -> list[int | None]:
         """By node. A weight counts once, at the first node of the run that works with it."""
-        graph, source = self.draft.graph, self.draft.source
-        is_weight = graph.has(Trait.CONSTANT | Trait.FILL) & ~self._varies
-        is_weight |= source.parameters_and_slots(graph)[0]
+        graph, is_weight = self.draft.graph, self._weights()
         hands_on = self._moves_nothing | graph.op.where(_DEQUANTIZES.__contains__)
         # A variable's first value is no second weight.
-        uses_none = self._reads_shapes | graph.op.where(_ASSIGNS.__contains__)
+        uses_none = self._reads_shapes | graph.op.where(
+            (_ASSIGNS | _INITIALIZED_CHECKS).__contains__
+        )
         given = self._given_to_arguments(execution)
         counts: list[int | None] = [0] * graph.size
         seen: set[Tensor] = set()
@@ -153,6 +156,16 @@ class Buffers:
                     before, more = counts[node], self._elements(tensor, is_quantized)
                     counts[node] = None if before is None or more is None else before + more
         return counts
+
+    def _weights(self) -> Mask:
+        """Beside variables, one value repeated is no weight. It may start a sum, or a mask."""
+        graph = self.draft.graph
+        variables = self.draft.source.parameters_and_slots(graph)[0]
+        if not variables.any():
+            return graph.has(Trait.CONSTANT | Trait.FILL) & ~self._varies
+        constants = np.flatnonzero(graph.has(Trait.CONSTANT) & ~self._varies).tolist()
+        in_full = [n for n in constants if self.draft.stored_bytes(n) == self.size(Tensor(n))]
+        return variables | graph.mask(in_full)
 
     def _given_to_arguments(self, execution: Execution) -> dict[int, list[Tensor]]:
         graph, bodies = self.draft.graph, self.draft.graph.bodies()
