@@ -81,7 +81,7 @@ def load(
         reading.graph,
         reading.source,
         choose_roots(reading.graph, reading.source, in_file, fetch, feed),
-        name=_model_name(content),
+        name=_model_name(content, source),
         path=content.path,
         _digest=content.digest,
         warnings=tuple(reading.warnings),
@@ -194,8 +194,9 @@ def _diagnose(content: Content) -> str:
     )
 
 
-def _model_name(content: Content) -> str:
+def _model_name(content: Content, source: Any) -> str:
     if content.path is None:
-        return "model"
+        own = getattr(source, "name", None) if tensorflow.owns_weights(source) else None
+        return own if isinstance(own, str) else "model"
     in_saved_model = content.path.name.lower().startswith("saved_model.pb")
     return content.path.absolute().parent.name if in_saved_model else content.path.name

@@ -43,6 +43,7 @@ def assert_serves_like(net, folder):
 def test_a_keras_export_keeps_its_endpoint_through_any_number_of_rounds(tmp_path):
     net = small_network(keras)
     model = gl.load(net)
+    assert model.name == net.name
     for number, pipeline in enumerate(["inference", "cleanup", "inference,simplify"]):
         folder = saved_runnable(gl.run(model, pipeline).model, tmp_path / str(number))
         assert_serves_like(net, folder)
