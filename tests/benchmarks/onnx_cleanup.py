@@ -2,7 +2,7 @@
 
 Run it as `python -m tests.benchmarks.onnx_cleanup`. GRAPHLAB_CORPUS adds the public models.
 A ratio is onnx-ir's time over graphlab's, so above 1 graphlab is faster. Times are processor
-time. Loading hashes a large file on a second core, so the whole is also given by wall time.
+time. Loading may hash a file on a second core, so the whole is also given by wall time.
 """
 
 import gc
