@@ -1,6 +1,6 @@
 """A first look at a model."""
 
-import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from html import escape
 from typing import Any
@@ -8,6 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from graphlab.analysis.costs.weights import (
+    DEQUANTIZES,
+    frozen_weights,
+    parameters_in,
+    variable_type,
+)
 from graphlab.analysis.outputs import likely_outputs
 from graphlab.core.columns import Mask
 from graphlab.core.devices import canonical_device
@@ -17,6 +23,7 @@ from graphlab.core.roots import INFERRED
 from graphlab.core.tables import records
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import TensorType
+from graphlab.shapes import types_at_hand
 from graphlab.support.arguments import takes
 from graphlab.support.terminal import printable_lines
 
@@ -36,7 +43,7 @@ class Summary:
     functions: int
     data_edges: int
     control_edges: int
-    parameters: int | None  # The variables' elements, or the constants' if there are none.
+    parameters: int | None  # Of the variables, or of the constants if there are none.
     optimizer_slots: int | None  # Elements of moments and averages, which are no parameters.
     ops: pd.DataFrame
     inputs: pd.DataFrame
@@ -97,8 +104,10 @@ def summary(model: Model) -> Summary:
         functions=int(graph.of_kind(Kind.FUNCTION).sum()),
         data_edges=int(graph.edges.data.sum()),
         control_edges=int(graph.edges.control.sum()),
-        parameters=_elements(model, variables if variables.any() else graph.has(Trait.CONSTANT)),
-        optimizer_slots=_elements(model, slots),
+        parameters=_parameters(model, variables),
+        optimizer_slots=_total(
+            variable_type(model, n).elements for n in np.flatnonzero(slots).tolist()
+        ),
         ops=op_counts(model),
         inputs=_tensors(model, roots[roots["role"] == "feed"]),
         outputs=_tensors(model, fetches),
@@ -137,18 +146,21 @@ def _tensors(model: Model, roots: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _elements(model: Model, nodes: Mask) -> int | None:
-    graph, source = model._graph, model._source
-    total = 0
-    for node in np.flatnonzero(nodes).tolist():
-        shape = source.output_type(graph, Tensor(node)).numbers
-        if graph.node_has(node, Trait.VARIABLE):  # A handle's own shape says nothing.
-            declared = source.attributes(graph, node).get("shape")
-            shape = declared if isinstance(declared, tuple) else None
-        if shape is None or None in shape:
-            return None
-        total += math.prod(size or 0 for size in shape)
-    return total
+def _parameters(model: Model, variables: Mask) -> int | None:
+    graph, edges, types = model._graph, model._graph.edges, types_at_hand(model)
+    dequantized = edges.data & graph.op.where(DEQUANTIZES.__contains__)[edges.dst]
+    is_quantized = graph.producers(dequantized & (edges.dst_port == 0))
+    scales = graph.producers(dequantized & (edges.dst_port > 0))
+    weights = variables if variables.any() else frozen_weights(graph) & ~scales
+    return _total(
+        parameters_in(model, Tensor(node), types(Tensor(node)), is_quantized[node])
+        for node in np.flatnonzero(weights).tolist()
+    )
+
+
+def _total(counts: Iterable[int | None]) -> int | None:
+    listed = list(counts)
+    return None if None in listed else sum(filter(None, listed))
 
 
 def _counts(column: str, values: Any) -> pd.DataFrame:

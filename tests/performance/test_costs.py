@@ -286,3 +286,32 @@ def test_products_equal_those_of_a_run_and_of_onnx_tool():
     pytest.importorskip("onnx_tool")
     other = benchmark.against_onnx_tool(model, shapes)
     assert other["flops"].tolist() == other["theirs"].tolist()
+
+
+def test_a_summary_counts_parameters_as_the_costs_do():
+    nodes = [
+        node("ConstantOfShape", "size", "w"),
+        node("DequantizeLinear", "q scale zero", "b", axis=0),
+        node("Gemm", "x w b", "m"),
+        node("Mul", "m half", "y"),
+    ]
+    stored = {"size": [8, 4], "half": np.float32(0.5), "scale": (4,)}
+    stored |= {"q": np.ones(4, "int32"), "zero": np.zeros(4, "int32")}
+    model = load(nodes, {"x": [2, 8]}, "y", stored)
+    assert gl.analysis.summary(model).parameters == gl.costs(model).attrs["parameters"] == 32 + 4
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [
+        ("onnx/resnet18-local-functions.textproto", 11_689_512 + 9_600),  # And running statistics.
+        # Gates, peepholes, projection and output layer, but not the zero state.
+        ("graphdef/frozen-kws-lstm-while.pb", 109 * 576 + 3 * 144 + 144 * 98 + 99 * 12),
+        ("savedmodel/half-plus-two-tf2", 3),
+    ],
+)
+def test_the_parameters_of_public_models(name, parameters):
+    model = gl.load(corpus.path(name))
+    costs = stated_cost_table(model).attrs
+    assert (costs["parameters"], costs["parameters_share"]) == (parameters, 1)
+    assert gl.analysis.summary(model).parameters == parameters

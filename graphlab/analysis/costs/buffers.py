@@ -6,14 +6,13 @@ from functools import cache
 import numpy as np
 
 from graphlab.analysis.costs.execution import Execution
+from graphlab.analysis.costs.weights import DEQUANTIZES, frozen_weights, parameters_in
 from graphlab.core.columns import Mask
 from graphlab.core.dataflow import HANDS_ON_INPUT, Body, first_argument_port
 from graphlab.core.graph import Tensor
 from graphlab.core.meaning import ops
 from graphlab.core.meaning.draft import Draft
-from graphlab.core.model import Model
 from graphlab.core.traits import RUNS_FUNCTIONS, Kind, Trait
-from graphlab.core.types import TensorType
 from graphlab.core.walks import reach
 from graphlab.shapes.result import outputs_by_node
 
@@ -27,16 +26,6 @@ _WHOLE_READS = {"ReadVariableOp", "READ_VARIABLE"}
 _ASSIGNS = {"Assign", "AssignVariableOp", "ASSIGN_VARIABLE"}
 _INITIALIZED_CHECKS = {"IsVariableInitialized", "VarIsInitializedOp"}
 _OTHER_SHAPES = {"ShapeN", "VariableShape"}
-_DEQUANTIZES = {"DequantizeLinear", "DEQUANTIZE", "Dequantize"}
-_NOT_FOR_WEIGHTS = {"int32", "int64", "uint32", "uint64", "bool", "string", "resource", "variant"}
-
-
-def variable_type(model: Model, handle: int) -> TensorType:
-    """Return the type of the value behind a resource variable's handle."""
-    stated = model._source.attributes(model._graph, handle)
-    shape = stated.get("shape")
-    sizes = tuple(shape) if isinstance(shape, tuple | list) else None
-    return TensorType(str(stated.get("dtype")), sizes)
 
 
 class Buffers:
@@ -132,7 +121,7 @@ class Buffers:
     def parameters(self, execution: Execution, order: list[int]) -> list[int | None]:
         """By node. A weight counts once, at the first node of the run that works with it."""
         graph, is_weight = self.draft.graph, self._weights()
-        hands_on = self._moves_nothing | graph.op.where(_DEQUANTIZES.__contains__)
+        hands_on = self._moves_nothing | graph.op.where(DEQUANTIZES.__contains__)
         # A variable's first value is no second weight.
         uses_none = self._reads_shapes | graph.op.where(
             (_ASSIGNS | _INITIALIZED_CHECKS).__contains__
@@ -150,10 +139,11 @@ class Buffers:
                     continue
                 seen.add(tensor)
                 pending += [(outer, is_quantized) for outer in given.get(tensor.node, ())]
-                if graph.op[tensor.node] in _DEQUANTIZES:
+                if graph.op[tensor.node] in DEQUANTIZES:
                     pending += [(stored, True) for stored in self.inputs(tensor.node)[:1]]
                 if is_weight[tensor.node]:
-                    before, more = counts[node], self._elements(tensor, is_quantized)
+                    known, before = self.draft.type(tensor), counts[node]
+                    more = parameters_in(self.draft.model, tensor, known, is_quantized)
                     counts[node] = None if before is None or more is None else before + more
         return counts
 
@@ -162,9 +152,10 @@ class Buffers:
         graph = self.draft.graph
         variables = self.draft.source.parameters_and_slots(graph)[0]
         if not variables.any():
-            return graph.has(Trait.CONSTANT | Trait.FILL) & ~self._varies
+            return frozen_weights(graph) & ~self._varies
         constants = np.flatnonzero(graph.has(Trait.CONSTANT) & ~self._varies).tolist()
-        in_full = [n for n in constants if self.draft.stored_bytes(n) == self.size(Tensor(n))]
+        several = [n for n in constants if self.draft.type(Tensor(n)).elements != 1]
+        in_full = [n for n in several if self.draft.stored_bytes(n) == self.size(Tensor(n))]
         return variables | graph.mask(in_full)
 
     def _given_to_arguments(self, execution: Execution) -> dict[int, list[Tensor]]:
@@ -178,14 +169,3 @@ class Buffers:
                     if tensor is not None:
                         given.setdefault(argument, []).append(tensor)
         return given
-
-    def _elements(self, weight: Tensor, is_quantized: bool) -> int | None:
-        """Shapes, axes, indices and single constants are settings, and no parameters."""
-        graph, known = self.draft.graph, self.draft.type(weight)
-        if known.dtype == "resource" and graph.node_has(weight.node, Trait.VARIABLE):
-            known = variable_type(self.draft.model, weight.node)
-        if known.dtype in _NOT_FOR_WEIGHTS and not (is_quantized or known.is_quantized):
-            return 0
-        if known.rank == 0 and not graph.node_has(weight.node, Trait.VARIABLE):
-            return 0
-        return known.elements

@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from graphlab.analysis.costs.buffers import variable_type
+from graphlab.analysis.costs.weights import variable_type
 from graphlab.analysis.devices.sends import MOST_NODES_TO_INFER
 from graphlab.analysis.scheduling.arrays import Floats
 from graphlab.core.columns import Ids, pair_keys
