@@ -30,6 +30,7 @@ from tests.benchmarks.__main__ import markdown
 
 DEVICES = [f"/job:worker/task:{task}/device:CPU:0" for task in (0, 1)]
 STEPS = int(os.environ.get("GRAPHLAB_SERVER_STEPS", "25"))
+THREADS = int(os.environ.get("GRAPHLAB_SERVER_THREADS", "1"))  # They share the server's core.
 SIDE = 512
 TIMEOUT_SECONDS, LIFETIME_SECONDS = 60, 600
 PLACER = "PlaceDevices"
@@ -145,7 +146,7 @@ def calibrate(measured):
 def config(tf):
     options = tf.compat.v1.ConfigProto(
         intra_op_parallelism_threads=1,
-        inter_op_parallelism_threads=1,
+        inter_op_parallelism_threads=THREADS,
         operation_timeout_in_ms=TIMEOUT_SECONDS * 1000,
         device_count={"GPU": 0},
     )
