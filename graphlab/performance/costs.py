@@ -13,10 +13,11 @@ from graphlab.analysis.costs.execution import Execution, plan_execution
 from graphlab.analysis.costs.flops import count_flops
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.meaning.draft import Draft
+from graphlab.core.meaning.sweep import Swept
 from graphlab.core.model import Model
 from graphlab.core.tables import describe_nodes, kind_column, listed_nodes
 from graphlab.core.traits import RUNS_FUNCTIONS, Trait
-from graphlab.core.types import bits_of
+from graphlab.core.types import TensorType, bits_of
 from graphlab.performance.call_sites import fold_back, inlined_if_it_helps
 from graphlab.performance.liveness import Liveness
 from graphlab.performance.measured_types import measure_types
@@ -29,6 +30,7 @@ from graphlab.support.wording import counted
 
 MEASURE_ADVICE = " With measure=True, a run supplies the shapes that it shows."
 _MOST_SUGGESTED = 8
+_GIVES_BATCHES = ("QueueDequeue", "IteratorGetNext")
 
 
 @takes("Model")
@@ -54,9 +56,8 @@ def costs(
         inputs: Values for that run. The others are made up.
     """
     typing = infer_types(model, shapes)
-    if measure or inputs is not None:
-        typing = _with_measured(model, typing, shapes, inputs)
-    table, remediable = _estimate(model, shapes, typing)
+    measured = _measured(model, typing, shapes, inputs) if measure or inputs is not None else None
+    table, remediable = _estimate(model, shapes, typing, measured)
     for note in remediable:
         warnings.warn(note, stacklevel=3)
     return table
@@ -72,22 +73,27 @@ def stated_cost_table(model: Model) -> pd.DataFrame:
     return _estimate(model, None, Typing(model._types), may_inline=False)[0]
 
 
-def _with_measured(
+def _measured(
     model: Model, typing: Typing, shapes: Shapes | None, inputs: Mapping[str, Any] | None
-) -> Typing:
+) -> dict[Tensor, TensorType]:
     open_ones = [tensor for tensor in all_tensors(model) if typing.of(tensor).fixed_shape is None]
     seen = measure_types(model, open_ones, shapes, inputs)
-    found = {tensor: known.completed_by(typing.of(tensor)) for tensor, known in seen.items()}
-    return typing._replace(of=lambda tensor: found.get(tensor) or typing.of(tensor))
+    return {tensor: known.completed_by(typing.of(tensor)) for tensor, known in seen.items()}
 
 
 def _estimate(
-    model: Model, shapes: Shapes | None, typing: Typing, *, may_inline: bool = True
+    model: Model,
+    shapes: Shapes | None,
+    typing: Typing,
+    measured: Mapping[Tensor, TensorType] | None = None,
+    *,
+    may_inline: bool = True,
 ) -> tuple[pd.DataFrame, list[str]]:
     """Return the table, and those of its notes that the user can do something about."""
     graph, draft = model._graph, Draft(model)
-    draft.use_types(typing.of)
-    execution, buffers = plan_execution(draft), Buffers(draft)
+    draft.use_types((lambda t: measured.get(t) or typing.of(t)) if measured else typing.of)
+    failing = typing.of.failing_branches if isinstance(typing.of, Swept) else frozenset()
+    execution, buffers = plan_execution(draft, failing), Buffers(draft)
     liveness = Liveness(buffers, execution)
     run = liveness.order
     parameters = buffers.parameters(execution, run)
@@ -100,7 +106,7 @@ def _estimate(
         flops[node], missing[node] = (0, "") if buffers.is_input[node] else count_flops(draft, node)
     open_ended = _open_ended(draft, execution)
     order = {node: place for place, node in enumerate(run)}
-    live = {node: load.bytes for node, load in liveness.live.items() if not load.unsized}
+    live = {node: load.figure for node, load in liveness.live.items()}
     table = pd.DataFrame(
         {
             **describe_nodes(graph, ids),
@@ -116,8 +122,9 @@ def _estimate(
         index=pd.Index(ids, name="id"),
     )
 
-    open_inputs = _open_inputs(buffers, run)
+    open_inputs, open_batches = _open_inputs(buffers, run), _open_batches(buffers, run)
     remediable = [*typing.notes, *_ask_for_shapes(draft, open_inputs)]
+    remediable += _ask_for_feeds(draft, open_batches)
     computing = {node: flops[node] for node in run if flops[node] != 0}
     unknown = {node: missing[node] for node in computing if missing[node]}
     total, share = _sum([n and n * (execution.calls[node] or 1) for node, n in computing.items()])
@@ -133,9 +140,9 @@ def _estimate(
         peak_share=peak_share,
         peak_node=peak_node,
         peak_tensors=peak_tensors,
-        notes=remediable + _gaps(draft, unknown),
+        notes=remediable + _gaps(draft, unknown) + _opaque(buffers, liveness),
     )
-    if open_inputs:  # A sum that leaves out all that depends on the batch size would only mislead.
+    if open_inputs or open_batches:  # A sum without all that depends on the batch would mislead.
         figures = figures._replace(peak_bytes=None, peak_node=None, peak_tensors={})
         if "shape" in unknown.values():
             figures = figures._replace(flops=None)
@@ -187,11 +194,35 @@ def _open_inputs(buffers: Buffers, run: list[int]) -> dict[str, Tensor]:
     draft, feeds = buffers.draft, buffers.draft.model._roots
     feeds = feeds[(feeds["role"] == "feed") & np.isin(feeds["id"], run)]
     tensors = map(Tensor, feeds["id"].tolist(), feeds["port"].tolist())
+    named = zip(feeds["name"], tensors, strict=True)
+    return {name: tensor for name, tensor in named if _is_open(draft.type(tensor))}
+
+
+def _open_batches(buffers: Buffers, run: list[int]) -> dict[str, Tensor]:
+    """Return the outputs of open size that the run reads from a queue or an iterator."""
+    draft, graph = buffers.draft, buffers.draft.graph
+    gives_batches = graph.op.where(lambda op: op.startswith(_GIVES_BATCHES)) & ~buffers.is_input
+    edges = graph.edges
+    read = edges[edges.data & gives_batches[edges.src] & graph.mask(run)[edges.dst]]
     return {
-        name: tensor
-        for name, tensor in zip(feeds["name"], tensors, strict=True)
-        if (known := draft.type(tensor)).fixed_shape is None and bits_of(known.dtype)
+        draft.source.tensor_name(graph, tensor): tensor
+        for tensor in sorted(set(map(Tensor, read.src.tolist(), read.src_port.tolist())))
+        if _is_open(draft.type(tensor))
     }
+
+
+def _is_open(known: TensorType) -> bool:
+    return known.fixed_shape is None and bits_of(known.dtype) is not None
+
+
+def _depends_on(draft: Draft, tensors: dict[str, Tensor]) -> str:
+    described = [f"{name!r} is {draft.type(t).for_people()}" for name, t in tensors.items()]
+    return f"Costs that depend on an open size are unknown: {listing(described, most=3)}."
+
+
+def _ask_for_feeds(draft: Draft, open_batches: dict[str, Tensor]) -> list[str]:
+    advice = "Make each output of a queue or iterator a feed, and give its size with shapes=."
+    return [f"{_depends_on(draft, open_batches)} {advice}"] if open_batches else []
 
 
 def _ask_for_shapes(draft: Draft, open_inputs: dict[str, Tensor]) -> list[str]:
@@ -204,9 +235,8 @@ def _ask_for_shapes(draft: Draft, open_inputs: dict[str, Tensor]) -> list[str]:
     ]
     if len(examples) > _MOST_SUGGESTED:
         examples[_MOST_SUGGESTED:] = ["..."]
-    described = listing([f"{name!r} is {known}" for name, known in types.items()], most=3)
     return [
-        f"Costs that depend on an open size are unknown: {described}. "
+        f"{_depends_on(draft, open_inputs)} "
         f"Give the sizes of your inputs, as in shapes={{{', '.join(examples)}}}."
     ]
 
@@ -223,6 +253,12 @@ def _gaps(draft: Draft, missing: dict[int, str]) -> list[str]:
     if "shape" in missing.values():
         notes[-1] += MEASURE_ADVICE
     return notes
+
+
+def _opaque(buffers: Buffers, liveness: Liveness) -> list[str]:
+    count = sum(map(buffers.is_opaque, liveness.activations))
+    note = f"Memory leaves out {counted(count, 'tensor')} of strings or variants, of unknown size."
+    return [note] if count else []
 
 
 def _by_name(buffers: Buffers, tensors: list[Tensor]) -> dict[str, int]:

@@ -18,12 +18,22 @@ class Load(NamedTuple):
 
     bytes: int = 0
     unsized: int = 0
+    opaque: int = 0  # Strings and variants, which no shape gives a size.
+
+    @property
+    def figure(self) -> int | None:
+        """Opaque tensors are left out, or one file name would hide the memory of a whole run."""
+        return None if self.unsized or (self.opaque and not self.bytes) else self.bytes
 
     def plus(self, other: "Load", sign: int = 1) -> "Load":
-        return Load(self.bytes + sign * other.bytes, self.unsized + sign * other.unsized)
+        return Load(
+            self.bytes + sign * other.bytes,
+            self.unsized + sign * other.unsized,
+            self.opaque + sign * other.opaque,
+        )
 
     def at_least(self, other: "Load") -> "Load":
-        return Load(max(self.bytes, other.bytes), max(self.unsized, other.unsized))
+        return Load(*map(max, self, other))
 
 
 class Liveness:
@@ -85,8 +95,9 @@ class Liveness:
                             captured.setdefault(caller, set()).add(owner)
 
     def _load(self, tensor: Tensor) -> Load:
-        size = self._buffers.size(tensor)
-        return Load(0, 1) if size is None else Load(size, 0)
+        if (size := self._buffers.size(tensor)) is not None:
+            return Load(size)
+        return Load(opaque=1) if self._buffers.is_opaque(tensor) else Load(unsized=1)
 
     def _around(self, caller: int) -> Load:
         """What is alive while a call's body runs: its own outputs are not there yet."""

@@ -66,7 +66,8 @@ def memory_curve(costs: pd.DataFrame) -> theme.Figure:
     # Even where a node's whole is unknown, the tensors of known size can make the peak.
     if (costs.attrs.get("peak_bytes") or 0) > peak and costs.attrs["peak_node"] in run.index:
         peak, top = costs.attrs["peak_bytes"], run.index.tolist().index(costs.attrs["peak_node"])
-    subtitle = f"Estimated from shapes. The peak is {'at least ' * bool(unknown)}{byte_size(peak)}"
+    is_partial = bool(unknown) or costs.attrs.get("peak_share", 1) < 1
+    subtitle = f"Estimated from shapes. The peak is {'at least ' * is_partial}{byte_size(peak)}"
     if unknown:
         subtitle += f". Unknown for {counted(unknown, 'node')}, in grey"
     plot = theme.figure(

@@ -35,7 +35,8 @@ def gain(run: Row) -> str:
     if FLOPS.compares(first, last) and first["flops"]:
         clauses.append(_relative(first["flops"], last["flops"], "fewer", "FLOPs"))
     if PEAK.compares(first, last) and first["peak_bytes"] not in (0, last["peak_bytes"]):
-        clauses.append(_relative(first["peak_bytes"], last["peak_bytes"], "less", "peak memory"))
+        peaks = first["peak_bytes"], last["peak_bytes"]
+        clauses.append(_relative(*peaks, "less", "estimated peak memory"))
     return ", ".join(clauses)
 
 
@@ -121,7 +122,7 @@ def _costs(step: Row, costs: Row) -> Iterator[str]:
     if peak:
         known = f"The {coverage(step['peak_share'])} of activations with a known size"
         subject = "Activations" if step["peak_share"] == 1 else known
-        sentences.append(f"{subject} peak at {byte_size(peak)}.")
+        sentences.append(f"{subject} peak at an estimated {byte_size(peak)}.")
     if sentences:
         yield " ".join(sentences)
 

@@ -131,8 +131,11 @@ def _figures(costs: pd.DataFrame) -> dict[str, str]:
     def figure(amount: int | None, text: str, share: float) -> str:
         return text if amount is None or share == 1 else f"≥ {text}"
 
+    flops = figure(totals.flops, short_count(totals.flops), totals.flops_share)
+    if totals.flops and totals.counted_once:  # The sum is then no bound on a run, either way.
+        flops += " with each branch and loop once"
     return {
-        "FLOPs": figure(totals.flops, short_count(totals.flops), totals.flops_share),
+        "FLOPs": flops,
         "parameters": figure(
             totals.parameters, short_count(totals.parameters), totals.parameters_share
         ),

@@ -315,3 +315,59 @@ def test_the_parameters_of_public_models(name, parameters):
     costs = stated_cost_table(model).attrs
     assert (costs["parameters"], costs["parameters_share"]) == (parameters, 1)
     assert gl.analysis.summary(model).parameters == parameters
+
+
+def test_a_string_that_stays_alive_does_not_hide_the_memory_of_the_run():
+    model = graphs.model(
+        """
+        name = Placeholder(dtype='string', shape=()); x = Placeholder(shape=(3,)); y = Neg(x)
+        """
+    )
+    costs = gl.costs(model.with_roots(fetch=["name", "y"]))
+    assert row(costs, "y")["live_bytes"] == costs.attrs["peak_bytes"] == 24
+    assert costs.attrs["peak_share"] == 2 / 3
+    assert "leaves out 1 tensor of strings" in costs.attrs["notes"][-1]
+    assert "at least 24" in str(gl.plots.memory_curve(costs).layout.title)
+    assert pd.isna(row(stated_cost_table(model.with_roots(fetch=["name"])), "name")["live_bytes"])
+
+
+def queued(method):
+    tf = pytest.importorskip("tensorflow")
+    with tf.Graph().as_default() as made:
+        queue = tf.queue.FIFOQueue(10, ["float32"], [(3,)])
+        weights = tf.compat.v1.Variable(tf.ones([3, 4]))
+        tf.matmul(getattr(queue, method)(5, name="batch"), weights * weights, name="y")
+    return gl.load(made, fetch=["y"])
+
+
+def test_a_queues_open_batch_leaves_the_totals_unknown_as_an_inputs_does():
+    model = queued("dequeue_up_to")
+    with pytest.warns(UserWarning, match=r"'batch' is float32\[\?, 3\]. Make each .* a feed"):
+        costs = gl.costs(model)
+    assert (costs.attrs["flops"], costs.attrs["peak_bytes"]) == (None, None)
+    fed = gl.costs(model.with_roots(feed=["batch"]), {"batch": (5, 3)})
+    assert fed.attrs["flops"] == 2 * 5 * 12 + 12
+
+
+def test_a_queue_gives_as_many_items_as_it_is_asked_for():
+    assert gl.costs(queued("dequeue_many")).attrs["flops"] == 2 * 5 * 12 + 12
+
+
+@pytest.mark.parametrize(("width", "calls"), [(3, [None, None]), (4, [1, 0])])
+def test_a_side_that_cannot_run_on_the_shapes_is_not_counted(width, calls):
+    sides = {
+        "then_branch": graph([node("Neg", "x", "t")], {}, "t", name="then"),
+        "else_branch": graph([node("MatMul", "x w", "e")], {}, "e", name="else"),
+    }
+    nodes = [node("Cast", "p", "c", to=9), node("If", "c", "y", **sides)]
+    model = load(nodes, {"x": [2, "width"], "p": []}, "y", {"w": (3, 3)})
+    costs = gl.costs(model, {"x": (2, width)})
+    found = [row(costs, name)["calls"] for name in "te"]
+    assert [None if pd.isna(n) else n for n in found] == calls
+
+
+def test_silero_at_16_khz_has_the_parameters_of_that_model_alone():
+    model = gl.load(corpus.path("onnx/silero-vad-nested-if.onnx"))
+    totals = Totals.of(gl.costs(model, {"input": (1, 512), "state": (2, 1, 128)}))
+    assert (totals.parameters, totals.flops_share, totals.counted_once) == (309_633, 1, 0)
+    assert 1.1e6 < totals.flops < 1.2e6

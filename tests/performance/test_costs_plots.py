@@ -4,6 +4,7 @@ import pytest
 import graphlab as gl
 from graphlab.performance.costs import cost_table
 from graphlab.plots.costs import cost_by_op, cost_by_scope, memory_curve
+from graphlab.widgets.costs import _figures
 from tests.benchmarks.costs import onnx_chain
 from tests.performance.test_costs import dense
 
@@ -41,3 +42,10 @@ def test_a_plot_says_what_it_lacks(plot):
     assert "shapes=" in plot(cost_table(dense("batch"))).layout.meta["message"]
     with pytest.raises(gl.UsageError, match=r"gl\.costs"):
         plot(dense(2))
+
+
+def test_the_explorers_total_says_that_it_takes_each_branch_once():
+    costs = gl.costs(dense(2))
+    assert _figures(costs)["FLOPs"] == "136"
+    costs.attrs["counted_once"] = 1
+    assert _figures(costs)["FLOPs"] == "136 with each branch and loop once"

@@ -47,7 +47,7 @@ def test_without_times_the_headline_has_flops_and_memory(trace, run_of, options)
     run = run_of(trace, **options)
     assert [step["flops"] for step in run["steps"]] == [2 * PRODUCT + SUM] * 2 + [PRODUCT + SUM]
     assert run["headline"] == (
-        "33% fewer nodes, 47% fewer FLOPs, 33% less peak memory, outputs not checked; "
+        "33% fewer nodes, 47% fewer FLOPs, 33% less estimated peak memory, outputs not checked; "
         "`MatMul` is 89% of the FLOPs"
     )
 

@@ -97,6 +97,9 @@ class Buffers:
             and self.draft.type(tensor).dtype != "resource"
         )
 
+    def is_opaque(self, tensor: Tensor) -> bool:
+        return self.draft.type(tensor).dtype in ("string", "variant")
+
     def bytes_written(self, node: int) -> int | None:
         if self._moves_nothing[node]:
             return 0

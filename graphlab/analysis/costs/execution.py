@@ -26,14 +26,14 @@ class Execution(NamedTuple):
     fetched: Mask
 
 
-def plan_execution(draft: Draft) -> Execution:
+def plan_execution(draft: Draft, failing_branches: frozenset[int]) -> Execution:
     graph = _without_mentions(draft.graph)
     fetched, needed, callers = _take_part(draft.model, graph)
     forward = replace(graph, edges=graph.edges[~back_edges(graph)])
     in_order = rows_in_order(forward)
     rows = {f: [row for row in in_order.get(f, []) if needed[row]] for f in callers}
     guarded = _guarded(forward, graph.consumers(back_edges(graph)), rows)
-    totals = _count_calls(draft, fetched, callers, guarded)
+    totals = _count_calls(draft, fetched, callers, guarded, failing_branches)
 
     calls: list[int | None] = [0] * graph.size
     running = [function for function, total in totals.items() if total != 0]
@@ -51,7 +51,7 @@ def plan_execution(draft: Draft) -> Execution:
 def calls_by_function(draft: Draft) -> dict[int, int | None]:
     """Count the calls in one run, taking each part of a TF1 branch or loop to run once."""
     fetched, _, callers = _take_part(draft.model, _without_mentions(draft.graph))
-    return _count_calls(draft, fetched, callers, guarded=set())
+    return _count_calls(draft, fetched, callers, guarded=set(), failing=frozenset())
 
 
 def _take_part(model: Model, graph: Graph) -> tuple[Mask, Mask, dict[int, list[int]]]:
@@ -71,7 +71,11 @@ def _take_part(model: Model, graph: Graph) -> tuple[Mask, Mask, dict[int, list[i
 
 
 def _count_calls(
-    draft: Draft, fetched: Mask, callers: dict[int, list[int]], guarded: set[int]
+    draft: Draft,
+    fetched: Mask,
+    callers: dict[int, list[int]],
+    guarded: set[int],
+    failing: frozenset[int],
 ) -> dict[int, int | None]:
     scope = draft.graph.scope
     entered = {MAIN, *scope[fetched].tolist()}
@@ -82,7 +86,7 @@ def _count_calls(
             outer = totals.get(int(scope[caller]))  # A recursive caller has no count yet.
             if caller in guarded and outer != 0:
                 outer = None
-            times = _product(outer, _times_per_call(draft, caller, function))
+            times = _product(outer, _times_per_call(draft, caller, function, failing))
             total = None if total is None or times is None else total + times
         totals[function] = total
     return totals
@@ -101,19 +105,32 @@ def _product(a: int | None, b: int | None) -> int | None:
     return None if a is None or b is None else a * b
 
 
-def _times_per_call(draft: Draft, caller: int, function: int) -> int | None:
+def _times_per_call(
+    draft: Draft, caller: int, function: int, failing: frozenset[int]
+) -> int | None:
     graph, inputs = draft.graph, draft.inputs(caller)
     if graph.node_has(caller, Trait.CALL):
         return 1
     if graph.op[caller] == "CALL_ONCE":  # It runs when the model is loaded.
         return 0
     if graph.node_has(caller, Trait.BRANCH) and inputs and inputs[0] is not None:
-        value = _value(draft, inputs[0])
-        taken = None if value is None else draft.source.selector(graph, caller, value)
+        taken = _side_taken(draft, caller, inputs[0], failing)
         return None if taken is None else int(graph.callees(caller).get(taken) == function)
     if draft.model.format == "onnx" and graph.node_has(caller, Trait.LOOP):
         return _scan_length(draft, caller) if graph.op[caller] == "Scan" else _trips(draft, caller)
     return None
+
+
+def _side_taken(
+    draft: Draft, branch: int, condition: Tensor, failing: frozenset[int]
+) -> int | None:
+    graph = draft.graph
+    if (value := _value(draft, condition)) is not None:
+        return draft.source.selector(graph, branch, value)
+    if graph.scope[branch] != MAIN:  # In a body, a side may fail in one call and run in the next.
+        return None
+    possible = [side for side, function in graph.callees(branch).items() if function not in failing]
+    return possible[0] if len(possible) == 1 else None
 
 
 def _value(draft: Draft, tensor: Tensor) -> Array | None:

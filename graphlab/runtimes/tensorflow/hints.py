@@ -38,6 +38,9 @@ class Hints:
                 output.set_shape([None] * _ARRAY_READS[op.type] + self._shapes[_container(op)])
         elif op.type == "TensorArraySizeV3" and _has_fixed_size(array := op.inputs[0].op):
             return array.inputs[0]
+        elif op.type.startswith("QueueDequeueMany") and output.shape.rank:
+            with suppress(ValueError):
+                output.set_shape([_value(op.inputs[1]), *output.shape[1:]])
         elif op.type == "BroadcastGradientArgs":
             return _evaluated(output)
         return output
@@ -60,10 +63,15 @@ def _container(op: Any) -> Any:
 
 def _evaluated(output: Any) -> Any:
     import tensorflow as tf
+
+    value = _value(output)
+    return output if value is None else tf.constant(value)
+
+
+def _value(tensor: Any) -> Any:
     from tensorflow.python.framework.tensor_util import try_evaluate_constant
 
-    value = try_evaluate_constant(output)
-    return output if value is None else tf.constant(value)
+    return try_evaluate_constant(tensor)
 
 
 def _has_fixed_size(array: Any) -> bool:
