@@ -1,4 +1,3 @@
-import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from os import PathLike
@@ -29,6 +28,8 @@ from graphlab.passes.framework.base import Pass
 from graphlab.shapes import Shapes
 from graphlab.support.arguments import whole_number
 from graphlab.support.wording import byte_size, counted
+
+_MOST_EFFORT = 1_000_000
 
 PINNED = Reason("pinned", "You pinned it, or a node that it must share a device with.")
 COLOCATED = Reason("colocated", "It must share a device with a node that moved.")
@@ -92,8 +93,8 @@ class PlaceDevices(Pass):
         if not isinstance(self.free, bool):
             checked["free"] = tuple(node_list("free", self.free))
         self._require("shapes", isinstance(self.shapes, Mapping | None), "a dict of sizes by input")
-        is_factor = isinstance(self.effort, int | float) and 0 <= self.effort < math.inf
-        self._require("effort", is_factor, "a number of 0 or more")
+        is_factor = isinstance(self.effort, int | float) and 0 <= self.effort <= _MOST_EFFORT
+        self._require("effort", is_factor, f"a number of 0 or more, up to {_MOST_EFFORT:,}")
         for option, value in checked.items():
             object.__setattr__(self, option, value)
 
@@ -109,7 +110,7 @@ class PlaceDevices(Pass):
         given = search.attempt(units.start)
         best = search.improve(given, self.effort)
         if best.excess.any():
-            return edit.skip(_nothing_fits(problem, best))
+            return edit.skip(_nothing_fits(problem, freedom, best))
 
         device = _by_node(problem, freedom, units, best.placement)
         moved = (device != layout.device) & model._graph.ops
@@ -131,7 +132,7 @@ class PlaceDevices(Pass):
         edit.keep(held & freedom.is_pinned, PINNED)
         edit.keep(held & ~freedom.is_pinned & freedom.is_stateful, STATEFUL)
         edit.keep(held & ~freedom.is_fixed & freedom.needs_cpu & ~hardware.is_cpu.all(), NEEDS_CPU)
-        for note in [_outcome(problem, given, best, moved), *caveats(problem)]:
+        for note in [_outcome(problem, given, best, moved), *caveats(problem, best.timeline)]:
             edit.note(note)
         if moved.any() and not model._source.has_devices:
             edit.note("This format stores no devices: the placement is not saved with the model.")
@@ -217,11 +218,17 @@ def _outcome(problem: Problem, given: Trial, best: Trial, moved: Mask) -> str:
     return f"{change} The lower bound is {duration(bound)}. {describe_bases(problem)}"
 
 
-def _nothing_fits(problem: Problem, best: Trial) -> str:
+def _nothing_fits(problem: Problem, freedom: Freedom, best: Trial) -> str:
     hardware, device = problem.layout.hardware, int(best.excess.argmax())
     has = int(hardware.memory[device])
-    return (
+    there = problem.tasks.node[problem.tasks.is_op & (best.timeline.device == device)]
+    held = {
+        "Pinned nodes stay there.": freedom.is_pinned,
+        "Stateful nodes move only with free=True.": freedom.is_stateful & ~freedom.is_pinned,
+    }
+    outcome = (
         "No placement was found that fits in memory, so nothing moved. The closest needs "
         f"{byte_size(has + int(best.excess[device]))} on {hardware.names[device]}, which has "
-        f"{byte_size(has)}. Stateful nodes move only with free=True."
+        f"{byte_size(has)}."
     )
+    return " ".join([outcome, *(why for why, nodes in held.items() if nodes[there].any())])

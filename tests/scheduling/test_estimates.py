@@ -52,6 +52,37 @@ def test_a_schedule_says_when_it_used_only_stated_shapes():
     assert "only the shapes that its file states" in repr(gl.schedule(graphs.model(text)))
 
 
+FORK = (
+    "x = Placeholder(shape=(2000, 2000)); a = Neg(x); b = Abs(a) @/gpu:0; c = Exp(a); d = Add(b, c)"
+)
+
+
+@pytest.mark.usefixtures("all_are_large")
+def test_shapes_that_were_inferred_for_the_times_also_size_the_transfers():
+    model = graphs.model(FORK)
+    assert gl.schedule(model, MACHINE).transfers["bytes"].tolist() == [16_000_000] * 2
+    slow_link = gl.Machine(["/cpu:0", "/cpu:1"], bandwidth=1e8)
+    assert gl.run(model, gl.passes.PlaceDevices(slow_link))[-1].status == "unchanged"
+
+
+@pytest.mark.usefixtures("all_are_large")
+def test_with_given_times_it_says_why_transfers_have_no_size():
+    model, seconds = graphs.model(FORK), dict.fromkeys("abcd", 1)
+    assert sizes.ONLY_STATED in gl.schedule(model, MACHINE, seconds).attrs["notes"]
+    assert sizes.ONLY_STATED in gl.run(model, gl.passes.PlaceDevices(MACHINE, seconds))[-1].notes
+    assert not gl.schedule(model, MACHINE, seconds, {"x": (2000, 2000)}).attrs["notes"]
+
+
+@pytest.mark.usefixtures("all_are_large")
+@pytest.mark.parametrize(("shape", "basis"), [((2**62,) * 20, "unknown"), ((2**60,), "estimated")])
+def test_figures_past_any_integer_are_unknown(shape, basis):
+    stated = f"_output_shapes=[{shape}]"
+    text = f"x = Placeholder(shape={shape}); a = Neg(x, {stated}); b = Abs(x, {stated})"
+    run = gl.schedule(graphs.model(text), MACHINE)
+    assert run["basis"].tolist() == ["estimated", basis, basis]
+    assert np.isfinite(run.seconds) and run.devices["peak_bytes"].isna().tolist() == [True, False]
+
+
 @pytest.mark.parametrize("entry", [e for e in TENSORFLOW if int(e.values[0]["nodes"]) < 5000])
 def test_examples_stand_for_their_nodes_in_public_models(entry, monkeypatch):
     loaded = gl.load(entry["path"])

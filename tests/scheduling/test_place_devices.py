@@ -120,6 +120,7 @@ def test_every_node_that_runs_elsewhere_has_a_reason():
         ({"pin": [1.5]}, "names, scopes or ids"),
         ({"seed": -1}, "whole number"),
         ({"effort": "much"}, "0 or more"),
+        ({"effort": 1e308}, "up to 1,000,000"),
         ({"machine": {"devices": [GPU0], "bandwith": 1}}, "bandwidth"),
         ({"machine": 2}, "gl.Machine"),
     ],
@@ -143,6 +144,26 @@ def test_memory_comes_before_time_and_it_says_when_nothing_fits():
     assert "makes_room" in set(tight.decisions["reason"])
     step = placed(1500)[1][-1]
     assert step.status == "skipped" and "No placement was found that fits" in step.notes[0]
+
+
+def test_when_nothing_fits_it_names_only_what_holds_nodes_back():
+    model = graphs.model("v = VariableV2(shape=(250,)); r = Neg(v)")
+
+    def advice(**options):
+        placer = PlaceDevices(gl.Machine([GPU0, GPU1], memory=10), {"r": 1}, **options)
+        return gl.run(model, placer)[-1].notes[0].partition("which has 10 B.")[2]
+
+    assert advice() == " Stateful nodes move only with free=True."
+    assert advice(pin=["v"], free=True) == " Pinned nodes stay there."
+    assert advice(free=True) == ""
+
+
+def test_a_gain_that_rests_on_transfers_of_unknown_size_says_so():
+    model = graphs.model("x = Placeholder(shape=(None,)); a = Neg(x); b = Abs(x)")
+    placer = PlaceDevices(gl.Machine([GPU0, GPU1], bandwidth=1), {"a": 1, "b": 1})
+    notes = gl.run(model, placer)[-1].notes
+    assert "from 2 s to 1 s" in notes[0]
+    assert "The size of 1 transfer is unknown, so only latency counts." in notes
 
 
 def random_case(seed):

@@ -203,6 +203,9 @@ def test_a_bad_machine_gets_a_message(arguments, message):
     [
         ({"a": -1}, "0 or more"),
         ({"a": np.inf}, "finite"),
+        ({"a": 1e308}, "at most 1e"),
+        ({"a": 10**400}, "must hold numbers"),
+        ({"seconds": {"a": 1}, "calls": {"a": -2}}, "node 'a' -2 calls"),
         ({"a": "slow"}, "must hold numbers"),
         ({99: 1}, "does not have"),
         ({"b": 1}, "no node named"),

@@ -9,6 +9,7 @@ from functools import cache, reduce
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csgraph
 
 from graphlab.core.columns import NONE, Edges, Ids, Labels, Mask, pair_keys
 from graphlab.core.devices import Device
@@ -16,7 +17,7 @@ from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason
 from graphlab.core.traits import Trait
-from graphlab.core.walks import components, execution_order, follow
+from graphlab.core.walks import adjacency, components, execution_order, follow, forward_edges
 from graphlab.support.errors import UsageError
 
 DEFAULT_DEVICE = "/device:CPU:0"
@@ -90,14 +91,19 @@ def place(model: Model, default_device: str = DEFAULT_DEVICE) -> Placed:
 def steered_values(graph: Graph, edges: Edges) -> Ids:
     """By node: the neighbour whose device it gets when the graph is partitioned, or itself.
 
-    A Switch or Exit joins its input, and an Enter or NextIteration its only reader.
+    A Switch or Exit joins its input, and an Enter or NextIteration its first reader.
     """
     neighbour, edges = np.arange(graph.size), edges[edges.data & (edges.dst != NONE)]
     into = edges[graph.has(Trait.SWITCH | Trait.EXIT)[edges.dst] & (edges.dst_port == 0)]
     enters = graph.has(Trait.ENTER | Trait.NEXT_ITERATION) & ~graph.has(Trait.REF_OUTPUT)
-    out_of = edges[(enters & (graph.count(edges.src) == 1))[edges.src]]
+    out_of = edges[enters[edges.src]]
+    if len(out_of):  # The last write wins.
+        order, position = _import_order(graph), np.zeros(graph.size, np.int64)
+        position[order] = np.arange(len(order))
+        out_of = out_of[np.argsort(-position[out_of.dst])]
     neighbour[into.dst], neighbour[out_of.src] = into.src, out_of.dst
-    return np.where(neighbour[neighbour] == np.arange(graph.size), neighbour[neighbour], neighbour)
+    is_joined_by_input = (neighbour[neighbour] == np.arange(graph.size)) & ~enters
+    return np.where(is_joined_by_input, np.arange(graph.size), neighbour)
 
 
 @cache
@@ -199,7 +205,7 @@ def _apply_heuristics(
     edges, (codes, why, because) = graph.edges, columns
     is_generator = ~graph.consumers(edges.data) & ~graph.has(Trait.REF_OUTPUT | Trait.NO_OP)
     is_generator &= ~graph.producers(edges.src_port > 0)
-    order = execution_order(graph)
+    order = _import_order(graph)
     order = order[np.argsort(is_generator[order], kind="stable")]  # Generators go last.
     leader = np.zeros(graph.size, np.int64)
     leader[group[order[::-1]]] = order[::-1]
@@ -226,6 +232,19 @@ def _apply_heuristics(
 
     led = (codes != codes[leader]) & graph.alive
     codes[led], why[led], because[led] = codes[leader[led]], _COLOCATED, leader[led]
+
+
+def _import_order(graph: Graph) -> Ids:
+    """TensorFlow takes nodes in file order, but puts one off until the last of its ancestors."""
+    order, (src, dst), size = execution_order(graph), forward_edges(graph), graph.size
+    if (src < dst).all():
+        return order
+    # Paths start at one more vertex. Only their first step costs, and less for a later node.
+    steps = adjacency(size + 1, np.r_[src, np.full(size, size)], np.r_[dst, np.arange(size)])
+    steps.data[:] = 0
+    steps.data[-size:] = size - np.arange(size)
+    last_ancestor = size - csgraph.dijkstra(steps, indices=[size])[0]
+    return order[np.argsort(last_ancestor[order], kind="stable")]
 
 
 def _follows_input(graph: Graph) -> Mask:

@@ -1,12 +1,20 @@
 """The work of nodes whose time nobody gave, counted as `costs` counts it."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from graphlab.analysis.costs.buffers import Buffers
 from graphlab.analysis.costs.execution import calls_by_function
 from graphlab.analysis.costs.flops import count_flops
 from graphlab.analysis.scheduling.arrays import Floats
-from graphlab.analysis.scheduling.sizes import alike_nodes, is_quick_to_infer, types_for
+from graphlab.analysis.scheduling.sizes import (
+    ONLY_STATED,
+    alike_nodes,
+    as_floats,
+    is_quick_to_infer,
+    types_for,
+)
 from graphlab.core.columns import Ids, Mask, number_rows, number_sets, pick_examples
 from graphlab.core.graph import Tensor
 from graphlab.core.meaning.draft import Draft
@@ -14,20 +22,26 @@ from graphlab.core.model import Model
 from graphlab.shapes import Shapes
 
 _LAUNCH_SECONDS = 1e-6  # Added to the estimate of each node that does any work.
-_ONLY_STATED = "On a graph this large, only the shapes that its file states are used."
 
 
-def estimate(model: Model, nodes: Ids, shapes: Shapes | None) -> tuple[Floats, Mask, list[str]]:
-    """Return the nodes' seconds, FLOPs and bytes, which of them lack a figure, and why."""
+class Estimate(NamedTuple):
+    amounts: Floats  # By node: seconds, FLOPs and bytes.
+    is_unknown: Mask  # It lacks one of those figures.
+    notes: list[str]  # Why.
+    has_inferred: bool
+
+
+def estimate(model: Model, nodes: Ids, shapes: Shapes | None) -> Estimate:
     graph, draft = model._graph, Draft(model)
-    if shapes or is_quick_to_infer(model) or not _states_most_shapes(model, nodes):
+    infers = bool(shapes) or is_quick_to_infer(model) or not _states_most_shapes(model, nodes)
+    if infers:
         typing = types_for(model, shapes)
         draft.use_types(typing.of)
         examples, notes = nodes, list(typing.notes)
     else:
         alike = alike_nodes(model)
         draft.use_types(lambda tensor: model._types(Tensor(int(alike[tensor.node]), tensor.port)))
-        examples, notes = _alike_in_cost(model)[nodes], [_ONLY_STATED]
+        examples, notes = _alike_in_cost(model)[nodes], [ONLY_STATED]
 
     distinct, example_of = np.unique(examples, return_inverse=True)
     buffers = Buffers(draft)
@@ -35,12 +49,12 @@ def estimate(model: Model, nodes: Ids, shapes: Shapes | None) -> tuple[Floats, M
         (count_flops(draft, node)[0], buffers.bytes_read(node), buffers.bytes_written(node))
         for node in distinct.tolist()
     ]
-    flops, read, written = np.array(figures, float)[example_of].T  # None becomes NaN.
+    flops, read, written = (as_floats(column)[example_of] for column in zip(*figures, strict=True))
     is_unknown = np.isnan(flops + read + written) & ~graph.mask(graph.calls.dst)[nodes]
     flops, moved = np.nan_to_num(flops), np.nan_to_num(read) + np.nan_to_num(written)
     launch = np.where(is_unknown | (flops + moved > 0), _LAUNCH_SECONDS, 0)
     amounts = np.column_stack([launch, flops, moved]) * _repeats(draft, nodes)[:, None]
-    return amounts, is_unknown, notes if is_unknown.any() else []
+    return Estimate(amounts, is_unknown, notes if is_unknown.any() else [], infers)
 
 
 def _states_most_shapes(model: Model, nodes: Ids) -> bool:

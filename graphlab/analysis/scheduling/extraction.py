@@ -63,7 +63,7 @@ def extract(model: Model, machine: Machine, seconds: Seconds, shapes: Shapes | N
     src = np.where(from_outside, len(ops) + sources.searchsorted(edges.src), task_of[edges.src])
     dst = np.where(leaves, len(ops) + len(sources) + np.cumsum(leaves) - 1, task_of[edges.dst])
 
-    anchor = follow(steered_values(graph, graph.edges))[node]
+    anchor = follow(steered_values(graph, run.edges))[node]
     if layout.hardware.client != NONE:
         anchor[~is_op | (model._fed & graph.has(Trait.PLACEHOLDER))[anchor]] = NONE
 
@@ -83,7 +83,7 @@ def extract(model: Model, machine: Machine, seconds: Seconds, shapes: Shapes | N
     first_input[dst[edges.dst_port == 0]] = tensor[edges.dst_port == 0]
     is_view = _is_view(graph, node[maker], port) & is_op[maker] & (first_input[maker] != NONE)
     is_stored = graph.has(Trait.CONSTANT | Trait.VARIABLE) & ~model._fed
-    sizes = Sizes(model, shapes, node[maker], port)
+    sizes = Sizes(model, shapes, node[maker], port, times.has_inferred)
     tensors = Tensors(
         task=maker,
         port=port,

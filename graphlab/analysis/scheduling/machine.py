@@ -24,7 +24,7 @@ from graphlab.support.errors import LimitError, UsageError, did_you_mean, listin
 ByDevice: TypeAlias = float | Mapping[str, float] | None
 
 MOST_DEVICES = 1024
-_LEAST, _MOST = 1e-30, 1e30  # Between these, no simulated time overflows.
+_LEAST_FIGURE, MOST_FIGURE = 1e-30, 1e30  # Between these, no simulated time overflows.
 
 _ASSUMED = {  # For a CPU, and for any other device.
     "speed": (1.0, 1.0),
@@ -264,8 +264,10 @@ def _number(option: str, value: object) -> float:
         is_valid, expected = number > 0, "a number above 0"
     if not is_valid:
         raise UsageError(f"{option} takes {_unit(option)}: {expected}, not {value!r:.100}.")
-    if 0 < number < _LEAST or _MOST < number < math.inf:
-        raise UsageError(f"{option} takes from {_LEAST} to {_MOST}, not {value!r:.100}.")
+    if 0 < number < _LEAST_FIGURE or MOST_FIGURE < number < math.inf:
+        raise UsageError(
+            f"{option} takes from {_LEAST_FIGURE} to {MOST_FIGURE}, not {value!r:.100}."
+        )
     return float(number)
 
 

@@ -82,7 +82,7 @@ class Schedule(pd.DataFrame):
         table.attrs = {
             "seconds": timeline.seconds,
             "basis": wording.count_bases(problem),
-            "notes": wording.caveats(problem) + _unsized_transfers(timeline),
+            "notes": wording.caveats(problem, timeline),
         }
         return table
 
@@ -148,14 +148,13 @@ class Schedule(pd.DataFrame):
         unknown = np.bincount(device[unsized], minlength=count)
         fits = pd.array(peak <= hardware.memory, "boolean")
         fits[(peak <= hardware.memory) & (unknown > 0) & np.isfinite(hardware.memory)] = pd.NA
+        is_untold = ((peak == 0) & (unknown > 0)) | (peak >= 2**63)
         table = pd.DataFrame(
             {
                 "nodes": nodes,
                 "busy_seconds": busy,
                 "load": busy / (self.seconds or 1),
-                "peak_bytes": pd.array(
-                    np.where((peak == 0) & (unknown > 0), np.nan, peak), "Int64"
-                ),
+                "peak_bytes": pd.array(np.where(is_untold, np.nan, peak), "Int64"),
                 "unknown_size": unknown,
                 "fits": fits,
             },
@@ -233,9 +232,3 @@ class Schedule(pd.DataFrame):
 
     def _device_names(self, codes: Ids) -> Any:
         return text_column(strings(self._problem.layout.hardware.names).take(codes))
-
-
-def _unsized_transfers(timeline: Timeline) -> list[str]:
-    if unknown := int(np.isnan(timeline.pairs.bytes).sum()):
-        return [f"The size of {counted(unknown, 'transfer')} is unknown, so only latency counts."]
-    return []

@@ -1,5 +1,6 @@
 """The bytes of tensors, found only for those that are asked for."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
@@ -18,10 +19,16 @@ from graphlab.shapes import Shapes, infer_types
 from graphlab.shapes.inputs import input_types
 from graphlab.shapes.result import Typing
 
+ONLY_STATED = "On a graph this large, only the shapes that its file states are used."
 _NOT_ASKED = -1.0
-_MOST_BYTES = 2**63
+_MOST_COUNT = 2**62  # Of bytes or FLOPs.
 _latest: WeakKeyDictionary[Model, tuple[dict[Tensor, TensorType], Typing]] = WeakKeyDictionary()
 _alike: WeakKeyDictionary[Model, Ids] = WeakKeyDictionary()
+
+
+def as_floats(counts: Iterable[int | None]) -> Floats:
+    """NaN stands for a count that is unknown, or that only a damaged shape can give."""
+    return np.array([None if n is None or n > _MOST_COUNT else n for n in counts], float)
 
 
 def is_quick_to_infer(model: Model) -> bool:
@@ -46,11 +53,20 @@ def types_for(model: Model, shapes: Shapes | None) -> Typing:
 
 
 class Sizes:
-    def __init__(self, model: Model, shapes: Shapes | None, nodes: Ids, ports: Ids) -> None:
+    """A large graph's are inferred only with `shapes`, or if its times needed that anyway."""
+
+    def __init__(
+        self,
+        model: Model,
+        shapes: Shapes | None,
+        nodes: Ids,
+        ports: Ids,
+        has_inferred: bool = False,
+    ) -> None:
         self._model, self._nodes, self._ports = model, nodes, ports
         self._bytes = np.full(len(nodes), _NOT_ASKED)
         self._stated = types_for(model, shapes).of if shapes else model._types
-        self._may_infer = not shapes and is_quick_to_infer(model)
+        self._may_infer = not shapes and (has_inferred or is_quick_to_infer(model))
         self._is_only_stated = not (shapes or self._may_infer)
         self.is_text = np.zeros(len(nodes), bool)  # Of the tensors that were asked for.
 
@@ -60,14 +76,17 @@ class Sizes:
             self._look_up(new)
         return self._bytes[rows]
 
+    @property
+    def notes(self) -> list[str]:
+        """Why a size that inference could find may be unknown."""
+        return [ONLY_STATED] if self._is_only_stated and self._model.format == "tensorflow" else []
+
     def _look_up(self, rows: Ids) -> None:
         nodes = self._nodes[rows]
         examples = alike_nodes(self._model)[nodes] if self._is_only_stated else nodes
         keys, example_of = np.unique(pair_keys(examples, self._ports[rows]), return_inverse=True)
         types = [self._type(Tensor(key >> 32, key & 0xFFFFFFFF)) for key in keys.tolist()]
-        sizes = [known.bytes for known in types]
-        sizes = [None if size is None or size >= _MOST_BYTES else size for size in sizes]
-        self._bytes[rows] = np.array(sizes, float)[example_of]  # None becomes NaN.
+        self._bytes[rows] = as_floats(known.bytes for known in types)[example_of]
         self.is_text[rows] = np.array([known.dtype == "string" for known in types])[example_of]
 
     def _type(self, tensor: Tensor) -> TensorType:

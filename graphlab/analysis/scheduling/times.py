@@ -9,6 +9,7 @@ import pandas as pd
 
 from graphlab.analysis.scheduling.arrays import Floats, Work
 from graphlab.analysis.scheduling.estimates import estimate
+from graphlab.analysis.scheduling.machine import MOST_FIGURE
 from graphlab.core.columns import Ids, Mask
 from graphlab.core.dataflow import COPIES_INPUT
 from graphlab.core.graph import MAIN, Graph
@@ -42,6 +43,7 @@ class Times(NamedTuple):
     calls: Floats
     basis: Ids  # Indexes BASES.
     notes: list[str]
+    has_inferred: bool  # The estimates took the shapes of inference.
 
 
 def time_nodes(model: Model, runs: Mask, seconds: Seconds, shapes: Shapes | None) -> Times:
@@ -60,12 +62,13 @@ def time_nodes(model: Model, runs: Mask, seconds: Seconds, shapes: Shapes | None
     basis[covered] = _MEASURED if "calls" in table else _GIVEN
     missing = np.flatnonzero(runs & graph.ops & ~(is_given | covered | graph.has(_TAKES_NO_TIME)))
     notes: list[str] = []
+    has_inferred = False
     if len(missing):
-        amounts[missing], is_unknown, notes = estimate(model, missing, shapes)
+        amounts[missing], is_unknown, notes, has_inferred = estimate(model, missing, shapes)
         basis[missing[is_unknown]] = _UNKNOWN
     amounts[~runs] = 0
     _charge_callers(graph, runs, amounts)
-    return Times(Work(*amounts.T), calls, basis, notes)
+    return Times(Work(*amounts.T), calls, basis, notes, has_inferred)
 
 
 def given_times(seconds: Seconds) -> pd.DataFrame:
@@ -87,15 +90,17 @@ def given_times(seconds: Seconds) -> pd.DataFrame:
         )
     try:
         table = table.astype("Float64").astype(float)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise UsageError(f"seconds must hold numbers: {error}.") from error
     if "calls" in table:  # A node that a profile shows no call of took no time.
         table.loc[table["seconds"].isna() & (table["calls"] == 0), "seconds"] = 0.0
     table = table[table["seconds"].notna()].fillna(1.0)
-    is_bad = ~((table >= 0) & (table < np.inf)).all(axis="columns")
-    if is_bad.any():
-        node, value = next(iter(table["seconds"][is_bad].items()))
-        raise UsageError(f"seconds gives node {node!r} {value}. A time is finite, and 0 or more.")
+    for column, values in table.items():
+        for node, value in values[~values.between(0, MOST_FIGURE)].head(1).items():
+            raise UsageError(
+                f"seconds gives node {node!r} {value:g} {column}. "
+                f"That must be finite, 0 or more, and at most {MOST_FIGURE}."
+            )
     return table
 
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from graphlab.analysis.scheduling.extraction import Problem
+from graphlab.analysis.scheduling.simulation import Timeline
 from graphlab.analysis.scheduling.times import BASES
 from graphlab.core.graph import MAIN
 from graphlab.core.model import Model
@@ -45,7 +46,7 @@ def describe_bases(problem: Problem) -> str:
     return f"Times of nodes: {', '.join(counts) or 'none'}."
 
 
-def caveats(problem: Problem) -> list[str]:
+def caveats(problem: Problem, timeline: Timeline) -> list[str]:
     """Say what makes the simulated time less than the whole truth."""
     graph, layout, tasks = problem.model._graph, problem.layout, problem.tasks
     notes = []
@@ -55,6 +56,11 @@ def caveats(problem: Problem) -> list[str]:
             "may take longer. Give shapes=, or seconds=gl.profile(model)."
         )
     notes += problem.times.notes
+    if unsized := int(np.isnan(timeline.pairs.bytes).sum()):
+        notes.append(
+            f"The size of {counted(unsized, 'transfer')} is unknown, so only latency counts."
+        )
+        notes += problem.sizes.notes
     ops = tasks.node[tasks.is_op]
     if len(displaced := ops[layout.is_displaced[ops]]):
         hosts = [layout.hardware.names[code] for code in np.unique(layout.device[displaced])]
@@ -66,12 +72,13 @@ def caveats(problem: Problem) -> list[str]:
         notes.append(
             f"Memory limits are checked without {counted(unsized, 'tensor')} of unknown size."
         )
+        notes += problem.sizes.notes
     if inside := int((problem.counted & (graph.scope != MAIN)).sum()):
         notes.append(
             f"The work of {counted(inside, 'node')} in functions counts as their callers', one "
             "node after another. Run inline_functions first to schedule them singly."
         )
-    return notes + unnamed_fetches(problem.model)
+    return list(dict.fromkeys(notes)) + unnamed_fetches(problem.model)
 
 
 def unnamed_fetches(model: Model) -> list[str]:
