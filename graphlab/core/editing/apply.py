@@ -7,12 +7,13 @@ import pandas as pd
 
 from graphlab.core.columns import NONE, Edges, Ids, Mask, TracedEdges, int32, look_up, pair_keys
 from graphlab.core.editing.absorption import settle
-from graphlab.core.editing.checks import check_edit
+from graphlab.core.editing.checks import check_edit, check_ports
 from graphlab.core.editing.colocation import COLOCATION_REPAIRED, repair_colocations
 from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.forwarding import forward, repeated_controls
 from graphlab.core.editing.node_changes import change_nodes
 from graphlab.core.editing.proposal import Proposal, join
+from graphlab.core.editing.retyping import retype
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action, Decision, Reason
@@ -53,8 +54,9 @@ def apply(edit: Edit, *, protect_roots: bool = True, edge_budget: int = MAX_NEW_
         edges, went_to = _rewire(model, graph, proposal, edge_budget)
         caused = edges[(edges.cause != NONE) & edges.control]
         graph, recolocated = _relink(graph, Edges(*edges.columns[:4]), proposal)
-        graph = _without_stored_types(graph, join(proposal.retyped))
-        check_edit(model, graph, proposal)
+        rewired = check_edit(model, graph, proposal)
+        graph = retype(model, graph, join(proposal.retyped), rewired)
+        check_ports(model, graph, proposal)
 
         decisions = [_with_target(decision, went_to) for decision in decisions]
         for nodes, action, reason in (
@@ -191,17 +193,6 @@ def _relink(graph: Graph, edges: Edges, proposal: Proposal) -> tuple[Graph, Ids]
         channels=channels[graph.alive[channels.src] & graph.alive[channels.dst]],
     )
     return graph, recolocated
-
-
-def _without_stored_types(graph: Graph, retyped: Ids) -> Graph:
-    """Mark all that is computed from these nodes, whose types the file may no longer have right."""
-    if not len(retyped):
-        return graph
-    data = graph.edges[graph.edges.data]
-    stale = reach(graph.mask(retyped), data.src, data.dst) & graph.ops
-    return replace(
-        graph, traits=graph.traits | np.where(stale, np.uint64(Trait.RETYPED), np.uint64(0))
-    )
 
 
 def _with_target(decision: Decision, went_to: Ids) -> Decision:

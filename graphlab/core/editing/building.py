@@ -78,8 +78,11 @@ class Builder:
         if isinstance(value, np.ndarray):
             return self.constant(value, None, reason, near)
         dtype = self.draft.type(beside).dtype
-        array = np.asarray(value, numpy_dtype(dtype))
-        if array.dtype.kind in "biu" and (array != np.asarray(value)).any():
+        try:
+            array = np.asarray(value, numpy_dtype(dtype))
+        except (ValueError, TypeError, OverflowError):
+            array = None
+        if array is None or (array.dtype.kind in "biu" and (array != np.asarray(value)).any()):
             raise PassError(f"{value!r:.100} does not fit beside a tensor of {dtype}.")
         return self.constant(array, dtype, reason, near)
 

@@ -1,14 +1,11 @@
 """Refusing an edit after which the graph would be broken, or its runtime would not load it."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from graphlab.core.columns import Edges, Ids, Mask, int32, pair_keys
 from graphlab.core.editing.frames import crossed_frames
 from graphlab.core.editing.proposal import Proposal, join
 from graphlab.core.graph import MAIN, Graph, Tensor
-from graphlab.core.meaning.draft import Draft
 from graphlab.core.model import Model
 from graphlab.core.problems import illegal_cycles
 from graphlab.core.reasons import Action
@@ -21,8 +18,11 @@ _KEEPS_ITS_TYPE = (
 ) | (Trait.TAKE | Trait.SKIP | Trait.REPEAT | Trait.SHARD | Trait.MAP | Trait.PARALLEL_MAP)
 
 
-def check_edit(before: Model, graph: Graph, proposal: Proposal) -> None:
-    """Raise a `PassError` unless `graph`, which the proposal made, is sound."""
+def check_edit(before: Model, graph: Graph, proposal: Proposal) -> Ids:
+    """Raise a `PassError` unless `graph`, which the proposal made, is wired soundly.
+
+    Returns the nodes that now read a tensor of another shape.
+    """
     edges, calls = graph.edges, graph.calls
     # Removing and bypassing cannot make a cycle or leave a function.
     is_rewired = proposal.new_edges or proposal.redirects or len(proposal.nodes(Action.MERGED))
@@ -45,11 +45,11 @@ def check_edit(before: Model, graph: Graph, proposal: Proposal) -> None:
         edges[edges.control & graph.of_kind(Kind.RESULT).take(edges.dst)],
         "The edit makes the result {dst} wait for {src}, but a result can only name a value.",
     )
-    _check_stand_ins(before, proposal)
-    _check_rewritten(before, graph, proposal)
+    reshaped = _check_stand_ins(before, proposal)
     if is_rewired and not before._problems and (cyclic := illegal_cycles(graph)).any():
         raise PassError(f"The edit makes a cycle through {graph.label(int(cyclic.argmax()))!r}.")
     _check_frames(before, graph, proposal)
+    return reshaped
 
 
 def _refuse_any(graph: Graph, bad: Edges, complaint: str) -> None:
@@ -101,8 +101,11 @@ def _replaced(proposal: Proposal) -> Ids:
     return join([r.nodes for r in proposal.rewrites if r.change and r.change.outputs is not None])
 
 
-def _check_stand_ins(model: Model, proposal: Proposal) -> None:
-    """What a reader gets in place of a bypassed or merged node must have that node's dtype."""
+def _check_stand_ins(model: Model, proposal: Proposal) -> Ids:
+    """What a reader gets in place of a bypassed or merged node must have that node's dtype.
+
+    Returns the readers that get another shape.
+    """
     graph = model._graph
     pairs = []
     bypassed = proposal.nodes(Action.BYPASSED)
@@ -119,6 +122,7 @@ def _check_stand_ins(model: Model, proposal: Proposal) -> None:
                 (old, Tensor(into[old.node], old.port))
                 for old in _read_outputs(graph, int32(list(into)))
             ]
+    reshaped = []
     for old, new in pairs:
         _check_port(model, graph, new)
         had, has = model._types(old).dtype, model._types(new).dtype
@@ -127,6 +131,14 @@ def _check_stand_ins(model: Model, proposal: Proposal) -> None:
                 f"The readers of {graph.label(old.node)!r} need {had}, and the edit gives them "
                 f"{graph.label(new.node)!r}, which is {has}."
             )
+        if model._types(old).contradicts(model._types(new)):
+            reshaped.append(old.node)
+    if not reshaped:
+        return int32([])
+    edges = graph.edges[graph.edges.data]
+    handed_on = edges[graph.mask(bypassed)[edges.dst]]
+    gone = reach(graph.mask(reshaped), handed_on.src, handed_on.dst)
+    return np.unique(edges.dst[gone[edges.src]])
 
 
 def _differ(model: Model, nodes: Ids, others: Ids) -> Mask:
@@ -138,18 +150,11 @@ def _differ(model: Model, nodes: Ids, others: Ids) -> Mask:
     return differs
 
 
-def _check_rewritten(before: Model, graph: Graph, proposal: Proposal) -> None:
-    retyped = join(proposal.retyped)
-    retyped = retyped[graph.ops[retyped] & ~graph.has(Trait.CONSTANT)[retyped]]
-    replaced = _replaced(proposal)
-    if not (len(retyped) or len(replaced)):
+def check_ports(before: Model, graph: Graph, proposal: Proposal) -> None:
+    """A rewritten or replaced node must still have each output that is read."""
+    if not len(nodes := join([*proposal.retyped, _replaced(proposal)])):
         return
-    if len(retyped):
-        # Inputs may have been rewritten too, so only the types that still hold are checked.
-        draft = Draft(replace(before, _graph=graph))
-        for node in retyped.tolist():
-            before._source.dialect.describe(draft.node(node), draft)
-    changed = graph.mask(np.r_[retyped, replaced])
+    changed = graph.mask(nodes)
     roots = proposal.roots[changed[proposal.roots["id"]] & (proposal.roots["port"] > 0)]
     named = map(Tensor, roots["id"].tolist(), roots["port"].tolist())
     for tensor in (*_read_outputs(graph, np.flatnonzero(changed)), *named):

@@ -73,7 +73,12 @@ class Edit:
         A constant's new `value` takes the constant's dtype, unless `dtype` is given too. A node
         that already is as asked does not count as changed.
         """
-        graph, ids, given = self.model._graph, self._ids(nodes), dict(attributes or {})
+        graph, ids, given = self.model._graph, self._ids(nodes), _attributes(attributes)
+        replaced = [node for node in ids.tolist() if node in self._builder.replacements]
+        if replaced and (op is not None or given):
+            raise PassError(
+                f"The edit has replaced {graph.label(replaced[0])!r}, so it cannot rewrite it too."
+            )
         value = given.get("value")
         constants = ids[graph.has(Trait.CONSTANT)[ids]]
         if op is None and value is None and "value" in given and len(constants):
@@ -88,6 +93,9 @@ class Edit:
         if op is not None or given:
             recomputed = int32([node for node in ids.tolist() if self._differs(node, op, given)])
             self._proposal.retyped.append(recomputed)
+            names = [key for key, each in given.items() if each is not None]
+            for name in {op or graph.op[node] for node in recomputed[graph.ops[recomputed]]}:
+                self.model._source.dialect.check_names(name, names)
         if device is not None:
             moved = ids[graph.device.where(device.__ne__)[ids]]
             self._rewrite(np.setdiff1d(moved, recomputed), reason, device=device)
@@ -119,7 +127,7 @@ class Edit:
             raise PassError(
                 "add takes an op's name and a list of tensors, as in add('Neg', [x], ...)."
             )
-        node = Node(op, inputs, attributes or {})
+        node = Node(op, inputs, _attributes(attributes))
         return self._builder.node(node, _reason(reason), self._one(near))
 
     def replace(self, node: Nodes, tensor: Tensor, reason: Reason | str) -> Self:
@@ -322,16 +330,26 @@ class Edit:
 
 def _frozen_array(value: npt.ArrayLike) -> Array:
     """Copy a value, since the caller may go on changing it."""
-    array = np.array(value)
+    complaint = "A constant holds an array of numbers or strings, not {!r:.100}."
+    try:
+        array = np.array(value)
+    except ValueError as error:
+        raise PassError(complaint.format(value)) from error
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
     if array.dtype.kind in "SU":
         array = np.array(
             [t.encode() if isinstance(t, str) else t for t in array.ravel().tolist()], object
         ).reshape(array.shape)
     if array.dtype == object and not all(isinstance(item, bytes) for item in array.flat):
-        raise PassError(f"A constant holds numbers or strings, not {value!r:.100}.")
+        raise PassError(complaint.format(value))
     array.flags.writeable = False
     return array
+
+
+def _attributes(given: Mapping[str, object] | None) -> dict[str, object]:
+    if not isinstance(given, Mapping | None):
+        raise PassError(f"attributes takes a dict such as {{'axis': 1}}, not {given!r:.100}.")
+    return dict(given or {})
 
 
 def _reason(reason: Reason | str) -> Reason:

@@ -1,7 +1,7 @@
 """What a format knows of its own ops: their meanings, and the types of their outputs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -60,6 +60,10 @@ class Dialect(ABC):
     def stored_bytes(self, graph: Graph, constant: int) -> int | None:
         """Return a constant's size in the file, in a format that can abbreviate its elements."""
         return None
+
+    def check_names(self, op: str, attributes: Iterable[str]) -> None:
+        """Refuse attributes that the op lacks, where `describe` would take them for leftovers."""
+        return
 
     def decode(self, node: Node, facts: Facts) -> Op | None:
         if (decoder := self.decoders.get(node.op)) is None or self.is_left_to_call(node):

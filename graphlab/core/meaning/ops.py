@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from types import EllipsisType
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from graphlab.core.columns import NONE
 
 Operand: TypeAlias = Any
@@ -116,6 +118,10 @@ class Cast(Op):
 
     x: Operand
     dtype: str
+
+    def __post_init__(self) -> None:
+        if isinstance(self.dtype, type | np.dtype):
+            object.__setattr__(self, "dtype", np.dtype(self.dtype).name)
 
 
 # Layers

@@ -6,7 +6,7 @@ from graphlab.core.meaning import ops
 from graphlab.core.meaning.dialect import Facts
 from graphlab.core.meaning.sizes import broadcast, shape_from_sizes
 from graphlab.core.types import Shape, Size, TensorType
-from graphlab.support.errors import PassError
+from graphlab.support.errors import PassError, listing
 
 
 def plain_shape(op: ops.Op, facts: Facts) -> Shape | None:
@@ -27,6 +27,8 @@ def plain_shape(op: ops.Op, facts: Facts) -> Shape | None:
             return broadcast(first.shape, second.shape)
         case ops.MatMul():
             return _product_shape(op, facts)
+        case ops.Concat():
+            return _joined_shape(op, facts)
         case ops.Reshape():
             result = TensorType(None, shape_from_sizes(op, facts, lambda tensor: None))
             given = facts.type(op.x)
@@ -48,6 +50,23 @@ def _product_shape(op: ops.MatMul, facts: Facts) -> Shape | None:
     if isinstance(inner, int) and isinstance(other, int) and inner != other:
         raise PassError(f"The shapes of {first} and {second} do not fit a matrix product.")
     return (*broadcast(first.shape[:-2], second.shape[:-2]), rows, columns)
+
+
+def _joined_shape(op: ops.Concat, facts: Facts) -> Shape | None:
+    parts = [facts.type(part) for part in op.parts]
+    known = [part.shape for part in parts if part.shape is not None]
+    if not known or len(known) < len(parts) or not all(known):  # Old graphs join scalars.
+        return None
+    rank, rests = len(known[0]), []
+    for shape in known:
+        if len(shape) == rank and -rank <= op.axis < rank:
+            rests.append(TensorType(None, (*shape[: op.axis], None, *shape[op.axis :][1:])))
+    if len(rests) < len(parts) or any(map(rests[0].contradicts, rests)):
+        raise PassError(f"{listing(list(map(str, parts)))} cannot be joined on axis {op.axis}.")
+    sizes = list(rests[0].shape or ())
+    lengths = [size for shape in known if isinstance(size := shape[op.axis], int)]
+    sizes[op.axis] = sum(lengths) if len(lengths) == len(parts) else None
+    return tuple(sizes)
 
 
 def _clash(a: Size, b: Size) -> bool:

@@ -1,6 +1,7 @@
 """ONNX's ops under one model's opsets: encoding meanings, and checking new nodes."""
 
 from collections.abc import Mapping
+from numbers import Integral
 
 import numpy as np
 from onnx import NodeProto, defs
@@ -126,6 +127,11 @@ class OnnxDialect(Dialect):
                 node.id != NONE and node.op in self._own_ops
             ):
                 return NodeSpec(node.op, attributes, outputs=(UNKNOWN,) * node.outputs)
+            if standard_domains().get(name) == domain and domain in self._opsets:
+                raise PassError(
+                    f"ONNX has no op {node.op!r} at this model's opset, {self._opsets[domain]}. "
+                    "Convert the model with onnx.version_converter, or use other ops."
+                )
             raise PassError(
                 f"ONNX has no op {node.op!r} at this model's opset."
                 f"{did_you_mean(name, standard_domains())} "
@@ -138,8 +144,8 @@ class OnnxDialect(Dialect):
             return NodeSpec(node.op, attributes, outputs=(UNKNOWN,) * node.outputs)
         proto = NodeProto(op_type=name, domain=domain)
         for key, value in attributes.items():
-            is_float = key in schema.attributes and schema.attributes[key].type == _FLOAT
-            attributes[key] = float(value) if is_float and isinstance(value, int) else value
+            if key in schema.attributes and schema.attributes[key].type in _FLOATS:
+                attributes[key] = _as_floats(value)
         proto.attribute.extend(encode_attribute(key, value) for key, value in attributes.items())
         types = [None if tensor is None else facts.type(tensor) for tensor in node.inputs]
         values = [
@@ -156,8 +162,14 @@ class OnnxDialect(Dialect):
         return NodeSpec(node.op, attributes, outputs=outputs)
 
 
-_FLOAT = defs.OpSchema.AttrType.FLOAT
+_FLOATS = (defs.OpSchema.AttrType.FLOAT, defs.OpSchema.AttrType.FLOATS)
 _BODIES = (defs.OpSchema.AttrType.GRAPH, defs.OpSchema.AttrType.GRAPHS)
+
+
+def _as_floats(value: object) -> object:
+    if isinstance(value, list | tuple) and any(isinstance(item, Integral) for item in value):
+        return list(map(_as_floats, value))
+    return float(value) if isinstance(value, Integral) else value
 
 
 def _is_float_matrix(operand: ops.Operand, facts: Facts) -> bool:

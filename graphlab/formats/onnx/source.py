@@ -289,7 +289,11 @@ class OnnxSource(Source):
             if kind == Kind.RESULT:
                 info = ValueInfoProto()
                 info.CopyFrom(self.payload.records[graph.origin[root.id]])
-                fetches[name] = (info, next(iter(graph.inputs(root.id)), tensor))
+                read = next(iter(graph.inputs(root.id)), tensor)
+                now = self._type(graph, read) if graph.node_has(read.node, Trait.RETYPED) else None
+                if now and values.decode_type(now).contradicts(values.decode_type(info.type)):
+                    info.type.CopyFrom(now)
+                fetches[name] = (info, read)
             elif not any(self.payload.own_names(graph, root.id)[root.port :][:1]):
                 continue  # A function, or a node without outputs.
             elif root.role == "fetch":

@@ -1,6 +1,6 @@
 """TensorFlow's ops: encoding meanings, and checking new nodes against the registry."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -67,6 +67,17 @@ class TensorFlowDialect(Dialect):
                 return Node("Shape", [op.x])
         return None
 
+    def check_names(self, op: str, attributes: Iterable[str]) -> None:
+        if (signature := self._payload.signature(op)) is None:
+            return
+        declared = [attr.name for attr in signature.attr]
+        for key in attributes:
+            if key not in declared and not key.startswith("_"):
+                raise PassError(
+                    f"{op} has no attribute {key!r}.{did_you_mean(key, declared)} "
+                    f"It has: {', '.join(declared) or 'none'}."
+                )
+
     def describe(self, node: Node, facts: Facts) -> NodeSpec:
         attributes = {key: value for key, value in node.attributes.items() if value is not None}
         if (signature := self._payload.signature(node.op)) is None:
@@ -85,6 +96,7 @@ class TensorFlowDialect(Dialect):
                 f"{node.op} cannot have an input left out: TensorFlow has no such inputs."
             )
         _bind_inputs(signature, [facts.type(tensor) for tensor in node.inputs], attributes)
+        self.check_names(node.op, attributes)
         _check_attributes(signature, attributes)
         defaults = {
             name: decode_attribute(attr.default_value)
@@ -171,7 +183,10 @@ def _bind_inputs(
         if argument.number_attr:
             attributes[argument.number_attr] = count
         if argument.type_list_attr:
-            attributes.setdefault(argument.type_list_attr, dtypes)
+            listed = attributes.setdefault(argument.type_list_attr, dtypes)
+            pairs = zip(listed, dtypes, strict=True)
+            if any(isinstance(a, str) and b not in (a, None) for a, b in pairs):
+                raise PassError(f"{given} mixes types: {argument.type_list_attr} is {listed}.")
             continue
         for dtype in filter(None, dtypes):
             wanted = dtype_name(argument.type) or attributes.setdefault(argument.type_attr, dtype)
@@ -185,12 +200,6 @@ def _bind_inputs(
 
 def _check_attributes(signature: Message, attributes: dict[str, Any]) -> None:
     op, declared = signature.name, {attr.name: attr for attr in signature.attr}
-    for key in attributes:
-        if key not in declared and not key.startswith("_"):
-            raise PassError(
-                f"{op} has no attribute {key!r}.{did_you_mean(key, declared)} "
-                f"It has: {', '.join(declared) or 'none'}."
-            )
     for key, attr in declared.items():
         if key not in attributes:
             if not attr.HasField("default_value"):

@@ -147,17 +147,24 @@ class TFLiteDialect(Dialect):
             raise PassError(f"{given} has the wrong number of inputs.")
         if node.op in _ONE_DTYPE and len({known.dtype for known in types} - {None}) > 1:
             raise PassError(f"{given} mixes types.")
-        if node.id != NONE:
-            return NodeSpec(node.op, attributes)
         _check_dtypes(node.op, types, given)
-        _check_options(node.op, attributes)
         if missing := [k for k in _NEEDED_OPTIONS if k in defaults and k not in node.attributes]:
             raise PassError(f"{node.op} needs the attribute {missing[0]!r}, or it would be 0.")
-        output = _output(node, types, facts)
+        output = _output(node, types, facts) if types else TensorType()
+        if node.op != "CAST":  # LiteRT reads its dtypes from the tensors, but the others' here.
+            for key in defaults.keys() & {*_DTYPE_OPTIONS} - attributes.keys():
+                attributes[key] = str(output.dtype).upper()
+        count = attributes.get("num_splits") or attributes.get("num") or node.outputs
         if not output.shape and node.op != "CAST" and (op := self.decode(node, facts)):
             output = output.with_shape(plain_shape(op, facts))
-        count = attributes.get("num_splits") or attributes.get("num") or node.outputs
-        return NodeSpec(node.op, attributes, outputs=(output,) * count)
+        outputs = (output,) * count
+        if node.op in ("TOPK_V2", "UNIQUE"):
+            outputs = (output, TensorType(str(attributes.get("idx_out_type", "int32")).lower()))
+        if node.id != NONE:
+            _check_stored_outputs(node, outputs, facts)
+            return NodeSpec(node.op, attributes)
+        _check_options(node.op, attributes)
+        return NodeSpec(node.op, attributes, outputs=outputs)
 
 
 def _is_layer(node: Node | None) -> bool:
@@ -179,11 +186,25 @@ def _layer(node: Node, operands: list[ops.Operand], activation: str | None) -> N
 
 
 def _check_dtypes(op: str, types: list[TensorType], given: str) -> None:
-    first, *others = types
+    first, *others = types or [TensorType()]
+    if op.startswith("LOGICAL_") and first.dtype not in ("bool", None):
+        raise PassError(f"{given} needs bool tensors.")
     if op in _FOR_FRACTIONS and first.dtype in ("bool", "int32", "int64", "string"):
         raise PassError(f"{given} needs a float or a quantized tensor.")
     if op in _TAKES_INDICES and any("int" not in (known.dtype or "int") for known in others):
         raise PassError(f"{given} needs whole numbers for all inputs but the first.")
+
+
+def _check_stored_outputs(node: Node, outputs: tuple[TensorType, ...], facts: Facts) -> None:
+    """A rewritten operator keeps its tensors, and so their number and dtype."""
+    stored, output = facts.type(Tensor(node.id)).dtype, outputs[0].dtype if outputs else None
+    is_certain = node.op in _DTYPES or node.op in _BROADCASTING or node.op in _SAME_SHAPE
+    is_open = node.op == "CAST" and "out_data_type" not in node.attributes
+    if len(outputs) != node.outputs or (is_certain and not is_open and output != stored):
+        raise PassError(
+            f"{node.op} would give {', '.join(str(known.dtype) for known in outputs)} in place of "
+            f"{stored}. In TFLite a rewrite keeps a node's outputs: add a new node instead."
+        )
 
 
 def _check_options(op: str, attributes: dict[str, Any]) -> None:

@@ -73,6 +73,7 @@ class RulePass(GuardedPass):
 
     _rules: ClassVar[tuple[Rule, ...]] = ()
     _own_guards: ClassVar[tuple[Guard, ...]] = ()
+    _is_users: ClassVar[bool] = False  # Then an answer that cannot be built may be a mistake.
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -119,6 +120,9 @@ class RulePass(GuardedPass):
                     if not is_changed or edit._builder.replacements[node].stand_ins:
                         break
             except Refusal as refusal:
+                if self._is_users and refusal.__cause__ and not types.has_explained:
+                    types.has_explained = True
+                    edit.note(f"It cannot replace {graph.label(node)!r}. {refusal.__cause__}")
                 kept[refusal.guard].append(
                     (node, NONE if refusal.blocker == node else refusal.blocker)
                 )
@@ -159,6 +163,7 @@ class _StepTypes:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.notes: tuple[str, ...] = ()
+        self.has_explained = False  # The step has said why an answer could not be built.
         self._known: dict[Tensor, TensorType] = {}
 
     def at(self, graph: Graph) -> Types:
@@ -290,6 +295,7 @@ def rule(
         members = {
             "name": declared.reason.name,
             "_rules": (declared,),
+            "_is_users": True,
             "_own_guards": tuple(Guard(guard.name, guard.sentence) for guard in guards),
             **{key: getattr(function, key) for key in ("__doc__", "__module__", "__qualname__")},
         }
