@@ -73,11 +73,15 @@ def target_known(reshape: ops.Reshape, match: Match) -> ops.Op | None:
     return new
 
 
-@rewrites(ops.Expand)
-def sizes_kept(expand: ops.Expand, match: Match) -> ops.Operand | None:
+@rewrites(ops.Expand, ops.Reshape)
+def sizes_kept(op: ops.Expand | ops.Reshape, match: Match) -> ops.Operand | None:
     """Its target shape is known to be the one that its input has."""
-    shape = match.type(expand.x).shape
-    return expand.x if shape is not None and shape == match.type(match.output).shape else None
+    shape, target = match.type(op.x).shape, match._sizes(op.shape)
+    if shape is None or None in shape:
+        return None
+    is_its_own = target is not None and target.tolist() == list(shape)
+    is_inferred = isinstance(op, ops.Expand) and shape == match.type(match.output).shape
+    return op.x if is_its_own or is_inferred else None
 
 
 @dataclass(frozen=True, repr=False)
@@ -89,7 +93,7 @@ class FoldShapes(RulePass):
     TensorFlow's ShapeN folds if at most one of its inputs has a dynamic size.
     """
 
-    _rules = (size_known, shapes_known, target_known, sizes_kept)
+    _rules = (size_known, shapes_known, sizes_kept, target_known)
     _own_guards = (DYNAMIC_SIZE, NAMED_OUTPUTS)
 
     def _candidates(self, model: Model) -> Mask:

@@ -141,3 +141,26 @@ def test_a_saved_models_python_functions_stay_beside_their_inlined_copies(tmp_pa
     loaded = tf.saved_model.load(str(gl.save(kept, tmp_path / "kept")))
     for found in (loaded.f(x), *loaded.signatures["serving_default"](x=x).values()):
         np.testing.assert_allclose(found, np.sin(np.cos(x)), rtol=1e-6)
+
+
+def test_a_dynamic_size_is_followed_through_the_ops_that_hand_it_on():
+    with tf.Graph().as_default() as graph:
+        x = v1.placeholder(tf.float32, [None, 1, None], "x")
+        restored = tf.expand_dims(tf.squeeze(tf.tanh(x), 1), 1)
+        tf.negative(tf.reshape(restored, tf.shape(x)), "y")
+    result = gl.run(gl.load(graph, fetch="y"), "simplify").model
+    assert ops(result) == ["Neg", "Tanh"]
+    given = floats(2, 1, 3)
+    found = oracle.evaluate(result, "y:0", {"x:0": given})
+    np.testing.assert_allclose(found, -np.tanh(given), rtol=1e-5)
+
+
+def test_two_calls_of_a_function_do_not_share_a_dynamic_size():
+    spec = [tf.TensorSpec([None, 2])]
+    body = tf.function(lambda v: tf.reshape(tf.reshape(v * 1, [-1, 1, 2]), [-1]), spec, False)
+    with tf.Graph().as_default() as graph:
+        a, b = (body(v1.placeholder(tf.float32, [None, 2], name)) for name in "ab")
+        tf.equal(tf.shape(a), tf.shape(b), "y")
+    result = gl.run(gl.load(graph, fetch="y"), "simplify_arithmetic,simplify").model
+    found = oracle.evaluate(result, "y:0", {"a:0": floats(1, 2), "b:0": floats(3, 2)})
+    assert found.tolist() == [False]

@@ -17,18 +17,16 @@ from graphlab.core.columns import NONE, Mask, int32
 from graphlab.core.editing.absorption import ABSORBED, ANCHOR_ADDED
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import Graph, Tensor
-from graphlab.core.meaning.dialect import Types
 from graphlab.core.meaning.draft import Draft
 from graphlab.core.meaning.ops import Binary, Node, Op, Operand
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action, Guard, Reason
 from graphlab.core.traits import Trait
-from graphlab.core.types import UNKNOWN, UNNAMED, TensorType
 from graphlab.core.walks import execution_order
 from graphlab.passes.framework.base import GuardedPass, Stage
 from graphlab.passes.rules import guards
 from graphlab.passes.rules.match import Match, NoMatch, Refusal, Round
-from graphlab.shapes import infer_types
+from graphlab.passes.rules.step_types import StepTypes
 from graphlab.support.errors import GraphlabError, PassError, UsageError
 
 RuleFunction: TypeAlias = Callable[[Any, Match], Any]
@@ -96,14 +94,14 @@ class RulePass(GuardedPass):
         return cache(lambda op: [r for r in self._rules if any(fits(op, k) for k in r.kinds)])
 
     def propose(self, model: Model) -> Edit:
-        return self._round(model, _StepTypes(model))
+        return self._round(model, StepTypes(model))
 
     def _stages(self) -> Iterator[Stage]:
         rounds = _Rounds(self)
         while not rounds.is_settled:
             yield rounds
 
-    def _round(self, model: Model, types: "_StepTypes") -> Edit:
+    def _round(self, model: Model, types: StepTypes) -> Edit:
         graph, edit = model._graph, Edit(model)
         candidates = self._candidates(model)
         if not candidates.any():
@@ -139,11 +137,11 @@ class _Rounds:
 
     def __init__(self, pass_: RulePass) -> None:
         self._pass, self._count = pass_, 0
-        self._types: _StepTypes | None = None
+        self._types: StepTypes | None = None
         self.is_settled = False
 
     def __call__(self, model: Model) -> Edit:
-        self._types = self._types or _StepTypes(model)
+        self._types = self._types or StepTypes(model)
         most_rows = _MOST_GROWTH * self._types.model._graph.size + _SPARE_ROWS
         if self._count == _MOST_ROUNDS or model._graph.size > most_rows:
             self.is_settled = True
@@ -155,40 +153,6 @@ class _Rounds:
         self._count += 1
         self.is_settled = not edit._builder.replacements
         return edit
-
-
-class _StepTypes:
-    """The types at the start of a step, inferred on first use, and those of nodes added since."""
-
-    def __init__(self, model: Model) -> None:
-        self.model = model
-        self.notes: tuple[str, ...] = ()
-        self.has_explained = False  # The step has said why an answer could not be built.
-        self._known: dict[Tensor, TensorType] = {}
-
-    def at(self, graph: Graph) -> Types:
-        def type_of(tensor: Tensor) -> TensorType:
-            if tensor not in self._known:
-                self._known[tensor] = _with_symbols(tensor, self._look_up(graph, tensor))
-            return self._known[tensor]
-
-        return type_of
-
-    def _look_up(self, graph: Graph, tensor: Tensor) -> TensorType:
-        if tensor.node < self.model._graph.size:
-            inferred, self.notes = infer_types(self.model)
-            return inferred(tensor)
-        outputs = graph.changes[tensor.node].outputs or ()
-        return outputs[tensor.port] if tensor.port < len(outputs) else UNKNOWN
-
-
-def _with_symbols(tensor: Tensor, known: TensorType) -> TensorType:
-    """An unknown size equals itself, and no other: so rules may compare shapes with `==`."""
-    if known.shape is None or None not in known.shape:
-        return known
-    stem = f"{UNNAMED}{tensor.node}:{tensor.port}"
-    sizes = enumerate(known.shape)
-    return known.with_shape(tuple(f"{stem}.{axis}" if n is None else n for axis, n in sizes))
 
 
 def _try_rules(edit: Edit, shared: Round, node: int, rules: Sequence[Rule]) -> bool:
