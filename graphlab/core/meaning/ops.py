@@ -236,6 +236,15 @@ class Transpose(Op):
 
 
 @dataclass(frozen=True, eq=False)
+class BatchToSpace(Op):
+    """x with its batch dealt out over the next axes, one for each of `blocks`, and cropped."""
+
+    x: Operand
+    blocks: Operand
+    crops: Operand
+
+
+@dataclass(frozen=True, eq=False)
 class Concat(Op):
     """The parts, joined along an axis."""
 

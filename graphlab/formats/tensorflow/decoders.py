@@ -184,6 +184,7 @@ DECODERS = {
     "Squeeze": Decoder(ops.Squeeze, squeeze),
     "ExpandDims": Decoder(ops.Unsqueeze, with_integers),
     "Transpose": Decoder(ops.Transpose, with_integers),
+    "BatchToSpaceND": Decoder(ops.BatchToSpace, inputs(3)),
     "ConcatV2": Decoder(ops.Concat, _concat),
     "Pack": Decoder(ops.Stack, stack),
     "Slice": Decoder(ops.Slice, slice_by_size),

@@ -61,6 +61,8 @@ class TensorFlowDialect(Dialect):
                 return Node("ExpandDims", [op.x, indices(axis)])
             case ops.Transpose():
                 return Node("Transpose", [op.x, indices(op.order)])
+            case ops.BatchToSpace():
+                return Node("BatchToSpaceND", [op.x, op.blocks, op.crops])
             case ops.Concat():
                 return Node("ConcatV2", [*op.parts, indices(op.axis)])
             case ops.Shape(start=None, stop=None):

@@ -117,6 +117,7 @@ DECODERS = {
     "SQUEEZE": Decoder(ops.Squeeze, tensorflow.squeeze),
     "EXPAND_DIMS": Decoder(ops.Unsqueeze, tensorflow.with_integers),
     "TRANSPOSE": Decoder(ops.Transpose, tensorflow.with_integers),
+    "BATCH_TO_SPACE_ND": Decoder(ops.BatchToSpace, inputs(3)),
     "CONCATENATION": Decoder(ops.Concat, _concatenation),
     "PACK": Decoder(ops.Stack, tensorflow.stack),
     "SLICE": Decoder(ops.Slice, tensorflow.slice_by_size),

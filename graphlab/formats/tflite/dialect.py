@@ -116,6 +116,8 @@ class TFLiteDialect(Dialect):
                 return Node("EXPAND_DIMS", [op.x, indices(axis)])
             case ops.Transpose():
                 return Node("TRANSPOSE", [op.x, indices(op.order)])
+            case ops.BatchToSpace():
+                return Node("BATCH_TO_SPACE_ND", [op.x, op.blocks, op.crops])
             case ops.Concat():
                 return Node("CONCATENATION", op.parts, {"axis": op.axis})
             case ops.Shape(start=None, stop=None):

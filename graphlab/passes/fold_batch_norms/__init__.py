@@ -12,6 +12,7 @@ from graphlab.core.reasons import Guard
 from graphlab.core.traits import Trait
 from graphlab.core.types import Array
 from graphlab.core.walks import reach
+from graphlab.passes.fold_batch_norms.moves import MOVERS, Move, before_move, moves_before
 from graphlab.passes.rules.driver import RulePass, rewrites
 from graphlab.passes.rules.guards import with_meaning
 from graphlab.passes.rules.match import Match, NoMatch
@@ -53,7 +54,8 @@ class _SeparateBias(NamedTuple):
 def batch_norm_folded(norm: ops.BatchNorm, match: Match) -> ops.Op:
     """The layer before it now scales and shifts as it did, and stands in its place."""
     match.unless(norm.training, TRAINING)
-    match.unless(not _follows_layer(norm.x, match), NO_LAYER, norm.x)
+    moves = _moves_from_layer(norm.x, match)
+    match.unless(not (moves or _follows_layer(norm.x, match)), NO_LAYER, norm.x)
     scale, offset, mean, variance = map(
         _exact, match.constants(norm.scale, norm.offset, norm.mean, norm.variance)
     )
@@ -64,7 +66,13 @@ def batch_norm_folded(norm: ops.BatchNorm, match: Match) -> ops.Op:
         shift = offset - mean * factor
     if norm.channel_axis == 1:
         factor, shift = (_along_axis_1(part, norm.x, match) for part in (factor, shift))
-    return _fold(_Affine(norm.x, factor, shift), match)
+    affine = _Affine(norm.x, factor, shift)
+    if not moves:
+        return _fold(affine, match)
+    _check_fold(affine, moves, match)
+    like = np.empty((), match.type(norm.x).dtype)
+    factor, shift = (_finite(_before(p, moves[:1], match), like, match) for p in (factor, shift))
+    return moves[0].after(ops.Add(ops.Mul(moves[0].op.x, factor), shift))
 
 
 @rewrites(ops.Mul, ops.Div, exact=False)
@@ -72,9 +80,7 @@ def scale_folded(op: ops.Binary, match: Match) -> ops.Op | None:
     """The layer before it now scales as it did, and stands in its place."""
     if not _follows_layer(op.a, match) or (value := match.value(op.b)) is None:
         return None
-    with np.errstate(all="ignore"):
-        scale = _exact(value) if isinstance(op, ops.Mul) else 1 / _exact(value)
-    return _fold(_Affine(op.a, scale, None), match)
+    return _fold(_as_affine(op, value), match)
 
 
 @rewrites(ops.Add, ops.Sub, exact=False)
@@ -85,28 +91,50 @@ def shift_folded(op: ops.Binary, match: Match) -> ops.Op | None:
     layer = match.peek(op.a, ops.Conv) or match.peek(op.a, ops.MatMul)
     if layer and layer.bias is None and not match._is_one_node(replace(layer, bias=op.b)):
         return None  # In this format it is the bias.
-    return _fold(
-        _Affine(op.a, None, _exact(value) if isinstance(op, ops.Add) else -_exact(value)), match
-    )
+    return _fold(_as_affine(op, value), match)
 
 
 @rewrites(ops.Mul, ops.Div, ops.Add, ops.Sub)
 def moved_to_layer(op: ops.Binary, match: Match) -> ops.Op | None:
-    """It now comes before the Squeeze with which TensorFlow ends a 1-D convolution, to fold."""
-    squeeze = match.peek(op.a, ops.Squeeze)
-    if not (squeeze and squeeze.axes and _follows_layer(squeeze.x, match)):
+    """It now comes before the node that only moved a layer's output, to fold into that layer."""
+    moves = _moves_from_layer(op.a, match)
+    if not moves or (value := match.value(op.b)) is None:
         return None
-    conv = match.peek((_separate_bias(squeeze.x, match) or [squeeze.x])[0], ops.Conv)
-    if conv is None or conv.channel_axis != -1 or conv.activation:
-        return None
-    value, rank = match.value(op.b), match.type(squeeze.x).rank
-    if value is None or rank is None or {-1, rank - 1} & {*squeeze.axes}:
-        return None
-    if value.ndim > rank - len(squeeze.axes) or value.shape[-1:] not in ((), (value.size,)):
-        return None
-    match.absorb(op.a, ops.Squeeze)
-    operand = op.b if value.ndim <= 1 else value.reshape(-1)
-    return replace(squeeze, x=replace(op, a=squeeze.x, b=operand))
+    _check_fold(_as_affine(op, value), moves, match)
+    x, moved = moves[0].op.x, _before(value, moves[:1], match)
+    if isinstance(op, ops.Add) and (moved.ndim != 1 or match.type(x).rank == 1):
+        op = replace(op, node=None)  # It may have been a BiasAdd, which takes no such shapes.
+    return moves[0].after(replace(op, a=x, b=op.b if moved.shape == value.shape else moved))
+
+
+def _as_affine(op: ops.Binary, constant: Array) -> _Affine:
+    value = _exact(constant)
+    if isinstance(op, ops.Add | ops.Sub):
+        return _Affine(op.a, None, value if isinstance(op, ops.Add) else -value)
+    with np.errstate(all="ignore"):
+        return _Affine(op.a, value if isinstance(op, ops.Mul) else 1 / value, None)
+
+
+def _moves_from_layer(x: Tensor, match: Match) -> list[Move]:
+    moves = moves_before(x, match)
+    return moves if moves and _follows_layer(moves[-1].op.x, match) else []
+
+
+def _before(value: Array, moves: list[Move], match: Match) -> Array:
+    for move in moves:
+        moved = before_move(value, move, match)
+        match.unless(moved is None, NOT_BY_CHANNEL)
+        assert moved is not None
+        value = moved
+    return value
+
+
+def _check_fold(affine: _Affine, moves: list[Move], match: Match) -> None:
+    """Move a node only if it then folds. It goes a move a round, so that all shapes stay known."""
+    parts = (None if part is None else _before(part, moves, match) for part in affine[1:])
+    _fold(_Affine(moves[-1].op.x, *parts), match)
+    for move in moves:
+        match.absorb(move.output, *MOVERS)
 
 
 def _exact(value: Array) -> Array:
@@ -234,7 +262,8 @@ def _scaled(layer: Layer, kernel: Array, scale: Array) -> Array:
 
 
 def _finite(value: Array, like: Array, match: Match) -> Array:
-    result = value.astype(like.dtype, copy=False)
+    with np.errstate(all="ignore"):
+        result = value.astype(like.dtype, copy=False)
     match.unless(not np.isfinite(result).all(), NOT_FINITE)
     return result
 
@@ -244,7 +273,8 @@ class FoldBatchNorms(RulePass):
     """Fold batch norms, and constant scales and shifts, into the layer before them.
 
     That is a convolution (depthwise, grouped and transposed too), a matrix product with constant
-    weights, or a batch norm that has no such layer before it. Outputs can differ by rounding.
+    weights, or a batch norm that has no such layer before it. Reshapes and transposes may lie
+    between the two. Outputs can differ by rounding.
     """
 
     _rules = (batch_norm_folded, scale_folded, shift_folded, moved_to_layer)
@@ -258,7 +288,7 @@ class FoldBatchNorms(RulePass):
         arithmetic = with_meaning(model, ops.Binary) & graph.consumers(
             constants[edges.src] & edges.data
         )
-        links = edges[edges.data & (arithmetic | with_meaning(model, ops.Squeeze))[edges.dst]]
+        links = edges[edges.data & (arithmetic | with_meaning(model, *MOVERS))[edges.dst]]
         return super()._candidates(model) & reach(
             with_meaning(model, *_LAYERS), links.src, links.dst
         )
