@@ -46,7 +46,7 @@ def caption(graph: Graph, box: Box, title: str) -> Caption:
         return Caption(title)
     kind = Kind(graph.kind[box.node])
     op = shorten(graph.op[box.node], _LONGEST) if kind is Kind.OP else kind.name.lower()
-    if graph.node_has(box.node, Trait.FUNCTION_OP) and graph.op[box.node] in box.name:
+    if graph.node_has(box.node, Trait.FUNCTION_OP | Trait.CALL) and graph.op[box.node] in box.name:
         op = "call"
     if kind is Kind.OP and _ONLY_A_NUMBER.fullmatch(title):
         return Caption(op, title)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 from functools import cached_property
@@ -219,7 +220,6 @@ class Outline:
         sibling, keys = pd.factorize(self._sibling_keys(box.nodes, box.depth, box.is_flat))
         nodes = box.nodes[np.argsort(sibling, kind="stable")]
         bounds = np.r_[0, np.bincount(sibling).cumsum()]
-        spans = self._spans(box, sibling, keys)
 
         def name_of(index: int) -> str:
             if keys[index] >= 0:
@@ -231,7 +231,7 @@ class Outline:
             count = span.stop - span.start
             if count == 1:
                 return self._single(inner, box)
-            name = range_name(name_of(span.start), name_of(span.stop - 1))
+            name = span.prefix or range_name(name_of(span.start), name_of(span.stop - 1))
             if span.is_loose:
                 name = self._main_ops(inner)
             repeats = count // span.period if count > span.period > 0 else 0
@@ -244,9 +244,11 @@ class Outline:
             shape = Shape.REPEAT if repeats else Shape.RUN
             return Box(shape, name, inner, box.depth, None, span.period, repeats, box.is_flat)
 
-        return [box_of(span) for span in spans]
+        return [box_of(span) for span in self._spans(box, sibling, keys, name_of)]
 
-    def _spans(self, box: Box, sibling: Ids, keys: Ids) -> list[Span]:
+    def _spans(
+        self, box: Box, sibling: Ids, keys: Ids, name_of: Callable[[int], str]
+    ) -> list[Span]:
         """Decide which siblings share a box. `sibling` gives each node's position in `keys`."""
         if box.period or len(keys) <= _FEW_SIBLINGS:
             return even_runs(len(keys), box.period)
@@ -258,7 +260,7 @@ class Outline:
         )
         ops = np.bincount(sibling, self._op_hash[box.nodes]).astype(np.int64)
         is_loose = np.bincount(sibling, ~self.is_folded[box.nodes]) == 1
-        spans = fold(ops + (stems.astype(np.int64) << 40), is_loose)
+        spans = fold(ops + (stems.astype(np.int64) << 40), is_loose, name_of)
         # One box in a box is a click for nothing, unless it tells of a long repeat.
         is_long_repeat = spans[0].period and len(keys) > MOST_SIBLINGS
         if len(spans) == 1 and box.shape is not Shape.MODEL and not is_long_repeat:

@@ -1,6 +1,9 @@
-"""Cutting a row of siblings into few enough parts: repeated blocks first, then even runs."""
+"""Cutting a row of siblings into few enough parts: by repeats, by names, or else evenly."""
 
 import re
+from collections import defaultdict
+from collections.abc import Callable
+from itertools import pairwise
 from math import ceil
 from typing import NamedTuple
 
@@ -15,6 +18,11 @@ _LONGEST_PERIOD = 40
 _LEAST_REPEATS = 3
 _LONG_STRETCH = 9
 _LONGEST_END = 15
+_CROWD = 24  # Past so many boxes, names are read for a better grouping.
+_MOST_NAMES = 4000  # A longer row's names are not read.
+_LEAST_BLOCK = 3
+_NUMBER = re.compile(r"[0-9]+(?=[^0-9])|(?<=[0-9])[a-z](?=_)")  # Those of `block2a_conv`: 2 and a.
+_WORD_END = re.compile(r"[^_](?=_)")
 
 
 class Span(NamedTuple):
@@ -24,9 +32,10 @@ class Span(NamedTuple):
     stop: int
     period: int = 0
     is_loose: bool = False
+    prefix: str = ""  # What their names start with, if that is why they are together.
 
 
-def fold(signatures: Ids, is_loose: Mask) -> list[Span]:
+def fold(signatures: Ids, is_loose: Mask, name_of: Callable[[int], str]) -> list[Span]:
     """Cover the siblings with at most MOST_SIBLINGS spans.
 
     The signatures `a b c b c b c d` give `a`, `b c` three times, and `d`. Among scopes, a long
@@ -37,20 +46,57 @@ def fold(signatures: Ids, is_loose: Mask) -> list[Span]:
         stretches = _stretches(is_loose)
         long = stretches[np.diff(stretches).ravel() >= _LONG_STRETCH][: MOST_SIBLINGS + 1]
         shared += [Span(start, stop, is_loose=True) for start, stop in long.tolist()]
-    shared = _apart(shared)
-    alone = len(signatures) - sum(span.stop - span.start for span in shared)
-    if alone + len(shared) > MOST_SIBLINGS:
-        return even_runs(len(signatures))
+    count = len(signatures)
+    spans = _with_the_rest(_apart(shared), count)
+    if not 0 < len(spans) <= _CROWD and count <= _MOST_NAMES:
+        blocks = _with_the_rest(_blocks([name_of(index) for index in range(count)]), count)
+        spans = min(filter(None, (spans, blocks)), key=len, default=[])
+    return spans or even_runs(count)
+
+
+def _with_the_rest(shared: list[Span], count: int) -> list[Span]:
+    """Give each other sibling a span of its own. Return none if that makes too many."""
+    if count - sum(span.stop - span.start - 1 for span in shared) > MOST_SIBLINGS:
+        return []
     spans, at = [], 0
-    for span in [*shared, Span(len(signatures), len(signatures))]:
+    for span in [*shared, Span(count, count)]:
         spans += [Span(index, index + 1) for index in range(at, span.start)]
         spans.append(span)
         at = span.stop
     return spans[:-1]
 
 
+def _blocks(names: list[str]) -> list[Span]:
+    """Find the blocks that only names tell of, as Keras has: `conv2_block1_add` is in `conv2`.
+
+    If those hold most of the row, the names between them are grouped by their first words.
+    """
+    blocks = _sharing_a_start(dict(enumerate(names)), _NUMBER, len(names))
+    if 2 * sum(block.stop - block.start for block in blocks) <= len(names):
+        return []
+    for before, after in pairwise([Span(0, 0), *blocks, Span(len(names), len(names))]):
+        between = {index: names[index] for index in range(before.stop, after.start)}
+        blocks += _sharing_a_start(between, _WORD_END, len(names))
+    return sorted(blocks)
+
+
+def _sharing_a_start(names: dict[int, str], end: re.Pattern[str], total: int) -> list[Span]:
+    """Span the names that are alike up to an `end`, with any few strangers between them."""
+    members = defaultdict(list)
+    for index, name in names.items():
+        for found in end.finditer(name):
+            members[name[: found.end()]].append(index)
+    spans = [
+        Span(found[0], found[-1] + 1, prefix=prefix)
+        for prefix, found in reversed(members.items())  # Of two for one span, the longer wins.
+        if len(found) >= _LEAST_BLOCK and found[-1] - found[0] + 1 < min(3 * len(found), total)
+    ]
+    return _apart(spans)
+
+
 def range_name(first: str, last: str) -> str:
-    return " … ".join(shorten_apart([first, last], _LONGEST_END))
+    start, end = shorten_apart([first, last], _LONGEST_END)
+    return f"{start.removesuffix('…')} … {end.removeprefix('…')}"
 
 
 def series_name(first: list[str], last: list[str]) -> str:

@@ -60,6 +60,22 @@ def test_an_inlined_network_is_opened_down_to_its_layers():
     assert names[0] in " ".join(picture.titles())
 
 
+def test_layers_are_grouped_into_the_blocks_that_their_names_tell_of():
+    names = ["stem_conv", "stem_bn", "stem_relu"]
+    for stage, blocks in {2: "ab", 3: "abcdefghi", 10: "abc"}.items():
+        for block in blocks:
+            names += [f"stage{stage}{block}_{layer}" for layer in ("conv", "bn", "se", "add")]
+            names.insert(-1, f"activation_{len(names)}")
+    names.append("head")
+    text = "x = Placeholder();" + ";".join(
+        f"{name} = Neg({before})" for before, name in itertools.pairwise(["x", *names])
+    )
+    outline = Outline(gl.run(graphs.model(text), []))
+    boxes = outline.children(outline.root)
+    assert [box.name for box in boxes] == ["x", "stem", "stage2", "stage3", "stage10", "head"]
+    assert [box.name for box in outline.children(boxes[3])] == [f"stage3{b}" for b in "abcdefghi"]
+
+
 def test_a_block_that_differs_is_not_counted_as_a_repeat():
     text = layers(12).replace("layer_5/b = Relu", "layer_5/b = Tanh")
     assert drawn(text).titles()[-3:] == ["layer_* x 5", "layer_5", "layer_* x 6"]
