@@ -28,7 +28,9 @@ _WORTH_A_THREAD_BYTES = 1 << 20
 _GZIP_MAGIC = b"\x1f\x8b\x08"
 _NOT_ONE_MESSAGE = re.compile(rb"....TFL3|.{12,64}brain\.Event:", re.DOTALL)  # TFLite, or a log.
 _TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # Ends the sorted table in a checkpoint.
-_EXPORT_KERAS = 'Load it in Keras, call model.export("folder"), and open that folder.'
+_EXPORT_KERAS = (
+    'Load it in Keras and give it to gl.load, or open what model.export("folder") writes.'
+)
 _OPEN_META = "Open the .meta file beside it, or the SavedModel folder above it."
 _OPEN_ORIGINAL = "Open the model that it was converted from."
 _EXPORT_ONNX = "Export the model to ONNX, and open that."

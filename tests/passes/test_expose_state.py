@@ -55,6 +55,16 @@ def test_a_stateful_keras_rnn_is_frozen(tmp_path, pipeline):
         state = {key: results[key.removesuffix("_in") + "_out"] for key in state}
 
 
+@pytest.mark.parametrize("is_sequential", [True, False])
+def test_a_stateful_keras_rnn_keeps_its_batch_size_so_that_its_output_is_verified(is_sequential):
+    x, rnn = tf.keras.Input((4, 3), 5, name="x"), tf.keras.layers.GRU(2, stateful=True)
+    net = tf.keras.Sequential([x, rnn]) if is_sequential else tf.keras.Model({"x": x}, rnn(x))
+    trace = gl.run(gl.load(net), "inference")
+    verdicts = gl.verify(trace)
+    assert set(verdicts["verdict"]) == {"equal"}
+    assert not verdicts["detail"].str.contains("refused").any()
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_random_reads_and_writes_in_order_give_the_same_values(tmp_path, seed):
     rng, inputs = random.Random(seed), [1.0, -2.0, 0.5]

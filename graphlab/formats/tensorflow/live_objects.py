@@ -33,7 +33,7 @@ def export(source: Any, folder: Path) -> Path:
             return _export_function(tf, source, folder)
         if _is_keras_model(source):
             with contextlib.redirect_stdout(io.StringIO()):  # Keras lists the endpoints.
-                source.export(str(folder))
+                source.export(str(folder), **_export_options(tf, source))
         else:
             tf.saved_model.save(source, str(folder), signatures=_signatures(source))
     except GraphlabError:
@@ -47,6 +47,17 @@ def export(source: Any, folder: Path) -> Path:
 
 def _is_keras_model(source: Any) -> bool:
     return hasattr(source, "layers") and hasattr(source, "export")
+
+
+def _export_options(tf: Any, model: Any) -> dict[str, Any]:
+    """Keras 3 exports an open batch size, although a stateful layer runs only with its own."""
+    is_stateful = any(getattr(layer, "stateful", False) for layer in model._flatten_layers())
+    is_keras_3 = "input_signature" in inspect.signature(model.export).parameters
+    if not (is_stateful and is_keras_3 and getattr(model, "inputs", None)):
+        return {}
+    inputs = getattr(model, "_inputs_struct", model.inputs[0])  # A Sequential has only one.
+    specs = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype, x.name), inputs)
+    return {"input_signature": [specs]}
 
 
 def _has_signature(source: Any) -> bool:
