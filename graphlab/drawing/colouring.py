@@ -57,9 +57,10 @@ class Classes:
         return Paint(colours[counts.argmax()], max(shares), bar)
 
 
-def by_change(trace: Trace, since: int, size: int) -> Classes:
-    before, after = (alive(step.model._graph, size) for step in (trace[since], trace[-1]))
-    codes = np.full(size, NONE, np.int8)
+def by_change(trace: Trace, since: int, before: Mask) -> Classes:
+    """Compare the end of a trace with the nodes `before`, which are those of step `since`."""
+    after = alive(trace.model._graph, len(before))
+    codes = np.full(len(before), NONE, np.int8)
     for step in list(trace)[since + 1 :]:
         for decision in step._decisions:
             if decision.action is not Action.KEPT:

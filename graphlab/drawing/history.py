@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from graphlab.core.columns import Edges, Labels
+from graphlab.core.columns import NONE, Edges, Ids, Labels
 from graphlab.core.graph import Graph
 from graphlab.pipeline.trace import Trace
 
@@ -17,6 +17,24 @@ def every_node(trace: Trace) -> Graph:
         if after.size > before.size:
             whole = _with_added(whole, after)
     return whole
+
+
+def heirs(trace: Trace, since: int, size: int) -> Ids:
+    """By node of step `since`: the copy that inlining put in its place, or else itself.
+
+    A copy's fate is then its original's, so that an inlined layer shows what it lost.
+    """
+    before, after = trace[since].model, trace.model._graph
+    # Another optimizer's result has origins of its own.
+    origin = [s.model for s in trace if s.model._source is before._source][-1]._graph.origin
+    has_origin = np.flatnonzero(origin != NONE)
+    old, copies = np.split(has_origin, [has_origin.searchsorted(before._graph.size)])
+    gone = old[before._graph.alive[old] & ~after.alive[old]]
+    copies = copies[np.argsort(after.alive[copies], kind="stable")][::-1]  # One that stayed first.
+    _, theirs, ours = np.intersect1d(origin[gone], origin[copies], return_indices=True)
+    found = np.arange(size)
+    found[gone[theirs]] = copies[ours]
+    return found
 
 
 def _with_added(graph: Graph, later: Graph) -> Graph:

@@ -123,9 +123,14 @@ class Map:
             self.open(found if is_function else found.parent or found)
         return found
 
-    def open_like(self, other: Map) -> None:
-        """Open the boxes that have the same names as those open in another map."""
+    def open_like(self, other: Map, final: Graph) -> None:
+        """Open the boxes that have the same names as those open in another map.
+
+        A call that `final` has inlined stays closed, or the network would show twice.
+        """
         for theirs in other._opened:
+            if any(other.outline.is_inlined(box, final) for box in theirs.ancestry):
+                continue
             ours: Box | None = self.outline.root
             for outer in theirs.ancestry[1:]:
                 inner = self.outline.children(ours) if ours else []

@@ -112,6 +112,10 @@ class Outline:
         calls = self._calls
         return list(dict.fromkeys(calls.src[calls.into(box.node)].tolist()))
 
+    def is_inlined(self, box: Box, final: Graph) -> bool:
+        """Tell whether a box is a call that `final` no longer makes."""
+        return bool(self.callees(box)) and box.node not in final.calls.dst
+
     def children(self, box: Box) -> list[Box]:
         if box not in self._children:
             self._children[box] = self._divide(box) if self.opens(box) else []

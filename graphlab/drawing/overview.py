@@ -39,7 +39,7 @@ def open_overview(map_: Map, final: Graph) -> None:
             for frame in frames
             for box, is_linked in _closed_boxes(map_, frame)
         }
-        choices = [box for box in closed if _is_worth_opening(map_, box)]
+        choices = [box for box in closed if _is_worth_opening(map_, box, final)]
         if not choices:
             return
         box = max(choices, key=closed.__getitem__)
@@ -63,9 +63,9 @@ def _closed_boxes(map_: Map, frame: Box) -> list[tuple[Box, bool]]:
     ]
 
 
-def _is_worth_opening(map_: Map, box: Box) -> bool:
+def _is_worth_opening(map_: Map, box: Box, final: Graph) -> bool:
     if box.shape is Shape.NODE:
-        return bool(map_.outline.callees(box))
+        return bool(map_.outline.callees(box)) and not map_.outline.is_inlined(box, final)
     return box.shape is not Shape.REPEAT and map_.outline.opens(box)
 
 

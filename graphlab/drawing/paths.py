@@ -27,6 +27,10 @@ class Paths:
         self.stem_of_node: Ids = self.stem_of_word[self.parts[offsets[1:] - 1]]
         self._stems = stems.dictionary
         self._offsets = offsets[:-1]
+        # Inlining names the ends of a call `Func/call/…`. They belong with its body, in `call`.
+        is_end = np.asarray(pc.starts_with(graph.name, "Func/")) & (self.length > 2)
+        self.start += is_end
+        self.length -= is_end
 
     def word(self, part: int) -> str:
         return str(self.words[int(part)].as_py())

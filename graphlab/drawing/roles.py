@@ -34,13 +34,17 @@ def weights(model: Model, graph: Graph) -> Mask:
 
 
 def glue(model: Model, graph: Graph, is_weight: Mask) -> Mask:
-    """Select the arithmetic on shapes, and the Identity and NoOp that lead up to a result."""
+    """Select the arithmetic on shapes, and the Identity and NoOp that lead up to a result.
+
+    An Identity that a pass added, as inlining does where a result was, counts as one of those.
+    """
     edges = graph.edges[graph.edges.data]
     found, computes = graph.has(Trait.SHAPE), _only_computes(graph)
     for _ in range(_SHAPE_STEPS):
         reads_more = graph.mask(edges.dst[~(found | is_weight)[edges.src]])
         found |= computes & graph.mask(edges.dst[found[edges.src]]) & ~reads_more
     before_result = graph.mask(edges.src[graph.of_kind(Kind.RESULT)[edges.dst]])
+    before_result[model._graph.size :] = True
     hands_on = graph.has(Trait.IDENTITY) & before_result & (graph.count(edges.src) == 1)
     found |= hands_on | (graph.has(Trait.NO_OP) & graph.producers(hands_on[graph.edges.dst]))
     return found & ~_interface(model, graph)

@@ -14,6 +14,7 @@ from graphlab.core.traits import Kind, Trait
 from graphlab.drawing import labels
 from graphlab.drawing.colouring import Colouring, Paint, alive, by_change, by_device, by_op
 from graphlab.drawing.geometry import Link, Rect, Route, curve, moved
+from graphlab.drawing.history import heirs
 from graphlab.drawing.map import Frame, Placed
 from graphlab.drawing.outline import Box, Outline, Shape
 from graphlab.pipeline.trace import Trace
@@ -57,11 +58,14 @@ class Scene:
         self.outline, self.model = outline, trace.model
         self.graph, before, size = trace.model._graph, trace[since].model._graph, outline.graph.size
         self.has_changed = self.graph is not before
-        self._alive, self._was_alive = alive(self.graph, size), alive(before, size)
+        heir = heirs(trace, since, size)
+        self._alive = alive(self.graph, size)
+        self._was_alive = outline.graph.mask(heir[np.flatnonzero(before.alive)])
         self._is_op = outline.graph.kind == Kind.OP
-        self._control_change = _control_inputs(self.graph, size) - _control_inputs(before, size)
+        self._control_change = np.bincount(_awaiting(self.graph), minlength=size)
+        self._control_change -= np.bincount(heir[_awaiting(before)], minlength=size)
         self.colour = colour or ("change" if self.has_changed else "op")
-        self._change = by_change(trace, since, size)
+        self._change = by_change(trace, since, self._was_alive)
         if not isinstance(self.colour, str):
             self.colouring = self.colour
         elif self.colour == "change":
@@ -197,8 +201,8 @@ def _hops(link: Link, routes: dict[Link, Route], absent: set[int]) -> list[Link]
     return ways.get(link[1], [])
 
 
-def _control_inputs(graph: Graph, size: int) -> Ids:
-    return np.bincount(graph.edges.dst[graph.edges.control], minlength=size)
+def _awaiting(graph: Graph) -> Ids:
+    return graph.edges.dst[graph.edges.control]
 
 
 def _is_end(graph: Graph, box: Box) -> bool:

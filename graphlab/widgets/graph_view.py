@@ -69,7 +69,7 @@ class GraphView(View):
             fresh = Map(Outline(trace))
             open_overview(fresh, trace.model._graph)
             if is_same_model:
-                fresh.open_like(self._map)
+                fresh.open_like(self._map, trace.model._graph)
             self._map, self._input = fresh, trace[0].model._graph
             self._node = self._chosen = None
             self._list(None)

@@ -60,6 +60,24 @@ def test_an_inlined_network_is_opened_down_to_its_layers():
     assert names[0] in " ".join(picture.titles())
 
 
+def test_an_inlined_layer_shows_what_it_lost_and_the_network_shows_once():
+    names = ["first", "second", "third", "fourth", "fifth", "sixth", "seventh"]
+    dense = [tf.keras.layers.Dense(2, "relu", name=name) for name in names]
+    model = gl.load(tf.keras.Sequential([tf.keras.Input((2,)), *dense], name="net"))
+    trace = gl.run(model, "inference")
+    picture = drawn(trace)
+    # MatMul, BiasAdd and Relu stay, and the reads of two variables go.
+    assert (picture["first"].note, picture["first"].badges) == ("3 nodes", {"nodes": "-2"})
+    assert not {"NoOp", "Identity"} & set(picture.titles())
+
+    explorer = gl.explore(model)
+    explorer.apply("inference")
+    live = Picture(explorer._views["Graph"]._canvas.picture["svg"])
+    assert live.titles() == picture.titles()
+    explorer.step = next(step.index for step in trace if step.name == "inline_functions")
+    assert Picture(explorer._views["Graph"]._canvas.picture["svg"])["first"].badges == {}
+
+
 def test_layers_are_grouped_into_the_blocks_that_their_names_tell_of():
     names = ["stem_conv", "stem_bn", "stem_relu"]
     for stage, blocks in {2: "ab", 3: "abcdefghi", 10: "abc"}.items():
