@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from graphlab.core.tables import records
+from graphlab.reporting.figures import Row
 from graphlab.reporting.findings import verdict_sentence
 from graphlab.widgets.controls import Widget, checkbox, form, text, whole_number
 from graphlab.widgets.elements import Markup
@@ -27,10 +28,21 @@ class Verification(View):
         self._verdicts.fill(
             "verdicts",
             rows=rows,
+            listed=self._worth_listing(rows),
             sentence=rows and verdict_sentence(rows),
             was_optimized=table is not None and table.attrs["runtime_optimizer"],
             last_step=len(self.session.trace) - 1,
         )
+
+    def _worth_listing(self, rows: Sequence[Row]) -> list[Row]:
+        """Leave out a step that changed nothing, unless it is the first to tell of some trouble."""
+        listed: list[Row] = []
+        for row in rows:
+            is_told = any(row["detail"] == earlier["detail"] for earlier in listed)
+            is_news = row["verdict"] != "equal" and not is_told
+            if is_news or self.session.trace[row["step"]].status == "changed":
+                listed.append(row)
+        return listed
 
     def _verify(self) -> None:
         numbers = {"batch_size": whole_number(self._batch), "seed": whole_number(self._seed)}

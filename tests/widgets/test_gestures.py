@@ -77,6 +77,30 @@ def test_another_model_starts_with_fresh_options_and_filters(ex):
     assert len(opened(ex, "Tables")._menu.table.rows) == len(ex.model.nodes)
 
 
+def test_verdicts_list_changes_and_trouble_but_not_every_idle_step(ex, monkeypatch):
+    table = pd.DataFrame(
+        {
+            "step": [1, 2, 3, 4],
+            "verdict": ["equal", "not_run", "not_run", "not_run"],
+            "detail": ["Unchanged.", *["No runtime."] * 3],
+        }
+    )
+    monkeypatch.setattr(session, "verify", lambda *_, **__: table.assign(**{"pass": "p"}))
+    ex.apply("debug_stripper,debug_stripper,debug_stripper,model_pruner")
+    ex.verify()
+    verdicts = opened(ex, "Verify")._verdicts
+    assert clicks(verdicts, "step") == ["2", "4"]
+    assert "Not listed: 2 steps that changed nothing." in words(verdicts)
+
+
+def test_analyses_open_on_a_view_that_has_something_to_show(ex):
+    ex.tab = "Analyses"
+    assert ex.tab == "Control edges"
+    ex.load("tflite_classifier")
+    ex.tab = "Analyses"
+    assert ex.tab == "Costs"
+
+
 def test_each_branch_keeps_its_verdicts(ex, monkeypatch):
     def verify(trace, **_):
         return pd.DataFrame({"step": range(1, len(trace)), "detail": trace.pipeline})

@@ -1,6 +1,6 @@
-/** Scroll a strip so that its current item is in the middle. */
+/** Scroll a strip so that its current item, or the start of its current span, is in the middle. */
 function centre(strip) {
-  const item = strip.querySelector(".current")?.getBoundingClientRect();
+  const item = strip.querySelector(".current, .spanned")?.getBoundingClientRect();
   const frame = strip.getBoundingClientRect();
   if (item) strip.scrollLeft += item.x + item.width / 2 - frame.x - frame.width / 2;
 }
