@@ -6,6 +6,7 @@ import pytest
 import graphlab as gl
 from tests import formats_alike as alike
 from tests.formats.onnx import models as onnx_models
+from tests.formats.tflite import models as tflite_models
 from tests.formats_alike import X, native, node
 
 CHAIN = "a = Neg(x); b = Mul(a, half); y = Abs(b)"
@@ -126,3 +127,114 @@ def test_a_cast_takes_numpys_dtypes(format, tmp_path):
     cast = gl.ops.Cast
     cut = gl.rule(gl.ops.Neg)(lambda neg, match: cast(cast(neg.x, np.int32), np.dtype("f")))
     assert alike.run(gl.run(alike.build(format, "y = Neg(x)"), cut).model, tmp_path)[0] == -1
+
+
+@pytest.mark.parametrize("format", alike.FORMATS)
+def test_a_later_rewrite_takes_an_earlier_one_back(format, tmp_path):
+    def propose(model):
+        edit = gl.Edit(model)
+        for op, value in (("Abs", 3), ("Neg", 0.5)):
+            edit.rewrite([node(model, "a")], "test", op=native(format, op))
+            edit.rewrite([node(model, "half")], "test", attributes={"value": value})
+        return edit
+
+    result = gl.run(alike.build(format, "a = Neg(x); y = Mul(a, half)"), propose).model
+    assert alike.run(result, tmp_path).tolist() == [0.75, -1]
+
+
+def test_a_later_rewrite_starts_from_the_earlier_ones_op_and_device(tmp_path):
+    def propose(model):
+        edit = gl.Edit(model).rewrite("y", "test", op="LeakyRelu", device="/gpu:7")
+        return edit.rewrite("y", "test", attributes={"alpha": 2}).rewrite("y", "test", device="")
+
+    result = gl.run(alike.build("tensorflow", "y = Neg(x)"), propose).model
+    assert alike.run(result, tmp_path).tolist() == [-3, 2]
+
+
+@pytest.mark.parametrize("format", alike.FORMATS)
+def test_a_new_node_must_take_the_type_that_the_same_edit_gives_its_input(format):
+    def propose(model):
+        edit, (x, half) = gl.Edit(model), model.inputs(node(model, "y"))
+        edit.rewrite("half", "test", attributes={"value": [1, 2], "dtype": "int32"})
+        negated = edit.add(native(format, "Neg"), [half], "test", near="y")
+        return edit.replace(
+            "y", edit.add(native(format, "Add"), [x, negated], "test", near="y"), "test"
+        )
+
+    with pytest.raises(gl.PassError, match="cannot read its inputs"):
+        gl.run(alike.build(format, "y = Mul(x, half)"), propose)
+
+
+@pytest.mark.parametrize("format", alike.FORMATS)
+def test_a_constants_new_dtype_is_saved(format, tmp_path):
+    change = {"value": [0.5, 1.5], "dtype": "float32"}
+    result = rewritten(alike.build(format, "y = Neg(x)"), "count", attributes=change)
+    assert "count: float32[2]" in alike.save_and_reload(result, tmp_path).listing()
+
+
+@pytest.mark.parametrize("format", alike.FORMATS)
+def test_a_weight_does_not_become_an_op_nor_an_op_a_constant(format):
+    model = alike.build(format, "y = Mul(x, half)")
+    with pytest.raises(gl.PassError):
+        rewritten(model, "half", op=native(format, "Neg"))
+    with pytest.raises(gl.PassError):
+        rewritten(model, "y", op="Constant" if format == "onnx" else "Const")
+
+
+@pytest.mark.parametrize("name", ["outer", "inner"])
+@pytest.mark.parametrize("pipeline", [[], ["inline_functions"]])
+def test_stored_shapes_go_on_both_sides_of_a_call(name, pipeline, tmp_path):
+    tf = pytest.importorskip("tensorflow")
+
+    class Module(tf.Module):
+        @tf.function(input_signature=[tf.TensorSpec([2])], autograph=False)
+        def __call__(self, x):
+            return body(x * tf.constant([1.0, 1.0], name="outer")) + 1
+
+    body = tf.function(lambda x: -x * tf.constant([1.0, 1.0], name="inner"), autograph=False)
+    with tf.Graph().as_default() as graph:
+        tf.identity(Module()(tf.compat.v1.placeholder(tf.float32, [2], "x")), "y")
+    tf.saved_model.save(Module(), str(tmp_path / "saved"))
+    stated = graph.as_graph_def(add_shapes=True)
+
+    def widen(model):
+        nodes = model.nodes.query("name == @name and op == 'Const'", local_dict={"name": name})
+        return gl.Edit(model).rewrite(nodes, "test", attributes={"value": np.ones((3, 2))})
+
+    result = gl.run(gl.load(stated, fetch="y"), [widen, *pipeline]).model
+    assert alike.run(result, tmp_path).tolist() == [[2.5, -1]] * 3
+    gl.save(gl.run(gl.load(tmp_path / "saved"), [widen, *pipeline]).model, tmp_path / "wide")
+    signature = tf.saved_model.load(str(tmp_path / "wide")).signatures["serving_default"]
+    assert signature(x=tf.constant(X))["output_0"].numpy().tolist() == [[2.5, -1]] * 3
+
+
+def test_an_onnx_body_is_not_declared_with_its_old_shape(tmp_path):
+    model = alike.build("onnx", "y = Mul(x, half)", in_body=True)
+    result = rewritten(model, "half", attributes={"value": np.ones((3, 2))})
+    assert alike.run(result, tmp_path).shape == (3, 2)
+
+
+def test_an_onnx_output_is_declared_with_the_shape_that_a_bypass_hands_it(tmp_path):
+    text = "g (float[2,3] x) => (float[3,2] y) { n = Neg(x) y = Transpose(n) }"
+    model = gl.load(onnx_models.parse(text))
+    result = gl.run(model, lambda m: gl.Edit(m).bypass([node(m, "y")], "test")).model
+    assert alike.run(result, tmp_path, np.ones((2, 3), "f")).shape == (2, 3)
+
+
+def test_an_onnx_node_that_takes_an_attribute_from_its_call_can_be_rewritten(tmp_path):
+    text = """<ir_version: 10, opset_import: ["": 18, "own": 1]>
+        g (float[2] x) => (float[2] out) { out = own.f<slope = 2.0>(x) }
+        <domain: "own", opset_import: ["": 18]>
+        f <slope> (a) => (y) { y = Elu<alpha: float = @slope>(a) }"""
+    model = gl.load(onnx_models.onnx.parser.parse_model(text))
+    assert alike.run(rewritten(model, "y", op="LeakyRelu"), tmp_path).tolist() == [-3, 2]
+
+
+def test_a_tflite_softmax_that_widens_can_be_rewritten():
+    file = tflite_models.File()
+    options = tflite_models.schema.SoftmaxOptionsT(1.0)
+    x = file.main.input("x", dtype="int8")
+    y = file.main.tensor("y", dtype="int16")
+    file.main.returns(file.main.op("SOFTMAX", [x], y, options))
+    result = rewritten(gl.load(file.bytes()), "y", attributes={"beta": 2.0})
+    assert result.attributes(node(result, "y"))["beta"] == 2

@@ -43,6 +43,9 @@ class Edit:
         self.model = model
         self._proposal = Proposal(model._roots)
         self._builder = Builder(Draft(model), self._proposal)
+        # A later rewrite of these may take an earlier one back, and so is never passed over.
+        self._rewritten: dict[int, str] = {}  # With the op that each has by now.
+        self._moved: set[int] = set()
 
     def remove(self, nodes: Nodes, reason: Reason | str) -> Self:
         """Delete nodes. Whatever reads them must be removed too."""
@@ -79,6 +82,12 @@ class Edit:
             raise PassError(
                 f"The edit has replaced {graph.label(replaced[0])!r}, so it cannot rewrite it too."
             )
+        no_ops = ids[~graph.ops[ids]].tolist()
+        if misfits := [node for node in no_ops if op not in (None, graph.op[node])]:
+            raise PassError(
+                f"{graph.label(misfits[0])!r} is not an op, so it cannot become a {op}. "
+                "A weight can be replaced, with edit.replace."
+            )
         value = given.get("value")
         constants = ids[graph.has(Trait.CONSTANT)[ids]]
         if op is None and value is None and "value" in given and len(constants):
@@ -94,10 +103,14 @@ class Edit:
             recomputed = int32([node for node in ids.tolist() if self._differs(node, op, given)])
             self._proposal.retyped.append(recomputed)
             names = [key for key, each in given.items() if each is not None]
-            for name in {op or graph.op[node] for node in recomputed[graph.ops[recomputed]]}:
+            now = {n: op or self._rewritten.get(n, graph.op[n]) for n in recomputed.tolist()}
+            for name in {name for node, name in now.items() if graph.ops[node]}:
                 self.model._source.dialect.check_names(name, names)
+            self._rewritten |= now
         if device is not None:
-            moved = ids[graph.device.where(device.__ne__)[ids]]
+            is_moved = np.array([node in self._moved for node in ids.tolist()], bool)
+            moved = ids[graph.device.where(device.__ne__)[ids] | is_moved]
+            self._moved.update(moved.tolist())
             self._rewrite(np.setdiff1d(moved, recomputed), reason, device=device)
         return self._rewrite(recomputed, reason, op=op, device=device, attributes=given)
 
@@ -163,13 +176,16 @@ class Edit:
         """A scalar fills the constant's shape, which must also stay if each channel has a scale."""
         graph, source = self.model._graph, self.model._source
         old = known = source.output_type(graph, Tensor(constant))
-        if dtype is not None:
-            known = TensorType(dtype if isinstance(dtype, str) else np.dtype(dtype).name, old.shape)
+        dtype = dtype if isinstance(dtype, str | None) else np.dtype(dtype).name
+        if dtype not in (None, old.dtype):
+            known = TensorType(dtype, old.shape)
         keeps_shape = np.ndim(value) == 0 or (old.quantization and len(old.quantization.scale) > 1)  # type: ignore[arg-type]
         array = fit(graph.label(constant), value, known if keeps_shape else known.with_shape(None))
         known = known.with_shape(array.shape)
-        if known == old and same_value(array, source.constant(graph, constant)):
+        is_as_it_was = known == old and constant not in self._rewritten
+        if is_as_it_was and same_value(array, source.constant(graph, constant)):
             return
+        self._rewritten[constant] = graph.op[constant]
         make = source.make_weight if graph.kind[constant] == Kind.WEIGHT else source.make_constant
         self._replace([constant], make(array, known), _reason(reason))
         if known != old:
@@ -178,6 +194,8 @@ class Edit:
     def _differs(self, node: int, op: str | None, attributes: Mapping[str, object]) -> bool:
         graph, source = self.model._graph, self.model._source
         if op not in (None, graph.op[node]):
+            return True
+        if node in self._rewritten and graph.ops[node]:
             return True
         now = source.attributes(graph, node) if attributes else {}
         return not all(same_value(now.get(key), value) for key, value in attributes.items())

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphlab.core.columns import Ids, int32
+from graphlab.core.columns import Ids, Mask, int32
 from graphlab.core.graph import MAIN, AttributeChange, Graph, Tensor
 from graphlab.core.meaning.draft import Draft
 from graphlab.core.model import Model
@@ -20,18 +20,44 @@ def retype(before: Model, graph: Graph, rewritten: Ids, rewired: Ids) -> Graph:
     """
     if not (len(rewritten) or len(rewired)):
         return graph
-    data = graph.edges[graph.edges.data]
-    stale = reach(graph.mask(np.r_[rewritten, rewired]), data.src, data.dst) & graph.alive
-    flags = np.where(stale & graph.ops, np.uint64(Trait.RETYPED), np.uint64(0))
+    stale = _following(before, graph, np.r_[rewritten, rewired])
+    marked = stale & graph.of_kind(Kind.OP, Kind.RESULT)
+    flags = np.where(marked, np.uint64(Trait.RETYPED), np.uint64(0))
     graph = replace(graph, traits=graph.traits | flags)
 
-    ops = rewritten[graph.ops[rewritten] & ~graph.has(Trait.CONSTANT)[rewritten]]
+    is_constant = graph.has(Trait.CONSTANT)[rewritten]
+    is_constant &= before._graph.has(Trait.CONSTANT)[rewritten]
+    ops = rewritten[graph.ops[rewritten] & ~is_constant]
     graph = _completed(Draft(replace(before, _graph=graph)), ops)
     old, new = Draft(before), Draft(replace(before, _graph=graph))
-    readers = int32(np.flatnonzero((stale & ~graph.mask(ops))[: before._graph.size]))
-    for reader in readers.tolist():
-        _check_reader(old, new, reader)
+    for reader in np.flatnonzero(marked & ~graph.mask(ops)).tolist():
+        change = graph.changes.get(reader)
+        if change and change.complete and change is not before._graph.changes.get(reader):
+            _check_new_reader(new, reader)
+        elif reader < before._graph.size:
+            _check_reader(old, new, reader)
     return graph
+
+
+def _following(before: Model, graph: Graph, nodes: Ids) -> Mask:
+    """Select these nodes and all that is computed from them, into bodies and out of them."""
+    data, calls, size = graph.edges[graph.edges.data], graph.calls, graph.size
+    results = np.flatnonzero(graph.of_kind(Kind.RESULT) & (graph.scope != MAIN))
+    arguments = np.flatnonzero(graph.of_kind(Kind.ARGUMENT))
+    dtypes = (before._source.output_type(graph, Tensor(row)).dtype for row in arguments.tolist())
+    arguments = arguments[np.array([dtype != "resource" for dtype in dtypes], bool)]
+    # A row past the graph's size stands for what enters a node or a function, and the row itself
+    # for what leaves it. So a changed result does not come back in through the arguments.
+    links = (
+        (data.src, data.dst),
+        (data.src, data.dst + size),
+        (calls.dst + size, calls.src + size),
+        (graph.scope[arguments] + size, arguments),
+        (results, graph.scope[results]),
+        (calls.src, calls.dst),
+    )
+    src, dst = (int32(np.concatenate(ends)) for ends in zip(*links, strict=True))
+    return reach(np.tile(graph.mask(nodes), 2), src, dst)[:size] & graph.alive
 
 
 def _completed(draft: Draft, nodes: Ids) -> Graph:
@@ -44,6 +70,13 @@ def _completed(draft: Draft, nodes: Ids) -> Graph:
             earlier = graph.changes.get(node.id, AttributeChange({}))
             completions[node.id] = earlier.then(AttributeChange(missing))
     return replace(graph, changes={**graph.changes, **completions}) if completions else graph
+
+
+def _check_new_reader(draft: Draft, node: int) -> None:
+    """A node that the same edit made was checked against the types as they were."""
+    if any(draft.inputs(node)) and (refusal := _refusal(draft, node)):
+        label = draft.graph.label(node)
+        raise PassError(f"After the edit, {label!r} cannot read its inputs: {refusal}")
 
 
 def _check_reader(old: Draft, new: Draft, node: int) -> None:

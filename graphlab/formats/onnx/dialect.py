@@ -142,10 +142,12 @@ class OnnxDialect(Dialect):
             if node.id == NONE:
                 raise PassError(f"An edit cannot add a {name}, which needs a body.")
             return NodeSpec(node.op, attributes, outputs=(UNKNOWN,) * node.outputs)
-        proto = NodeProto(op_type=name, domain=domain)
         for key, value in attributes.items():
             if key in schema.attributes and schema.attributes[key].type in _FLOATS:
                 attributes[key] = _as_floats(value)
+        if node.id != NONE and self.is_left_to_call(node):  # Only a call says what it gives.
+            return NodeSpec(node.op, attributes, outputs=(UNKNOWN,) * node.outputs)
+        proto = NodeProto(op_type=name, domain=domain)
         proto.attribute.extend(encode_attribute(key, value) for key, value in attributes.items())
         types = [None if tensor is None else facts.type(tensor) for tensor in node.inputs]
         values = [

@@ -179,9 +179,9 @@ class Payload:
         change = graph.changes.get(node)
         if change and graph.kind[node] == Kind.WEIGHT:
             return ValueInfoProto(type=self.declared_type(graph, tensor))
-        if graph.node_has(node, Trait.RETYPED):
-            return None
         stored = self._stored_entry(int(graph.origin[node]), port)
+        if graph.node_has(node, Trait.RETYPED):
+            return _without_shape(stored) if stored and graph.kind[node] == Kind.RESULT else None
         if not (change and port < len(change.outputs or ())) or (
             stored and graph.kind[node] == Kind.OP
         ):
@@ -221,3 +221,11 @@ class Payload:
             outputs = [info for info in body.output if isinstance(info, ValueInfoProto)]
             self._declared[scope] = {info.name: info for info in (*body.value_info, *outputs)}
         return self._declared[scope]
+
+
+def _without_shape(stored: ValueInfoProto) -> ValueInfoProto:
+    info = ValueInfoProto()
+    info.CopyFrom(stored)
+    if info.type.HasField("tensor_type"):
+        info.type.tensor_type.ClearField("shape")
+    return info

@@ -290,7 +290,7 @@ class OnnxSource(Source):
                 info = ValueInfoProto()
                 info.CopyFrom(self.payload.records[graph.origin[root.id]])
                 read = next(iter(graph.inputs(root.id)), tensor)
-                now = self._type(graph, read) if graph.node_has(read.node, Trait.RETYPED) else None
+                now = self._type(graph, read) if graph.node_has(root.id, Trait.RETYPED) else None
                 if now and values.decode_type(now).contradicts(values.decode_type(info.type)):
                     info.type.CopyFrom(now)
                 fetches[name] = (info, read)

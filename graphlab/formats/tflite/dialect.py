@@ -202,6 +202,7 @@ def _check_stored_outputs(node: Node, outputs: tuple[TensorType, ...], facts: Fa
     stored, output = facts.type(Tensor(node.id)).dtype, outputs[0].dtype if outputs else None
     is_certain = node.op in _DTYPES or node.op in _BROADCASTING or node.op in _SAME_SHAPE
     is_open = node.op == "CAST" and "out_data_type" not in node.attributes
+    is_open |= node.op == "SOFTMAX" and stored == "int16" and output in ("int8", "uint8")
     if len(outputs) != node.outputs or (is_certain and not is_open and output != stored):
         raise PassError(
             f"{node.op} would give {', '.join(str(known.dtype) for known in outputs)} in place of "

@@ -146,6 +146,9 @@ class SubgraphWriter:
         """Lay over a table of the file what an edit says of the tensor."""
         if (made := self.payload.made_type(self.graph, tensor)) is None:
             return
+        if self.graph.kind[tensor.node] == Kind.WEIGHT and made.dtype != dtype_of(table):
+            fresh = new_table(made)
+            table.type, table.quantization = fresh.type, fresh.quantization
         if made.shape not in (None, type_of(table).shape):
             set_shape(table, made)
         if self.graph.changes[tensor.node].complete and self.graph.kind[tensor.node] == Kind.OP:
