@@ -19,7 +19,7 @@ def every_node(trace: Trace) -> Graph:
     return whole
 
 
-def heirs(trace: Trace, since: int, size: int) -> Ids:
+def heirs(trace: Trace, since: int, whole: Graph) -> Ids:
     """By node of step `since`: the copy that inlining put in its place, or else itself.
 
     A copy's fate is then its original's, so that an inlined layer shows what it lost.
@@ -30,9 +30,10 @@ def heirs(trace: Trace, since: int, size: int) -> Ids:
     has_origin = np.flatnonzero(origin != NONE)
     old, copies = np.split(has_origin, [has_origin.searchsorted(before._graph.size)])
     gone = old[before._graph.alive[old] & ~after.alive[old]]
+    copies = copies[whole.alive[copies]]  # One that went in the step that made it has no box.
     copies = copies[np.argsort(after.alive[copies], kind="stable")][::-1]  # One that stayed first.
     _, theirs, ours = np.intersect1d(origin[gone], origin[copies], return_indices=True)
-    found = np.arange(size)
+    found = np.arange(whole.size)
     found[gone[theirs]] = copies[ours]
     return found
 

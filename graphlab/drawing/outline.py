@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from graphlab.core.columns import NONE, Ids
+from graphlab.core.columns import NONE, Edges, Ids, Mask
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.traits import Kind
 from graphlab.core.walks import back_edges, reach, topological_rank
@@ -67,8 +67,7 @@ class Outline:
         self._lifted: dict[Graph, Graph] = {}
         graph = self.lifted(self.graph)
         self.family = families(graph)
-        # A function may name another, such as its gradient, without running it.
-        self._calls = graph.calls[graph.kind[graph.calls.dst] != Kind.FUNCTION]
+        self._calls = _running_calls(graph)
         self._paths = Paths(graph)
         is_weight = roles.weights(model, graph)
         self.chore = roles.chores(model, graph, self._paths, is_weight)
@@ -90,6 +89,7 @@ class Outline:
         self._bodies = dict(zip(scopes.tolist(), np.split(rows, starts)[1:], strict=True))
         self._children: dict[Box, list[Box]] = {}
         self._contents: dict[Box, Ids] = {}
+        self._runs: dict[tuple[Box, Graph], Mask] = {}
         self.root = Box(Shape.MODEL, model.name, self._body(MAIN))
 
     def fits(self, trace: Trace) -> bool:
@@ -125,16 +125,21 @@ class Outline:
 
     def contents(self, box: Box) -> Ids:
         """Return a box's nodes, with the bodies of all that they call."""
-        graph, calls = self.graph, self._calls
         if len(self._bodies) <= 1:
             return box.nodes
         if box not in self._contents:
-            functions = self._functions
-            own = box.nodes[graph.kind[box.nodes] == Kind.FUNCTION]
-            called = np.isin(functions, np.r_[own, calls.src[np.isin(calls.dst, box.nodes)]])
-            bodies = map(self._body, functions[reach(called, *self._calls_between_functions)])
-            self._contents[box] = np.concatenate([box.nodes, *bodies])
+            self._contents[box] = self._with_bodies(box, self._run_by(box, self.graph))
         return self._contents[box]
+
+    def contents_at(self, box: Box, graph: Graph) -> Ids:
+        """Return a box's contents, less the functions that only other boxes run in `graph`.
+
+        A loop's body would otherwise count under an inlined call as well as under its copy.
+        """
+        if len(self._bodies) <= 1 or graph is self.graph:
+            return self.contents(box)
+        elsewhere = self._run_by(self.root, graph) & ~self._run_by(box, graph)
+        return self._with_bodies(box, self._run_by(box, self.graph) & ~elsewhere)
 
     def find(self, node: int) -> Box | None:
         """Return the node's own box. A function with several callers is found under the first."""
@@ -163,13 +168,17 @@ class Outline:
     def _functions(self) -> Ids:
         return np.flatnonzero(self.graph.of_kind(Kind.FUNCTION))
 
-    @cached_property
-    def _calls_between_functions(self) -> tuple[Ids, Ids]:
-        """Callers and callees, by position in `_functions`."""
-        scope, calls = self.graph.scope, self._calls
-        calls = calls[scope[calls.dst] != MAIN]
-        position = self._functions.searchsorted
-        return position(scope[calls.dst]), position(calls.src)
+    def _with_bodies(self, box: Box, functions: Mask) -> Ids:
+        return np.concatenate([box.nodes, *map(self._body, self._functions[functions])])
+
+    def _run_by(self, box: Box, graph: Graph) -> Mask:
+        """Select among `_functions` a box's own, and those that it reaches by `graph`'s calls."""
+        if (box, graph) not in self._runs:
+            functions, scope, calls = self._functions, self.graph.scope, _running_calls(graph)
+            called = np.isin(functions, np.r_[box.nodes, calls.src[np.isin(calls.dst, box.nodes)]])
+            inner, position = calls[scope[calls.dst] != MAIN], functions.searchsorted
+            self._runs[box, graph] = reach(called, position(scope[inner.dst]), position(inner.src))
+        return self._runs[box, graph]
 
     @cached_property
     def _first_callers(self) -> dict[int, int]:
@@ -308,3 +317,8 @@ class Outline:
     def _rest_of_name(self, node: int, depth: int) -> str:
         name = self.graph.name_of(node)
         return name.lstrip("/").split("/", depth)[-1] or name
+
+
+def _running_calls(graph: Graph) -> Edges:
+    """A function may name another, such as its gradient, without running it."""
+    return graph.calls[graph.kind[graph.calls.dst] != Kind.FUNCTION]

@@ -58,10 +58,12 @@ class Scene:
         self.outline, self.model = outline, trace.model
         self.graph, before, size = trace.model._graph, trace[since].model._graph, outline.graph.size
         self.has_changed = self.graph is not before
-        heir = heirs(trace, since, size)
+        heir = heirs(trace, since, outline.graph)
         self._alive = alive(self.graph, size)
         self._was_alive = outline.graph.mask(heir[np.flatnonzero(before.alive)])
-        self._is_op = outline.graph.kind == Kind.OP
+        # Folding turns an ONNX node into a weight, which is no node, so each step has its own.
+        self._is_op = outline.graph.mask(np.flatnonzero(self.graph.ops))
+        self._was_op = outline.graph.mask(heir[np.flatnonzero(before.ops)])
         self._control_change = np.bincount(_awaiting(self.graph), minlength=size)
         self._control_change -= np.bincount(heir[_awaiting(before)], minlength=size)
         self.colour = colour or ("change" if self.has_changed else "op")
@@ -93,9 +95,9 @@ class Scene:
 
     def tally(self, box: Box) -> Tally:
         if box not in self._tallies:
-            rows = self.outline.contents(box)
-            now, then, is_op = self._alive[rows], self._was_alive[rows], self._is_op[rows]
-            count = int((now & is_op).sum())
+            rows = self.outline.contents_at(box, self.graph)
+            now, then = self._alive[rows], self._was_alive[rows]
+            count = int(self._is_op[rows].sum())
             state = ""
             if not self._alive[box.nodes if box.node is None else box.node].any():
                 state = "coming" if box.nodes.min() >= self.graph.size else "gone"
@@ -105,7 +107,7 @@ class Scene:
                 painted = painted[computes] if computes.any() else painted
             self._tallies[box] = Tally(
                 count,
-                count - int((then & is_op).sum()),
+                count - int(self._was_op[rows].sum()),
                 int(self._control_change[rows].sum()),
                 state,
                 self.colouring.paint(painted),

@@ -10,7 +10,8 @@ import graphlab as gl
 from graphlab.core.traits import Kind
 from graphlab.drawing import svg
 from graphlab.drawing.map import Map
-from graphlab.drawing.outline import Outline
+from graphlab.drawing.outline import Outline, Shape
+from graphlab.drawing.overview import open_overview
 from graphlab.drawing.scene import Scene
 from graphlab.drawing.selection import select
 from tests import corpus
@@ -81,3 +82,19 @@ def test_the_first_map_shows_the_network(file, landmarks):
     titles = Picture(gl.draw(gl.load(corpus.path(file)))).titles()
     assert set(landmarks) <= set(titles)
     assert len(titles) < 35
+
+
+@pytest.mark.parametrize("file", ["savedmodel/keras-lstm", "onnx/silero-vad-nested-if.onnx"])
+def test_the_figures_of_the_boxes_add_up_to_those_of_the_run_and_of_each_step(file):
+    trace = gl.run(gl.load(corpus.path(file)), "inference,simplify")
+    outline = Outline(trace)
+    changed = [step.index for step in trace if step.status == "changed"]
+    for since, step in [(0, len(trace) - 1), *((step - 1, step) for step in changed)]:
+        scene, map_ = Scene(outline, trace[: step + 1], since), Map(outline)
+        open_overview(map_, trace.model._graph)
+        before, after = (len(trace[at].model.nodes.query("kind == 'op'")) for at in (since, step))
+        for frame in map_.frames:
+            parts = np.sum([scene.tally(box)[:2] for box in outline.children(frame)], axis=0)
+            own = frame.shape is Shape.NODE
+            expected = (after, after - before) if frame is outline.root else scene.tally(frame)[:2]
+            assert parts.tolist() == [expected[0] - own, expected[1]]
