@@ -9,6 +9,9 @@ from typing import Any
 from graphlab.formats.tensorflow.in_memory import is_concrete_function
 from graphlab.support.errors import GraphlabError, UsageError, import_extra
 
+# Keras records no input shapes for a subclass with a stateful layer, even once it is called.
+_GIVE_INPUTS = "To give it its inputs, load keras.Model(x, model(x)), with x = keras.Input(...)."
+
 
 def concrete(source: Any) -> Any:
     """Trace a `tf.function` that has an input signature. Anything else is returned as it is."""
@@ -39,9 +42,10 @@ def export(source: Any, folder: Path) -> Path:
     except GraphlabError:
         raise
     except Exception as error:  # Tracing runs the user's code, which may raise anything.
-        raise UsageError(
-            f"TensorFlow cannot export this {type(source).__name__}: {error}"
-        ) from error
+        message = f"TensorFlow cannot export this {type(source).__name__}: {error}"
+        if _is_keras_model(source) and not getattr(source, "inputs", None):
+            message += f"\n{_GIVE_INPUTS}"
+        raise UsageError(message) from error
     return folder / "saved_model.pb"
 
 

@@ -345,7 +345,7 @@ def test_an_object_that_cannot_be_traced_says_so():
         gl.load(tf.Module())
     with pytest.raises(gl.UsageError, match="input_signature"):
         gl.load(tf.function(tf.negative))
-    with pytest.raises(gl.UsageError, match="cannot export this Sequential"):
+    with pytest.raises(gl.UsageError, match=r"(?s)cannot export this Sequential.*keras\.Input"):
         gl.load(tf.keras.Sequential([tf.keras.layers.Dense(1)]))
 
 
