@@ -72,7 +72,9 @@ class Outline:
         is_weight = roles.weights(model, graph)
         self.chore = roles.chores(model, graph, self._paths, is_weight)
         folds = is_weight | roles.glue(model, graph, is_weight)
-        self._host = roles.hosts(graph, folds, self.chore)
+        # An inlined call hands its weights to the layers that read them.
+        old_calls = graph.mask(self._calls.dst) & ~graph.mask(trace.model._graph.calls.dst)
+        self._host = roles.hosts(graph, folds, self.chore, old_calls)
         self.is_folded = self._host != np.arange(graph.size)
         self._paths.borrow_scopes(graph, self._host, is_weight)
         self._paths.length[(graph.kind != Kind.OP) | ~graph.alive] = 0

@@ -56,12 +56,15 @@ def _only_computes(graph: Graph) -> Mask:
     return graph.ops & ~acts
 
 
-def hosts(graph: Graph, folds: Mask, chore: Ids) -> Ids:
+def hosts(graph: Graph, folds: Mask, chore: Ids, last_resort: Mask | None = None) -> Ids:
     """By node: the reader that it folds into, or itself. The network's first reader has it."""
     edges, nodes = graph.edges, np.arange(graph.size)
     rows = folds[edges.src] & (edges.data | graph.has(Trait.NO_OP)[edges.src])
     rows &= graph.scope[edges.src] == graph.scope[edges.dst]
     rows &= chore[edges.src] == chore[edges.dst]
+    if last_resort is not None:
+        has_another = graph.mask(edges.src[rows & ~last_resort[edges.dst]])
+        rows &= ~(last_resort[edges.dst] & has_another[edges.src])
     first = np.full(graph.size, graph.size)
     np.minimum.at(first, edges.src[rows], edges.dst[rows].astype(first.dtype))
     host = follow(np.where(first < graph.size, first, nodes))

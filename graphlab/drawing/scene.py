@@ -99,8 +99,10 @@ class Scene:
             now, then = self._alive[rows], self._was_alive[rows]
             count = int(self._is_op[rows].sum())
             state = ""
-            if not self._alive[box.nodes if box.node is None else box.node].any():
-                state = "coming" if box.nodes.min() >= self.graph.size else "gone"
+            if self._first_own_node(box) >= self.graph.size:
+                state = "coming"
+            elif not self._alive[box.nodes if box.node is None else box.node].any():
+                state = "gone"
             painted = rows[now | then] if self.colour == "change" else rows[now]
             if self.colour in ("op", "device"):  # Weights would outnumber what computes.
                 computes = ~self.outline.is_folded[painted]
@@ -113,6 +115,11 @@ class Scene:
                 self.colouring.paint(painted),
             )
         return self._tallies[box]
+
+    def _first_own_node(self, box: Box) -> int:
+        """The weights that fold into an inlined layer are older than the layer."""
+        own = box.nodes[~self.outline.is_folded[box.nodes]]
+        return int((own if len(own) else box.nodes).min())
 
     def _box(self, placed: Placed, frame: Frame, position: int) -> BoxLook:
         outline, box = self.outline, frame.level.boxes[position]

@@ -8,7 +8,7 @@ from graphlab.drawing.map import Map
 from graphlab.drawing.outline import Outline
 from graphlab.drawing.scene import Scene
 from graphlab.drawing.selection import Selection
-from tests import graphs, hostile
+from tests import corpus, graphs, hostile
 from tests.drawing.pictures import Picture
 from tests.oracle import tf
 
@@ -62,12 +62,14 @@ def test_an_inlined_network_is_opened_down_to_its_layers():
 
 def test_an_inlined_layer_shows_what_it_lost_and_the_network_shows_once():
     names = ["first", "second", "third", "fourth", "fifth", "sixth", "seventh"]
-    dense = [tf.keras.layers.Dense(2, "relu", name=name) for name in names]
+    # Equal biases would be merged.
+    dense = [tf.keras.layers.Dense(2, "relu", bias_initializer="normal", name=n) for n in names]
     model = gl.load(tf.keras.Sequential([tf.keras.Input((2,)), *dense], name="net"))
     trace = gl.run(model, "inference")
     picture = drawn(trace)
-    # MatMul, BiasAdd and Relu stay, and the reads of two variables go.
-    assert (picture["first"].note, picture["first"].badges) == ("3 nodes", {"nodes": "-2"})
+    # MatMul, BiasAdd, Relu and two weights stay, and the reads of those go.
+    assert (picture["first"].note, picture["first"].badges) == ("5 nodes", {"nodes": "-2"})
+    assert picture["StatefulPartitionedCall"].note == "call"  # That of the second signature.
     assert not {"NoOp", "Identity"} & set(picture.titles())
 
     explorer = gl.explore(model)
@@ -76,6 +78,15 @@ def test_an_inlined_layer_shows_what_it_lost_and_the_network_shows_once():
     assert live.titles() == picture.titles()
     explorer.step = next(step.index for step in trace if step.name == "inline_functions")
     assert Picture(explorer._views["Graph"]._canvas.picture["svg"])["first"].badges == {}
+    explorer.step = 0
+    assert "coming" in Picture(explorer._views["Graph"]._canvas.picture["svg"])["first"].classes
+
+
+def test_a_pass_that_adds_nodes_opens_no_other_boxes():
+    explorer = gl.explore(gl.load(corpus.path("onnx/silero-vad-nested-if.onnx")))
+    before = Picture(explorer._views["Graph"]._canvas.picture["svg"]).titles("open")
+    explorer.apply("inference,simplify")
+    assert Picture(explorer._views["Graph"]._canvas.picture["svg"]).titles("open") == before
 
 
 def test_layers_are_grouped_into_the_blocks_that_their_names_tell_of():
