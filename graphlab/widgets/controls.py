@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import ipywidgets
 
 from graphlab.support.errors import UsageError
+from graphlab.widgets.elements import Menu
 
 Widget: TypeAlias = Any  # ipywidgets ships no types.
 
@@ -25,7 +26,7 @@ def text(label: str, example: str = "", width: str = "220px", **traits: Any) -> 
 
 
 def dropdown(label: str, options: Any = (), width: str = "auto", **traits: Any) -> Widget:
-    return labelled(ipywidgets.Dropdown, label, width, options=options, **traits)
+    return labelled(Menu, label, width, options=options, **traits)
 
 
 def checkbox(label: str, value: bool = False, tooltip: str = "") -> Widget:

@@ -1,10 +1,11 @@
-"""The small pieces with a script of their own: markup, plots and an upload button."""
+"""The small pieces with a script of their own: markup, menus, plots and an upload button."""
 
 from collections.abc import Callable, Sequence
 from importlib.resources import files
 from typing import Any
 
 import anywidget
+import ipywidgets
 import traitlets
 
 from graphlab.plots.browser import PLOT_STYLE, plain_figure, plotly_script
@@ -23,8 +24,8 @@ class Element(anywidget.AnyWidget):  # type: ignore[misc]
 
     _css = static("widgets.css") + PLOT_STYLE
 
-    def __init__(self, on_click: Callable[[str], object] | None = None) -> None:
-        super().__init__()
+    def __init__(self, on_click: Callable[[str], object] | None = None, **traits: Any) -> None:
+        super().__init__(**traits)
         self._on_click = on_click
         self.on_msg(lambda _, message, buffers: self._receive(**message, buffers=buffers))
 
@@ -44,6 +45,19 @@ class Markup(Element):
 
     def say(self, *sentences: str) -> None:
         self.fill("sentences", sentences=sentences)
+
+
+class Menu(Element, ipywidgets.Dropdown):  # type: ignore[misc]
+    """A dropdown whose choices reach the kernel in order with clicks.
+
+    While the kernel is busy, ipywidgets holds back a second change of a value, but not a click.
+    So Apply would run the pass that was chosen first.
+    """
+
+    _esm = static("menu.js")
+
+    def _receive(self, kind: str, value: Any, buffers: Sequence[bytes]) -> None:
+        self.label = value
 
 
 class Charts(Element):

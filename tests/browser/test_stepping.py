@@ -87,6 +87,15 @@ def test_roots_are_found_by_search_and_say_what_they_alone_keep(lab):
     lab.holds("sorted(ex.model.nodes['name'])", ["a", "head"])
 
 
+def test_apply_runs_the_last_pass_chosen_while_the_kernel_was_busy(lab):
+    lab.run("ex = gl.explore('frozen_dropout'); ex")
+    lab.execute("import time; ex.observe(lambda _: time.sleep(1), '_state')")
+    apply(lab, "model_pruner")
+    lab.field("Pass").select_option("clear_devices")
+    apply(lab, "debug_stripper")
+    lab.holds(STEP_NAMES, ["input", "model_pruner", "debug_stripper"])
+
+
 def test_steps_go_back_and_forward_and_branch(lab):
     lab.run("ex = gl.explore('frozen_dropout'); ex")
     apply(lab, "model_pruner")
