@@ -80,9 +80,9 @@ def given_times(seconds: Seconds) -> pd.DataFrame:
     elif isinstance(seconds, pd.Series):
         table = seconds.to_frame("seconds")
     elif isinstance(seconds, Mapping) and isinstance(seconds.get("seconds"), Mapping):
-        table = pd.DataFrame(dict(seconds)).filter(["seconds", "calls"])
+        table = pd.DataFrame(dict(seconds), dtype=object).filter(["seconds", "calls"])
     elif isinstance(seconds, Mapping | None):
-        table = pd.Series(dict(seconds or {})).to_frame("seconds")
+        table = pd.Series(dict(seconds or {}), dtype=object).to_frame("seconds")
     else:
         raise UsageError(
             "seconds takes the table of gl.profile, or a Series or dict of seconds by node id, "
