@@ -155,6 +155,21 @@ def test_a_dynamic_size_is_followed_through_the_ops_that_hand_it_on():
     np.testing.assert_allclose(found, -np.tanh(given), rtol=1e-5)
 
 
+def test_two_reads_of_a_variable_do_not_share_a_dynamic_size():
+    with tf.Graph().as_default() as graph:
+        variable = tf.raw_ops.VariableV2(shape=None, dtype=tf.float32)
+        variable.set_shape([None])
+        reads = [v1.placeholder(tf.float32, [None], "x")]
+        for _ in range(2):
+            longer = tf.concat([reads[-1]] * 2, 0)
+            with tf.control_dependencies([v1.assign(variable, longer, validate_shape=False)]):
+                reads.append(tf.tanh(variable))
+        tf.subtract(tf.shape(reads[2]), tf.shape(reads[1]), "y")
+    model = gl.load(graph.as_graph_def(add_shapes=True), fetch="y")
+    for each in (model, gl.run(model, "simplify").model):
+        assert oracle.evaluate(each, "y:0", {"x:0": floats(3)}).tolist() == [6]
+
+
 def test_two_calls_of_a_function_do_not_share_a_dynamic_size():
     spec = [tf.TensorSpec([None, 2])]
     body = tf.function(lambda v: tf.reshape(tf.reshape(v * 1, [-1, 1, 2]), [-1]), spec, False)

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from functools import cached_property
 
+from graphlab.core.columns import Mask
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.meaning.dialect import Types
 from graphlab.core.meaning.draft import Draft
@@ -39,6 +40,12 @@ class StepTypes:
         draft.use_types(self.at(self.model._graph))
         return draft
 
+    @cached_property
+    def _breaks_with_inputs(self) -> Mask:
+        """A fed value has sizes of its own, and a variable may be resized between two reads."""
+        graph = self.model._graph
+        return graph.mask(list(self._draft.fed)) | graph.consumers(graph.ref_edges())
+
     def _look_up(self, graph: Graph, tensor: Tensor) -> TensorType:
         if tensor.node < self.model._graph.size:
             inferred, self.notes = infer_types(self.model)
@@ -52,7 +59,7 @@ class StepTypes:
             return known
         self._depth += 1
         with suppress(PassError):  # As on a branch that these sizes never take.
-            if tensor.node not in self._draft.fed and (op := self._draft.op(tensor.node)):
+            if not self._breaks_with_inputs[tensor.node] and (op := self._draft.op(tensor.node)):
                 known = known.completed_by(TensorType(shape=plain_shape(op, self._draft)))
         self._depth -= 1
         return known
