@@ -77,3 +77,46 @@ def test_a_batch_norm_folds_into_the_layers_that_tensorflow_wraps(layer, format,
     given = floats(*(size or 1 for size in shape))
     found, expected = (alike.run(each, tmp_path, given) for each in (result, model))
     np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_a_batch_norm_stays_whole_if_its_layers_weights_are_too_large_to_copy(tmp_path):
+    proto = onnx_models.parse(
+        f"""g (float[2,600] x) => (y, z) {{
+            z = MatMul(x, k) n = Neg(x) c = MatMul(n, k) m = Reshape(c, wider) {NORM} }}""",
+        k=floats(600, 600),
+        v=floats(600),
+        wider=np.int64([2, 600, 1]),
+    )
+    trace, _ = onnx_models.optimize(proto, "fold_batch_norms", tmp_path, check=False)
+    assert (trace[1].status, held_by(trace, "y")) == ("unchanged", {"too_large"})
+
+
+def test_a_batch_norm_stays_if_its_factor_is_too_small_for_half_precision(tmp_path):
+    proto = onnx_models.parse(
+        """g (float16[2,3] x) => (y) { c = MatMul(x, k) m = Reshape(c, wider)
+            y = BatchNormalization(m, scale, zero, zero, variance) }""",
+        k=np.float16(floats(3, 3) * 3000),
+        wider=np.int64([2, 3, 1]),
+        scale=floats(3) / 1000,
+        zero=np.zeros(3, np.float32),
+        variance=floats(3) * 1e8,
+    )
+    trace, _ = onnx_models.optimize(proto, "fold_batch_norms", tmp_path, check=False)
+    assert (trace[1].status, held_by(trace, "y")) == ("unchanged", {"underflows"})
+
+
+@pytest.mark.parametrize(
+    ("start", "left"),
+    [("Sub(c, v)", ["Add", "MatMul"]), ("Sub(v, c)", ["Add", "Div", "MatMul", "Sub"])],
+)
+def test_a_subtracted_mean_counts_as_the_layers_bias(start, left, tmp_path):
+    proto = onnx_models.parse(
+        f"g (float[3,3,3] x) => (y) {{ c = MatMul(x, k) s = {start} d = Div(s, v) y = Add(d, v) }}",
+        k=floats(3, 3),
+        v=floats(3),
+    )
+    _, saved = onnx_models.optimize(proto, "fold_batch_norms", tmp_path, check=False)
+    assert onnx_models.ops(saved) == left
+    x = floats(3, 3, 3)
+    found, expected = (onnx_models.run(each, x=x)["y"] for each in (saved, proto))
+    np.testing.assert_allclose(found, expected, atol=1e-4)

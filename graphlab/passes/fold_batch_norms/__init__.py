@@ -14,7 +14,7 @@ from graphlab.core.types import Array
 from graphlab.core.walks import reach
 from graphlab.passes.fold_batch_norms.moves import MOVERS, Move, before_move, moves_before
 from graphlab.passes.rules.driver import RulePass, rewrites
-from graphlab.passes.rules.guards import with_meaning
+from graphlab.passes.rules.guards import TOO_LARGE, with_meaning
 from graphlab.passes.rules.match import Match, NoMatch
 
 TRAINING = Guard("training", "It normalizes by the batch's own statistics.", required=True)
@@ -48,6 +48,7 @@ class _SeparateBias(NamedTuple):
     layer: Tensor
     bias: Tensor
     channels_first: bool = False  # The bias is a vector that runs along axis 1.
+    sign: int = 1
 
 
 @rewrites(ops.BatchNorm, exact=False)
@@ -71,6 +72,7 @@ def batch_norm_folded(norm: ops.BatchNorm, match: Match) -> ops.Op:
         return _fold(affine, match)
     _check_fold(affine, moves, match)
     like = np.empty((), match.type(norm.x).dtype)
+    _check_underflow(factor, like, match)  # On its way to the layer it has the dtype of x.
     factor, shift = (_finite(_before(p, moves[:1], match), like, match) for p in (factor, shift))
     return moves[0].after(ops.Add(ops.Mul(moves[0].op.x, factor), shift))
 
@@ -132,7 +134,9 @@ def _before(value: Array, moves: list[Move], match: Match) -> Array:
 def _check_fold(affine: _Affine, moves: list[Move], match: Match) -> None:
     """Move a node only if it then folds. It goes a move a round, so that all shapes stay known."""
     parts = (None if part is None else _before(part, moves, match) for part in affine[1:])
-    _fold(_Affine(moves[-1].op.x, *parts), match)
+    folded = _fold(_Affine(moves[-1].op.x, *parts), match)
+    new = [value for value in vars(folded).values() if isinstance(value, np.ndarray)]
+    match.unless(match._is_too_large(sum(value.nbytes for value in new)), TOO_LARGE)
     for move in moves:
         match.absorb(move.output, *MOVERS)
 
@@ -142,10 +146,12 @@ def _exact(value: Array) -> Array:
 
 
 def _separate_bias(x: Tensor, match: Match) -> _SeparateBias | None:
-    """Return the layer and the constant, if x adds the two."""
+    """Return the layer and the constant, if x adds the two or subtracts the constant."""
     ways = []
     if add := match.peek(x, ops.Add):
         ways = [_SeparateBias(add.a, add.b), _SeparateBias(add.b, add.a)]
+    elif sub := match.peek(x, ops.Sub):
+        ways = [_SeparateBias(sub.a, sub.b, sign=-1)]
     elif (node := match.peek(x, _BIAS_ADD)) and node.attributes.get("data_format") == "NCHW":
         ways = [_SeparateBias(node.inputs[0], node.inputs[-1], channels_first=True)]
     for way in ways:
@@ -177,7 +183,7 @@ def _fold(affine: _Affine, match: Match) -> ops.Op:
     if parts := _separate_bias(x, match):
         match.absorb(x, match._draft.op_name(x.node))
         x, (bias,) = parts.layer, map(_exact, match.constants(parts.bias))
-        bias = _along_axis_1(bias, x, match) if parts.channels_first else bias
+        bias = parts.sign * (_along_axis_1(bias, x, match) if parts.channels_first else bias)
         shift = bias * (1 if scale is None else scale) + (0 if shift is None else shift)
     layer = match.absorb(x, *_LAYERS)
     assert isinstance(layer, _LAYERS)
@@ -208,8 +214,7 @@ def _fold(affine: _Affine, match: Match) -> ops.Op:
     with np.errstate(all="ignore"):
         if scale is not None:
             scaled = _scaled(layer, kernel, scale)
-            largest = max(scaled.max(), -scaled.min())
-            match.unless(0 < largest < np.finfo(kernel.dtype).smallest_normal, UNDERFLOWS)
+            _check_underflow(scaled, kernel, match)
             weights = _finite(scaled, kernel, match)
         new_bias = None if shift is None else _finite(shift, kernel, match)
     if isinstance(layer, ops.BatchNorm):
@@ -259,6 +264,11 @@ def _scaled(layer: Layer, kernel: Array, scale: Array) -> Array:
     by_group = kernel.reshape(groups, -1, *kernel.shape[1:])
     factors = scale.reshape(groups, *sizes).astype(np.promote_types(kernel.dtype, np.float32))
     return np.reshape(by_group * factors, kernel.shape)
+
+
+def _check_underflow(value: Array, like: Array, match: Match) -> None:
+    largest = max(value.max(), -value.min())
+    match.unless(0 < largest < np.finfo(like.dtype).smallest_normal, UNDERFLOWS)
 
 
 def _finite(value: Array, like: Array, match: Match) -> Array:

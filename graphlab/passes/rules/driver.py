@@ -219,7 +219,9 @@ def _replace(edit: Edit, match: Match, answer: Any, rule: Rule) -> bool:
             raise Refusal(guards.INEXPRESSIBLE, node) from error
         is_other_type = draft.type(match.output).contradicts(draft.type(tensor))
         shared.refuse_if(is_other_type, guards.CHANGES_TYPE, node)
-        shared.refuse_if(_grows_too_much(draft, added(), match._freed), guards.TOO_LARGE, node)
+        shared.refuse_if(
+            match._is_too_large(_constant_bytes(draft, added())), guards.TOO_LARGE, node
+        )
     is_changed = builder.replace(node, tensor, rule.reason)
     if is_changed and not rule.exact and ROUNDING not in edit._proposal.notes:
         edit.note(ROUNDING)
@@ -233,10 +235,9 @@ def _replace_outputs(edit: Edit, match: Match, answer: EachOutput, rule: Rule) -
     builder.replace_outputs(node, tensors, rule.reason)
 
 
-def _grows_too_much(draft: Draft, added: range, freed: set[int]) -> bool:
+def _constant_bytes(draft: Draft, added: range) -> int:
     constants = [node for node in added if draft.traits(node) & Trait.CONSTANT.value]
-    excess = sum(map(draft.stored_bytes, constants)) - guards.MOST_NEW_BYTES
-    return excess > 0 and excess > sum(map(draft.stored_bytes, freed))
+    return sum(map(draft.stored_bytes, constants))
 
 
 def rule(

@@ -177,6 +177,11 @@ class Match:
             self._round.sizes[self.output] = found
         return found
 
+    def _is_too_large(self, new_bytes: int) -> bool:
+        """Tell whether new constants outweigh those that they replace by more than is allowed."""
+        excess = new_bytes - guards.MOST_NEW_BYTES
+        return excess > 0 and excess > sum(map(self._draft.stored_bytes, self._freed))
+
     def _is_only_reader(self, tensor: Tensor) -> bool:
         return tensor.node >= self._round.graph.size or self._round.reader_counts[tensor.node] == 1
 
