@@ -123,20 +123,20 @@ class Map:
             self.open(found if is_function else found.parent or found)
         return found
 
-    def counterparts(self, other: Map, final: Graph) -> list[Box | None]:
-        """For each box that is open in another map: the one of its name here, if there is one.
+    def open_like(self, other: Map, final: Graph) -> None:
+        """Open the boxes that have the same names as those open in another map.
 
-        A call that `final` has inlined has none, or the network would show twice.
+        A call that `final` has inlined stays closed, or the network would show twice.
         """
-        found = []
         for theirs in other._opened:
-            is_inlined = any(other.outline.is_inlined(box, final) for box in theirs.ancestry)
-            ours = None if is_inlined else self.outline.root
+            if any(other.outline.is_inlined(box, final) for box in theirs.ancestry):
+                continue
+            ours: Box | None = self.outline.root
             for outer in theirs.ancestry[1:]:
                 inner = self.outline.children(ours) if ours else []
                 ours = next((box for box in inner if box.name == outer.name), None)
-            found.append(ours)
-        return found
+            if ours is not None:
+                self.open(ours)
 
     def reset(self) -> None:
         self.top, self._opened = self.outline.root, []

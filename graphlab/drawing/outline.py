@@ -77,7 +77,9 @@ class Outline:
         self._host = roles.hosts(graph, folds, self.chore, old_calls)
         self.is_folded = self._host != np.arange(graph.size)
         self._paths.borrow_scopes(graph, self._host, is_weight)
-        self._paths.length[(graph.kind != Kind.OP) | ~graph.alive] = 0
+        # An inlined weight that nothing reads stays in the scope of its call.
+        is_copy = graph.of_kind(Kind.WEIGHT) & (np.arange(graph.size) >= model._graph.size)
+        self._paths.length[~(graph.ops | is_copy)] = 0
         hashes = np.random.default_rng(0).integers(1 << 30, size=len(graph.op.values))
         self._op_hash = np.where(self.is_folded, 0, hashes[graph.op.codes]).astype(np.float64)
 

@@ -66,12 +66,10 @@ class GraphView(View):
         trace = self.session.trace
         is_same_model = trace[0].model._graph is self._input
         if not (is_same_model and self._map.outline.fits(trace)):
-            fresh, final = Map(Outline(trace)), trace.model._graph
-            were_open = fresh.counterparts(self._map, final) if is_same_model else []
-            if not were_open or None in were_open:  # Otherwise the same boxes are open, no more.
-                open_overview(fresh, final)
-            for box in filter(None, were_open):
-                fresh.open(box)
+            fresh = Map(Outline(trace))
+            open_overview(fresh, trace.model._graph)
+            if is_same_model:
+                fresh.open_like(self._map, trace.model._graph)
             self._map, self._input = fresh, trace[0].model._graph
             self._node = self._chosen = None
             self._list(None)

@@ -82,11 +82,11 @@ def test_an_inlined_layer_shows_what_it_lost_and_the_network_shows_once():
     assert "coming" in Picture(explorer._views["Graph"]._canvas.picture["svg"])["first"].classes
 
 
-def test_a_pass_that_adds_nodes_opens_no_other_boxes():
-    explorer = gl.explore(gl.load(corpus.path("onnx/silero-vad-nested-if.onnx")))
-    before = Picture(explorer._views["Graph"]._canvas.picture["svg"]).titles("open")
-    explorer.apply("inference,simplify")
-    assert Picture(explorer._views["Graph"]._canvas.picture["svg"]).titles("open") == before
+def test_an_inlined_weight_that_nothing_reads_is_in_the_scope_of_its_call():
+    trace = gl.run(gl.load(corpus.path("onnx/silero-vad-nested-if.onnx")), "inference,simplify")
+    picture = drawn(trace)
+    assert "decoder" in picture.titles()
+    assert picture.titles("gone") == []
 
 
 def test_layers_are_grouped_into_the_blocks_that_their_names_tell_of():
