@@ -142,6 +142,15 @@ def test_a_later_rewrite_takes_an_earlier_one_back(format, tmp_path):
     assert alike.run(result, tmp_path).tolist() == [0.75, -1]
 
 
+def test_a_rewritten_node_is_not_also_replaced():
+    def propose(model):
+        edit = gl.Edit(model).rewrite("y", "test", op="Abs")
+        return edit.replace("y", edit.add("Neg", model.inputs("y"), "test", near="y"), "test")
+
+    with pytest.raises(gl.PassError, match="has rewritten 'y'"):
+        gl.run(alike.build("tensorflow", "y = Neg(x)"), propose)
+
+
 def test_a_later_rewrite_starts_from_the_earlier_ones_op_and_device(tmp_path):
     def propose(model):
         edit = gl.Edit(model).rewrite("y", "test", op="LeakyRelu", device="/gpu:7")

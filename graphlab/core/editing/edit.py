@@ -149,7 +149,10 @@ class Edit:
         It becomes the new node that gives the tensor, or else an identity. Nodes that only it
         needed go, with it as their target, and it waits for whatever they waited for.
         """
-        self._builder.replace(self._one(node), tensor, _reason(reason))
+        if (node := self._one(node)) in self._rewritten:
+            name = self.model._graph.label(node)
+            raise PassError(f"This edit has rewritten {name!r}, so it cannot also replace it.")
+        self._builder.replace(node, tensor, _reason(reason))
         return self
 
     def keep(self, nodes: Nodes, *reasons: Reason | str) -> Self:
