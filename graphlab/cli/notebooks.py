@@ -54,7 +54,7 @@ def jupyter_command(tour: Path, extra: Sequence[str]) -> list[str]:
 
 
 def jupyter_environment() -> dict[str, str]:
-    """Add defaults that turn off the news prompt. JupyterLab has no option for them."""
+    """Add defaults that turn off the news prompt and subshells. JupyterLab has no flag for them."""
     folders = [os.environ.get("JUPYTER_CONFIG_PATH"), str(_JUPYTER_CONFIG)]
     return os.environ | {"JUPYTER_CONFIG_PATH": os.pathsep.join(filter(None, folders))}
 

@@ -14,9 +14,10 @@ import nbformat
 from graphlab.widgets.explorer import _GROUP_OF
 from tests.cli.server import stop
 
-# Only what would reach the network differs from JupyterLab's defaults.
+# Only what would reach the network differs from the defaults of JupyterLab 4.7.
 _SETTINGS = {
     "@jupyterlab/apputils-extension:notification": {"fetchNews": "false", "checkForUpdates": False},
+    "@jupyterlab/apputils-extension:kernels-settings": {"commsOverSubshells": "disabled"},
 }
 _KERNEL = "jupyterapp.shell.currentWidget.sessionContext.session.kernel"
 _PATIENCE = 90
