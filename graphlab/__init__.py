@@ -7,18 +7,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from graphlab import analysis, datasets, ops, passes
+from graphlab.backends.loading import load, save
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason
-from graphlab.formats.loading import load, save
 from graphlab.passes import Pass
-from graphlab.passes.rules.driver import rule
 from graphlab.pipeline.ablation import ablate, blocked_by_placement
 from graphlab.pipeline.runner import run
 from graphlab.pipeline.step import Step
 from graphlab.pipeline.trace import Trace
 from graphlab.pipeline.variants import every_ablation, every_order
+from graphlab.rewriting.driver import rule
 from graphlab.support.errors import (
     EdgeLimitError,
     FormatError,
@@ -35,12 +35,12 @@ if TYPE_CHECKING:
     from graphlab import plots, widgets
     from graphlab.analysis.comparison.difference import diff
     from graphlab.analysis.comparison.lineage import export_lineage
-    from graphlab.analysis.scheduling import Machine, schedule
     from graphlab.drawing import draw
-    from graphlab.performance.benchmark import benchmark
-    from graphlab.performance.costs import costs
-    from graphlab.performance.profile import profile
-    from graphlab.performance.tensors import tensors
+    from graphlab.measuring.benchmark import benchmark
+    from graphlab.measuring.costs import costs
+    from graphlab.measuring.profile import profile
+    from graphlab.measuring.tensors import tensors
+    from graphlab.placement.scheduling import Machine, schedule
     from graphlab.reporting import read_results, report
     from graphlab.sweeping import sweep
     from graphlab.verification import verify
@@ -96,19 +96,19 @@ __all__ = [
 # Loaded on first use, so that a script that only optimizes does not pay for plotly or Jupyter.
 _LAZY_MODULES = ("plots", "widgets")
 _LAZY_FUNCTIONS = {
-    "Machine": "analysis.scheduling",
-    "benchmark": "performance.benchmark",
-    "costs": "performance.costs",
+    "Machine": "placement.scheduling",
+    "benchmark": "measuring.benchmark",
+    "costs": "measuring.costs",
     "diff": "analysis.comparison.difference",
     "draw": "drawing",
     "explore": "widgets",
     "export_lineage": "analysis.comparison.lineage",
     "read_results": "reporting",
     "report": "reporting",
-    "profile": "performance.profile",
-    "schedule": "analysis.scheduling",
+    "profile": "measuring.profile",
+    "schedule": "placement.scheduling",
     "sweep": "sweeping",
-    "tensors": "performance.tensors",
+    "tensors": "measuring.tensors",
     "verify": "verification",
 }
 

@@ -8,9 +8,9 @@ from textwrap import fill
 
 from tensorflow.python.framework import kernels
 
-from graphlab.formats.tensorflow.registry import registry
+from graphlab.backends.tensorflow.registry import registry
 
-FOLDER = Path(__file__).parent.parent / "graphlab" / "formats" / "tensorflow"
+FOLDER = Path(__file__).parent.parent / "graphlab" / "backends" / "tensorflow"
 
 
 def cpu_only_ops() -> list[str]:

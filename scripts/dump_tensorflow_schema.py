@@ -18,7 +18,7 @@ from tensorflow.core.protobuf import (
 from tensorflow.core.util import event_pb2
 from tensorflow.python.client import pywrap_tf_session
 
-FOLDER = Path(__file__).parent.parent / "graphlab" / "formats" / "tensorflow"
+FOLDER = Path(__file__).parent.parent / "graphlab" / "backends" / "tensorflow"
 MODULES = (
     saved_model_pb2,
     event_pb2,

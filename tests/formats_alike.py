@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import graphlab as gl
-from tests.formats.onnx import models as onnx_models
-from tests.formats.tflite import models as tflite_models
+from tests.backends.onnx import models as onnx_models
+from tests.backends.tflite import models as tflite_models
 
 FORMATS = ("tensorflow", "tflite", "onnx")
 X = np.array([-1.5, 2.0], np.float32)

@@ -8,19 +8,15 @@ from graphlab.analysis.control.control_edges import (
     redundant_control_edges,
 )
 from graphlab.analysis.control.removal_cost import joint_cost, removal_costs
-from graphlab.analysis.devices.accelerators import (
-    partition_transfers,
-    partitions,
-    unsupported_costs,
-)
-from graphlab.analysis.devices.moves import best_moves
-from graphlab.analysis.devices.placements import placement, placement_conflicts
-from graphlab.analysis.devices.sends import traffic, transfers
 from graphlab.analysis.items import fan_in, item
 from graphlab.analysis.outputs import likely_outputs
 from graphlab.analysis.retention import kept_alive
-from graphlab.analysis.scheduling.parallelism import parallelism
 from graphlab.analysis.summaries import summary
+from graphlab.placement.accelerators import partition_transfers, partitions, unsupported_costs
+from graphlab.placement.moves import best_moves
+from graphlab.placement.placements import placement, placement_conflicts
+from graphlab.placement.scheduling.parallelism import parallelism
+from graphlab.placement.sends import traffic, transfers
 
 __all__ = [
     "best_moves",

@@ -3,13 +3,13 @@
 import numpy as np
 import pyarrow.compute as pc
 
+from graphlab.backends.tensorflow.customary_names import DEFAULT_SIGNATURE, named_as_bookkeeping
 from graphlab.core.columns import Ids, Mask, int32
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.roots import INFERRED, USER
 from graphlab.core.traits import CONTROL_FLOW, RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.walks import back_edges, fan_out, longest_paths, reach
-from graphlab.formats.tensorflow.customary_names import DEFAULT_SIGNATURE, named_as_bookkeeping
 from graphlab.support.arguments import takes
 
 _SUGGESTIONS = 10

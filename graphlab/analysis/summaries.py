@@ -8,12 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from graphlab.analysis.costs.weights import (
-    DEQUANTIZES,
-    frozen_weights,
-    parameters_in,
-    variable_type,
-)
 from graphlab.analysis.outputs import likely_outputs
 from graphlab.core.columns import Mask
 from graphlab.core.devices import canonical_device
@@ -23,9 +17,10 @@ from graphlab.core.roots import INFERRED
 from graphlab.core.tables import records
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import TensorType
-from graphlab.shapes import types_at_hand
+from graphlab.costing.weights import DEQUANTIZES, frozen_weights, parameters_in, variable_type
 from graphlab.support.arguments import takes
 from graphlab.support.terminal import printable_lines
+from graphlab.workloads.types import types_at_hand
 
 _ROWS_SHOWN = 12
 _MOST_TENSORS = 1000

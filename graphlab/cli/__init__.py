@@ -11,6 +11,7 @@ import click
 import pandas as pd
 
 import graphlab as gl
+from graphlab.backends.loading import write
 from graphlab.cli import notebooks, reference, status
 from graphlab.cli.check import check
 from graphlab.cli.options import (
@@ -31,15 +32,14 @@ from graphlab.cli.options import (
 )
 from graphlab.cli.printing import cost_lines, say, say_failures, say_table, say_verdicts
 from graphlab.core.tables import records
-from graphlab.formats.loading import write
-from graphlab.performance.overview import overview
+from graphlab.measuring.overview import overview
 from graphlab.pipeline.presets import PRESETS
 from graphlab.pipeline.text import built_in_passes, user_passes
 from graphlab.reporting import REPORT_ENDINGS, results, spreadsheets, write_report
 from graphlab.reporting.performance import Evidence
-from graphlab.shapes import Shapes
 from graphlab.support.errors import did_you_mean
 from graphlab.support.files import require_ending, user_path
+from graphlab.workloads.types import Shapes
 
 
 @click.group(cls=status.Commands, context_settings={"help_option_names": ["-h", "--help"]})

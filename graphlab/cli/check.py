@@ -25,7 +25,7 @@ from graphlab.cli.options import (
 )
 from graphlab.cli.printing import say
 from graphlab.core.tables import records
-from graphlab.performance.overview import overview, sizes_for
+from graphlab.measuring.overview import overview, sizes_for
 from graphlab.reporting.figures import FLOPS, LATENCY, PEAK, Row, time_change
 from graphlab.reporting.quoting import code
 from graphlab.reporting.speed import interval, speed_words
@@ -90,7 +90,7 @@ class Speed(NamedTuple):
     @property
     def is_confirmed(self) -> bool:
         """Tell whether the limit was kept, as far as the runs can tell."""
-        from graphlab.performance.latency import MARGIN  # Whoever has times has loaded it.
+        from graphlab.measuring.latency import MARGIN
 
         if self.limit is None:
             return True

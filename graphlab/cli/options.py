@@ -15,13 +15,13 @@ import graphlab as gl
 from graphlab.cli.input_files import read_inputs
 from graphlab.cli.printing import errors_with_flags, say, with_flags
 from graphlab.core.columns import TEXT
-from graphlab.performance.overview import fitting, sizes_for
+from graphlab.measuring.overview import fitting, sizes_for
 from graphlab.pipeline.plugins import load_plugin
 from graphlab.pipeline.runner import resolve
 from graphlab.pipeline.text import parse_value
-from graphlab.shapes import Shapes
-from graphlab.shapes.inputs import input_types
 from graphlab.support.files import user_path
+from graphlab.workloads.shapes import input_types
+from graphlab.workloads.types import Shapes
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

@@ -8,7 +8,7 @@ import click
 import pandas as pd
 
 from graphlab.core.tables import records
-from graphlab.performance.overview import Overview
+from graphlab.measuring.overview import Overview
 from graphlab.reporting.findings import verdict_sentence
 from graphlab.reporting.speed import leaders
 from graphlab.support.errors import UsageError

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pandas as pd
 
+from graphlab.backends import loading
 from graphlab.core.editing.node_changes import check_node_count
 from graphlab.core.model import Model
-from graphlab.formats import loading
 from graphlab.support.arguments import whole_number
 
 _FLOAT = {"T": "float32"}

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from graphlab.backends import loading
 from graphlab.core.model import Model
-from graphlab.formats import loading
 from graphlab.support.errors import UsageError, did_you_mean
 from graphlab.support.files import bundled
 

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from graphlab.analysis.scheduling.times import profiled_names, require_same_nodes
 from graphlab.core.model import Model
 from graphlab.core.names import find_all
 from graphlab.drawing import svg
@@ -19,12 +18,13 @@ from graphlab.drawing.outline import Outline
 from graphlab.drawing.overview import open_overview
 from graphlab.drawing.scene import COLOURS, Scene
 from graphlab.drawing.selection import select
-from graphlab.performance.costs import costs
+from graphlab.measuring.costs import costs
 from graphlab.pipeline.runner import run
 from graphlab.pipeline.trace import Trace
-from graphlab.shapes import Shapes
+from graphlab.placement.scheduling.times import profiled_names, require_same_nodes
 from graphlab.support.errors import UsageError
 from graphlab.support.files import require_ending, user_path, write_atomically
+from graphlab.workloads.types import Shapes
 
 _AROUND = (960, 680)  # The most that a picture shows around one node.
 _ESTIMATES = ("flops", "memory")

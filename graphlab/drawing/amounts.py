@@ -6,12 +6,12 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from graphlab.analysis.scheduling.wording import duration
 from graphlab.core.columns import Ids
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.walks import topological_rank
 from graphlab.drawing.colouring import PINK, Paint
-from graphlab.performance.totals import short_count
+from graphlab.measuring.totals import short_count
+from graphlab.placement.scheduling.wording import duration
 from graphlab.support.wording import byte_size
 
 _HEAT = 4  # The strength of a box with all of an amount.

@@ -9,8 +9,8 @@ from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.traits import Kind, Trait
 from graphlab.drawing.outline import Box, Shape
-from graphlab.shapes import types_at_hand
 from graphlab.support.wording import shorten, shorten_apart, signed, without_tracing_prefix
+from graphlab.workloads.types import types_at_hand
 
 TITLE_SIZE, NOTE_SIZE = 12, 9.5
 _LONGEST = 26

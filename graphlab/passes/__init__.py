@@ -10,7 +10,6 @@ from graphlab.passes.expose_state import ExposeState
 from graphlab.passes.fold_batch_norms import FoldBatchNorms
 from graphlab.passes.fold_constants import FoldConstants
 from graphlab.passes.fold_shapes import FoldShapes
-from graphlab.passes.framework.base import Pass
 from graphlab.passes.freeze_variables import FreezeVariables
 from graphlab.passes.grappler import Grappler
 from graphlab.passes.inline_functions import InlineFunctions
@@ -24,6 +23,7 @@ from graphlab.passes.set_constants import SetConstants
 from graphlab.passes.set_devices import SetDevices
 from graphlab.passes.set_shapes import SetShapes
 from graphlab.passes.simplify_arithmetic import SimplifyArithmetic
+from graphlab.rewriting.base import Pass
 
 __all__ = [  # noqa: RUF022 - menus and the reference list the passes in this order.
     "Pass",

@@ -4,7 +4,7 @@ from graphlab.core.editing.edit import Edit
 from graphlab.core.model import Model
 from graphlab.core.problems import Flaw
 from graphlab.core.reasons import Reason
-from graphlab.passes.framework.base import GuardedPass
+from graphlab.rewriting.base import GuardedPass
 
 DEVICE_CLEARED = Reason("device_cleared", "It named a device, and now leaves that to the runtime.")
 

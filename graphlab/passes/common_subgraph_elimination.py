@@ -11,8 +11,8 @@ from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import back_edges, execution_order, reach
-from graphlab.passes.framework.base import PRESERVED, GuardedPass
-from graphlab.passes.framework.shared_guards import NAMES_OUTPUT
+from graphlab.rewriting.base import PRESERVED, GuardedPass
+from graphlab.rewriting.shared_guards import NAMES_OUTPUT
 
 DUPLICATE = Reason("duplicate", "An earlier node has the same op, device, attributes and inputs.")
 

@@ -13,10 +13,11 @@ from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import back_edges, marks_above, reach, reach_when
-from graphlab.passes.framework import inlining, inlining_guards
-from graphlab.passes.framework.anchors import Anchors
-from graphlab.passes.framework.base import GuardedPass, Stage, UntilStable
-from graphlab.passes.framework.known_values import KnownValues
+from graphlab.passes.inlining import guards as inlining_guards
+from graphlab.passes.inlining import inliner
+from graphlab.rewriting.anchors import Anchors
+from graphlab.rewriting.base import GuardedPass, Stage, UntilStable
+from graphlab.rewriting.known_values import KnownValues
 
 DEAD = Reason("dead", "It is on a branch that is never taken.")
 BRANCH_KNOWN = Reason("branch_known", "Its predicate is a constant, so it always takes one branch.")
@@ -128,8 +129,8 @@ class DeadBranches(GuardedPass):
         BRANCH_KNOWN,
         ONE_LIVE_INPUT,
         ANCHOR_ADDED,
-        inlining.INLINED_COPY,
-        inlining.CALL_BOUNDARY,
+        inliner.INLINED_COPY,
+        inliner.CALL_BOUNDARY,
     )
     guards = (PREDICATE_UNKNOWN, DEADNESS_OBSERVED, RUNS_EFFECT, *inlining_guards.GUARDS)
 
@@ -149,7 +150,7 @@ class DeadBranches(GuardedPass):
         }
         going = self._screen(edit, branches, verdicts)
         targets = {node: f for node, f in taken.items() if going[node] and f is not None}
-        return inlining.inline(edit, targets, BRANCH_KNOWN)
+        return inliner.inline(edit, targets, BRANCH_KNOWN)
 
     def _fold_switches(self, model: Model) -> Edit:
         graph, edit = model._graph, Edit(model)

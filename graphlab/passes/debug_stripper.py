@@ -9,9 +9,9 @@ from graphlab.core.graph import Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason
 from graphlab.core.traits import Trait
-from graphlab.passes.framework.anchors import Anchors
-from graphlab.passes.framework.base import GuardedPass
-from graphlab.passes.framework.shared_guards import CUSTOM_GRADIENT, note_lost_gradients
+from graphlab.rewriting.anchors import Anchors
+from graphlab.rewriting.base import GuardedPass
+from graphlab.rewriting.shared_guards import CUSTOM_GRADIENT, note_lost_gradients
 
 DEBUG_SINK = Reason(
     "debug_sink", "It only asserted or printed; a NoOp keeps its place in the order."

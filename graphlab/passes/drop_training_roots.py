@@ -4,14 +4,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphlab.analysis.outputs import bookkeeping, likely_outputs
-from graphlab.analysis.signatures import repeated_signatures
 from graphlab.core.editing.edit import Edit
 from graphlab.core.model import Model
 from graphlab.core.problems import Flaw
 from graphlab.core.roots import INFERRED, ITERATORS, USER, Root
 from graphlab.core.walks import fan_in
-from graphlab.passes.framework.base import Pass, Stage
+from graphlab.rewriting.base import Pass, Stage
 from graphlab.support.errors import UsageError, listing
+from graphlab.workloads.signatures import repeated_signatures
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,17 +1,18 @@
 from dataclasses import dataclass
 
+from graphlab import ops
 from graphlab.core.columns import Mask
 from graphlab.core.dataflow import COPIES_INPUT
-from graphlab.core.meaning import ops, sizes
+from graphlab.core.meaning import sizes
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard
 from graphlab.core.traits import Trait
 from graphlab.core.types import Array, TensorType
 from graphlab.core.walks import reach
-from graphlab.passes.rules.driver import EachOutput, RulePass, rewrites
-from graphlab.passes.rules.guards import NAMED_OUTPUTS
-from graphlab.passes.rules.layouts import reshape_to
-from graphlab.passes.rules.match import Match
+from graphlab.rewriting.driver import EachOutput, RulePass, rewrites
+from graphlab.rewriting.layouts import reshape_to
+from graphlab.rewriting.match import Match
+from graphlab.rewriting.rule_guards import NAMED_OUTPUTS
 
 DYNAMIC_SIZE = Guard(
     "dynamic_size", "It depends on a size that is only known at run time.", required=True

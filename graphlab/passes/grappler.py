@@ -4,6 +4,16 @@ from pathlib import Path
 
 import numpy as np
 
+from graphlab.backends.running.child import call
+from graphlab.backends.tensorflow.exchange import take_back
+from graphlab.backends.tensorflow.runtime import TensorFlow
+from graphlab.backends.tensorflow.runtime.grappler import (
+    DATA_OPTIMIZERS,
+    GRAPH_OPTIMIZERS,
+    Item,
+    optimize,
+)
+from graphlab.backends.tensorflow.source import TensorFlowSource
 from graphlab.core.editing.apply import Outcome
 from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.proposal import ForAnotherFormat
@@ -11,12 +21,7 @@ from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.model import Model
 from graphlab.core.traits import Kind
 from graphlab.core.walks import fan_in
-from graphlab.formats.tensorflow.exchange import take_back
-from graphlab.formats.tensorflow.source import TensorFlowSource
-from graphlab.passes.framework.external import ExternalPass, adopt, align
-from graphlab.runtimes.child import call
-from graphlab.runtimes.tensorflow import TensorFlow
-from graphlab.runtimes.tensorflow.grappler import DATA_OPTIMIZERS, GRAPH_OPTIMIZERS, Item, optimize
+from graphlab.rewriting.external import ExternalPass, adopt, align
 from graphlab.support.errors import UsageError, did_you_mean
 
 _CHANGE_RESULTS = ("auto_mixed_precision", "autoparallel", "make_sloppy")

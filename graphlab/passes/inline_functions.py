@@ -12,10 +12,11 @@ from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import Trait
 from graphlab.core.walks import topological_rank
-from graphlab.passes.framework import inlining, inlining_guards
-from graphlab.passes.framework.base import GuardedPass, Stage, UntilStable
-from graphlab.passes.framework.shared_guards import CUSTOM_GRADIENT, note_lost_gradients
+from graphlab.passes.inlining import guards as inlining_guards
+from graphlab.passes.inlining import inliner
 from graphlab.passes.prune_unreachable import UNUSED_FUNCTION
+from graphlab.rewriting.base import GuardedPass, Stage, UntilStable
+from graphlab.rewriting.shared_guards import CUSTOM_GRADIENT, note_lost_gradients
 
 INLINED = Reason("inlined", "Its function's body now stands in its place.")
 FED = Guard(
@@ -36,8 +37,8 @@ class InlineFunctions(GuardedPass):
 
     reasons = (
         INLINED,
-        inlining.INLINED_COPY,
-        inlining.CALL_BOUNDARY,
+        inliner.INLINED_COPY,
+        inliner.CALL_BOUNDARY,
         ANCHOR_ADDED,
         UNUSED_FUNCTION,
     )
@@ -63,7 +64,7 @@ class InlineFunctions(GuardedPass):
         check_node_count(
             _size_when_inlined(graph, targets), "With its functions inlined, the graph"
         )
-        return inlining.inline(edit, targets, INLINED)
+        return inliner.inline(edit, targets, INLINED)
 
 
 def _size_when_inlined(graph: Graph, targets: dict[int, int]) -> int:

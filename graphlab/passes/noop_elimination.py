@@ -11,14 +11,9 @@ from graphlab.core.model import Model
 from graphlab.core.ordering import port_sensitive
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import Trait
-from graphlab.passes.framework import shared_guards
-from graphlab.passes.framework.base import PRESERVED, GuardedPass
-from graphlab.passes.framework.shared_guards import (
-    ANCHORS_CONTROL,
-    FEEDS_BODY,
-    FEEDS_MERGE,
-    FEEDS_RESULT,
-)
+from graphlab.rewriting import shared_guards
+from graphlab.rewriting.base import PRESERVED, GuardedPass
+from graphlab.rewriting.shared_guards import ANCHORS_CONTROL, FEEDS_BODY, FEEDS_MERGE, FEEDS_RESULT
 
 TAKES_ALL = Reason("take_all", "take() with a negative count keeps every element.")
 SKIPS_NONE = Reason("skip_none", "skip(0) keeps every element.")

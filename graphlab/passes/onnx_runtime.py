@@ -3,14 +3,14 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Literal
 
+from graphlab.backends.onnx import runtime as onnx
+from graphlab.backends.onnx.runtime.session import LEVELS, optimize
+from graphlab.backends.running.child import call
 from graphlab.core.editing.apply import Outcome
 from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.proposal import ForAnotherFormat
 from graphlab.core.model import Model
-from graphlab.passes.framework.external import ExternalPass, adopt, align
-from graphlab.runtimes import onnx
-from graphlab.runtimes.child import call
-from graphlab.runtimes.onnx.session import LEVELS, optimize
+from graphlab.rewriting.external import ExternalPass, adopt, align
 from graphlab.support.errors import listing
 
 _NOTES = {
@@ -41,7 +41,7 @@ class OnnxRuntime(ExternalPass):
     def _optimize(self, model: Model) -> Edit | Outcome:
         if model.format != "onnx":
             return Edit(model).skip(ForAnotherFormat("ONNX Runtime only takes ONNX models."))
-        from graphlab.formats.onnx.exchange import annotated_tensors, export, take_back
+        from graphlab.backends.onnx.exchange import annotated_tensors, export, take_back
 
         library = onnx.OnnxRuntime.library
         library.require("Running ONNX Runtime's optimizer")

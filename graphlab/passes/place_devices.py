@@ -4,30 +4,30 @@ from os import PathLike
 
 import numpy as np
 
-from graphlab.analysis.scheduling.bounds import find_bounds
-from graphlab.analysis.scheduling.extraction import Problem, extract
-from graphlab.analysis.scheduling.freedom import Freed, Freedom, Pins, find_freedom, node_list
-from graphlab.analysis.scheduling.layout import lay_out
-from graphlab.analysis.scheduling.machine import Machine, as_machine
-from graphlab.analysis.scheduling.search import Search, Trial
-from graphlab.analysis.scheduling.simulation import simulate
-from graphlab.analysis.scheduling.times import (
-    Seconds,
-    given_times,
-    profiled_names,
-    require_same_nodes,
-)
-from graphlab.analysis.scheduling.units import Units, find_units
-from graphlab.analysis.scheduling.wording import caveats, describe_bases, duration, time_change
 from graphlab.core.columns import NONE, Ids, Labels, Mask
 from graphlab.core.devices import Device, canonical_device
 from graphlab.core.editing.edit import Edit
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason
-from graphlab.passes.framework.base import Pass
-from graphlab.shapes import Shapes
+from graphlab.placement.scheduling.bounds import find_bounds
+from graphlab.placement.scheduling.extraction import Problem, extract
+from graphlab.placement.scheduling.freedom import Freed, Freedom, Pins, find_freedom, node_list
+from graphlab.placement.scheduling.layout import lay_out
+from graphlab.placement.scheduling.machine import Machine, as_machine
+from graphlab.placement.scheduling.search import Search, Trial
+from graphlab.placement.scheduling.simulation import simulate
+from graphlab.placement.scheduling.times import (
+    Seconds,
+    given_times,
+    profiled_names,
+    require_same_nodes,
+)
+from graphlab.placement.scheduling.units import Units, find_units
+from graphlab.placement.scheduling.wording import caveats, describe_bases, duration, time_change
+from graphlab.rewriting.base import Pass
 from graphlab.support.arguments import whole_number
 from graphlab.support.wording import byte_size, counted
+from graphlab.workloads.types import Shapes
 
 _MOST_EFFORT = 1_000_000
 

@@ -7,7 +7,7 @@ from graphlab.core.problems import Flaw, refuse
 from graphlab.core.reasons import Reason
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import fan_in
-from graphlab.passes.framework.base import PRESERVED, GuardedPass
+from graphlab.rewriting.base import PRESERVED, GuardedPass
 from graphlab.support.errors import listing
 
 UNREACHABLE = Reason("unreachable", "No root needs it.")

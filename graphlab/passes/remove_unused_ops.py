@@ -17,10 +17,10 @@ from graphlab.core.roots import USER, Root
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import TensorType
 from graphlab.core.walks import dependencies, fan_in, on_cycle
-from graphlab.passes.framework.base import PRESERVED, GuardedPass, Stage, UntilStable
 from graphlab.passes.prune_unreachable import UNUSED_FUNCTION, remove_with_functions
-from graphlab.shapes import infer_types
+from graphlab.rewriting.base import PRESERVED, GuardedPass, Stage, UntilStable
 from graphlab.support.errors import PassError
+from graphlab.workloads.types import infer_types
 
 UNUSED = Reason("unused", "Nothing that stays reads any of its outputs.")
 ORPHANED_CONSTANT = Reason("orphaned_constant", "Only nodes that were removed read this constant.")

@@ -9,7 +9,7 @@ from graphlab.core.problems import Flaw
 from graphlab.core.reasons import Reason
 from graphlab.core.state import overwritten_if_constant
 from graphlab.core.traits import Kind, Trait
-from graphlab.passes.framework.base import Pass
+from graphlab.rewriting.base import Pass
 from graphlab.support.errors import UsageError
 
 FIXED = Reason("fixed", "You gave its value, so it is now a constant.")

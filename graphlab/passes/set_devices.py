@@ -5,14 +5,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphlab.analysis.devices.placer import colocation_groups
 from graphlab.core.columns import Mask, strings
 from graphlab.core.devices import Device, canonical_device
 from graphlab.core.editing.edit import Edit
 from graphlab.core.model import Model
 from graphlab.core.problems import Flaw
 from graphlab.core.reasons import Reason
-from graphlab.passes.framework.base import GuardedPass
+from graphlab.placement.placer import colocation_groups
+from graphlab.rewriting.base import GuardedPass
 from graphlab.support.errors import UsageError
 
 DEVICE_SET = Reason("device_set", "You asked for it on this device.")

@@ -3,6 +3,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphlab.backends.inference import all_tensors
 from graphlab.core.columns import int32
 from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.proposal import Rewrite
@@ -11,11 +12,10 @@ from graphlab.core.model import Model
 from graphlab.core.reasons import Action, Reason
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import TensorType
-from graphlab.passes.framework.base import Pass
-from graphlab.shapes import infer_types
-from graphlab.shapes.inputs import input_types
-from graphlab.shapes.result import all_tensors
+from graphlab.rewriting.base import Pass
 from graphlab.support.errors import PassError, UsageError
+from graphlab.workloads.shapes import input_types
+from graphlab.workloads.types import infer_types
 
 SHAPE_SET = Reason("shape_set", "You gave its shape.")
 SHAPE_FOLLOWS = Reason(

@@ -11,8 +11,8 @@ from graphlab.core.model import Model
 from graphlab.core.reasons import Action
 from graphlab.core.tables import describe_nodes
 from graphlab.passes import ClearDevices, Pass
-from graphlab.passes.framework.base import PRESERVED, GuardedPass
 from graphlab.pipeline.runner import Pipeline, resolve, run
+from graphlab.rewriting.base import PRESERVED, GuardedPass
 from graphlab.support.arguments import takes
 from graphlab.support.errors import EdgeLimitError, PassError, UsageError
 

@@ -12,11 +12,11 @@ from graphlab.core.names import find_all
 from graphlab.core.reasons import Action
 from graphlab.core.walks import execution_order
 from graphlab.passes import FreezeVariables, Pass
-from graphlab.passes.framework.base import GuardedPass
-from graphlab.passes.framework.declarations import options
-from graphlab.passes.framework.external import ExternalPass
 from graphlab.pipeline.runner import Pipeline, resolve, run
 from graphlab.pipeline.text import built_in_passes
+from graphlab.rewriting.base import GuardedPass
+from graphlab.rewriting.declarations import options
+from graphlab.rewriting.external import ExternalPass
 from graphlab.support.errors import GraphlabError, UsageError
 
 _MOST_TRIES = 25

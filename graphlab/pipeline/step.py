@@ -22,8 +22,8 @@ from graphlab.core.model import Model
 from graphlab.core.problems import refuse
 from graphlab.core.reasons import Action, Decision, Guard
 from graphlab.core.tables import describe_nodes, kind_column, names_or_blank
-from graphlab.passes.framework.base import Pass, UntilStable
 from graphlab.pipeline.figures import step_figures
+from graphlab.rewriting.base import Pass, UntilStable
 from graphlab.support.errors import GraphlabError, PassError
 from graphlab.support.terminal import printable_lines
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from graphlab.performance.totals import short_count
+from graphlab.measuring.totals import short_count
 from graphlab.plots import theme
 from graphlab.support.arguments import whole_number
 from graphlab.support.errors import UsageError

@@ -5,13 +5,13 @@ from typing import Literal
 
 import pandas as pd
 
-from graphlab.analysis.devices import accelerators
-from graphlab.analysis.devices.placer import DEFAULT_DEVICE, place
-from graphlab.analysis.devices.sends import traffic
 from graphlab.core.devices import short_device
 from graphlab.core.model import Model
 from graphlab.pipeline.figures import device_figures
 from graphlab.pipeline.trace import Trace
+from graphlab.placement import accelerators
+from graphlab.placement.placer import DEFAULT_DEVICE, place
+from graphlab.placement.sends import traffic
 from graphlab.plots import theme
 from graphlab.plots.steps import StepRows, with_changes
 from graphlab.support.arguments import takes

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from graphlab.analysis.scheduling import Schedule
-from graphlab.analysis.scheduling.wording import duration, time_unit
 from graphlab.core.devices import short_device
+from graphlab.placement.scheduling import Schedule
+from graphlab.placement.scheduling.wording import duration, time_unit
 from graphlab.plots import theme
 from graphlab.support.errors import UsageError
 from graphlab.support.wording import byte_size, counted

@@ -9,8 +9,8 @@ import pandas as pd
 from graphlab.pipeline.trace import Trace
 from graphlab.reporting import results
 from graphlab.reporting.results import Tables, read_results
-from graphlab.shapes import Shapes
 from graphlab.support.files import require_ending, user_path, write_atomically
+from graphlab.workloads.types import Shapes
 
 __all__ = ["read_results", "report"]
 

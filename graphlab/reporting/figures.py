@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from graphlab.analysis.scheduling.wording import duration
-from graphlab.performance.totals import coverage, short_count
+from graphlab.measuring.totals import coverage, short_count
+from graphlab.placement.scheduling.wording import duration
 from graphlab.support.wording import byte_size, percent
 
 Row: TypeAlias = Mapping[str, Any]

@@ -6,8 +6,8 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 from markupsafe import Markup, escape
 
-from graphlab.analysis.scheduling.wording import duration
 from graphlab.core.devices import short_device
+from graphlab.placement.scheduling.wording import duration
 from graphlab.reporting.embedding import packed
 from graphlab.reporting.headlines import outputs, tone
 from graphlab.reporting.quoting import code

@@ -5,20 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from graphlab.analysis.scheduling import Machine, Schedule, schedule
 from graphlab.core.model import Model
 from graphlab.core.tables import records
-from graphlab.performance.overview import (
-    MOST_NODES,
-    UNCOUNTED,
-    Overview,
-    fitting,
-    is_large,
-    overview,
-)
+from graphlab.measuring.overview import MOST_NODES, UNCOUNTED, Overview, fitting, is_large, overview
 from graphlab.pipeline.trace import Trace
-from graphlab.shapes import Shapes, with_stated_shapes
+from graphlab.placement.scheduling import Machine, Schedule, schedule
 from graphlab.support.errors import GraphlabError, UsageError
+from graphlab.workloads.types import Shapes, with_stated_shapes
 
 _MOST_NODES_OF_ALL_STEPS = MOST_NODES // 2  # Past this, only the input and the result are counted.
 _MOST_PEAK_TENSORS = 10

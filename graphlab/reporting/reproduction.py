@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from graphlab.performance.overview import shape_flags
+from graphlab.measuring.overview import shape_flags
 from graphlab.pipeline.recipe import Recipe, recipe
 from graphlab.pipeline.trace import Trace
 from graphlab.reporting.performance import Evidence
-from graphlab.shapes import Shapes
+from graphlab.workloads.types import Shapes
 
 _OUTPUT = "reproduced"  # Not the report's own name, which the command would overwrite.
 _VERIFICATION = (

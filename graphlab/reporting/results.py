@@ -8,25 +8,25 @@ from typing import Any, NamedTuple, TypeAlias
 import pandas as pd
 
 from graphlab.analysis.control.control_edges import edge_turnover
-from graphlab.analysis.devices.sends import traffic
 from graphlab.analysis.summaries import op_counts
 from graphlab.core.model import Model
 from graphlab.core.tables import records
-from graphlab.performance.overview import sizes_for
+from graphlab.measuring.overview import sizes_for
 from graphlab.pipeline.recipe import load_options
 from graphlab.pipeline.trace import Trace
 from graphlab.pipeline.variants import numbered
+from graphlab.placement.sends import traffic
 from graphlab.reporting import tallies
 from graphlab.reporting.figures import Row
 from graphlab.reporting.findings import comparison, findings
 from graphlab.reporting.headlines import headline
 from graphlab.reporting.performance import Evidence, Performance
 from graphlab.reporting.reproduction import reproduction
-from graphlab.shapes import Shapes
 from graphlab.support.arguments import whole_number
 from graphlab.support.errors import FormatError, UsageError
 from graphlab.support.files import user_path
 from graphlab.support.version import __version__
+from graphlab.workloads.types import Shapes
 
 Results: TypeAlias = dict[str, Any]
 Tables: TypeAlias = pd.DataFrame | Sequence[pd.DataFrame | None] | None

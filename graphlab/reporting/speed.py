@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from graphlab.analysis.scheduling.wording import duration
-from graphlab.performance.totals import coverage, short_count
+from graphlab.measuring.totals import coverage, short_count
+from graphlab.placement.scheduling.wording import duration
 from graphlab.reporting.figures import FLOPS, PEAK, Row, time_change
 from graphlab.reporting.quoting import code, joined
 from graphlab.support.wording import byte_size, counted, percent

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from graphlab.core.reasons import Action, Decision
-from graphlab.passes.framework.base import PRESERVED
 from graphlab.pipeline.step import Step
 from graphlab.pipeline.trace import Trace
+from graphlab.rewriting.base import PRESERVED
 
 
 def reasons(trace: Trace) -> list[dict[str, Any]]:

@@ -9,12 +9,10 @@ from typing import Any
 import pandas as pd
 from tqdm.auto import tqdm
 
-from graphlab.formats.discovery import find_models
+from graphlab.backends.discovery import find_models
 from graphlab.passes import Pass
 from graphlab.pipeline.runner import Pipeline, resolve
 from graphlab.pipeline.variants import by_text
-from graphlab.shapes import Shapes
-from graphlab.shapes.inputs import _checked_sizes
 from graphlab.support.arguments import whole_number
 from graphlab.support.errors import UsageError
 from graphlab.support.files import user_path
@@ -22,6 +20,8 @@ from graphlab.sweeping import recipe
 from graphlab.sweeping.executors import on_dask, on_processes
 from graphlab.sweeping.jobs import COLUMNS, Options, jobs_for
 from graphlab.sweeping.journal import Journal
+from graphlab.workloads.shapes import _checked_sizes
+from graphlab.workloads.types import Shapes
 
 __all__ = ["sweep"]
 

@@ -6,17 +6,17 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
+from graphlab.backends.loading import load
 from graphlab.core.columns import TEXT
 from graphlab.core.model import Model
 from graphlab.core.tables import records
-from graphlab.formats.loading import load
-from graphlab.performance.overview import fitting, overview
-from graphlab.performance.totals import Totals
+from graphlab.measuring.overview import fitting, overview
+from graphlab.measuring.totals import Totals
 from graphlab.pipeline.runner import run
 from graphlab.pipeline.trace import Trace
-from graphlab.shapes import Shapes
 from graphlab.support.errors import GraphlabError, MissingExtraError
 from graphlab.support.files import user_path
+from graphlab.workloads.types import Shapes
 
 Row: TypeAlias = dict[str, Any]
 
@@ -109,7 +109,7 @@ def _totals(model: Model, sizes: tuple[tuple[str, Any], ...] | None) -> Totals:
 
 def _speed(trace: Trace, shapes: Shapes | None) -> tuple[Row, Shapes]:
     """Return the figures, and the sizes that were timed."""
-    from graphlab.performance.benchmark import benchmark  # Its statistics are slow to import.
+    from graphlab.measuring.benchmark import benchmark
 
     ends = {"the input": trace[0].model, "the result": trace.model}
     try:

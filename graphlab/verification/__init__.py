@@ -10,21 +10,21 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
+from graphlab.backends.loading import load
+from graphlab.backends.running import RUNTIMES
+from graphlab.backends.running.base import Runtime, Settings
+from graphlab.backends.running.child import MAX_SECONDS
 from graphlab.core.columns import TEXT
 from graphlab.core.model import Model
 from graphlab.core.tables import SentenceTable
-from graphlab.formats.loading import load
 from graphlab.passes import FreezeVariables
 from graphlab.pipeline.trace import Trace
-from graphlab.runtimes import RUNTIMES
-from graphlab.runtimes.base import Runtime, Settings
-from graphlab.runtimes.child import MAX_SECONDS
 from graphlab.support.errors import UsageError
 from graphlab.support.files import user_path
-from graphlab.verification.inputs import Inputs
 from graphlab.verification.judge import Judge
 from graphlab.verification.pairs import Pair, PairRuntime
 from graphlab.verification.verdicts import changed_interface
+from graphlab.workloads.inputs import Inputs
 
 __all__ = ["verify"]
 

@@ -5,18 +5,18 @@ from itertools import product
 
 import numpy as np
 
+from graphlab.backends.running.base import Call, Failure, Inlet, Runtime, Value
+from graphlab.backends.running.child import ChildLostError, RunError
 from graphlab.core.columns import Mask
 from graphlab.core.graph import Tensor
 from graphlab.core.model import Model
 from graphlab.core.pieces import Piece, cut_piece
 from graphlab.core.traits import CONTROL_FLOW, Kind, Trait
 from graphlab.core.types import Array, TensorType
-from graphlab.runtimes.base import Call, Failure, Inlet, Runtime, Value
-from graphlab.runtimes.child import ChildLostError, RunError
 from graphlab.support.errors import GraphlabError
 from graphlab.verification.changes import Changes
 from graphlab.verification.comparison import Gap, compare, says_nothing, worst
-from graphlab.verification.inputs import ROUNDS, Guess, Inputs
+from graphlab.workloads.inputs import ROUNDS, Guess, Inputs
 
 _MOST_SINGLE_PIECES = 40
 

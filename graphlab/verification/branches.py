@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from graphlab.backends.running.base import Inlet
 from graphlab.core.columns import Mask
 from graphlab.core.editing.proposal import join
 from graphlab.core.graph import MAIN
 from graphlab.core.reasons import Action
 from graphlab.core.traits import Trait
 from graphlab.core.walks import reach
-from graphlab.runtimes.base import Inlet
 from graphlab.verification.changes import Changes
 
 _CHOOSES = Trait.BRANCH | Trait.SWITCH

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from graphlab.analysis.comparison.difference import Difference
+from graphlab.backends.running.base import Inlet
 from graphlab.core.columns import NONE, Ids, Mask
 from graphlab.core.editing.proposal import join
 from graphlab.core.graph import MAIN, Tensor
@@ -14,7 +15,6 @@ from graphlab.core.reasons import Action
 from graphlab.core.traits import Kind, Trait
 from graphlab.passes import SetShapes
 from graphlab.pipeline.step import Step
-from graphlab.runtimes.base import Inlet
 
 
 @dataclass(frozen=True, eq=False)

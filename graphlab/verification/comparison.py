@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphlab.backends.running.base import Failure, Value
+from graphlab.backends.running.samples import Condensed, Drift
 from graphlab.core.types import Array
-from graphlab.runtimes.base import Failure, Value
-from graphlab.runtimes.samples import Condensed, Drift
 
 _EPSILONS = 8  # The least tolerance, for types such as float16, unless the user asks for none.
 _NOISE_SPREAD = 8  # Rounding errors in one tensor are within this factor of each other.

@@ -9,6 +9,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from graphlab.backends.running.base import Call, Failure, Outputs, Runtime
+from graphlab.backends.running.child import RunError
 from graphlab.core.columns import Mask
 from graphlab.core.graph import Tensor
 from graphlab.core.model import Model
@@ -16,9 +18,7 @@ from graphlab.core.roots import INFERRED, USER
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import Array
 from graphlab.core.walks import fan_in, fan_out
-from graphlab.runtimes.base import Call, Failure, Outputs, Runtime
-from graphlab.runtimes.child import RunError
-from graphlab.verification.inputs import Guess, Inputs, optional_inputs
+from graphlab.workloads.inputs import Guess, Inputs, optional_inputs
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,22 +6,22 @@ from functools import cached_property
 
 import numpy as np
 
+from graphlab.backends.running.base import Call, Inlet, Runtime, Sightings, Value
+from graphlab.backends.running.child import RunError
 from graphlab.core.columns import Mask, pair_keys
 from graphlab.core.graph import MAIN
 from graphlab.core.model import Model
 from graphlab.core.traits import Trait
 from graphlab.core.walks import fan_in, reach
-from graphlab.passes.framework.external import ExternalPass
-from graphlab.runtimes.base import Call, Inlet, Runtime, Sightings, Value
-from graphlab.runtimes.child import RunError
+from graphlab.rewriting.external import ExternalPass
 from graphlab.support.errors import GraphlabError
 from graphlab.verification import ordering, rounding
 from graphlab.verification.alone import Workbench
 from graphlab.verification.branches import decided_predicates
 from graphlab.verification.changes import Changes
 from graphlab.verification.comparison import Gap, compare, says_nothing, worst
-from graphlab.verification.inputs import Inputs
 from graphlab.verification.numbering import self_evident
+from graphlab.workloads.inputs import Inputs
 
 REPEATS = 5  # A random output, such as a sampled class, can come out the same by chance.
 _INEXACT_FACTOR = 10  # Inner values have no activation yet to damp what a fusion rounds.

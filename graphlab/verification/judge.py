@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from graphlab.backends.running.base import Call, Failure, Outputs, Runtime
+from graphlab.backends.running.child import ChildLostError, RunError
 from graphlab.core.columns import NONE
 from graphlab.core.editing.apply import apply
 from graphlab.core.editing.edit import Edit
@@ -13,8 +15,6 @@ from graphlab.core.traits import Trait
 from graphlab.core.types import Array
 from graphlab.passes import ExposeState, SetConstants
 from graphlab.pipeline.step import Step
-from graphlab.runtimes.base import Call, Failure, Outputs, Runtime
-from graphlab.runtimes.child import ChildLostError, RunError
 from graphlab.support.errors import GraphlabError, MissingExtraError
 from graphlab.verification import rounding, verdicts
 from graphlab.verification.changes import Changes, narrowed_inputs
@@ -22,10 +22,10 @@ from graphlab.verification.comparison import Gap, compare, severity, worst
 from graphlab.verification.culprit import find_culprit
 from graphlab.verification.experiment import Experiment, calls_key, design
 from graphlab.verification.exposed_state import with_state_stored
-from graphlab.verification.inputs import Inputs, convert
 from graphlab.verification.inspection import REPEATS, Inspection
 from graphlab.verification.ordering import Race
 from graphlab.verification.verdicts import Slot, Verdict
+from graphlab.workloads.inputs import Inputs, convert
 
 
 class Judge:

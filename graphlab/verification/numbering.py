@@ -4,12 +4,12 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from graphlab.backends.running.base import Inlet
 from graphlab.core.columns import Mask
 from graphlab.core.graph import Tensor
 from graphlab.core.model import Model
 from graphlab.core.traits import CONTROL_FLOW, Kind, Trait
 from graphlab.core.walks import execution_order, reach
-from graphlab.runtimes.base import Inlet
 from graphlab.verification.changes import Changes
 
 _COPIES = Trait.IDENTITY | Trait.STOP_GRADIENT | Trait.DEBUG_TAP

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from graphlab.backends.running.base import Call, Outputs, Runtime
 from graphlab.core.columns import TEXT, Mask
 from graphlab.core.graph import Tensor
 from graphlab.core.model import Model
@@ -13,7 +14,6 @@ from graphlab.core.roots import INFERRED
 from graphlab.core.traits import Trait
 from graphlab.core.types import TensorType
 from graphlab.core.walks import fan_in
-from graphlab.runtimes.base import Call, Outputs, Runtime
 from graphlab.support.errors import UsageError
 
 _NOUNS = {"feed": "input", "fetch": "output"}

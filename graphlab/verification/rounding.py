@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graphlab.backends.running.base import Call, Value
 from graphlab.core.types import Array
-from graphlab.passes.framework.external import ExternalPass
 from graphlab.pipeline.step import Step
-from graphlab.runtimes.base import Call, Value
+from graphlab.rewriting.external import ExternalPass
 from graphlab.verification.comparison import Gap
 
 MOST_MAGNIFIED = 100  # Times the tolerance. Past it, no difference is put down to rounding.

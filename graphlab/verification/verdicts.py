@@ -5,10 +5,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from graphlab.backends.running.base import Failure, Outputs
+from graphlab.backends.running.samples import Drift
 from graphlab.core.model import Model
 from graphlab.core.types import type_of_array
-from graphlab.runtimes.base import Failure, Outputs
-from graphlab.runtimes.samples import Drift
 from graphlab.support.errors import listing
 from graphlab.support.wording import counted, percent
 from graphlab.verification.comparison import Gap, is_blank, says_nothing

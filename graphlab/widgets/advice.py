@@ -9,11 +9,11 @@ from graphlab.core.columns import NONE
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action, Guard, Reason
 from graphlab.passes import DropTrainingRoots, FreezeVariables, Pass, PruneUnreachable
-from graphlab.passes.framework.base import PRESERVED, GuardedPass
 from graphlab.pipeline.lookahead import handle
 from graphlab.pipeline.runner import run
 from graphlab.pipeline.step import Step
 from graphlab.pipeline.trace import Trace
+from graphlab.rewriting.base import PRESERVED, GuardedPass
 from graphlab.support.errors import GraphlabError
 
 

@@ -7,8 +7,8 @@ import ipywidgets
 import pandas as pd
 
 from graphlab import plots
-from graphlab.analysis.scheduling.wording import unnamed_fetches
-from graphlab.performance.totals import Totals, short_count
+from graphlab.measuring.totals import Totals, short_count
+from graphlab.placement.scheduling.wording import unnamed_fetches
 from graphlab.plots.theme import Figure
 from graphlab.support.errors import listing
 from graphlab.support.wording import byte_size

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from graphlab.backends.loading import write
 from graphlab.core.model import Model
-from graphlab.formats.loading import write
 from graphlab.reporting import report
 from graphlab.reporting.spreadsheets import write_table
 from graphlab.support.errors import UsageError

@@ -14,12 +14,12 @@ from graphlab.core.traits import Kind
 from graphlab.pipeline.step import Step
 from graphlab.pipeline.trace import Trace
 from graphlab.reporting.fates import target_words
-from graphlab.shapes import infer_types, types_at_hand
 from graphlab.widgets.advice import Advice, advise
 from graphlab.widgets.controls import Widget
 from graphlab.widgets.elements import Markup
 from graphlab.widgets.node_cost import node_cost
 from graphlab.widgets.view import View
+from graphlab.workloads.types import infer_types, types_at_hand
 
 _MOST_NEIGHBOURS, _MOST_ATTRIBUTES, _MOST_ROOTS = 8, 24, 3
 _MORE_NEIGHBOURS = 200

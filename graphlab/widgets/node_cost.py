@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from graphlab.analysis.scheduling.wording import duration
 from graphlab.core.devices import short_device
 from graphlab.core.model import Model
 from graphlab.core.traits import Kind
-from graphlab.performance.totals import short_count
+from graphlab.measuring.totals import short_count
+from graphlab.placement.scheduling.wording import duration
 from graphlab.support.wording import byte_size, counted
 from graphlab.widgets.session import Session
 

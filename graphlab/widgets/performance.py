@@ -7,14 +7,14 @@ from typing import Any, Self, TypeVar
 
 import pandas as pd
 
-from graphlab.analysis.scheduling import Machine, Schedule, schedule
 from graphlab.core.model import Model
-from graphlab.performance.costs import cost_table
+from graphlab.measuring.costs import cost_table
 from graphlab.pipeline.step import Step
 from graphlab.pipeline.trace import Trace
-from graphlab.shapes import Shapes
-from graphlab.shapes.inputs import input_types
+from graphlab.placement.scheduling import Machine, Schedule, schedule
 from graphlab.support.errors import UsageError
+from graphlab.workloads.shapes import input_types
+from graphlab.workloads.types import Shapes
 
 _PLACING_PASSES = ("set_devices", "clear_devices", "place_devices")
 _MOST_ESTIMATES = 8

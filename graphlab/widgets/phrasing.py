@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from graphlab.analysis.scheduling.wording import time_unit
+from graphlab.placement.scheduling.wording import time_unit
 
 _TIMES = {
     "seconds": "time",

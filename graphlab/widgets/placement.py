@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphlab import analysis, plots
-from graphlab.analysis.devices.placer import DEFAULT_DEVICE
 from graphlab.passes import ClearDevices, SetDevices
 from graphlab.pipeline.ablation import blocked_by_placement
+from graphlab.placement.placer import DEFAULT_DEVICE
 from graphlab.support.errors import GraphlabError, UsageError
 from graphlab.widgets.accelerator import Accelerator
 from graphlab.widgets.controls import (

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from graphlab.backends.loading import load
+from graphlab.backends.tensorflow.savers import savers
 from graphlab.core.model import Model
-from graphlab.formats.loading import load
-from graphlab.formats.tensorflow.savers import savers
 from graphlab.pipeline.recipe import load_options, recipe
 from graphlab.pipeline.trace import Trace
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import pandas as pd
 
 from graphlab import plots
-from graphlab.analysis.scheduling import Schedule
-from graphlab.analysis.scheduling.wording import duration, time_change, unnamed_fetches
 from graphlab.core.devices import short_device
 from graphlab.passes import PlaceDevices
+from graphlab.placement.scheduling import Schedule
+from graphlab.placement.scheduling.wording import duration, time_change, unnamed_fetches
 from graphlab.support.errors import UsageError
 from graphlab.support.files import user_path
 from graphlab.widgets.controls import Widget, checkbox, form, row, text

@@ -12,23 +12,23 @@ import pandas as pd
 import traitlets
 
 from graphlab import datasets
-from graphlab.analysis.scheduling.machine import Machine, as_machine
+from graphlab.backends.loading import load
 from graphlab.core.model import Model
 from graphlab.core.names import find_all
 from graphlab.core.roots import USER
-from graphlab.formats.loading import load
-from graphlab.performance.benchmark import benchmark
-from graphlab.performance.profile import profile
+from graphlab.measuring.benchmark import benchmark
+from graphlab.measuring.profile import profile
 from graphlab.pipeline import lookahead
 from graphlab.pipeline.recipe import recipe
 from graphlab.pipeline.runner import Pipeline, run
 from graphlab.pipeline.trace import Trace
-from graphlab.shapes import Shapes
-from graphlab.shapes.inputs import input_types
+from graphlab.placement.scheduling.machine import Machine, as_machine
 from graphlab.support.errors import UsageError
 from graphlab.verification import verify
 from graphlab.widgets.messages import Messages, Notice
 from graphlab.widgets.performance import Performance
+from graphlab.workloads.shapes import input_types
+from graphlab.workloads.types import Shapes
 
 
 @dataclass(frozen=True, eq=False)

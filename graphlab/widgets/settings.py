@@ -5,14 +5,14 @@ from typing import Any
 
 import ipywidgets
 
-from graphlab.analysis.scheduling import Machine
 from graphlab.core.graph import Tensor
 from graphlab.core.model import Model
 from graphlab.pipeline.text import parse_value
-from graphlab.shapes import Shapes
+from graphlab.placement.scheduling import Machine
 from graphlab.support.errors import UsageError
 from graphlab.widgets.controls import Widget, text
 from graphlab.widgets.view import View
+from graphlab.workloads.types import Shapes
 
 _EXAMPLE = "{'x': (8, 224, 224, 3)}"
 _GIGA, _MICRO = 1e9, 1e-6

@@ -5,8 +5,8 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from graphlab.backends.loading import load
 from graphlab.core.model import Model
-from graphlab.formats.loading import load
 from graphlab.support.errors import GraphlabError
 from graphlab.support.files import write_atomically
 

@@ -8,9 +8,9 @@ from textwrap import dedent
 from types import ModuleType
 
 import graphlab as gl
-from graphlab.analysis.scheduling.result import Schedule
 from graphlab.drawing import Drawing
-from graphlab.passes.rules.match import Match
+from graphlab.placement.scheduling.result import Schedule
+from graphlab.rewriting.match import Match
 
 _INTRODUCTION = """\
 # API reference

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import onnx.parser
 
 import graphlab as gl
+from graphlab.backends.tensorflow.schema import full
 from graphlab.cli.reference import whole_reference
-from graphlab.formats.tensorflow.schema import full
 from scripts.manual import diagrams
 from tests import graphs
 

@@ -22,8 +22,8 @@ import onnx
 import pandas as pd
 
 import graphlab as gl
-from graphlab.performance.measured_types import measure_types
-from graphlab.shapes import infer_types
+from graphlab.measuring.measured_types import measure_types
+from graphlab.workloads.types import infer_types
 from tests import corpus
 from tests.benchmarks.tiling import tiled
 from tests.benchmarks.verify_corpus import FOLDERS, HUGE

@@ -18,12 +18,12 @@ import numpy as np
 import pandas as pd
 
 import graphlab as gl
+from graphlab.backends.running import RUNTIMES
+from graphlab.backends.running.child import RunError, call
 from graphlab.core.graph import Tensor
 from graphlab.core.reasons import Reason
 from graphlab.core.traits import Trait
 from graphlab.core.walks import fan_in
-from graphlab.runtimes import RUNTIMES
-from graphlab.runtimes.child import RunError, call
 from tests import corpus
 from tests.benchmarks import mutation_oracle
 

@@ -15,7 +15,7 @@ from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 import graphlab as gl
-from tests.formats.onnx.models import session
+from tests.backends.onnx.models import session
 
 
 def cases():

@@ -5,9 +5,9 @@ import sys
 import numpy as np
 
 import graphlab as gl
-from graphlab.analysis.scheduling.freedom import find_freedom
-from graphlab.analysis.scheduling.simulation import simulate
 from graphlab.core.walks import topological_rank
+from graphlab.placement.scheduling.freedom import find_freedom
+from graphlab.placement.scheduling.simulation import simulate
 from tests import corpus
 from tests.benchmarks.__main__ import markdown
 

@@ -5,12 +5,12 @@ import warnings
 from typing import NamedTuple
 
 import graphlab as gl
+from graphlab.backends.inference import all_tensors
+from graphlab.backends.running.child import RunError
 from graphlab.core.graph import MAIN
-from graphlab.performance.measured_types import measure_types
-from graphlab.performance.workload import workload
-from graphlab.runtimes.child import RunError
-from graphlab.shapes import infer_types
-from graphlab.shapes.result import all_tensors
+from graphlab.measuring.measured_types import measure_types
+from graphlab.measuring.workload import workload
+from graphlab.workloads.types import infer_types
 from tests import corpus
 
 SECONDS = 600  # BERT and Inception take minutes to run on a CPU.

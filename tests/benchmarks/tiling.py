@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 import graphlab as gl
-from graphlab.formats.tensorflow.payload import set_attributes
-from graphlab.formats.tensorflow.registry import registry
-from graphlab.formats.tensorflow.schema import full
+from graphlab.backends.tensorflow.payload import set_attributes
+from graphlab.backends.tensorflow.registry import registry
+from graphlab.backends.tensorflow.schema import full
 
 SAMPLE = "dropout_checkpoint"
 _WIDTH = 1024

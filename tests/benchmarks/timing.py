@@ -13,7 +13,7 @@ import warnings
 import graphlab as gl
 from tests import corpus
 from tests.benchmarks.__main__ import markdown
-from tests.performance.timed_models import FORMATS, chain
+from tests.measuring.timed_models import FORMATS, chain
 
 TRIES = 20
 FOLDERS = ("onnx", "tflite", "graphdef", "savedmodel", "metagraph", "events")

@@ -10,9 +10,9 @@ from click.testing import CliRunner
 
 from graphlab.cli import main
 from tests import graphs
+from tests.backends.onnx.models import parse
 from tests.cli.test_commands import ops
-from tests.formats.onnx.models import parse
-from tests.performance.timed_models import steady_times
+from tests.measuring.timed_models import steady_times
 
 BODIES = {
     "base": "y = Abs(x)",

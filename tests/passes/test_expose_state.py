@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import graphlab as gl
-from graphlab.formats.tensorflow import state_ops
+from graphlab.backends.tensorflow import state_ops
 from tests import oracle
-from tests.formats.tensorflow.test_state import checkpointed, saved_runnable
+from tests.backends.tensorflow.test_state import checkpointed, saved_runnable
 from tests.oracle import tf, v1
 from tests.training_graphs import control_flow
 

@@ -9,9 +9,9 @@ import pandas as pd
 
 import graphlab as gl
 from graphlab.cli import main
-from graphlab.passes.rules.match import Match
 from graphlab.pipeline.presets import PRESETS
 from graphlab.pipeline.text import built_in_passes
+from graphlab.rewriting.match import Match
 from tests import graphs
 
 RECORD = Path(__file__).with_name("surface.txt")

@@ -8,12 +8,12 @@ import pytest
 from click.testing import CliRunner
 
 import graphlab as gl
+from graphlab.backends.running import child
 from graphlab.cli import main
-from graphlab.performance import overview
-from graphlab.runtimes import child
+from graphlab.measuring import overview
 from tests import graphs
-from tests.formats.onnx.models import parse
-from tests.performance.timed_models import steady_times
+from tests.backends.onnx.models import parse
+from tests.measuring.timed_models import steady_times
 
 TWICE = """g (float[N, 4] x) => (float[N, 8] y) {
     a = MatMul(x, w) b = MatMul(x, w) y = Add(a, b)

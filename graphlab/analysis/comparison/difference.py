@@ -9,13 +9,13 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from graphlab.analysis.comparison.matching import inverse, match
+from graphlab.backends.loading import load
 from graphlab.core.columns import CONTROL, NONE, TEXT, Edges, Ids, Mask
 from graphlab.core.devices import canonical_device
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
 from graphlab.core.tables import describe_nodes
 from graphlab.core.traits import Kind
-from graphlab.formats.loading import load
 from graphlab.support.errors import GraphlabError, listing
 
 _ANNOTATIONS = ("_class", "_output_shapes")

@@ -15,13 +15,13 @@ from graphlab.core.fitting import fit
 from graphlab.core.graph import MAIN, AttributeChange, Tensor
 from graphlab.core.meaning.dialect import NodeSpec
 from graphlab.core.meaning.draft import Draft
-from graphlab.core.meaning.ops import Node
 from graphlab.core.model import Model
 from graphlab.core.names import find_all, ids_of_rows, select
 from graphlab.core.reasons import Action, Decision, Reason
 from graphlab.core.roots import Root, with_roots
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import Array, TensorType
+from graphlab.ops import Node
 from graphlab.support.errors import PassError, UsageError
 
 Nodes: TypeAlias = Any

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from graphlab.core.graph import AttributeChange, Graph, Tensor
-from graphlab.core.meaning.ops import Node, Op, Operand
 from graphlab.core.traits import Kind
 from graphlab.core.types import Array, TensorType
+from graphlab.ops import Node, Op, Operand
 
 Types: TypeAlias = Callable[[Tensor], TensorType]
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from graphlab.core.dataflow import HANDS_ON_INPUT
 from graphlab.core.graph import Tensor
 from graphlab.core.meaning.dialect import NodeSpec, Types
-from graphlab.core.meaning.ops import Node, Op
 from graphlab.core.traits import RUNS_FUNCTIONS, Trait
 from graphlab.core.types import UNKNOWN, Array, TensorType
+from graphlab.ops import Node, Op
 
 if TYPE_CHECKING:
     from graphlab.core.model import Model

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphlab.core.meaning import ops
+from graphlab import ops
 from graphlab.core.meaning.dialect import Facts
 from graphlab.core.meaning.sizes import broadcast, shape_from_sizes
 from graphlab.core.types import Shape, Size, TensorType

@@ -11,8 +11,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from graphlab import ops
 from graphlab.core.graph import Tensor
-from graphlab.core.meaning import ops
 from graphlab.core.meaning.dialect import Facts
 from graphlab.core.types import Array, Shape, Size, TensorType, numpy_dtype
 

@@ -17,9 +17,9 @@ from graphlab.core.reasons import Reason
 from graphlab.core.traits import CONTROL_FLOW, RUNS_FUNCTIONS, Trait
 from graphlab.core.walks import reach
 from graphlab.passes.dependency_optimizer import bypass_worklist
-from graphlab.passes.framework.anchors import Anchors
-from graphlab.passes.framework.base import PRESERVED, GuardedPass, Stage
-from graphlab.passes.framework.shared_guards import REPEATED_CONTROL, note_lost_gradients
+from graphlab.rewriting.anchors import Anchors
+from graphlab.rewriting.base import PRESERVED, GuardedPass, Stage
+from graphlab.rewriting.shared_guards import REPEATED_CONTROL, note_lost_gradients
 from graphlab.support.errors import UsageError
 
 IMPLIED_CONTROL = Reason(

@@ -19,8 +19,8 @@ from graphlab.core.ordering import STARTS_EARLY, port_sensitive, read_early
 from graphlab.core.reasons import Guard
 from graphlab.core.traits import RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.walks import execution_order, reach
-from graphlab.passes.framework.base import PRESERVED
-from graphlab.passes.framework.shared_guards import (
+from graphlab.rewriting.base import PRESERVED
+from graphlab.rewriting.shared_guards import (
     ANCHORS_CONTROL,
     CUSTOM_GRADIENT,
     FEEDS_BODY,

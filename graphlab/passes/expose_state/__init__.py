@@ -5,6 +5,7 @@ from os import PathLike
 
 import numpy as np
 
+from graphlab.backends.tensorflow import state_ops
 from graphlab.core.columns import NONE, Mask
 from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.proposal import WhyTheyStay
@@ -15,9 +16,7 @@ from graphlab.core.roots import INFERRED, USER, Root
 from graphlab.core.traits import CONTROL_FLOW, RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.variables import Variables
 from graphlab.core.walks import fan_in
-from graphlab.formats.tensorflow import state_ops
 from graphlab.passes.expose_state.history import History
-from graphlab.passes.framework.base import GuardedPass, Stage, UntilStable
 from graphlab.passes.freeze_variables import ALIASED, IS_INTERFACE, NOT_STORED, aliased
 from graphlab.passes.freeze_variables.liveness import (
     has_value,
@@ -28,6 +27,7 @@ from graphlab.passes.freeze_variables.liveness import (
 )
 from graphlab.passes.freeze_variables.rewriting import hand_on_values
 from graphlab.passes.freeze_variables.variable_uses import Uses, VariableUses
+from graphlab.rewriting.base import GuardedPass, Stage, UntilStable
 from graphlab.support.errors import listing
 from graphlab.support.files import user_path
 

@@ -3,19 +3,19 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from graphlab import ops
 from graphlab.core.columns import Mask
 from graphlab.core.dataflow import HANDS_ON_INPUT
 from graphlab.core.graph import Tensor
-from graphlab.core.meaning import ops
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard
 from graphlab.core.traits import Trait
 from graphlab.core.types import Array
 from graphlab.core.walks import reach
 from graphlab.passes.fold_batch_norms.moves import MOVERS, Move, before_move, moves_before
-from graphlab.passes.rules.driver import RulePass, rewrites
-from graphlab.passes.rules.guards import TOO_LARGE, with_meaning
-from graphlab.passes.rules.match import Match, NoMatch
+from graphlab.rewriting.driver import RulePass, rewrites
+from graphlab.rewriting.match import Match, NoMatch
+from graphlab.rewriting.rule_guards import TOO_LARGE, with_meaning
 
 TRAINING = Guard("training", "It normalizes by the batch's own statistics.", required=True)
 ACTIVATION = Guard("activation", "The layer before it ends in an activation.", required=True)

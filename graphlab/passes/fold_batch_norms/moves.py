@@ -7,10 +7,11 @@ layer on more than two axes with a Reshape.
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias, get_args
 
+from graphlab import ops
 from graphlab.core.graph import Tensor
-from graphlab.core.meaning import ops, sizes
+from graphlab.core.meaning import sizes
 from graphlab.core.types import Array, Shape, Size
-from graphlab.passes.rules.match import Match
+from graphlab.rewriting.match import Match
 
 _Mover: TypeAlias = (
     ops.Reshape | ops.Flatten | ops.Squeeze | ops.Unsqueeze | ops.Transpose | ops.BatchToSpace

@@ -5,6 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from graphlab.backends.running import RUNTIMES
+from graphlab.backends.running.base import Failure
+from graphlab.backends.running.child import MAX_SECONDS
+from graphlab.backends.running.evaluation import evaluate
 from graphlab.core.columns import Edges, Mask
 from graphlab.core.dataflow import COPIES_INPUT
 from graphlab.core.editing.absorption import ABSORBED, ANCHOR_ADDED
@@ -18,14 +22,10 @@ from graphlab.core.traits import Trait
 from graphlab.core.types import Array, TensorType, numpy_dtype, type_of_array
 from graphlab.core.walks import execution_order, reach
 from graphlab.passes.fold_constants import guards
-from graphlab.passes.framework.base import GuardedPass, Stage, UntilStable
-from graphlab.passes.rules.guards import NAMED_OUTPUTS, OVERWRITTEN
-from graphlab.runtimes import RUNTIMES
-from graphlab.runtimes.base import Failure
-from graphlab.runtimes.child import MAX_SECONDS
-from graphlab.runtimes.evaluation import evaluate
-from graphlab.shapes import infer_types
+from graphlab.rewriting.base import GuardedPass, Stage, UntilStable
+from graphlab.rewriting.rule_guards import NAMED_OUTPUTS, OVERWRITTEN
 from graphlab.support.errors import MissingExtraError
+from graphlab.workloads.types import infer_types
 
 FOLDED = Reason(
     "folded", "All its inputs are constant, so it is now the constant that it computed."

@@ -11,7 +11,7 @@ from graphlab.core.model import Model
 from graphlab.core.reasons import Guard
 from graphlab.core.traits import CONTROL_FLOW, Trait
 from graphlab.core.types import bits_of
-from graphlab.passes.rules.guards import (
+from graphlab.rewriting.rule_guards import (
     BRANCH_FAILS,
     CUSTOM_GRADIENT,
     NAMED_OUTPUTS,

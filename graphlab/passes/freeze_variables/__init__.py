@@ -15,7 +15,6 @@ from graphlab.core.roots import ASSETS
 from graphlab.core.state import filled_by, overwritten_if_constant
 from graphlab.core.traits import Trait
 from graphlab.core.variables import Variables
-from graphlab.passes.framework.base import GuardedPass, Stage, UntilStable
 from graphlab.passes.freeze_variables.liveness import (
     has_value,
     init_ops,
@@ -31,6 +30,7 @@ from graphlab.passes.freeze_variables.rewriting import (
     freeze,
 )
 from graphlab.passes.freeze_variables.variable_uses import Uses, VariableUses
+from graphlab.rewriting.base import GuardedPass, Stage, UntilStable
 from graphlab.support.errors import MissingExtraError, PassError, listing
 from graphlab.support.files import user_path
 

@@ -12,18 +12,6 @@ from graphlab.core.editing.forwarding import repeated_controls
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import Trait
-from graphlab.passes.framework import shared_guards
-from graphlab.passes.framework.base import PRESERVED, GuardedPass, Stage, UntilStable
-from graphlab.passes.framework.shared_guards import (
-    CUSTOM_GRADIENT,
-    FEEDS_BODY,
-    FEEDS_MERGE,
-    FEEDS_RESULT,
-    INCREASES_EDGE_COUNT,
-    NAMES_OUTPUT,
-    RECEIVES_REF,
-    REPEATED_CONTROL,
-)
 from graphlab.passes.model_pruner.guards import (
     CONNECTED_TO_FUNCTION,
     DRIVEN_BY_ANOTHER_DEVICE,
@@ -45,6 +33,18 @@ from graphlab.passes.model_pruner.unread_ports import (
     PORT_DROPPED,
     PORT_INPUT_UNUSED,
     drop_unread_ports,
+)
+from graphlab.rewriting import shared_guards
+from graphlab.rewriting.base import PRESERVED, GuardedPass, Stage, UntilStable
+from graphlab.rewriting.shared_guards import (
+    CUSTOM_GRADIENT,
+    FEEDS_BODY,
+    FEEDS_MERGE,
+    FEEDS_RESULT,
+    INCREASES_EDGE_COUNT,
+    NAMES_OUTPUT,
+    RECEIVES_REF,
+    REPEATED_CONTROL,
 )
 
 IDENTITY = Reason("identity", "It hands on its input unchanged.")

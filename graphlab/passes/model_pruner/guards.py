@@ -10,8 +10,8 @@ from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard
 from graphlab.core.traits import RUNS_FUNCTIONS, Trait
-from graphlab.passes.framework.known_values import KnownValues
-from graphlab.passes.framework.shared_guards import anchors_control, distinct_inputs
+from graphlab.rewriting.known_values import KnownValues
+from graphlab.rewriting.shared_guards import anchors_control, distinct_inputs
 
 
 def _of_graph(predicate: Callable[[Graph], Mask]) -> Callable[[Model], Mask]:

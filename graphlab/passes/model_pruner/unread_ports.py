@@ -10,9 +10,9 @@ from graphlab.core.ordering import order_matters
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import fan_in
-from graphlab.passes.framework.base import PRESERVED, GuardedPass
-from graphlab.passes.framework.shared_guards import CUSTOM_GRADIENT, note_lost_gradients
 from graphlab.passes.prune_unreachable import remove_with_functions
+from graphlab.rewriting.base import PRESERVED, GuardedPass
+from graphlab.rewriting.shared_guards import CUSTOM_GRADIENT, note_lost_gradients
 
 PORT_DROPPED = Reason("unread_ports", "It handed on several values, and some were never read.")
 PORT_INPUT_UNUSED = Reason("fed_unread_port", "It was only needed for a port that is never read.")

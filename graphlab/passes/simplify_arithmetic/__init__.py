@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
-from graphlab.passes.rules.driver import RulePass
 from graphlab.passes.simplify_arithmetic import algebra, dropout, movement
+from graphlab.rewriting.driver import RulePass
 
 
 @dataclass(frozen=True, repr=False)

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphlab.core.meaning import ops
-from graphlab.core.meaning.ops import Operand
+from graphlab import ops
 from graphlab.core.reasons import Guard
 from graphlab.core.types import numpy_dtype
-from graphlab.passes.rules.driver import rewrites
-from graphlab.passes.rules.layouts import fits_within
-from graphlab.passes.rules.match import Match
+from graphlab.ops import Operand
+from graphlab.rewriting.driver import rewrites
+from graphlab.rewriting.layouts import fits_within
+from graphlab.rewriting.match import Match
 
 BROADCASTS = Guard(
     "broadcasts",

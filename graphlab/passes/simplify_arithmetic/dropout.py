@@ -1,10 +1,10 @@
 """Dropout whose rate is known to be zero. TensorFlow spells it out as a random mask."""
 
-from graphlab.core.meaning import ops
-from graphlab.core.meaning.ops import Operand
-from graphlab.passes.rules.driver import rewrites
-from graphlab.passes.rules.match import Match
+from graphlab import ops
+from graphlab.ops import Operand
 from graphlab.passes.simplify_arithmetic.algebra import BROADCASTS, holds_only, keeps_shape
+from graphlab.rewriting.driver import rewrites
+from graphlab.rewriting.match import Match
 
 
 @rewrites(ops.Dropout, ops.Mul, ops.Where)

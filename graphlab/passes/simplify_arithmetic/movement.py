@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from graphlab.core.meaning import ops
-from graphlab.core.meaning.ops import Operand
+from graphlab import ops
 from graphlab.core.reasons import Guard
 from graphlab.core.types import Size
-from graphlab.passes.rules.driver import rewrites
-from graphlab.passes.rules.layouts import keeps_order, rearrange
-from graphlab.passes.rules.match import Match
+from graphlab.ops import Operand
 from graphlab.passes.simplify_arithmetic.algebra import holds_only
+from graphlab.rewriting.driver import rewrites
+from graphlab.rewriting.layouts import keeps_order, rearrange
+from graphlab.rewriting.match import Match
 
 DYNAMIC_LAYOUT = Guard(
     "dynamic_layout",

@@ -1,1 +1,0 @@
-"""Where nodes run, and what crosses between devices."""

@@ -1,0 +1,203 @@
+"""`load` and `save`, for every format."""
+
+import os
+import re
+import warnings
+import zlib
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import DecodeError
+
+from graphlab.backends import onnx, tensorflow, tflite
+from graphlab.backends.content import Content
+from graphlab.backends.onnx import live_objects as live_onnx
+from graphlab.backends.reading import Reading, Selection
+from graphlab.core.model import Model
+from graphlab.core.roots import choose_roots
+from graphlab.support.errors import FormatError, LimitError, UsageError, did_you_mean
+from graphlab.support.files import user_path
+
+_FORMAT_OF_SUFFIX = {".tflite": "tflite", ".onnx": "onnx", ".meta": "tensorflow"}
+_ENDINGS_OF_OTHER_FILES = re.compile(
+    r"\.(csv|tsv|parquet|xlsx?|html?|md|pdf|png|jpe?g|svg|ipynb|py|ya?ml|np[yz]|pkl|zip|tar|tgz"
+    r"|h5|hdf5|keras|pth?|safetensors|ort|index|json)"
+)
+
+
+def load(
+    source: Any,
+    *,
+    fetch: Sequence[str] | str | None = None,
+    feed: Sequence[str] | str | None = None,
+    tags: Sequence[str] | str | None = None,
+    signature: str | None = None,
+    saver: str | None = None,
+    non_differentiable_rewrites: bool = True,
+) -> Model:
+    """Open a model. Its format is found by content, and nothing in it is executed.
+
+    Args:
+        source: A path, bytes, a binary file, a protobuf message, a `tf.Graph`, a Keras model, a
+            `tf.Module`, a concrete function, a `tf.function` with an input signature, a
+            `tf.data.Dataset`, the result of `torch.onnx.export`, an onnx-ir model, or a
+            `(nodes, edges)` pair of DataFrames. TensorFlow traces a live model, which runs its
+            Python code.
+        fetch: The outputs that you need. They replace the file's own.
+        feed: Tensors that you will feed. `remove_unused_ops` crops the graph at them.
+        tags: Which MetaGraph of a SavedModel to open. The default is the first.
+        signature: The one signature whose inputs and outputs are roots. The default is all.
+        saver: The name scope of the Saver that restores the variables, such as "save_1" for
+            moving averages. The default is the one that wrote the file.
+        non_differentiable_rewrites: False keeps what gradients taken later depend on.
+    """
+    wanted = None if tags is None else frozenset(tags.split(",") if isinstance(tags, str) else tags)
+    if not isinstance(saver, str | None):
+        raise UsageError(f'saver= takes a name scope, such as "save_1", not {saver!r}.')
+    selection, source = Selection(wanted, signature, saver), tensorflow.concrete(source)
+    try:
+        if tensorflow.owns_weights(source):
+            content, reading = tensorflow.read_live(source, selection)
+        elif live_onnx.ir_model(source) is not None:
+            content, reading = live_onnx.read_live(source, selection)
+        else:
+            content, choices = _content(source)
+            reading = _read(content, selection)
+            reading.warnings[:0] = choices
+    except OSError as error:
+        subject = error.filename or _subject(source)
+        raise FormatError(f"Cannot read {subject}: {error.strerror or error}.") from error
+    except MemoryError:
+        raise LimitError(
+            f"Cannot read {_subject(source)}: it needs more memory than this process may use."
+        ) from None
+    if saver is not None and reading.source.format != "tensorflow":
+        raise UsageError(f"{content.label} has no Saver. Leave out saver=.")
+    in_file = reading.roots + tensorflow.roots_in_memory(source, reading)
+    model = Model(
+        reading.graph,
+        reading.source,
+        choose_roots(reading.graph, reading.source, in_file, fetch, feed),
+        name=_model_name(content, source),
+        path=content.path,
+        _digest=content.digest,
+        warnings=tuple(reading.warnings),
+        non_differentiable_rewrites=non_differentiable_rewrites,
+    )
+    amiss = reading.source.root_warnings(model)
+    return replace(model, warnings=(*model.warnings, *amiss)) if amiss else model
+
+
+def save(model: Model, path: str | os.PathLike[str]) -> Path:
+    """Write a model atomically, and return the path.
+
+    For TensorFlow, `.pb` and `.pbtxt` are GraphDefs, `.meta` is a MetaGraph, and a name without
+    an ending is a SavedModel folder. Any other ending keeps the source's container. If the file
+    cannot run as it is, a warning says what it still needs.
+    """
+    target, needs = write(model, path)
+    if needs:
+        warnings.warn(needs, stacklevel=2)
+    return target
+
+
+def write(model: Model, path: str | os.PathLike[str]) -> tuple[Path, str | None]:
+    """Save a model. Return the path, and what the file still needs in order to run."""
+    if not isinstance(model, Model):
+        raise UsageError(f"save takes a model, such as trace.model, not a {type(model).__name__}.")
+    target = user_path(path)
+    _check_ending(model, target)
+    model._source.save(model, target)
+    needs = model._source.unmet_needs(model, target)
+    return target, " ".join([f"{target} does not run as it is.", *needs]) if needs else None
+
+
+def _check_ending(model: Model, target: Path) -> None:
+    if target.is_dir():
+        return
+    name = Path(target.stem) if target.suffix.lower() == ".gz" else target
+    ending = name.suffix.lower()
+    remedy = f"Use a name such as {name.stem}{model._source.suffix}."
+    if _FORMAT_OF_SUFFIX.get(ending, model.format) != model.format:
+        raise FormatError(
+            f"Cannot write {target}: the model is {model.format}, and graphlab does not convert "
+            f"between formats. {remedy}"
+        )
+    is_onnx_json = (model.format, ending) == ("onnx", ".json")
+    if _ENDINGS_OF_OTHER_FILES.fullmatch(ending) and not is_onnx_json:
+        raise FormatError(
+            f"Cannot write {target}: {ending} is the ending of another kind of file. {remedy}"
+        )
+
+
+def _subject(source: Any) -> object:
+    return source if isinstance(source, str | os.PathLike) else "the model"
+
+
+def _content(source: Any) -> tuple[Content, list[str]]:
+    if isinstance(source, str | os.PathLike):
+        return _content_at(user_path(source))
+    if isinstance(source, bytes | bytearray | memoryview):
+        return Content.of_bytes(bytes(source), "The data"), []
+    if isinstance(source, tuple | list) and [type(part) for part in source] == [pd.DataFrame] * 2:
+        return Content.of_bytes(tensorflow.serialize_tables(*source), "The tables"), []
+    if hasattr(source, "read"):
+        name = getattr(source, "name", None)
+        path = Path(name) if isinstance(name, str) and Path(name).is_file() else None
+        try:
+            return Content.of_stream(source, str(path or "The file"), path), []
+        except ValueError as error:
+            raise FormatError(f"Cannot read the file: {error}. Open it with 'rb'.") from error
+        except (EOFError, zlib.error) as error:  # From a file that decompresses as it is read.
+            raise FormatError(f"Cannot read the file: {error}. Fetch it again.") from error
+    return Content.of_bytes(tensorflow.serialize_object(source), f"The {type(source).__name__}"), []
+
+
+def _content_at(path: Path) -> tuple[Content, list[str]]:
+    if path.is_dir():
+        return tensorflow.content_of_folder(path)
+    meta = Path(f"{path}.meta")  # A checkpoint is known by its prefix, which in V1 is its file.
+    if meta.is_file() and (not path.exists() or tensorflow.is_v1_checkpoint(path)):
+        return Content.of_file(meta), []
+    if path.exists():
+        return Content.of_file(path), []
+    siblings = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
+    raise FormatError(f"There is no file or folder {path}.{did_you_mean(path.name, siblings)}")
+
+
+def _read(content: Content, selection: Selection) -> Reading:
+    if tflite.recognises(content):
+        return tflite.read(content, selection)
+    if not onnx.is_evident(content) and (reading := tensorflow.read(content, selection)):
+        return reading
+    if reading := onnx.read(content, selection):
+        return reading
+    raise FormatError(f"{content.label} {content.known_mistake() or _diagnose(content)}")
+
+
+def _diagnose(content: Content) -> str:
+    formats = "TensorFlow, TFLite and ONNX models"
+    if content.is_text:
+        return f"is text, but not a model in protobuf text format. graphlab opens {formats}."
+    try:
+        Empty.FromString(content.data)
+    except DecodeError:
+        if content.data[0] in b"\x08\x0a\x12":  # The first field of each protobuf container.
+            return "starts like a model, but is cut short or damaged. Copy or export it again."
+        return f"is not a model in a known format. graphlab opens {formats}."
+    return (
+        "is a protobuf message, but holds no graph that can be read: it is of another type, or "
+        f"damaged. graphlab opens {formats}."
+    )
+
+
+def _model_name(content: Content, source: Any) -> str:
+    if content.path is None:
+        own = getattr(source, "name", None) if tensorflow.owns_weights(source) else None
+        return own if isinstance(own, str) else "model"
+    in_saved_model = content.path.name.lower().startswith("saved_model.pb")
+    return content.path.absolute().parent.name if in_saved_model else content.path.name

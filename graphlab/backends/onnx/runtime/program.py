@@ -1,0 +1,119 @@
+"""Timing an ONNX model. Only the constructor runs in the parent."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from graphlab.backends.onnx.runtime.runtime import OnnxRuntime, _with_interface
+from graphlab.backends.onnx.runtime.session import _FATAL_ONLY, _feed
+from graphlab.backends.running.base import Call, Runtime
+from graphlab.backends.running.program import (
+    WARM_UP_RUNS,
+    Engine,
+    NoProfilerError,
+    Program,
+    Recording,
+    Run,
+    Span,
+    TimedCall,
+    profiled_runs,
+)
+from graphlab.core.model import Model
+
+_NODE_ID = re.compile(r"#(\d+)#[^#]*$")
+
+
+class OnnxProgram(Program):
+    library = OnnxRuntime.library
+
+    def __init__(
+        self, runtime: Runtime, model: Model, calls: Sequence[Call], engine: Engine, folder: Path
+    ) -> None:
+        from graphlab.backends.onnx.pieces import export_watched
+
+        self.engine, self._calls, self._path = engine, calls, folder / "model.onnx"
+        content, self._data_folder = export_watched(_with_interface(model, calls), {})
+        self._path.write_bytes(content)
+
+    @contextmanager
+    def load(self) -> Iterator[Run]:
+        yield self._runner(self._open(profiles=False))
+
+    def record(self) -> list[Recording]:
+        session = self._open(profiles=True)
+        run = self._runner(session)
+        for _ in range(WARM_UP_RUNS):
+            run()
+        for _ in profiled_runs():
+            run()
+        events = json.loads(Path(session.end_profiling()).read_bytes(), strict=False)
+        if recordings := _recordings(events, len(self._calls))[WARM_UP_RUNS:]:
+            return recordings
+        raise NoProfilerError("The runs have more events than ONNX Runtime's profiler holds.")
+
+    def _runner(self, session: Any) -> Run:
+        calls = [
+            (list(call.fetches), {name: _feed(value) for name, value in call.feeds.items()})
+            for call in self._calls
+        ]
+        return lambda: [session.run(fetches, feeds) for fetches, feeds in calls]
+
+    def _open(self, *, profiles: bool) -> Any:
+        import onnxruntime
+
+        options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
+        options.graph_optimization_level = (
+            levels.ORT_ENABLE_ALL if self.engine.optimizes else levels.ORT_DISABLE_ALL
+        )
+        options.log_severity_level = _FATAL_ONLY
+        options.intra_op_num_threads = self.engine.threads
+        # Threads that went on spinning after a run would slow the model whose turn is next.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.enable_profiling = profiles
+        options.profile_file_prefix = str(self._path.with_name("profile"))
+        if self._data_folder is not None:
+            key = "session.model_external_initializers_file_folder_path"
+            options.add_session_config_entry(key, str(self._data_folder))
+        providers = list(self.engine.providers or ["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(
+            self._path.read_bytes(),  # From a path, it would look for external data beside it.
+            options,
+            providers=providers,
+            enable_fallback=False,
+            read_config_from_model=False,
+        )
+        for name in map(provider_name, providers):
+            if name not in session.get_providers():
+                raise RuntimeError(f"ONNX Runtime could not start {name}")
+        return session
+
+
+def provider_name(provider: Any) -> str:
+    """A provider is a name, or a name and its options."""
+    return str(provider[0] if isinstance(provider, tuple) and provider else provider)
+
+
+def available_providers() -> list[str]:
+    import onnxruntime
+
+    return list(onnxruntime.get_available_providers())
+
+
+def _recordings(events: Sequence[dict[str, Any]], calls_in_run: int) -> list[Recording]:
+    """Events are listed as they end, so a call's kernels come before the call itself."""
+    spans: list[Span] = []
+    calls = []
+    for event in events:
+        name, start, seconds = event["name"], event["ts"] / 1e6, event["dur"] / 1e6
+        if name.endswith("_kernel_time"):
+            found = _NODE_ID.search(name)
+            node = int(found[1]) if found else None
+            spans.append(Span(node, event["args"]["op_name"], start, start + seconds))
+        elif name == "model_run":
+            calls.append(TimedCall(start, start + seconds, spans))
+            spans = []
+    ends = range(calls_in_run, len(calls) + 1, calls_in_run)
+    return [calls[end - calls_in_run : end] for end in ends]

@@ -1,0 +1,85 @@
+"""Preparing ONNX models for the child process."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from graphlab.backends.onnx.runtime import session
+from graphlab.backends.running.base import (
+    Call,
+    Inlet,
+    Outputs,
+    Runtime,
+    Sightings,
+    Value,
+    arrivals,
+    piece_calls,
+)
+from graphlab.backends.running.child import Library
+from graphlab.core.columns import Mask
+from graphlab.core.graph import MAIN
+from graphlab.core.model import Model
+from graphlab.core.pieces import Piece
+from graphlab.core.roots import INFERRED, USER, Root, with_roots
+from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import Array, TensorType
+
+
+class OnnxRuntime(Runtime):
+    library = Library("ONNX Runtime", "onnxruntime", "onnx")
+
+    def run(self, model: Model, calls: Sequence[Call]) -> list[Outputs]:
+        from graphlab.backends.onnx.exchange import export
+
+        exported = export(_with_interface(model, calls))
+        return self._in_child(session.run, *exported, calls, self.settings.optimizes)
+
+    def watch(
+        self, model: Model, calls: Sequence[Call], nodes: Mask, inlets: Sequence[Inlet]
+    ) -> Sightings:
+        """Only the main graph can give more outputs. The profiler tells which bodies ran."""
+        from graphlab.backends.onnx.pieces import export_watched
+
+        graph = model._graph
+        in_main = [inlet for inlet in inlets if graph.scope[inlet.node] == MAIN]
+        names = {inlet: f"graphlab/inlet_{index}" for index, inlet in enumerate(in_main)}
+        watched = {name: inlet.source(graph) for inlet, name in names.items()}
+        exported = export_watched(_with_interface(model, calls), watched)
+        calls = [call._replace(fetches=list(watched) or call.fetches) for call in calls]
+        profile = self.settings.folder / "profile" if nodes.any() else None
+        results, rows = self._in_child(session.watch, *exported, calls, profile)
+        ran = nodes & np.isin(graph.scope, graph.scope[rows])
+        return Sightings(ran, [arrivals(outputs, names) for outputs in results])
+
+    def run_piece(
+        self, model: Model, piece: Piece, trials: Sequence[Sequence[Array]]
+    ) -> list[list[Value]]:
+        from graphlab.backends.onnx.pieces import export_piece
+
+        _, outputs, calls = piece_calls(piece, trials)
+        dtypes = {name: value.dtype for name, value in calls[0].feeds.items()}
+        exported = export_piece(model, piece, dtypes, outputs)
+        results, _ = self._in_child(session.watch, *exported, calls, None)
+        return [list(result.values()) for result in results]
+
+    def input_types(self, model: Model, names: Sequence[str]) -> list[TensorType]:
+        """Make up no value for an input with a default, often a weight, unless it is a flag."""
+        graph = model._graph
+        has_default = set(model._roots["name"][graph.has(Trait.OPTIONAL_INPUT)[model._roots["id"]]])
+        return [
+            TensorType(None, ()) if name in has_default and known.dtype != "bool" else known
+            for name, known in zip(names, super().input_types(model, names), strict=True)
+        ]
+
+
+def _with_interface(model: Model, calls: Sequence[Call]) -> Model:
+    """Make outputs of all that the calls fetch, and compute the feeds that are not cropped yet."""
+    graph, roots = model._graph, model._roots
+    computed = (roots["role"] == "feed") & ~graph.of_kind(Kind.INPUT)[roots["id"]]
+    # An inferred fetch is called by its node's name, which saving would not give to the output.
+    roots = roots[~computed].replace({"source": {INFERRED: USER}})
+    outputs = set(roots["name"][roots["role"] == "fetch"])
+    wanted = dict.fromkeys(name for call in calls for name in call.fetches if name not in outputs)
+    more = [Root(name, "fetch", USER, *model._source.find_tensor(graph, name)) for name in wanted]
+    return replace(model, _roots=with_roots(roots, more))

@@ -1,0 +1,142 @@
+"""What verification asks of a runtime."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from graphlab.backends.running.child import Library, RunError, call
+from graphlab.core.columns import Mask
+from graphlab.core.graph import Graph, Tensor
+from graphlab.core.model import Model
+from graphlab.core.pieces import Piece
+from graphlab.core.types import Array, TensorType
+
+T = TypeVar("T")
+
+
+class Call(NamedTuple):
+    """One execution. Tensors have the names that `model.roots` gives them."""
+
+    feeds: Mapping[str, Array]
+    fetches: Sequence[str]
+    signature: str = ""  # The source of the fetches' roots.
+    reads_state: bool = False  # The fetches are variables and tables, to be judged by their change.
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Stands in for a value that the runtime did not compute."""
+
+    message: str
+
+
+Value: TypeAlias = Any
+"""An array, a list of values, a `Failure`, or None for an op that ran and has nothing to show."""
+Outputs: TypeAlias = dict[str, Value]
+
+
+class Inlet(NamedTuple):
+    """One data input of a node. It is the same place in two models, whatever arrives there."""
+
+    node: int
+    port: int
+
+    def source(self, graph: Graph) -> Tensor:
+        edges = graph.edges[graph.edges.into(self.node)]
+        row = edges.dst_port.tolist().index(self.port)
+        return Tensor(int(edges.src[row]), int(edges.src_port[row]))
+
+
+class Sightings(NamedTuple):
+    """What went on inside a model."""
+
+    ran: Mask  # Known to have run, among the nodes that were asked about.
+    values: list[dict[Inlet, list[Value]]]  # By call: the distinct values that were seen to arrive.
+
+
+@dataclass(frozen=True)
+class Settings:
+    folder: Path  # For scratch files.
+    timeout: float
+    seed: int
+    allow_side_effects: bool
+    checkpoint: Path | None
+    optimizes: bool = False  # In `run`. Looking inside a model needs it as it is written.
+
+
+class Runtime(ABC):
+    """Runs the models of one trace, each from the same initial state."""
+
+    library: Library
+    feeds_any_tensor = False  # Else only a model's inputs can be fed.
+
+    def __init__(self, first: Model, settings: Settings) -> None:
+        self.first, self.settings = first, settings
+
+    @abstractmethod
+    def run(self, model: Model, calls: Sequence[Call]) -> list[Outputs]:
+        """Load the model afresh and make the calls in order. Raises `RunError` if it cannot."""
+
+    def watch(
+        self, model: Model, calls: Sequence[Call], nodes: Mask, inlets: Sequence[Inlet]
+    ) -> Sightings:
+        """Make the calls, and see which of the nodes run and what arrives at the inlets."""
+        raise RunError(f"{self.library.title} cannot look inside a model")
+
+    def run_piece(
+        self, model: Model, piece: Piece, trials: Sequence[Sequence[Array]]
+    ) -> list[list[Value]]:
+        """Return a piece's outputs for each list of values for its inputs."""
+        raise RunError(f"{self.library.title} cannot run a part of a model")
+
+    def for_other(self, model: Model, settings: Settings) -> "Runtime":
+        """Return a runtime for a model from another file, which has its own stored state."""
+        return type(self)(model, settings)
+
+    def foreign_ops(self, model: Model) -> set[str]:
+        """Return the ops for which the runtime would refuse the model, though `run` does not."""
+        return set()
+
+    def other_inputs(self, model: Model) -> dict[tuple[str, str], TensorType]:
+        """Return, by signature and key, the inputs that callers give but that are no roots."""
+        return {}
+
+    def obstacles(self, model: Model, fed: Collection[str]) -> dict[str, str]:
+        """Return the fetches that must not be run, each with a clause that says why."""
+        return {}
+
+    def input_types(self, model: Model, names: Sequence[str]) -> list[TensorType]:
+        graph, source = model._graph, model._source
+        return [source.output_type(graph, source.find_tensor(graph, name)) for name in names]
+
+    def encoded_strings(self, model: Model, name: str) -> list[bytes]:
+        """Return values for a string input that the model decodes, or none for plain text."""
+        return []
+
+    def readable_state(self, model: Model) -> Mask:
+        """Select the variables and tables that a call can read by their name."""
+        return model._graph.mask([])
+
+    def _in_child(self, function: Callable[..., T], *arguments: object) -> T:
+        return call(self.library, self.settings.timeout, function, *arguments)
+
+
+def piece_calls(
+    piece: Piece, trials: Sequence[Sequence[Array]]
+) -> tuple[list[str], list[str], list[Call]]:
+    """Name a piece's inputs and outputs, and return the trials as calls under those names."""
+    inputs = [f"graphlab/input_{index}" for index in range(len(piece.inputs))]
+    outputs = [f"graphlab/output_{index}" for index in range(len(piece.outputs))]
+    calls = [Call(dict(zip(inputs, values, strict=True)), outputs) for values in trials]
+    return inputs, outputs, calls
+
+
+def arrivals(outputs: Outputs, names: Mapping[Inlet, str]) -> dict[Inlet, list[Value]]:
+    """Return the values of those inlets that a call fetched, by these names, with success."""
+    return {
+        inlet: [outputs[name]]
+        for inlet, name in names.items()
+        if not isinstance(outputs.get(name), Failure | None)
+    }

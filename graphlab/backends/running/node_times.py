@@ -1,0 +1,124 @@
+"""In the child process: from a profiler's spans to the time of each kernel."""
+
+import math
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from graphlab.backends.running.program import (
+    NoProfilerError,
+    Program,
+    Recording,
+    Span,
+    TimedCall,
+    profiled_runs,
+)
+from graphlab.backends.running.stopwatch import clock_for
+
+_Key: TypeAlias = tuple[int | None, str]
+
+_LONGEST_HANDOVER_SECONDS = 5e-6  # Most take under 1 µs. A longer pause has another cause.
+
+
+class KernelTime(NamedTuple):
+    node: int | None
+    op: str
+    seconds: float
+    calls: int
+
+
+class NodeTimes(NamedTuple):
+    seconds: float  # Of the run as a whole.
+    kernels: list[KernelTime]
+    notes: list[str]
+
+
+def measure(program: Program) -> NodeTimes:
+    try:
+        return undisturbed(program.record())
+    except NoProfilerError as error:
+        return _whole_runs(program, str(error))
+
+
+def undisturbed(recordings: Sequence[Recording]) -> NodeTimes:
+    """On a busy machine every run is held up somewhere, so judge each kernel and gap by itself."""
+    count = len(recordings)
+    seconds: dict[_Key, list[float]] = defaultdict(lambda: [0.0] * count)
+    gaps: dict[_Key, list[float]] = defaultdict(lambda: [0.0] * count)
+    calls: Counter[_Key] = Counter()
+    for run, recording in enumerate(recordings):
+        for call in recording:
+            for span, own in zip(call.spans, own_times(call.spans), strict=True):
+                seconds[span.node, span.op][run] += own
+                calls[span.node, span.op] += 1
+            for key, gap in _gaps(call):
+                gaps[key][run] += gap
+    kernels = [
+        KernelTime(*key, _lower_quartile(seconds[key]), math.ceil(calls[key] / count))
+        for key in calls
+    ]
+    whole = sum(map(_lower_quartile, [*seconds.values(), *gaps.values()]))
+    return NodeTimes(whole, kernels, [])
+
+
+def _lower_quartile(times: Sequence[float]) -> float:
+    return sorted(times)[(len(times) - 1) // 4]
+
+
+def _gaps(call: TimedCall) -> Iterator[tuple[_Key, float]]:
+    """Yield the times in which no kernel runs, each under the kernel that follows it."""
+    reached = call.start
+    for span in sorted(call.spans, key=lambda span: span.start):
+        yield (span.node, span.op), max(span.start - reached, 0)
+        reached = max(reached, span.end)
+    yield (None, ""), max(call.end - reached, 0)
+
+
+def with_handovers(spans: Sequence[Span]) -> list[Span]:
+    """Return the spans by start, each one lasting until the next if that follows at once.
+
+    TensorFlow stops a node's clock before it records the node and schedules its readers. That work
+    is done once for each node and goes when the node goes, so it is part of the node's time.
+    """
+    spans = sorted(spans, key=lambda span: span.start)
+    starts = [*(span.start for span in spans), math.inf]
+    following = (starts[bisect_left(starts, span.end)] for span in spans)
+    return [
+        span._replace(end=start) if start - span.end <= _LONGEST_HANDOVER_SECONDS else span
+        for span, start in zip(spans, following, strict=True)
+    ]
+
+
+def own_times(spans: Sequence[Span]) -> list[float]:
+    """Give each instant to the open span that began last, so that a loop excludes its body."""
+    own = [0.0] * len(spans)
+    open_spans: list[int] = []
+    now = -math.inf
+
+    def advance(until: float) -> None:
+        nonlocal now
+        while open_spans and now < until:
+            end = spans[open_spans[-1]].end
+            if end > now:
+                own[open_spans[-1]] += min(end, until) - now
+                now = min(end, until)
+            if end <= until:
+                open_spans.pop()
+        now = until
+
+    for index in sorted(range(len(spans)), key=lambda i: (spans[i].start, -spans[i].end)):
+        advance(spans[index].start)
+        open_spans.append(index)
+    advance(math.inf)
+    return own
+
+
+def _whole_runs(program: Program, why: str) -> NodeTimes:
+    times = []
+    with clock_for([program]) as clock, program.load() as run:
+        for _ in profiled_runs():
+            start = clock()
+            run()
+            times.append(clock() - start)
+    return NodeTimes(_lower_quartile(times), [], [why])

@@ -1,0 +1,71 @@
+"""A model with its calls, made ready to be loaded and timed in the child process."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+from graphlab.backends.running.child import Library
+
+WARM_UP_RUNS = 2
+_LEAST_PROFILED_RUNS, _MOST_PROFILED_RUNS = 4, 20
+_PROFILE_SECONDS = 1.0
+
+Run: TypeAlias = Callable[[], object]
+"""Makes each of a program's calls once."""
+
+
+class Engine(NamedTuple):
+    """How the runtime is set up."""
+
+    optimizes: bool
+    threads: int
+    providers: Sequence[Any] | None = None  # ONNX Runtime's.
+
+
+class Span(NamedTuple):
+    """One execution of a kernel, as the runtime's profiler saw it. Times are in seconds."""
+
+    node: int | None  # None for a kernel that the runtime made up or renamed.
+    op: str
+    start: float
+    end: float
+
+
+class TimedCall(NamedTuple):
+    start: float
+    end: float
+    spans: Sequence[Span]
+
+
+Recording: TypeAlias = Sequence[TimedCall]
+"""One profiled run."""
+
+
+class NoProfilerError(Exception):
+    """The runtime runs the model, but gives no times by op. The message is a sentence."""
+
+
+class Program(ABC):
+    """It is made in the parent, with its files in a folder of its own, and pickled to the child."""
+
+    library: ClassVar[Library]  # Whose child runs it.
+    engine: Engine
+
+    @abstractmethod
+    def load(self) -> AbstractContextManager[Run]:
+        """Load the model afresh."""
+
+    @abstractmethod
+    def record(self) -> list[Recording]:
+        """Load the model, warm it up, and run it under the runtime's profiler."""
+
+
+def profiled_runs() -> Iterator[int]:
+    """Count runs for as long as a profile should go on."""
+    deadline = time.perf_counter() + _PROFILE_SECONDS
+    for number in range(_MOST_PROFILED_RUNS):
+        if number >= _LEAST_PROFILED_RUNS and time.perf_counter() > deadline:
+            return
+        yield number

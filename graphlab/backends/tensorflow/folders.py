@@ -1,0 +1,56 @@
+"""Which file a folder stands for: a SavedModel's, a checkpoint's, or a log's."""
+
+import re
+from pathlib import Path
+
+from graphlab.backends.content import Content
+from graphlab.backends.tensorflow.events import is_event_file, last_graph
+from graphlab.support.errors import FormatError, listing
+
+SAVED_MODEL_FILES = (
+    "saved_model.pb",
+    "saved_model.pbtxt",
+    "saved_model.pb.gz",
+    "saved_model.pbtxt.gz",
+)
+_RUN_DEPTH = 3
+
+
+def content_of_folder(folder: Path) -> tuple[Content, list[str]]:
+    """Return the content, and a warning if it was one of several candidates."""
+    entries = {entry.name.lower(): entry for entry in folder.iterdir()}
+    for name in SAVED_MODEL_FILES:
+        if name in entries:
+            return Content.of_file(entries[name]), []
+
+    logs = [
+        path
+        for depth in range(_RUN_DEPTH)
+        for path in folder.glob("*/" * depth + "*tfevents*")
+        if path.is_file()
+    ]
+    candidates = _latest_first(logs) + _latest_first(list(folder.glob("*.meta")))
+    for path in candidates:
+        content = Content.of_file(path)
+        if path.suffix == ".meta" or (
+            is_event_file(content.data) and last_graph(content.data).message
+        ):
+            choice = f"Opened {path.relative_to(folder)}, the latest graph in {folder.name}."
+            is_only = len(candidates) == 1
+            return content, [] if is_only else [f"{choice} Name a file to open another."]
+
+    inside = sorted(str(path.parent) for path in folder.glob("*/saved_model.pb*"))
+    remedy = f"Did you mean {listing(inside, most=3)}?" if inside else "Name the model's file."
+    raise FormatError(
+        f"{folder} has no saved_model.pb, no .meta file and no event file with a graph. {remedy}"
+    )
+
+
+def _latest_first(paths: list[Path]) -> list[Path]:
+    """Sort by the time or step in the name, since copying a folder loses the files' times."""
+
+    def number(path: Path) -> int:
+        found = re.search(r"tfevents\.([0-9]+)|-([0-9]+)\.meta$", path.name)
+        return int(found[1] or found[2]) if found else -1
+
+    return sorted(paths, key=lambda path: (number(path), path), reverse=True)

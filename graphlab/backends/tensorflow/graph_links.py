@@ -1,0 +1,168 @@
+"""The dependencies and flags that a GraphDef keeps in attributes instead of inputs."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from graphlab.backends.tensorflow.payload import Payload
+from graphlab.backends.tensorflow.schema import Message
+from graphlab.backends.tensorflow.values import named_functions
+from graphlab.core.columns import NONE, Edges, Ids, Mask
+from graphlab.core.graph import MAIN, Graph
+from graphlab.core.traits import RUNS_FUNCTIONS, Trait
+from graphlab.core.walks import reach
+
+_SELECTORS = {"f": 0, "else_branch": 0, "then_branch": 1}
+_FLAGS = {
+    "_grappler_do_not_remove": Trait.PINNED,
+    "in_place": Trait.IN_PLACE | Trait.STATEFUL | Trait.EFFECT,
+    "inplace": Trait.IN_PLACE | Trait.STATEFUL | Trait.EFFECT,
+    "_noinline": Trait.NO_INLINE,
+    "_XlaMustCompile": Trait.NO_INLINE,
+    "_XlaCompile": Trait.NO_INLINE,
+    "_lower_using_switch_merge": Trait.LOWERED,
+}
+_COMPILED_TOGETHER = ("_xla_compile_id", "_tpu_replicate")
+# The runtime or a converter may put another implementation in the place of such a function.
+_REPLACEABLE = ("api_implements", "_implements")
+
+
+def add_links(graph: Graph, payload: Payload, library: Message, worth_decoding: Ids) -> Graph:
+    row_of = {function.signature.name: row for row, function in payload.functions.items()}
+    traits = graph.traits.copy()
+    calls = _between_functions(payload, library, row_of)
+    for node in np.flatnonzero(graph.has(Trait.FUNCTION_OP)).tolist():
+        calls.append((row_of[graph.op[node]], node, 0))
+    registered = {
+        entry.registered_op_type.encode(): row_of[entry.gradient_func]
+        for entry in library.registered_gradients
+        if entry.gradient_func in row_of
+    }
+    gradients = []
+    for node in np.union1d(worth_decoding, np.flatnonzero(graph.has(Trait.FUNCTION_OP))).tolist():
+        attr = payload.stored_node(node).attr
+        traits[node] |= np.uint64(_flags(attr))
+        calls += [
+            (row_of[name], node, selector) for name, selector in _callees(attr) if name in row_of
+        ]
+        if (gradient := _custom_gradient(attr)) in registered:
+            gradients.append((registered[gradient], node, NONE))
+    for row, function in payload.functions.items():
+        if Trait.NO_INLINE in _flags(function.attr) or any(
+            k in function.attr for k in _REPLACEABLE
+        ):
+            traits[row] |= np.uint64(Trait.NO_INLINE)
+    traits[_control_outputs(graph, payload)] |= np.uint64(Trait.CONTROL_OUTPUT)
+    for tensor in payload.guessed_ports:  # Outside a body such an output cannot be named.
+        traits[graph.scope[tensor.node]] |= np.uint64(Trait.NO_INLINE)
+
+    runs = _as_edges(calls)
+    with_gradient = graph.mask(
+        [row_of[entry.function_name] for entry in library.gradient if entry.function_name in row_of]
+    )
+    callers = runs.dst[with_gradient[runs.src] & graph.has(Trait.CALL)[runs.dst]]
+    traits[callers] |= np.uint64(Trait.CUSTOM_GRADIENT)
+
+    graph = replace(
+        graph, traits=traits, calls=_as_edges(calls + gradients), channels=_channels(graph, payload)
+    )
+    return _with_state_of_bodies(graph, runs) if calls else graph
+
+
+def _as_edges(calls: list[tuple[int, int, int]]) -> Edges:
+    function, caller, selector = np.array(calls, np.int32).reshape(-1, 3).T
+    return Edges.of(function, NONE, caller, selector).in_input_order()
+
+
+def _flags(attr: Message) -> Trait:
+    flags = Trait(0)
+    for key, flag in _FLAGS.items():
+        if key in attr and attr[key].b:
+            flags |= flag
+    if any(key in attr for key in _COMPILED_TOGETHER):
+        flags = flags & ~Trait.LOWERED | Trait.NO_INLINE
+    return flags | Trait.CUSTOM_GRADIENT if _custom_gradient(attr) else flags
+
+
+def _custom_gradient(attr: Message) -> bytes:
+    """Return the name of a node's own gradient. That of a call only differentiates its body."""
+    name = bytes(attr["_gradient_op_type"].s) if "_gradient_op_type" in attr else b""
+    return b"" if name.startswith(b"PartitionedCall") else name
+
+
+def _control_outputs(graph: Graph, payload: Payload) -> list[int]:
+    listed = {
+        row: set(function.control_ret.values()) for row, function in payload.functions.items()
+    }
+    nodes = np.flatnonzero(graph.has(Trait.MUST_RUN) & graph.ops)
+    found = zip(nodes.tolist(), graph.scope[nodes].tolist(), graph.names_of(nodes), strict=True)
+    return [node for node, function, name in found if name in listed[function]]
+
+
+def _callees(attr: Message) -> list[tuple[str, int]]:
+    """Return each function that the attributes name, with the selector that runs it."""
+    callees = []
+    for key, value in sorted(attr.items()):
+        selected = [function.name for function in value.list.func] if key == "branches" else []
+        callees += [(name, selector) for selector, name in enumerate(selected)]
+        if key in _SELECTORS and value.HasField("func"):
+            selected = [value.func.name]
+            callees.append((value.func.name, _SELECTORS[key]))
+        callees += [(name, NONE) for name in named_functions(value) if name not in selected]
+    return callees
+
+
+def _between_functions(
+    payload: Payload, library: Message, row_of: dict[str, int]
+) -> list[tuple[int, int, int]]:
+    """A function needs its gradient, and the runtime may swap it for another implementation."""
+    pairs = [(entry.gradient_func, entry.function_name) for entry in library.gradient]
+    implementations = defaultdict(list)
+    for function in payload.functions.values():
+        name = function.signature.name
+        for key, value in function.attr.items():
+            if key == "api_implements":
+                implementations[value.s].append(name)
+            elif key.endswith("_function_name"):
+                pairs.append((value.s.decode(errors="replace"), name))
+            pairs += [(needed, name) for needed in named_functions(value)]
+    for names in implementations.values():
+        pairs += zip(names, names[1:] + names[:1], strict=True)
+    return [
+        (row_of[needed], row_of[needer], NONE)
+        for needed, needer in pairs
+        if needed != needer and needed in row_of and needer in row_of
+    ]
+
+
+def _channels(graph: Graph, payload: Payload) -> Edges:
+    def by_tensor_name(trait: Trait) -> list[tuple[tuple[int, bytes], int]]:
+        nodes = np.flatnonzero(graph.has(trait)).tolist()
+        names = [payload.stored_node(node).attr["tensor_name"].s for node in nodes]
+        return [((graph.scope[node], name), node) for name, node in zip(names, nodes, strict=True)]
+
+    senders = dict(by_tensor_name(Trait.SEND))
+    pairs = [(senders[key], node) for key, node in by_tensor_name(Trait.RECEIVE) if key in senders]
+    return Edges.of([send for send, _ in pairs], NONE, [receive for _, receive in pairs], NONE)
+
+
+def _with_state_of_bodies(graph: Graph, calls: Edges) -> Graph:
+    """A node that runs functions has the state and the effects of what it may run.
+
+    A call, branch or loop has no effects besides. A dataset only describes what will run later.
+    """
+    callers = graph.mask(calls.dst) & graph.ops & ~graph.op.where(lambda op: "Dataset" in op)
+    runs_known_code = graph.has(RUNS_FUNCTIONS) & graph.mask(calls.dst)
+    in_bodies = np.flatnonzero(graph.scope != MAIN)
+
+    def inheriting(trait: Trait) -> Mask:
+        own = graph.has(trait) & ~runs_known_code
+        found = reach(own, np.r_[in_bodies, calls.src], np.r_[graph.scope[in_bodies], calls.dst])
+        return found & (callers | runs_known_code)
+
+    traits = graph.traits.copy()
+    traits[runs_known_code] &= ~np.uint64(Trait.EFFECT)
+    traits[inheriting(Trait.EFFECT)] |= np.uint64(Trait.EFFECT | Trait.STATEFUL)
+    traits[inheriting(Trait.STATEFUL)] |= np.uint64(Trait.STATEFUL)
+    return replace(graph, traits=traits)

@@ -1,0 +1,171 @@
+"""From a `Graph` back to a GraphDef. A node that no step touched is written byte for byte."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphlab.backends.tensorflow.node_columns import COLOCATION_PREFIX
+from graphlab.backends.tensorflow.payload import Payload
+from graphlab.backends.tensorflow.registry import output_at
+from graphlab.backends.tensorflow.schema import Message, view
+from graphlab.core.columns import NONE, Edges, Ids, Mask, position_in_group, strings
+from graphlab.core.graph import MAIN, Graph, Tensor
+from graphlab.core.traits import Kind, Trait
+from graphlab.support.errors import FormatError
+
+
+class GraphWriter:
+    def __init__(self, graph: Graph, payload: Payload, original: Graph) -> None:
+        self.graph, self.payload = graph, payload
+        origin = np.maximum(graph.origin, 0)
+        is_stored = (graph.origin != NONE) & graph.alive
+        if graph.name is not original.name and original.size:
+            is_stored &= np.asarray(pc.equal(graph.name, original.name.take(origin)))
+        stored_as = np.where(is_stored, graph.origin, NONE)
+
+        def differs(column: str) -> Mask:
+            now, then = getattr(graph, column), getattr(original, column)
+            if now is then or not original.size:
+                return np.zeros(graph.size, bool)
+            return np.asarray(pc.not_equal(now.take(np.arange(graph.size)), then.take(origin)))
+
+        self.relocated = _links_differ(graph.colocations, original.colocations, stored_as, original)
+        self.rebuilt = ~is_stored | self.relocated | differs("op") | graph.mask(list(graph.changes))
+        self.rebuilt |= graph.has(Trait.RETYPED)
+        rewired = _links_differ(graph.edges, original.edges, stored_as, original)
+        # A body spells an input with the name of the producer's output, which depends on its op.
+        respelled = graph.consumers(self.rebuilt[graph.edges.src]) & (graph.scope != MAIN)
+        self.patched = (rewired | respelled | differs("device") | self.rebuilt) & graph.alive
+
+    def main_nodes(self) -> list[bytes]:
+        graph = self.graph
+        nodes = np.flatnonzero(graph.ops & (graph.scope == MAIN))
+        edges = graph.edges[(self.patched & (graph.scope == MAIN))[graph.edges.dst]]
+        marks = strings(["", "^"]).take(edges.control.astype(np.int8))
+        ports, port_of_edge = np.unique(edges.src_port, return_inverse=True)
+        suffixes = strings([f":{port}" if port > 0 else "" for port in ports]).take(port_of_edge)
+        nothing = pa.scalar("", pa.large_string())
+        spelled = pc.binary_join_element_wise(marks, graph.name.take(edges.src), suffixes, nothing)
+        return self._records(nodes, edges, spelled.to_pylist())
+
+    def write_library(self, library: Message) -> None:
+        """Fill a shell library, which lists the functions as they were read, without nodes."""
+        graph, bodies = self.graph, self.graph.bodies()
+        if not library.function:
+            return
+        before = {function.signature.name for function in library.function}
+        library.ClearField("function")
+        for row in sorted(bodies, key=lambda row: graph.origin[row]):
+            function = library.function.add()
+            function.CopyFrom(self.payload.functions[int(graph.origin[row])])
+            self._write_body(function, bodies[row])
+
+        gone = before - {function.signature.name for function in library.function}
+        for entries in (library.gradient, library.registered_gradients):
+            for index in reversed(range(len(entries))):
+                if gone & {
+                    entries[index].gradient_func,
+                    getattr(entries[index], "function_name", ""),
+                }:
+                    del entries[index]
+
+    def _write_body(self, function: Message, rows: Ids) -> None:
+        graph = self.graph
+        patched = rows[self.patched[rows]].tolist()
+        inputs = Edges.concat([graph.edges[graph.edges.into(node)] for node in patched])
+        spelled = list(map(self.spell_in_body, inputs.src.tolist(), inputs.src_port.tolist()))
+        ops = rows[graph.kind[rows] == Kind.OP]
+        function.node_def.extend(self._records(ops, inputs, spelled))
+        for node, tensor in zip(inputs.dst.tolist(), spelled, strict=True):
+            if graph.kind[node] == Kind.RESULT:
+                function.ret[graph.name_of(node)] = tensor
+        for node in rows[(graph.kind[rows] != Kind.OP) & self.rebuilt[rows]].tolist():
+            self._retype_boundary(function, node)
+
+        remaining = set(graph.names_of(rows))
+        for output, name in list(function.control_ret.items()):
+            if name not in remaining and output in function.signature.control_output:
+                del function.control_ret[output]
+                function.signature.control_output.remove(output)
+
+    def _retype_boundary(self, function: Message, node: int) -> None:
+        signature, name = function.signature, self.graph.name_of(node)
+        is_argument = self.graph.kind[node] == Kind.ARGUMENT
+        for index, declared in enumerate(
+            signature.input_arg if is_argument else signature.output_arg
+        ):
+            dtype = (
+                self.payload.node(self.graph, node).attr["T"].type if declared.name == name else 0
+            )
+            if dtype not in (0, declared.type):
+                declared.CopyFrom(type(declared)(name=name, type=dtype))
+                if is_argument:
+                    function.arg_attr.pop(index, None)
+                    function.resource_arg_unique_id.pop(index, None)
+                    function.attr.pop("_input_shapes", None)
+
+    def spell_in_body(self, node: int, port: int) -> str:
+        graph, name = self.graph, self.graph.name_of(node)
+        if port < 0:
+            return f"^{name}"
+        if graph.kind[node] != Kind.OP:
+            return f"{name}:{port}" if port else name
+        guessed = self.payload.guessed_ports.get(Tensor(int(graph.origin[node]), port))
+        if guessed and node not in graph.changes:
+            return f"{name}:{guessed}"
+        signature = self.payload.signature(graph.op[node])
+        output = output_at(signature, self.payload.attr(graph, node), port) if signature else None
+        if output is None:
+            raise FormatError(
+                f"Cannot write {graph.label(node)!r}: its output {port} is read, but "
+                f"{graph.op[node]} is not known to have one."
+            )
+        return f"{name}:{output.argument}:{output.position}"
+
+    def _records(self, nodes: Ids, inputs: Edges, spelled: list[str]) -> list[bytes]:
+        """Serialize nodes. `inputs` and `spelled` hold the inputs of those that changed."""
+        graph, stored, header = self.graph, self.payload.records, view("Header").FromString
+        origins = np.where(self.rebuilt[nodes], NONE, graph.origin[nodes]).data
+        records = [b"" if origin == NONE else stored[origin] for origin in origins]
+        positions = np.flatnonzero(self.patched[nodes])
+        changed = nodes[positions]
+        starts, stops = (
+            inputs.dst.searchsorted(changed, side).tolist() for side in ("left", "right")
+        )
+        devices = graph.device.take(changed).to_pylist()
+        for position, start, stop, device in zip(
+            positions.tolist(), starts, stops, devices, strict=True
+        ):
+            record = records[position]
+            node = header(record) if record else self._rebuild(int(nodes[position]))
+            node.ClearField("input")
+            node.input.extend(spelled[start:stop])
+            node.device = device
+            records[position] = node.SerializeToString(deterministic=True)
+        return records
+
+    def _rebuild(self, row: int) -> Message:
+        graph = self.graph
+        node = self.payload.node(graph, row)
+        node.name, node.op = graph.name_of(row), graph.op[row]
+        node.attr.pop("_class", None)
+        is_set = row in graph.changes and "_output_shapes" in graph.changes[row].values
+        if graph.node_has(row, Trait.RETYPED) and not is_set:
+            node.attr.pop("_output_shapes", None)
+        for anchor in graph.colocations.src[graph.colocations.into(row)].tolist():
+            node.attr["_class"].list.s.append(
+                f"{COLOCATION_PREFIX}{graph.name_of(anchor)}".encode()
+            )
+        return node
+
+
+def _links_differ(now: Edges, then: Edges, stored_as: Ids, original: Graph) -> Mask:
+    """Select the nodes whose incoming links are not those in the file."""
+    counts = np.r_[original.count(then.dst), 0]  # The last entry serves NONE.
+    starts = np.cumsum(counts) - counts
+    differs: Mask = np.bincount(now.dst, minlength=len(stored_as)) != counts[stored_as]
+    now = now[~differs.take(now.dst)]
+    was = starts.take(stored_as).take(now.dst) + position_in_group(now.dst)
+    moved = (stored_as.take(now.src) != then.src[was]) | (now.src_port != then.src_port[was])
+    differs[now.dst[moved]] = True
+    return differs

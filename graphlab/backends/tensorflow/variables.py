@@ -1,0 +1,243 @@
+"""Variables in a checkpoint: which entry holds which, and how to read them by value."""
+
+import math
+import re
+from collections.abc import Hashable, Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphlab.backends.tensorflow.document import Document
+from graphlab.backends.tensorflow.payload import Payload
+from graphlab.backends.tensorflow.savers import ASSIGN_OPS, Entry, restored_entries, savers
+from graphlab.backends.tensorflow.side_files import VARIABLES, checkpoint_prefix
+from graphlab.backends.tensorflow.values import decode_shape, dtype_name
+from graphlab.core.graph import MAIN, Graph, Tensor
+from graphlab.core.meaning.dialect import NodeSpec
+from graphlab.core.model import Model
+from graphlab.core.names import find_in_main, split_port
+from graphlab.core.roots import LOCAL_VARIABLES
+from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import Array, TensorType
+from graphlab.core.variables import Variables
+from graphlab.core.walks import fan_in
+from graphlab.support.errors import FormatError, import_extra, listing
+from graphlab.support.limits import MAX_TENSOR_BYTES
+from graphlab.support.terminal import muted_stderr
+
+__all__ = ["StoredVariables", "checkpoint_prefix", "has_only_local_variables"]
+
+_PLAIN_WRITE = re.compile(r"Assign(Add|Sub)?(VariableOp)?|Rng(ReadAnd)?Skip")
+_SEED_SHAPES = ((2,), (3,))  # Those of Keras's SeedGenerator and of tf.random.Generator.
+_TYPE_LIST_AND_FIRST_PORT = {
+    "IdentityN": ("T", 0),
+    "While": ("T", 0),
+    "StatelessWhile": ("T", 0),
+    "PartitionedCall": ("Tin", 0),
+    "StatefulPartitionedCall": ("Tin", 0),
+    "If": ("Tin", 1),
+    "StatelessIf": ("Tin", 1),
+    "Case": ("Tin", 1),
+    "StatelessCase": ("Tin", 1),
+}
+_STALE = dict.fromkeys(
+    ("_output_shapes", "_read_only_resource_inputs", "_handle_dtypes", "_handle_shapes")
+)
+
+
+def has_only_local_variables(model: Model) -> bool:
+    graph, roots = model._graph, model._roots
+    local = {split_port(key)[0] for key in roots["key"][roots["source"] == LOCAL_VARIABLES]}
+    variables = np.flatnonzero(graph.has(Trait.VARIABLE) & (graph.scope == MAIN))
+    return local.issuperset(graph.names_of(variables))
+
+
+class StoredVariables(Variables):
+    """Reads with TensorFlow's checkpoint reader. No op of the model runs."""
+
+    def __init__(
+        self,
+        model: Model,
+        payload: Payload,
+        original: Graph,
+        document: Document,
+        checkpoint: Path | None,
+    ) -> None:
+        self._model, self._graph = model, model._graph
+        self._payload, self._original, self._document = payload, original, document
+        self._checkpoint = checkpoint or document.checkpoint
+        self._is_own_checkpoint = checkpoint is None
+
+    def is_stored(self, variable: int) -> bool:
+        is_local = variable in self._local_initializers and self._restored_entry(variable) is None
+        if is_local or self._checkpoint is None:
+            return False
+        key = self._entry(variable).key
+        if self._restored_entry(variable) is None and key in self._restored_keys:
+            return False  # The saver keeps another variable under this one's name.
+        return bool(self._reader.has_tensor(key))
+
+    def constant_initializer(self, variable: int) -> int | None:
+        is_constant = not self.is_stored(variable) and self._first_value(variable) is not None
+        return self._local_initializers[variable] if is_constant else None
+
+    def is_seed(self, variable: int) -> bool:
+        declared = self.type(variable)
+        is_named = "seed" in self._graph.name_of(variable).lower()
+        return "int" in str(declared.dtype) and (is_named or declared.shape in _SEED_SHAPES)
+
+    def notes(self, frozen: Iterable[int]) -> list[str]:
+        graph, origins = self._original, self._graph.origin[list(frozen)].tolist()
+        others = []
+        for name, restore in savers(graph).items():
+            if restore != self._restore_op:
+                entries = restored_entries(
+                    graph, self._payload, fan_in(graph, graph.mask([restore]))
+                )
+                if any(v in entries and entries[v] != self._restored.get(v) for v in origins):
+                    others.append(repr(name))
+        if not others or self._restore_op is None:
+            return []
+        return [
+            f"The values are those that {graph.name_of(self._restore_op)!r} restores. Other Savers "
+            f"read other entries, such as moving averages: {listing(others)}. To freeze those, "
+            "load the model with saver=."
+        ]
+
+    def value(self, variable: int) -> Array:
+        if not self.is_stored(variable) and (first := self._first_value(variable)) is not None:
+            return first
+        key, slices = self._entry(variable)
+        try:
+            stored = self._reader.get_tensor(key)
+        except Exception as error:  # TensorFlow raises classes of its own, and plain ones.
+            raise FormatError(f"Cannot read {key!r} from {self._checkpoint}: {error}") from error
+        value = np.asarray(stored, object if isinstance(stored, bytes) else None)
+        value = value[slices] if slices else value
+        declared = self.type(variable)
+        dtype = "string" if value.dtype == object else value.dtype.name
+        shape = declared.shape or value.shape  # Old graphs write an unknown shape as ().
+        fits = len(shape) == value.ndim and all(
+            size in (None, actual) for size, actual in zip(shape, value.shape, strict=True)
+        )
+        if not fits or dtype != declared.dtype:
+            raise FormatError(
+                f"{self._checkpoint} holds {key!r} as {TensorType(dtype, value.shape)}, but the "
+                f"graph declares {declared}. Name the checkpoint of this graph."
+            )
+        return value
+
+    def storage(self, variable: int) -> Hashable:
+        attr = self._payload.node(self._graph, variable).attr
+        return attr["container"].s, attr["shared_name"].s or self._graph.name_of(variable).encode()
+
+    def type(self, variable: int) -> TensorType:
+        attr = self._payload.node(self._graph, variable).attr
+        return TensorType(dtype_name(attr["dtype"].type), decode_shape(attr["shape"].shape))
+
+    def by_value(self, node: int, ports: Mapping[int, TensorType]) -> NodeSpec | None:
+        graph = self._graph
+        op, attr = graph.op[node], self._payload.node(graph, node).attr
+        dtype = next(iter(ports.values())).dtype
+        if graph.kind[node] != Kind.OP or op in ("Identity", "Switch", "Enter"):
+            return NodeSpec(op, {"T": dtype, **_STALE})
+        if op in _TYPE_LIST_AND_FIRST_PORT:
+            key, first = _TYPE_LIST_AND_FIRST_PORT[op]
+            dtypes = [dtype_name(code) for code in attr[key].list.type]
+            shapes = [decode_shape(shape) for shape in attr["output_shapes"].list.shape]
+            for port, arriving in ports.items():
+                dtypes[port - first] = arriving.dtype
+                if graph.node_has(node, Trait.LOOP) and shapes:
+                    shapes[port] = arriving.numbers
+            loop_shapes = {"output_shapes": shapes} if graph.node_has(node, Trait.LOOP) else {}
+            return NodeSpec(op, {key: dtypes, **loop_shapes, **_STALE})
+        match op:
+            case "RefIdentity" | "RefSwitch" | "RefEnter":
+                kept = {key: value for key, value in attr.items() if not key.startswith("_")}
+                return NodeSpec(op.removeprefix("Ref"), kept)
+            case "ReadVariableOp" | "DisableCopyOnRead":
+                return NodeSpec("Identity", {"T": dtype})
+            case "VariableShape":
+                return NodeSpec("Shape", {"T": dtype, "out_type": attr.get("out_type", "int32")})
+            case "ResourceGather" if (batch_dims := attr["batch_dims"].i) > 0:
+                types = {"Tparams": dtype, "Tindices": attr["Tindices"], "Taxis": "int32"}
+                return NodeSpec("GatherV2", {**types, "batch_dims": batch_dims})
+            case "ResourceGather" | "ResourceGatherNd" if not attr["batch_dims"].i:
+                types = {"Tparams": dtype, "Tindices": attr["Tindices"]}
+                return NodeSpec(op.removeprefix("Resource"), types)
+        if _PLAIN_WRITE.fullmatch(op) and list(ports) == [0]:
+            rest = [self._model._source.output_type(graph, t).dtype for t in graph.inputs(node)[1:]]
+            return None if None in rest else NodeSpec("IdentityN", {"T": [dtype, *rest]})
+        return None
+
+    def added_input(self, node: int) -> Array | None:
+        if self._graph.op[node] != "ResourceGather":
+            return None
+        axis = self._payload.node(self._graph, node).attr["batch_dims"].i
+        return np.array(axis, np.int32) if axis else None
+
+    @cached_property
+    def _reader(self) -> Any:
+        assert self._checkpoint is not None
+        if self._is_own_checkpoint:
+            self._document.side_files.require_unchanged([VARIABLES], "Cannot read the variables")
+        with muted_stderr():  # Its start-up banner looks like an error in a notebook.
+            tf = import_extra("tensorflow", "tensorflow", "Reading a checkpoint")
+        try:
+            return tf.train.load_checkpoint(str(checkpoint_prefix(self._checkpoint)))
+        except Exception as error:
+            raise FormatError(
+                f"Cannot open the checkpoint {self._checkpoint}: {error}. "
+                "Name its prefix, such as model.ckpt-1000."
+            ) from error
+
+    def _entry(self, variable: int) -> Entry:
+        """Without a saver, a variable's key is its name."""
+        return self._restored_entry(variable) or Entry(self._graph.name_of(variable))
+
+    def _restored_entry(self, variable: int) -> Entry | None:
+        return self._restored.get(int(self._graph.origin[variable]))
+
+    @cached_property
+    def _restore_op(self) -> int | None:
+        """In the graph as it was read: the restore op that the model names, else the first."""
+        roots = self._model._roots
+        for name in roots["name"][roots["role"] == "restore"]:
+            return find_in_main(self._original, split_port(name)[0])
+        return next(iter(savers(self._original).values()), None)
+
+    @cached_property
+    def _restored(self) -> dict[int, Entry]:
+        graph, restore = self._original, self._restore_op
+        running = graph.alive if restore is None else fan_in(graph, graph.mask([restore]))
+        return restored_entries(graph, self._payload, running)
+
+    @cached_property
+    def _restored_keys(self) -> set[str]:
+        return {entry.key for entry in self._restored.values()}
+
+    @cached_property
+    def _local_initializers(self) -> dict[int, int]:
+        graph, roots = self._graph, self._model._roots
+        nodes = roots["id"][(roots["source"] == LOCAL_VARIABLES) & roots["sets_variable"]].tolist()
+        return {graph.inputs(node)[0].node: node for node in nodes if graph.op[node] in ASSIGN_OPS}
+
+    def _first_value(self, variable: int) -> Array | None:
+        """Return what a local variable starts from, if that is a constant or filled with one."""
+        if variable not in self._local_initializers:
+            return None
+        graph, first = self._graph, self._graph.inputs(self._local_initializers[variable])[-1]
+        if not graph.node_has(first.node, Trait.FILL):
+            return self._constant(first)
+        shape, fill = map(self._constant, graph.inputs(first.node))
+        if shape is None or fill is None or math.prod(shape.tolist()) * 8 > MAX_TENSOR_BYTES:
+            return None
+        return np.full(shape, fill)
+
+    def _constant(self, tensor: Tensor) -> Array | None:
+        is_fixed = self._graph.node_has(tensor.node, Trait.CONSTANT)
+        if not is_fixed or self._model._fed[tensor.node]:
+            return None
+        return self._model._source.constant(self._graph, tensor.node)

@@ -1,0 +1,37 @@
+"""Names for tensors and subgraphs, which a TFLite file may leave out or repeat."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from graphlab.backends.tflite.document import Document
+from graphlab.backends.tflite.schema import items, text
+
+
+def tensor_names(document: Document) -> list[str]:
+    """Return a name for each tensor id, unique within its subgraph."""
+    names = []
+    for subgraph in document.subgraphs:
+        written = [text(tensor.name) for tensor in items(subgraph.tensors)]
+        names += _unique(written, "tensor", {*items(subgraph.inputs), *items(subgraph.outputs)})
+    return names
+
+
+def subgraph_names(document: Document) -> list[str]:
+    return _unique([text(subgraph.name) for subgraph in document.subgraphs], "subgraph", ())
+
+
+def _unique(written: Sequence[str], noun: str, boundary: Collection[int]) -> list[str]:
+    """Number the unnamed and the repeated. An input or output keeps its name if it can."""
+    uses = Counter(written)
+    boundary_uses = Counter(written[index] for index in boundary)
+    taken = set(written)
+    names = []
+    for index, name in enumerate(written):
+        rivals = boundary_uses[name] if index in boundary else uses[name]
+        if not name or rivals > 1:
+            name = f"{name}#{index}" if name else f"{noun}_{index}"
+            while name in taken:
+                name += f"#{index}"
+            taken.add(name)
+        names.append(name)
+    return names

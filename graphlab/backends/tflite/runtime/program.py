@@ -1,0 +1,85 @@
+"""Timing a TFLite model. Only the constructor runs in the parent."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphlab.backends.running.base import Call, Runtime
+from graphlab.backends.running.program import Engine, NoProfilerError, Program, Recording, Run
+from graphlab.backends.tflite.runtime.interpreter import _made_up
+from graphlab.backends.tflite.runtime.runtime import LiteRT, _other_signatures
+from graphlab.backends.tflite.saving import save_to_run
+from graphlab.backends.tflite.source import TFLiteSource
+from graphlab.core.model import Model
+from graphlab.core.types import Array
+
+
+class LiteRTProgram(Program):
+    library = LiteRT.library
+
+    def __init__(
+        self, runtime: Runtime, model: Model, calls: Sequence[Call], engine: Engine, folder: Path
+    ) -> None:
+        source, others = model._source, _other_signatures(runtime.first)
+        assert isinstance(source, TFLiteSource)
+        self.engine, self._path = engine, folder / "model.tflite"
+        self._signatures = [call.signature for call in calls if call.signature in others]
+        # One invocation of the main graph computes all its outputs.
+        self._main = next((call for call in calls if call.signature not in others), None)
+        names = [] if self._main is None else self._main.feeds
+        self._indices = save_to_run(model, source.payload, source.original, self._path, names)
+
+    @contextmanager
+    def load(self) -> Iterator[Run]:
+        interpreter = self._open()
+        calls: list[Run] = []
+        if self._main is not None:
+            feeds = {self._indices[name]: value for name, value in self._main.feeds.items()}
+            inputs = {}
+            for detail in interpreter.get_input_details():
+                value = inputs[detail["index"]] = feeds[detail["index"]]
+                if value.shape != tuple(detail["shape"]):
+                    interpreter.resize_tensor_input(
+                        detail["index"], np.array(value.shape, np.int32)
+                    )
+            interpreter.allocate_tensors()
+            calls.append(partial(_invoke, interpreter, inputs))
+        for signature in self._signatures:
+            values = _signature_inputs(interpreter.get_signature_runner(signature))
+            calls.append(partial(_invoke_signature, interpreter, signature, values))
+        yield lambda: [call() for call in calls]
+
+    def record(self) -> list[Recording]:
+        raise NoProfilerError("LiteRT's Python interface gives no times by operator.")
+
+    def _open(self) -> Any:
+        from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+        plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        return Interpreter(
+            model_path=str(self._path),
+            experimental_op_resolver_type=OpResolverType.AUTO if self.engine.optimizes else plain,
+            num_threads=self.engine.threads,
+        )
+
+
+def _invoke(interpreter: Any, inputs: dict[int, Array]) -> None:
+    """A run may overwrite its inputs, so they are set each time."""
+    for index, value in inputs.items():
+        interpreter.set_tensor(index, value)
+    interpreter.invoke()
+
+
+def _invoke_signature(interpreter: Any, signature: str, inputs: dict[str, Array]) -> None:
+    """The runner is not kept, since the main graph refuses to run while one exists."""
+    interpreter.get_signature_runner(signature)(**inputs)
+
+
+def _signature_inputs(runner: Any) -> dict[str, Array]:
+    random = np.random.default_rng(0)
+    details = sorted(runner.get_input_details().items())
+    return {key: _made_up(detail, random) for key, detail in details}

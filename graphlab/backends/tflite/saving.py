@@ -1,0 +1,182 @@
+"""Writing a model as a TFLite file."""
+
+import copy
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from graphlab.backends.stamps import stamp_of
+from graphlab.backends.tflite import metadata
+from graphlab.backends.tflite.early_outputs import newly_early_results
+from graphlab.backends.tflite.lookup import find_tensor
+from graphlab.backends.tflite.packing import pack
+from graphlab.backends.tflite.payload import Payload
+from graphlab.backends.tflite.pools import Pools
+from graphlab.backends.tflite.schema import Table, items, schema
+from graphlab.backends.tflite.subgraph_writer import SubgraphWriter
+from graphlab.core.graph import MAIN, Graph, Tensor
+from graphlab.core.model import Model
+from graphlab.core.roots import INFERRED, USER
+from graphlab.core.traits import Kind
+from graphlab.support.errors import FormatError, listing
+from graphlab.support.files import staged, write_atomically, write_chunks
+
+
+def save_model(model: Model, payload: Payload, original: Graph, path: Path) -> None:
+    document = payload.document
+    for file, stamp in payload.stamps.items():
+        if stamp is not None and stamp_of(file) != stamp:
+            raise FormatError(
+                f"Cannot write {path}: {file}, which holds weights, went or changed after the "
+                "model was loaded. Put it back, and load the model again."
+            )
+    writer = _ModelWriter(model, payload, original)
+    if writer.is_unchanged:
+        write_atomically(path, [document.data])
+        return
+    if document.newer:
+        raise FormatError(
+            f"Cannot write {path}: {document.label} has fields that the installed schema lacks, "
+            f"in {listing(sorted(document.newer))}, and they would be lost. Upgrade ai-edge-litert."
+        )
+    table = writer.write()
+    with staged(path) as draft:
+        write_chunks(draft, pack(table, writer.pools.compact(table), document))
+        metadata.append_unexplained(document, draft)
+        metadata.append_files(document, draft)
+
+
+def save_to_run(
+    model: Model, payload: Payload, original: Graph, path: Path, names: Iterable[str]
+) -> dict[str, int]:
+    """Write what the installed LiteRT reads, and return the new index of each named tensor.
+
+    Names cannot find them there, because the file may leave names out or repeat them.
+    """
+    writer = _ModelWriter(model, payload, original)
+    table = writer.write()
+    indices = {name: writer.index(name) for name in names}
+    write_chunks(path, pack(table, writer.pools.compact(table), payload.document))
+    return indices
+
+
+def save_with_indices(
+    model: Model, payload: Payload, original: Graph, path: Path, tensors: Iterable[Tensor]
+) -> dict[Tensor, int]:
+    """Write what the installed LiteRT reads, and return the index of each main-graph tensor."""
+    writer = _ModelWriter(model, payload, original)
+    table = writer.write()
+    present = (tensor for tensor in tensors if payload.has_tensor(model._graph, tensor))
+    indices = {tensor: writer._main.index(tensor) for tensor in present}
+    write_chunks(path, pack(table, writer.pools.compact(table), payload.document))
+    return indices
+
+
+class _ModelWriter:
+    def __init__(self, model: Model, payload: Payload, original: Graph) -> None:
+        graph, roots = model._graph, model._roots
+        self.graph, self.payload, self.document = graph, payload, payload.document
+        self.feeds = roots["id"][roots["role"] == "feed"].tolist()
+        self.fetches = roots[(roots["role"] == "fetch") & (roots["source"] != INFERRED)]
+        self.has_user_fetches = bool((self.fetches["source"] == USER).any())
+        self.is_unchanged = (
+            graph is original
+            and not self.has_user_fetches
+            and (payload.main, payload.signatures) == (0, self.document.signatures)
+        )
+        self.scopes = {MAIN: np.flatnonzero(graph.alive & (graph.scope == MAIN)), **graph.bodies()}
+        self.pools = Pools(self.document, {scope: i for i, scope in enumerate(self.scopes)})
+        self.signatures: dict[Table, Table] = {}  # By the file's own.
+        self.early = newly_early_results(graph, original)
+        self.moves: list[tuple[int, dict[int, int]]] = []
+
+    def write(self) -> Table:
+        table = copy.copy(self.document.model)
+        table.subgraphs = list(map(self._subgraph, self.scopes))
+        if table.signatureDefs is not None:
+            written = map(self.signatures.get, self.payload.signatures)
+            table.signatureDefs = list(filter(None, written))
+        if table.metadata is not None:
+            entries = map(self._metadata, table.metadata)
+            table.metadata = list(filter(None, entries))
+        return table
+
+    def index(self, name: str) -> int:
+        """Return where a tensor of the main graph was written."""
+        if name in self._boundary:
+            return self._boundary[name]
+        tensor = find_tensor(self.payload, self.graph, name)
+        return self._main.index(self._main.computed(tensor))
+
+    def _subgraph(self, scope: int) -> Table:
+        graph, payload = self.graph, self.payload
+        number = payload.main if scope == MAIN else payload.site(graph, scope).subgraph
+        writer = SubgraphWriter(graph, payload, self.pools, number, self.scopes[scope])
+        self.moves.append((number, writer.write_operators()))
+
+        rows = writer.rows_of(Kind.INPUT, Kind.ARGUMENT)
+        if scope == MAIN:  # The file's own inputs, then the new ones as the user listed them.
+            rank = {row: n for n, row in enumerate(self.feeds) if not payload.is_original(row)}
+            rows.sort(key=lambda row: rank.get(row, -1))
+        inputs = list(map(writer.input, rows))
+
+        results = [(Tensor(row), graph.name_of(row)) for row in writer.rows_of(Kind.RESULT)]
+        wanted = self._main_outputs(results) if scope == MAIN else results
+        outputs = writer.outputs(wanted, self.early)
+
+        given = dict(zip(map(graph.name_of, rows), inputs, strict=True))
+        returned = dict(zip((name for _, name in wanted), outputs, strict=True))
+        if scope == MAIN:
+            self._main, self._boundary = writer, returned | given
+        if scope == MAIN or scope in self.fetches["id"].to_numpy():
+            for stored in self.document.signatures_of(number):
+                signature = self.signatures[stored] = copy.copy(stored)
+                signature.subgraphIndex = self.pools.subgraphs[scope]
+                signature.inputs = self._entries(stored, "inputs", given)
+                signature.outputs = self._entries(stored, "outputs", returned)
+
+        if scope == MAIN and self.has_user_fetches:
+            return writer.finish(inputs, outputs)
+        # Results past the subgraph's own outputs are there for a signature alone.
+        unlisted = set(results[len(items(self.document.subgraphs[number].outputs)) :])
+        listed = [index for end, index in zip(wanted, outputs, strict=True) if end not in unlisted]
+        return writer.finish(inputs, listed)
+
+    def _main_outputs(self, results: list[tuple[Tensor, str]]) -> list[tuple[Tensor, str]]:
+        """Fetches that the user named replace the file's."""
+        graph, roots = self.graph, self.fetches
+        roots = roots[graph.scope[roots["id"]] == MAIN]
+        ends = map(Tensor, roots["id"].tolist(), roots["port"].tolist())
+        fetched = dict.fromkeys(zip(ends, roots["name"].tolist(), strict=True))
+        if self.has_user_fetches:
+            return list(fetched)
+        return results + [fetch for fetch in fetched if graph.kind[fetch[0].node] != Kind.RESULT]
+
+    def _entries(self, signature: Table, side: str, index_of: dict[str, int]) -> list[Table]:
+        """Keep the keys of the inputs or outputs that remain. New ones go by their names."""
+        number, names = signature.subgraphIndex, self.payload.names
+        first = self.document.first_id[number]
+        keyed = [(e.name, names[first + e.tensorIndex]) for e in items(getattr(signature, side))]
+        known = {name for _, name in keyed}
+        if side == "inputs" or not self.has_user_fetches:
+            listed = items(getattr(self.document.subgraphs[number], side))
+            known.update(names[first + index] for index in listed)
+        keyed = [(key, name) for key, name in keyed if name in index_of]
+        taken = {key for key, _ in keyed}
+        for name in index_of:
+            if name not in known:
+                key = f"{name}/tensor" if name.encode() in taken else name
+                keyed.append((key.encode(), name))
+        return [schema().TensorMapT(key, index_of[name]) for key, name in keyed]
+
+    def _metadata(self, entry: Table) -> Table | None:
+        document = self.document
+        if entry.name == metadata.MEMORY_PLAN:
+            return None  # Its offsets hold only for the original's tensors and their lifetimes.
+        if entry.name != metadata.OPERATOR_ORDER:
+            return entry
+        stored = document.read(document.buffers[entry.buffer])
+        if (data := metadata.renumber_order(stored, self.moves)) is None:
+            return None  # The runtime then keeps all operators with effects in order.
+        return schema().MetadataT(entry.name, self.pools.new_buffer(data))

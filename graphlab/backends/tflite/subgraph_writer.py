@@ -1,0 +1,265 @@
+"""From the rows of one scope to a subgraph."""
+
+import copy
+from collections.abc import Hashable
+
+import numpy as np
+
+from graphlab.backends.tflite import ops
+from graphlab.backends.tflite.document import ABSENT
+from graphlab.backends.tflite.lookup import tensor_name
+from graphlab.backends.tflite.options import change_options
+from graphlab.backends.tflite.payload import Payload
+from graphlab.backends.tflite.pools import Pools
+from graphlab.backends.tflite.schema import Table, items, schema
+from graphlab.backends.tflite.values import (
+    CASTABLE,
+    dtype_of,
+    encode_value,
+    new_table,
+    set_shape,
+    type_of,
+)
+from graphlab.core.columns import Ids
+from graphlab.core.graph import Graph, Tensor
+from graphlab.core.traits import Kind
+from graphlab.support.errors import FormatError
+
+
+class SubgraphWriter:
+    """Tensors are written as they are first needed, so those that nothing uses are left out."""
+
+    def __init__(self, graph: Graph, payload: Payload, pools: Pools, subgraph: int, rows: Ids):
+        self.graph, self.payload, self.pools = graph, payload, pools
+        self.document = payload.document
+        self.subgraph, self.stored, self.rows = subgraph, self.document.subgraphs[subgraph], rows
+        self.tensors: list[Table] = []
+        self._copied: list[int] = []  # The id of the tensor that each is a copy of.
+        self.operators: list[Table] = []
+        self.index_of: dict[Hashable, int] = {}  # By id for the file's own tensors.
+        self._named: dict[int, str] = {}  # The inputs and outputs, whose names must stay.
+
+        # Tensors keep their order, so that an unchanged subgraph keeps its indices.
+        own = [row for row in rows.tolist() if payload.is_original(row)]
+        in_use: set[int] = set()
+        for row in own:
+            if graph.kind[row] != Kind.RESULT:
+                in_use.update(payload.site(graph, row).tensors)
+            if (operator := payload.operator(graph, row)) is not None:
+                in_use.update(self.document.ids(subgraph, operator.intermediates))
+        for tensor in sorted(in_use - {ABSENT}):
+            self._copy(tensor, tensor)
+        for row in graph.changes.keys() & own:
+            for port, tensor in enumerate(payload.site(graph, row).tensors):
+                if tensor in self.index_of:
+                    self._retype(Tensor(row, port), self.tensors[self.index_of[tensor]])
+        for row in self.rows_of(Kind.WEIGHT):
+            self._fill(row)
+
+    def rows_of(self, *kinds: Kind) -> list[int]:
+        rows = self.rows[np.isin(self.graph.kind[self.rows], kinds)]
+        return list(rows[np.argsort(self.graph.origin[rows], kind="stable")].tolist())
+
+    def write_operators(self) -> dict[int, int]:
+        """Write the operators. Returns, by its old index, the new index of each that is left."""
+        order = _execution_order(self.graph, self.rows[self.graph.kind[self.rows] == Kind.OP])
+        self.operators += map(self._operator, order)
+        old_index = {operator: i for i, operator in enumerate(items(self.stored.operators))}
+        return {
+            old_index[self.payload.sites[row].operator]: index
+            for index, row in enumerate(order)
+            if self.payload.is_original(row) and self.payload.sites[row].operator in old_index
+        }
+
+    def input(self, row: int) -> int:
+        index = self.index(Tensor(row))
+        self._named[index] = self.graph.name_of(row)
+        if not self.payload.is_original(row):  # Cropped: whatever it was, the caller now fills it.
+            table = self.tensors[index]
+            table.buffer, table.externalBuffer, table.isVariable, table.sparsity = 0, 0, False, None
+        return index
+
+    def computed(self, tensor: Tensor) -> Tensor:
+        """Return the tensor itself, or for a result the one that it reads."""
+        is_result = self.graph.kind[tensor.node] == Kind.RESULT
+        return self.graph.inputs(tensor.node)[0] if is_result else tensor
+
+    def outputs(self, wanted: list[tuple[Tensor, str]], to_copy: set[int]) -> list[int]:
+        """Return the indices of tensors, or of those that results read, under the given names.
+
+        The results in `to_copy` get a copy of their tensor, if it has a dtype that allows one.
+        """
+        graph, document = self.graph, self.document
+        copied = {name for end, name in wanted if end.node in to_copy and self._is_castable(end)}
+        wanted = [(self.computed(end), name) for end, name in wanted]
+        for tensor, name in wanted:
+            if tensor_name(self.payload, graph, tensor) == name and name not in copied:
+                self._named[self.index(tensor)] = name
+        # An input or output of the file keeps its name to the byte, even if that is none.
+        boundary = document.ids(
+            self.subgraph, items(self.stored.inputs) + items(self.stored.outputs)
+        )
+        as_written = {self.payload.names[t]: document.tensors[t].name for t in boundary}
+        indices = []
+        for tensor, name in wanted:
+            index = self.index(tensor)
+            if name in copied or self._named.setdefault(index, name) != name:
+                index = self._second_name(tensor, name)
+            self.tensors[index].name = as_written.get(name, name.encode())
+            indices.append(index)
+        return indices
+
+    def finish(self, inputs: list[int], outputs: list[int]) -> Table:
+        self._link_scale_tensors()
+        self._free_boundary_names()
+        table = copy.copy(self.stored)
+        table.tensors, table.operators = self.tensors, self.operators
+        table.inputs, table.outputs = inputs, outputs
+        return table
+
+    def index(self, tensor: Tensor) -> int:
+        stored = self.payload.tensor_id(self.graph, tensor)
+        if not self.payload.has_tensor(self.graph, tensor):
+            raise FormatError(
+                f"Cannot save {self.graph.label(tensor.node)!r}: its output {tensor.port} has no "
+                "type. Leave out the pass that made it."
+            )
+        if self.payload.is_original(tensor.node) and stored != ABSENT:
+            return self.index_of[stored]
+        if tensor not in self.index_of:
+            name = tensor_name(self.payload, self.graph, tensor)
+            self.tensors[self._like(tensor, tensor)].name = name.encode()
+        return self.index_of[tensor]
+
+    def _like(self, key: Hashable, tensor: Tensor) -> int:
+        """Add a table with the type of a tensor."""
+        if (stored := self.payload.tensor_id(self.graph, tensor)) != ABSENT:
+            self._copy(key, stored)
+        else:
+            self.index_of[key] = len(self.tensors)
+            self.tensors.append(new_table(self.payload.type(self.graph, tensor)))
+            self._copied.append(ABSENT)
+        self._retype(tensor, self.tensors[self.index_of[key]])
+        return self.index_of[key]
+
+    def _retype(self, tensor: Tensor, table: Table) -> None:
+        """Lay over a table of the file what an edit says of the tensor."""
+        if (made := self.payload.made_type(self.graph, tensor)) is None:
+            return
+        if self.graph.kind[tensor.node] == Kind.WEIGHT and made.dtype != dtype_of(table):
+            fresh = new_table(made)
+            table.type, table.quantization = fresh.type, fresh.quantization
+        if made.shape not in (None, type_of(table).shape):
+            set_shape(table, made)
+        if self.graph.changes[tensor.node].complete and self.graph.kind[tensor.node] == Kind.OP:
+            table.buffer, table.externalBuffer, table.sparsity = 0, 0, None
+
+    def _copy(self, key: Hashable, stored: int) -> int:
+        if key not in self.index_of:
+            self.index_of[key] = len(self.tensors)
+            self.tensors.append(copy.copy(self.document.tensors[stored]))
+            self._copied.append(stored)
+        return self.index_of[key]
+
+    def _fill(self, row: int) -> None:
+        table = self.tensors[self.index(Tensor(row))]
+        if (new := self.payload.new_value(self.graph, row)) is not None:
+            data = encode_value(new, dtype_of(table))
+            table.buffer, table.externalBuffer = self.pools.new_buffer(data), 0
+            table.shape, table.shapeSignature, table.sparsity = list(new.shape), None, None
+
+    def _operator(self, row: int) -> Table:
+        graph, op = self.graph, self.graph.op[row]
+        site, stored = self.payload.site(graph, row), self.payload.operator(graph, row)
+        edges = graph.edges[graph.edges.into(row)]
+        ports = edges.dst_port.tolist()
+        inputs = [ABSENT] * max(
+            len(items(getattr(stored, "inputs", None))), max(ports, default=-1) + 1
+        )
+        for src, src_port, port in zip(
+            edges.src.tolist(), edges.src_port.tolist(), ports, strict=True
+        ):
+            inputs[port] = self.index(Tensor(src, src_port))
+        outputs = [
+            self.index(tensor) if self.payload.has_tensor(graph, tensor) else ABSENT
+            for tensor in (Tensor(row, port) for port in range(len(site.tensors)))
+        ]
+        if op == ops.IDENTITY:
+            return self._cast(inputs[0], outputs[0])
+
+        operator = schema().OperatorT() if stored is None else copy.copy(stored)
+        operator.inputs, operator.outputs = inputs, outputs
+        is_same_op = stored is not None and self.document.op_names[stored.opcodeIndex] == op
+        values = self.payload.changed(graph, row)
+        if not is_same_op:
+            version = values.pop("op_version", 1)
+            operator.opcodeIndex = self.pools.new_code(
+                op, version if isinstance(version, int) else 1
+            )
+        if not is_same_op or values:
+            change_options(operator, None if is_same_op else op, values, graph.label(row))
+        if ops.subgraph_fields(options := ops.options_of(operator)):
+            callees = {key: self.pools.subgraphs[f] for key, f in graph.callees(row).items()}
+            field = "builtinOptions" if operator.builtinOptions else "builtinOptions2"
+            setattr(operator, field, ops.with_subgraphs(options, callees))
+        is_original = self.payload.is_original(row)
+        if operator.intermediates is not None:
+            operator.intermediates = [
+                ABSENT if t == ABSENT else self._copy(t if is_original else (row, "inner", t), t)
+                for t in self.document.ids(site.subgraph, operator.intermediates)
+            ]
+        if not is_original:  # The index is into its own subgraph's debug data.
+            operator.debugMetadataIndex = -1
+        return operator
+
+    def _cast(self, source: int, target: int) -> Table:
+        """A cast to the same dtype copies a tensor of any shape, which RESHAPE cannot."""
+        self.tensors[target].buffer = 0
+        return schema().OperatorT(self.pools.new_code("CAST"), inputs=[source], outputs=[target])
+
+    def _is_castable(self, tensor: Tensor) -> bool:
+        return dtype_of(self.tensors[self.index(self.computed(tensor))]) in CASTABLE
+
+    def _second_name(self, tensor: Tensor, name: str) -> int:
+        if name not in self.index_of:
+            index = self._like(name, tensor)
+            self.operators.append(self._cast(self.index(tensor), index))
+            self._named[index] = name
+        return self.index_of[name]
+
+    def _link_scale_tensors(self) -> None:
+        for index, stored in enumerate(self._copied):  # It grows as scale tensors are added.
+            if stored != ABSENT and (parts := self.document.scale_tensors(stored)):
+                table = self.tensors[index]
+                table.quantization = copy.copy(table.quantization)
+                details = table.quantization.details = copy.copy(table.quantization.details)
+                for field, part in parts.items():
+                    setattr(details, field, self._copy(part, part))
+
+    def _free_boundary_names(self) -> None:
+        """Rename a tensor that is still computed, though an input or output took its name."""
+        taken = set(self._named.values())
+        for index, stored in enumerate(self._copied):
+            name = self.payload.names[stored]
+            is_own = self.index_of.get(stored) == index
+            if is_own and index not in self._named and name in taken:
+                self.tensors[index].name = f"{name}/computed".encode()
+
+
+def _execution_order(graph: Graph, rows: Ids) -> list[int]:
+    """Keep the file's order, which is all that orders state, and put producers first.
+
+    Added nodes are pure, so each can go just before the first operator that needs it.
+    """
+    order: list[int] = []
+    waiting = set(rows.tolist())
+    pending = [(row, False) for row in reversed(rows.tolist())]
+    while pending:
+        row, is_ready = pending.pop()
+        if is_ready:
+            order.append(row)
+        elif row in waiting:
+            waiting.remove(row)
+            pending.append((row, True))
+            pending += [(tensor.node, False) for tensor in reversed(graph.inputs(row))]
+    return order

@@ -1,5 +1,0 @@
-"""TFLite flatbuffers. LiteRT's schema is imported only once such a file is recognised."""
-
-from graphlab.formats.tflite.reader import read, recognises
-
-__all__ = ["read", "recognises"]

@@ -1,0 +1,211 @@
+"""`benchmark`: did it get faster?"""
+
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from tqdm.auto import tqdm
+
+from graphlab.backends.running import RUNTIMES
+from graphlab.backends.running.base import Settings
+from graphlab.backends.running.child import RunError, call
+from graphlab.backends.running.stopwatch import Lap, race
+from graphlab.core.columns import TEXT
+from graphlab.core.model import Model
+from graphlab.core.tables import SentenceTable
+from graphlab.measuring import latency
+from graphlab.measuring.entrants import Entrant, Preparer, entrants_of
+from graphlab.measuring.timing_options import duration, engine_for
+from graphlab.measuring.workload import describe_inputs
+from graphlab.pipeline.trace import Trace
+from graphlab.verification import _checkpoint
+from graphlab.workloads.types import Shapes
+
+COLUMNS = {
+    "step": "Int64",
+    "name": TEXT,
+    "seconds": "Float64",
+    "low": "Float64",
+    "high": "Float64",
+    "change": TEXT,
+    "ratio": "Float64",
+    "ratio_low": "Float64",
+    "ratio_high": "Float64",
+    "load_seconds": "Float64",
+    "peak_bytes": "Int64",
+    "file_bytes": "Int64",
+    "detail": TEXT,
+}
+_LEAST_LOADS, _MOST_LOADS = 6, 15
+_MOST_BYTES_AT_ONCE = 1 << 30  # Of the files that are loaded beside the first.
+
+
+def benchmark(
+    models: Trace | Model | Mapping[str, Any],
+    inputs: Mapping[str, Any] | None = None,
+    shapes: Shapes | None = None,
+    *,
+    seconds: float = 1.5,
+    runtime_optimizer: bool = True,
+    threads: int = 1,
+    providers: Sequence[Any] | None = None,
+    timeout: float = 60,
+    allow_side_effects: bool = False,
+    progress: bool | Callable[[float], object] = True,
+) -> pd.DataFrame:
+    """Time models side by side on the same inputs. One row a model, or a step that changed.
+
+    `seconds` is the time of one run, and `ratio` that time relative to the first row's. Each has a
+    95% interval. `change` is `faster` or `slower` if all of the ratio's interval is more than 2%
+    from 1, and else `same`. A model that does not run has no times, and `detail` says why.
+
+    Args:
+        models: A trace, or a dict of models or paths by name.
+        inputs: Values by feed name. Others are made up.
+        shapes: Sizes for the inputs that are made up, such as `{"x": (8, 224, 224, 3)}`.
+        seconds: About how long to spend on each model. More gives narrower intervals.
+        runtime_optimizer: Keep the runtime's own optimizer on, as deployed.
+        threads: How many threads the runtime may use.
+        providers: ONNX Runtime's execution providers. The default is the CPU.
+        timeout: Seconds that one model may take to load and to make a few runs.
+        allow_side_effects: Also run ops that write files, call Python or use the network.
+        progress: Show a progress bar, or else call this function with the share that is done.
+    """
+    seconds, timeout = duration("seconds", seconds), duration("timeout", timeout)
+    entrants = entrants_of(models)
+    for entrant in entrants:
+        RUNTIMES[entrant.model.format].library.require(f"Timing {entrant.model.name}")
+    engine = engine_for([e.model for e in entrants], runtime_optimizer, threads, providers)
+    checkpoint = _checkpoint(models) if isinstance(models, Trace) else None
+
+    with _reporter(progress) as advance, tempfile.TemporaryDirectory(prefix="graphlab-") as folder:
+        settings = Settings(Path(folder), timeout, 0, allow_side_effects, checkpoint)
+        preparer = Preparer(settings, engine, inputs, shapes)
+        for share in _measure(entrants, preparer, seconds, timeout):
+            advance(share)
+
+    rows = [_row(entrant, entrants[0]) for entrant in entrants]
+    table = SentenceTable(rows, columns=list(COLUMNS), dtype=object).astype(COLUMNS)
+    timed = [entrant for entrant in entrants if entrant.laps]
+    table.attrs = {
+        "inputs": describe_inputs(timed[0].calls) if timed else {},
+        "loads": len(timed[0].laps) if timed else 0,
+        "threads": engine.threads,
+        "runtime_optimizer": engine.optimizes,
+    }
+    return table
+
+
+@contextmanager
+def _reporter(progress: bool | Callable[[float], object]) -> Iterator[Callable[[float], object]]:
+    """Even a disabled bar makes a semaphore, which a sweep's worker would leak."""
+    if callable(progress) or not progress:
+        yield progress or (lambda share: None)
+        return
+    with tqdm(total=1, desc="Timing", bar_format="{l_bar}{bar}| {elapsed}", leave=False) as bar:
+        yield lambda share: bar.update(share - bar.n)
+
+
+def _measure(
+    entrants: Sequence[Entrant], preparer: Preparer, seconds: float, timeout: float
+) -> Iterator[float]:
+    """Fill in the entrants' laps, and yield the share that is done."""
+    preparing = 1 / (_LEAST_LOADS + 1)  # It takes about as long as one load of each.
+    for count, entrant in enumerate(entrants, 1):
+        preparer.prepare(entrant)
+        yield preparing * count / len(entrants)
+
+    budget, spent = seconds * len(entrants), 0.0
+    for load in range(1, _MOST_LOADS + 1):
+        start = time.perf_counter()
+        _race_all(entrants, seconds / _MOST_LOADS, timeout, load)
+        spent += time.perf_counter() - start
+        done = max(load / _MOST_LOADS, min(load / _LEAST_LOADS, spent / budget))
+        if done >= 1:
+            break
+        yield preparing + (1 - preparing) * done
+    yield 1.0
+
+
+def _race_all(entrants: Sequence[Entrant], seconds: float, timeout: float, seed: int) -> None:
+    """Give each model that runs one more lap. If a race fails, find out which are to blame."""
+
+    def laps_of(group: Sequence[Entrant]) -> list[Lap]:
+        programs = [entrant.program for entrant in group if entrant.program]
+        limit = (timeout + seconds) * len(programs)
+        return call(programs[0].library, limit, race, programs, seconds, seed)
+
+    def fails_alone(entrant: Entrant) -> bool:
+        try:
+            laps_of([entrant])
+        except RunError as error:
+            entrant.withdraw(error)
+        return entrant.program is None
+
+    first = entrants[0]
+    pending = _groups([entrant for entrant in entrants[1:] if entrant.program])
+    is_first_timed = False
+    forgiven: set[Entrant] = set()
+    while pending:
+        others = pending.pop(0)
+        group = [first, *others] if first.program else others
+        try:
+            laps = dict(zip(group, laps_of(group), strict=True)) if group else {}
+        except RunError as error:
+            if len(group) > 1 and any(list(map(fails_alone, group))):
+                pending.append([entrant for entrant in others if entrant.program])
+            elif len(others) > 1:  # They fail only together, as when memory runs out.
+                pending += [[entrant] for entrant in others]
+            elif len(group) > 1 and group[-1] not in forgiven:
+                forgiven.add(group[-1])  # The child may have been killed from outside.
+                pending.append(others)
+            else:
+                group[-1].withdraw(error)
+                pending.append([])
+            continue
+        for entrant in others:
+            entrant.laps.append(laps[entrant])
+            if first in laps:
+                entrant.reference_laps.append(laps[first])
+        if first in laps and not is_first_timed:
+            first.laps.append(laps[first])
+            is_first_timed = True
+
+
+def _groups(entrants: Sequence[Entrant]) -> list[list[Entrant]]:
+    """Divide the models so that a long trace of a large model is not all in memory at once."""
+    groups: list[list[Entrant]] = [[]]
+    held = 0
+    for entrant in entrants:
+        size = entrant.file_bytes or 0
+        if groups[-1] and held + size > _MOST_BYTES_AT_ONCE:
+            groups.append([])
+            held = 0
+        groups[-1].append(entrant)
+        held += size
+    return groups
+
+
+def _row(entrant: Entrant, first: Entrant) -> dict[str, object]:
+    row: dict[str, object] = dict.fromkeys(COLUMNS)
+    row |= {"step": entrant.step, "name": entrant.name, "file_bytes": entrant.file_bytes}
+    row["detail"] = " ".join(entrant.remarks)
+    if not entrant.laps:
+        return row
+    times = [lap.seconds for lap in entrant.laps]
+    row |= zip(("seconds", "low", "high"), latency.latency(times), strict=True)
+    row["load_seconds"] = statistics.median(lap.load_seconds for lap in entrant.laps)
+    if peaks := [lap.peak_bytes for lap in entrant.laps if lap.peak_bytes is not None]:
+        row["peak_bytes"] = statistics.median_low(peaks)
+    if not first.laps:
+        row["detail"] = " ".join([*entrant.remarks, "The first row has no time to compare with."])
+        return row
+    reference = first.laps if entrant is first else entrant.reference_laps
+    ratio = latency.ratio(times, [lap.seconds for lap in reference])
+    row |= zip(("ratio", "ratio_low", "ratio_high"), ratio, strict=True)
+    return row | {"change": latency.change(ratio)}

@@ -1,1 +1,0 @@
-"""What several passes share. No module here is a pass."""

@@ -1,0 +1,1 @@
+"""Putting a body in the place of the node that runs it."""

@@ -1,0 +1,1 @@
+"""What passes are made of: rules, their matches and driver, and shared guards."""

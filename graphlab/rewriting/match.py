@@ -1,0 +1,202 @@
+"""What a rule can ask about the surroundings of its node."""
+
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import Any, TypeVar, overload
+
+import numpy as np
+
+from graphlab.core.columns import NONE, Mask
+from graphlab.core.graph import Tensor
+from graphlab.core.meaning import sizes
+from graphlab.core.meaning.draft import Draft
+from graphlab.core.model import Model
+from graphlab.core.reasons import Guard, Reason
+from graphlab.core.traits import Trait
+from graphlab.core.types import Array, TensorType, type_of_array
+from graphlab.ops import Node, Op, Operand
+from graphlab.rewriting import rule_guards as guards
+
+SomeOp = TypeVar("SomeOp", bound=Op)
+
+
+class NoMatch(Exception):
+    """The nodes are not of the kind that the rule is about."""
+
+
+class Refusal(Exception):
+    """The rule matches, and a guard holds it back."""
+
+    def __init__(self, guard: Reason, blocker: int) -> None:
+        self.guard, self.blocker = guard, blocker
+
+
+class Round:
+    """What the matches of one pass over the graph share."""
+
+    def __init__(self, draft: Draft, disabled: Collection[str], first: Model) -> None:
+        """`first` is the model at the start of the step, whose types are known already."""
+        self.draft, self.graph, self.disabled = draft, draft.graph, disabled
+        self._first = first
+        self.sizes: dict[Tensor, Array] = {}
+        self._verdicts: dict[str, Mask] = {}
+
+    def check(self, some: Sequence[Guard], node: int) -> None:
+        for guard in some if node < self.graph.size else ():
+            if guard.name not in self._verdicts:
+                assert guard.holds is not None
+                self._verdicts[guard.name] = guard.holds(self.draft.model)
+            self.refuse_if(self._verdicts[guard.name][node], guard, node)
+
+    def refuse_if(self, condition: object, guard: Reason, node: int) -> None:
+        if condition and guard.name not in self.disabled:
+            raise Refusal(guard, node if node < self.graph.size else NONE)
+
+    @cached_property
+    def failing_scopes(self) -> set[int]:
+        assert guards.BRANCH_FAILS.holds is not None
+        return set(self._first._graph.scope[guards.BRANCH_FAILS.holds(self._first)].tolist())
+
+    @cached_property
+    def reader_counts(self) -> np.ndarray:
+        return self.graph.count(self.graph.edges.src)
+
+
+class Match:
+    """The second argument of a rule. A method that cannot answer ends the rule for this node."""
+
+    def __init__(self, shared: Round, node: int) -> None:
+        self._round, self._draft, self._node = shared, shared.draft, node
+        self._freed: set[int] = set()  # The constants that nothing else reads.
+
+    @property
+    def output(self) -> Tensor:
+        """The tensor that the rule replaces."""
+        return Tensor(self._node)
+
+    @overload
+    def absorb(self, tensor: Operand, *kinds: type[SomeOp]) -> SomeOp: ...
+    @overload
+    def absorb(self, tensor: Operand, *kinds: str) -> Node: ...
+    def absorb(self, tensor: Operand, *kinds: type[Op] | str) -> Any:
+        """Return the op that gives a tensor, whose work the replacement takes over.
+
+        If it is of none of these kinds, the rule does not apply. If it would have to stay as
+        well, as when others read it, the node is kept and the decision says why.
+        """
+        if (found := self._producer(tensor, kinds)) is None:
+            raise NoMatch
+        node, graph, shared = tensor.node, self._round.graph, self._round
+        shared.check(guards.OF_AN_ABSORBED_NODE + guards.OF_ANY_NODE, node)
+        if node < graph.size:
+            is_elsewhere = graph.scope[node] != graph.scope[self._node]
+            shared.refuse_if(is_elsewhere, guards.OTHER_FUNCTION, node)
+            shared.refuse_if(
+                graph.device[node] != graph.device[self._node], guards.OTHER_DEVICE, node
+            )
+        self._check_quantization(node)
+        return found
+
+    @overload
+    def peek(self, tensor: Operand, *kinds: type[SomeOp]) -> SomeOp | None: ...
+    @overload
+    def peek(self, tensor: Operand, *kinds: str) -> Node | None: ...
+    def peek(self, tensor: Operand, *kinds: type[Op] | str) -> Any:
+        """Return the op that gives a tensor, or None if it is of none of these kinds.
+
+        Use it for an op that the replacement skips or only asks about. It stays if others read it.
+        """
+        found = self._producer(tensor, kinds)
+        if found is None or tensor.node in self._draft.fed:
+            return None
+        self._round.check(guards.OF_ANY_NODE, tensor.node)
+        return found
+
+    def _producer(self, tensor: Operand, kinds: Sequence[type[Op] | str]) -> Op | Node | None:
+        if not isinstance(tensor, Tensor) or tensor.port:
+            return None
+        draft, node = self._draft, tensor.node
+        if draft.op_name(node) in kinds:
+            return draft.node(node)
+        meaning = draft.meaning(node)
+        return draft.op(node) if meaning and not set(kinds).isdisjoint(meaning.__mro__) else None
+
+    def constants(self, *operands: Operand) -> list[Array]:
+        """Return the values of constants. If one is none, the node is kept as `not_constant`."""
+        found = []
+        for operand in operands:
+            if (value := self.value(operand)) is None:
+                node = operand.node if isinstance(operand, Tensor) else NONE
+                raise Refusal(guards.NOT_CONSTANT, node if node < self._round.graph.size else NONE)
+            found.append(value)
+        return found
+
+    def value(self, operand: Operand) -> Array | None:
+        """Return an operand's value, or None if it is no constant."""
+        if not isinstance(operand, Tensor):
+            return None if operand is None else np.asarray(operand)
+        value, draft = self._draft.value(operand), self._draft
+        if value is None or type_of_array(value).dtype != draft.type(operand).dtype:
+            return None  # As for bfloat16, which is decoded to a wider type.
+        node = draft.constant(operand)
+        if node is not None and self._is_only_reader(Tensor(node)):
+            self._freed.add(node)
+        return value
+
+    def type(self, operand: Operand) -> TensorType:
+        """Return an operand's `dtype` and `shape`, either of which may be None for unknown."""
+        if isinstance(operand, Tensor):
+            return self._draft.type(operand)
+        return type_of_array(np.asarray(operand))
+
+    def unless(
+        self, condition: object, guard: Reason | str, node: Tensor | int | None = None
+    ) -> None:
+        """Keep the node if the condition holds. The decision names the guard, and `node`."""
+        reason = guard if isinstance(guard, Reason) else Reason(str(guard))
+        blocker = node.node if isinstance(node, Tensor) else node
+        self._round.refuse_if(condition, reason, self._node if blocker is None else blocker)
+
+    # The rest is for the rules inside graphlab.
+
+    def _check_quantization(self, node: int) -> None:
+        tensors = [Tensor(node), *filter(None, self._draft.inputs(node))]
+        is_quantized = any(self._draft.type(tensor).is_quantized for tensor in tensors)
+        self._round.refuse_if(is_quantized, guards.QUANTIZED, node)
+
+    def _sizes(self, operand: Operand) -> Array | None:
+        return sizes.sizes_of(operand, self._draft, self._partial)
+
+    def _evaluate(self, op: Op, result: TensorType) -> Array | None:
+        return sizes.evaluate(op, result, self._draft, self._partial)
+
+    def _work_out(self, op: Op) -> Array | None:
+        """Return what is known of the elements of the node's output, and remember it."""
+        found = self._evaluate(op, self.type(self.output))
+        if found is not None:
+            self._round.sizes[self.output] = found
+        return found
+
+    def _is_too_large(self, new_bytes: int) -> bool:
+        """Tell whether new constants outweigh those that they replace by more than is allowed."""
+        excess = new_bytes - guards.MOST_NEW_BYTES
+        return excess > 0 and excess > sum(map(self._draft.stored_bytes, self._freed))
+
+    def _is_only_reader(self, tensor: Tensor) -> bool:
+        return tensor.node >= self._round.graph.size or self._round.reader_counts[tensor.node] == 1
+
+    def _partial(self, tensor: Tensor) -> Array | None:
+        """Return what has been worked out for a tensor, or for the one that it hands on."""
+        draft = self._draft
+        while tensor.node not in draft.fed:
+            if tensor in self._round.sizes:
+                return self._round.sizes[tensor]
+            if not draft.traits(tensor.node) & Trait.IDENTITY.value:
+                break
+            tensor = draft.inputs(tensor.node)[0] or tensor
+        return None
+
+    def _is_one_node(self, op: Op) -> bool:
+        """Tell whether the format has a single op for this, as for a layer with its bias."""
+        encoded = self._draft.source.dialect.encode(op, self._draft)
+        return encoded is not None and not any(isinstance(x, Node) for x in encoded.inputs)

@@ -1,0 +1,58 @@
+"""The types of all of a model's tensors, from the inference of its format's makers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeAlias
+from weakref import WeakKeyDictionary
+
+from graphlab.backends.inference import Typing
+from graphlab.backends.running.child import RunError
+from graphlab.backends.tensorflow import shape_inference as tensorflow
+from graphlab.backends.tflite import shape_inference as tflite
+from graphlab.core.meaning.dialect import Types
+from graphlab.core.model import Model
+from graphlab.support.errors import MissingExtraError
+from graphlab.workloads.shapes import input_types
+
+Shapes: TypeAlias = Mapping[str, Sequence[int | None]]
+
+_ASKS_RUNTIME = {"tensorflow": tensorflow.infer, "tflite": tflite.infer}
+_MOST_NODES_AT_ONCE = 10_000
+_remembered: WeakKeyDictionary[Model, Typing] = WeakKeyDictionary()
+
+
+def types_at_hand(model: Model) -> Types:
+    """Return as much as a view can show without keeping the user waiting."""
+    if model in _remembered:
+        return _remembered[model].of
+    if model._graph.size <= _MOST_NODES_AT_ONCE:
+        return model._types
+    return partial(model._source.output_type, model._graph)
+
+
+def with_stated_shapes(model: Model) -> Model:
+    """Return a copy whose types no runtime is asked about."""
+    copy = replace(model)
+    _remembered[copy] = Typing(model._types)
+    return copy
+
+
+def infer_types(model: Model, shapes: Shapes | None = None) -> Typing:
+    """Return the types for inputs of these shapes. For some formats this starts a child process."""
+    if not shapes and model in _remembered:
+        return _remembered[model]
+    given = input_types(model, shapes)
+    fed = model._fed_tensors | given
+    in_process = Typing(model._source.types(model._graph, fed) if given else model._types)
+    try:
+        ask = _ASKS_RUNTIME.get(model.format)
+        found = ask(model, fed) if ask else in_process
+    except MissingExtraError as error:
+        found = in_process._replace(notes=(f"These are only the file's own shapes. {error}",))
+    except RunError as error:
+        note = f"These are only the file's own shapes, since inference failed: {error}."
+        return in_process._replace(notes=(note,))
+    if not shapes:
+        _remembered[model] = found
+    return found
