@@ -1,6 +1,7 @@
 """Step through machine-learning graph optimizations, with every decision explained.
 
-The names in `__all__`, here and in the modules that it lists, are the public interface.
+The names in `__all__`, here and in the modules that it lists, are the public interface. A class
+with an `__all__` of its own shares its other members only with the rest of graphlab.
 """
 
 from importlib import import_module

@@ -47,7 +47,7 @@ class Item:
 
     def main_fan_in(self) -> pd.DataFrame:
         """Return the nodes that one training or inference step runs."""
-        return _fan_in(self._model, self._model._role("fetch"))
+        return _fan_in(self._model, self._model.in_role("fetch"))
 
     def enqueue_fan_in(self) -> pd.DataFrame:
         """Return the nodes that fill the queues."""
@@ -57,17 +57,17 @@ class Item:
 
     def init_fan_in(self) -> pd.DataFrame:
         """Return the nodes that initialization runs."""
-        return _fan_in(self._model, self._model._role("init"))
+        return _fan_in(self._model, self._model.in_role("init"))
 
     def main_variables(self) -> pd.DataFrame:
         """Return the variables that initialization sets, which is how Grappler finds them."""
         nodes = self.init_fan_in()
-        return nodes[self._model._graph.has(Trait.VARIABLE)[nodes.index]]
+        return nodes[self._model.graph.has(Trait.VARIABLE)[nodes.index]]
 
     def nodes_to_preserve(self) -> set[str]:
         """Return the names in the main graph that no pass may take away."""
-        graph = self._model._graph
-        return set(graph.names_of(np.flatnonzero(self._model._preserved & (graph.scope == MAIN))))
+        graph = self._model.graph
+        return set(graph.names_of(np.flatnonzero(self._model.preserved & (graph.scope == MAIN))))
 
     def __repr__(self) -> str:
         lines = [f"Item {self.id!r}"]
@@ -83,7 +83,7 @@ class Item:
 @takes("Model")
 def item(model: Model) -> Item:
     """Return the model's roots in the shape of Grappler's `GrapplerItem`."""
-    roots = model._roots
+    roots = model.root_table
 
     def names(rows: "pd.Series[bool] | Mask") -> tuple[str, ...]:
         return tuple(roots["name"][rows].unique())
@@ -94,7 +94,7 @@ def item(model: Model) -> Item:
     role, key = roots["role"], roots["key"]
     queues = key[role == "queue"].str.replace(r"^\w+ ", "", regex=True).unique()
     tables = len(names(roots["source"] == "table_initializer"))
-    is_function = model._graph.kind[roots["id"]] == Kind.FUNCTION
+    is_function = model.graph.kind[roots["id"]] == Kind.FUNCTION
     return Item(
         id=model.name,
         feeds=names(role == "feed"),
@@ -126,14 +126,14 @@ def fan_in(model: Model, names: Sequence[str | int] | str | int) -> pd.DataFrame
     Raises `MalformedGraphError` if one of them reads a node that is not in the graph.
     """
     listed = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    find_tensor = partial(model._source.find_tensor, model._graph)
-    nodes = [find_tensor(n).node if isinstance(n, str) else model._find(n) for n in listed]
-    return _fan_in(model, model._graph.mask(nodes))
+    find_tensor = partial(model.source.find_tensor, model.graph)
+    nodes = [find_tensor(n).node if isinstance(n, str) else model.find(n) for n in listed]
+    return _fan_in(model, model.graph.mask(nodes))
 
 
 def _fan_in(model: Model, nodes: Mask) -> pd.DataFrame:
-    needed = walks.fan_in(model._graph, nodes)
-    missing = [p for p in model._problems if p.flaw is Flaw.MISSING_INPUT and needed[p.node]]
-    refuse(model._graph, missing, "fan_in")
+    needed = walks.fan_in(model.graph, nodes)
+    missing = [p for p in model.flaws if p.flaw is Flaw.MISSING_INPUT and needed[p.node]]
+    refuse(model.graph, missing, "fan_in")
     table = model.nodes
     return table[needed[table.index]]

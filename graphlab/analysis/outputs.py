@@ -29,7 +29,7 @@ _NOT_AN_OUTPUT = (
 @takes("Model")
 def likely_outputs(model: Model) -> list[str]:
     """Suggest tensors to fetch, best first: the file's outputs, then the forward pass's ends."""
-    graph, roots = model._graph, model._roots
+    graph, roots = model.graph, model.root_table
     if (results := graph.of_kind(Kind.RESULT) & (graph.scope == MAIN)).any():
         return _tensor_names(model, np.flatnonzero(results)[:_SUGGESTIONS])
     stated = roots[(roots["role"] == "fetch") & ~roots["source"].isin([USER, INFERRED])]
@@ -40,9 +40,9 @@ def likely_outputs(model: Model) -> list[str]:
 
 
 def _forward_ends(model: Model) -> Ids:
-    graph, edges = model._graph, model._graph.edges
+    graph, edges = model.graph, model.graph.edges
     in_use = graph.ops & (graph.scope == MAIN) & ~bookkeeping(graph)
-    in_use &= ~model._role("init", "save", "restore", "queue")
+    in_use &= ~model.in_role("init", "save", "restore", "queue")
     forward = in_use & ~graph.has(_NOT_AN_OUTPUT) & ~_inside_control_flow(graph)
     continues = graph.producers(
         in_use[edges.dst] & edges.data & ~graph.has(Trait.DEBUG_SINK)[edges.dst]
@@ -77,7 +77,7 @@ def _inside_control_flow(graph: Graph) -> Mask:
 
 
 def _has_value(model: Model, node: int) -> bool:
-    graph, source = model._graph, model._source
+    graph, source = model.graph, model.source
     if source.output_count(graph, node) == 0:
         return False
     return source.output_type(graph, Tensor(node)).dtype not in _HANDLES
@@ -101,4 +101,4 @@ def _variable_writers(graph: Graph) -> Mask:
 
 
 def _tensor_names(model: Model, nodes: Ids) -> list[str]:
-    return [model._source.tensor_name(model._graph, Tensor(node)) for node in nodes.tolist()]
+    return [model.source.tensor_name(model.graph, Tensor(node)) for node in nodes.tolist()]

@@ -84,16 +84,16 @@ class Summary:
 @takes("Model")
 def summary(model: Model) -> Summary:
     """Return op counts, inputs, outputs, parameters, devices and structural problems."""
-    graph, roots = model._graph, model._roots
+    graph, roots = model.graph, model.root_table
     ops = np.flatnonzero(graph.ops)
     fetches = roots[roots["role"] == "fetch"]
     named = fetches[(fetches["source"] != INFERRED) & ~fetches["training"]]
     devices = _counts("device", graph.device.map(canonical_device).take(ops))
-    variables, slots = model._source.parameters_and_slots(graph)
+    variables, slots = model.source.parameters_and_slots(graph)
     return Summary(
         name=model.name,
         format=model.format,
-        container=model._source.container,
+        container=model.source.container,
         nodes=len(ops),
         function_nodes=int((graph.scope[ops] != MAIN).sum()),
         functions=int(graph.of_kind(Kind.FUNCTION).sum()),
@@ -117,17 +117,17 @@ def summary(model: Model) -> Summary:
 
 
 def op_counts(model: Model) -> pd.DataFrame:
-    return _counts("op", model._graph.op.take(np.flatnonzero(model._graph.ops)))
+    return _counts("op", model.graph.op.take(np.flatnonzero(model.graph.ops)))
 
 
 def _tensors(model: Model, roots: pd.DataFrame) -> pd.DataFrame:
     """Describe roots. Past the first thousand, types are left unknown rather than decoded."""
     roots = roots.drop_duplicates("name")
-    graph, first = model._graph, roots[:_MOST_TENSORS]
+    graph, first = model.graph, roots[:_MOST_TENSORS]
     types = [
         TensorType()
         if graph.kind[node] == Kind.FUNCTION
-        else model._source.output_type(graph, Tensor(node, port))
+        else model.source.output_type(graph, Tensor(node, port))
         for node, port in zip(first["id"], first["port"], strict=True)
     ]
     types += [TensorType()] * (len(roots) - len(first))
@@ -142,7 +142,7 @@ def _tensors(model: Model, roots: pd.DataFrame) -> pd.DataFrame:
 
 
 def _parameters(model: Model, variables: Mask) -> int | None:
-    graph, edges, types = model._graph, model._graph.edges, types_at_hand(model)
+    graph, edges, types = model.graph, model.graph.edges, types_at_hand(model)
     dequantized = edges.data & graph.op.where(DEQUANTIZES.__contains__)[edges.dst]
     is_quantized = graph.producers(dequantized & (edges.dst_port == 0))
     scales = graph.producers(dequantized & (edges.dst_port > 0))

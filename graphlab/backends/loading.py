@@ -84,7 +84,7 @@ def load(
         choose_roots(reading.graph, reading.source, in_file, fetch, feed),
         name=_model_name(content, source),
         path=content.path,
-        _digest=content.digest,
+        digest=content.digest,
         warnings=tuple(reading.warnings),
         non_differentiable_rewrites=non_differentiable_rewrites,
     )
@@ -111,8 +111,8 @@ def write(model: Model, path: str | os.PathLike[str]) -> tuple[Path, str | None]
         raise UsageError(f"save takes a model, such as trace.model, not a {type(model).__name__}.")
     target = user_path(path)
     _check_ending(model, target)
-    model._source.save(model, target)
-    needs = model._source.unmet_needs(model, target)
+    model.source.save(model, target)
+    needs = model.source.unmet_needs(model, target)
     return target, " ".join([f"{target} does not run as it is.", *needs]) if needs else None
 
 
@@ -121,7 +121,7 @@ def _check_ending(model: Model, target: Path) -> None:
         return
     name = Path(target.stem) if target.suffix.lower() == ".gz" else target
     ending = name.suffix.lower()
-    remedy = f"Use a name such as {name.stem}{model._source.suffix}."
+    remedy = f"Use a name such as {name.stem}{model.source.suffix}."
     if _FORMAT_OF_SUFFIX.get(ending, model.format) != model.format:
         raise FormatError(
             f"Cannot write {target}: the model is {model.format}, and graphlab does not convert "

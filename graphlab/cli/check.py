@@ -186,7 +186,7 @@ def check(
 
 def _figures(base: gl.Model, new: gl.Model, *, limit: float | None) -> list[Figure]:
     old, now = (
-        (int(model._graph.ops.sum()), model._source.weight_bytes(model._graph))
+        (int(model.graph.ops.sum()), model.source.weight_bytes(model.graph))
         for model in (base, new)
     )
     return [

@@ -32,26 +32,45 @@ from graphlab.support.terminal import printable_lines
 class Model:
     """An immutable model. Get one from `graphlab.load`; each step of a trace makes another."""
 
-    _graph: Graph
-    _source: Source
-    _roots: pd.DataFrame  # One row a `Root`.
+    __all__ = (
+        "attributes",
+        "constant",
+        "edges",
+        "format",
+        "inputs",
+        "listing",
+        "name",
+        "nodes",
+        "non_differentiable_rewrites",
+        "path",
+        "problems",
+        "readers",
+        "roots",
+        "sha256",
+        "warnings",
+        "with_roots",
+    )
+
+    graph: Graph
+    source: Source
+    root_table: pd.DataFrame  # One row a `Root`.
     name: str = "model"
     path: Path | None = None
     warnings: tuple[str, ...] = ()
     non_differentiable_rewrites: bool = True
-    _well_formed: bool = False  # Known to have no problems; edits keep it so.
-    _growth: int = 0  # The bytes that folding has added since loading.
-    _digest: Digest | None = None
+    well_formed: bool = False  # Known to have no problems; edits keep it so.
+    growth: int = 0  # The bytes that folding has added since loading.
+    digest: Digest | None = None
 
     @property
     def sha256(self) -> str | None:
         """The SHA-256 of the file as it was read."""
-        return None if self._digest is None else self._digest.hex()
+        return None if self.digest is None else self.digest.hex()
 
     @property
     def format(self) -> str:
         """One of "tensorflow", "tflite" and "onnx"."""
-        return self._source.format
+        return self.source.format
 
     @property
     def nodes(self) -> pd.DataFrame:
@@ -66,149 +85,149 @@ class Model:
     @property
     def roots(self) -> pd.DataFrame:
         """The nodes that the outside world knows by name, and who names them."""
-        return editable_copy(self._roots[["name", "role", "source", "key", "id"]])
+        return editable_copy(self.root_table[["name", "role", "source", "key", "id"]])
 
     @property
     def problems(self) -> pd.DataFrame:
         """Missing inputs, duplicate names, and cycles that are not loops."""
-        nodes = int32([problem.node for problem in self._problems])
+        nodes = int32([problem.node for problem in self.flaws])
         return pd.DataFrame(
             {
-                **describe_nodes(self._graph, nodes),
-                "problem": pd.array([problem.flaw.value for problem in self._problems], TEXT),
-                "detail": pd.array([problem.detail for problem in self._problems], TEXT),
+                **describe_nodes(self.graph, nodes),
+                "problem": pd.array([problem.flaw.value for problem in self.flaws], TEXT),
+                "detail": pd.array([problem.detail for problem in self.flaws], TEXT),
             },
             index=pd.Index(nodes, name="id"),
         )
 
     def attributes(self, node: str | int) -> dict[str, object]:
         """Decode the attributes of a node, given as an id, `name` or `name@function`."""
-        return self._source.attributes(self._graph, self._find(node))
+        return self.source.attributes(self.graph, self.find(node))
 
     def constant(self, node: str | int) -> Array:
         """Decode the value of a constant or weight."""
-        found = self._find(node)
+        found = self.find(node)
         value = None
-        if self._graph.node_has(found, Trait.CONSTANT):
-            value = self._source.constant(self._graph, found)
+        if self.graph.node_has(found, Trait.CONSTANT):
+            value = self.source.constant(self.graph, found)
         if value is None:
             raise UsageError(
-                f"{self._graph.label(found)!r} ({self._graph.op[found]}) holds no constant value "
+                f"{self.graph.label(found)!r} ({self.graph.op[found]}) holds no constant value "
                 "that can be decoded. attributes() shows what it has."
             )
         return value
 
     def inputs(self, node: str | int) -> list[Tensor]:
         """Return the tensors that a node reads, in order."""
-        return self._graph.inputs(self._find(node))
+        return self.graph.inputs(self.find(node))
 
     def readers(self, node: str | int) -> list[int]:
         """Return the ids of the nodes that read one of a node's outputs."""
-        return self._graph.readers(self._find(node))
+        return self.graph.readers(self.find(node))
 
     def listing(self, around: str | int | None = None, *, hops: int = 2, most: int = 100) -> str:
         """Return the model, or a node's surroundings, as text: one line a node, with its types.
 
         It starts no runtime, so a TensorFlow graph shows only the shapes that its file states.
         """
-        graph, hops = self._graph, whole_number("hops", hops, least=0)
-        chosen = graph.alive if around is None else surroundings(graph, self._find(around), hops)
+        graph, hops = self.graph, whole_number("hops", hops, least=0)
+        chosen = graph.alive if around is None else surroundings(graph, self.find(around), hops)
         return list_nodes(
-            graph, self._source, self._types, chosen, whole_number("most", most, least=1)
+            graph, self.source, self.types, chosen, whole_number("most", most, least=1)
         )
 
     def with_roots(
         self, fetch: Sequence[str] | str | None = None, feed: Sequence[str] | str | None = None
     ) -> Model:
         """Return the model with its fetches replaced, and with these feeds named."""
-        roots = choose_roots(self._graph, self._source, self._root_rows, fetch, feed)
-        chosen, outdated = replace(self, _roots=roots), self._source.root_warnings(self)
+        roots = choose_roots(self.graph, self.source, self.root_rows, fetch, feed)
+        chosen, outdated = replace(self, root_table=roots), self.source.root_warnings(self)
         lasting = [warning for warning in self.warnings if warning not in outdated]
-        return replace(chosen, warnings=(*lasting, *self._source.root_warnings(chosen)))
+        return replace(chosen, warnings=(*lasting, *self.source.root_warnings(chosen)))
 
     def __repr__(self) -> str:
-        facts = [f"  {label}: {text}" for label, text in self._facts()]
-        return printable_lines([f"Model {self.name!r} ({self._source.container})", *facts])
+        facts = [f"  {label}: {text}" for label, text in self.facts()]
+        return printable_lines([f"Model {self.name!r} ({self.source.container})", *facts])
 
     def _repr_html_(self) -> str:
         left = 'style="text-align: left; overflow-wrap: anywhere"'
         rows = "".join(
             f"<tr><th {left}>{label}</th><td {left}>{escape(text)}</td></tr>"
-            for label, text in self._facts()
+            for label, text in self.facts()
         )
-        title = f"<b>{escape(self.name)}</b> ({self._source.container})"
+        title = f"<b>{escape(self.name)}</b> ({self.source.container})"
         return f'<div class="tex2jax_ignore mathjax_ignore">{title}<table>{rows}</table></div>'
 
     # The rest is for passes and analyses inside graphlab.
 
     @cached_property
-    def _root_rows(self) -> list[Root]:
+    def root_rows(self) -> list[Root]:
         """The roots for questions that every step asks: a pandas filter takes as long as a pass."""
-        return root_rows(self._roots)
+        return root_rows(self.root_table)
 
-    def _role(self, *roles: str) -> Mask:
-        return self._graph.mask([root.id for root in self._root_rows if root.role in roles])
-
-    @property
-    def _rooted(self) -> Mask:
-        return self._graph.mask([root.id for root in self._root_rows])
+    def in_role(self, *roles: str) -> Mask:
+        return self.graph.mask([root.id for root in self.root_rows if root.role in roles])
 
     @property
-    def _preserved(self) -> Mask:
-        return self._rooted | self._graph.has(Trait.PINNED | Trait.MUST_RUN)
+    def rooted(self) -> Mask:
+        return self.graph.mask([root.id for root in self.root_rows])
 
     @property
-    def _entry_points(self) -> Mask:
+    def preserved(self) -> Mask:
+        return self.rooted | self.graph.has(Trait.PINNED | Trait.MUST_RUN)
+
+    @property
+    def entry_points(self) -> Mask:
         """The nodes from which everything that must stay is reachable."""
-        return self._with_pinned(self._rooted)
+        return self.with_pinned(self.rooted)
 
-    def _with_pinned(self, roots: Mask) -> Mask:
+    def with_pinned(self, roots: Mask) -> Mask:
         """Add the nodes that must stay with these roots, though no edge leads to them."""
-        pinned: Mask = self._graph.has(Trait.PINNED) & (self._graph.scope == MAIN)
+        pinned: Mask = self.graph.has(Trait.PINNED) & (self.graph.scope == MAIN)
         if pinned.any():
-            pinned &= ~self._source.unobserved_writers(self, roots)
+            pinned &= ~self.source.unobserved_writers(self, roots)
         return roots | pinned
 
     @property
-    def _has_devices(self) -> bool:
-        return bool((self._graph.device.where(bool) & self._graph.alive).any())
+    def has_devices(self) -> bool:
+        return bool((self.graph.device.where(bool) & self.graph.alive).any())
 
     @property
-    def _fed(self) -> Mask:
-        return self._graph.mask([root.id for root in self._root_rows if root.fed])
+    def fed(self) -> Mask:
+        return self.graph.mask([root.id for root in self.root_rows if root.fed])
 
     @property
-    def _port_sensitive(self) -> Mask:
+    def port_sensitive(self) -> Mask:
         """The nodes for which waiting on the node is not the same as waiting on its output.
 
         A control edge cannot name a Switch's branch, and it makes a fed node run after all.
         """
-        graph = self._graph
+        graph = self.graph
         computed = graph.mask(graph.edges.dst)
-        return graph.has(Trait.SWITCH) | (self._fed & computed)
+        return graph.has(Trait.SWITCH) | (self.fed & computed)
 
     @cached_property
-    def _types(self) -> Types:
-        return self._source.types(self._graph, self._fed_tensors)
+    def types(self) -> Types:
+        return self.source.types(self.graph, self.fed_tensors)
 
     @property
-    def _fed_tensors(self) -> dict[Tensor, TensorType]:
-        return {Tensor(root.id, root.port): UNKNOWN for root in self._root_rows if root.fed}
+    def fed_tensors(self) -> dict[Tensor, TensorType]:
+        return {Tensor(root.id, root.port): UNKNOWN for root in self.root_rows if root.fed}
 
     @cached_property
-    def _problems(self) -> tuple[Problem, ...]:
-        return () if self._well_formed else find_problems(self._graph)
+    def flaws(self) -> tuple[Problem, ...]:
+        return () if self.well_formed else find_problems(self.graph)
 
     @cached_property
     def _node_table(self) -> pd.DataFrame:
-        return node_table(self._graph)
+        return node_table(self.graph)
 
     @cached_property
     def _edge_table(self) -> pd.DataFrame:
-        return edge_table(self._graph, self._graph.edges)
+        return edge_table(self.graph, self.graph.edges)
 
-    def _find(self, node: str | int) -> int:
-        graph = self._graph
+    def find(self, node: str | int) -> int:
+        graph = self.graph
         node = node.node if isinstance(node, Tensor) else node
         if isinstance(node, int) and node >= 0 and graph.holds(node):
             return node
@@ -221,21 +240,21 @@ class Model:
             raise UsageError(f"{node!r} is in several functions. Choose one of {choices}.")
         return int(rows[0])
 
-    def _facts(self) -> list[tuple[str, str]]:
-        graph = self._graph
+    def facts(self) -> list[tuple[str, str]]:
+        graph = self.graph
         nodes = f"{graph.ops.sum():,}"
         if functions := graph.of_kind(Kind.FUNCTION).sum():
             nodes += f", {(graph.ops & (graph.scope != MAIN)).sum():,} of them in {functions:,} "
             nodes += "functions" if functions > 1 else "function"
         edges = f"{graph.edges.data.sum():,} data"
-        if self._source.has_control_edges:
+        if self.source.has_control_edges:
             edges += f", {graph.edges.control.sum():,} control"
         facts = [("nodes", nodes), ("edges", edges)]
         for role in ("feed", "fetch"):
-            roots = self._roots[self._roots["role"] == role]
+            roots = self.root_table[self.root_table["role"] == role]
             guessed = role == "fetch" and len(roots) and (roots["source"] == INFERRED).all()
             names = listing(roots["name"].unique().tolist(), most=3) or "none"
             facts.append((role, f"{names} (inferred)" if guessed else names))
-        if self._problems:
-            facts.append(("problems", f"{len(self._problems):,}; see .problems"))
+        if self.flaws:
+            facts.append(("problems", f"{len(self.flaws):,}; see .problems"))
         return facts + [("warning", warning) for warning in self.warnings]

@@ -32,9 +32,9 @@ def always_ready(graph: Graph) -> Mask:
 
 def port_sensitive(model: Model) -> Mask:
     """Select the nodes for which waiting is not the same as reading an output (rules 1, 2, 4)."""
-    sensitive = model._port_sensitive
-    if model._source.has_control_edges:
-        return sensitive | model._graph.has(RUNS_FUNCTIONS)
+    sensitive = model.port_sensitive
+    if model.source.has_control_edges:
+        return sensitive | model.graph.has(RUNS_FUNCTIONS)
     return sensitive
 
 
@@ -54,10 +54,10 @@ def ordering_edges(model: Model) -> Mask:
     The edges into a Merge need care (rule 3). Its data edges are selected all or none, and promise
     only what all of them do. Its control edges promise order to the Merge alone.
     """
-    graph, edges, sensitive = model._graph, model._graph.edges, model._port_sensitive
+    graph, edges, sensitive = model.graph, model.graph.edges, model.port_sensitive
     loose_start = graph.has(CHANGES_FRAME | Trait.CONTROL_TRIGGER)
     loose_end = graph.has(CHANGES_FRAME | Trait.UNKNOWN | Trait.FUNCTION_OP)
-    loose_end |= model._fed & sensitive
+    loose_end |= model.fed & sensitive
     loose_data = read_early(graph, sensitive).take(edges.src)
     loose_data |= graph.has(RUNS_FUNCTIONS).take(edges.dst)
     loose = loose_start.take(edges.src) | loose_end.take(edges.dst) | (edges.data & loose_data)

@@ -32,7 +32,7 @@ class Buffers:
     """A tensor is a view of another's buffer, or a weight, or an activation."""
 
     def __init__(self, draft: Draft) -> None:
-        self.draft, graph, fed = draft, draft.graph, draft.model._fed
+        self.draft, graph, fed = draft, draft.graph, draft.model.fed
         self.size = cache(lambda tensor: draft.type(tensor).bytes)
         data = graph.edges[graph.edges.data]
         self.inputs, self.outputs = cache(graph.inputs), cache(self._outputs)

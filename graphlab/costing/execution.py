@@ -58,8 +58,8 @@ def _take_part(model: Model, graph: Graph) -> tuple[Mask, Mask, dict[int, list[i
     """Return the fetches, all that they need, and the callers by function, outermost first."""
     roots = roots_of_one_run(model)
     fetched = graph.mask(roots["id"][roots["role"] == "fetch"])
-    read = graph.edges[~model._fed[graph.edges.dst]]
-    needed = fan_in(graph, model._with_pinned(fetched), read)
+    read = graph.edges[~model.fed[graph.edges.dst]]
+    needed = fan_in(graph, model.with_pinned(fetched), read)
 
     links = graph.calls[needed[graph.calls.dst]]
     callers: dict[int, list[int]] = {f: [] for f in (MAIN, *graph.scope[fetched].tolist())}

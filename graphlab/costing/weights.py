@@ -12,7 +12,7 @@ _NOT_FOR_WEIGHTS = {"int32", "int64", "uint32", "uint64", "bool", "string", "res
 
 def variable_type(model: Model, handle: int) -> TensorType:
     """Return the type of the value behind a resource variable's handle."""
-    stated = model._source.attributes(model._graph, handle)
+    stated = model.source.attributes(model.graph, handle)
     shape = stated.get("shape")
     sizes = tuple(shape) if isinstance(shape, tuple | list) else None
     return TensorType(str(stated.get("dtype")), sizes)
@@ -29,7 +29,7 @@ def parameters_in(
     model: Model, weight: Tensor, known: TensorType, is_quantized: bool
 ) -> int | None:
     """Shapes, axes, indices, counters and single constants are settings, and no parameters."""
-    is_variable = model._graph.node_has(weight.node, Trait.VARIABLE)
+    is_variable = model.graph.node_has(weight.node, Trait.VARIABLE)
     if is_variable and known.dtype == "resource":
         known = variable_type(model, weight.node)
     if known.dtype in _NOT_FOR_WEIGHTS and not (is_quantized or known.is_quantized):

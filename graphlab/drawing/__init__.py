@@ -89,7 +89,7 @@ def draw(
 
 
 def _colouring(model: Model, colour: object, shapes: Shapes | None) -> str | Colouring | None:
-    graph = model._graph
+    graph = model.graph
     if isinstance(colour, str) and colour.lower() in _ESTIMATES:
         return Amounts(colour.lower(), costs(model, shapes), graph)
     if shapes is not None:

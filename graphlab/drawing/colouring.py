@@ -59,10 +59,10 @@ class Classes:
 
 def by_change(trace: Trace, since: int, before: Mask) -> Classes:
     """Compare the end of a trace with the nodes `before`, which are those of step `since`."""
-    after = alive(trace.model._graph, len(before))
+    after = alive(trace.model.graph, len(before))
     codes = np.full(len(before), NONE, np.int8)
     for step in list(trace)[since + 1 :]:
-        for decision in step._decisions:
+        for decision in step.decided:
             if decision.action is not Action.KEPT:
                 codes[decision.nodes[after[decision.nodes]]] = 1
     codes[after & ~before] = 1

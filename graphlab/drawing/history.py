@@ -12,8 +12,8 @@ from graphlab.pipeline.trace import Trace
 
 def every_node(trace: Trace) -> Graph:
     """Return the input's graph, with each added node as it was when its step added it."""
-    whole = trace[0].model._graph
-    for before, after in pairwise(step.model._graph for step in trace):
+    whole = trace[0].model.graph
+    for before, after in pairwise(step.model.graph for step in trace):
         if after.size > before.size:
             whole = _with_added(whole, after)
     return whole
@@ -24,12 +24,12 @@ def heirs(trace: Trace, since: int, whole: Graph) -> Ids:
 
     A copy's fate is then its original's, so that an inlined layer shows what it lost.
     """
-    before, after = trace[since].model, trace.model._graph
+    before, after = trace[since].model, trace.model.graph
     # Another optimizer's result has origins of its own.
-    origin = [s.model for s in trace if s.model._source is before._source][-1]._graph.origin
+    origin = [s.model for s in trace if s.model.source is before.source][-1].graph.origin
     has_origin = np.flatnonzero(origin != NONE)
-    old, copies = np.split(has_origin, [has_origin.searchsorted(before._graph.size)])
-    gone = old[before._graph.alive[old] & ~after.alive[old]]
+    old, copies = np.split(has_origin, [has_origin.searchsorted(before.graph.size)])
+    gone = old[before.graph.alive[old] & ~after.alive[old]]
     copies = copies[whole.alive[copies]]  # One that went in the step that made it has no box.
     copies = copies[np.argsort(after.alive[copies], kind="stable")][::-1]  # One that stayed first.
     _, theirs, ours = np.intersect1d(origin[gone], origin[copies], return_indices=True)

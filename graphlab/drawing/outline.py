@@ -73,12 +73,12 @@ class Outline:
         self.chore = roles.chores(model, graph, self._paths, is_weight)
         folds = is_weight | roles.glue(model, graph, is_weight)
         # An inlined call hands its weights to the layers that read them.
-        old_calls = graph.mask(self._calls.dst) & ~graph.mask(trace.model._graph.calls.dst)
+        old_calls = graph.mask(self._calls.dst) & ~graph.mask(trace.model.graph.calls.dst)
         self._host = roles.hosts(graph, folds, self.chore, old_calls)
         self.is_folded = self._host != np.arange(graph.size)
         self._paths.borrow_scopes(graph, self._host, is_weight)
         # An inlined weight that nothing reads stays in the scope of its call.
-        is_copy = graph.of_kind(Kind.WEIGHT) & (np.arange(graph.size) >= model._graph.size)
+        is_copy = graph.of_kind(Kind.WEIGHT) & (np.arange(graph.size) >= model.graph.size)
         self._paths.length[~(graph.ops | is_copy)] = 0
         hashes = np.random.default_rng(0).integers(1 << 30, size=len(graph.op.values))
         self._op_hash = np.where(self.is_folded, 0, hashes[graph.op.codes]).astype(np.float64)
@@ -98,7 +98,7 @@ class Outline:
 
     def fits(self, trace: Trace) -> bool:
         """Tell whether a trace has just these nodes. Steps that add none share their names."""
-        return trace.model._graph.name is self.graph.name
+        return trace.model.graph.name is self.graph.name
 
     def lifted(self, graph: Graph) -> Graph:
         if graph not in self._lifted:

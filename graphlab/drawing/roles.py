@@ -22,9 +22,9 @@ def weights(model: Model, graph: Graph) -> Mask:
     """Select constants, weights and variables, and the unary ops that prepare them."""
     edges = graph.edges[graph.edges.data]
     found = graph.has(Trait.CONSTANT | Trait.VARIABLE) | graph.of_kind(Kind.WEIGHT)
-    original = model._graph
+    original = model.graph
     for node in np.flatnonzero(original.of_kind(Kind.ARGUMENT)).tolist():
-        found[node] = model._source.output_type(original, Tensor(node)).dtype == "resource"
+        found[node] = model.source.output_type(original, Tensor(node)).dtype == "resource"
     is_handle = graph.mask(edges.src[graph.has(Trait.VARIABLE_READ)[edges.dst]])
     found |= graph.has(Trait.PLACEHOLDER) & (is_handle | ~graph.mask(graph.edges.src))
     unary = _only_computes(graph) & (graph.count(edges.dst) == 1)
@@ -44,7 +44,7 @@ def glue(model: Model, graph: Graph, is_weight: Mask) -> Mask:
         reads_more = graph.mask(edges.dst[~(found | is_weight)[edges.src]])
         found |= computes & graph.mask(edges.dst[found[edges.src]]) & ~reads_more
     before_result = graph.mask(edges.src[graph.of_kind(Kind.RESULT)[edges.dst]])
-    before_result[model._graph.size :] = True
+    before_result[model.graph.size :] = True
     hands_on = graph.has(Trait.IDENTITY) & before_result & (graph.count(edges.src) == 1)
     found |= hands_on | (graph.has(Trait.NO_OP) & graph.producers(hands_on[graph.edges.dst]))
     return found & ~_interface(model, graph)
@@ -118,7 +118,7 @@ def chores(model: Model, graph: Graph, paths: Paths, is_weight: Mask) -> Ids:
 
 def _seeds(model: Model, graph: Graph, paths: Paths) -> list[Mask]:
     """Select, for each of the first four CHORES, the nodes that surely belong to it."""
-    roots = model._roots
+    roots = model.root_table
 
     def with_role(*roles: str) -> Mask:
         return graph.mask(roots["id"][roots["role"].isin(roles)])
@@ -143,7 +143,7 @@ def _first_assignments(graph: Graph) -> Mask:
 
 
 def _interface(model: Model, graph: Graph) -> Mask:
-    roots = model._roots
+    roots = model.root_table
     named = roots["role"].isin(["feed", "fetch"]) & (roots["source"] != INFERRED)
     return graph.mask(roots["id"][named])
 

@@ -56,7 +56,7 @@ class Scene:
         self, outline: Outline, trace: Trace, since: int = 0, colour: str | Colouring | None = None
     ) -> None:
         self.outline, self.model = outline, trace.model
-        self.graph, before, size = trace.model._graph, trace[since].model._graph, outline.graph.size
+        self.graph, before, size = trace.model.graph, trace[since].model.graph, outline.graph.size
         self.has_changed = self.graph is not before
         heir = heirs(trace, since, outline.graph)
         self._alive = alive(self.graph, size)

@@ -22,7 +22,7 @@ _PER_CALL = ("flops", "bytes_read", "bytes_written")
 
 def inlined_if_it_helps(model: Model, execution: Execution, unknown: list[int]) -> Model | None:
     """Return the model with its calls inlined, if each call may tell more of the unknown nodes."""
-    graph = model._graph
+    graph = model.graph
     if not graph.has(Trait.CALL).any() or (graph.scope[unknown] == MAIN).all():
         return None
     copies: dict[int, int] = {}
@@ -33,24 +33,24 @@ def inlined_if_it_helps(model: Model, execution: Execution, unknown: list[int]) 
     if size > _MOST_COPIES_A_NODE * graph.size + _SPARE_COPIES:
         return None
     # A function that the file also keeps for other callers would keep its open sizes.
-    roots = model._roots
+    roots = model.root_table
     is_fetched = (roots["role"] == "fetch") & execution.fetched[roots["id"]]
     roots = roots[is_fetched | (roots["role"] == "feed")]
     passes = PruneUnreachable(), InlineFunctions(disable=("custom_gradient",))
     try:
-        return run(replace(model, _roots=roots), passes).model
+        return run(replace(model, root_table=roots), passes).model
     except GraphlabError:  # Such as a malformed graph, whose other costs still hold.
         return None
 
 
 def fold_back(table: pd.DataFrame, model: Model, flat_table: pd.DataFrame, flat: Model) -> None:
     """Give each node the mean of its copies' costs, and their highest live memory."""
-    graph = model._graph
+    graph = model.graph
     in_bodies = table.index[graph.scope[table.index] != MAIN]
     by_origin = pd.Series(in_bodies, graph.origin[in_bodies])
     by_origin = by_origin[~by_origin.index.duplicated(keep=False) & (by_origin.index >= 0)]
     ids = flat_table.index.to_numpy()
-    copied_from = by_origin.reindex(flat._graph.origin[ids]).fillna(-1).to_numpy(np.int64)
+    copied_from = by_origin.reindex(flat.graph.origin[ids]).fillna(-1).to_numpy(np.int64)
     original = pd.Series(np.where(ids < graph.size, ids, copied_from), ids)
 
     copies = flat_table.assign(node=original)[original.isin(table.index)]

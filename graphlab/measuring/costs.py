@@ -70,7 +70,7 @@ def cost_table(model: Model, shapes: Shapes | None = None) -> pd.DataFrame:
 
 def stated_cost_table(model: Model) -> pd.DataFrame:
     """`cost_table`, from the shapes that are known without a child process."""
-    return _estimate(model, None, Typing(model._types), may_inline=False)[0]
+    return _estimate(model, None, Typing(model.types), may_inline=False)[0]
 
 
 def _measured(
@@ -90,7 +90,7 @@ def _estimate(
     may_inline: bool = True,
 ) -> tuple[pd.DataFrame, list[str]]:
     """Return the table, and those of its notes that the user can do something about."""
-    graph, draft = model._graph, Draft(model)
+    graph, draft = model.graph, Draft(model)
     draft.use_types((lambda t: measured.get(t) or typing.of(t)) if measured else typing.of)
     failing = typing.of.failing_branches if isinstance(typing.of, Swept) else frozenset()
     execution, buffers = plan_execution(draft, failing), Buffers(draft)
@@ -191,7 +191,7 @@ def _open_ended(draft: Draft, execution: Execution) -> set[int]:
 
 
 def _open_inputs(buffers: Buffers, run: list[int]) -> dict[str, Tensor]:
-    draft, feeds = buffers.draft, buffers.draft.model._roots
+    draft, feeds = buffers.draft, buffers.draft.model.root_table
     feeds = feeds[(feeds["role"] == "feed") & np.isin(feeds["id"], run)]
     tensors = map(Tensor, feeds["id"].tolist(), feeds["port"].tolist())
     named = zip(feeds["name"], tensors, strict=True)

@@ -119,7 +119,7 @@ def _file_bytes(model: Model, scratch: Path) -> int | None:
     """Save the model in its binary form, and weigh all the files that this makes."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
     try:
-        write(model, folder / f"model{model._source.suffix}")
+        write(model, folder / f"model{model.source.suffix}")
         return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
     except GraphlabError:
         return None
@@ -128,7 +128,7 @@ def _file_bytes(model: Model, scratch: Path) -> int | None:
 
 
 def _root_names(model: Model, role: str) -> list[str]:
-    return list(dict.fromkeys(model._roots["name"][model._roots["role"] == role]))
+    return list(dict.fromkeys(model.root_table["name"][model.root_table["role"] == role]))
 
 
 def _feeds(entrant: Entrant) -> dict[str, Array]:
@@ -164,7 +164,7 @@ def _same_feeds(leader: Entrant, entrant: Entrant) -> dict[str, Array]:
 
 
 def _declared(model: Model, name: str) -> TensorType:
-    graph, source = model._graph, model._source
+    graph, source = model.graph, model.source
     return source.output_type(graph, source.find_tensor(graph, name))
 
 

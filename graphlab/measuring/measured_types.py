@@ -25,7 +25,7 @@ def measure_types(
     timeout: float = 60,
 ) -> dict[Tensor, TensorType]:
     """Return the shapes of those tensors that the run shows. One in a loop has what always held."""
-    graph, wanted = model._graph, set(tensors)
+    graph, wanted = model.graph, set(tensors)
     inlets: dict[Tensor, Inlet] = {}
     edges = graph.edges[graph.edges.data & graph.of_kind(Kind.OP)[graph.edges.dst]]
     for src, src_port, dst, dst_port in zip(*(c.tolist() for c in edges.columns), strict=True):
@@ -42,7 +42,7 @@ def measure_types(
     values = [
         (inlet.source(graph), value) for some in seen for inlet in some for value in some[inlet]
     ]
-    fetches = model._roots[model._roots["role"] == "fetch"]
+    fetches = model.root_table[model.root_table["role"] == "fetch"]
     for name, node, port in zip(fetches["name"], fetches["id"], fetches["port"], strict=True):
         tensor = graph.inputs(node)[0] if graph.kind[node] == Kind.RESULT else Tensor(node, port)
         values += [(tensor, some[name]) for some in outputs if name in some]

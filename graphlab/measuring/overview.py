@@ -47,7 +47,7 @@ def overview(model: Model, shapes: Shapes | None) -> Overview:
     """Without `shapes`, no runtime is started. With them, the model takes those that fit it."""
     if shapes is None and is_large(model):
         return UNCOUNTED
-    if model._problems:
+    if model.flaws:
         note = "FLOPs and memory are not counted in a graph with structural problems."
         return Overview(UNCOUNTED.totals._replace(notes=[note]))
     table = (
@@ -68,7 +68,7 @@ def overview(model: Model, shapes: Shapes | None) -> Overview:
 
 
 def is_large(model: Model) -> bool:
-    return bool(model._graph.ops.sum() > MOST_NODES)
+    return bool(model.graph.ops.sum() > MOST_NODES)
 
 
 def fitting(model: Model, shapes: Shapes) -> Shapes:
@@ -83,10 +83,10 @@ def fitting(model: Model, shapes: Shapes) -> Shapes:
 
 def batched(model: Model, batch_size: int) -> Shapes:
     """Return shapes for the inputs whose first size is open."""
-    feeds = model._roots[model._roots["role"] == "feed"]
+    feeds = model.root_table[model.root_table["role"] == "feed"]
     found = {}
     for name, node, port in zip(feeds["name"], feeds["id"], feeds["port"], strict=True):
-        sizes = model._source.output_type(model._graph, Tensor(node, port)).numbers
+        sizes = model.source.output_type(model.graph, Tensor(node, port)).numbers
         if sizes and sizes[0] is None:
             found[name] = (batch_size, *sizes[1:])
     return found

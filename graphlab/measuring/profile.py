@@ -87,8 +87,8 @@ def profile(
 
 
 def _table(model: Model, kernels: Sequence[KernelTime]) -> pd.DataFrame:
-    nodes = np.flatnonzero(model._graph.ops)
-    table = pd.DataFrame(describe_nodes(model._graph, nodes), index=pd.Index(nodes, name="id"))
+    nodes = np.flatnonzero(model.graph.ops)
+    table = pd.DataFrame(describe_nodes(model.graph, nodes), index=pd.Index(nodes, name="id"))
     seen = pd.DataFrame([k for k in kernels if k.node is not None], columns=KernelTime._fields)
     by_node = seen.sort_values("seconds", ascending=False).groupby("node")
     table["seconds"] = by_node["seconds"].sum().reindex(nodes).astype("Float64")

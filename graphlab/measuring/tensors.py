@@ -35,7 +35,7 @@ def tensors(
         measure: Run the model once, for the main graph's shapes that inference leaves open.
         inputs: Values for that run. The others are made up.
     """
-    graph, source, fed = model._graph, model._source, model._fed_tensors
+    graph, source, fed = model.graph, model.source, model.fed_tensors
     type_of, notes = infer_types(model, shapes)
     listed = list(all_tensors(model))
     types = [type_of(tensor).for_people() for tensor in listed]
@@ -74,5 +74,5 @@ def tensors(
 def _basis(model: Model, tensor: Tensor, known: TensorType, is_given: bool) -> str:
     if known.shape is None:
         return "unknown"
-    stated = model._source.output_type(model._graph, tensor)
+    stated = model.source.output_type(model.graph, tensor)
     return "declared" if is_given or stated.numbers == known.numbers else "inferred"

@@ -85,7 +85,7 @@ class SizedInputs(Inputs):
         super().learn_types(model, names)
         self.stop_aiming()
         for name in names:
-            if known := self._sized.get(model._source.find_tensor(model._graph, name)):
+            if known := self._sized.get(model.source.find_tensor(model.graph, name)):
                 self._types[name] = known
 
 

@@ -14,8 +14,8 @@ class ClearDevices(GuardedPass):
     """Remove device requests, so that the model runs anywhere. Colocation stays."""
 
     reasons = (DEVICE_CLEARED,)
-    _tolerates = frozenset(Flaw)
+    tolerated_flaws = frozenset(Flaw)
 
     def propose(self, model: Model) -> Edit:
-        placed = model._graph.device.where(bool) & self._chosen(model)
+        placed = model.graph.device.where(bool) & self.chosen_nodes(model)
         return Edit(model).rewrite(placed, DEVICE_CLEARED, device="")

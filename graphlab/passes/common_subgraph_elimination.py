@@ -20,7 +20,7 @@ _PRIME = 2**31 - 1
 
 
 def _feeds_in_place(model: Model) -> Mask:
-    graph = model._graph
+    graph = model.graph
     data = graph.edges[graph.edges.data]
     return reach(graph.has(Trait.IN_PLACE), data.dst, data.src)
 
@@ -28,12 +28,12 @@ def _feeds_in_place(model: Model) -> Mask:
 STATEFUL = Guard(
     "stateful",
     "It reads or changes state, so running it once is not the same as twice.",
-    lambda model: model._graph.has(Trait.STATEFUL) & ~model._graph.has(Trait.ASSERTION),
+    lambda model: model.graph.has(Trait.STATEFUL) & ~model.graph.has(Trait.ASSERTION),
 )
 CHANGES_FRAME = Guard(
     "changes_frame",
     "It enters or leaves a loop, whose structure must stay as it is.",
-    lambda model: model._graph.has(Trait.ENTER | Trait.EXIT),
+    lambda model: model.graph.has(Trait.ENTER | Trait.EXIT),
 )
 FEEDS_IN_PLACE = Guard(
     "feeds_in_place", "An op may overwrite its output, which a twin must not see.", _feeds_in_place
@@ -52,8 +52,8 @@ class CommonSubgraphElimination(GuardedPass):
     guards = (PRESERVED, STATEFUL, CHANGES_FRAME, FEEDS_IN_PLACE, NAMES_OUTPUT)
 
     def propose(self, model: Model) -> Edit:
-        graph, edit = model._graph, Edit(model)
-        verdicts = self._judge(model, PRESERVED, STATEFUL, CHANGES_FRAME, FEEDS_IN_PLACE)
+        graph, edit = model.graph, Edit(model)
+        verdicts = self.judge_guards(model, PRESERVED, STATEFUL, CHANGES_FRAME, FEEDS_IN_PLACE)
         held = np.logical_or.reduce([graph.mask([]), *verdicts.values()])
         comparable = graph.ops | (graph.of_kind(Kind.WEIGHT) & graph.has(Trait.CONSTANT))
         # What a nested body computes and captures shows in neither its node's key nor its inputs.
@@ -75,8 +75,8 @@ class CommonSubgraphElimination(GuardedPass):
         has_twin = graph.mask(order)
         duplicates = has_twin & (held | (survivor != np.arange(graph.size)))
         verdicts[NAMES_OUTPUT] = _would_share_an_output(model, survivor, duplicates & ~held)
-        going = np.flatnonzero(self._screen(edit, duplicates, verdicts))
-        edit._proposal.merges_twins = True
+        going = np.flatnonzero(self.screen_candidates(edit, duplicates, verdicts))
+        edit.proposal.merges_twins = True
         return edit.merge(going, survivor[going], DUPLICATE)
 
 
@@ -90,7 +90,7 @@ def _split_by_attributes(model: Model, kinds: Ids, nodes: Ids) -> Ids:
     """Give the nodes new kinds, which are equal only where their attributes are too."""
     numbers: dict[Hashable, int] = {}
     meanings = np.zeros_like(kinds)
-    keys = model._source.attribute_keys(model._graph, nodes)
+    keys = model.source.attribute_keys(model.graph, nodes)
     meanings[nodes] = [numbers.setdefault(key, len(numbers) + 1) for key in keys]
     return pd.factorize(pair_keys(kinds, meanings))[0]
 
@@ -133,7 +133,7 @@ def _first_twins(model: Model, order: Ids, kinds: Ids, held: Mask) -> Ids:
 
     A held node gets a twin too, for its decision, but stands only for itself as an input.
     """
-    graph = model._graph
+    graph = model.graph
     edges = graph.edges[graph.mask(order)[graph.edges.dst]]
     src, port, slot = (column.data for column in (edges.src, edges.src_port, edges.dst_port))
     starts, stops = (edges.dst.searchsorted(order, side) for side in ("left", "right"))
@@ -154,7 +154,7 @@ def _first_twins(model: Model, order: Ids, kinds: Ids, held: Mask) -> Ids:
         key = (kind, tuple(awaited), *slot[start:middle])
         found = first.get((key, *inputs))
         if found is None and can_swap and (key, *reversed(inputs)) in first:
-            is_text = model._source.output_type(graph, Tensor(node)).dtype == "string"
+            is_text = model.source.output_type(graph, Tensor(node)).dtype == "string"
             found = None if is_text else first[key, *reversed(inputs)]
         if found is None:
             found = first[key, *inputs] = node
@@ -178,7 +178,7 @@ def _survivors(graph: Graph, twin: Ids, nodes: Ids, held: Mask) -> Ids:
 
 def _would_share_an_output(model: Model, survivor: Ids, going: Mask) -> Mask:
     """Two named outputs cannot be one tensor, so only one twin that feeds them can be merged."""
-    graph = model._graph
+    graph = model.graph
     feeders = np.flatnonzero(graph.producers(graph.has(Trait.NAMED_OUTPUT)[graph.edges.dst]))
     feeders = feeders[np.argsort(going[feeders], kind="stable")]
     _, first = np.unique(survivor[feeders], return_index=True)

@@ -26,10 +26,10 @@ ONE_LIVE_INPUT = Reason("one_live_input", "Only one of its inputs can ever arriv
 
 def _selectors(model: Model, nodes: Mask) -> dict[int, int]:
     """Return the function of a branch, or the port of a Switch, that a constant selects."""
-    graph, known, selected = model._graph, KnownValues(model), {}
+    graph, known, selected = model.graph, KnownValues(model), {}
     for node, predicate in _predicates(graph, nodes & graph.has(Trait.BRANCH), port=0):
         value = known.of(predicate).value
-        selector = None if value is None else model._source.selector(graph, node, value)
+        selector = None if value is None else model.source.selector(graph, node, value)
         if selector is not None:
             selected[node] = selector
     for node, predicate in _predicates(graph, nodes & graph.has(Trait.SWITCH), port=1):
@@ -40,16 +40,16 @@ def _selectors(model: Model, nodes: Mask) -> dict[int, int]:
 
 
 def _predicate_unknown(model: Model, selectors: dict[int, int] | None = None) -> Mask:
-    tests = model._graph.has(Trait.BRANCH | Trait.SWITCH)
+    tests = model.graph.has(Trait.BRANCH | Trait.SWITCH)
     selectors = _selectors(model, tests) if selectors is None else selectors
-    return tests & ~model._graph.mask(list(selectors))
+    return tests & ~model.graph.mask(list(selectors))
 
 
 class _Folding:
     """What follows once these Switches take the branch that their constant predicates select."""
 
     def __init__(self, model: Model, switches: Mask, *, spare_effects: bool = True) -> None:
-        graph, edges = model._graph, model._graph.edges
+        graph, edges = model.graph, model.graph.edges
         self._model = model
         self.live_port = np.full(graph.size, -1)
         for node, port in _selectors(model, switches).items():
@@ -67,7 +67,7 @@ class _Folding:
     @cached_property
     def merges(self) -> tuple[Mask, Mask]:
         """The Merges that become identities, and those that stay to run a side effect."""
-        graph, reducible = self._model._graph, _reducible_merges(self._model, *self.deadness)
+        graph, reducible = self._model.graph, _reducible_merges(self._model, *self.deadness)
         if not self._spare_effects:
             return reducible, graph.mask([])
         callers = _only_callers_of_effects(graph, reducible, *self.deadness)
@@ -76,17 +76,17 @@ class _Folding:
     @cached_property
     def stays(self) -> Mask:
         """What has a dead input and is neither removed nor reduced, and the dead nodes it needs."""
-        model, graph, edges = self._model, self._model._graph, self._model._graph.edges
+        model, graph, edges = self._model, self._model.graph, self._model.graph.edges
         (dead, dead_edges), (merges, _) = self.deadness, self.merges
         observers = graph.consumers(dead_edges) & ~dead & ~merges
-        observers |= dead & (model._preserved | graph.has(Trait.SEND) | ~graph.ops)
+        observers |= dead & (model.preserved | graph.has(Trait.SEND) | ~graph.ops)
         behind = edges[dead[edges.src] & ~merges[edges.dst]]
         return reach(observers, behind.dst, behind.src)
 
     @cached_property
     def observed(self) -> Mask:
         """The dead nodes that stay, and the Switches whose dead port is still needed."""
-        graph, roots, (dead, _) = self._model._graph, self._model._roots, self.deadness
+        graph, roots, (dead, _) = self._model.graph, self._model.root_table, self.deadness
         switches = graph.producers(self._untaken & self.stays[graph.edges.dst])
         is_moved = (roots["port"] != 0) | (self.live_port[roots["id"]] != 0)
         observed: Mask = (switches | graph.mask(roots["id"][is_moved])) & self.is_known
@@ -94,7 +94,7 @@ class _Folding:
 
 
 def _fold_all(model: Model) -> _Folding:
-    return _Folding(model, model._graph.has(Trait.SWITCH) & ~model._fed)
+    return _Folding(model, model.graph.has(Trait.SWITCH) & ~model.fed)
 
 
 PREDICATE_UNKNOWN = Guard(
@@ -134,28 +134,28 @@ class DeadBranches(GuardedPass):
     )
     guards = (PREDICATE_UNKNOWN, DEADNESS_OBSERVED, RUNS_EFFECT, *inlining_guards.GUARDS)
 
-    def _stages(self) -> Iterator[Stage]:
+    def step_stages(self) -> Iterator[Stage]:
         yield UntilStable(self._inline_branches)
         yield UntilStable(self._fold_switches)
         yield self._point_out_flags
 
     def _inline_branches(self, model: Model) -> Edit:
-        graph, edit = model._graph, Edit(model)
-        branches = graph.has(Trait.BRANCH) & ~model._fed
+        graph, edit = model.graph, Edit(model)
+        branches = graph.has(Trait.BRANCH) & ~model.fed
         selectors = _selectors(model, branches)
         taken = {node: graph.callees(node).get(selector) for node, selector in selectors.items()}
         verdicts = {
             PREDICATE_UNKNOWN: _predicate_unknown(model, selectors),
             **inlining_guards.obstacles(model, taken),
         }
-        going = self._screen(edit, branches, verdicts)
+        going = self.screen_candidates(edit, branches, verdicts)
         targets = {node: f for node, f in taken.items() if going[node] and f is not None}
         return inliner.inline(edit, targets, BRANCH_KNOWN)
 
     def _fold_switches(self, model: Model) -> Edit:
-        graph, edit = model._graph, Edit(model)
-        switches = graph.has(Trait.SWITCH) & self._chosen(model) & ~model._fed
-        fold = _Folding(model, switches, spare_effects=self._enabled(RUNS_EFFECT))
+        graph, edit = model.graph, Edit(model)
+        switches = graph.has(Trait.SWITCH) & self.chosen_nodes(model) & ~model.fed
+        fold = _Folding(model, switches, spare_effects=self.is_guard_on(RUNS_EFFECT))
         if not fold.is_known.any():
             return edit.keep(switches, PREDICATE_UNKNOWN)
 
@@ -166,12 +166,12 @@ class DeadBranches(GuardedPass):
             PREDICATE_UNKNOWN: ~fold.is_known,
             DEADNESS_OBSERVED: fold.observed & fold.is_known,
         }
-        folding = self._screen(edit, switches & (~dead | stays), verdicts)
+        folding = self.screen_candidates(edit, switches & (~dead | stays), verdicts)
         _make_identities(edit, folding, merges, dead, dead_edges, fold.live_port)
         return edit
 
     def _point_out_flags(self, model: Model) -> Edit:
-        graph, edit, known = model._graph, Edit(model), KnownValues(model)
+        graph, edit, known = model.graph, Edit(model), KnownValues(model)
         tests = [
             *_predicates(graph, graph.has(Trait.SWITCH), 1),
             *_predicates(graph, graph.has(Trait.BRANCH), 0),
@@ -183,7 +183,7 @@ class DeadBranches(GuardedPass):
                 graph.node_has(node, Trait.PLACEHOLDER | Trait.OPTIONAL_INPUT)
                 or graph.kind[node] == Kind.INPUT
             ):
-                name = model._source.tensor_name(graph, Tensor(node))
+                name = model.source.tensor_name(graph, Tensor(node))
                 edit.note(
                     f"The input {name!r} looks like a training flag: it decides {count:,} of the "
                     f"branch nodes. To drop the unused side, fix it first with "
@@ -201,11 +201,11 @@ def _predicates(graph: Graph, nodes: Mask, port: int) -> Iterator[tuple[int, Ten
 
 def _spread(model: Model, untaken: Mask) -> tuple[Mask, Mask]:
     """Return the dead nodes and the dead edges. A Merge dies with the last of its data inputs."""
-    graph, edges = model._graph, model._graph.edges
+    graph, edges = model.graph, model.graph.edges
     is_merge = graph.has(Trait.MERGE)
     # A loop's Merge dies with its first input. A fed node may be alive whatever its inputs are.
     carries = ~back_edges(graph) & ~(is_merge[edges.dst] & edges.control)
-    carries &= ~(model._fed | graph.has(Trait.CONTROL_TRIGGER))[edges.dst]
+    carries &= ~(model.fed | graph.has(Trait.CONTROL_TRIGGER))[edges.dst]
     needed = np.where(is_merge, graph.count(edges.dst[carries]), 1)
     onward = edges[carries & ~untaken]
     dead = reach_when(needed, edges.dst[untaken & carries], onward.src, onward.dst)
@@ -214,7 +214,7 @@ def _spread(model: Model, untaken: Mask) -> tuple[Mask, Mask]:
 
 def _reducible_merges(model: Model, dead: Mask, dead_edges: Mask) -> Mask:
     """Select the Merges with one live input, no control input, and no reader of their index."""
-    graph, edges, roots = model._graph, model._graph.edges, model._roots
+    graph, edges, roots = model.graph, model.graph.edges, model.root_table
     merges = graph.has(Trait.MERGE) & ~dead & graph.consumers(dead_edges)
     merges &= (graph.count(edges.dst[~dead_edges]) == 1) & ~graph.consumers(edges.control)
     merges &= ~graph.producers(edges.src_port > 0)
@@ -234,13 +234,13 @@ def _only_callers_of_effects(graph: Graph, merges: Mask, dead: Mask, dead_edges:
 def _make_identities(
     edit: Edit, switches: Mask, merges: Mask, dead: Mask, dead_edges: Mask, live_port: np.ndarray
 ) -> None:
-    graph, edges, source = edit.model._graph, edit.model._graph.edges, edit.model._source
+    graph, edges, source = edit.model.graph, edit.model.graph.edges, edit.model.source
     for nodes, reason in ((switches, BRANCH_KNOWN), (merges, ONE_LIVE_INPUT)):
         for node in np.flatnonzero(nodes).tolist():
-            edit._replace([node], source.make_identity(graph, [Tensor(node)]), reason)
+            edit.replace_with([node], source.make_identity(graph, [Tensor(node)]), reason)
     live = edges[merges[edges.dst] & ~dead_edges]
-    edit._disconnect(merges[edges.dst])._connect(live.src, live.src_port, live.dst, 0)
+    edit.disconnect(merges[edges.dst]).connect(live.src, live.src_port, live.dst, 0)
     # The predicate may itself be dead, when this branch is nested in another.
     Anchors(edit, unavailable=dead).demote(switches[edges.dst] & (edges.dst_port == 1))
     for node in np.flatnonzero(switches & (live_port == 1)).tolist():
-        edit._redirect(Tensor(node, 1), Tensor(node, 0))
+        edit.redirect(Tensor(node, 1), Tensor(node, 0))

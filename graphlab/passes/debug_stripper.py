@@ -30,18 +30,18 @@ class DebugStripper(GuardedPass):
     guards = (CUSTOM_GRADIENT,)
 
     def propose(self, model: Model) -> Edit:
-        graph, edges, source, edit = model._graph, model._graph.edges, model._source, Edit(model)
-        chosen = self._screen(edit, graph.has(Trait.DEBUG_SINK | Trait.DEBUG_TAP))
+        graph, edges, source, edit = model.graph, model.graph.edges, model.source, Edit(model)
+        chosen = self.screen_candidates(edit, graph.has(Trait.DEBUG_SINK | Trait.DEBUG_TAP))
         sinks, taps = graph.has(Trait.DEBUG_SINK) & chosen, graph.has(Trait.DEBUG_TAP) & chosen
         if not (sinks | taps).any():
             return edit
 
-        in_the_way = model._preserved | drives_control(graph) | receives_ref(graph)
+        in_the_way = model.preserved | drives_control(graph) | receives_ref(graph)
         demoted = (sinks[edges.dst] & edges.data) | (taps[edges.dst] & (edges.dst_port > 0))
         plain = taps & (graph.count(edges.dst) == 1) & ~in_the_way & ~graph.producers(demoted)
         Anchors(edit, unavailable=plain).demote(demoted)
         for node in np.flatnonzero(taps & ~plain).tolist():
-            edit._replace([node], source.make_identity(graph, [Tensor(node)]), DEBUG_TAP)
+            edit.replace_with([node], source.make_identity(graph, [Tensor(node)]), DEBUG_TAP)
         if sinks.any():
-            edit._replace(sinks, source.make_no_op(), DEBUG_SINK)
+            edit.replace_with(sinks, source.make_no_op(), DEBUG_SINK)
         return note_lost_gradients(edit, taps).bypass(plain, DEBUG_TAP)

@@ -23,14 +23,14 @@ class DropTrainingRoots(Pass):
     signature that only repeats another, as in a Keras export, gets that one's tensors.
     """
 
-    _tolerates = frozenset(Flaw)
+    tolerated_flaws = frozenset(Flaw)
 
-    def _stages(self) -> Iterator[Stage]:
+    def step_stages(self) -> Iterator[Stage]:
         yield self.propose
         yield _share_repeated_signatures
 
     def propose(self, model: Model) -> Edit:
-        graph, roots, edit = model._graph, model._roots, Edit(model)
+        graph, roots, edit = model.graph, model.root_table, Edit(model)
         nodes = roots["id"].to_numpy()
         fetch, feed, queue = (roots["role"] == role for role in ("fetch", "feed", "queue"))
         guessed = fetch & (roots["source"] == INFERRED)
@@ -62,14 +62,14 @@ class DropTrainingRoots(Pass):
             counts = roots["source"][dropped].value_counts()
             sources = listing([f"{count:,} from {source}" for source, count in counts.items()])
             edit.note(f"Dropped the roots that only training needs: {sources}.")
-        return edit._drop_roots(dropped)
+        return edit.drop_roots(dropped)
 
 
 def _share_repeated_signatures(model: Model) -> Edit:
-    roots, edit = model._roots, Edit(model)
+    roots, edit = model.root_table, Edit(model)
     for repeat, first in repeated_signatures(model).items():
-        edit._drop_roots(roots["source"] == repeat)
+        edit.drop_roots(roots["source"] == repeat)
         for row in roots[roots["source"] == first].itertuples(index=False):
-            edit._add_root(Root(*row)._replace(source=repeat))
+            edit.add_root(Root(*row)._replace(source=repeat))
         edit.note(f"The signature {repeat!r} repeats {first!r}, and now names its tensors.")
     return edit

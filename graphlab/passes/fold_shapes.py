@@ -30,7 +30,7 @@ _ARITHMETIC = (
 def size_known(op: ops.Op, match: Match) -> Array | None:
     """Its value follows from sizes that are fixed, so it is now a constant."""
     result = match.type(match.output)
-    found = match._work_out(op) if sizes.holds_sizes(result) else None
+    found = match.work_out(op) if sizes.holds_sizes(result) else None
     value = None if found is None else sizes.as_constant(found, result)
     match.unless(value is None and isinstance(op, ops.Shape | ops.Size | ops.Rank), DYNAMIC_SIZE)
     return value
@@ -43,7 +43,7 @@ def shapes_known(node: ops.Node, match: Match) -> EachOutput:
 
     def shape_of(x: ops.Operand) -> Array | ops.Node:
         result = TensorType(dtype, (match.type(x).rank,))
-        found = match._evaluate(ops.Shape(x), result) if sizes.holds_sizes(result) else None
+        found = match.evaluate(ops.Shape(x), result) if sizes.holds_sizes(result) else None
         value = None if found is None else sizes.as_constant(found, result)
         return ops.Node("Shape", [x], {"out_type": dtype}) if value is None else value
 
@@ -58,7 +58,7 @@ def target_known(reshape: ops.Reshape, match: Match) -> ops.Op | None:
     """Its target shape is now a constant, in which the dynamic sizes are left to the input."""
     if match.value(reshape.shape) is not None:
         return None
-    target = match._sizes(reshape.shape)
+    target = match.sizes(reshape.shape)
     match.unless(target is None, DYNAMIC_SIZE, reshape.shape)
     assert target is not None
     inferred = match.type(match.output).shape or target
@@ -77,7 +77,7 @@ def target_known(reshape: ops.Reshape, match: Match) -> ops.Op | None:
 @rewrites(ops.Expand, ops.Reshape)
 def sizes_kept(op: ops.Expand | ops.Reshape, match: Match) -> ops.Operand | None:
     """Its target shape is known to be the one that its input has."""
-    shape, target = match.type(op.x).shape, match._sizes(op.shape)
+    shape, target = match.type(op.x).shape, match.sizes(op.shape)
     if shape is None or None in shape:
         return None
     is_its_own = target is not None and target.tolist() == list(shape)
@@ -98,8 +98,8 @@ class FoldShapes(RulePass):
     _own_guards = (DYNAMIC_SIZE, NAMED_OUTPUTS)
 
     def _candidates(self, model: Model) -> Mask:
-        graph, candidates = model._graph, super()._candidates(model)
-        decoders = model._source.dialect.decoders
+        graph, candidates = model.graph, super()._candidates(model)
+        decoders = model.source.dialect.decoders
         carries = graph.op.where(decoders.__contains__) | graph.has(COPIES_INPUT)
         edges = graph.edges[graph.edges.data & carries[graph.edges.dst]]
         measures = graph.has(Trait.SHAPE) | graph.op.where(_SHAPE_N.__eq__)

@@ -60,7 +60,7 @@ class Grappler(ExternalPass):
         return not (self.optimizer or "").startswith(_CHANGE_RESULTS)
 
     def _optimize(self, model: Model) -> Edit | Outcome:
-        source = model._source
+        source = model.source
         if not isinstance(source, TensorFlowSource):
             return Edit(model).skip(ForAnotherFormat("Grappler only takes TensorFlow graphs."))
         if need := _NEEDS.get(str(self.optimizer)):  # It would report that nothing is to be done.
@@ -71,14 +71,14 @@ class Grappler(ExternalPass):
             source.save(model, path)
             call(TensorFlow.library, self.timeout, optimize, path, self.optimizer, _item(model))
             after = take_back(model, path.read_bytes(), align)
-        if len(model._graph.colocations) and not len(after._graph.colocations):
+        if len(model.graph.colocations) and not len(after.graph.colocations):
             return adopt(model, after, ("Grappler erased the colocation constraints.",))
         return adopt(model, after)
 
 
 def _item(model: Model) -> Item:
-    graph, source, roots = model._graph, model._source, model._roots
-    if not model._role("fetch").any():
+    graph, source, roots = model.graph, model.source, model.root_table
+    if not model.in_role("fetch").any():
         raise UsageError("Grappler needs a fetch. Name one with fetch=.")
     is_function = graph.of_kind(Kind.FUNCTION)
     fed = roots[roots["fed"]]
@@ -87,7 +87,7 @@ def _item(model: Model) -> Item:
         for name, node, port in zip(fed["name"], fed["id"], fed["port"], strict=True)
     }
     roots = roots[graph.scope[roots["id"]] == MAIN]
-    functions = fan_in(graph, model._entry_points & is_function) & is_function
+    functions = fan_in(graph, model.entry_points & is_function) & is_function
     return Item(
         fetches=roots["name"][roots["role"] == "fetch"].unique().tolist(),
         initializers=roots["name"][roots["role"] == "init"].unique().tolist(),

@@ -22,7 +22,7 @@ INLINED = Reason("inlined", "Its function's body now stands in its place.")
 FED = Guard(
     "fed",
     "Callers may feed its output, in which case its body must not run.",
-    lambda model: model._fed,
+    lambda model: model.fed,
 )
 
 
@@ -44,21 +44,21 @@ class InlineFunctions(GuardedPass):
     )
     guards = (FED, *inlining_guards.GUARDS, CUSTOM_GRADIENT)
 
-    def _stages(self) -> Iterator[Stage]:
+    def step_stages(self) -> Iterator[Stage]:
         yield UntilStable(self.propose)
 
     def propose(self, model: Model) -> Edit:
-        return self._inline(model, model._graph.has(Trait.CALL))
+        return self.inline(model, model.graph.has(Trait.CALL))
 
-    def _inline(self, model: Model, calls: Mask) -> Edit:
-        graph, edit = model._graph, Edit(model)
+    def inline(self, model: Model, calls: Mask) -> Edit:
+        graph, edit = model.graph, Edit(model)
         callee = {call: graph.callees(call).get(0) for call in np.flatnonzero(calls).tolist()}
         if not callee:
             return edit
-        verdicts = self._judge(model, FED, CUSTOM_GRADIENT) | inlining_guards.obstacles(
+        verdicts = self.judge_guards(model, FED, CUSTOM_GRADIENT) | inlining_guards.obstacles(
             model, callee
         )
-        going = self._screen(edit, calls, verdicts)
+        going = self.screen_candidates(edit, calls, verdicts)
         note_lost_gradients(edit, going)
         targets = {call: f for call, f in callee.items() if going[call] and f is not None}
         check_node_count(

@@ -32,7 +32,7 @@ _MAPS = Trait.MAP | Trait.PARALLEL_MAP
 
 
 def _does_work(model: Model) -> Mask:
-    graph, working = model._graph, []
+    graph, working = model.graph, []
     for trait, (_, is_idle) in _IDLE_COUNTS.items():
         counts = _counts(model, trait)
         working += [node for node, count in counts.items() if not is_idle(count)]
@@ -44,12 +44,12 @@ def _does_work(model: Model) -> Mask:
 
 
 def _count_unknown(model: Model) -> Mask:
-    return model._graph.has(_COUNTED) & ~model._graph.mask(list(_counts(model, _COUNTED)))
+    return model.graph.has(_COUNTED) & ~model.graph.mask(list(_counts(model, _COUNTED)))
 
 
 def _count_fed(model: Model) -> Mask:
-    graph, edges = model._graph, model._graph.edges
-    fed_constants = model._fed & graph.has(Trait.CONSTANT)
+    graph, edges = model.graph, model.graph.edges
+    fed_constants = model.fed & graph.has(Trait.CONSTANT)
     return graph.has(_COUNTED) & graph.consumers(fed_constants[edges.src] & (edges.dst_port == 1))
 
 
@@ -82,12 +82,12 @@ class NoopElimination(GuardedPass):
     )
 
     def propose(self, model: Model) -> Edit:
-        graph, edit = model._graph, Edit(model)
+        graph, edit = model.graph, Edit(model)
         maps, stages = graph.has(_MAPS), graph.has(_MAPS | _COUNTED)
         if not stages.any():
             return edit
 
-        verdicts = self._judge(model, PRESERVED, DOES_WORK, COUNT_UNKNOWN, COUNT_FED)
+        verdicts = self.judge_guards(model, PRESERVED, DOES_WORK, COUNT_UNKNOWN, COUNT_FED)
         edges, idle = graph.edges, stages & ~verdicts[DOES_WORK] & ~verdicts[COUNT_UNKNOWN]
         # Its readers would wait for the producers of its other inputs, too.
         side_anchors = graph.consumers(port_sensitive(model)[edges.src] & (edges.dst_port > 0))
@@ -97,7 +97,7 @@ class NoopElimination(GuardedPass):
             FEEDS_BODY: shared_guards.feeds_body(model, idle),
             FEEDS_RESULT: shared_guards.feeds_result(model, idle),
         }
-        going = self._screen(edit, stages, verdicts)
+        going = self.screen_candidates(edit, stages, verdicts)
         for trait, (reason, _) in _IDLE_COUNTS.items():
             edit.bypass(going & graph.has(trait), reason)
         return edit.bypass(going & maps, IDENTITY_MAP)
@@ -105,16 +105,16 @@ class NoopElimination(GuardedPass):
 
 def _counts(model: Model, stages: Trait) -> dict[int, int]:
     """Return the counts that are constants, by stage."""
-    nodes = np.flatnonzero(model._graph.has(stages)).tolist()
+    nodes = np.flatnonzero(model.graph.has(stages)).tolist()
     return {node: count for node in nodes if (count := _count(model, node)) is not None}
 
 
 def _count(model: Model, stage: int) -> int | None:
-    graph = model._graph
+    graph = model.graph
     inputs = graph.inputs(stage)
     if len(inputs) < 2 or not graph.node_has(inputs[1].node, Trait.CONSTANT):
         return None
-    value = model._source.constant(graph, inputs[1].node)
+    value = model.source.constant(graph, inputs[1].node)
     return int(value) if value is not None and value.ndim == 0 and value.dtype.kind == "i" else None
 
 

@@ -99,7 +99,7 @@ class PlaceDevices(Pass):
             object.__setattr__(self, option, value)
 
     def propose(self, model: Model) -> Edit:
-        require_same_nodes(model._graph, vars(self)["_profiled"])
+        require_same_nodes(model.graph, vars(self)["_profiled"])
         problem, edit = extract(model, self.machine, self.seconds, self.shapes), Edit(model)
         tasks, layout, hardware = problem.tasks, problem.layout, problem.layout.hardware
         freedom = find_freedom(problem, self.pin, self.free)
@@ -113,7 +113,7 @@ class PlaceDevices(Pass):
             return edit.skip(_nothing_fits(problem, freedom, best))
 
         device = _by_node(problem, freedom, units, best.placement)
-        moved = (device != layout.device) & model._graph.ops
+        moved = (device != layout.device) & model.graph.ops
         stated = np.zeros_like(moved)
         if moved.any():
             stated = _to_state(problem, freedom, units, device)
@@ -121,12 +121,12 @@ class PlaceDevices(Pass):
                 for code in np.unique(device[nodes]).tolist():
                     name = _spelling(model, hardware.names[code])
                     # A node that asked for this device all along, in vain, has moved too.
-                    is_news = moved | model._graph.device.where(name.__ne__)
+                    is_news = moved | model.graph.device.where(name.__ne__)
                     ids = np.flatnonzero(nodes & (device == code) & is_news)
-                    edit._rewrite(ids, reason, device=name)
-        held = model._graph.mask(tasks.node[tasks.is_op]) & ~moved & ~stated
+                    edit.set_node(ids, reason, device=name)
+        held = model.graph.mask(tasks.node[tasks.is_op]) & ~moved & ~stated
         is_elsewhere = tasks.is_op & (best.timeline.device != problem.device)
-        follows = held & model._graph.mask(tasks.node[is_elsewhere])
+        follows = held & model.graph.mask(tasks.node[is_elsewhere])
         held &= ~follows
         edit.keep(follows, FOLLOWS_VALUE)
         edit.keep(held & freedom.is_pinned, PINNED)
@@ -134,13 +134,13 @@ class PlaceDevices(Pass):
         edit.keep(held & ~freedom.is_fixed & freedom.needs_cpu & ~hardware.is_cpu.all(), NEEDS_CPU)
         for note in [_outcome(problem, given, best, moved), *caveats(problem, best.timeline)]:
             edit.note(note)
-        if moved.any() and not model._source.has_devices:
+        if moved.any() and not model.source.has_devices:
             edit.note("This format stores no devices: the placement is not saved with the model.")
         return edit
 
 
 def _by_node(problem: Problem, freedom: Freedom, units: Units, placement: Ids) -> Ids:
-    by_group = np.full(problem.model._graph.size, NONE)
+    by_group = np.full(problem.model.graph.size, NONE)
     by_group[units.group[units.group != NONE]] = placement[units.group != NONE]
     chosen = by_group[problem.layout.group]
     return np.where(chosen == NONE, freedom.start, chosen)
@@ -152,14 +152,14 @@ def _to_state(problem: Problem, freedom: Freedom, units: Units, device: Ids) -> 
     A node that names no device may follow its neighbours, and so change the simulated run.
     """
     model, layout = problem.model, problem.layout
-    graph, hardware = model._graph, layout.hardware
+    graph, hardware = model.graph, layout.hardware
     matters = graph.mask(units.group[units.group != NONE])[layout.group]
     stated: Mask = graph.ops & ((device != layout.device) | (matters & ~freedom.is_fixed))
     matters = graph.ops & (matters | freedom.is_fixed)
     names = (*graph.device.values, *hardware.names)
     while True:
         codes = np.where(stated, len(graph.device.values) + device, graph.device.codes)
-        result = replace(model, _graph=replace(graph, device=Labels(codes, names)))
+        result = replace(model, graph=replace(graph, device=Labels(codes, names)))
         drifts = matters & ~stated & (lay_out(result, problem.machine, hardware).device != device)
         if not drifts.any():
             return stated
@@ -170,7 +170,7 @@ def _explain(
     problem: Problem, freedom: Freedom, given: Trial, best: Trial, moved: Mask, stated: Mask
 ) -> dict[Reason, Mask]:
     """Give each node the first reason that holds for it."""
-    graph, tasks, hardware = problem.model._graph, problem.tasks, problem.layout.hardware
+    graph, tasks, hardware = problem.model.graph, problem.tasks, problem.layout.hardware
     old, new, links = given.timeline.device, best.timeline.device, tasks.links
     before, after = tasks.work.on(hardware, old), tasks.work.on(hardware, new)
     ends, others = np.r_[links.src, links.dst], np.r_[links.dst, links.src]
@@ -197,7 +197,7 @@ def _explain(
 
 def _spelling(model: Model, device: str) -> str:
     """Passes compare device strings as written, so keep to the graph's."""
-    return next((n for n in model._graph.device.values if canonical_device(n) == device), device)
+    return next((n for n in model.graph.device.values if canonical_device(n) == device), device)
 
 
 def _outcome(problem: Problem, given: Trial, best: Trial, moved: Mask) -> str:

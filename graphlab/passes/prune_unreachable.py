@@ -26,12 +26,12 @@ class PruneUnreachable(GuardedPass):
     """
 
     reasons = (UNREACHABLE, UNUSED_FUNCTION, IS_ROOT, REACHABLE, STILL_READ)
-    _tolerates = frozenset({Flaw.MISSING_INPUT, Flaw.CYCLE})
+    tolerated_flaws = frozenset({Flaw.MISSING_INPUT, Flaw.CYCLE})
 
     def propose(self, model: Model) -> Edit:
-        graph, chosen = model._graph, self._chosen(model)
-        needed = fan_in(graph, model._entry_points)
-        missing = [p for p in model._problems if p.flaw is Flaw.MISSING_INPUT and needed[p.node]]
+        graph, chosen = model.graph, self.chosen_nodes(model)
+        needed = fan_in(graph, model.entry_points)
+        missing = [p for p in model.flaws if p.flaw is Flaw.MISSING_INPUT and needed[p.node]]
         refuse(graph, missing, self.name)
 
         edit, stays = Edit(model), needed
@@ -41,7 +41,7 @@ class PruneUnreachable(GuardedPass):
             edit.keep(chosen & stays & ~needed, STILL_READ)
         considered, preserved = (
             chosen & needed & graph.of_kind(Kind.OP, Kind.WEIGHT),
-            model._preserved,
+            model.preserved,
         )
         edit.keep(considered & preserved, IS_ROOT).keep(considered & ~preserved, REACHABLE)
         return remove_with_functions(edit, graph.alive & ~stays, UNREACHABLE)
@@ -49,7 +49,7 @@ class PruneUnreachable(GuardedPass):
 
 def remove_with_functions(edit: Edit, nodes: Mask, reason: Reason) -> Edit:
     """Remove nodes. A function among them takes its body along, under a reason of its own."""
-    graph = edit.model._graph
+    graph = edit.model.graph
     functions = nodes & graph.of_kind(Kind.FUNCTION)
     if (initializers := nodes & graph.has(Trait.INITIALIZER)).any():
         edges = graph.edges

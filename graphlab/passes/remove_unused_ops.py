@@ -34,16 +34,16 @@ def _is_named(root: Root) -> bool:
 
 
 def _named_feeds(model: Model) -> list[Tensor]:
-    return sorted({Tensor(root.id, root.port) for root in model._root_rows if _is_named(root)})
+    return sorted({Tensor(root.id, root.port) for root in model.root_rows if _is_named(root)})
 
 
 def _still_computed(model: Model) -> Mask:
-    graph, edges, roots = model._graph, model._graph.edges, model._roots
+    graph, edges, roots = model.graph, model.graph.edges, model.root_table
     nodes, ports = int32(_named_feeds(model)).reshape(-1, 2).T
     fed = pair_keys(nodes, ports)
     needs_node = ~np.isin(pair_keys(edges.src, edges.src_port), fed)
     fetched = graph.mask(roots["id"][~np.isin(pair_keys(roots["id"], roots["port"]), fed)])
-    if model._source.crops_single_outputs:
+    if model.source.crops_single_outputs:
         needs_node[:] = fetched[:] = False
     needs_node |= graph.ref_edges() & graph.has(Trait.TAKES_REF)[edges.dst]
     return graph.mask(nodes) & (graph.producers(needs_node) | drives_control(graph) | fetched)
@@ -56,13 +56,13 @@ def _on_cycle(graph: Graph) -> Mask:
 UNRESOLVED = Guard(
     "unresolved_outputs",
     "Its op is unknown, so it may have outputs that matter.",
-    lambda model: model._graph.has(Trait.UNKNOWN),
+    lambda model: model.graph.has(Trait.UNKNOWN),
 )
 BACK_EDGE = Guard("back_edge", "Its output becomes an RNN's state on the next call.")
 DEAD_CYCLE = Guard(
     "dead_cycle",
     "It is on a cycle that reads itself; prune_unreachable removes those.",
-    lambda model: _on_cycle(model._graph) & ~fan_in(model._graph, model._entry_points),
+    lambda model: _on_cycle(model.graph) & ~fan_in(model.graph, model.entry_points),
     required=True,
 )
 STILL_COMPUTED = Guard(
@@ -92,7 +92,7 @@ class RemoveUnusedOps(GuardedPass):
 
     reasons = (UNUSED, ORPHANED_CONSTANT, CROPPED, UNUSED_FUNCTION)
     guards = (PRESERVED, UNRESOLVED, BACK_EDGE, DEAD_CYCLE, STILL_COMPUTED)
-    _tolerates = frozenset({Flaw.CYCLE})
+    tolerated_flaws = frozenset({Flaw.CYCLE})
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -106,7 +106,7 @@ class RemoveUnusedOps(GuardedPass):
         )
         object.__setattr__(self, "rnn_states", states)
 
-    def _stages(self) -> Iterator[Stage]:
+    def step_stages(self) -> Iterator[Stage]:
         states: list[_State] = []
         yield lambda model: self._declare_states(model, states)
         yield UntilStable(lambda model: self._crop_or_remove(model, states))
@@ -114,7 +114,7 @@ class RemoveUnusedOps(GuardedPass):
 
     def _declare_states(self, model: Model, states: list[_State]) -> Edit:
         """Resolve the states. Each becomes a feed: the runtime, not the graph, holds its value."""
-        graph, source, edit = model._graph, model._source, Edit(model)
+        graph, source, edit = model.graph, model.source, Edit(model)
         for array, back_edge, *discardable in self.rnn_states:
             state = _State(
                 source.find_tensor(graph, array),
@@ -130,7 +130,7 @@ class RemoveUnusedOps(GuardedPass):
                 )
             states.append(state)
             name = source.tensor_name(graph, state.array)
-            edit._add_root(Root(name, "feed", _RNN_STATES, *state.array, fed=True))
+            edit.add_root(Root(name, "feed", _RNN_STATES, *state.array, fed=True))
         return edit
 
     def _crop_or_remove(self, model: Model, states: list[_State]) -> Edit:
@@ -139,56 +139,59 @@ class RemoveUnusedOps(GuardedPass):
 
     def _crop(self, edit: Edit) -> bool:
         model, feeds = edit.model, _named_feeds(edit.model)
-        candidates = model._graph.mask([feed.node for feed in feeds])
-        if not (feeds and (candidates := candidates & ~_is_input(model._graph)).any()):
+        candidates = model.graph.mask([feed.node for feed in feeds])
+        if not (feeds and (candidates := candidates & ~_is_input(model.graph)).any()):
             return False
         untyped = [feed.node for feed in feeds if _is_untyped(model, feed)]
-        verdicts = {UNRESOLVED: model._graph.mask(untyped), **self._judge(model, STILL_COMPUTED)}
-        going = self._screen(edit, candidates, verdicts)
+        verdicts = {
+            UNRESOLVED: model.graph.mask(untyped),
+            **self.judge_guards(model, STILL_COMPUTED),
+        }
+        going = self.screen_candidates(edit, candidates, verdicts)
         for node, tensors in groupby(feeds, lambda feed: feed.node):
             if going[node]:
-                model._source.crop(edit, list(tensors), CROPPED, partial(_type_at_cut, model))
+                model.source.crop(edit, list(tensors), CROPPED, partial(_type_at_cut, model))
         return bool(going.any())
 
     def _remove(self, edit: Edit, states: list[_State]) -> Edit:
         model = edit.model
-        graph, roots = model._graph, int32([root.id for root in model._root_rows])
+        graph, roots = model.graph, int32([root.id for root in model.root_rows])
         is_optional = _optional_feeds(model, states)
-        rooted = model._with_pinned(graph.mask(roots[~is_optional]))
+        rooted = model.with_pinned(graph.mask(roots[~is_optional]))
         needed, needer = dependencies(graph)
         is_read = graph.mask(needed)
         holds = {
             PRESERVED: rooted,
-            **self._judge(model, UNRESOLVED),
+            **self.judge_guards(model, UNRESOLVED),
             BACK_EDGE: graph.mask([s.back_edge.node for s in states if _is_live(model, s)])
             & graph.alive,
             DEAD_CYCLE: _on_cycle(graph),
         }
-        chosen = self._chosen(model)
+        chosen = self.chosen_nodes(model)
         constants = graph.has(Trait.CONSTANT)
         orphanable = constants & graph.producers(chosen[graph.edges.dst])
         chosen = chosen | orphanable | graph.inside(chosen & graph.of_kind(Kind.FUNCTION))
-        held = [mask for guard, mask in holds.items() if self._enabled(guard)]
+        held = [mask for guard, mask in holds.items() if self.is_guard_on(guard)]
         stays = fan_in(graph, np.logical_or.reduce([*held, graph.alive & ~chosen]))
 
         if holds[DEAD_CYCLE].any():
             holds[DEAD_CYCLE] &= ~fan_in(graph, rooted)
         unread = stays & ~graph.mask(needed[stays[needer]])
-        self._screen(edit, graph.ops & (unread | holds[DEAD_CYCLE]), holds)
+        self.screen_candidates(edit, graph.ops & (unread | holds[DEAD_CYCLE]), holds)
 
         going = graph.alive & ~stays
         going |= graph.inside(going & graph.of_kind(Kind.FUNCTION))
         orphans = going & constants & is_read & ~graph.inside(going & graph.of_kind(Kind.FUNCTION))
-        edit._drop_roots(is_optional & going[roots]).remove(orphans, ORPHANED_CONSTANT)
+        edit.drop_roots(is_optional & going[roots]).remove(orphans, ORPHANED_CONSTANT)
         return remove_with_functions(edit, going & ~orphans, UNUSED)
 
     def _keep_back_edges(self, model: Model, states: list[_State]) -> Edit:
         """Make roots of the back edges that stay, so that later passes leave them too."""
         edit = Edit(model)
         for state in states:
-            if model._graph.alive[state.back_edge.node] and _is_live(model, state):
-                name = model._source.tensor_name(model._graph, state.back_edge)
-                edit._add_root(Root(name, "fetch", _RNN_STATES, *state.back_edge))
+            if model.graph.alive[state.back_edge.node] and _is_live(model, state):
+                name = model.source.tensor_name(model.graph, state.back_edge)
+                edit.add_root(Root(name, "fetch", _RNN_STATES, *state.back_edge))
         return edit
 
 
@@ -208,24 +211,26 @@ def _is_input(graph: Graph) -> Mask:
 
 
 def _is_untyped(model: Model, tensor: Tensor) -> bool:
-    is_unknown = model._graph.node_has(tensor.node, Trait.UNKNOWN)
-    return is_unknown and model._source.output_type(model._graph, tensor).dtype is None
+    is_unknown = model.graph.node_has(tensor.node, Trait.UNKNOWN)
+    return is_unknown and model.source.output_type(model.graph, tensor).dtype is None
 
 
 def _state_roots(model: Model, state: _State) -> Mask:
     """Select a state's rows of the root table, which follow it when cropping moves it."""
-    name = model._source.tensor_name(model._graph, state.array)
-    return np.asarray((model._roots["source"] == _RNN_STATES) & (model._roots["name"] == name))
+    name = model.source.tensor_name(model.graph, state.array)
+    return np.asarray(
+        (model.root_table["source"] == _RNN_STATES) & (model.root_table["name"] == name)
+    )
 
 
 def _is_live(model: Model, state: _State) -> bool:
-    arrays = model._roots["id"][_state_roots(model, state)]
-    return not state.discardable or bool(np.isin(model._graph.edges.src, arrays).any())
+    arrays = model.root_table["id"][_state_roots(model, state)]
+    return not state.discardable or bool(np.isin(model.graph.edges.src, arrays).any())
 
 
 def _optional_feeds(model: Model, states: list[_State]) -> Mask:
     """Select the rows of the root table that do not keep their node alive."""
-    roots = model._root_rows
+    roots = model.root_rows
     any_named = any(root.role == "feed" and root.source == USER for root in roots)
     optional: Mask = np.array(
         [any_named and root.role == "feed" and not _is_named(root) for root in roots], bool
@@ -237,7 +242,7 @@ def _optional_feeds(model: Model, states: list[_State]) -> Mask:
 
 def _type_at_cut(model: Model, tensor: Tensor) -> TensorType:
     """Inference may start a runtime, so it is only asked where the file does not give the rank."""
-    stated = model._source.output_type(model._graph, tensor)
+    stated = model.source.output_type(model.graph, tensor)
     return (
         stated if stated.shape is not None else stated.completed_by(infer_types(model).of(tensor))
     )

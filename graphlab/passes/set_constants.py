@@ -23,7 +23,7 @@ class SetConstants(Pass):
     """A value for each tensor name. A scalar fills a tensor whose shape is known."""
 
     reasons = (FIXED,)
-    _tolerates = frozenset({Flaw.CYCLE, Flaw.MISSING_INPUT})
+    tolerated_flaws = frozenset({Flaw.CYCLE, Flaw.MISSING_INPUT})
 
     def __post_init__(self) -> None:
         is_valid = isinstance(self.values, Mapping) and all(isinstance(n, str) for n in self.values)
@@ -31,7 +31,7 @@ class SetConstants(Pass):
         object.__setattr__(self, "values", dict(self.values))
 
     def propose(self, model: Model) -> Edit:
-        graph, source, edit = model._graph, model._source, Edit(model)
+        graph, source, edit = model.graph, model.source, Edit(model)
         fixed = []
         for name, value in self.values.items():
             tensor = source.find_tensor(graph, name)
@@ -45,12 +45,12 @@ class SetConstants(Pass):
                     "plain value. Name a placeholder, or use freeze_variables for a variable."
                 )
             wanted = source.output_type(graph, tensor)
-            edit._replace([node], source.make_constant(fit(name, value, wanted), wanted), FIXED)
-            edit._disconnect(graph.edges.into(node))
-            edit._drop_roots((model._roots["id"] == node) & (model._roots["role"] == "feed"))
+            edit.replace_with([node], source.make_constant(fit(name, value, wanted), wanted), FIXED)
+            edit.disconnect(graph.edges.into(node))
+            edit.drop_roots((model.root_table["id"] == node) & (model.root_table["role"] == "feed"))
             fixed.append(node)
         is_fixed = graph.mask(fixed)
-        overwritten = is_fixed & overwritten_if_constant(graph, model._role("feed") & ~is_fixed)
+        overwritten = is_fixed & overwritten_if_constant(graph, model.in_role("feed") & ~is_fixed)
         if overwritten.any():
             raise UsageError(
                 f"{graph.label(int(overwritten.argmax()))!r} cannot become a constant: an in-place "

@@ -35,7 +35,7 @@ class SetDevices(GuardedPass):
     """Op types."""
 
     reasons = (DEVICE_SET,)
-    _tolerates = frozenset(Flaw)
+    tolerated_flaws = frozenset(Flaw)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -50,7 +50,7 @@ class SetDevices(GuardedPass):
             raise UsageError(f"{self.name}: the pattern cannot be used. {error}.") from error
 
     def propose(self, model: Model) -> Edit:
-        graph, edit, device = model._graph, Edit(model), canonical_device(self.device)
+        graph, edit, device = model.graph, Edit(model), canonical_device(self.device)
         selected = self._selected(model)
         if not selected.any():
             raise UsageError("No node matches. Check the selectors against model.nodes.")
@@ -66,13 +66,13 @@ class SetDevices(GuardedPass):
                 f"{graph.label(int(left_behind.argmax()))!r}, must share a device with nodes that "
                 "were. gl.analysis.placement shows where each group ends up."
             )
-        if not model._source.has_devices:
+        if not model.source.has_devices:
             edit.note("This format stores no devices: the what-if is not saved with the model.")
         return edit.rewrite(moving, DEVICE_SET, device=device)
 
     def _selected(self, model: Model) -> Mask:
-        graph = model._graph
-        selected = graph.ops & self._chosen(model)
+        graph = model.graph
+        selected = graph.ops & self.chosen_nodes(model)
         if scope := (self.scope or "").rstrip("/"):
             inside = pc.or_(pc.starts_with(graph.name, f"{scope}/"), pc.equal(graph.name, scope))
             selected &= np.asarray(inside)

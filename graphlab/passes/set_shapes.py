@@ -38,7 +38,7 @@ class SetShapes(Pass):
         object.__setattr__(self, "shapes", dict(self.shapes))
 
     def propose(self, model: Model) -> Edit:
-        graph, edit = model._graph, Edit(model)
+        graph, edit = model.graph, Edit(model)
         given = input_types(model, self.shapes)
         for tensor, known in given.items():
             if not graph.node_has(tensor.node, Trait.PLACEHOLDER | Trait.OPTIONAL_INPUT):
@@ -46,8 +46,8 @@ class SetShapes(Pass):
                     f"{graph.label(tensor.node)!r} is computed by the graph. Crop the graph there "
                     "first, with remove_unused_ops."
                 )
-            _retype(edit, tensor.node, [known.completed_by(model._types(tensor))], SHAPE_SET)
-        if model._source.stores_all_shapes and edit._proposal.rewrites:
+            _retype(edit, tensor.node, [known.completed_by(model.types(tensor))], SHAPE_SET)
+        if model.source.stores_all_shapes and edit.proposal.rewrites:
             type_of, notes = infer_types(model, self.shapes)
             if notes:
                 raise PassError(f"{notes[0]} The model may work at its own sizes only.")
@@ -60,9 +60,9 @@ class SetShapes(Pass):
 
 
 def _retype(edit: Edit, node: int, outputs: Sequence[TensorType], reason: Reason) -> None:
-    graph, source = edit.model._graph, edit.model._source
+    graph, source = edit.model.graph, edit.model.source
     stated = [source.output_type(graph, Tensor(node, port)) for port in range(len(outputs))]
     if [known.numbers for known in stated] != [known.numbers for known in outputs]:
         change = source.make_retyped(outputs)
-        edit._proposal.rewrites.append(Rewrite(int32([node]), None, None, None, change))
-        edit._decide(int32([node]), Action.REWRITTEN, reason)
+        edit.proposal.rewrites.append(Rewrite(int32([node]), None, None, None, change))
+        edit.decide(int32([node]), Action.REWRITTEN, reason)

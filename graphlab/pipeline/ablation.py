@@ -30,11 +30,11 @@ def ablate(
     a row has only `predicted_edges`: the control edges that bypassing would add.
     """
     variants = guard_variants(pass_)
-    baseline = run(model, variants.pop("none"))[-1]._figures
+    baseline = run(model, variants.pop("none"))[-1].figures
     rows = {}
     for guard, variant in variants.items():
         try:
-            figures = run(model, variant, edge_budget=edge_budget)[-1]._figures
+            figures = run(model, variant, edge_budget=edge_budget)[-1].figures
         except EdgeLimitError as error:
             rows[guard] = {"status": "over_budget", "predicted_edges": error.predicted}
         except PassError as error:
@@ -77,17 +77,17 @@ def blocked_by_placement(model: Model, pipeline: Pipeline = "cleanup") -> pd.Dat
     `reason` has the guards that last held the node. Where none did, it is "twin_elsewhere" for a
     node that devices keep from being merged, and otherwise "needed_by_blocked".
     """
-    entries, graph = resolve(pipeline), model._graph
+    entries, graph = resolve(pipeline), model.graph
     placed, cleared = run(model, entries), run(model, [ClearDevices(), *entries])
-    blocked = graph.ops & placed.model._graph.alive[: graph.size]
-    blocked &= ~cleared.model._graph.alive[: graph.size]
-    reason = np.full(placed.model._graph.size, "needed_by_blocked", object)
+    blocked = graph.ops & placed.model.graph.alive[: graph.size]
+    blocked &= ~cleared.model.graph.alive[: graph.size]
+    reason = np.full(placed.model.graph.size, "needed_by_blocked", object)
     for step in cleared:
-        merged = join([d.nodes for d in step._decisions if d.action is Action.MERGED])
+        merged = join([d.nodes for d in step.decided if d.action is Action.MERGED])
         reason[merged[merged < graph.size]] = "twin_elsewhere"
     for step in placed:
-        for decision in step._decisions:
-            guards = [found.name for found in decision.reasons if found in step._guards]
+        for decision in step.decided:
+            guards = [found.name for found in decision.reasons if found in step.guards]
             if decision.action is Action.KEPT and guards:
                 reason[decision.nodes] = ", ".join(guards)
     nodes = np.flatnonzero(blocked)

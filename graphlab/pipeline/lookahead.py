@@ -25,7 +25,7 @@ _FIGURES = ["nodes_removed", "nodes_added", "nodes_rewritten", "control_edges_ad
 
 def preview(model: Model, on_pass: Callable[[str], object] | None = None) -> pd.DataFrame:
     """Return what each pass would do alone, but for those that need options or a runtime."""
-    rows, before = [], model._graph
+    rows, before = [], model.graph
     for name, cls in built_in_passes().items():
         if issubclass(cls, ExternalPass | FreezeVariables) or any(o.required for o in options(cls)):
             continue
@@ -36,8 +36,8 @@ def preview(model: Model, on_pass: Callable[[str], object] | None = None) -> pd.
         except GraphlabError as error:
             rows.append({"pass": name, "note": str(error).removeprefix(f"Step 1, {name}: ")})
             continue
-        after = step.model._graph
-        rewritten = join([d.nodes for d in step._decisions if d.action is Action.REWRITTEN])
+        after = step.model.graph
+        rewritten = join([d.nodes for d in step.decided if d.action is Action.REWRITTEN])
         figures = (
             (before.ops & ~after.alive[: before.size]).sum(),
             after.ops[before.size :].sum(),
@@ -52,10 +52,10 @@ def preview(model: Model, on_pass: Callable[[str], object] | None = None) -> pd.
 
 def on_one_node(model: Model, pipeline: Pipeline, preferred: int | None) -> tuple[Pass, int]:
     """Narrow a pass to one node that it can change alone. Consumers go before their producers."""
-    entries, graph = resolve(pipeline), model._graph
+    entries, graph = resolve(pipeline), model.graph
     if len(entries) != 1 or not isinstance(pass_ := entries[0], GuardedPass):
         raise UsageError("Only a single pass with the option `only` can go one node at a time.")
-    decisions = run(model, pass_)[-1]._decisions
+    decisions = run(model, pass_)[-1].decided
     order = execution_order(graph)[::-1]
     candidates = []
     for actions in ({Action.REMOVED, Action.BYPASSED, Action.MERGED}, {Action.REWRITTEN}):
@@ -73,5 +73,5 @@ def on_one_node(model: Model, pipeline: Pipeline, preferred: int | None) -> tupl
 
 def handle(model: Model, node: int) -> str | int:
     """Return the name by which users can reach exactly this node, or else its id."""
-    label = model._graph.label(node)
-    return label if find_all(model._graph, label).tolist() == [node] else node
+    label = model.graph.label(node)
+    return label if find_all(model.graph, label).tolist() == [node] else node

@@ -60,7 +60,7 @@ def recipe(trace: Trace) -> Recipe:
     absence = _why_no_file(model)
     path = None if absence or model.path is None else _path(model.path)
     arguments: tuple[str, ...] = () if path is None else (str(path), *_flags(roots | options))
-    budget = max(step._edge_budget for step in trace)
+    budget = max(step.edge_budget for step in trace)
     raised_budget = {"edge_budget": budget} if budget > MAX_NEW_EDGES else {}
 
     obstacles = [absence] if absence else []
@@ -111,8 +111,8 @@ def _why_no_file(model: Model) -> str | None:
 
 
 def _is_as_read(model: Model) -> bool:
-    was_edited = model._well_formed  # Only an edit sets it, even one of the roots alone.
-    return model._graph is model._source.original and not was_edited
+    was_edited = model.well_formed  # Only an edit sets it, even one of the roots alone.
+    return model.graph is model.source.original and not was_edited
 
 
 def _path(path: Path) -> Path:
@@ -127,7 +127,7 @@ def _named_roots(model: Model) -> dict[str, Any]:
 
 def load_options(model: Model) -> dict[str, Any]:
     """Return the arguments of `load`, other than roots, that differ from their defaults."""
-    options: dict[str, Any] = dict(model._source.chosen_options())
+    options: dict[str, Any] = dict(model.source.chosen_options())
     if not model.non_differentiable_rewrites:
         options["non_differentiable_rewrites"] = False
     return options
@@ -161,7 +161,7 @@ def _pipeline_code(trace: Trace, own: list[str]) -> str:
     functions = set(own) - set(user_passes())
     if not functions:
         return repr(trace.pipeline)
-    entries = [_variable(text) if text in functions else repr(text) for text in trace._entries]
+    entries = [_variable(text) if text in functions else repr(text) for text in trace.entries]
     return f"[{', '.join(entries)}]"
 
 

@@ -43,7 +43,7 @@ def run(
             f"run takes a model from gl.load, or a trace, not a {type(model).__name__}."
         )
     edge_budget = whole_number("edge_budget", edge_budget, least=0)
-    steps, parts = list(model), list(model._parts)
+    steps, parts = list(model), list(model.parts)
     covered = parts[-1].last_step if parts else 0  # Less than all, if a preset was cut short.
     parts += [Part(repr(step.pass_), step.index) for step in steps[covered + 1 :]]
 

@@ -37,16 +37,18 @@ class Step:
     It has the fields `index`, `model`, `pass_`, `status`, `seconds` and `notes`.
     """
 
+    __all__ = ("decisions", "index", "model", "name", "notes", "pass_", "safe", "seconds", "status")
+
     index: int
     model: Model
     pass_: Pass | None = None
     status: str = "input"  # Or "changed", "unchanged" or "skipped".
     seconds: float | None = None
     notes: tuple[str, ...] = ()
-    _decisions: tuple[Decision, ...] = ()
-    _new_control_edges: TracedEdges = field(default_factory=TracedEdges.none)
+    decided: tuple[Decision, ...] = ()
+    new_control_edges: TracedEdges = field(default_factory=TracedEdges.none)
     """Each with its cause. A step of several stages may have removed some of them again."""
-    _edge_budget: int = 0
+    edge_budget: int = 0
 
     @property
     def name(self) -> str:
@@ -61,31 +63,31 @@ class Step:
     @property
     def decisions(self) -> pd.DataFrame:
         """One row for each node that the pass changed or considered."""
-        return decision_table(self, self._decisions)
+        return decision_table(self, self.decided)
 
     @property
-    def _guards(self) -> tuple[Guard, ...]:
+    def guards(self) -> tuple[Guard, ...]:
         return () if self.pass_ is None else self.pass_.guards
 
-    def _warnings(self, result: Model) -> list[str]:
+    def warnings(self, result: Model) -> list[str]:
         """Return the notes that still call for attention in this or a later step's model."""
         return [
             note
             for note in self.notes
             if not isinstance(note, ForAnotherFormat)
-            and (not isinstance(note, WhyTheyStay) or result._graph.alive[note.nodes].any())
+            and (not isinstance(note, WhyTheyStay) or result.graph.alive[note.nodes].any())
         ]
 
     @cached_property
-    def _figures(self) -> dict[str, int | None]:
+    def figures(self) -> dict[str, int | None]:
         return step_figures(self.model)
 
     def __repr__(self) -> str:
         status = self.status if self.safe else f"{self.status}, unsafe"
         title = "input" if self.pass_ is None else f"{self.pass_!r} ({status})"
-        lines = [f"Step {self.index}: {title}, {self.model._graph.ops.sum():,} nodes"]
+        lines = [f"Step {self.index}: {title}, {self.model.graph.ops.sum():,} nodes"]
         counts: dict[tuple[str, str], int] = {}
-        for decision in self._decisions:
+        for decision in self.decided:
             key = (decision.action, _reason_text(decision))
             counts[key] = counts.get(key, 0) + len(decision.nodes)
         lines += [f"  {count:>9,} {action}: {reason}" for (action, reason), count in counts.items()]
@@ -98,8 +100,8 @@ class Step:
 def run_step(index: int, model: Model, pass_: Pass, edge_budget: int) -> Step:
     """Run one pass. Whatever goes wrong in it is an error that names it."""
     started = time.perf_counter()
-    flaws = [problem for problem in model._problems if problem.flaw not in pass_._tolerates]
-    refuse(model._graph, flaws, pass_.name)
+    flaws = [problem for problem in model.flaws if problem.flaw not in pass_.tolerated_flaws]
+    refuse(model.graph, flaws, pass_.name)
     try:
         with _collector_paused(), system_allocator():
             outcomes = _run_stages(model, pass_, edge_budget)
@@ -121,7 +123,7 @@ def run_step(index: int, model: Model, pass_: Pass, edge_budget: int) -> Step:
         "changed" if result is not model else "skipped" if skipped else "unchanged",
         time.perf_counter() - started,
         tuple(dict.fromkeys(note for outcome in outcomes for note in outcome.notes)),
-        _final_decisions(result._graph, [outcome.decisions for outcome in outcomes]),
+        _final_decisions(result.graph, [outcome.decisions for outcome in outcomes]),
         TracedEdges.concat([outcome.new_control_edges for outcome in outcomes]),
         edge_budget,
     )
@@ -142,7 +144,7 @@ def _collector_paused() -> Iterator[None]:
 def _run_stages(model: Model, pass_: Pass, edge_budget: int) -> list[Outcome]:
     protect_roots = "preserved" not in getattr(pass_, "disable", ())
     outcomes = []
-    for stage in pass_._stages():
+    for stage in pass_.step_stages():
         for _ in range(_MOST_ROUNDS):
             outcome = stage(model)
             if isinstance(outcome, Edit) and outcome.model is model:
@@ -177,7 +179,7 @@ def _final_decisions(graph: Graph, stages: list[tuple[Decision, ...]]) -> tuple[
 
 @system_allocator()
 def decision_table(step: Step, decisions: tuple[Decision, ...]) -> pd.DataFrame:
-    graph = step.model._graph
+    graph = step.model.graph
     nodes = join([decision.nodes for decision in decisions])
     targets = join(
         [np.full_like(d.nodes, NONE) if d.targets is None else d.targets for d in decisions]

@@ -34,8 +34,10 @@ class Part(NamedTuple):
 class Trace:
     """The result of `run`. `trace[0]` is the input, and `trace[:3]` is a trace to branch from."""
 
+    __all__ = ("decisions", "model", "pipeline", "reasons", "steps", "warnings", "why")
+
     _steps: tuple[Step, ...]
-    _parts: tuple[Part, ...] = ()
+    parts: tuple[Part, ...] = ()
 
     @property
     def model(self) -> Model:
@@ -45,7 +47,7 @@ class Trace:
     @property
     def pipeline(self) -> str:
         """Text that `run` takes to repeat these steps."""
-        return ",".join(self._entries)
+        return ",".join(self.entries)
 
     @property
     def steps(self) -> pd.DataFrame:
@@ -55,7 +57,7 @@ class Trace:
     @property
     def decisions(self) -> pd.DataFrame:
         """One row for each node that a step changed or considered."""
-        deciding = [step for step in self if step._decisions] or [self[0]]
+        deciding = [step for step in self if step.decided] or [self[0]]
         return pd.concat([step.decisions for step in deciding], ignore_index=True)
 
     @property
@@ -64,7 +66,7 @@ class Trace:
         return {
             reason.name: reason.sentence
             for step in self
-            for decision in step._decisions
+            for decision in step.decided
             for reason in decision.reasons
         }
 
@@ -74,16 +76,16 @@ class Trace:
         found = {warning: warning for warning in self[0].model.warnings}
         for step in self:
             unsafe = [] if step.safe else [f"{step.pass_!r} is unsafe: outputs may have changed."]
-            for note in (*step._warnings(self.model), *unsafe):
+            for note in (*step.warnings(self.model), *unsafe):
                 found.setdefault(note, f"Step {step.index}, {step.name}: {note}")
         return list(found.values())
 
     def why(self, node: str | int) -> pd.DataFrame:
         """Return one node's decisions, step by step. Give an id, `name` or `name@function`."""
-        rows = find_all(self.model._graph, node)
+        rows = find_all(self.model.graph, node)
         tables = []
         for step in self:
-            about = (decision.only(np.isin(decision.nodes, rows)) for decision in step._decisions)
+            about = (decision.only(np.isin(decision.nodes, rows)) for decision in step.decided)
             decisions = tuple(decision for decision in about if len(decision.nodes))
             table = decision_table(step, decisions)
             sentences = [
@@ -116,7 +118,7 @@ class Trace:
             raise UsageError(
                 "A trace starts at its input and skips no step. Slice it as trace[:n]."
             )
-        return Trace(steps, tuple(part for part in self._parts if part.last_step < len(steps)))
+        return Trace(steps, tuple(part for part in self.parts if part.last_step < len(steps)))
 
     def __repr__(self) -> str:
         table = self._brief().to_string().splitlines()
@@ -130,9 +132,9 @@ class Trace:
         )
 
     @property
-    def _entries(self) -> list[str]:
+    def entries(self) -> list[str]:
         """The pipeline's text, entry by entry. A preset that was cut short is spelled out."""
-        whole = [part for part in self._parts if part.last_step < len(self)]
+        whole = [part for part in self.parts if part.last_step < len(self)]
         rest = self._steps[whole[-1].last_step + 1 if whole else 1 :]
         return [part.text for part in whole] + [repr(step.pass_) for step in rest]
 
@@ -141,7 +143,7 @@ class Trace:
         figures = {}  # Steps that changed nothing share their model, and so its figures.
         for step in self:
             if step.model not in figures:
-                figures[step.model] = step._figures
+                figures[step.model] = step.figures
         table = pd.DataFrame(
             [
                 {"pass": step.name, "status": step.status, "safe": step.safe}
@@ -158,7 +160,7 @@ class Trace:
         return table.rename_axis("step")
 
     def _headline(self) -> str:
-        first, last = (int(step.model._graph.ops.sum()) for step in (self[0], self[-1]))
+        first, last = (int(step.model.graph.ops.sum()) for step in (self[0], self[-1]))
         return (
             f"{self.model.name}: {first:,} → {last:,} nodes. Pipeline: {self.pipeline or 'empty'}"
         )
@@ -175,7 +177,7 @@ class Trace:
 
     def _brief(self) -> pd.DataFrame:
         """Return `steps` as text, less the columns that say nothing about this model."""
-        steps, source = self.steps, self.model._source
+        steps, source = self.steps, self.model.source
         columns = ["nodes", "data_edges"]
         columns += ["control_edges"] if source.has_control_edges else []
         columns += ["transfers"] if steps["cross_device_edges"].any() else []

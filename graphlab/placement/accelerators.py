@@ -23,7 +23,7 @@ def partitions(model: Model, supported: Collection[str]) -> pd.DataFrame:
     Partitions alternate between the sides, and each takes every op that is ready, as LiteRT does
     for a delegate. Constants go wherever they are read, and are not listed.
     """
-    graph = model._graph
+    graph = model.graph
     accelerated = _accelerated(graph, supported)
     nodes, partition = _split(graph, accelerated)
     columns = {"side": _sides(accelerated[nodes]), "partition": partition}
@@ -35,7 +35,7 @@ def partition_transfers(
     model: Model, supported: Collection[str], *, batch_size: int | None = None
 ) -> pd.DataFrame:
     """Return the tensors that an op on one side makes and an op on the other side reads."""
-    graph = model._graph
+    graph = model.graph
     accelerated = _accelerated(graph, supported)
     crossing = _crossing(graph, accelerated)
     partition = np.zeros(graph.size, np.int64)
@@ -55,7 +55,7 @@ def partition_transfers(
 @takes("Model")
 def unsupported_costs(model: Model, supported: Collection[str]) -> pd.DataFrame:
     """Rank the unsupported op types by the transfers and partitions that supporting one saves."""
-    graph = model._graph
+    graph = model.graph
     accelerated = _accelerated(graph, supported)
 
     def figures(sides: Mask) -> Ids:

@@ -58,7 +58,7 @@ def best_moves(
         free: Stateful nodes that may move, or True for all.
         machine, seconds, shapes: As for `gl.schedule`. A machine's first device is the default.
     """
-    most, graph = whole_number("most", most), model._graph
+    most, graph = whole_number("most", most), model.graph
     if not isinstance(objective, str) or objective not in _SAVED:
         raise UsageError(f"objective takes one of {', '.join(_SAVED)}, not {objective!r}.")
     if objective != "time" and not (machine is None and seconds is None):
@@ -84,7 +84,7 @@ def best_moves(
     for group, target in zip(moves["group"], moves["move_to"], strict=True):
         members = np.flatnonzero(placed.group == group)
         devices = graph.device.assigned(members, [target] * len(members))
-        after = costs(replace(model, _graph=replace(graph, device=devices)))
+        after = costs(replace(model, graph=replace(graph, device=devices)))
         named = int(members[graph.has(Trait.VARIABLE)[members].argmax()])
         if before[_SAVED[objective]] - after[_SAVED[objective]] > _ROUNDING:
             about = graph.label(named), graph.op[named], len(members), placed.device[named], target
@@ -145,7 +145,7 @@ def _by_traffic(model: Model, placed: Placed, weigh: Weigh) -> pd.DataFrame:
     """List moves, best first, supposing that no other node moves with them."""
     found, _ = deliveries(model, placed)
     # Feeds, fetches and copied constants are not where their node is, and do not move with it.
-    stays = model._fed[found.src] | (found.src_device != placed.device.codes[found.src])
+    stays = model.fed[found.src] | (found.src_device != placed.device.codes[found.src])
     table = pd.DataFrame(
         {
             "parcel": found.parcel,
@@ -174,8 +174,8 @@ def _by_traffic(model: Model, placed: Placed, weigh: Weigh) -> pd.DataFrame:
     moves = pd.concat([present, met]).groupby(["group", "device"], as_index=False)["weight"].sum()
     moves["gain"] = moves["weight"] + moves["group"].map(leaving).fillna(0)
 
-    home = np.full(model._graph.size, NONE)
-    home[placed.group[model._graph.ops]] = placed.device.codes[model._graph.ops]
+    home = np.full(model.graph.size, NONE)
+    home[placed.group[model.graph.ops]] = placed.device.codes[model.graph.ops]
     is_move = (moves["group"] != NONE) & (moves["device"] < len(placed.device.values))
     is_move &= (home[moves["group"]] != NONE) & (home[moves["group"]] != moves["device"])
     best: pd.DataFrame = moves[is_move].sort_values(["gain", "group"], ascending=[False, True])

@@ -16,7 +16,7 @@ def placement(model: Model, *, default_device: str = DEFAULT_DEVICE) -> pd.DataF
 
     `because` names the node that decided it. Nodes with one `group` number must share a device.
     """
-    graph, placed = model._graph, place(model, default_device)
+    graph, placed = model.graph, place(model, default_device)
     nodes = np.flatnonzero(graph.ops)
     why = placed.why[nodes]
     return pd.DataFrame(
@@ -39,7 +39,7 @@ def placement_conflicts(model: Model, *, default_device: str = DEFAULT_DEVICE) -
     TensorFlow refuses those marked `error` unless soft placement is on. Across a ref or resource
     edge it silently lets the producer win.
     """
-    graph, placed = model._graph, place(model, default_device)
+    graph, placed = model.graph, place(model, default_device)
     nodes = int32([conflict.node for conflict in placed.conflicts])
     others = int32([conflict.other for conflict in placed.conflicts])
     rival_requests = ["" if other == NONE else graph.device[other] for other in others]

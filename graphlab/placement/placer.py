@@ -54,14 +54,14 @@ class Placed:
 
 
 def colocation_groups(model: Model) -> Ids:
-    graph = model._graph
+    graph = model.graph
     return _groups(graph, _binding_edges(model), graph.colocations)
 
 
 def place(model: Model, default_device: str = DEFAULT_DEVICE) -> Placed:
     if not isinstance(default_device, str):
         raise UsageError(f'default_device takes a name such as "/gpu:0", not {default_device!r}.')
-    graph, default = model._graph, Device.parse(default_device)
+    graph, default = model.graph, Device.parse(default_device)
     default = complete(default, Device.parse(DEFAULT_DEVICE))
     binding = _binding_edges(model)
     group = _groups(graph, binding, graph.colocations)
@@ -128,7 +128,7 @@ def _fits(request: Device, device: Device) -> bool:
 
 
 def _binding_edges(model: Model) -> Edges:
-    return model._graph.edges[model._source.colocating_edges(model._graph)]
+    return model.graph.edges[model.source.colocating_edges(model.graph)]
 
 
 def _groups(graph: Graph, *links: Edges) -> Ids:

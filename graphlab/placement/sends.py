@@ -67,7 +67,7 @@ def traffic(
     `bytes` sums the pairs of known size, and `unknown_size` counts the others.
     """
     placed, ends = place(model, default_device), ["src_device", "dst_device"]
-    crossing = model._graph.edges[crossing_edges(model, placed)]
+    crossing = model.graph.edges[crossing_edges(model, placed)]
     edges = pd.DataFrame(
         {
             end: text_column(placed.device.take(nodes))
@@ -88,7 +88,7 @@ def traffic(
 
 def crossing_edges(model: Model, placed: Placed) -> Mask:
     """Select the edges between ops on two devices, whether or not a run needs them."""
-    graph, edges, device = model._graph, model._graph.edges, placed.device.codes
+    graph, edges, device = model.graph, model.graph.edges, placed.device.codes
     crossing: Mask = device[edges.src] != device[edges.dst]
     return crossing & graph.ops[edges.src] & graph.ops[edges.dst]
 
@@ -100,11 +100,11 @@ def count_transfers(model: Model, placed: Placed) -> int:
 
 
 def run_of_fetches(model: Model) -> Run:
-    graph, edges, roots = model._graph, model._graph.edges, roots_of_one_run(model)
+    graph, edges, roots = model.graph, model.graph.edges, roots_of_one_run(model)
     feeds, fetches = (roots[roots["role"] == role] for role in ("feed", "fetch"))
     # A training op is run for its effect; the value of any other fetch goes to the caller.
     read = fetches[~fetches["training"] & graph.ops[fetches["id"]]].drop_duplicates(["id", "port"])
-    read = read[np.array([model._source.output_count(graph, n) != 0 for n in read["id"]], bool)]
+    read = read[np.array([model.source.output_count(graph, n) != 0 for n in read["id"]], bool)]
     edges = Edges.concat([edges, Edges.of(read["id"], read["port"], NONE, 0)])
 
     is_fed = np.isin(pair_keys(edges.src, edges.src_port), pair_keys(feeds["id"], feeds["port"]))
@@ -114,7 +114,7 @@ def run_of_fetches(model: Model) -> Run:
     runs = fan_in(graph, targets, edges[~is_fed & ~leaves])
     in_main = graph.scope == MAIN
     is_reader = (graph.ops | (in_main & graph.of_kind(Kind.RESULT))) & runs
-    is_handle = np.r_[model._source.handle_edges(graph), np.zeros(len(read), bool)]
+    is_handle = np.r_[model.source.handle_edges(graph), np.zeros(len(read), bool)]
     used = leaves | is_reader[edges.dst]
     return Run(runs, edges[used], is_fed[used], is_handle[used])
 
@@ -128,15 +128,15 @@ def number_parcels(graph: Graph, edges: Edges, is_fed: Mask) -> Ids:
 
 def small_constants(model: Model, nodes: Ids) -> Mask:
     """Select those of the constants that TensorFlow would copy rather than send."""
-    graph = model._graph
-    counts = [model._source.output_type(graph, Tensor(node)).elements for node in nodes.tolist()]
+    graph = model.graph
+    counts = [model.source.output_type(graph, Tensor(node)).elements for node in nodes.tolist()]
     small = [count is not None and count <= _LARGEST_COPIED_CONSTANT for count in counts]
     return graph.mask(np.compress(small, nodes))
 
 
 def deliveries(model: Model, placed: Placed) -> tuple[Deliveries, tuple[str, ...]]:
     """Return what one run delivers, and the device names that its codes stand for."""
-    graph, run = model._graph, run_of_fetches(model)
+    graph, run = model.graph, run_of_fetches(model)
     delivered = (graph.ops[run.edges.src] | run.is_fed) & ~run.is_handle
     edges, is_fed = run.edges[delivered], run.is_fed[delivered]
     leaves = edges.dst == NONE
@@ -175,7 +175,7 @@ def _copy_constants(
 
     Returns the device names, the rows that changed, and the control inputs of each copy.
     """
-    graph, devices = model._graph, [Device.parse(name) for name in names]
+    graph, devices = model.graph, [Device.parse(name) for name in names]
     is_cpu = np.array([device.type == "CPU" for device in devices])
     nearest = [str(device if device.type == "CPU" else host_of(device)) for device in devices]
     labels = Labels(np.arange(len(names), dtype=np.int32), names).extended(nearest)
@@ -208,7 +208,7 @@ def _transfer_table(model: Model, placed: Placed, batch_size: int | None) -> pd.
     every_pair = np.arange(len(pairs))
     return pd.DataFrame(
         {
-            **describe_nodes(model._graph, pairs.src),
+            **describe_nodes(model.graph, pairs.src),
             "port": pairs.src_port.astype(np.int64),
             "control": pairs.control,
             "src_device": text_column(Labels(pairs.src_device, names).take(every_pair)),
@@ -227,7 +227,7 @@ def tensor_bytes(model: Model, edges: Edges, batch_size: int | None) -> "pd.arra
     def size(node: int, port: int) -> int | None:
         if port == CONTROL:
             return 0
-        known = model._source.output_type(model._graph, Tensor(node, port))
+        known = model.source.output_type(model.graph, Tensor(node, port))
         if known.shape is None or None in known.shape[1:]:
             known = known.completed_by(inferred()(Tensor(node, port)))
         if (sizes := known.numbers) and sizes[0] is None:
@@ -236,7 +236,7 @@ def tensor_bytes(model: Model, edges: Edges, batch_size: int | None) -> "pd.arra
 
     @cache
     def inferred() -> Types:
-        is_quick = model._graph.alive.sum() <= MOST_NODES_TO_INFER
+        is_quick = model.graph.alive.sum() <= MOST_NODES_TO_INFER
         return infer_types(model).of if is_quick else lambda tensor: UNKNOWN
 
     return pd.array(list(map(size, edges.src.tolist(), edges.src_port.tolist())), "Int64")

@@ -20,7 +20,7 @@ _MOST_POINTS = 2000
 def control_edges_by_step(trace: Trace) -> theme.Figure:
     """The control edges after each step, with those that the step added set apart."""
     title, rows = "Control edges by step", StepRows(trace)
-    if not trace.model._source.has_control_edges:
+    if not trace.model.source.has_control_edges:
         return theme.message(title, NO_CONTROL_EDGES)
     table = pd.DataFrame([edge_turnover(trace, step.index) for step in rows.steps])
     if not table["control_edges"].any():
@@ -43,7 +43,7 @@ def control_edges_by_step(trace: Trace) -> theme.Figure:
 def fan_in_out(model: Model) -> theme.Figure:
     """Each removable node's fan-in against its fan-out, with the break-even curve."""
     title = "Fan-in against fan-out of removable nodes"
-    if not model._source.has_control_edges:
+    if not model.source.has_control_edges:
         return theme.message(title, NO_CONTROL_EDGES)
     costs = _worst_first(model)
     costs = costs[(costs["fan_in"] > 0) & (costs["fan_out"] > 0)]
@@ -90,7 +90,7 @@ def fan_in_out(model: Model) -> theme.Figure:
 def worst_offenders(model: Model, *, most: int = 10) -> theme.Figure:
     """The nodes whose bypass would add the most edges."""
     title = "Costliest nodes to bypass"
-    if not model._source.has_control_edges:
+    if not model.source.has_control_edges:
         return theme.message(title, NO_CONTROL_EDGES)
     costs = _worst_first(model)
     costs = costs[costs["edge_change"] > 0]
@@ -98,7 +98,7 @@ def worst_offenders(model: Model, *, most: int = 10) -> theme.Figure:
         return theme.message(title, "No single bypass would add edges.")
     shown = costs.head(whole_number("most", most)).assign(alike=1)
     subtitle = f"{len(shown)} of {counted(len(costs), 'node')} whose bypass would add edges."
-    names = theme.texts(map(model._graph.label, shown.index), 48)
+    names = theme.texts(map(model.graph.label, shown.index), 48)
     plot = theme.rows(title, subtitle, names, "edges added if it alone went", pitch=22)
     changes = shown["edge_change"].tolist()
     theme.add_bars(plot, "", changes, theme.RED, hovertemplate=None, **_pointing_at(shown))

@@ -24,7 +24,7 @@ _MOST_PARTITIONS = 200
 
 
 def no_devices(model: Model) -> str:
-    if model._source.has_devices:
+    if model.source.has_devices:
         return "No node names a device, so all run on the default one."
     return "This format has no device strings."
 
@@ -33,7 +33,7 @@ def no_devices(model: Model) -> str:
 def device_load(trace: Trace, *, default_device: str = DEFAULT_DEVICE) -> theme.Figure:
     """The nodes on each device after each step, as the placer would put them."""
     title, rows = "Nodes per device by step", StepRows(trace)
-    if not any(step.model._has_devices for step in rows.steps):
+    if not any(step.model.has_devices for step in rows.steps):
         return theme.message(title, no_devices(trace.model))
     devices = [place(step.model, default_device).device.map(short_device) for step in rows.steps]
     return rows.stacked(title, devices, others="other device", by_name=True)
@@ -43,7 +43,7 @@ def device_load(trace: Trace, *, default_device: str = DEFAULT_DEVICE) -> theme.
 def transfers_by_step(trace: Trace, *, default_device: str = DEFAULT_DEVICE) -> theme.Figure:
     """Crossing edges and Send/Recv pairs after each step, with the change that it made."""
     title, rows = "What crosses devices by step", StepRows(trace)
-    if not any(step.model._has_devices for step in rows.steps):
+    if not any(step.model.has_devices for step in rows.steps):
         return theme.message(title, no_devices(trace.model))
     if default_device == DEFAULT_DEVICE:
         table = trace.steps.iloc[[step.index for step in rows.steps]]
@@ -169,7 +169,7 @@ def _busiest(
     """Return the traffic with numbered ends, the devices' labels, and what a reader must know."""
     table = traffic(model, batch_size=batch_size, default_device=default_device)
     if table.empty:
-        why = "Nothing crosses between devices." if model._has_devices else no_devices(model)
+        why = "Nothing crosses between devices." if model.has_devices else no_devices(model)
         return table, [], why
     ends = table.melt("transfers", ["src_device", "dst_device"])
     load = ends.groupby("value")["transfers"].sum().sort_values(ascending=False, kind="stable")

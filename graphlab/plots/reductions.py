@@ -14,7 +14,7 @@ from graphlab.support.wording import counted
 def nodes_by_step(trace: Trace) -> theme.Figure:
     """The nodes after each step that changed the model, stacked by op type."""
     rows = StepRows(trace)
-    ops = [step.model._graph.op for step in rows.steps]
+    ops = [step.model.graph.op for step in rows.steps]
     return rows.stacked("Nodes by step", ops, others="other op type")
 
 

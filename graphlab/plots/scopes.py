@@ -27,10 +27,10 @@ _SHADES = [[0, "#DCE8F1"], [_LEAST, "#F6EBD0"], [1, theme.ORANGE]]
 @takes("Trace")
 def name_scopes(trace: Trace, *, since: int = 0) -> theme.Figure:
     """Name scopes and functions by size, shaded by the share that went after step `since`."""
-    title, graph = "Name scopes", trace[since].model._graph
+    title, graph = "Name scopes", trace[since].model.graph
     if not graph.ops.any():
         return theme.message(title, "The model has no nodes.")
-    gone = graph.ops & ~trace.model._graph.alive[: graph.size]
+    gone = graph.ops & ~trace.model.graph.alive[: graph.size]
     tiles = _tiles(graph, gone)
     is_crowded = (tiles["parent"] == "0").sum() > _CROWD
     first, last = trace[since].index + 1, len(trace) - 1

@@ -69,5 +69,5 @@ def with_changes(values: Sequence[int]) -> list[str]:
 
 
 def _count(step: Step, labels: Labels) -> list[int]:
-    counts = np.bincount(labels.codes[step.model._graph.ops], minlength=len(labels.values))
+    counts = np.bincount(labels.codes[step.model.graph.ops], minlength=len(labels.values))
     return list(counts.tolist())

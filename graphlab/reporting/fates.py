@@ -81,9 +81,9 @@ def _decisions(trace: Trace) -> Iterator[tuple[Step, Decision]]:
     """Arguments and results go with their function, and no pass records that."""
     yield from standing(trace)
     for earlier, step in pairwise(trace):
-        boundaries = earlier.model._graph.of_kind(Kind.ARGUMENT, Kind.RESULT)
-        gone = boundaries & ~step.model._graph.alive[: len(boundaries)]
-        for decision in step._decisions:
+        boundaries = earlier.model.graph.of_kind(Kind.ARGUMENT, Kind.RESULT)
+        gone = boundaries & ~step.model.graph.alive[: len(boundaries)]
+        for decision in step.decided:
             gone[decision.nodes[decision.nodes < len(gone)]] = False
         if gone.any():
             yield step, Decision(np.flatnonzero(gone), Action.REMOVED, (FUNCTION_REMOVED,))
@@ -91,13 +91,13 @@ def _decisions(trace: Trace) -> Iterator[tuple[Step, Decision]]:
 
 def _number_rows(traces: Sequence[Trace]) -> tuple[list[_Rows], list[Ids]]:
     """Return the input's rows and then each run's own, and for each run the row of every id."""
-    first = max((trace[0].model._graph for trace in traces), key=lambda graph: graph.size)
-    shared = min(trace[0].model._graph.size for trace in traces)
-    in_any_input = np.logical_or.reduce([t[0].model._graph.alive[:shared] for t in traces])
+    first = max((trace[0].model.graph for trace in traces), key=lambda graph: graph.size)
+    shared = min(trace[0].model.graph.size for trace in traces)
+    in_any_input = np.logical_or.reduce([t[0].model.graph.alive[:shared] for t in traces])
     inputs = _listable(first, np.flatnonzero(in_any_input))
     blocks, row_of, count = [_Rows(first, inputs)], [], len(inputs)
     for trace in traces:
-        last = trace.model._graph
+        last = trace.model.graph
         added = _listable(last, np.arange(shared, last.size))
         rows = np.full(last.size, NONE)
         rows[inputs] = np.arange(len(inputs))
@@ -137,7 +137,7 @@ def _left_out(events: Sequence[tuple[Decision, Ids]], is_listed: Mask) -> dict[s
 def _event(step: Step, decision: Decision, rows: Ids) -> dict[str, Any]:
     is_listed = rows != NONE
     targets = decision.only(is_listed).targets
-    graph = step.model._graph
+    graph = step.model.graph
     return {
         "step": step.index,
         "pass": step.name,

@@ -28,7 +28,7 @@ def findings(run: Row, trace: Trace) -> list[str]:
         *_causes(steps),
         *estimates(run),
         *_obstacles(run["blockers"], model),
-        *(_control_edges(steps) if model._source.has_control_edges else ()),
+        *(_control_edges(steps) if model.source.has_control_edges else ()),
         *_crossings(steps, run["traffic"]),
         *_absences(model),
         *_risks(steps),
@@ -118,7 +118,7 @@ def _weights(steps: Sequence[Row], first: Model, last: Model) -> Iterator[str]:
     if None in sizes or byte_size(sizes[0]) == byte_size(sizes[1]):
         return
     sentence = f"Constants and weights went from {byte_size(sizes[0])} to {byte_size(sizes[1])}."
-    before, after = (int(model._graph.has(Trait.VARIABLE).sum()) for model in (first, last))
+    before, after = (int(model.graph.has(Trait.VARIABLE).sum()) for model in (first, last))
     if before > after:
         sentence += f" Variables went from {before:,} to {after:,}."
     elif before:
@@ -204,7 +204,7 @@ def _crossings(steps: Sequence[Row], traffic: Sequence[Row]) -> Iterator[str]:
 
 
 def _absences(model: Model) -> Iterator[str]:
-    source = model._source
+    source = model.source
     features = {"control edges": source.has_control_edges, "devices": source.has_devices}
     if lacking := [f"no {feature}" for feature, has in features.items() if not has]:
         yield f"This format has {joined(lacking)}."

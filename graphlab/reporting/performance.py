@@ -39,7 +39,7 @@ class Performance:
         self._trace, self._shapes = trace, shapes
         self._check()
         counted = self._changes
-        if sum(step.model._graph.ops.sum() for step in counted) > _MOST_NODES_OF_ALL_STEPS:
+        if sum(step.model.graph.ops.sum() for step in counted) > _MOST_NODES_OF_ALL_STEPS:
             counted = [counted[0], counted[-1]]
         self._overviews: dict[int, Overview] = {
             step.index: overview(step.model, shapes) for step in dict.fromkeys(counted)
@@ -81,7 +81,7 @@ class Performance:
             and [(row["step"], row["name"]) for row in records(table)] == steps
         ):
             raise UsageError("benchmark must be the table that gl.benchmark gave for this trace.")
-        table, nodes = self.profile, np.flatnonzero(self._trace.model._graph.ops)
+        table, nodes = self.profile, np.flatnonzero(self._trace.model.graph.ops)
         if table is not None and not (
             set(table) >= {"name", "op", "function", "seconds", "calls"}
             and np.array_equal(table.index.sort_values(), nodes)
@@ -91,7 +91,7 @@ class Performance:
     def _schedules(self) -> tuple[Schedule | None, Schedule | None]:
         """Simulate both ends on one machine. A profile fits only the result."""
         first, last = self._trace[0].model, self._trace.model
-        placed = [model for model in dict.fromkeys([first, last]) if model._has_devices]
+        placed = [model for model in dict.fromkeys([first, last]) if model.has_devices]
         if not placed or (self._shapes is None and any(map(is_large, placed))):
             return None, None
         try:

@@ -60,7 +60,7 @@ def named(subject: Trace | Sequence[Trace] | Mapping[str, Trace]) -> dict[str, T
     traces = list(given.values()) if isinstance(given, Mapping) else given
     if not (isinstance(traces, Sequence) and traces and all(isinstance(t, Trace) for t in traces)):
         raise UsageError("report takes a trace from gl.run, or a list or dict of traces.")
-    if len({trace[0].model.sha256 or id(trace[0].model._source) for trace in traces}) > 1:
+    if len({trace[0].model.sha256 or id(trace[0].model.source) for trace in traces}) > 1:
         raise UsageError("A report compares pipelines on one model. For many, use gl.sweep.")
     if isinstance(given, Mapping):
         return {str(name): trace for name, trace in given.items()}
@@ -114,10 +114,10 @@ def collect(
         "model": {
             "name": model.name,
             "format": model.format,
-            "container": model._source.container,
+            "container": model.source.container,
             "sha256": model.sha256,
-            "has_control_edges": model._source.has_control_edges,
-            "has_devices": model._source.has_devices,
+            "has_control_edges": model.source.has_control_edges,
+            "has_devices": model.source.has_devices,
         },
         "batch_size": batch_size,
         "shapes": sizes,
@@ -176,7 +176,7 @@ def _run(
         "ops": _ops(first, last),
         "reasons": tallies.reasons(trace),
         "blockers": tallies.blockers(trace),
-        "traffic": records(traffic(last, batch_size=batch_size)) if last._has_devices else [],
+        "traffic": records(traffic(last, batch_size=batch_size)) if last.has_devices else [],
         "verification": None if verdicts is None else records(verdicts),
         **performance.values(),
         "warnings": trace.warnings,

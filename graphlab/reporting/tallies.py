@@ -29,7 +29,7 @@ def blockers(trace: Trace) -> list[dict[str, Any]]:
     for step, decision in standing(trace):
         nodes = _nodes(step, decision)
         if nodes and decision.action is Action.KEPT and PRESERVED not in decision.reasons:
-            for guard in filter(step._guards.__contains__, decision.reasons):
+            for guard in filter(step.guards.__contains__, decision.reasons):
                 blank = {"pass": step.name, "guard": guard.name, "nodes": 0, "alone": 0}
                 row = found.setdefault(
                     (step.name, guard.name), blank | {"sentence": guard.sentence}
@@ -44,9 +44,9 @@ def standing(trace: Trace) -> Iterator[tuple[Step, Decision]]:
 
     A root would stay whatever the other guards said, so it counts as `preserved` alone.
     """
-    last_runs, alive = {step.name: step for step in trace}, trace.model._graph.alive
+    last_runs, alive = {step.name: step for step in trace}, trace.model.graph.alive
     for step in trace:
-        for decision in step._decisions:
+        for decision in step.decided:
             if decision.action is not Action.KEPT:
                 yield step, decision
             elif last_runs[step.name] is step and alive[decision.nodes].any():
@@ -56,4 +56,4 @@ def standing(trace: Trace) -> Iterator[tuple[Step, Decision]]:
 
 
 def _nodes(step: Step, decision: Decision) -> int:
-    return int(step.model._graph.is_op(decision.nodes).sum())
+    return int(step.model.graph.is_op(decision.nodes).sum())

@@ -18,13 +18,13 @@ class Anchors:
 
     def __init__(self, edit: Edit, unavailable: Mask) -> None:
         model = edit.model
-        graph, edges = model._graph, model._graph.edges
+        graph, edges = model.graph, model.graph.edges
         self._edit, self._sensitive = (
             edit,
             port_sensitive(model) & ~(unavailable & graph.has(RUNS_FUNCTIONS)),
         )
         usable = (
-            graph.has(Trait.IDENTITY) & (graph.count(edges.dst) == 1) & ~unavailable & ~model._fed
+            graph.has(Trait.IDENTITY) & (graph.count(edges.dst) == 1) & ~unavailable & ~model.fed
         )
         found = edges[self._sensitive[edges.src] & edges.data & usable[edges.dst]][::-1]
         tensors = map(Tensor, found.src.tolist(), found.src_port.tolist())
@@ -34,10 +34,10 @@ class Anchors:
         if not self._sensitive[tensor.node]:
             return tensor.node
         if tensor not in self._known:
-            graph = self._edit.model._graph
-            self._known[tensor] = self._edit._add(
+            graph = self._edit.model.graph
+            self._known[tensor] = self._edit.add_node(
                 f"{graph.name_of(tensor.node)}/anchor_{tensor.port}",
-                self._edit.model._source.make_identity(graph, [tensor]),
+                self._edit.model.source.make_identity(graph, [tensor]),
                 ANCHOR_ADDED,
                 inputs=[tensor],
                 scope=int(graph.scope[tensor.node]),
@@ -47,8 +47,8 @@ class Anchors:
 
     def demote(self, rows: Mask) -> None:
         """Make the consumers of these data edges wait for their inputs instead of reading them."""
-        demoted = self._edit.model._graph.edges[rows]
+        demoted = self._edit.model.graph.edges[rows]
         awaited: Ids = demoted.src.copy()
         for row in np.flatnonzero(self._sensitive[demoted.src]).tolist():
             awaited[row] = self.of(Tensor(int(demoted.src[row]), int(demoted.src_port[row])))
-        self._edit._disconnect(rows)._wait(demoted.dst, on=awaited, cause=demoted.dst)
+        self._edit.disconnect(rows).wait(demoted.dst, on=awaited, cause=demoted.dst)

@@ -36,7 +36,7 @@ class UntilStable:
 PRESERVED = Guard(
     "preserved",
     "It is a root, or its function must run it.",
-    lambda model: model._preserved,
+    lambda model: model.preserved,
 )
 
 
@@ -47,11 +47,13 @@ class Pass:
     `propose` returns an `Edit`; the runner applies it and records the step.
     """
 
+    __all__ = ("exact", "guards", "name", "propose", "reasons", "safe")
+
     name: ClassVar[str]  # By default, the class name in snake case.
     reasons: ClassVar[tuple[Reason, ...]] = ()  # Those for changing a node, for the reference.
     guards: ClassVar[tuple[Guard, ...]] = ()
     exact: ClassVar[bool] = True  # False if outputs can differ by rounding.
-    _tolerates: ClassVar[frozenset[Flaw]] = frozenset()
+    tolerated_flaws: ClassVar[frozenset[Flaw]] = frozenset()
 
     def __init_subclass__(cls) -> None:
         if "name" not in vars(cls):
@@ -78,7 +80,7 @@ class Pass:
         )
         return f"{self.name}({options})" if options else self.name
 
-    def _stages(self) -> Iterator[Stage]:
+    def step_stages(self) -> Iterator[Stage]:
         """Yield the parts of one step. Each sees the model that the one before it left."""
         yield self.propose
 
@@ -127,17 +129,17 @@ class GuardedPass(Pass):
     def safe(self) -> bool:
         return not self.disable
 
-    def _chosen(self, model: Model) -> Mask:
-        return model._graph.alive if self.only is None else select(model._graph, self.only)
+    def chosen_nodes(self, model: Model) -> Mask:
+        return model.graph.alive if self.only is None else select(model.graph, self.only)
 
-    def _enabled(self, guard: Guard) -> bool:
+    def is_guard_on(self, guard: Guard) -> bool:
         return guard.name not in self.disable
 
-    def _judge(self, model: Model, *guards: Guard) -> dict[Guard, Mask]:
+    def judge_guards(self, model: Model, *guards: Guard) -> dict[Guard, Mask]:
         """Return the verdicts of those of the guards that are on."""
-        return {g: g.holds(model) for g in guards if g.holds is not None and self._enabled(g)}
+        return {g: g.holds(model) for g in guards if g.holds is not None and self.is_guard_on(g)}
 
-    def _screen(
+    def screen_candidates(
         self,
         edit: Edit,
         candidates: Mask,
@@ -147,11 +149,11 @@ class GuardedPass(Pass):
 
         `guards` defaults to all of the pass's. A mapping gives verdicts that are already known.
         """
-        nodes = np.flatnonzero(candidates & self._chosen(edit.model))
+        nodes = np.flatnonzero(candidates & self.chosen_nodes(edit.model))
         if not nodes.size:
             return np.zeros_like(candidates)
         guards = self.guards if guards is None else guards
-        enabled = [guard for guard in guards if self._enabled(guard)]
+        enabled = [guard for guard in guards if self.is_guard_on(guard)]
         held_by = np.zeros(len(nodes), np.int64)
         for bit, guard in enumerate(enabled):
             if isinstance(guards, Mapping):
@@ -160,8 +162,8 @@ class GuardedPass(Pass):
                 held_by |= guard.holds(edit.model)[nodes].astype(np.int64) << bit
         for combination in np.unique(held_by[held_by != 0]).tolist():
             holding = [guard for bit, guard in enumerate(enabled) if combination >> bit & 1]
-            edit.keep(edit.model._graph.mask(nodes[held_by == combination]), *holding)
-        return edit.model._graph.mask(nodes[held_by == 0])
+            edit.keep(edit.model.graph.mask(nodes[held_by == combination]), *holding)
+        return edit.model.graph.mask(nodes[held_by == 0])
 
 
 def _plain(value: object) -> object:
@@ -169,7 +171,7 @@ def _plain(value: object) -> object:
     if isinstance(value, Mapping):
         return {_plain(key): _plain(item) for key, item in value.items()}
     if isinstance(value, Machine):
-        return _plain(value._arguments())
+        return _plain(value.arguments())
     if isinstance(value, PathLike):
         return fspath(value)
     if hasattr(value, "tolist"):

@@ -81,10 +81,10 @@ class RulePass(GuardedPass):
 
     def _candidates(self, model: Model) -> Mask:
         by_op = self._rules_by_op(model)
-        return model._graph.op.where(by_op) & model._graph.ops & self._chosen(model)
+        return model.graph.op.where(by_op) & model.graph.ops & self.chosen_nodes(model)
 
     def _rules_by_op(self, model: Model) -> Callable[[str], list[Rule]]:
-        decoders = model._source.dialect.decoders
+        decoders = model.source.dialect.decoders
 
         def fits(op: str, kind: type[Op] | str) -> bool:
             if isinstance(kind, str):
@@ -96,18 +96,18 @@ class RulePass(GuardedPass):
     def propose(self, model: Model) -> Edit:
         return self._round(model, StepTypes(model))
 
-    def _stages(self) -> Iterator[Stage]:
+    def step_stages(self) -> Iterator[Stage]:
         rounds = _Rounds(self)
         while not rounds.is_settled:
             yield rounds
 
     def _round(self, model: Model, types: StepTypes) -> Edit:
-        graph, edit = model._graph, Edit(model)
+        graph, edit = model.graph, Edit(model)
         candidates = self._candidates(model)
         if not candidates.any():
             return edit
-        edit._builder.draft.use_types(types.at(graph))
-        shared = Round(edit._builder.draft, self.disable, types.model)
+        edit.builder.draft.use_types(types.at(graph))
+        shared = Round(edit.builder.draft, self.disable, types.model)
         rules = self._rules_by_op(model)
         kept: dict[Reason, list[tuple[int, int]]] = defaultdict(list)
         order = execution_order(graph)
@@ -115,7 +115,7 @@ class RulePass(GuardedPass):
             try:
                 for _ in range(_MOST_TRIES):
                     is_changed = _try_rules(edit, shared, node, rules(shared.draft.op_name(node)))
-                    if not is_changed or edit._builder.replacements[node].stand_ins:
+                    if not is_changed or edit.builder.replacements[node].stand_ins:
                         break
             except Refusal as refusal:
                 if self._is_users and refusal.__cause__ and not types.has_explained:
@@ -126,7 +126,7 @@ class RulePass(GuardedPass):
                 )
         for guard, pairs in kept.items():
             nodes, blockers = int32(pairs).reshape(-1, 2).T
-            edit._decide(nodes, Action.KEPT, guard, blockers)
+            edit.decide(nodes, Action.KEPT, guard, blockers)
         for note in types.notes:
             edit.note(note)
         return edit
@@ -142,8 +142,8 @@ class _Rounds:
 
     def __call__(self, model: Model) -> Edit:
         self._types = self._types or StepTypes(model)
-        most_rows = _MOST_GROWTH * self._types.model._graph.size + _SPARE_ROWS
-        if self._count == _MOST_ROUNDS or model._graph.size > most_rows:
+        most_rows = _MOST_GROWTH * self._types.model.graph.size + _SPARE_ROWS
+        if self._count == _MOST_ROUNDS or model.graph.size > most_rows:
             self.is_settled = True
             return Edit(model).note(
                 f"It still found matches after {self._count} rounds, and was stopped. A rule that "
@@ -151,7 +151,7 @@ class _Rounds:
             )
         edit = self._pass._round(model, self._types)
         self._count += 1
-        self.is_settled = not edit._builder.replacements
+        self.is_settled = not edit.builder.replacements
         return edit
 
 
@@ -194,13 +194,13 @@ def _ask(rule: Rule, subject: Op | Node, match: Match, graph: Graph) -> Any:
         raise
     except Exception as error:
         raise PassError(
-            f"The rule failed on {graph.label(match._node)!r}: {type(error).__name__}: {error}"
+            f"The rule failed on {graph.label(match.node)!r}: {type(error).__name__}: {error}"
         ) from error
 
 
 def _replace(edit: Edit, match: Match, answer: Any, rule: Rule) -> bool:
     """Build a rule's answer, and put it in the node's place. Returns False if it is the same."""
-    builder, shared, node = edit._builder, match._round, match._node
+    builder, shared, node = edit.builder, match.round, match.node
     draft = builder.draft
     if not isinstance(answer, Tensor | Op | Node | np.ndarray | np.generic):
         raise PassError(
@@ -209,7 +209,7 @@ def _replace(edit: Edit, match: Match, answer: Any, rule: Rule) -> bool:
         )
     shared.check((guards.OTHER_OUTPUTS, *guards.OF_ANY_NODE), node)
     shared.refuse_if(draft.graph.scope[node] in shared.failing_scopes, guards.BRANCH_FAILS, node)
-    match._check_quantization(node)
+    match.check_quantization(node)
     with builder.all_or_nothing() as added:
         try:
             tensor = builder.expression(answer, rule.reason, node)
@@ -220,17 +220,17 @@ def _replace(edit: Edit, match: Match, answer: Any, rule: Rule) -> bool:
         is_other_type = draft.type(match.output).contradicts(draft.type(tensor))
         shared.refuse_if(is_other_type, guards.CHANGES_TYPE, node)
         shared.refuse_if(
-            match._is_too_large(_constant_bytes(draft, added())), guards.TOO_LARGE, node
+            match.is_too_large(_constant_bytes(draft, added())), guards.TOO_LARGE, node
         )
     is_changed = builder.replace(node, tensor, rule.reason)
-    if is_changed and not rule.exact and ROUNDING not in edit._proposal.notes:
+    if is_changed and not rule.exact and ROUNDING not in edit.proposal.notes:
         edit.note(ROUNDING)
     return is_changed
 
 
 def _replace_outputs(edit: Edit, match: Match, answer: EachOutput, rule: Rule) -> None:
-    builder, node = edit._builder, match._node
-    match._round.check((guards.NAMED_OUTPUTS, *guards.OF_ANY_NODE), node)
+    builder, node = edit.builder, match.node
+    match.round.check((guards.NAMED_OUTPUTS, *guards.OF_ANY_NODE), node)
     tensors = [builder.expression(operand, rule.reason, node) for operand in answer.by_port]
     builder.replace_outputs(node, tensors, rule.reason)
 

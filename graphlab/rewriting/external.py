@@ -40,7 +40,7 @@ class ExternalPass(Pass):
         is_valid = isinstance(timeout, int | float) and 0 < timeout <= MAX_SECONDS
         self._require("timeout", is_valid, "a number of seconds, up to a week")
 
-    def _stages(self) -> Iterator[Stage]:
+    def step_stages(self) -> Iterator[Stage]:
         yield self._stage
 
     def _stage(self, model: Model) -> Edit | Outcome:
@@ -109,13 +109,13 @@ def _release_reordered_boundaries(old: Graph, new: Graph, partner: Ids) -> None:
 
 def adopt(before: Model, after: Model, notes: tuple[str, ...] = ()) -> Outcome:
     """Describe the step to `after`, whose graph is aligned with the earlier one."""
-    old, new = before._graph, after._graph
+    old, new = before.graph, after.graph
     kept = np.where(old.alive & new.alive[: old.size], np.arange(old.size), NONE)
     difference = Difference(before, after, kept)
     gone, added = difference.removed, difference.added
     if not (gone.any() or added.any() or difference.changed.any() or difference.rewired.any()):
         return Outcome(before, (), TracedEdges.none())
-    if len(lost := after._roots["name"][~new.alive[after._roots["id"]]]):
+    if len(lost := after.root_table["name"][~new.alive[after.root_table["id"]]]):
         raise PassError(
             f"The optimizer removed the root {listing(list(map(repr, lost.unique())))}, which "
             "callers know by name. Leave out this step, or choose other roots."

@@ -20,7 +20,7 @@ class Traced(NamedTuple):
 
 class KnownValues:
     def __init__(self, model: Model) -> None:
-        self._graph, self._source, self._fed = model._graph, model._source, model._fed
+        self._graph, self._source, self._fed = model.graph, model.source, model.fed
         self._traced: dict[int, Traced] = {}
 
     def of(self, tensor: Tensor) -> Traced:

@@ -25,7 +25,7 @@ def reshape_to(x: Tensor, wanted: Shape, match: Match) -> ops.Reshape | None:
         return None
     target = [0 if axis in dynamic else size for axis, size in enumerate(wanted)]
     reshape = ops.Reshape(x, target, zero_copies=True)
-    return reshape if match._is_one_node(reshape) else None
+    return reshape if match.is_one_node(reshape) else None
 
 
 def rearrange(x: Tensor, wanted: Shape, match: Match) -> ops.Op | Tensor | None:
@@ -38,7 +38,7 @@ def rearrange(x: Tensor, wanted: Shape, match: Match) -> ops.Op | Tensor | None:
             (ops.Unsqueeze, _extra_ones(wanted, shape)),
             (ops.Squeeze, _extra_ones(shape, wanted)),
         ):
-            if axes and match._is_one_node(op := kind(x, axes)):
+            if axes and match.is_one_node(op := kind(x, axes)):
                 return op
     return reshape_to(x, wanted, match)
 

@@ -55,7 +55,7 @@ class Round:
     @cached_property
     def failing_scopes(self) -> set[int]:
         assert guards.BRANCH_FAILS.holds is not None
-        return set(self._first._graph.scope[guards.BRANCH_FAILS.holds(self._first)].tolist())
+        return set(self._first.graph.scope[guards.BRANCH_FAILS.holds(self._first)].tolist())
 
     @cached_property
     def reader_counts(self) -> np.ndarray:
@@ -65,14 +65,16 @@ class Round:
 class Match:
     """The second argument of a rule. A method that cannot answer ends the rule for this node."""
 
+    __all__ = ("absorb", "constants", "output", "peek", "type", "unless", "value")
+
     def __init__(self, shared: Round, node: int) -> None:
-        self._round, self._draft, self._node = shared, shared.draft, node
+        self.round, self.draft, self.node = shared, shared.draft, node
         self._freed: set[int] = set()  # The constants that nothing else reads.
 
     @property
     def output(self) -> Tensor:
         """The tensor that the rule replaces."""
-        return Tensor(self._node)
+        return Tensor(self.node)
 
     @overload
     def absorb(self, tensor: Operand, *kinds: type[SomeOp]) -> SomeOp: ...
@@ -86,15 +88,15 @@ class Match:
         """
         if (found := self._producer(tensor, kinds)) is None:
             raise NoMatch
-        node, graph, shared = tensor.node, self._round.graph, self._round
+        node, graph, shared = tensor.node, self.round.graph, self.round
         shared.check(guards.OF_AN_ABSORBED_NODE + guards.OF_ANY_NODE, node)
         if node < graph.size:
-            is_elsewhere = graph.scope[node] != graph.scope[self._node]
+            is_elsewhere = graph.scope[node] != graph.scope[self.node]
             shared.refuse_if(is_elsewhere, guards.OTHER_FUNCTION, node)
             shared.refuse_if(
-                graph.device[node] != graph.device[self._node], guards.OTHER_DEVICE, node
+                graph.device[node] != graph.device[self.node], guards.OTHER_DEVICE, node
             )
-        self._check_quantization(node)
+        self.check_quantization(node)
         return found
 
     @overload
@@ -107,15 +109,15 @@ class Match:
         Use it for an op that the replacement skips or only asks about. It stays if others read it.
         """
         found = self._producer(tensor, kinds)
-        if found is None or tensor.node in self._draft.fed:
+        if found is None or tensor.node in self.draft.fed:
             return None
-        self._round.check(guards.OF_ANY_NODE, tensor.node)
+        self.round.check(guards.OF_ANY_NODE, tensor.node)
         return found
 
     def _producer(self, tensor: Operand, kinds: Sequence[type[Op] | str]) -> Op | Node | None:
         if not isinstance(tensor, Tensor) or tensor.port:
             return None
-        draft, node = self._draft, tensor.node
+        draft, node = self.draft, tensor.node
         if draft.op_name(node) in kinds:
             return draft.node(node)
         meaning = draft.meaning(node)
@@ -127,7 +129,7 @@ class Match:
         for operand in operands:
             if (value := self.value(operand)) is None:
                 node = operand.node if isinstance(operand, Tensor) else NONE
-                raise Refusal(guards.NOT_CONSTANT, node if node < self._round.graph.size else NONE)
+                raise Refusal(guards.NOT_CONSTANT, node if node < self.round.graph.size else NONE)
             found.append(value)
         return found
 
@@ -135,18 +137,18 @@ class Match:
         """Return an operand's value, or None if it is no constant."""
         if not isinstance(operand, Tensor):
             return None if operand is None else np.asarray(operand)
-        value, draft = self._draft.value(operand), self._draft
+        value, draft = self.draft.value(operand), self.draft
         if value is None or type_of_array(value).dtype != draft.type(operand).dtype:
             return None  # As for bfloat16, which is decoded to a wider type.
         node = draft.constant(operand)
-        if node is not None and self._is_only_reader(Tensor(node)):
+        if node is not None and self.is_only_reader(Tensor(node)):
             self._freed.add(node)
         return value
 
     def type(self, operand: Operand) -> TensorType:
         """Return an operand's `dtype` and `shape`, either of which may be None for unknown."""
         if isinstance(operand, Tensor):
-            return self._draft.type(operand)
+            return self.draft.type(operand)
         return type_of_array(np.asarray(operand))
 
     def unless(
@@ -155,48 +157,48 @@ class Match:
         """Keep the node if the condition holds. The decision names the guard, and `node`."""
         reason = guard if isinstance(guard, Reason) else Reason(str(guard))
         blocker = node.node if isinstance(node, Tensor) else node
-        self._round.refuse_if(condition, reason, self._node if blocker is None else blocker)
+        self.round.refuse_if(condition, reason, self.node if blocker is None else blocker)
 
     # The rest is for the rules inside graphlab.
 
-    def _check_quantization(self, node: int) -> None:
-        tensors = [Tensor(node), *filter(None, self._draft.inputs(node))]
-        is_quantized = any(self._draft.type(tensor).is_quantized for tensor in tensors)
-        self._round.refuse_if(is_quantized, guards.QUANTIZED, node)
+    def check_quantization(self, node: int) -> None:
+        tensors = [Tensor(node), *filter(None, self.draft.inputs(node))]
+        is_quantized = any(self.draft.type(tensor).is_quantized for tensor in tensors)
+        self.round.refuse_if(is_quantized, guards.QUANTIZED, node)
 
-    def _sizes(self, operand: Operand) -> Array | None:
-        return sizes.sizes_of(operand, self._draft, self._partial)
+    def sizes(self, operand: Operand) -> Array | None:
+        return sizes.sizes_of(operand, self.draft, self._partial)
 
-    def _evaluate(self, op: Op, result: TensorType) -> Array | None:
-        return sizes.evaluate(op, result, self._draft, self._partial)
+    def evaluate(self, op: Op, result: TensorType) -> Array | None:
+        return sizes.evaluate(op, result, self.draft, self._partial)
 
-    def _work_out(self, op: Op) -> Array | None:
+    def work_out(self, op: Op) -> Array | None:
         """Return what is known of the elements of the node's output, and remember it."""
-        found = self._evaluate(op, self.type(self.output))
+        found = self.evaluate(op, self.type(self.output))
         if found is not None:
-            self._round.sizes[self.output] = found
+            self.round.sizes[self.output] = found
         return found
 
-    def _is_too_large(self, new_bytes: int) -> bool:
+    def is_too_large(self, new_bytes: int) -> bool:
         """Tell whether new constants outweigh those that they replace by more than is allowed."""
         excess = new_bytes - guards.MOST_NEW_BYTES
-        return excess > 0 and excess > sum(map(self._draft.stored_bytes, self._freed))
+        return excess > 0 and excess > sum(map(self.draft.stored_bytes, self._freed))
 
-    def _is_only_reader(self, tensor: Tensor) -> bool:
-        return tensor.node >= self._round.graph.size or self._round.reader_counts[tensor.node] == 1
+    def is_only_reader(self, tensor: Tensor) -> bool:
+        return tensor.node >= self.round.graph.size or self.round.reader_counts[tensor.node] == 1
 
     def _partial(self, tensor: Tensor) -> Array | None:
         """Return what has been worked out for a tensor, or for the one that it hands on."""
-        draft = self._draft
+        draft = self.draft
         while tensor.node not in draft.fed:
-            if tensor in self._round.sizes:
-                return self._round.sizes[tensor]
+            if tensor in self.round.sizes:
+                return self.round.sizes[tensor]
             if not draft.traits(tensor.node) & Trait.IDENTITY.value:
                 break
             tensor = draft.inputs(tensor.node)[0] or tensor
         return None
 
-    def _is_one_node(self, op: Op) -> bool:
+    def is_one_node(self, op: Op) -> bool:
         """Tell whether the format has a single op for this, as for a layer with its bias."""
-        encoded = self._draft.source.dialect.encode(op, self._draft)
+        encoded = self.draft.source.dialect.encode(op, self.draft)
         return encoded is not None and not any(isinstance(x, Node) for x in encoded.inputs)

@@ -18,52 +18,52 @@ _VIEWS = (ops.Reshape, ops.Squeeze, ops.Unsqueeze, ops.Transpose, ops.Slice, ops
 
 def with_meaning(model: Model, *kinds: type[ops.Op]) -> Mask:
     """Select the nodes whose op decodes to one of these classes, if it decodes."""
-    decoders = model._source.dialect.decoders
-    return model._graph.op.where(
+    decoders = model.source.dialect.decoders
+    return model.graph.op.where(
         lambda op: op in decoders and issubclass(decoders[op].meaning, kinds)
     )
 
 
 def _may_share_a_buffer(model: Model) -> Mask:
     """Select the nodes whose output can be their input's own buffer."""
-    graph, is_view = model._graph, with_meaning(model, *_VIEWS)
+    graph, is_view = model.graph, with_meaning(model, *_VIEWS)
     return is_view | graph.has(HANDS_ON_INPUT | Trait.IDENTITY_N | Trait.MERGE | Trait.SUM)
 
 
 def _reads_a_variable_buffer(model: Model) -> Mask:
-    graph, edges = model._graph, model._graph.edges
+    graph, edges = model.graph, model.graph.edges
     handed_on = edges[edges.data & _may_share_a_buffer(model)[edges.dst]]
     buffers = reach(graph.producers(graph.ref_edges()), handed_on.src, handed_on.dst)
     return graph.consumers(buffers[edges.src] & edges.data)
 
 
 def _is_overwritten(model: Model) -> Mask:
-    graph, edges = model._graph, model._graph.edges
+    graph, edges = model.graph, model.graph.edges
     handed_on = edges[edges.data & _may_share_a_buffer(model)[edges.dst]]
     written = graph.producers(graph.has(Trait.IN_PLACE)[edges.dst] & edges.data)
     return reach(written, handed_on.dst, handed_on.src)
 
 
 def _has_several_readers(model: Model) -> Mask:
-    graph, edges = model._graph, model._graph.edges
+    graph, edges = model.graph, model.graph.edges
     _, distinct = np.unique(pair_keys(edges.src, edges.dst)[edges.data], return_index=True)
     return graph.count(edges.src[edges.data][distinct]) > 1
 
 
 def _has_other_outputs(model: Model) -> Mask:
-    graph, roots = model._graph, model._roots
+    graph, roots = model.graph, model.root_table
     return graph.producers(graph.edges.src_port > 0) | graph.mask(roots["id"][roots["port"] > 0])
 
 
 def _is_sealed(model: Model) -> Mask:
-    graph = model._graph
+    graph = model.graph
     sealed = graph.has(Trait.NO_INLINE) & graph.of_kind(Kind.FUNCTION)
     return graph.has(Trait.PINNED) | graph.inside(sealed)
 
 
 def _is_in_a_failing_branch(model: Model) -> Mask:
-    graph, calls = model._graph, model._graph.calls
-    if not (graph.has(Trait.NESTED).any() and isinstance(types := model._types, Swept)):
+    graph, calls = model.graph, model.graph.calls
+    if not (graph.has(Trait.NESTED).any() and isinstance(types := model.types, Swept)):
         return graph.mask([])
     inner = calls[graph.has(Trait.NESTED)[calls.src] & (graph.scope[calls.dst] != MAIN)]
     failing = graph.mask(list(types.failing_branches))
@@ -79,7 +79,7 @@ SEALED = Guard("sealed", "The file asks for it, or its function, to stay as it i
 CUSTOM_GRADIENT = Guard(
     "custom_gradient",
     "The file gives it a gradient of its own, which a new node would not have.",
-    lambda model: model._graph.has(Trait.CUSTOM_GRADIENT),
+    lambda model: model.graph.has(Trait.CUSTOM_GRADIENT),
 )
 RECEIVES_REF = Guard(
     "receives_ref",
@@ -93,11 +93,11 @@ OVERWRITTEN = Guard(
 )
 OF_ANY_NODE = (SEALED, CUSTOM_GRADIENT, RECEIVES_REF, OVERWRITTEN)
 
-FED = Guard("fed", "Callers may feed the node that it would absorb.", lambda model: model._fed)
+FED = Guard("fed", "Callers may feed the node that it would absorb.", lambda model: model.fed)
 ROOT = Guard(
     "root",
     "The node that it would absorb is a root, which has to be computed anyway.",
-    lambda model: model._preserved,
+    lambda model: model.preserved,
 )
 SHARED = Guard(
     "shared",
@@ -107,7 +107,7 @@ SHARED = Guard(
 AWAITED = Guard(
     "awaited",
     "Others wait for the node that it would absorb.",
-    lambda model: model._graph.producers(model._graph.edges.control),
+    lambda model: model.graph.producers(model.graph.edges.control),
 )
 OF_AN_ABSORBED_NODE = (FED, ROOT, SHARED, AWAITED)
 
@@ -132,7 +132,7 @@ OTHER_OUTPUTS = Guard(
 NAMED_OUTPUTS = Guard(
     "named_outputs",
     "It is a root with several outputs, and a constant has one.",
-    lambda model: model._preserved,
+    lambda model: model.preserved,
     required=True,
 )
 CHANGES_TYPE = Guard(

@@ -27,26 +27,26 @@ _CUSTOM_GRADIENT_NOTE = (
 
 
 def keeps_gradient(model: Model) -> Mask:
-    return model._graph.has(Trait.CUSTOM_GRADIENT) & (not model.non_differentiable_rewrites)
+    return model.graph.has(Trait.CUSTOM_GRADIENT) & (not model.non_differentiable_rewrites)
 
 
 def note_lost_gradients(edit: Edit, going: Mask) -> Edit:
-    lost = going & edit.model._graph.has(Trait.CUSTOM_GRADIENT)
+    lost = going & edit.model.graph.has(Trait.CUSTOM_GRADIENT)
     return edit.note(_CUSTOM_GRADIENT_NOTE) if lost.any() else edit
 
 
 def distinct_inputs(model: Model, repeated: Mask | None = None) -> Ids:
     """By node: the number of its inputs, without the control inputs that are `repeated`."""
-    graph = model._graph
+    graph = model.graph
     if repeated is None:
-        repeated = repeated_controls(graph, graph.edges, model._port_sensitive)
+        repeated = repeated_controls(graph, graph.edges, model.port_sensitive)
     return graph.count(graph.edges.dst[~repeated])
 
 
 def increases_edge_count(model: Model, fan_in: Ids | None = None) -> Mask:
     """Like Grappler, count a node's inputs without repeats, but its consumers with them."""
-    graph = model._graph
-    if not model._source.has_control_edges:
+    graph = model.graph
+    if not model.source.has_control_edges:
         return graph.mask([])
     fan_in = distinct_inputs(model) if fan_in is None else fan_in
     return connectivity.edge_growth(fan_in, graph.count(graph.edges.src)) > 0
@@ -54,7 +54,7 @@ def increases_edge_count(model: Model, fan_in: Ids | None = None) -> Mask:
 
 def anchors_control(model: Model, going: Mask | None = None, of: Mask | None = None) -> Mask:
     """Select the awaited nodes that stand for one output `of` a port-sensitive node."""
-    graph = model._graph
+    graph = model.graph
     producers = port_sensitive(model) if of is None else of
     if not (producers.any() and graph.edges.control.any()):
         return graph.mask([])
@@ -65,8 +65,8 @@ def anchors_control(model: Model, going: Mask | None = None, of: Mask | None = N
 
 def hands_waits_to(model: Model, consumers: Mask, going: Mask | None = None) -> Mask:
     """Select the nodes from which one of the consumers would inherit control inputs."""
-    graph, edges = model._graph, model._graph.edges
-    if not (model._source.has_control_edges and consumers.any()):
+    graph, edges = model.graph, model.graph.edges
+    if not (model.source.has_control_edges and consumers.any()):
         return graph.mask([])
     going = _or_all(graph, going)
     waits = graph.consumers(
@@ -77,15 +77,15 @@ def hands_waits_to(model: Model, consumers: Mask, going: Mask | None = None) -> 
 
 
 def feeds_merge(model: Model, going: Mask | None = None) -> Mask:
-    return hands_waits_to(model, model._graph.has(Trait.MERGE), going)
+    return hands_waits_to(model, model.graph.has(Trait.MERGE), going)
 
 
 def feeds_body(model: Model, going: Mask | None = None) -> Mask:
-    return hands_waits_to(model, model._graph.has(RUNS_FUNCTIONS), going)
+    return hands_waits_to(model, model.graph.has(RUNS_FUNCTIONS), going)
 
 
 def feeds_result(model: Model, going: Mask | None = None) -> Mask:
-    return hands_waits_to(model, model._graph.of_kind(Kind.RESULT), going)
+    return hands_waits_to(model, model.graph.of_kind(Kind.RESULT), going)
 
 
 def _or_all(graph: Graph, going: Mask | None) -> Mask:
@@ -111,7 +111,7 @@ def names_output(model: Model, going: Mask | None = None) -> Mask:
     Such an output renames the tensor that it reads. That tensor must come from an op of the same
     body, and no other output or root may have claimed it.
     """
-    graph, edges = model._graph, model._graph.edges
+    graph, edges = model.graph, model.graph.edges
     if not (is_output := graph.has(Trait.NAMED_OUTPUT)).any():
         return is_output
     outputs = np.flatnonzero(is_output[edges.dst])
@@ -123,14 +123,14 @@ def names_output(model: Model, going: Mask | None = None) -> Mask:
     producer = edges.src[source]
     _, first = np.unique(pair_keys(producer, edges.src_port[source]), return_index=True)
     is_free = graph.ops[producer] & (graph.scope[producer] == graph.scope[edges.dst[outputs]])
-    is_free &= ~model._rooted[producer]
+    is_free &= ~model.rooted[producer]
     return graph.mask(edges.src[np.delete(outputs, first[is_free[first]])]) & going
 
 
 RECEIVES_REF = Guard(
     "receives_ref",
     "It reads a variable by reference, so its readers could see a later write.",
-    lambda model: connectivity.receives_ref(model._graph),
+    lambda model: connectivity.receives_ref(model.graph),
 )
 FEEDS_MERGE = Guard(
     "feeds_merge", "It feeds a Merge, which treats control inputs differently.", feeds_merge

@@ -37,17 +37,17 @@ class StepTypes:
     @cached_property
     def _draft(self) -> Draft:
         draft = Draft(self.model)
-        draft.use_types(self.at(self.model._graph))
+        draft.use_types(self.at(self.model.graph))
         return draft
 
     @cached_property
     def _breaks_with_inputs(self) -> Mask:
         """A fed value has sizes of its own, and a variable may be resized between two reads."""
-        graph = self.model._graph
+        graph = self.model.graph
         return graph.mask(list(self._draft.fed)) | graph.consumers(graph.ref_edges())
 
     def _look_up(self, graph: Graph, tensor: Tensor) -> TensorType:
-        if tensor.node < self.model._graph.size:
+        if tensor.node < self.model.graph.size:
             inferred, self.notes = infer_types(self.model)
             return self._with_sizes_of_inputs(tensor, inferred(tensor))
         outputs = graph.changes[tensor.node].outputs or ()

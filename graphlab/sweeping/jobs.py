@@ -71,7 +71,7 @@ def failure(cause: BaseException | str) -> Row:
 
 
 def _row(trace: Trace) -> Row:
-    ends = {"before": trace[0]._figures, "after": trace[-1]._figures}
+    ends = {"before": trace[0].figures, "after": trace[-1].figures}
     return {
         "status": "ok",
         "format": trace.model.format,

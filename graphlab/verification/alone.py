@@ -39,12 +39,12 @@ class Workbench:
     ) -> None:
         self._runtime, self._inputs, self._tolerance = runtime, inputs, tolerance
         self._models = (changes.before, changes.step.model)
-        old, new = (model._graph for model in self._models)
+        old, new = (model.graph for model in self._models)
         self._is_shared = new.alive & ~changes.rebuilt & new.mask(old.alive.nonzero()[0])
         self._fed = list(map(_fed_values, self._models, calls))
         names = [{name for call in some for name in call.feeds} for some in calls]
         self._resizable = {
-            changes.before._source.find_tensor(old, name): name
+            changes.before.source.find_tensor(old, name): name
             for name in names[0] & names[1]
             if inputs.has_open_sizes(name)
         }
@@ -54,7 +54,7 @@ class Workbench:
         """Return, for each inlet, how its two values differ, or why they could not be computed."""
         by_scope: dict[int, list[Inlet]] = {}
         for inlet in inlets:
-            by_scope.setdefault(int(self._models[1]._graph.scope[inlet.node]), []).append(inlet)
+            by_scope.setdefault(int(self._models[1].graph.scope[inlet.node]), []).append(inlet)
         found: dict[Inlet, Gap | str] = {}
         for scope, some in by_scope.items():
             found |= self._attempt_wide(scope, some)
@@ -77,8 +77,8 @@ class Workbench:
     ) -> dict[Inlet, Gap | str]:
         pieces = []
         for side, model in enumerate(self._models):
-            outputs = [inlet.source(model._graph) for inlet in inlets]
-            pieces.append(cut_piece(model._graph, scope, outputs, self._stops(side, is_wide)))
+            outputs = [inlet.source(model.graph) for inlet in inlets]
+            pieces.append(cut_piece(model.graph, scope, outputs, self._stops(side, is_wide)))
         try:
             if self._lost is not None:
                 raise self._lost
@@ -125,13 +125,13 @@ class Workbench:
     def _folds_a_shape(self, pieces: Sequence[Piece]) -> bool:
         """The step may know more about a shape than the file says."""
         counts = [
-            np.count_nonzero(model._graph.has(Trait.SHAPE) & (piece.nodes | piece.bodies))
+            np.count_nonzero(model.graph.has(Trait.SHAPE) & (piece.nodes | piece.bodies))
             for model, piece in zip(self._models, pieces, strict=True)
         ]
         return bool(counts[1] < counts[0])
 
     def _stops(self, side: int, is_wide: bool) -> Mask:
-        graph = self._models[side]._graph
+        graph = self._models[side].graph
         given = graph.of_kind(Kind.INPUT, Kind.ARGUMENT) | graph.has(Trait.PLACEHOLDER)
         given &= ~graph.has(Trait.OPTIONAL_INPUT)
         given |= graph.mask([tensor.node for tensor in self._fed[side]])
@@ -146,8 +146,8 @@ class Workbench:
         types: dict[Tensor, TensorType] = {}
         for model, piece, fed in zip(self._models, pieces, self._fed, strict=True):
             for tensor in (tensor for tensor in piece.inputs if tensor not in fed):
-                name = model._graph.label(tensor.node)
-                known = model._source.output_type(model._graph, tensor)
+                name = model.graph.label(tensor.node)
+                known = model.source.output_type(model.graph, tensor)
                 if not self._is_shared[tensor.node]:
                     raise RunError(f"the step changed its input {name!r}")
                 if known.dtype in ("resource", "variant"):
@@ -189,6 +189,6 @@ def _fed_values(model: Model, calls: Sequence[Call]) -> Mapping[Tensor, list[Arr
         for name, value in call.feeds.items():
             by_name.setdefault(name, {})[id(value)] = value  # The calls of a round share values.
     return {
-        model._source.find_tensor(model._graph, name): list(values.values())
+        model.source.find_tensor(model.graph, name): list(values.values())
         for name, values in by_name.items()
     }

@@ -33,7 +33,7 @@ class Changes:
     @cached_property
     def nodes(self) -> Mask:
         """The nodes that are new, rewritten or rewired."""
-        graph = self.step.model._graph
+        graph = self.step.model.graph
         touched = self.rebuilt | self._widened(self._difference.rewired)
         touched |= graph.mask([inlet.node for inlet in self.inlets])
         return touched & graph.of_kind(Kind.OP, Kind.RESULT, Kind.WEIGHT)
@@ -42,14 +42,14 @@ class Changes:
     def redefined(self) -> Mask:
         """The nodes that are new, or have another op or other attributes."""
         difference = self._difference
-        return difference.added | self._widened(difference._other_op | difference._other_attributes)
+        return difference.added | self._widened(difference.other_op | difference.other_attributes)
 
     @cached_property
     def rebuilt(self) -> Mask:
         """The nodes that are redefined, or that the pass itself gave other data inputs."""
-        old, new = self.before._graph, self.step.model._graph
+        old, new = self.before.graph, self.step.model.graph
         decided = new.mask(
-            join([d.nodes for d in self.step._decisions if d.action is Action.REWRITTEN])
+            join([d.nodes for d in self.step.decided if d.action is Action.REWRITTEN])
         )
         # What reads only a shape may be handed other values.
         rewired = new.consumers(self._moved) & (decided | new.has(Trait.SHAPE))
@@ -60,7 +60,7 @@ class Changes:
 
     @cached_property
     def inlets(self) -> list[Inlet]:
-        graph = self.step.model._graph
+        graph = self.step.model.graph
         edges = graph.edges
         is_output = graph.of_kind(Kind.RESULT) & (graph.scope == MAIN)  # Compared as a fetch.
         crosses = edges.data & (self._moved | self.rebuilt[edges.src])
@@ -69,29 +69,29 @@ class Changes:
 
     @cached_property
     def _difference(self) -> Difference:
-        old, new = self.before._graph, self.step.model._graph
+        old, new = self.before.graph, self.step.model.graph
         kept = np.where(old.alive & new.alive[: old.size], np.arange(old.size), NONE)
         return Difference(self.before, self.step.model, kept)
 
     @cached_property
     def _old_rows(self) -> Ids:
         """For each later data edge, the earlier one into the same port. Control edges get 0."""
-        edges = self.step.model._graph.edges
+        edges = self.step.model.graph.edges
         return np.where(
-            edges.data, self.before._graph.edges.find_inputs(edges.dst, edges.dst_port), 0
+            edges.data, self.before.graph.edges.find_inputs(edges.dst, edges.dst_port), 0
         )
 
     @cached_property
     def _moved(self) -> Mask:
         """Select the later data edges that come from another tensor than before."""
-        old, new, rows = self.before._graph.edges, self.step.model._graph.edges, self._old_rows
+        old, new, rows = self.before.graph.edges, self.step.model.graph.edges, self._old_rows
         if not len(old):
             return new.data
         is_same = (rows != NONE) & (old.src[rows] == new.src) & (old.src_port[rows] == new.src_port)
         return np.asarray(new.data & ~is_same)
 
     def _widened(self, by_old_id: Mask) -> Mask:
-        return self.step.model._graph.mask(np.flatnonzero(by_old_id))
+        return self.step.model.graph.mask(np.flatnonzero(by_old_id))
 
 
 def narrowed_inputs(before: Model, step: Step) -> list[tuple[str, str]]:
@@ -100,13 +100,13 @@ def narrowed_inputs(before: Model, step: Step) -> list[tuple[str, str]]:
         return []
     models = (before, step.model)
     old, new = (
-        m._role("feed") & (m._graph.has(Trait.PLACEHOLDER) | m._graph.of_kind(Kind.INPUT))
+        m.in_role("feed") & (m.graph.has(Trait.PLACEHOLDER) | m.graph.of_kind(Kind.INPUT))
         for m in models
     )
     found = []
     for node in np.flatnonzero(old & new[: len(old)]).tolist():
-        was, now = (model._source.output_type(model._graph, Tensor(node)) for model in models)
+        was, now = (model.source.output_type(model.graph, Tensor(node)) for model in models)
         if was.contradicts(now) or was.completed_by(now).numbers != was.numbers:
-            name = before._graph.label(node)
+            name = before.graph.label(node)
             found.append((name, f"The input {name!r} is {now} instead of {was}"))
     return found

@@ -38,15 +38,15 @@ def find_culprit(before: Model, step: Step, goes_wrong: Callable[[Model], bool])
         count = bisect_left(range(len(moves)), True, lo=1, key=is_wrong_after)
     except GraphlabError:  # A part of the step is no valid edit by itself.
         return None
-    return before._graph.label(moves[count - 1].node)
+    return before.graph.label(moves[count - 1].node)
 
 
 def _replayable(before: Model, step: Step) -> list[_Move]:
-    graph, after = before._graph, step.model._graph
-    if step.model._source is not before._source:
+    graph, after = before.graph, step.model.graph
+    if step.model.source is not before.source:
         return []  # An external pass's decisions are guesses, and its payload is elsewhere.
     moves: dict[int, _Move] = {}
-    for decision in step._decisions:
+    for decision in step.decided:
         action = decision.action
         targets = [NONE] * len(decision.nodes) if decision.targets is None else decision.targets
         for node, target in zip(decision.nodes.tolist(), map(int, targets), strict=True):
@@ -60,7 +60,7 @@ def _replayable(before: Model, step: Step) -> list[_Move]:
 
 
 def _replay(before: Model, after: Model, moves: list[_Move]) -> Model:
-    edit, graph = Edit(before), after._graph
+    edit, graph = Edit(before), after.graph
     bypassed = [move.node for move in moves if move.action is Action.BYPASSED]
     merged = [move for move in moves if move.action is Action.MERGED]
     edit.bypass(int32(bypassed), "replayed")
@@ -68,13 +68,13 @@ def _replay(before: Model, after: Model, moves: list[_Move]) -> Model:
     replaced = []
     for node in (move.node for move in moves if move.action is Action.REWRITTEN):
         change = graph.changes.get(node)
-        is_new = change is not before._graph.changes.get(node)
+        is_new = change is not before.graph.changes.get(node)
         if is_new and change and change.complete and change.outputs is not None:
             replaced.append(node)
-        op = graph.op[node] if graph.op[node] != before._graph.op[node] else None
+        op = graph.op[node] if graph.op[node] != before.graph.op[node] else None
         rewrite = Rewrite(int32([node]), op, None, Kind(graph.kind[node]), change)
-        edit._proposal.rewrites.append(rewrite)
-        edit._decide(int32([node]), Action.REWRITTEN, "replayed")
+        edit.proposal.rewrites.append(rewrite)
+        edit.decide(int32([node]), Action.REWRITTEN, "replayed")
     if replaced:
         _take_new_inputs(edit, graph, graph.mask(replaced))
     return apply(edit, protect_roots=False).model
@@ -82,14 +82,14 @@ def _replay(before: Model, after: Model, moves: list[_Move]) -> Model:
 
 def _take_new_inputs(edit: Edit, after: Graph, replaced: Mask) -> None:
     """Wire replaced nodes as they are in `after`, with the added nodes behind them."""
-    before, proposal = edit.model._graph, edit._proposal
+    before, proposal = edit.model.graph, edit.proposal
     is_added = np.arange(after.size) >= before.size
     from_added = after.edges[is_added[after.edges.src]]
     rewired = reach(replaced, from_added.dst, from_added.src)
     # Every added row is made again, needed or not, so that each has the id that it has in `after`.
     proposal.added += [_row(after, node) for node in range(before.size, after.size)]
     proposal.unneeded.append(int32(np.flatnonzero(is_added & ~rewired)))
-    edit._disconnect(rewired[before.edges.dst])
+    edit.disconnect(rewired[before.edges.dst])
     proposal.new_edges.append(TracedEdges.of(*after.edges[rewired[after.edges.dst]].columns))
 
 

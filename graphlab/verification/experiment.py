@@ -42,7 +42,7 @@ class Experiment:
 
     def later_calls(self, after: Model, expected: Sequence[Outputs]) -> list[Call]:
         """Return the same calls for the later model, without the feeds that it has lost."""
-        roots = after._roots
+        roots = after.root_table
         feeds = {*roots["name"][roots["role"] == "feed"], *optional_inputs(after), *_inputs(after)}
         feeds -= set(self.fixed)
         calls = []
@@ -81,7 +81,7 @@ def design(
     fixed: Mapping[str, Array],
 ) -> Experiment:
     """Plan rounds of calls: one for each signature, and one for each fetch with an effect."""
-    graph, roots = before._graph, before._roots
+    graph, roots = before.graph, before.root_table
     fetches, feeds = _fetches(before, after), roots[roots["role"] == "feed"]
     is_input = set(_inputs(before))
     optional = _optional_to_feed(before, after, inputs)
@@ -111,8 +111,8 @@ def design(
         fed = {*(feeds[is_own] if is_signature else feeds)["name"], *optional, *fixed}
         fed &= {*rounds[0], *fixed}
         refused = runtime.obstacles(before, fed)
-        if after._graph is not graph:  # A pass may have added what must not run.
-            remaining = {*after._roots["name"], *optional_inputs(after), *fixed}
+        if after.graph is not graph:  # A pass may have added what must not run.
+            remaining = {*after.root_table["name"], *optional_inputs(after), *fixed}
             later = runtime.obstacles(after, fed & remaining)
             barred |= {n: later[n] for n in group["name"] if n in later and n not in refused}
             refused = later | refused
@@ -150,13 +150,13 @@ def design(
 
 
 def _new_writes(before: Model, after: Model) -> list[str]:
-    roots = after._roots[after._roots["role"] == "fetch"]
-    is_write = after._graph.has(Trait.EFFECT)[roots["id"]]
-    return list(roots["name"][is_write & ~roots["name"].isin(before._roots["name"])].unique())
+    roots = after.root_table[after.root_table["role"] == "fetch"]
+    is_write = after.graph.has(Trait.EFFECT)[roots["id"]]
+    return list(roots["name"][is_write & ~roots["name"].isin(before.root_table["name"])].unique())
 
 
 def _has_effect(model: Model) -> Mask:
-    graph = model._graph
+    graph = model.graph
     return fan_out(graph, graph.has(Trait.EFFECT) & ~graph.has(Trait.DEBUG_SINK | Trait.DEBUG_TAP))
 
 
@@ -171,7 +171,7 @@ def _state(
     reached: set[str] = set()
     held = []
     for model in (before, after):
-        graph, roots, state = model._graph, model._roots, runtime.readable_state(model)
+        graph, roots, state = model.graph, model.root_table, runtime.readable_state(model)
         roots = roots[roots["name"].isin(fetches)]
         writers = roots[_has_effect(model)[roots["id"]]]
         writing.update(writers["name"])
@@ -186,15 +186,15 @@ def _state(
 
 def _fetches(before: Model, after: Model) -> pd.DataFrame:
     """Return the earlier fetches, less those that the step left in place but let go of."""
-    fetches = before._roots[before._roots["role"] == "fetch"]
-    is_kept = fetches["name"].isin(after._roots["name"][after._roots["role"] == "fetch"])
-    is_gone = np.array([not after._graph.holds(node) for node in fetches["id"]], bool)
+    fetches = before.root_table[before.root_table["role"] == "fetch"]
+    is_kept = fetches["name"].isin(after.root_table["name"][after.root_table["role"] == "fetch"])
+    is_gone = np.array([not after.graph.holds(node) for node in fetches["id"]], bool)
     return fetches[is_kept | is_gone]
 
 
 def _inputs(model: Model) -> list[str]:
     """Return the feeds that the model cannot compute."""
-    graph, roots = model._graph, model._roots
+    graph, roots = model.graph, model.root_table
     is_input = graph.has(Trait.PLACEHOLDER) | graph.of_kind(Kind.INPUT)
     names = roots["name"][(roots["role"] == "feed") & is_input[roots["id"]]]
     return list(dict.fromkeys(names))
@@ -202,7 +202,7 @@ def _inputs(model: Model) -> list[str]:
 
 def _optional_to_feed(before: Model, after: Model, inputs: Inputs) -> list[str]:
     """Return the inputs with defaults that are flags, or that the user gave."""
-    graph, source, remaining = before._graph, before._source, optional_inputs(after)
+    graph, source, remaining = before.graph, before.source, optional_inputs(after)
     return [
         name
         for name, node in optional_inputs(before).items()

@@ -91,7 +91,7 @@ class Inspection:
     ) -> None:
         unreached = []
         for inlet, result in sorted(results.items()):
-            name, reader = self._name(inlet), self._after._graph.label(inlet.node)
+            name, reader = self._name(inlet), self._after.graph.label(inlet.node)
             if isinstance(result, str):
                 if not ran[inlet.node]:
                     why = f"No input reaches the change before {reader!r}, and it cannot run alone"
@@ -108,7 +108,7 @@ class Inspection:
         """If the inputs took both sides, the results have already put the decision to the test."""
         if self._is_external:  # It may have renamed the node, or lowered it.
             return
-        graph = self._before._graph
+        graph = self._before.graph
         predicates = decided_predicates(self._changes, self._needed_before, needed)
         switches = graph.mask([inlet.node for inlet in predicates]) & graph.has(Trait.SWITCH)
         seen = self._watch(self._before, switches, predicates)
@@ -120,13 +120,13 @@ class Inspection:
                 found.doubts.append((name, text))
 
     def _note_state(self, found: Findings, needed: Mask, unreached: Mask) -> None:
-        changes, old, new = self._changes, self._before._graph, self._after._graph
+        changes, old, new = self._changes, self._before.graph, self._after.graph
         writes = ordering.writers(new) | new.mask(np.flatnonzero(ordering.writers(old)))
         for node in np.flatnonzero(unreached & changes.rebuilt & writes)[:1]:
             name = new.label(node)
             text = f"No input reaches the changed write {name!r}, and it cannot run alone"
             found.doubts.append((name, text))
-        if not self._before._source.has_control_edges:
+        if not self._before.source.has_control_edges:
             return
         needed_before = self._needed_before
         for node in ordering.lost_writes(changes, needed_before, needed)[:1]:
@@ -140,14 +140,14 @@ class Inspection:
 
     def _needed(self, model: Model, calls: Sequence[Call]) -> Mask:
         """Select what the compared fetches depend on, short of the tensors that are fed."""
-        graph, edges, roots = model._graph, model._graph.edges, model._roots
+        graph, edges, roots = model.graph, model.graph.edges, model.root_table
         by_feeds: dict[frozenset[str], set[str]] = {}
         for call in calls:
             if not call.reads_state:
                 by_feeds.setdefault(frozenset(call.feeds), set()).update(call.fetches)
         needed = graph.mask([])
         for feeds, fetches in by_feeds.items():
-            fed = np.array([model._source.find_tensor(graph, n) for n in feeds]).reshape(-1, 2)
+            fed = np.array([model.source.find_tensor(graph, n) for n in feeds]).reshape(-1, 2)
             live = edges[~np.isin(pair_keys(edges.src, edges.src_port), pair_keys(*fed.T))]
             wanted = roots["name"].isin((fetches & self._compared) - feeds)
             needed |= fan_in(graph, graph.mask(roots["id"][wanted]), live)
@@ -160,13 +160,13 @@ class Inspection:
     @cached_property
     def _conditional(self) -> Mask:
         """The later model's nodes that need not run when something depends on them."""
-        graph = self._after._graph
+        graph = self._after.graph
         after_switch = reach(graph.has(Trait.SWITCH), graph.edges.src, graph.edges.dst)
         return np.asarray(after_switch | (graph.scope != MAIN))
 
     def _is_idle_side(self, inlet: Inlet, seen: Sightings) -> bool:
         """A Merge runs even if nothing arrives at the inlet that changed."""
-        graph = self._after._graph
+        graph = self._after.graph
         if not graph.node_has(inlet.node, Trait.MERGE):
             return False
         unwatched = Trait.ENTER | Trait.NEXT_ITERATION | Trait.REF_OUTPUT
@@ -175,7 +175,7 @@ class Inspection:
 
     def _behind(self, inlets: Sequence[Inlet]) -> Mask:
         """Select the inlets' nodes, and the rebuilt nodes that lead to them."""
-        graph = self._after._graph
+        graph = self._after.graph
         edges = graph.edges[self._changes.rebuilt[graph.edges.src]]
         return reach(graph.mask([inlet.node for inlet in inlets]), edges.dst, edges.src)
 
@@ -184,8 +184,8 @@ class Inspection:
     ) -> Sightings:
         calls = self._calls[1] if model is self._after else self._calls[0]
         calls = rounding.nudged(calls) if nudges else calls
-        nodes = model._graph.mask([]) if nodes is None else nodes
-        nothing = Sightings(model._graph.mask([]), [{} for _ in calls])
+        nodes = model.graph.mask([]) if nodes is None else nodes
+        nothing = Sightings(model.graph.mask([]), [{} for _ in calls])
         try:
             return (
                 self._runtime.watch(model, calls, nodes, inlets)
@@ -201,7 +201,7 @@ class Inspection:
         expected = self._watch(self._before, None, inlets)
         gaps = self._between(inlets, expected, seen)
         suspects = [inlet for inlet, gap in gaps.items() if gap.complaint]
-        for _ in range(REPEATS if self._before._graph.has(Trait.STATEFUL).any() else 0):
+        for _ in range(REPEATS if self._before.graph.has(Trait.STATEFUL).any() else 0):
             again = self._between(suspects, expected, self._watch(self._before, None, suspects))
             for inlet, gap in again.items():
                 if gap.complaint:
@@ -226,10 +226,10 @@ class Inspection:
         return gaps
 
     def _name(self, inlet: Inlet) -> str:
-        graph = self._before._graph
+        graph = self._before.graph
         tensor = inlet.source(graph)
         if graph.scope[tensor.node] == MAIN:
-            return self._before._source.tensor_name(graph, tensor)
+            return self._before.source.tensor_name(graph, tensor)
         return graph.label(tensor.node)
 
 

@@ -40,7 +40,7 @@ class Judge:
         self._searched: set[tuple[str, ...]] = set()
 
     def step(self, before: Model, step: Step) -> Verdict:
-        if isinstance(step.pass_, ExposeState) and step.model._graph is not before._graph:
+        if isinstance(step.pass_, ExposeState) and step.model.graph is not before.graph:
             return self.pair(before, with_state_stored(before, step.model))
         return self._judge(before, step.model, step)
 
@@ -49,7 +49,7 @@ class Judge:
         return self._judge(before, after, None)
 
     def _judge(self, before: Model, after: Model, step: Step | None) -> Verdict:
-        self._runs = {key: run for key, run in self._runs.items() if key[0] is before._graph}
+        self._runs = {key: run for key, run in self._runs.items() if key[0] is before.graph}
         if foreign := self._runtime.foreign_ops(after) - self._runtime.foreign_ops(before):
             title = self._runtime.library.title
             return verdicts.unloadable(f"{min(foreign)} is not one of {title}'s ops")
@@ -70,7 +70,7 @@ class Judge:
         verdict = self._by_results(before, after, step, experiment, expected, slots)
         if verdict.verdict == "equal":
             verdict = verdicts.unconfirmed(experiment, expected, slots) or verdict
-        if verdict.verdict == "different" or step is None or after._graph is before._graph:
+        if verdict.verdict == "different" or step is None or after.graph is before.graph:
             return verdict
 
         calls = (experiment.calls, experiment.later_calls(after, expected))
@@ -91,9 +91,9 @@ class Judge:
         But a runtime may check a body only when it runs, so inlining can bring out an old fault.
         """
         old, new = (
-            np.count_nonzero(g.ops & (g.scope != MAIN)) for g in (before._graph, after._graph)
+            np.count_nonzero(g.ops & (g.scope != MAIN)) for g in (before.graph, after.graph)
         )
-        if after._graph is not before._graph and new >= old:
+        if after.graph is not before.graph and new >= old:
             why = self._why_unloadable(after)
             if why and not self._why_unloadable(before):
                 return verdicts.unloadable(why)
@@ -120,10 +120,10 @@ class Judge:
         slots: list[Slot],
     ) -> Verdict:
         calls = experiment.later_calls(after, expected)
-        key, is_same = calls_key(calls), after._graph is before._graph
+        key, is_same = calls_key(calls), after.graph is before.graph
 
         def gaps_after(repeat: int) -> dict[Slot, Gap]:
-            if is_same and (before._graph, experiment.key) not in self._repeatable:
+            if is_same and (before.graph, experiment.key) not in self._repeatable:
                 repeat += 1
             return self._gaps(slots, expected, self._attempt(after, calls, repeat))
 
@@ -141,7 +141,7 @@ class Judge:
             actual = self._attempt(after, calls, 0)
             magnified = self._magnified(before, experiment, differing, expected, actual)
             differing = [slot for slot in differing if slot not in magnified]
-        has_run = not isinstance(self._runs.get((after._graph, key, 0)), RunError)
+        has_run = not isinstance(self._runs.get((after.graph, key, 0)), RunError)
         suspects = [] if is_same else differing
         if has_run and not is_same:  # Chance does not stop a model from loading.
             repeats = REPEATS if _may_be_random(before) else 1
@@ -159,7 +159,7 @@ class Judge:
 
         if differing:
             return verdicts.inconclusive(experiment, slots, differing, by_itself)
-        self._repeatable.add((after._graph, key))
+        self._repeatable.add((after.graph, key))
         opening = "The graph is unchanged, and runs" if is_same else "Compared"
         error = worst(list(gaps.values())).error
         detail = verdicts.coverage(opening, experiment, expected, slots)
@@ -202,14 +202,14 @@ class Judge:
         slots: list[Slot],
     ) -> Verdict | None:
         """Force the order that the step no longer rules out, and see whether a result changes."""
-        graph = after._graph
+        graph = after.graph
         if (
             graph.scope[race.first] == MAIN
-            and len(after._roots.query("role == 'fetch'")["id"].unique()) > 1
+            and len(after.root_table.query("role == 'fetch'")["id"].unique()) > 1
         ):
             return None  # The new edge might run the second node in a call that does not need it.
         try:
-            forced = apply(Edit(after)._wait(race.first, on=race.second, cause=NONE)).model
+            forced = apply(Edit(after).wait(race.first, on=race.second, cause=NONE)).model
         except GraphlabError:
             return None
         actual = self._attempt(forced, experiment.later_calls(forced, expected), 0)
@@ -257,7 +257,7 @@ class Judge:
         return experiment, expected
 
     def _run(self, model: Model, calls: Sequence[Call], repeat: int) -> list[Outputs]:
-        key = (model._graph, calls_key(calls), repeat)
+        key = (model.graph, calls_key(calls), repeat)
         if key not in self._runs:
             try:
                 self._runs[key] = self._runtime.run(model, calls)
@@ -303,7 +303,7 @@ def _fixed(before: Model, step: Step | None) -> dict[str, Array]:
     """Return the inputs that the step made constants, to be fed to the earlier model."""
     if step is None or not isinstance(step.pass_, SetConstants):
         return {}
-    graph, source = before._graph, before._source
+    graph, source = before.graph, before.source
     names = [source.tensor_name(graph, source.find_tensor(graph, key)) for key in step.pass_.values]
     values = step.pass_.values.values()
     return {name: convert(before, name, value) for name, value in zip(names, values, strict=True)}
@@ -320,5 +320,5 @@ def _always(
 
 
 def _may_be_random(model: Model) -> bool:
-    graph = model._graph
+    graph = model.graph
     return bool((graph.has(Trait.STATEFUL) & ~graph.has(Trait.PLACEHOLDER) & graph.ops).any())

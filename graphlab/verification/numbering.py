@@ -20,7 +20,7 @@ _OPAQUE |= CONTROL_FLOW & ~(Trait.SWITCH | Trait.ENTER)
 def self_evident(changes: Changes, inlets: Sequence[Inlet]) -> set[Inlet]:
     """Return the inlets whose old and new tensors apply the same pure ops to the same values."""
     before, after = changes.before, changes.step.model
-    olds, news = ([inlet.source(model._graph) for inlet in inlets] for model in (before, after))
+    olds, news = ([inlet.source(model.graph) for inlet in inlets] for model in (before, after))
     new_part = _upstream(after, news)
     # A node that was not rebuilt keeps its number: its own inlets answer for its inputs.
     kept = [Tensor(node) for node in np.flatnonzero(new_part & ~changes.rebuilt).tolist()]
@@ -33,7 +33,7 @@ def self_evident(changes: Changes, inlets: Sequence[Inlet]) -> set[Inlet]:
 
 
 def _upstream(model: Model, tensors: Sequence[Tensor]) -> Mask:
-    graph = model._graph
+    graph = model.graph
     edges = graph.edges[graph.edges.data]
     return reach(graph.mask([node for node, _ in tensors]), edges.dst, edges.src)
 
@@ -52,14 +52,14 @@ class _Numbers:
         return Tensor(self._by_node.get(tensor.node, -1 - tensor.node), tensor.port)
 
     def assign(self, model: Model, nodes: Mask) -> None:
-        graph = model._graph
+        graph = model.graph
         order = execution_order(graph)
         order = order[nodes[order]]
         # What a reader of a mutable buffer gets depends on when it reads.
-        is_open = ~model._fed & ~graph.consumers(graph.ref_edges())
+        is_open = ~model.fed & ~graph.consumers(graph.ref_edges())
         is_pure = is_open & graph.of_kind(Kind.OP, Kind.WEIGHT) & ~graph.has(_OPAQUE)
         pure = order[is_pure[order]]
-        keys = dict(zip(pure.tolist(), model._source.attribute_keys(graph, pure), strict=True))
+        keys = dict(zip(pure.tolist(), model.source.attribute_keys(graph, pure), strict=True))
         callers = graph.mask(graph.calls.dst)
         for node in order.tolist():
             inputs = list(map(self.of, graph.inputs(node)))
@@ -78,4 +78,4 @@ class _Numbers:
 
 
 def _is_text(model: Model, node: int) -> bool:
-    return model._source.output_type(model._graph, Tensor(node)).dtype == "string"
+    return model.source.output_type(model.graph, Tensor(node)).dtype == "string"

@@ -36,11 +36,11 @@ def lost_writes(changes: Changes, needed_before: Mask, needed_after: Mask) -> Id
 
     A write that was removed from the main graph, or with its body, may have been in a dead branch.
     """
-    old, new = changes.before._graph, changes.step.model._graph
+    old, new = changes.before.graph, changes.step.model.graph
     alive, intact = new.alive[: old.size], (new.alive & ~changes.redefined)[: old.size]
     lost = writers(old) & needed_before & ~needed_after[: old.size] & ~old.has(RUNS_FUNCTIONS)
     bypassed = old.mask([])
-    for decision in changes.step._decisions:
+    for decision in changes.step.decided:
         if decision.action is Action.BYPASSED:
             bypassed[decision.nodes[decision.nodes < old.size]] = True
     lost &= alive | bypassed | old.inside(needed_after[: old.size])
@@ -52,7 +52,7 @@ def lost_writes(changes: Changes, needed_before: Mask, needed_after: Mask) -> Id
 
 def lost_orders(changes: Changes, needed_before: Mask, needed_after: Mask) -> Iterator[Race]:
     """Yield the pairs of which the second had to wait for the first, and no longer has to."""
-    old, new = changes.before._graph, changes.step.model._graph
+    old, new = changes.before.graph, changes.step.model.graph
     stays = needed_before & (needed_after & ~changes.redefined)[: old.size]
     writes = writers(old) & stays
     if not writes.any():
@@ -74,14 +74,14 @@ def lost_orders(changes: Changes, needed_before: Mask, needed_after: Mask) -> It
 
 def _state_users(model: Model, writes: Mask) -> tuple[Ids, Ids]:
     """Return (holder, user) pairs, for the variables and resources that these nodes are given."""
-    graph, edges = model._graph, model._graph.edges
+    graph, edges = model.graph, model.graph.edges
     is_ref = graph.ref_edges()
     may_hold = graph.has(Trait.STATEFUL) | graph.of_kind(Kind.ARGUMENT)
     may_hold &= graph.producers(edges.data) & ~graph.consumers(edges.data)
     handles = [
         node
         for node in np.flatnonzero(may_hold).tolist()
-        if model._source.output_type(graph, Tensor(node)).dtype == "resource"
+        if model.source.output_type(graph, Tensor(node)).dtype == "resource"
     ]
     holders = graph.mask(handles) | (may_hold & graph.producers(is_ref))
     # An identity of a mutable buffer is a read of it. One of a handle is the same handle.

@@ -84,9 +84,9 @@ class PairRuntime(Runtime):
         self._later = earlier.for_other(pair.after, replace(earlier.settings, folder=folder))
         self._new_names = pair.names()
         self._old_names = {new: old for old, new in self._new_names.items()}
-        roots = pair.after._roots
+        roots = pair.after.root_table
         names = pd.array([self._old_names.get(name, name) for name in roots["name"]], TEXT)
-        self.stand_in = replace(pair.after, _roots=roots.assign(name=names))
+        self.stand_in = replace(pair.after, root_table=roots.assign(name=names))
 
     def run(self, model: Model, calls: Sequence[Call]) -> list[Outputs]:
         if model is not self.stand_in:
@@ -128,7 +128,7 @@ class PairRuntime(Runtime):
 
 
 def _ends(model: Model) -> pd.DataFrame:
-    return model._roots[model._roots["role"].isin(list(_NOUNS))]
+    return model.root_table[model.root_table["role"].isin(list(_NOUNS))]
 
 
 def _ports(model: Model, by_key: bool) -> dict[Port, tuple[str, Tensor]]:
@@ -148,26 +148,26 @@ def _interface(
     model: Model, ports: dict[Port, tuple[str, Tensor]], runtime: Runtime
 ) -> tuple[dict[Port, TensorType], set[Port]]:
     """Return the types, and the inputs that callers can omit: defaults and stray placeholders."""
-    graph, roots = model._graph, model._roots
+    graph, roots = model.graph, model.root_table
     guessed = graph.mask(roots["id"][roots["source"] == INFERRED])
-    omissible = graph.has(Trait.OPTIONAL_INPUT) | (guessed & ~fan_in(graph, model._role("fetch")))
-    types = {port: model._source.output_type(graph, end) for port, (_, end) in ports.items()}
+    omissible = graph.has(Trait.OPTIONAL_INPUT) | (guessed & ~fan_in(graph, model.in_role("fetch")))
+    types = {port: model.source.output_type(graph, end) for port, (_, end) in ports.items()}
     types |= {Port("feed", *key, 0): known for key, known in runtime.other_inputs(model).items()}
     return types, {p for p, (_, end) in ports.items() if p.role == "feed" and omissible[end.node]}
 
 
 def _guesses_fetches(model: Model) -> bool:
-    roots = model._roots
+    roots = model.root_table
     return bool((roots["source"][roots["role"] == "fetch"] == INFERRED).all())
 
 
 def _fetching_like(model: Model, other: Model) -> Model:
     """A bare graph names no outputs, so it is asked for those of the other that it has."""
-    wanted = other._roots["name"][other._roots["role"] == "fetch"].unique().tolist()
+    wanted = other.root_table["name"][other.root_table["role"] == "fetch"].unique().tolist()
     found = []
     for name in wanted:
         try:
-            model._source.find_tensor(model._graph, name)
+            model.source.find_tensor(model.graph, name)
         except UsageError:
             continue
         found.append(name)

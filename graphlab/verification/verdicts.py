@@ -99,8 +99,8 @@ def different(
 
 
 def lost_feeds(before: Model, after: Model) -> str:
-    feeds = before._roots[before._roots["role"] == "feed"]
-    if lost := feeds["name"][~after._graph.alive[feeds["id"]]].unique().tolist():
+    feeds = before.root_table[before.root_table["role"] == "feed"]
+    if lost := feeds["name"][~after.graph.alive[feeds["id"]]].unique().tolist():
         return f"; the step removed the feed {listing(list(map(repr, lost)), most=3)}"
     return ""
 

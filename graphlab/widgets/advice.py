@@ -32,7 +32,7 @@ def advise(trace: Trace, node: int) -> Advice:
     """Try dropping the node's root, and each pass whose guards held it in its last run."""
     found: list[Remedy | str] = [*_by_pruning(trace, node)]
     for step in {step.name: step for step in trace}.values():
-        was_held = any(reason in step._guards for reason in _kept_for(step, node))
+        was_held = any(reason in step.guards for reason in _kept_for(step, node))
         needs_runtime = isinstance(step.pass_, FreezeVariables)  # Selecting must not start one.
         if was_held and isinstance(step.pass_, GuardedPass) and not needs_runtime:
             found.append(_by_guards(trace.model, step.pass_, node))
@@ -57,7 +57,7 @@ def _by_pruning(trace: Trace, node: int) -> Iterator[Remedy]:
     fetches = first.roots[first.roots["role"] == "fetch"]
     is_keeper = fetches["id"] == keeper[node]
     others = fetches["name"][~is_keeper].unique().tolist()
-    can_drop = is_keeper.any() and others and not is_shared[node] and first._graph.holds(node)
+    can_drop = is_keeper.any() and others and not is_shared[node] and first.graph.holds(node)
     if can_drop and _frees(first, [prune], node, fetch=others):
         sentence = "Do without that fetch, then `prune_unreachable`. This starts a branch."
         yield Remedy(sentence, [prune], others)
@@ -72,7 +72,7 @@ def _by_guards(model: Model, original: GuardedPass, node: int) -> Remedy | str:
             step = run(model, pass_)[-1]
         except GraphlabError as error:
             return f"`{name}` cannot remove it. {str(error).removeprefix(f'Step 1, {name}: ')}"
-        if not step.model._graph.holds(node):
+        if not step.model.graph.holds(node):
             guards = ", ".join(f"`{guard}`" for guard in off)
             unsafe = f"`{name}` with {guards} off, which is unsafe."
             return Remedy(unsafe if off else f"`{name}` can now remove it.", [pass_])
@@ -87,7 +87,7 @@ def _by_guards(model: Model, original: GuardedPass, node: int) -> Remedy | str:
 def _frees(model: Model, passes: list[Pass], node: int, fetch: list[str] | None = None) -> bool:
     try:
         start = model.with_roots(fetch) if fetch else model
-        return not run(start, passes).model._graph.holds(node)
+        return not run(start, passes).model.graph.holds(node)
     except GraphlabError:
         return False
 
@@ -97,5 +97,5 @@ def _can_be_off(reason: Reason) -> bool:
 
 
 def _kept_for(step: Step, node: int) -> list[Reason]:
-    kept = (d for d in step._decisions if d.action is Action.KEPT and node in d.nodes)
+    kept = (d for d in step.decided if d.action is Action.KEPT and node in d.nodes)
     return [reason for decision in kept for reason in decision.reasons]

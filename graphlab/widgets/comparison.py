@@ -33,7 +33,7 @@ class Comparison(View):
         others = [index for index in range(len(branches)) if index != this]
         other = self._other if self._other in others else max(others, default=None)
         ends = [] if other is None else [branches[this][0], branches[other][-1], branches[this][-1]]
-        figures = {title: [end._figures[key] for end in ends] for key, title in _FIGURES.items()}
+        figures = {title: [end.figures[key] for end in ends] for key, title in _FIGURES.items()}
         self._summary.fill(
             "comparison",
             this=this,
@@ -56,7 +56,7 @@ class Comparison(View):
 def _differences(other: Trace, this: Trace) -> pd.DataFrame:
     """Return `diff` with the ids of this branch. A node that only the other one added has none."""
     theirs = other.model.nodes
-    from_input = theirs[theirs.index < this[0].model._graph.size]
+    from_input = theirs[theirs.index < this[0].model.graph.size]
     ids = pd.concat([this.model.nodes, from_input])[_IDENTITY].drop_duplicates().reset_index()
     table = diff(other.model, this.model).merge(ids, "left", on=_IDENTITY)
     return table.astype({"id": "Int64"})

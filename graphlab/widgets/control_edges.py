@@ -44,9 +44,9 @@ class ControlEdges(View):
 
     def _draw(self) -> None:
         model = self._model
-        show_if(model._source.has_control_edges, self._present)
-        show_if(not model._source.has_control_edges, self._absent)
-        if model._source.has_control_edges:
+        show_if(model.source.has_control_edges, self._present)
+        show_if(not model.source.has_control_edges, self._absent)
+        if model.source.has_control_edges:
             by_step = plots.control_edges_by_step(self.session._so_far)
             self._charts.draw(by_step, plots.fan_in_out(model), plots.worst_offenders(model))
             self._show_ablation()

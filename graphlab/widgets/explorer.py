@@ -110,7 +110,7 @@ class Explorer(Session, ipywidgets.VBox):  # type: ignore[misc]
 
     def _open_first_tab(self) -> None:
         (self.remove_class if self.branches else self.add_class)("gl-empty")
-        has_control_edges = not self.branches or self.model._source.has_control_edges
+        has_control_edges = not self.branches or self.model.source.has_control_edges
         self._last_in_group["Analyses"] = "Control edges" if has_control_edges else "Costs"
         self.tab = "Graph" if self.branches else "Model"
 

@@ -41,7 +41,7 @@ class Export(View):
 
     def _suggest_name(self) -> None:
         what = self._what.value
-        name = "optimized" + self._model._source.suffix if what == "model" else "report.html"
+        name = "optimized" + self._model.source.suffix if what == "model" else "report.html"
         self._path.placeholder = f"{what}.csv" if what in self._tables else name
 
     def _show_code(self) -> None:

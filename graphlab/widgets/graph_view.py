@@ -64,13 +64,13 @@ class GraphView(View):
 
     def _draw(self) -> None:
         trace = self.session.trace
-        is_same_model = trace[0].model._graph is self._input
+        is_same_model = trace[0].model.graph is self._input
         if not (is_same_model and self._map.outline.fits(trace)):
             fresh = Map(Outline(trace))
-            open_overview(fresh, trace.model._graph)
+            open_overview(fresh, trace.model.graph)
             if is_same_model:
-                fresh.open_like(self._map, trace.model._graph)
-            self._map, self._input = fresh, trace[0].model._graph
+                fresh.open_like(self._map, trace.model.graph)
+            self._map, self._input = fresh, trace[0].model.graph
             self._node = self._chosen = None
             self._list(None)
             self._move_camera("fit")
@@ -83,7 +83,7 @@ class GraphView(View):
 
     def _colouring(self) -> tuple[str | Colouring | None, str]:
         """Return the chosen colouring, and what it does not know."""
-        session, graph, name = self.session, self._model._graph, self._colour
+        session, graph, name = self.session, self._model.graph, self._colour
         known, size = session._performance, self._map.outline.graph.size
         if name is None or name in COLOURS:
             return name, ""
@@ -115,13 +115,13 @@ class GraphView(View):
         content = svg.content(scene, placed, select(scene, placed, self._chosen))
         if self._caveat:
             content["legend"].insert(0, (self._caveat, "unknown"))
-        colours = [c for c in COLOURS if c != "device" or scene.model._has_devices]
+        colours = [c for c in COLOURS if c != "device" or scene.model.has_devices]
         self._canvas.picture = content | {
             "move": self._move,
             "node": self._node,
             "colour": self._colour or scene.colour,
             "colours": [*colours, *_BY_COST],
-            "has_control": scene.model._source.has_control_edges,
+            "has_control": scene.model.source.has_control_edges,
             "changes": len(changed),
             "change": int(at[0]) + 1 if len(at) else 0,
             "inside": top.parent and {"key": top.key, "name": shorten(top.name, 40)},
@@ -170,7 +170,7 @@ class GraphView(View):
             self._send_picture()
 
     def _clicked_overview(self, _: str) -> None:
-        open_overview(self._map, self.session.trace.model._graph)
+        open_overview(self._map, self.session.trace.model.graph)
         self._move_camera("fit")
         self._send_picture()
 

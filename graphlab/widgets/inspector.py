@@ -43,16 +43,16 @@ class Inspector(View):
             self._card.say("Select a node on the map, in a table or in a plot to inspect it.")
             return
         trace, so_far = self.session.trace, self.session._so_far
-        having = [step for step in trace if step.model._graph.holds(node)]
+        having = [step for step in trace if step.model.graph.holds(node)]
         earlier = [step for step in having if step.index <= self.session.step]
         model = (earlier[-1] if earlier else having[0] if having else trace[-1]).model
-        graph, is_alive = model._graph, bool(earlier) and earlier[-1] is so_far[-1]
+        graph, is_alive = model.graph, bool(earlier) and earlier[-1] is so_far[-1]
         scope, self._holder = int(graph.scope[node]), model
         if self._subject != (so_far[-1], node):
             self._subject, self._first_listed, self._advice = (so_far[-1], node), {}, None
         if is_alive and self._advice is None and graph.size <= _ADVISED_AT_ONCE:
             self._advice = advise(so_far, node)
-        output_count = (model._source.output_count(graph, node) or 0) if having else 0
+        output_count = (model.source.output_count(graph, node) or 0) if having else 0
         self._card.fill(
             "inspector",
             id=node,
@@ -114,10 +114,10 @@ def _outputs(model: Model, node: int, count: int) -> list[dict[str, Any]]:
 
 
 def _attributes(model: Model, node: int) -> list[tuple[str, str]]:
-    graph = model._graph
+    graph = model.graph
     if graph.kind[node] == Kind.FUNCTION:
         return []
-    found = list(model._source.attributes(graph, node).items())
+    found = list(model.source.attributes(graph, node).items())
     rows = [(name, _value_text(value)) for name, value in found[:_MOST_ATTRIBUTES]]
     if len(found) > len(rows):
         rows.append(("…", f"{len(found) - len(rows):,} more"))
@@ -163,7 +163,7 @@ def _history(trace: Trace, node: int) -> list[dict[str, Any]]:
     """One entry a decision. A verdict that later steps only repeat is listed once."""
     entries: dict[object, dict[str, Any]] = {}
     for step in trace:
-        for decision in step._decisions:
+        for decision in step.decided:
             for at in np.flatnonzero(decision.nodes == node)[:1]:
                 target = NONE if decision.targets is None else int(decision.targets[at])
                 entry = entries.setdefault(
@@ -172,7 +172,7 @@ def _history(trace: Trace, node: int) -> list[dict[str, Any]]:
                 )
                 entry["steps"].append(step.index)
                 if target != NONE:
-                    entry["target"] = target, step.model._graph.name_of(target)
+                    entry["target"] = target, step.model.graph.name_of(target)
                     entry["relation"] = target_words(decision.action)
     return list(entries.values())
 
@@ -182,7 +182,7 @@ def _need(model: Model, node: int) -> dict[str, Any]:
     root, roots = int(keeper[node]), model.roots
     roles = roots[roots["id"] == root].drop_duplicates(["role", "source"]).head(_MOST_ROOTS)
     return {
-        "root": None if root == NONE else (root, model._graph.name_of(root)),
+        "root": None if root == NONE else (root, model.graph.name_of(root)),
         "roles": ", ".join(roles["role"] + " from " + roles["source"]),
         "is_root": root == node,
         "is_shared": bool(is_shared[node]),

@@ -52,7 +52,7 @@ class ModelPicker(View):
         earlier = [state.branches for state in self.session._state.set_aside]
         work = [(traces[0].model.name, list(map(describe_branch, traces))) for traces in earlier]
         self._earlier.fill("earlier_work", work=work)
-        self._facts.fill("facts", facts=self._input._facts())
+        self._facts.fill("facts", facts=self._input.facts())
         self._savers.fill("savers", savers=saver_choices(self.session.trace))
         roots = kept_alive(self._input).sort_values("alone", ascending=False, kind="stable")
         self._roots.show(roots)
@@ -99,12 +99,12 @@ class ModelPicker(View):
     def _describe(self, name: str) -> str:
         """Say what makes a tensor, and what the file or the search for outputs takes it for."""
         model = self._input
-        node = model._source.find_tensor(model._graph, name).node
+        node = model.source.find_tensor(model.graph, name).node
         roots = model.roots[model.roots["id"] == node].drop_duplicates(["role", "source"])
         roles = [_role(*root) for root in roots[["role", "source", "key"]].head(2).to_numpy()]
         if name in self._likely and not roles:
             roles = ["a likely output"]
-        return ", ".join(filter(None, [model._graph.op[node], *roles]))
+        return ", ".join(filter(None, [model.graph.op[node], *roles]))
 
     def _clicked_reopen(self, index: str) -> None:
         self.session.reopen(int(index))
@@ -136,7 +136,7 @@ def _role(role: str, source: str, key: str) -> str:
 
 def _matching_tensors(model: Model, typed: str) -> tuple[list[str], int]:
     """Return the shortest names that match, and how many more do. An exact name comes first."""
-    graph, source = model._graph, model._source
+    graph, source = model.graph, model.source
     matches = np.asarray(pc.match_substring(graph.name, typed, ignore_case=True))
     nodes = np.flatnonzero(matches & (graph.scope == MAIN) & graph.of_kind(Kind.OP, Kind.INPUT))
     lengths = np.asarray(pc.binary_length(graph.name.take(nodes)))

@@ -23,7 +23,7 @@ class NodeCost(NamedTuple):
 def node_cost(session: Session, node: int) -> NodeCost | None:
     """Return the estimate, and whatever the session has already measured or simulated."""
     known, trace, step, model = session._performance, session.trace, session.step, session.model
-    if model._graph.kind[node] != Kind.OP:
+    if model.graph.kind[node] != Kind.OP:
         return None
     facts: dict[str, str] = {}
     waits = not (known.has_costs(model) or _is_quick(model))
@@ -40,9 +40,7 @@ def node_cost(session: Session, node: int) -> NodeCost | None:
 
 def _is_quick(model: Model) -> bool:
     """The other formats' shapes may take a child process."""
-    return (
-        model.format == "onnx" and not model._problems and model._graph.size <= _ESTIMATED_AT_ONCE
-    )
+    return model.format == "onnx" and not model.flaws and model.graph.size <= _ESTIMATED_AT_ONCE
 
 
 def _estimated(row: Any) -> str:

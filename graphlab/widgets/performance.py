@@ -70,7 +70,7 @@ class Performance:
         if self.machine is not None:
             return self.machine
         models = dict.fromkeys([trace[0].model, trace[step].model])
-        placed = [model for model in models if model._has_devices] or [trace[0].model]
+        placed = [model for model in models if model.has_devices] or [trace[0].model]
         return Machine(list(dict.fromkeys(d for m in placed for d in Machine.of(m).devices)))
 
     def schedule(self, trace: Trace, step: int) -> Schedule:

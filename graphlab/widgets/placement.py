@@ -86,10 +86,10 @@ class Placement(View):
 
     def _draw(self) -> None:
         trace, model = self.session._so_far, self._model
-        show_if(model._source.has_devices, self._what_if, self._devices)
-        show_if(model._has_devices, self._menu)
-        show_if(not model._source.has_devices, self._accelerator)
-        if not model._source.has_devices:
+        show_if(model.source.has_devices, self._what_if, self._devices)
+        show_if(model.has_devices, self._menu)
+        show_if(not model.source.has_devices, self._accelerator)
+        if not model.source.has_devices:
             self._accelerator.draw()
             return
         self._show_estimate()
@@ -99,7 +99,7 @@ class Placement(View):
             plots.device_matrix(model, self._measure.value, **self._sizing),
             plots.device_flow(model, **self._placing),
         )
-        if model._has_devices:
+        if model.has_devices:
             self._menu.draw()
 
     def _show_estimate(self) -> None:
@@ -109,7 +109,7 @@ class Placement(View):
         self._estimate.say()
         if trace[since].model is self._model or not only_places(trace, since, step):
             return
-        if self._model._graph.size > _TIMED_AT_ONCE and not known.has_schedule(trace, step):
+        if self._model.graph.size > _TIMED_AT_ONCE and not known.has_schedule(trace, step):
             self._estimate.say("Schedule has the time before and after.")
             return
         try:

@@ -23,12 +23,12 @@ class Preview(View):
         self._decisions._mark(node)
 
     def _clicked_list(self, name: str) -> None:
-        has_control_edges = self._model._source.has_control_edges
+        has_control_edges = self._model.source.has_control_edges
         self._passes.fill("preview", rows=self._rows, listed=name, control=has_control_edges)
         show_if(name, self._decisions)
         if name:
             decisions = run(self._model, name)[-1].decisions
-            exists = decisions["id"] < self._model._graph.size
+            exists = decisions["id"] < self._model.graph.size
             self._decisions.show(decisions[exists].drop(columns=["step", "pass", "kind"]))
 
     def _clicked_apply(self, name: str) -> None:

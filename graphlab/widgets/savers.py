@@ -12,7 +12,7 @@ from graphlab.pipeline.trace import Trace
 def saver_choices(trace: Trace) -> dict[str, bool]:
     """Tell of each Saver whether it is in use. Without a second one, or a file, there is none."""
     model = trace[0].model
-    found = savers(model._graph) if model.format == "tensorflow" else {}
+    found = savers(model.graph) if model.format == "tensorflow" else {}
     if len(found) < 2 or recipe(trace[:1]).loading is None:
         return {}
     in_use = model.roots.query("role == 'restore' and source == 'saver'")["id"].tolist()

@@ -90,7 +90,7 @@ class Schedules(View):
         self._sizes.enter()
         known, trace, step = session._performance, session.trace, session.step
         machine = known.machine_for(trace, step)
-        if len(machine.devices) == 1 and not self._model._has_devices:
+        if len(machine.devices) == 1 and not self._model.has_devices:
             raise UsageError("There is only one device. List more, such as /gpu:0, /gpu:1.")
         times, shapes = known.profile(trace, step), known.shapes_for(self._model)
         session.apply(PlaceDevices(machine, times, shapes=shapes))

@@ -102,15 +102,13 @@ class Session(Messages):
     def selection(self) -> str | None:
         """The selected node's name. Set it to a name, `name@function`, an id or None."""
         node = self._state.node
-        return None if node is None else self.trace.model._graph.label(node)
+        return None if node is None else self.trace.model.graph.label(node)
 
     @selection.setter
     def selection(self, node: str | int | None) -> None:
         found = None
         if node is not None:  # A node that replaces another may take its name.
-            found = max(
-                find_all(self.trace.model._graph, node).tolist(), key=self.model._graph.holds
-            )
+            found = max(find_all(self.trace.model.graph, node).tolist(), key=self.model.graph.holds)
         self._state = replace(self._state, node=found)
 
     @property
@@ -295,7 +293,7 @@ class Session(Messages):
         at = self.branch if start == len(self.trace) - 1 else len(self.branches)
         self._show((*self.branches[:at], trace, *self.branches[at + 1 :]), at, node, start)
         new = list(trace)[start + 1 :]
-        warned = [f"{step.name}: {note}" for step in new for note in step._warnings(trace.model)]
+        warned = [f"{step.name}: {note}" for step in new for note in step.warnings(trace.model)]
         notes = dict.fromkeys(new[0].notes if len(new) == 1 else warned)
         self._tell("Nothing changed." if trace.model is trace[start].model else "", *notes)
 
@@ -304,7 +302,7 @@ class Session(Messages):
     ) -> None:
         trace, selected = branches[branch], self._state.node if node is None else node
         # Ids past the input's belong to added nodes, which mean nothing in another branch.
-        if branch != self.branch and (selected or 0) >= trace[0].model._graph.size:
+        if branch != self.branch and (selected or 0) >= trace[0].model.graph.size:
             selected = None
         self._state = replace(
             self._state,

@@ -113,9 +113,9 @@ class MachineFields(Setting):
 
 def _with_batch_size(model: Model, size: int) -> Shapes:
     """Give each input whose first size is open this one. Its other open sizes stay open."""
-    feeds, shapes = model._roots[model._roots["role"] == "feed"], {}
+    feeds, shapes = model.root_table[model.root_table["role"] == "feed"], {}
     for name, node, port in zip(feeds["name"], feeds["id"], feeds["port"], strict=True):
-        sizes = model._source.output_type(model._graph, Tensor(int(node), int(port))).numbers
+        sizes = model.source.output_type(model.graph, Tensor(int(node), int(port))).numbers
         if sizes and sizes[0] is None:
             shapes[name] = (size, *sizes[1:])
     return shapes

@@ -21,5 +21,5 @@ def still(session: Session) -> dict[str, Any]:
     if not session.branches:
         return {"text/plain": "No model is open."}
     trace, node = session._so_far, session._state.node
-    around = node if node is not None and session.model._graph.holds(node) else None
+    around = node if node is not None and session.model.graph.holds(node) else None
     return {"image/svg+xml": draw(trace, around)._repr_svg_(), "text/plain": repr(trace)}

@@ -47,7 +47,7 @@ class Tables(View):
 
 def _uncounted_rows(model: Model) -> str:
     """Say why the node table has more rows than the model has nodes."""
-    graph = model._graph
+    graph = model.graph
     counts = {
         kind: graph.of_kind(kind).sum() for kind in Kind if kind not in (Kind.OP, Kind.FUNCTION)
     }

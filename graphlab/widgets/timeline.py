@@ -107,7 +107,7 @@ def _is_quiet(step: Step) -> bool:
 
 
 def _counts(step: Step) -> dict[str, Any]:
-    graph = step.model._graph
+    graph = step.model.graph
     return {
         "step": step,
         "nodes": int(graph.ops.sum()),

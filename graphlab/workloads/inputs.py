@@ -86,10 +86,10 @@ class Inputs:
 
     def _type_at_the_end(self, name: str) -> TensorType:
         """A step may have fixed a size that was open."""
-        last, roots = self._last, self._last._roots
+        last, roots = self._last, self._last.root_table
         feeds = roots[(roots["name"] == name) & (roots["role"] == "feed")]
         for node, port in zip(feeds["id"], feeds["port"], strict=True):
-            return TensorType(shape=last._source.output_type(last._graph, Tensor(node, port)).shape)
+            return TensorType(shape=last.source.output_type(last.graph, Tensor(node, port)).shape)
         return TensorType()
 
     def stop_aiming(self) -> bool:
@@ -187,8 +187,8 @@ class Inputs:
 
     def _landmarks(self, model: Model, name: str) -> list[Landmark]:
         """The last model may have thresholds of its own."""
-        found = find_landmarks(model, model._source.find_tensor(model._graph, name).node)
-        roots = self._last._roots
+        found = find_landmarks(model, model.source.find_tensor(model.graph, name).node)
+        roots = self._last.root_table
         for node in roots["id"][(roots["name"] == name) & (roots["role"] == "feed")].unique():
             found += find_landmarks(self._last, int(node))
         return list(dict.fromkeys(found))
@@ -283,16 +283,16 @@ def _numpy_type(described: TensorType) -> np.dtype[Any] | None:
 
 def optional_inputs(model: Model) -> dict[str, int]:
     """Return the ids, by name, of the inputs that have a default and are no root."""
-    graph = model._graph
-    nodes = graph.has(Trait.OPTIONAL_INPUT) & (graph.scope == MAIN) & ~model._fed
+    graph = model.graph
+    nodes = graph.has(Trait.OPTIONAL_INPUT) & (graph.scope == MAIN) & ~model.fed
     return {
-        model._source.tensor_name(graph, Tensor(node)): node
+        model.source.tensor_name(graph, Tensor(node)): node
         for node in np.flatnonzero(nodes).tolist()
     }
 
 
 def convert(model: Model, name: str, value: object) -> Array:
-    graph, source = model._graph, model._source
+    graph, source = model.graph, model.source
     return fit(name, value, source.output_type(graph, source.find_tensor(graph, name)))
 
 
@@ -319,7 +319,7 @@ def _feeds_called(models: Sequence[Model], key: object) -> list[tuple[Model, str
     """Return the feeds that a tensor's name or a signature's key means."""
     known: list[str] = []
     for model in dict.fromkeys(models):
-        feeds = model._roots[model._roots["role"] == "feed"]
+        feeds = model.root_table[model.root_table["role"] == "feed"]
         names = [*feeds["name"], *optional_inputs(model)]
         found = [name for name in names if key in (name, f"{name}:0")]
         if found := found or feeds["name"][feeds["key"] == (key or None)].tolist():

@@ -30,7 +30,7 @@ class Landmark(NamedTuple):
 
 def find_landmarks(model: Model, feed: int) -> list[Landmark]:
     """Return what the values that follow from a feed are held against, nearest first."""
-    graph = model._graph
+    graph = model.graph
     candidates = graph.ops & graph.op.where(_kind)
     if not candidates.any():
         return []
@@ -60,7 +60,7 @@ def _kind(op: str) -> str:
 
 def _distances(model: Model, feed: int) -> Array:
     """Count the steps from a feed along values, into bodies and out of them, but not shapes."""
-    graph = model._graph
+    graph = model.graph
     edges = graph.edges[graph.edges.data & ~graph.has(Trait.SHAPE)[graph.edges.dst]]
     arguments = np.flatnonzero(graph.of_kind(Kind.ARGUMENT))
     src = np.r_[edges.src, graph.calls.dst, graph.scope[arguments]]
@@ -70,7 +70,7 @@ def _distances(model: Model, feed: int) -> Array:
 
 
 def _origin(model: Model, tensor: Tensor) -> Tensor:
-    graph = model._graph
+    graph = model.graph
     for _ in range(_MOST_HOPS):
         if graph.node_has(tensor.node, _KEEPS_VALUE):
             tensor = next(iter(graph.inputs(tensor.node)), tensor)
@@ -78,7 +78,7 @@ def _origin(model: Model, tensor: Tensor) -> Tensor:
 
 
 def _small_constant(model: Model, tensor: Tensor) -> Array | None:
-    graph, source, tensor = model._graph, model._source, _origin(model, tensor)
+    graph, source, tensor = model.graph, model.source, _origin(model, tensor)
     if not graph.node_has(tensor.node, Trait.CONSTANT):
         return None
     elements = source.output_type(graph, tensor).elements
@@ -88,7 +88,7 @@ def _small_constant(model: Model, tensor: Tensor) -> Array | None:
 
 
 def _rows(model: Model, table: Tensor) -> int | None:
-    graph, source, table = model._graph, model._source, _origin(model, table)
+    graph, source, table = model.graph, model.source, _origin(model, table)
     shape: object = source.output_type(graph, table).shape
     if not shape and graph.node_has(table.node, Trait.VARIABLE):  # A handle is a scalar.
         shape = source.attributes(graph, table.node).get("shape")

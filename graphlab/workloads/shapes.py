@@ -25,21 +25,21 @@ def input_types(model: Model, shapes: object) -> dict[Tensor, TensorType]:
     found = {}
     for name, sizes in shapes.items():
         for tensor in _inputs_named(model, name):
-            declared = model._source.output_type(model._graph, tensor)
+            declared = model.source.output_type(model.graph, tensor)
             given = declared.with_shape(_checked_sizes(name, sizes))
             if declared.rank not in (None, given.rank):
                 raise UsageError(
                     f"{name!r} is {declared}, of rank {declared.rank}, but shapes= gives it "
                     f"{given.rank} sizes."
                 )
-            if given.contradicts(declared) and not model._source.stores_all_shapes:
+            if given.contradicts(declared) and not model.source.stores_all_shapes:
                 raise UsageError(f"The file fixes {name!r} as {declared}, so it cannot be {given}.")
             found[tensor] = given if given.contradicts(declared) else given.completed_by(declared)
     return found
 
 
 def _inputs_named(model: Model, name: object) -> list[Tensor]:
-    feeds = model._roots[model._roots["role"] == "feed"]
+    feeds = model.root_table[model.root_table["role"] == "feed"]
     tensors = list(map(Tensor, feeds["id"].tolist(), feeds["port"].tolist()))
     for column in ("name", "key"):
         spellings = (name, f"{name}:0", str(name).removesuffix(":0"))

@@ -13,11 +13,11 @@ from graphlab.core.traits import Trait
 
 def repeated_signatures(model: Model) -> dict[str, str]:
     """Return, for each signature that repeats an earlier one, that one's name."""
-    roots = model._roots
+    roots = model.root_table
     keyed = roots[roots["role"].isin(["fetch", "feed"]) & (roots["key"] != "")]
-    if keyed["source"].nunique() < 2 or not model._graph.has(Trait.CALL)[keyed["id"]].any():
+    if keyed["source"].nunique() < 2 or not model.graph.has(Trait.CALL)[keyed["id"]].any():
         return {}
-    bodies = model._graph.bodies()
+    bodies = model.graph.bodies()
     first: dict[Hashable, str] = {}
     repeats = {}
     for name, rows in keyed.groupby("source", sort=False):
@@ -29,13 +29,13 @@ def repeated_signatures(model: Model) -> dict[str, str]:
 
 def roots_of_one_run(model: Model) -> pd.DataFrame:
     """Return the feeds and fetches to count or time. No caller runs a signature and its repeat."""
-    roots = model._roots[model._roots["role"].isin(["fetch", "feed"])]
+    roots = model.root_table[model.root_table["role"].isin(["fetch", "feed"])]
     return roots[~roots["source"].isin(list(repeated_signatures(model)))]
 
 
 def _meaning(model: Model, signature: pd.DataFrame, bodies: dict[int, Ids]) -> Hashable:
     """Describe a signature that is a single call, with nothing that is particular to its name."""
-    graph, source, roots = model._graph, model._source, model._roots
+    graph, source, roots = model.graph, model.source, model.root_table
     feeds, fetches = (signature[signature["role"] == role] for role in ("feed", "fetch"))
     if signature.duplicated(["role", "key"]).any():  # A sparse or ragged entry.
         return None

@@ -26,15 +26,15 @@ def types_at_hand(model: Model) -> Types:
     """Return as much as a view can show without keeping the user waiting."""
     if model in _remembered:
         return _remembered[model].of
-    if model._graph.size <= _MOST_NODES_AT_ONCE:
-        return model._types
-    return partial(model._source.output_type, model._graph)
+    if model.graph.size <= _MOST_NODES_AT_ONCE:
+        return model.types
+    return partial(model.source.output_type, model.graph)
 
 
 def with_stated_shapes(model: Model) -> Model:
     """Return a copy whose types no runtime is asked about."""
     copy = replace(model)
-    _remembered[copy] = Typing(model._types)
+    _remembered[copy] = Typing(model.types)
     return copy
 
 
@@ -43,8 +43,8 @@ def infer_types(model: Model, shapes: Shapes | None = None) -> Typing:
     if not shapes and model in _remembered:
         return _remembered[model]
     given = input_types(model, shapes)
-    fed = model._fed_tensors | given
-    in_process = Typing(model._source.types(model._graph, fed) if given else model._types)
+    fed = model.fed_tensors | given
+    in_process = Typing(model.source.types(model.graph, fed) if given else model.types)
     try:
         ask = _ASKS_RUNTIME.get(model.format)
         found = ask(model, fed) if ask else in_process

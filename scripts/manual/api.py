@@ -77,7 +77,8 @@ def _members(value: object) -> dict[str, object]:
         name: getattr(value, name)
         for base in own
         for name, member in vars(base).items()
-        if not name.startswith("_")
+        if name in getattr(value, "__all__", [name])
+        and not name.startswith("_")
         and (
             inspect.isfunction(member)
             or isinstance(member, property | cached_property | classmethod)

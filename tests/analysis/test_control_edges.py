@@ -17,11 +17,11 @@ RECKLESS = gl.passes.ModelPruner(
 @pytest.mark.parametrize("seed", range(15))
 def test_the_predicted_cost_is_what_removal_does(seed):
     model = random_graph(seed, 30).model(feed=["one"] * (seed % 2))
-    before, costs = model._graph.edges, analysis.removal_costs(model)
+    before, costs = model.graph.edges, analysis.removal_costs(model)
     assert len(costs) > 3
     for node, cost in costs.iterrows():
         edit = gl.Edit(model).bypass([node], "test")
-        after = apply(edit, protect_roots=False).model._graph.edges
+        after = apply(edit, protect_roots=False).model.graph.edges
         assert len(after) - len(before) == cost["edge_change"], cost["name"]
         assert after.control.sum() - before.control.sum() == cost["control_change"]
 

@@ -106,6 +106,6 @@ def test_a_root_alone_keeps_what_pruning_removes_without_it(name):
     table = gl.analysis.kept_alive(model).drop_duplicates("id").nlargest(6, "alone")
     assert table["alone"].iloc[0] > 20
     for root in table.itertuples():
-        without = replace(model, _roots=model._roots[model._roots["id"] != root.id])
+        without = replace(model, root_table=model.root_table[model.root_table["id"] != root.id])
         nodes = gl.run(without, "prune_unreachable").steps["nodes"]
         assert nodes[0] - nodes[1] == root.alone, root.name

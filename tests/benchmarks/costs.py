@@ -66,8 +66,8 @@ def shapes_for(model):
     for part, shapes in SHAPES.items():
         if part in model.name:
             return shapes
-    feeds = model._roots[model._roots["role"] == "feed"]
-    types = {f.name: model._types(gl.Tensor(f.id, f.port)) for f in feeds.itertuples()}
+    feeds = model.root_table[model.root_table["role"] == "feed"]
+    types = {f.name: model.types(gl.Tensor(f.id, f.port)) for f in feeds.itertuples()}
     return {
         name: tuple(OPEN_SIZE if size is None else size for size in known.numbers)
         for name, known in types.items()
@@ -89,7 +89,7 @@ def against_a_run(model, shapes):
 
     def shape(tensor):
         if model.nodes["op"][tensor.node] in ("Const", "Constant", "Initializer", "Weight"):
-            return model._types(tensor).fixed_shape
+            return model.types(tensor).fixed_shape
         return seen[tensor].fixed_shape if tensor in seen else None
 
     measured = {}

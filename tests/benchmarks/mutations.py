@@ -58,24 +58,24 @@ SWAPS |= {"TANH": "RELU", "reflect": "edge", "constant": "edge"}
 
 
 def bypass_an_op(model, needed, random):
-    graph = model._graph
+    graph = model.graph
     computes = graph.ops & graph.consumers(graph.edges.data) & ~graph.has(Trait.IDENTITY)
-    node = pick(needed & computes & ~model._preserved, random)
+    node = pick(needed & computes & ~model.preserved, random)
     return node, gl.Edit(model).bypass([node], PLANTED), None
 
 
 def swap_inputs(model, needed, random):
-    graph, edges = model._graph, model._graph.edges
+    graph, edges = model.graph, model.graph.edges
     has_two = graph.count(edges.dst[edges.data]) > 1
     node = pick(needed & graph.ops & has_two & ~graph.has(Trait.COMMUTATIVE | Trait.MERGE), random)
     rows = random.choice(np.flatnonzero((edges.dst == node) & edges.data), 2, replace=False)
-    edit = gl.Edit(model)._disconnect(rows, PLANTED)
-    edit._connect(edges.src[rows], edges.src_port[rows], node, edges.dst_port[rows[::-1]])
+    edit = gl.Edit(model).disconnect(rows, PLANTED)
+    edit.connect(edges.src[rows], edges.src_port[rows], node, edges.dst_port[rows[::-1]])
     return node, edit, None
 
 
 def change_an_attribute(model, needed, random):
-    graph = model._graph
+    graph = model.graph
     for node in random.permutation(np.flatnonzero(needed & graph.ops & ~graph.has(Trait.CONSTANT))):
         options = [
             (key, other)
@@ -98,7 +98,7 @@ def another(value):
 
 def change_a_constant(model, needed, random):
     """Change one element by half of its size, or all of them by a hundredth."""
-    graph, source = model._graph, model._source
+    graph, source = model.graph, model.source
     node = pick(needed & graph.has(Trait.CONSTANT), random)
     value = np.array(model.constant(node))
     if not value.size or value.dtype.kind not in "iuf":
@@ -116,11 +116,11 @@ def change_a_constant(model, needed, random):
 
 def drop_a_control_edge(model, needed, random):
     """Choose one that makes a write run, or that a write has to wait for."""
-    graph, edges = model._graph, model._graph.edges
+    graph, edges = model.graph, model.graph.edges
     writes = graph.has(Trait.EFFECT) & needed
     orders_a_write = writes[edges.src] | fan_in(graph, writes, edges[edges.data])[edges.dst]
     row = pick(edges.control & needed[edges.dst] & orders_a_write, random)
-    edit = gl.Edit(model)._disconnect(np.array([row]), PLANTED)
+    edit = gl.Edit(model).disconnect(np.array([row]), PLANTED)
     return edges.dst[row], edit, tuple(map(graph.name_of, (edges.src[row], edges.dst[row])))
 
 
@@ -145,11 +145,11 @@ def mutants(name, folder, seed):
     path = Path(folder, "model" + {"tensorflow": ".pb"}.get(model.format, f".{model.format}"))
 
     def results(model, unordered=None):
-        model._source.save(model, path)
+        model.source.save(model, path)
         return call(library, SECONDS, mutation_oracle.results, path, *ends, hints, unordered)
 
     expected = mutation_oracle.steady(results(model), results(model))
-    needed, seen, made = fan_in(model._graph, model._role("fetch")), set(), 0
+    needed, seen, made = fan_in(model.graph, model.in_role("fetch")), set(), 0
     for draw in range(count * DRAWS_A_MUTANT):
         kind = KINDS[draw % len(KINDS)]
         try:
@@ -171,7 +171,7 @@ def mutants(name, folder, seed):
             "format": model.format,
             "model": name,
             "kind": kind.__name__,
-            "node": model._graph.label(node),
+            "node": model.graph.label(node),
             "can_change": outcome == "changes",
             "verdict": row["verdict"],
         }

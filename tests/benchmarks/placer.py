@@ -30,7 +30,7 @@ def batch_shapes(model):
     """Give each input whose first size alone is open a batch."""
     feeds = model.roots.query("role == 'feed'")
     known = {
-        name: model._types(gl.Tensor(node)).numbers
+        name: model.types(gl.Tensor(node)).numbers
         for name, node in zip(feeds["name"], feeds["id"], strict=True)
     }
     return {

@@ -25,7 +25,7 @@ class Result(NamedTuple):
 
 def compare(model):
     """Infer for the input sizes of one run. Raises `RunError` if the model does not run."""
-    graph = model._graph
+    graph = model.graph
     feeds = set(model.roots.query("role == 'feed'")["name"])
     with workload(model, timeout=SECONDS) as (_, calls, _):
         inputs = {

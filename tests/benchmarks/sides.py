@@ -35,7 +35,7 @@ def graphlab_passes(path, pipeline, clock):
         "whole_seconds": loading + running + saving,
         "pass_seconds": running + deciding,
         "peak_bytes": peak,
-        "nodes": int(model._graph.ops.sum()),
+        "nodes": int(model.graph.ops.sum()),
     }
 
 

@@ -28,7 +28,7 @@ _WARM_UP = """<ir_version: 10, opset_import: ["": 18]>
 
 
 def count(path):
-    graph = gl.load(path)._graph
+    graph = gl.load(path).graph
     return int((graph.ops & ~graph.has(Trait.CONSTANT)).sum())
 
 

@@ -51,7 +51,7 @@ def worst_size(trace):
 
 
 def has_dynamic_inputs(model):
-    types = (model._source.output_type(model._graph, fed) for fed in model._fed_tensors)
+    types = (model.source.output_type(model.graph, fed) for fed in model.fed_tensors)
     return any(known.fixed_shape is None for known in types)
 
 

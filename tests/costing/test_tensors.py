@@ -116,7 +116,7 @@ def test_set_shapes_fixes_the_sizes_in_the_saved_model(sample, tmp_path):
     trace = gl.run(model, gl.passes.SetShapes({first.name: shape}))
     assert gl.run(model, trace.pipeline)[1].status == "changed"
     assert gl.run(trace, trace.pipeline)[2].status == "unchanged"
-    saved = gl.load(gl.save(trace.model, tmp_path / f"m{model._source.suffix}"))
+    saved = gl.load(gl.save(trace.model, tmp_path / f"m{model.source.suffix}"))
     assert (
         gl.tensors(saved).query("name == @first.name and function == ''")["shape"].item() == shape
     )
@@ -188,7 +188,7 @@ def test_an_op_with_many_outputs_is_decoded_once(monkeypatch):
     model = graphs.model(
         f"x = Placeholder(shape=(2,)); n = IdentityN({inputs}, _output_shapes=[(2,)] * 50)"
     )
-    payload, decoded = model._source.payload, []
+    payload, decoded = model.source.payload, []
     decode = payload.stored_node
     monkeypatch.setattr(payload, "stored_node", lambda node: decoded.append(node) or decode(node))
     assert gl.tensors(model)["bytes"].tolist() == [8] * 51

@@ -192,7 +192,7 @@ def test_calls_nested_past_the_depth_in_sight_and_recursion_can_be_followed():
 
 
 def test_no_device_has_the_colour_of_removal():
-    graph = gl.datasets.towers(9, 1)._graph
+    graph = gl.datasets.towers(9, 1).graph
     legend = colouring.by_device(graph, graph.size).legend
     assert colouring.ORANGE not in legend.values()
     assert list(legend)[-1] == "3 more"

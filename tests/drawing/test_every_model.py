@@ -29,7 +29,7 @@ def check(trace):
         return Picture(svg.content(scene, placed, select(scene, placed, box))["svg"]).check()
 
     first, map_ = Scene(outline, trace[:1]), Map(outline)
-    for function, body in trace[0].model._graph.bodies().items():
+    for function, body in trace[0].model.graph.bodies().items():
         box = map_.reveal(function)
         assert box.node == function or outline.callees(box) == [function]
         if len(body):
@@ -41,7 +41,7 @@ def check(trace):
     for step in trace:
         if step.status in ("input", "changed"):
             scene = Scene(outline, trace[: step.index + 1], max(step.index - 1, 0))
-            graph = step.model._graph
+            graph = step.model.graph
             choices = scene.changed if step.index else np.flatnonzero(graph.alive)
             choices = choices[graph.kind[choices] != Kind.FUNCTION].tolist()
             for node in rng.sample(choices, min(NODES_A_STEP, len(choices))):
@@ -91,7 +91,7 @@ def test_the_figures_of_the_boxes_add_up_to_those_of_the_run_and_of_each_step(fi
     changed = [step.index for step in trace if step.status == "changed"]
     for since, step in [(0, len(trace) - 1), *((step - 1, step) for step in changed)]:
         scene, map_ = Scene(outline, trace[: step + 1], since), Map(outline)
-        open_overview(map_, trace.model._graph)
+        open_overview(map_, trace.model.graph)
         before, after = (len(trace[at].model.nodes.query("kind == 'op'")) for at in (since, step))
         for frame in map_.frames:
             parts = np.sum([scene.tally(box)[:2] for box in outline.children(frame)], axis=0)

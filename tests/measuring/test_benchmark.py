@@ -38,7 +38,7 @@ def raced(monkeypatch):
 @pytest.mark.parametrize("format_", FORMATS)
 def test_every_figure_is_measured(format_, tmp_path):
     model = chain(format_, 2)
-    path = gl.save(model, tmp_path / f"model{model._source.suffix}")
+    path = gl.save(model, tmp_path / f"model{model.source.suffix}")
     table = quick({"first": model, "second": path})
     assert list(table["name"]) == ["first", "second"]
     assert ((table["low"] > 0) & (table["low"] <= table["seconds"])).all()

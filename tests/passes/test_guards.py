@@ -25,7 +25,7 @@ def test_every_guard_has_a_predicate_for_any_model(sample):
     model = gl.datasets.load(sample)
     for guard in GUARDS.values():
         verdict = guard.holds(model)
-        assert (verdict.dtype, verdict.shape) == (bool, (model._graph.size,)), guard.name
+        assert (verdict.dtype, verdict.shape) == (bool, (model.graph.size,)), guard.name
 
 
 @pytest.mark.parametrize(

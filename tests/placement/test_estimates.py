@@ -87,10 +87,10 @@ def test_figures_past_any_integer_are_unknown(shape, basis):
 def test_examples_stand_for_their_nodes_in_public_models(entry, monkeypatch):
     loaded = gl.load(entry["path"])
     for model in map(with_stated_shapes, {loaded, gl.run(loaded, "cleanup").model}):
-        alike, nodes = sizes.alike_nodes(model), np.flatnonzero(model._graph.ops)
+        alike, nodes = sizes.alike_nodes(model), np.flatnonzero(model.graph.ops)
         for tensor in all_tensors(model):
             example = tensor._replace(node=int(alike[tensor.node]))
-            assert model._types(tensor) == model._types(example)
+            assert model.types(tensor) == model.types(example)
         one_by_one = estimates.estimate(model, nodes, None)
         with monkeypatch.context() as large:
             large.setattr(sizes, "MOST_NODES_TO_INFER", 0)

@@ -57,7 +57,7 @@ def test_samples(name, pipeline):
         f"{name}:0": np.zeros([size or 2 for size in shape], dtype)
         for name, dtype, shape in zip(inputs["name"], inputs["dtype"], inputs["shape"], strict=True)
     }
-    roots = model._roots[model._roots["role"] == "fetch"]
+    roots = model.root_table[model.root_table["role"] == "fetch"]
     fetch = [
         name + ":0" * (not op) for name, op in zip(roots["name"], roots["training"], strict=True)
     ]

@@ -1,6 +1,5 @@
 """The public interface, one fact a line. `python -m tests.release.surface` records new facts."""
 
-import dataclasses
 import inspect
 from pathlib import Path
 
@@ -41,16 +40,17 @@ def _class(path, cls):
     yield from _members(path, cls)
 
 
+def _is_public(cls, name):
+    return name in cls.__all__ if hasattr(cls, "__all__") else not name.startswith("_")
+
+
 def _members(path, cls):
     """Leave out what a class has from another library, or from `Pass`."""
-    own = [base for base in cls.__mro__ if base.__module__.startswith("graphlab.")]
     if cls is not gl.Pass and issubclass(cls, gl.Pass):
-        own, known = own[: own.index(gl.Pass)], {"name", *dir(gl.Pass)}
-        known |= {field.name for field in dataclasses.fields(cls)}
-    else:
-        known = set()
+        return
+    own = [base for base in cls.__mro__ if base.__module__.startswith("graphlab.")]
     names = {name for base in own for name in (*vars(base), *inspect.get_annotations(base))}
-    for name in sorted(name for name in names - known if not name.startswith("_")):
+    for name in sorted(name for name in names if _is_public(cls, name)):
         yield f"{path}.{name}"
         if inspect.isfunction(member := getattr(cls, name, None)):
             yield from _arguments(f"{path}.{name}", member)
@@ -131,7 +131,7 @@ def _returned():
         "gl.analysis.item().queue_runners[0]": item.queue_runners[0],
     }.items():
         yield from _members(path, type(value))
-        for name in sorted(name for name in dir(value) if not name.startswith("_")):
+        for name in sorted(name for name in dir(value) if _is_public(type(value), name)):
             yield from [f"{path}.{name}"] * (name in getattr(value, "__dict__", ()))
             if isinstance(member := getattr(value, name), pd.DataFrame):
                 yield from _columns(f"{path}.{name}", member)

@@ -15,11 +15,13 @@ RECORDED = set(surface.RECORD.read_text().splitlines())
 
 
 def test_nothing_public_has_gone_or_changed(facts):
-    assert sorted(RECORDED - facts) == [], "Users depend on these. Bring them back."
+    assert sorted(RECORDED - facts) == [], (
+        "Bring these back. Or, if users gain, put the upgrade step in CHANGELOG.md and drop them."
+    )
 
 
 def test_nothing_became_public_by_accident(facts):
-    advice = "Make these private, or promise them for good: python -m tests.release.surface"
+    advice = "Make these private, or record them: python -m tests.release.surface"
     assert sorted(facts - RECORDED) == [], advice
 
 

@@ -60,14 +60,14 @@ def test_every_node_and_every_change_of_every_run_is_there(name):
         went = {story[1:3] for story in told if story[3] in ("removed", "bypassed", "merged")}
         gone = model.nodes.drop(trace.model.nodes.index, errors="ignore")
         assert set(zip(gone["name"], gone["function"], strict=True)) <= went
-        assert len(went) <= (~trace.model._graph.alive).sum()
+        assert len(went) <= (~trace.model.graph.alive).sum()
 
 
 def test_a_kept_node_shows_what_blocked_it():
     model = graphs.model("x = Placeholder(); i = Identity(x); y = Neg(i)")
     trace = gl.run(model, lambda model: gl.Edit(model).keep(["i"], "shared"))
-    [decision] = trace[1]._decisions
-    step = replace(trace[1], _decisions=(replace(decision, targets=np.array([2])),))
+    [decision] = trace[1].decided
+    step = replace(trace[1], decided=(replace(decision, targets=np.array([2])),))
     trace = replace(trace, _steps=(trace[0], step))
     table = fates.fates([trace]).table
     assert stories(table) == [(1, "i", "", "kept", "y")]

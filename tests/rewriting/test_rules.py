@@ -228,4 +228,4 @@ def test_verify_names_the_one_wrong_fusion_among_right_ones(format, in_body):
     assert (trace.decisions["action"] == "rewritten").sum() == 3
     row = gl.verify(trace).iloc[0]
     assert row["verdict"] == "different"
-    assert row["culprit"] == trace[0].model._graph.label(alike.node(trace[0].model, "wrong"))
+    assert row["culprit"] == trace[0].model.graph.label(alike.node(trace[0].model, "wrong"))

@@ -26,9 +26,9 @@ def unlinking(first, second):
     """Drop the control edge between two nodes."""
 
     def careless(model):
-        edges = model._graph.edges
-        link = (edges.src == model._find(first)) & (edges.dst == model._find(second))
-        return gl.Edit(model)._disconnect(link & edges.control, WHY)
+        edges = model.graph.edges
+        link = (edges.src == model.find(first)) & (edges.dst == model.find(second))
+        return gl.Edit(model).disconnect(link & edges.control, WHY)
 
     return careless
 
@@ -117,15 +117,15 @@ def test_a_rare_branch_runs_alone_in_tensorflow(op, verdict, control_flow):
 
 def test_a_rare_branch_runs_alone_in_tflite():
     model = gl.load(programs.branches().bytes())
-    row = check(model, lambda m: gl.Edit(m).bypass([m._find("out@then")], WHY), {"p": False})
+    row = check(model, lambda m: gl.Edit(m).bypass([m.find("out@then")], WHY), {"p": False})
     assert row[["verdict", "inner", "share_run"]].tolist() == ["inconclusive", "out@then", 0]
 
 
 def test_a_branch_that_is_only_rare_may_not_be_dropped():
     def assume_the_usual_side(model):
         edit, node = gl.Edit(model), model.nodes.query("op == 'If'").index[0]
-        edit._replace([node], NodeSpec("Tanh"), WHY)._disconnect(model._graph.edges.into(node))
-        return edit._connect(model._find("x"), 0, node, 0)
+        edit.replace_with([node], NodeSpec("Tanh"), WHY).disconnect(model.graph.edges.into(node))
+        return edit.connect(model.find("x"), 0, node, 0)
 
     row = check(RARE, assume_the_usual_side)
     assert row["verdict"] == "inconclusive"
@@ -272,13 +272,13 @@ class FoldScale(gl.Pass):
     exact: ClassVar[bool] = False
 
     def propose(self, model):
-        source, graph, edit = model._source, model._graph, gl.Edit(model)
-        product, scaled, x = map(model._find, ("product", "scaled", "x"))
+        source, graph, edit = model.source, model.graph, gl.Edit(model)
+        product, scaled, x = map(model.find, ("product", "scaled", "x"))
         value = model.constant("w") * model.constant("k")
         spec = source.make_constant(value, source.output_type(graph, graph.inputs(product)[1]))
-        folded = edit._add("folded", spec, WHY)
-        edit.rewrite([scaled], WHY, op="MatMul")._disconnect(graph.edges.into(scaled))
-        return edit._connect([x, folded], 0, scaled, [0, 1]).remove([product], WHY)
+        folded = edit.add_node("folded", spec, WHY)
+        edit.rewrite([scaled], WHY, op="MatMul").disconnect(graph.edges.into(scaled))
+        return edit.connect([x, folded], 0, scaled, [0, 1]).remove([product], WHY)
 
 
 @pytest.mark.parametrize("scale", [1e-3, 0.7, 1e4])
@@ -296,9 +296,9 @@ def test_a_changed_constant_behind_a_dead_relu_is_named():
         [k] k = Constant<value = float {-50}>() t = Tanh(x) s = Add(t, k) y = Relu(s) }"""
 
     def change(model):
-        node = model._graph.inputs(model.nodes.query("op == 'Add'").index[0])[1].node
-        like = model._source.output_type(model._graph, Tensor(node))
-        spec = model._source.make_constant(np.array(-60, np.float32), like)
+        node = model.graph.inputs(model.nodes.query("op == 'Add'").index[0])[1].node
+        like = model.source.output_type(model.graph, Tensor(node))
+        spec = model.source.make_constant(np.array(-60, np.float32), like)
         return gl.Edit(model)._replace([node], spec, WHY)
 
     assert check(text, change)[["verdict", "inner"]].tolist() == ["inconclusive", "k"]

@@ -32,8 +32,8 @@ def test_history_says_how_a_node_relates_to_its_target():
 
 def test_a_row_that_no_step_holds_can_be_inspected():
     trace = gl.run(gl.load(corpus.path("onnx/basic-pitch.onnx")), "simplify")
-    rows = np.arange(trace.model._graph.size)
-    held = np.concatenate([np.flatnonzero(step.model._graph.alive) for step in trace])
+    rows = np.arange(trace.model.graph.size)
+    held = np.concatenate([np.flatnonzero(step.model.graph.alive) for step in trace])
     view = gl.widgets.Inspector(trace)
     never = np.setdiff1d(rows, held).tolist()
     assert never

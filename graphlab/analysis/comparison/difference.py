@@ -30,7 +30,7 @@ def diff(before: Any, after: Any) -> pd.DataFrame:
     """
     old, new = (given if isinstance(given, Model) else load(given) for given in (before, after))
     difference = Difference(old, new, match(old, new))
-    left, right, partner = old._graph, new._graph, difference.partner
+    left, right, partner = old.graph, new.graph, difference.partner
     parts = [
         _rows(left, _listed(left, difference.removed), "removed"),
         _rows(right, _listed(right, difference.added), "added"),
@@ -57,30 +57,30 @@ class Difference:
 
     @cached_property
     def back(self) -> Ids:
-        return inverse(self.partner, self.after._graph.size)
+        return inverse(self.partner, self.after.graph.size)
 
     @property
     def removed(self) -> Mask:
-        return self.before._graph.alive & np.equal(self.partner, NONE)
+        return self.before.graph.alive & np.equal(self.partner, NONE)
 
     @property
     def added(self) -> Mask:
-        return self.after._graph.alive & np.equal(self.back, NONE)
+        return self.after.graph.alive & np.equal(self.back, NONE)
 
     @cached_property
     def renamed(self) -> Mask:
         old, new = self._pairs
-        names = (self.before._graph.name.take(old), self.after._graph.name.take(new))
+        names = (self.before.graph.name.take(old), self.after.graph.name.take(new))
         return self._among_pairs(_unequal(*names))
 
     @cached_property
     def changed(self) -> Mask:
-        return self._other_op | self._other_device | self._other_attributes
+        return self.other_op | self._other_device | self.other_attributes
 
     @cached_property
     def rewired(self) -> Mask:
         """Select the nodes whose data inputs, or whose set of control inputs, differ."""
-        left, right = self.before._graph, self.after._graph
+        left, right = self.before.graph, self.after.graph
         old = left.edges[(self.partner != NONE)[left.edges.dst]]
         new = right.edges[(self.back != NONE)[right.edges.dst]]
         new = Edges(self.back[new.src], new.src_port, self.back[new.dst], new.dst_port)
@@ -91,13 +91,13 @@ class Difference:
 
     def describe(self, node: int) -> str:
         """Say how a node differs from its partner."""
-        left, right, other = self.before._graph, self.after._graph, int(self.partner[node])
+        left, right, other = self.before.graph, self.after.graph, int(self.partner[node])
         parts = []
         if self.renamed[node]:
             parts.append(f"name {left.name_of(node)} → {right.name_of(other)}")
-        if self._other_op[node]:
+        if self.other_op[node]:
             parts.append(f"op {left.op[node]} → {right.op[other]}")
-        elif self._other_attributes[node]:
+        elif self.other_attributes[node]:
             parts.append(_attribute_changes(self.before, node, self.after, other))
         if self._other_device[node]:
             parts.append(f"device {left.device[node] or 'none'} → {right.device[other] or 'none'}")
@@ -111,34 +111,34 @@ class Difference:
         return old, self.partner[old]
 
     def _among_pairs(self, selected: Mask) -> Mask:
-        return self.before._graph.mask(self._pairs[0][selected])
+        return self.before.graph.mask(self._pairs[0][selected])
 
     @cached_property
-    def _other_op(self) -> Mask:
+    def other_op(self) -> Mask:
         old, new = self._pairs
-        ops = (self.before._graph.op.take(old), self.after._graph.op.take(new))
+        ops = (self.before.graph.op.take(old), self.after.graph.op.take(new))
         return self._among_pairs(_unequal(*ops))
 
     @cached_property
     def _other_device(self) -> Mask:
         devices = (
-            model._graph.device.map(canonical_device).take(rows)
+            model.graph.device.map(canonical_device).take(rows)
             for model, rows in zip((self.before, self.after), self._pairs, strict=True)
         )
         return self._among_pairs(_unequal(*devices))
 
     @cached_property
-    def _other_attributes(self) -> Mask:
-        left, right = self.before._graph, self.after._graph
+    def other_attributes(self) -> Mask:
+        left, right = self.before.graph, self.after.graph
         old, new = self._pairs
-        doubtful = ~self._other_op[old] & (left.kind[old] != Kind.FUNCTION)
-        if self.before._source is self.after._source:  # Only what a pass touched can differ.
+        doubtful = ~self.other_op[old] & (left.kind[old] != Kind.FUNCTION)
+        if self.before.source is self.after.source:  # Only what a pass touched can differ.
             touched = left.mask(list(left.changes))[old] | right.mask(list(right.changes))[new]
             doubtful &= touched | (left.origin[old] != right.origin[new])
         old, new = old[doubtful], new[doubtful]
         keys = zip(
-            self.before._source.attribute_keys(left, old),
-            self.after._source.attribute_keys(right, new),
+            self.before.source.attribute_keys(left, old),
+            self.after.source.attribute_keys(right, new),
             strict=True,
         )
         return left.mask(old[np.array([first != second for first, second in keys], bool)])
@@ -161,7 +161,7 @@ class Difference:
 
 def _inputs(model: Model, node: int, back: Ids | None) -> dict[tuple[int, int, int], str]:
     """Name a node's inputs, by their port and the producer's earlier id and port."""
-    graph = model._graph
+    graph = model.graph
     edges = graph.edges[graph.edges.into(node)]
     # An added node has no earlier id, so each gets a negative one of its own.
     ids = edges.src if back is None else np.where(back[edges.src] < 0, ~edges.src, back[edges.src])
@@ -174,8 +174,8 @@ def _inputs(model: Model, node: int, back: Ids | None) -> dict[tuple[int, int, i
 
 def _attribute_changes(before: Model, node: int, after: Model, other: int) -> str:
     try:
-        old = before._source.attributes(before._graph, node)
-        new = after._source.attributes(after._graph, other)
+        old = before.source.attributes(before.graph, node)
+        new = after.source.attributes(after.graph, other)
     except GraphlabError:  # A constant may be too large to decode.
         return "attributes differ"
     changes = []

@@ -33,7 +33,7 @@ def export_lineage(trace: Trace, path: str | os.PathLike[str], *, graphs: bool =
     `lineage.json` gets `lineage.before.json` and `lineage.after.json`.
     """
     first, last = trace[0].model, trace.model
-    old, new = _node_ids(first._graph), _node_ids(last._graph)
+    old, new = _node_ids(first.graph), _node_ids(last.graph)
     ends = _descendants(trace).tolist()
     sources = defaultdict(list)
     for node, name in old.items():
@@ -52,10 +52,10 @@ def export_lineage(trace: Trace, path: str | os.PathLike[str], *, graphs: bool =
 
 def _descendants(trace: Trace) -> Ids:
     """Return, by id, the node of the result that stands for it: itself, another, or NONE."""
-    graph = trace.model._graph
+    graph = trace.model.graph
     pointer = np.arange(graph.size)
     for step in trace:
-        for decision in step._decisions:
+        for decision in step.decided:
             if decision.action is not Action.KEPT and decision.targets is not None:
                 went = (decision.targets != NONE) & ~graph.alive[decision.nodes]
                 pointer[decision.nodes[went]] = decision.targets[went]
@@ -76,7 +76,7 @@ def _node_ids(graph: Graph) -> dict[int, str]:
 
 def _collection(model: Model, ids: dict[int, str], side: str) -> dict[str, Any]:
     """Describe a model as one graph, in which each function is a layer."""
-    graph = model._graph
+    graph = model.graph
     incoming = defaultdict(list)
     for src, src_port, dst, dst_port in zip(
         *(c.tolist() for c in graph.edges.columns), strict=True

@@ -34,9 +34,9 @@ def match_names(old: Graph, new: Graph) -> Ids:
 
 def match(before: Model, after: Model) -> Ids:
     """Return, by old id, the new node that it is, or NONE."""
-    partner = match_names(before._graph, after._graph)
+    partner = match_names(before.graph, after.graph)
     matched = (partner != NONE).sum()
-    if matched in (before._graph.alive.sum(), after._graph.alive.sum()):
+    if matched in (before.graph.alive.sum(), after.graph.alive.sum()):
         return partner
     return _Renames(before, after, partner).find()
 
@@ -74,12 +74,12 @@ class _Side:
     """One model, and which of its nodes have a partner so far."""
 
     def __init__(self, model: Model, partner: Ids) -> None:
-        graph = self.graph = model._graph
+        graph = self.graph = model.graph
         self.partner: list[int] = partner.tolist()
         self.scope: list[int] = graph.scope.tolist()
         self.free = np.flatnonzero(graph.alive & (partner == NONE))
         nodes = self.free[graph.kind[self.free] != Kind.FUNCTION]
-        keys = model._source.attribute_keys(graph, nodes)
+        keys = model.source.attribute_keys(graph, nodes)
         described = zip(graph.kind[nodes].tolist(), graph.op.take(nodes).to_pylist(), strict=True)
         # A call's attributes name its function, which may have been renamed too.
         is_caller = graph.mask(graph.calls.dst)[nodes].tolist()
@@ -116,8 +116,8 @@ class _Renames:
 
     def __init__(self, before: Model, after: Model, partner: Ids) -> None:
         self.old = _Side(before, partner)
-        self.new = _Side(after, inverse(partner, after._graph.size))
-        graph = before._graph
+        self.new = _Side(after, inverse(partner, after.graph.size))
+        graph = before.graph
         is_free = graph.alive & (partner == NONE)
         borders = graph.consumers(is_free[graph.edges.src])
         borders |= graph.mask(graph.calls.dst[is_free[graph.calls.src]])

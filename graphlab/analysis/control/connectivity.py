@@ -77,7 +77,7 @@ _PREDICATES = (
 @takes("Model")
 def predicates(model: Model) -> pd.DataFrame:
     """Return the eight predicates of Grappler's graph rewriter, one row a node."""
-    graph = model._graph
+    graph = model.graph
     nodes = np.flatnonzero(graph.ops)
     verdicts = {predicate.__name__: predicate(graph)[nodes] for predicate in _PREDICATES}
     return pd.DataFrame(describe_nodes(graph, nodes) | verdicts, index=pd.Index(nodes, name="id"))

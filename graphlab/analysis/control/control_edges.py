@@ -34,7 +34,7 @@ def control_edge_changes(trace: Trace) -> pd.DataFrame:
     """
     rows, chains = [], {}
     for step in trace:
-        graph = step.model._graph
+        graph = step.model.graph
         if graph.edges not in chains:
             chains[graph.edges] = _longest_chain(graph)
         turnover = edge_turnover(trace, step.index)
@@ -43,8 +43,8 @@ def control_edge_changes(trace: Trace) -> pd.DataFrame:
 
 
 def edge_turnover(trace: Trace, index: int) -> dict[str, int]:
-    graph, (new, cause) = trace[index].model._graph, _new_edges(trace, index)
-    before = int(trace[max(index - 1, 0)].model._graph.edges.control.sum())
+    graph, (new, cause) = trace[index].model.graph, _new_edges(trace, index)
+    before = int(trace[max(index - 1, 0)].model.graph.edges.control.sum())
     count = int(graph.edges.control.sum())
     return {
         "control_edges": count,
@@ -59,7 +59,7 @@ def new_control_edges(trace: Trace) -> pd.DataFrame:
     """Return each control edge that a step added, with the node whose removal or rewrite did it."""
     tables = []
     for step in trace:
-        graph = step.model._graph
+        graph = step.model.graph
         new, cause = _new_edges(trace, step.index)
         table = edge_table(graph, new)[_ENDS]
         table.insert(0, "step", step.index)
@@ -70,14 +70,14 @@ def new_control_edges(trace: Trace) -> pd.DataFrame:
 @takes("Model")
 def redundant_control_edges(model: Model) -> pd.DataFrame:
     """Return the control edges that a longer path implies. All of them can go at once."""
-    graph = model._graph
+    graph = model.graph
     return edge_table(graph, graph.edges[implied_controls(model)])[_ENDS]
 
 
 @takes("Model")
 def implying_path(model: Model, src: str | int, dst: str | int) -> list[str]:
     """Return the nodes of a shortest path from `src` to `dst`, other than a direct edge."""
-    graph, start, end = model._graph, model._find(src), model._find(dst)
+    graph, start, end = model.graph, model.find(src), model.find(dst)
     edges = graph.edges[ordering_edges(model)]
     is_merge = graph.has(Trait.MERGE)
     edges = edges[~(edges.control & is_merge[edges.dst] & (edges.dst != end))]
@@ -101,12 +101,12 @@ def implying_path(model: Model, src: str | int, dst: str | int) -> list[str]:
 
 def _new_edges(trace: Trace, index: int) -> tuple[Edges, Ids]:
     """Return the control edges that are there after a step and not before, and their causes."""
-    before, after = (trace[i].model._graph.edges for i in (max(index - 1, 0), index))
+    before, after = (trace[i].model.graph.edges for i in (max(index - 1, 0), index))
     if after is before:
         return after[:0], after.src[:0]
     before, after = before[before.control], after[after.control]
     new = after[~np.isin(pair_keys(after.dst, after.src), pair_keys(before.dst, before.src))]
-    traced = trace[index]._new_control_edges
+    traced = trace[index].new_control_edges
     keys, first = np.unique(pair_keys(traced.dst, traced.src), return_index=True)
     return new, np.r_[traced.cause[first], NONE][look_up(keys, pair_keys(new.dst, new.src))]
 

@@ -22,7 +22,7 @@ def implied_controls(model: Model) -> Mask:
     Past a Merge, each of its data inputs needs such a path.
     All of the edges can go at once, and every node still runs after the same nodes.
     """
-    graph = model._graph
+    graph = model.graph
     implied = np.zeros(len(graph.edges), bool)
     if not graph.edges.control.any():
         return implied
@@ -104,7 +104,7 @@ def needless_merge_controls(model: Model) -> Mask:
     control edge is still needless if every input already follows all the reads, side effects and
     arguments that it follows.
     """
-    graph, edges = model._graph, model._graph.edges
+    graph, edges = model.graph, model.graph.edges
     into_merge = graph.has(Trait.MERGE)[edges.dst]
     keys = pair_keys(edges.dst, edges.src)
     needless = into_merge & edges.control

@@ -33,7 +33,7 @@ def removal_costs(model: Model) -> pd.DataFrame:
 
     Removable nodes are the NoOps and those that hand on one value, whatever guards hold them.
     """
-    graph = model._graph
+    graph = model.graph
     removable = _removable(graph)
     nodes = np.flatnonzero(removable)
     degrees = model.nodes.loc[nodes, ["data_in", "control_in", "data_out", "control_out"]]
@@ -52,10 +52,10 @@ def joint_cost(model: Model, nodes: Nodes, *, edge_budget: int = MAX_NEW_EDGES) 
     """Compare bypassing nodes together with the sum of their own costs. Chains compound."""
     edge_budget = whole_number("edge_budget", edge_budget, least=0)
     edit, costs = Edit(model), removal_costs(model)["edge_change"]
-    ids = edit._ids(nodes)
+    ids = edit.ids(nodes)
     if len(others := np.setdiff1d(ids, costs.index)):
         raise UsageError(
-            f"{model._graph.label(others[0])!r} does work, so it cannot be bypassed. "
+            f"{model.graph.label(others[0])!r} does work, so it cannot be bypassed. "
             "Choose rows of removal_costs."
         )
     separately = int(costs.reindex(ids).sum())
@@ -63,7 +63,7 @@ def joint_cost(model: Model, nodes: Nodes, *, edge_budget: int = MAX_NEW_EDGES) 
         outcome = apply(edit.bypass(ids, "cost"), protect_roots=False, edge_budget=edge_budget)
     except EdgeLimitError as error:
         return JointCost(separately, error.predicted, exact=False)
-    return JointCost(separately, len(outcome.model._graph.edges) - len(model._graph.edges), True)
+    return JointCost(separately, len(outcome.model.graph.edges) - len(model.graph.edges), True)
 
 
 def _removable(graph: Graph) -> Mask:
@@ -77,10 +77,10 @@ def _removable(graph: Graph) -> Mask:
 
 def _control_change(model: Model, removable: Mask) -> Ids:
     """By node: the change in control edges, counted without listing the new ones."""
-    graph, edges = model._graph, model._graph.edges
+    graph, edges = model.graph, model.graph.edges
 
     def orders(src: Ids, dst: Ids) -> Mask:
-        return implies_waiting(graph, src, dst, model._port_sensitive)
+        return implies_waiting(graph, src, dst, model.port_sensitive)
 
     def keys(rows: Mask) -> Ids:
         return np.unique(pair_keys(edges.dst[rows], edges.src[rows]))

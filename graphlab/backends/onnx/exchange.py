@@ -48,21 +48,23 @@ def take_back(model: Model, data: bytes, align: Callable[[Graph, Graph], Graph])
     label, folder = source.payload.label, source.payload.folder
     message = parse(Content(data, f"The optimized {label}", None), Syntax.BINARY)
     if lists_weights_as_inputs(message):
-        _list_weights(message.graph, set(model._roots["name"][model._roots["role"] == "feed"]))
+        _list_weights(
+            message.graph, set(model.root_table["name"][model.root_table["role"] == "feed"])
+        )
     payload = replace(read_graph(message, {}, label, folder), stamps=source.payload.stamps)
-    payload = payload.renumbered(align(model._graph, payload.original))
+    payload = payload.renumbered(align(model.graph, payload.original))
     new_source = OnnxSource(payload, source.syntax, stored_roots(payload))
     roots = [
-        _follow(Root(*row), model._graph, new_source)
-        for row in model._roots.itertuples(index=False)
+        _follow(Root(*row), model.graph, new_source)
+        for row in model.root_table.itertuples(index=False)
     ]
     return replace(
         model,
         # A copy, so that saving renames: an inlined body may reuse a name of the graph around it.
-        _graph=replace(payload.original),
-        _source=new_source,
-        _roots=root_table(roots),
-        _well_formed=False,
+        graph=replace(payload.original),
+        source=new_source,
+        root_table=root_table(roots),
+        well_formed=False,
     )
 
 
@@ -99,5 +101,5 @@ def _follow(root: Root, old: Graph, source: OnnxSource) -> Root:
 
 
 def _source(model: Model) -> OnnxSource:
-    assert isinstance(model._source, OnnxSource)
-    return model._source
+    assert isinstance(model.source, OnnxSource)
+    return model.source

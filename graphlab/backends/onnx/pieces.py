@@ -21,7 +21,7 @@ def export_piece(
     model: Model, piece: Piece, inputs: Mapping[str, np.dtype], outputs: Sequence[str]
 ) -> tuple[bytes, Path | None]:
     """Return the piece as a model with these names, and the folder of its external data."""
-    graph, alive = model._graph, piece.nodes | piece.bodies
+    graph, alive = model.graph, piece.nodes | piece.bodies
     graph = replace(
         graph,
         scope=np.where(piece.nodes, MAIN, graph.scope),
@@ -75,5 +75,5 @@ def _serialized(model: Model, message: ModelProto) -> tuple[bytes, Path | None]:
 
 
 def _source(model: Model) -> OnnxSource:
-    assert isinstance(model._source, OnnxSource)
-    return model._source
+    assert isinstance(model.source, OnnxSource)
+    return model.source

@@ -172,13 +172,13 @@ class OnnxSource(Source):
 
     def unobserved_writers(self, model: Model, roots: Mask) -> Mask:
         """A pin keeps a row as it is, but not in the graph, unless an annotation needs it."""
-        graph = model._graph
+        graph = model.graph
         return graph.has(Trait.PINNED) & ~quantization.parameters_in_use(graph, self.payload, roots)
 
     def root_warnings(self, model: Model) -> list[str]:
         """Name the new inputs and outputs that cannot be saved with a dtype and a rank."""
-        graph, untyped = model._graph, []
-        for root in model._root_rows:
+        graph, untyped = model.graph, []
+        for root in model.root_rows:
             is_new = graph.kind[root.id] not in (Kind.INPUT, Kind.RESULT)
             if root.role in ("feed", "fetch") and root.source == USER and is_new:
                 found = self._type(graph, Tensor(root.id, root.port))
@@ -217,13 +217,13 @@ class OnnxSource(Source):
         return NodeSpec("Constant", {"value": numpy_helper.from_array(value)})
 
     def crop(self, edit: Edit, tensors: Sequence[Tensor], reason: Reason, type_of: Types) -> None:
-        graph = edit.model._graph
+        graph = edit.model.graph
         for tensor in tensors:
             info = self._input_info(graph, tensor, self.tensor_name(graph, tensor))
             known = values.decode_type(info.type, symbols=True)
             spec = NodeSpec("Input", kind=Kind.INPUT, outputs=(known,), tensor_name=info.name)
-            fed = Tensor(edit._add(info.name, spec, reason, traits=Trait.PLACEHOLDER))
-            edit._redirect(tensor, fed)._move_roots(tensor, fed)
+            fed = Tensor(edit.add_node(info.name, spec, reason, traits=Trait.PLACEHOLDER))
+            edit.redirect(tensor, fed).move_roots(tensor, fed)
 
     def _input_info(self, graph: Graph, tensor: Tensor, name: str) -> ValueInfoProto:
         found = self._type(graph, tensor)
@@ -268,14 +268,14 @@ class OnnxSource(Source):
 
     def message(self, model: Model, writer: type[ModelWriter] = ModelWriter) -> ModelProto:
         """Return the model as a new message, which is the file's own if nothing has changed."""
-        stated = [root for root in model._root_rows if root.source != INFERRED]
-        if model._graph is not self.payload.original or stated != self._stored_roots:
+        stated = [root for root in model.root_rows if root.source != INFERRED]
+        if model.graph is not self.payload.original or stated != self._stored_roots:
             return self.rewrite(model, writer)
         return self.payload.whole_message()
 
     def rewrite(self, model: Model, writer: type[ModelWriter]) -> ModelProto:
-        roots = model._root_rows
-        message = writer(model._graph, self.payload).write(self._interface(model._graph, roots))
+        roots = model.root_rows
+        message = writer(model.graph, self.payload).write(self._interface(model.graph, roots))
         if _trained(roots) != _trained(self._stored_roots):
             message.ClearField("training_info")
         return message

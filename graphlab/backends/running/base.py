@@ -108,7 +108,7 @@ class Runtime(ABC):
         return {}
 
     def input_types(self, model: Model, names: Sequence[str]) -> list[TensorType]:
-        graph, source = model._graph, model._source
+        graph, source = model.graph, model.source
         return [source.output_type(graph, source.find_tensor(graph, name)) for name in names]
 
     def encoded_strings(self, model: Model, name: str) -> list[bytes]:
@@ -117,7 +117,7 @@ class Runtime(ABC):
 
     def readable_state(self, model: Model) -> Mask:
         """Select the variables and tables that a call can read by their name."""
-        return model._graph.mask([])
+        return model.graph.mask([])
 
     def _in_child(self, function: Callable[..., T], *arguments: object) -> T:
         return call(self.library, self.settings.timeout, function, *arguments)

@@ -63,7 +63,7 @@ class _TimeLimitError(Exception):
 def _evaluate_together(
     model: Model, tensors: list[Tensor], timeout: float, most_bytes: int
 ) -> list[Value]:
-    graph = model._graph
+    graph = model.graph
     data = graph.edges[graph.edges.data]
     nodes = reach(graph.mask([tensor.node for tensor in tensors]), data.dst, data.src)
     piece = Piece(MAIN, nodes, np.zeros_like(nodes), [], tensors)
@@ -71,7 +71,7 @@ def _evaluate_together(
     with tempfile.TemporaryDirectory(prefix="graphlab-") as folder:
         job = _JOBS[model.format](model, piece, calls[0], Path(folder, "piece"))
         key = hashlib.sha256(job.content).digest(), timeout, most_bytes
-        failures = _failures.setdefault(model._source, {})
+        failures = _failures.setdefault(model.source, {})
         if key not in failures:
             library = RUNTIMES[model.format].library
             try:

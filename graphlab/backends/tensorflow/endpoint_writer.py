@@ -85,11 +85,11 @@ def restore_endpoints(
 
 def _is_self_contained(model: Model) -> bool:
     """The only state that functions can share without a checkpoint is a named, fixed table."""
-    graph, roots = model._graph, model._roots
+    graph, roots = model.graph, model.root_table
     unfit = graph.has(Trait.UNKNOWN | CONTROL_FLOW) & (graph.scope == MAIN)
     unfit &= ~graph.mask(graph.calls.dst)
     return not (roots["source"].isin([USER, ASSETS]).any() or unfit.any()) and all(
-        graph.op[node] == "HashTableV2" and model._source.attributes(graph, node).get("shared_name")
+        graph.op[node] == "HashTableV2" and model.source.attributes(graph, node).get("shared_name")
         for node in np.flatnonzero(holders(graph)).tolist()
     )
 
@@ -104,7 +104,7 @@ class _Layout:
         nodes: list[bytes],
         signatures: list[Signature],
     ) -> None:
-        self._model, self._graph, self._writer = model, model._graph, writer
+        self._model, self._graph, self._writer = model, model.graph, writer
         self._old, self._new = objects, meta.object_graph_def
         self._library, self._signatures = meta.graph_def.library, signatures
         self._in_main = self._graph.ops & (self._graph.scope == MAIN)
@@ -112,7 +112,7 @@ class _Layout:
         self._records, self._added = dict(zip(ids, nodes, strict=False)), nodes[len(ids) :]
         self._names: dict[str, str] = {}  # Of the old functions that have been written anew.
         self._infos = {
-            model._source.find_tensor(self._graph, info.name): info
+            model.source.find_tensor(self._graph, info.name): info
             for signature in map(meta.signature_def.get, (s.name for s in signatures))
             for info in (*signature.inputs.values(), *signature.outputs.values())
         }
@@ -129,7 +129,7 @@ class _Layout:
 
     def is_closed(self) -> bool:
         """Tell whether each network needs no input but those of its signature."""
-        inputs = self._graph.has(Trait.PLACEHOLDER) | self._model._fed
+        inputs = self._graph.has(Trait.PLACEHOLDER) | self._model.fed
         return not any((self._body(s.network) & inputs).any() for s in self._signatures)
 
     def add_objects(self, endpoints: dict[str, Message]) -> None:
@@ -161,7 +161,7 @@ class _Layout:
 
     def main_nodes(self) -> list[bytes]:
         """Let each network's last node call it, and drop what only the networks needed."""
-        graph, roots = self._graph, self._model._roots
+        graph, roots = self._graph, self._model.root_table
         ends = graph.mask(list(self._bodies))
         for signature in self._signatures:
             end, given = signature.network.outputs[0].node, self._given(signature.network)
@@ -216,7 +216,7 @@ class _Layout:
     def _type(self, tensor: Tensor) -> tuple[int, bytes]:
         if (info := self._infos.get(tensor)) is not None:
             return info.dtype, info.tensor_shape.SerializeToString()
-        known = self._model._source.output_type(self._graph, tensor)
+        known = self._model.source.output_type(self._graph, tensor)
         return dtype_code(str(known.dtype)), encode_shape(known.numbers).SerializeToString()
 
     def _fill(self, function: Message, network: Network) -> None:
@@ -260,7 +260,7 @@ class _Layout:
 
     def _add_initializer(self, root: Message) -> None:
         """The loader runs each resource's `_initialize`. Functions find a table by its name."""
-        inits = self._model._role("init")
+        inits = self._model.in_role("init")
         resource = self._adopt(root, "_tables", shell("SavedObject")(resource={}))
         for method in ("_create_resource", "_initialize"):
             function = self._new_function(f"__inference{method}_0")

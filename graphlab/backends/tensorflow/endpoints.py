@@ -76,14 +76,14 @@ def trace_signatures(
 
 def _network(model: Model, signature: Message, keywords: list[str]) -> Network | None:
     """Return a signature's tensors, if it still reads plain placeholders and ends in one node."""
-    graph = model._graph
+    graph = model.graph
     if set(keywords) != set(signature.inputs):
         return None
     entries = [signature.inputs[key] for key in keywords]
     entries += [signature.outputs[key] for key in sorted(signature.outputs)]
     if not all(entry.name for entry in entries):  # Sparse or ragged.
         return None
-    tensors = tuple(model._source.find_tensor(graph, entry.name) for entry in entries)
+    tensors = tuple(model.source.find_tensor(graph, entry.name) for entry in entries)
     inputs, outputs = tensors[: len(keywords)], tensors[len(keywords) :]
     if not outputs or outputs != tuple(Tensor(outputs[0].node, n) for n in range(len(outputs))):
         return None

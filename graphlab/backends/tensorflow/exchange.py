@@ -17,15 +17,15 @@ from graphlab.core.model import Model
 
 def take_back(model: Model, data: bytes, align: Callable[[Graph, Graph], Graph]) -> Model:
     """Read an optimized GraphDef. `align` gives its nodes the ids that they have in `model`."""
-    source, graph_def = model._source, shell("GraphDef").FromString(data)
+    source, graph_def = model.source, shell("GraphDef").FromString(data)
     assert isinstance(source, TensorFlowSource)
     nodes = take_nodes(graph_def, source.payload.label)
     read = read_graph(nodes, graph_def.library)
-    graph = align(model._graph, read)
+    graph = align(model.graph, read)
     document = _document(model, source, graph, graph_def)
     new_source = TensorFlowSource(document, nodes.payload, read, from_log=False)
     new_source.container = source.container
-    return replace(model, _graph=graph, _source=new_source, _well_formed=False)
+    return replace(model, graph=graph, source=new_source, well_formed=False)
 
 
 def _document(model: Model, source: TensorFlowSource, graph: Graph, graph_def: Message) -> Document:
@@ -33,11 +33,11 @@ def _document(model: Model, source: TensorFlowSource, graph: Graph, graph_def: M
 
     The new source knows nothing of the nodes that are gone, so it could not repair this later.
     """
-    document, meta, old = source.document, source.document.meta, model._graph
+    document, meta, old = source.document, source.document.meta, model.graph
     origin = int32(np.r_[old.origin, np.full(graph.size - old.size, NONE)])
     survivors = replace(graph, origin=origin, changes=old.changes)
-    if graph.alive[model._roots["id"]].all():
-        repair(meta, replace(model, _graph=survivors), source.original, document.signature)
+    if graph.alive[model.root_table["id"]].all():
+        repair(meta, replace(model, graph=survivors), source.original, document.signature)
     meta.graph_def.CopyFrom(graph_def)
     if document.kind != "SavedModel":
         return replace(document, message=meta.graph_def if document.is_graph_def else meta)

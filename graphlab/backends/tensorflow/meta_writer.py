@@ -81,7 +81,7 @@ class _Losses:
 
 def repair(meta: Message, model: Model, original: Graph, chosen_signature: str | None) -> None:
     """Drop or correct every entry that names what the steps took away."""
-    graph = model._graph
+    graph = model.graph
     losses = _Losses(graph, original)
     for key in list(meta.collection_def):
         collection = meta.collection_def[key]
@@ -97,14 +97,16 @@ def repair(meta: Message, model: Model, original: Graph, chosen_signature: str |
 
     # tf.saved_model.load prefers the object graph, whose functions know nothing of frozen
     # variables or new inputs. Without it, the loader follows the signatures.
-    kept = set(model._roots["name"][model._roots["source"] == OBJECT_GRAPH])
+    kept = set(model.root_table["name"][model.root_table["source"] == OBJECT_GRAPH])
     functions = set(original.names_of(np.flatnonzero(original.of_kind(Kind.FUNCTION))))
     is_intact = (set(meta.object_graph_def.concrete_functions) & functions) <= kept
-    interface = model._roots["name"][model._roots["role"] == "feed"].tolist()
+    interface = model.root_table["name"][model.root_table["role"] == "feed"].tolist()
     interface += original.names_of(
         np.flatnonzero(original.has(Trait.VARIABLE | Trait.PLACEHOLDER) & (original.scope == MAIN))
     )
-    has_own_fetches = ((model._roots["role"] == "fetch") & (model._roots["source"] == USER)).any()
+    has_own_fetches = (
+        (model.root_table["role"] == "fetch") & (model.root_table["source"] == USER)
+    ).any()
     if not is_intact or has_own_fetches or any(map(losses.changed, interface)):
         _drop_object_graph(meta)
 
@@ -159,7 +161,7 @@ def _repair_variable(entry: bytes, losses: _Losses) -> bytes | None:
 
 
 def _repair_signatures(meta: Message, model: Model, losses: _Losses, chosen: str | None) -> None:
-    graph, roots = model._graph, model._roots
+    graph, roots = model.graph, model.root_table
     fed = {split_port(name) for name in roots["name"][roots["fed"]]}
     is_new = roots["name"].map(losses.changed).astype(bool) | (graph.origin[roots["id"]] == NONE)
     new_inputs = roots[(roots["role"] == "feed") & is_new]
@@ -174,7 +176,7 @@ def _repair_signatures(meta: Message, model: Model, losses: _Losses, chosen: str
             if not fed.issuperset(map(split_port, tensor_names(info))):
                 del signature.inputs[name]
         if len(new_inputs):
-            fetches = [model._source.find_tensor(graph, name).node for name in outputs]
+            fetches = [model.source.find_tensor(graph, name).node for name in outputs]
             _declare(signature.inputs, _needed_inputs(model, new_inputs, fetches))
 
 
@@ -194,7 +196,7 @@ def _follow_roots(signature: Message, model: Model, roots: pd.DataFrame) -> None
 
 def declare_init_op(meta: Message, model: Model) -> list[bytes]:
     """Have a SavedModel's loader fill the state that serving reads. Return any node added."""
-    graph, roots = model._graph, model._roots
+    graph, roots = model.graph, model.root_table
     live = serving_fan_in(graph, roots)
     inits = loader_initializers(graph, roots, live)
     declared = inits[inits["source"].isin([INIT_SIGNATURE, _MAIN_OP, _LEGACY_INIT_OP])]
@@ -215,7 +217,7 @@ def declare_interface(meta: Message, model: Model, earlier: Message) -> None:
 
     Tensors keep the keys that they had in the `earlier` MetaGraph's signatures.
     """
-    graph, roots = model._graph, model._roots
+    graph, roots = model.graph, model.root_table
     fetches = roots[roots["role"] == "fetch"].drop_duplicates("name")
     declared = {
         split_port(name)
@@ -272,7 +274,7 @@ def _declare(
 
 
 def _needed_inputs(model: Model, feeds: pd.DataFrame, fetches: list[int]) -> dict[str, Message]:
-    graph = model._graph
+    graph = model.graph
     is_input = graph.mask(feeds["id"])
     needed = fan_in(graph, graph.mask(fetches), graph.edges[~is_input[graph.edges.dst]])
     return {
@@ -284,13 +286,13 @@ def _needed_inputs(model: Model, feeds: pd.DataFrame, fetches: list[int]) -> dic
 
 def _tensor_info(model: Model, tensor: Tensor) -> Message | None:
     """Describe a tensor for a signature, or return None for an op without a usable value."""
-    described = model._source.output_type(model._graph, tensor)
+    described = model.source.output_type(model.graph, tensor)
     if described.dtype in (None, "resource", "variant"):
         return None
     shape = shell("TensorShapeProto").FromString(
         encode_shape(described.numbers).SerializeToString()
     )
-    name = f"{model._graph.name_of(tensor.node)}:{tensor.port}"
+    name = f"{model.graph.name_of(tensor.node)}:{tensor.port}"
     return shell("TensorInfo")(
         name=name, dtype=dtype_code(str(described.dtype)), tensor_shape=shape
     )

@@ -35,7 +35,7 @@ def unmet_needs(
     model: Model, document: Document, original: Graph, kind: str, path: Path
 ) -> Iterator[str]:
     """Yield a sentence for each thing that the file lacks, and that no loader would supply."""
-    graph, roots = model._graph, model._roots
+    graph, roots = model.graph, model.root_table
     calls_python = graph.op.where(_CALLS_PYTHON.fullmatch)
     may_need = holders(graph) | calls_python | graph.has(Trait.UNKNOWN)
     if not (may_need.any() or (roots["source"] == ASSETS).any()):
@@ -48,7 +48,7 @@ def unmet_needs(
     anonymous = live & graph.op.where(_ANONYMOUS_TABLE.fullmatch)
     if anonymous.any():
         empty &= ~anonymous
-        anonymous &= filled_by(graph, model._role("restore", "init"))
+        anonymous &= filled_by(graph, model.in_role("restore", "init"))
         if anonymous.any() and not (is_saved_model and (roots["source"] == OBJECT_GRAPH).any()):
             yield (
                 f"Each call finds {_nodes(graph, anonymous)} empty, since only a SavedModel's "
@@ -56,7 +56,7 @@ def unmet_needs(
                 "experimental_is_anonymous."
             )
     if empty.any():
-        restored = empty & filled_by(graph, model._role("restore"))
+        restored = empty & filled_by(graph, model.in_role("restore"))
         initialized = empty & filled_by(graph, graph.mask(setup["id"]))
         if is_saved_model:
             has_checkpoint = document.side_files.fits_saved_model
@@ -104,12 +104,12 @@ def _lacking_contents(graph: Graph, document: Document, original: Graph, live: M
 
 def _lost_vocabularies(model: Model, running: Mask) -> Iterator[tuple[str, str]]:
     """Outside a SavedModel, a graph names a table's file by a constant path."""
-    graph = model._graph
+    graph = model.graph
     readers = running & graph.op.where(lambda op: op.startswith("InitializeTableFromTextFile"))
     for reader in np.flatnonzero(readers).tolist():
         for node, _ in graph.inputs(reader)[1:2]:
-            is_fixed = graph.node_has(node, Trait.CONSTANT) and not model._fed[node]
-            value = model._source.constant(graph, node) if is_fixed else None
+            is_fixed = graph.node_has(node, Trait.CONSTANT) and not model.fed[node]
+            value = model.source.constant(graph, node) if is_fixed else None
             if value is not None and value.shape == () and value.dtype == object:
                 file = os.fsdecode(value.item())
                 if "://" not in file and not os.path.exists(file):  # noqa: PTH110 - never raises.
@@ -130,15 +130,15 @@ def _restore_first(graph: Graph, roots: pd.DataFrame, document: Document, state:
 
 def _fill_otherwise(model: Model, state: Mask) -> Iterator[str]:
     """Describe state that neither a restore op nor an init op fills."""
-    graph = model._graph
+    graph = model.graph
     if (variables := state & graph.has(Trait.VARIABLE)).any():
         yield f"It holds no values for {_nodes(graph, variables)}: initialize or restore them."
     if not (state := state & ~variables).any():
         return
-    if (queues := state & filled_by(graph, model._role("queue"))).any():
+    if (queues := state & filled_by(graph, model.in_role("queue"))).any():
         yield f"Start the queue runners, which fill {_nodes(graph, queues)}."
     state &= ~queues
-    if (by_hand := state & filled_by(graph, graph.has(Trait.EFFECT) & model._role("keep"))).any():
+    if (by_hand := state & filled_by(graph, graph.has(Trait.EFFECT) & model.in_role("keep"))).any():
         yield f"Run an initializer of {_nodes(graph, by_hand)} first."
     if (state := state & ~by_hand).any():
         yield (

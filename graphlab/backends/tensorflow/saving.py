@@ -95,14 +95,14 @@ def save_model(
             f"this name. To write a SavedModel, name its folder: {path.parent}"
         )
 
-    meta, is_changed = document.meta, model._graph is not original
-    writer = GraphWriter(model._graph, payload, original)
+    meta, is_changed = document.meta, model.graph is not original
+    writer = GraphWriter(model.graph, payload, original)
     writer.write_library(meta.graph_def.library)
     nodes, has_new_objects = writer.main_nodes(), False
     if kind != "GraphDef":
         if is_changed:
             repair(meta, model, original, document.signature)
-        has_user_roots = is_changed and (model._roots["source"] == USER).any()
+        has_user_roots = is_changed and (model.root_table["source"] == USER).any()
         if has_user_roots or (kind != document.kind and not meta.signature_def):
             declare_interface(meta, model, document.meta)
         if kind == "SavedModel" != document.kind and not meta.meta_info_def.tags:

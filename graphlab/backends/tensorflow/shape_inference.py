@@ -22,12 +22,12 @@ _BYTES_A_NODE = 1 << 17
 
 
 def infer(model: Model, fed: Mapping[Tensor, TensorType]) -> Typing:
-    graph, source = model._graph, model._source
+    graph, source = model.graph, model.source
     assert isinstance(source, TensorFlowSource)
     alike = source.alike(graph).tolist()
     declared: dict[int, list[TensorType]] = {}
     for node, port in all_tensors(model):
-        declared.setdefault(node, []).append(model._types(Tensor(alike[node], port)))
+        declared.setdefault(node, []).append(model.types(Tensor(alike[node], port)))
     _size_restored_tensors(model, declared)
     if all(known.fixed_shape is not None for types in declared.values() for known in types):
         return Typing(
@@ -49,7 +49,9 @@ def infer(model: Model, fed: Mapping[Tensor, TensorType]) -> Typing:
     for loop in np.flatnonzero(graph.has(Trait.LOOP)).tolist():
         named = {graph.name_of(function): function for function in graph.functions_of(loop)}
         bodies[loop] = named.get(str(source.attributes(graph, loop).get("body")), graph.size)
-    roots = np.flatnonzero(graph.of_kind(Kind.FUNCTION) & graph.mask(model._roots["id"])).tolist()
+    roots = np.flatnonzero(
+        graph.of_kind(Kind.FUNCTION) & graph.mask(model.root_table["id"])
+    ).tolist()
 
     is_one_run = any(known.shape is not None for known in fed.values())
     timeout = _SECONDS + _SECONDS_A_NODE * graph.size
@@ -61,7 +63,7 @@ def infer(model: Model, fed: Mapping[Tensor, TensorType]) -> Typing:
 
 def _size_restored_tensors(model: Model, declared: dict[int, list[TensorType]]) -> None:
     """A saver's restore op does not say what it reads, but each tensor goes to a variable."""
-    graph, source = model._graph, model._source
+    graph, source = model.graph, model.source
     assigns = graph.op.where(("Assign", "AssignVariableOp").__contains__) & graph.ops
     for assign in np.flatnonzero(
         assigns & (graph.count(graph.edges.dst[graph.edges.data]) == 2)

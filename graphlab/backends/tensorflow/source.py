@@ -148,7 +148,7 @@ class TensorFlowSource(Source):
 
     def crop(self, edit: Edit, tensors: Sequence[Tensor], reason: Reason, type_of: Types) -> None:
         """A placeholder has one output, so `node:1` keeps its name through an IdentityN."""
-        graph, node = edit.model._graph, tensors[0].node
+        graph, node = edit.model.graph, tensors[0].node
 
         def placeholder(tensor: Tensor) -> NodeSpec:
             shape = full("AttrValue")(shape=encode_shape(type_of(tensor).numbers))
@@ -157,15 +157,15 @@ class TensorFlowSource(Source):
             )
 
         check_node_count(graph.size + max(tensors).port, "With an input for each port, the graph")
-        edit._disconnect(graph.edges.into(node))
+        edit.disconnect(graph.edges.into(node))
         ports = [Tensor(node, port) for port in range(max(tensors).port + 1)]
         if len(ports) == 1:
-            edit._replace([node], placeholder(ports[0]), reason)
+            edit.replace_with([node], placeholder(ports[0]), reason)
             return
-        edit._replace([node], self.make_identity(graph, ports), reason)
+        edit.replace_with([node], self.make_identity(graph, ports), reason)
         for tensor in ports:
             name = f"{graph.name_of(node)}/input_{tensor.port}"
-            edit._connect(edit._add(name, placeholder(tensor), reason), 0, node, tensor.port)
+            edit.connect(edit.add_node(name, placeholder(tensor), reason), 0, node, tensor.port)
 
     def bind(self, graph: Graph, call: int, body: Ids) -> dict[int, dict[str, object]]:
         function = self.payload.functions[int(graph.origin[graph.scope[body[0]]])]

@@ -48,7 +48,7 @@ _STALE = dict.fromkeys(
 
 
 def has_only_local_variables(model: Model) -> bool:
-    graph, roots = model._graph, model._roots
+    graph, roots = model.graph, model.root_table
     local = {split_port(key)[0] for key in roots["key"][roots["source"] == LOCAL_VARIABLES]}
     variables = np.flatnonzero(graph.has(Trait.VARIABLE) & (graph.scope == MAIN))
     return local.issuperset(graph.names_of(variables))
@@ -65,7 +65,7 @@ class StoredVariables(Variables):
         document: Document,
         checkpoint: Path | None,
     ) -> None:
-        self._model, self._graph = model, model._graph
+        self._model, self._graph = model, model.graph
         self._payload, self._original, self._document = payload, original, document
         self._checkpoint = checkpoint or document.checkpoint
         self._is_own_checkpoint = checkpoint is None
@@ -168,7 +168,7 @@ class StoredVariables(Variables):
                 types = {"Tparams": dtype, "Tindices": attr["Tindices"]}
                 return NodeSpec(op.removeprefix("Resource"), types)
         if _PLAIN_WRITE.fullmatch(op) and list(ports) == [0]:
-            rest = [self._model._source.output_type(graph, t).dtype for t in graph.inputs(node)[1:]]
+            rest = [self._model.source.output_type(graph, t).dtype for t in graph.inputs(node)[1:]]
             return None if None in rest else NodeSpec("IdentityN", {"T": [dtype, *rest]})
         return None
 
@@ -203,7 +203,7 @@ class StoredVariables(Variables):
     @cached_property
     def _restore_op(self) -> int | None:
         """In the graph as it was read: the restore op that the model names, else the first."""
-        roots = self._model._roots
+        roots = self._model.root_table
         for name in roots["name"][roots["role"] == "restore"]:
             return find_in_main(self._original, split_port(name)[0])
         return next(iter(savers(self._original).values()), None)
@@ -220,7 +220,7 @@ class StoredVariables(Variables):
 
     @cached_property
     def _local_initializers(self) -> dict[int, int]:
-        graph, roots = self._graph, self._model._roots
+        graph, roots = self._graph, self._model.root_table
         nodes = roots["id"][(roots["source"] == LOCAL_VARIABLES) & roots["sets_variable"]].tolist()
         return {graph.inputs(node)[0].node: node for node in nodes if graph.op[node] in ASSIGN_OPS}
 
@@ -238,6 +238,6 @@ class StoredVariables(Variables):
 
     def _constant(self, tensor: Tensor) -> Array | None:
         is_fixed = self._graph.node_has(tensor.node, Trait.CONSTANT)
-        if not is_fixed or self._model._fed[tensor.node]:
+        if not is_fixed or self._model.fed[tensor.node]:
             return None
-        return self._model._source.constant(self._graph, tensor.node)
+        return self._model.source.constant(self._graph, tensor.node)

@@ -16,7 +16,7 @@ from graphlab.support.files import write_chunks
 
 def save_piece(model: Model, piece: Piece, path: Path) -> list[int]:
     """Put the piece in the main graph's place. Returns the indices of its inputs, then outputs."""
-    graph, source = model._graph, model._source
+    graph, source = model.graph, model.source
     assert isinstance(source, TFLiteSource)
     payload = source.payload
     whole = _ModelWriter(model, payload, source.original)

@@ -67,7 +67,7 @@ def save_with_indices(
     """Write what the installed LiteRT reads, and return the index of each main-graph tensor."""
     writer = _ModelWriter(model, payload, original)
     table = writer.write()
-    present = (tensor for tensor in tensors if payload.has_tensor(model._graph, tensor))
+    present = (tensor for tensor in tensors if payload.has_tensor(model.graph, tensor))
     indices = {tensor: writer._main.index(tensor) for tensor in present}
     write_chunks(path, pack(table, writer.pools.compact(table), payload.document))
     return indices
@@ -75,7 +75,7 @@ def save_with_indices(
 
 class _ModelWriter:
     def __init__(self, model: Model, payload: Payload, original: Graph) -> None:
-        graph, roots = model._graph, model._roots
+        graph, roots = model.graph, model.root_table
         self.graph, self.payload, self.document = graph, payload, payload.document
         self.feeds = roots["id"][roots["role"] == "feed"].tolist()
         self.fetches = roots[(roots["role"] == "fetch") & (roots["source"] != INFERRED)]

@@ -21,7 +21,7 @@ _SECONDS = 60
 
 def infer(model: Model, fed: Mapping[Tensor, TensorType]) -> Typing:
     """Ask LiteRT, once all input sizes are given. It cannot carry a size that is open."""
-    graph, source, stated = model._graph, model._source, model._types
+    graph, source, stated = model.graph, model.source, model.types
     assert isinstance(source, TFLiteSource)
     rows = np.flatnonzero(graph.of_kind(Kind.INPUT)).tolist()
     inputs = {t: fed.get(t, stated(t)).completed_by(stated(t)) for t in map(Tensor, rows)}
@@ -51,7 +51,7 @@ def infer(model: Model, fed: Mapping[Tensor, TensorType]) -> Typing:
 def _prepare(
     model: Model, source: TFLiteSource, inputs: Mapping[Tensor, TensorType]
 ) -> dict[Tensor, tuple[int, ...]]:
-    graph = model._graph
+    graph = model.graph
     main = [t for t in all_tensors(model) if graph.scope[t.node] == MAIN]
     with tempfile.TemporaryDirectory(prefix="graphlab-") as folder:
         path = Path(folder, "model.tflite")

@@ -185,11 +185,11 @@ class TFLiteSource(Source):
         return NodeSpec(ops.WEIGHT, kind=Kind.WEIGHT, outputs=outputs, value=value)
 
     def crop(self, edit: Edit, tensors: Sequence[Tensor], reason: Reason, type_of: Types) -> None:
-        graph = edit.model._graph
+        graph = edit.model.graph
         for tensor in tensors:
             spec = NodeSpec(ops.INPUT, kind=Kind.INPUT, outputs=(self.payload.type(graph, tensor),))
-            fed = Tensor(edit._add(self.tensor_name(graph, tensor), spec, reason))
-            edit._redirect(tensor, fed)._move_roots(tensor, fed)
+            fed = Tensor(edit.add_node(self.tensor_name(graph, tensor), spec, reason))
+            edit.redirect(tensor, fed).move_roots(tensor, fed)
 
     def save(self, model: Model, path: Path) -> None:
         save_model(model, self.payload, self.original, path)

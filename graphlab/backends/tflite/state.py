@@ -20,7 +20,7 @@ def unobserved_writers(model: Model, payload: Payload, roots: Mask) -> Mask:
     The walk has three vertices for each row: "it is needed", "its effect must happen", and
     "the state that it names is read".
     """
-    graph, size = model._graph, model._graph.size
+    graph, size = model.graph, model.graph.size
     edges, calls = graph.edges, graph.calls
     effect, state = size, 2 * size
     is_handle, is_reader, is_writer, is_tensor = (
@@ -45,7 +45,7 @@ def unobserved_writers(model: Model, payload: Payload, roots: Mask) -> Mask:
     ]
 
     always = graph.mask(np.flatnonzero(payload.opaque)) & graph.alive
-    is_cropped = (model._roots["source"] == USER).any()
+    is_cropped = (model.root_table["source"] == USER).any()
     if not is_cropped or _handles_escape(graph, uses, is_reader | is_writer):
         always |= is_writer
     seeds = np.concatenate([roots, always, np.zeros(size, bool)])

@@ -50,7 +50,7 @@ class _Settlement:
         self._inherited: dict[int, frozenset[Tensor]] = {}
         self._write_nodes()
         self._write_decisions()
-        if self.model._source.has_control_edges:
+        if self.model.source.has_control_edges:
             self._keep_order()
 
     def _sources(self, node: int) -> list[int]:
@@ -62,7 +62,7 @@ class _Settlement:
         edges, replaced = graph.edges, graph.mask(list(builder.replacements))
         needed: list[Any] = [
             edges.src[edges.control | ~replaced[edges.dst]],
-            self.model._roots["id"],
+            self.model.root_table["id"],
         ]
         needed += [int32([src for node in self.inputs for src in self._sources(node)])]
         needed += [int32([t.node for r in builder.replacements.values() for t in r.stand_ins])]
@@ -72,7 +72,7 @@ class _Settlement:
         size = graph.size + len(proposal.added)
         readers = np.bincount(np.concatenate(needed), minlength=size).tolist()
         stays = ~graph.of_kind(Kind.OP, Kind.WEIGHT) | graph.has(_NEVER_ABSORBED)
-        stays |= self.model._preserved
+        stays |= self.model.preserved
         stays[join([proposal.nodes(Action.BYPASSED), proposal.nodes(Action.MERGED)])] = True
 
         pending = [(tensor.node, NONE) for tensor in builder.discarded]
@@ -229,7 +229,7 @@ class _Settlement:
             return node
         if tensor not in self._anchors:
             anchor = self._anchors[tensor] = graph.size + len(proposal.added)
-            source, name = self.model._source, f"{graph.name_of(node)}/anchor_{tensor.port}"
+            source, name = self.model.source, f"{graph.name_of(node)}/anchor_{tensor.port}"
             spec = source.make_identity(graph, [tensor])
             place = graph.device[node], int(graph.scope[node])
             traits = source.traits(spec.op)

@@ -39,17 +39,17 @@ class Outcome:
 
 def apply(edit: Edit, *, protect_roots: bool = True, edge_budget: int = MAX_NEW_EDGES) -> Outcome:
     """Apply an edit, or raise `PassError` if the result would be a broken graph."""
-    model, proposal = edit.model, edit._proposal
-    if edit._builder.draft.made or edit._builder.replacements:
-        proposal = settle(edit._builder, proposal)
-    before = model._graph
+    model, proposal = edit.model, edit.proposal
+    if edit.builder.draft.made or edit.builder.replacements:
+        proposal = settle(edit.builder, proposal)
+    before = model.graph
     decisions, notes = list(proposal.decisions), list(proposal.notes)
     graph, caused = before, _NO_EDGES
     roots = proposal.roots
 
     touches_edges = proposal.redirects or any(map(len, proposal.new_edges + proposal.dropped_edges))
     if touches_edges or any(decision.action is not Action.KEPT for decision in decisions):
-        graph = change_nodes(before, model._source, proposal)
+        graph = change_nodes(before, model.source, proposal)
         graph, with_functions = _remove_nodes(graph, proposal)
         edges, went_to = _rewire(model, graph, proposal, edge_budget)
         caused = edges[(edges.cause != NONE) & edges.control]
@@ -69,13 +69,13 @@ def apply(edit: Edit, *, protect_roots: bool = True, edge_budget: int = MAX_NEW_
         if _same(before, graph):
             graph = before
 
-    if graph is not before or not (roots is model._roots or roots.equals(model._roots)):
+    if graph is not before or not (roots is model.root_table or roots.equals(model.root_table)):
         model = replace(
             model,
-            _graph=graph,
-            _roots=roots if roots is model._roots else roots.reset_index(drop=True),
-            _well_formed=not model._problems,
-            _growth=model._growth + proposal.growth,
+            graph=graph,
+            root_table=roots if roots is model.root_table else roots.reset_index(drop=True),
+            well_formed=not model.flaws,
+            growth=model.growth + proposal.growth,
         )
     return Outcome(model, tuple(decisions), caused, tuple(notes), proposal.skipped)
 
@@ -110,7 +110,7 @@ def _replaced(graph: Graph, proposal: Proposal) -> Mask:
 
 def _rewire(model: Model, graph: Graph, proposal: Proposal, budget: int) -> tuple[TracedEdges, Ids]:
     """Return the edges after the edit, and by node where a bypassed node went."""
-    old = model._graph.edges
+    old = model.graph.edges
     edges = TracedEdges(old.src, old.src_port, old.dst, old.dst_port, np.full_like(old.src, NONE))
     if len(dropped := join(proposal.dropped_edges)):
         wanted = np.ones(len(edges), bool)
@@ -141,7 +141,7 @@ def _rewire(model: Model, graph: Graph, proposal: Proposal, budget: int) -> tupl
     if len(bypassed := proposal.nodes(Action.BYPASSED)):
         mask = graph.mask(bypassed)
         touched.append(edges.dst[mask.take(edges.src)])
-        inherit = model._source.has_control_edges
+        inherit = model.source.has_control_edges
         edges, went_to = forward(graph, edges, mask, inherit=inherit, budget=budget)
         edges = edges.in_input_order()
     else:
@@ -170,7 +170,7 @@ def _without_repeats(model: Model, graph: Graph, edges: TracedEdges, nodes: Mask
     if not rows.size:
         return edges
     rows = rows[np.argsort(edges.cause[rows] != NONE, kind="stable")]
-    port_sensitive = graph.mask(np.flatnonzero(model._port_sensitive))
+    port_sensitive = graph.mask(np.flatnonzero(model.port_sensitive))
     wanted = np.ones(len(edges), bool)
     wanted[rows[repeated_controls(graph, edges[rows], port_sensitive)]] = False
     return edges[wanted]

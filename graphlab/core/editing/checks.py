@@ -46,7 +46,7 @@ def check_edit(before: Model, graph: Graph, proposal: Proposal) -> Ids:
         "The edit makes the result {dst} wait for {src}, but a result can only name a value.",
     )
     reshaped = _check_stand_ins(before, proposal)
-    if is_rewired and not before._problems and (cyclic := illegal_cycles(graph)).any():
+    if is_rewired and not before.flaws and (cyclic := illegal_cycles(graph)).any():
         raise PassError(f"The edit makes a cycle through {graph.label(int(cyclic.argmax()))!r}.")
     _check_frames(before, graph, proposal)
     return reshaped
@@ -74,10 +74,10 @@ def _out_of_reach(graph: Graph, crossing: Edges) -> Edges:
 
 
 def _check_frames(before: Model, graph: Graph, proposal: Proposal) -> None:
-    if not (before._graph.has(Trait.ENTER).any() and _may_cross_frames(before._graph, proposal)):
+    if not (before.graph.has(Trait.ENTER).any() and _may_cross_frames(before.graph, proposal)):
         return
-    crossed = crossed_frames(graph, before._source)
-    if crossed and not crossed_frames(before._graph, before._source):
+    crossed = crossed_frames(graph, before.source)
+    if crossed and not crossed_frames(before.graph, before.source):
         node, first, second = map(graph.label, crossed)
         raise PassError(
             f"After the edit, {node!r} has inputs from different loops: {first!r} and {second!r}. "
@@ -106,7 +106,7 @@ def _check_stand_ins(model: Model, proposal: Proposal) -> Ids:
 
     Returns the readers that get another shape.
     """
-    graph = model._graph
+    graph = model.graph
     pairs = []
     bypassed = proposal.nodes(Action.BYPASSED)
     doubtful = bypassed[(graph.traits[bypassed] & np.uint64(_KEEPS_ITS_TYPE)) == 0]
@@ -125,13 +125,13 @@ def _check_stand_ins(model: Model, proposal: Proposal) -> Ids:
     reshaped = []
     for old, new in pairs:
         _check_port(model, graph, new)
-        had, has = model._types(old).dtype, model._types(new).dtype
+        had, has = model.types(old).dtype, model.types(new).dtype
         if had and has and had != has:
             raise PassError(
                 f"The readers of {graph.label(old.node)!r} need {had}, and the edit gives them "
                 f"{graph.label(new.node)!r}, which is {has}."
             )
-        if model._types(old).contradicts(model._types(new)):
+        if model.types(old).contradicts(model.types(new)):
             reshaped.append(old.node)
     if not reshaped:
         return int32([])
@@ -143,7 +143,7 @@ def _check_stand_ins(model: Model, proposal: Proposal) -> Ids:
 
 def _differ(model: Model, nodes: Ids, others: Ids) -> Mask:
     """Tell which pairs could have other dtypes: not those of one op with the same attributes."""
-    graph, keys = model._graph, model._source.attribute_keys
+    graph, keys = model.graph, model.source.attribute_keys
     pairs = zip(keys(graph, nodes), keys(graph, others), strict=True)
     differs: Mask = graph.op.codes[nodes] != graph.op.codes[others]
     differs |= np.array([first != second for first, second in pairs], bool)
@@ -169,7 +169,7 @@ def _read_outputs(graph: Graph, nodes: Ids) -> list[Tensor]:
 
 
 def _check_port(model: Model, graph: Graph, tensor: Tensor) -> None:
-    count = model._source.output_count(graph, tensor.node)
+    count = model.source.output_count(graph, tensor.node)
     if count is not None and tensor.port >= count:
         raise PassError(
             f"Output {tensor.port} of {graph.label(tensor.node)!r} would be read, but after the "

@@ -37,30 +37,44 @@ class Edit:
     and refuses an edit that would break the graph or lose a root.
     """
 
+    __all__ = (
+        "add",
+        "bypass",
+        "constant",
+        "keep",
+        "merge",
+        "model",
+        "note",
+        "remove",
+        "replace",
+        "rewrite",
+        "skip",
+    )
+
     def __init__(self, model: Model) -> None:
         if not isinstance(model, Model):
             raise UsageError(f"Edit takes a model, not a {type(model).__name__}.")
         self.model = model
-        self._proposal = Proposal(model._roots)
-        self._builder = Builder(Draft(model), self._proposal)
+        self.proposal = Proposal(model.root_table)
+        self.builder = Builder(Draft(model), self.proposal)
         # A later rewrite of these may take an earlier one back, and so is never passed over.
         self._rewritten: dict[int, str] = {}  # With the op that each has by now.
         self._moved: set[int] = set()
 
     def remove(self, nodes: Nodes, reason: Reason | str) -> Self:
         """Delete nodes. Whatever reads them must be removed too."""
-        return self._decide(self._ids(nodes), Action.REMOVED, reason)
+        return self.decide(self.ids(nodes), Action.REMOVED, reason)
 
     def bypass(self, nodes: Nodes, reason: Reason | str) -> Self:
         """Delete nodes. Readers of output i get input i, and wait for the other inputs."""
-        return self._decide(self._ids(nodes), Action.BYPASSED, reason)
+        return self.decide(self.ids(nodes), Action.BYPASSED, reason)
 
     def merge(self, nodes: Nodes, into: Nodes, reason: Reason | str) -> Self:
         """Delete nodes, and move their readers to `into`: one node, or one for each."""
         ids, targets = self._ids_in_order(nodes), self._ids_in_order(into)
         if len(targets) not in (1, len(ids)):
             raise PassError(f"merge got {len(ids)} nodes but {len(targets)} to merge them into.")
-        return self._decide(ids, Action.MERGED, reason, np.broadcast_to(targets, ids.shape))
+        return self.decide(ids, Action.MERGED, reason, np.broadcast_to(targets, ids.shape))
 
     def rewrite(
         self,
@@ -76,8 +90,8 @@ class Edit:
         A constant's new `value` takes the constant's dtype, unless `dtype` is given too. A node
         that already is as asked does not count as changed.
         """
-        graph, ids, given = self.model._graph, self._ids(nodes), _attributes(attributes)
-        replaced = [node for node in ids.tolist() if node in self._builder.replacements]
+        graph, ids, given = self.model.graph, self.ids(nodes), _attributes(attributes)
+        replaced = [node for node in ids.tolist() if node in self.builder.replacements]
         if replaced and (op is not None or given):
             raise PassError(
                 f"The edit has replaced {graph.label(replaced[0])!r}, so it cannot rewrite it too."
@@ -101,22 +115,22 @@ class Edit:
         recomputed = int32([])
         if op is not None or given:
             recomputed = int32([node for node in ids.tolist() if self._differs(node, op, given)])
-            self._proposal.retyped.append(recomputed)
+            self.proposal.retyped.append(recomputed)
             names = [key for key, each in given.items() if each is not None]
             now = {n: op or self._rewritten.get(n, graph.op[n]) for n in recomputed.tolist()}
             for name in {name for node, name in now.items() if graph.ops[node]}:
-                self.model._source.dialect.check_names(name, names)
+                self.model.source.dialect.check_names(name, names)
             self._rewritten |= now
         if device is not None:
             is_moved = np.array([node in self._moved for node in ids.tolist()], bool)
             moved = ids[graph.device.where(device.__ne__)[ids] | is_moved]
             self._moved.update(moved.tolist())
-            self._rewrite(np.setdiff1d(moved, recomputed), reason, device=device)
-        return self._rewrite(recomputed, reason, op=op, device=device, attributes=given)
+            self.set_node(np.setdiff1d(moved, recomputed), reason, device=device)
+        return self.set_node(recomputed, reason, op=op, device=device, attributes=given)
 
     def constant(self, value: npt.ArrayLike, reason: Reason | str, *, near: Nodes) -> Tensor:
         """Add a constant. `near` lends it its function, device, loop frame and name."""
-        return self._builder.constant(_frozen_array(value), None, _reason(reason), self._one(near))
+        return self.builder.constant(_frozen_array(value), None, _reason(reason), self._one(near))
 
     def add(
         self,
@@ -141,7 +155,7 @@ class Edit:
                 "add takes an op's name and a list of tensors, as in add('Neg', [x], ...)."
             )
         node = Node(op, inputs, _attributes(attributes))
-        return self._builder.node(node, _reason(reason), self._one(near))
+        return self.builder.node(node, _reason(reason), self._one(near))
 
     def replace(self, node: Nodes, tensor: Tensor, reason: Reason | str) -> Self:
         """Let a node compute `tensor` instead. It keeps its id, name, readers and role as a root.
@@ -150,34 +164,32 @@ class Edit:
         needed go, with it as their target, and it waits for whatever they waited for.
         """
         if (node := self._one(node)) in self._rewritten:
-            name = self.model._graph.label(node)
+            name = self.model.graph.label(node)
             raise PassError(f"This edit has rewritten {name!r}, so it cannot also replace it.")
-        self._builder.replace(node, tensor, _reason(reason))
+        self.builder.replace(node, tensor, _reason(reason))
         return self
 
     def keep(self, nodes: Nodes, *reasons: Reason | str) -> Self:
         """Record that nodes were considered, and why they stay."""
-        if len(ids := self._ids(nodes)):
-            self._proposal.decisions.append(
-                Decision(ids, Action.KEPT, tuple(map(_reason, reasons)))
-            )
+        if len(ids := self.ids(nodes)):
+            self.proposal.decisions.append(Decision(ids, Action.KEPT, tuple(map(_reason, reasons))))
         return self
 
     def note(self, text: str) -> Self:
         """Tell the user something about the step. It appears in `trace.warnings`."""
-        self._proposal.notes.append(text)
+        self.proposal.notes.append(text)
         return self
 
     def skip(self, why: str) -> Self:
         """Say that the pass does not apply to this model."""
-        self._proposal.skipped = True
+        self.proposal.skipped = True
         return self.note(why)
 
     # The rest works on the graph's columns, for passes inside graphlab.
 
     def _set_value(self, constant: int, value: object, dtype: Any, reason: Reason | str) -> None:
         """A scalar fills the constant's shape, which must also stay if each channel has a scale."""
-        graph, source = self.model._graph, self.model._source
+        graph, source = self.model.graph, self.model.source
         old = known = source.output_type(graph, Tensor(constant))
         dtype = dtype if isinstance(dtype, str | None) else np.dtype(dtype).name
         if dtype not in (None, old.dtype):
@@ -190,12 +202,12 @@ class Edit:
             return
         self._rewritten[constant] = graph.op[constant]
         make = source.make_weight if graph.kind[constant] == Kind.WEIGHT else source.make_constant
-        self._replace([constant], make(array, known), _reason(reason))
+        self.replace_with([constant], make(array, known), _reason(reason))
         if known != old:
-            self._proposal.retyped.append(int32([constant]))
+            self.proposal.retyped.append(int32([constant]))
 
     def _differs(self, node: int, op: str | None, attributes: Mapping[str, object]) -> bool:
-        graph, source = self.model._graph, self.model._source
+        graph, source = self.model.graph, self.model.source
         if op not in (None, graph.op[node]):
             return True
         if node in self._rewritten and graph.ops[node]:
@@ -203,7 +215,7 @@ class Edit:
         now = source.attributes(graph, node) if attributes else {}
         return not all(same_value(now.get(key), value) for key, value in attributes.items())
 
-    def _rewrite(
+    def set_node(
         self,
         ids: Ids,
         reason: Reason | str,
@@ -214,20 +226,20 @@ class Edit:
     ) -> Self:
         """Change nodes in a way that leaves the types of what they compute as they are."""
         change = AttributeChange(dict(attributes)) if attributes else None
-        self._proposal.rewrites.append(Rewrite(ids, op, device, None, change))
-        return self._decide(ids, Action.REWRITTEN, reason)
+        self.proposal.rewrites.append(Rewrite(ids, op, device, None, change))
+        return self.decide(ids, Action.REWRITTEN, reason)
 
-    def _bypass_in_place(self, nodes: Nodes, reason: Reason) -> Self:
-        self._proposal.left_in_place.append(self._ids(nodes))
+    def bypass_in_place(self, nodes: Nodes, reason: Reason) -> Self:
+        self.proposal.left_in_place.append(self.ids(nodes))
         return self.bypass(nodes, reason)
 
-    def _replace(self, nodes: Nodes, spec: NodeSpec, reason: Reason) -> Self:
+    def replace_with(self, nodes: Nodes, spec: NodeSpec, reason: Reason) -> Self:
         """Put another node in the place of these, under their names and with their edges."""
-        ids = self._ids(nodes)
-        self._proposal.rewrites.append(Rewrite(ids, spec.op, None, spec.kind, spec.change))
-        return self._decide(ids, Action.REWRITTEN, reason)
+        ids = self.ids(nodes)
+        self.proposal.rewrites.append(Rewrite(ids, spec.op, None, spec.kind, spec.change))
+        return self.decide(ids, Action.REWRITTEN, reason)
 
-    def _add(
+    def add_node(
         self,
         name: str,
         spec: NodeSpec,
@@ -239,22 +251,22 @@ class Edit:
         traits: Trait | None = None,
     ) -> int:
         """Add a node and return its id. A name that is taken gets a suffix."""
-        traits = self.model._source.traits(spec.op) if traits is None else traits
+        traits = self.model.source.traits(spec.op) if traits is None else traits
         row = NewNode(name, spec.op, device, scope, spec.kind, traits, NONE, spec.change)
-        node = int(self._add_rows([row], reason)[0])
+        node = int(self.add_rows([row], reason)[0])
         if inputs:
             src, port = zip(*inputs, strict=True)
-            self._connect(src, port, node, np.arange(len(inputs)))
+            self.connect(src, port, node, np.arange(len(inputs)))
         return node
 
-    def _add_rows(self, rows: Sequence[NewNode], reason: Reason) -> Ids:
-        added = self._proposal.added
-        ids = int32(self.model._graph.size + len(added) + np.arange(len(rows)))
+    def add_rows(self, rows: Sequence[NewNode], reason: Reason) -> Ids:
+        added = self.proposal.added
+        ids = int32(self.model.graph.size + len(added) + np.arange(len(rows)))
         added.extend(rows)
-        self._decide(ids, Action.ADDED, reason)
+        self.decide(ids, Action.ADDED, reason)
         return ids
 
-    def _connect(
+    def connect(
         self,
         src: npt.ArrayLike,
         src_port: npt.ArrayLike,
@@ -262,79 +274,79 @@ class Edit:
         dst_port: npt.ArrayLike,
         cause: npt.ArrayLike = NONE,
     ) -> Self:
-        self._proposal.new_edges.append(TracedEdges.of(src, src_port, dst, dst_port, cause))
+        self.proposal.new_edges.append(TracedEdges.of(src, src_port, dst, dst_port, cause))
         return self
 
-    def _wait(self, node: npt.ArrayLike, on: npt.ArrayLike, cause: npt.ArrayLike) -> Self:
+    def wait(self, node: npt.ArrayLike, on: npt.ArrayLike, cause: npt.ArrayLike) -> Self:
         """Add control edges."""
-        return self._connect(on, CONTROL, node, CONTROL, cause)
+        return self.connect(on, CONTROL, node, CONTROL, cause)
 
-    def _disconnect(self, edges: Ids | Mask | slice, reason: Reason | None = None) -> Self:
+    def disconnect(self, edges: Ids | Mask | slice, reason: Reason | None = None) -> Self:
         """Drop rows of `graph.edges`. With a reason, their consumers count as rewritten."""
-        all_edges = self.model._graph.edges
+        all_edges = self.model.graph.edges
         if isinstance(edges, slice):
             edges = np.arange(edges.start, edges.stop)
         rows = np.flatnonzero(edges) if edges.dtype == bool else int32(edges)
-        self._proposal.dropped_edges.append(rows)
+        self.proposal.dropped_edges.append(rows)
         if reason is not None:
-            self._decide(np.unique(all_edges.dst[rows]), Action.REWRITTEN, reason)
+            self.decide(np.unique(all_edges.dst[rows]), Action.REWRITTEN, reason)
         return self
 
-    def _redirect(self, old: Tensor, new: Tensor) -> Self:
+    def redirect(self, old: Tensor, new: Tensor) -> Self:
         """Move the readers of one tensor to another. Port CONTROL moves control edges."""
-        self._proposal.redirects[old] = new
+        self.proposal.redirects[old] = new
         return self
 
-    def _drop_roots(self, rows: npt.ArrayLike) -> Self:
+    def drop_roots(self, rows: npt.ArrayLike) -> Self:
         """Drop rows of the model's root table, given as a mask."""
         if np.any(rows):
-            dropped = self.model._roots.index[np.asarray(rows, bool)]
-            self._proposal.roots = self._proposal.roots.drop(dropped, errors="ignore")
+            dropped = self.model.root_table.index[np.asarray(rows, bool)]
+            self.proposal.roots = self.proposal.roots.drop(dropped, errors="ignore")
         return self
 
-    def _add_root(self, root: Root) -> Self:
+    def add_root(self, root: Root) -> Self:
         """Add a root, unless its source already names it in that role."""
-        roots = self._proposal.roots
+        roots = self.proposal.roots
         if not (roots[["name", "role", "source"]] == list(root[:3])).all(axis="columns").any():
-            self._proposal.roots = with_roots(roots, [root])
+            self.proposal.roots = with_roots(roots, [root])
         return self
 
-    def _move_roots(self, old: Tensor, new: Tensor) -> Self:
-        roots = self._proposal.roots = self._proposal.roots.copy()
+    def move_roots(self, old: Tensor, new: Tensor) -> Self:
+        roots = self.proposal.roots = self.proposal.roots.copy()
         moved = (roots["id"] == old.node) & (roots["port"] == old.port)
         roots.loc[moved, "id"], roots.loc[moved, "port"] = new
         return self
 
-    def _decide(
+    def decide(
         self, ids: Ids, action: Action, reason: Reason | str, targets: Ids | None = None
     ) -> Self:
         if len(ids):
-            self._proposal.decisions.append(
+            self.proposal.decisions.append(
                 Decision(int32(ids), action, (_reason(reason),), targets)
             )
         return self
 
     def _one(self, node: Nodes) -> int:
         node = node.node if isinstance(node, Tensor) else node
-        if isinstance(node, int) and node >= 0 and self.model._graph.holds(node):
+        if isinstance(node, int) and node >= 0 and self.model.graph.holds(node):
             return node
-        ids = self._ids(node)
+        ids = self.ids(node)
         if isinstance(node, str) and len(ids) > 1:  # An output repeats the name of what it reads.
-            ids = ids[self.model._graph.kind[ids] != Kind.RESULT]
+            ids = ids[self.model.graph.kind[ids] != Kind.RESULT]
         if len(ids) != 1:
             raise PassError(f"The edit needs one node here, but {node!r:.100} names {len(ids)}.")
         return int(ids[0])
 
-    def _ids(self, nodes: Nodes) -> Ids:
+    def ids(self, nodes: Nodes) -> Ids:
         """Return distinct ids."""
         if isinstance(nodes, np.ndarray) and nodes.dtype == bool:
             return self._ids_in_order(nodes)
         if isinstance(nodes, list | tuple | set) and any(isinstance(node, str) for node in nodes):
-            return int32(np.flatnonzero(select(self.model._graph, nodes)))
+            return int32(np.flatnonzero(select(self.model.graph, nodes)))
         return np.unique(self._ids_in_order(nodes))
 
     def _ids_in_order(self, nodes: Nodes) -> Ids:
-        graph, nodes = self.model._graph, ids_of_rows(nodes)
+        graph, nodes = self.model.graph, ids_of_rows(nodes)
         given = np.asarray(list(nodes) if isinstance(nodes, set) else nodes).reshape(-1)
         if given.dtype == bool:
             if len(given) != graph.size:

@@ -26,15 +26,15 @@ def retype(before: Model, graph: Graph, rewritten: Ids, rewired: Ids) -> Graph:
     graph = replace(graph, traits=graph.traits | flags)
 
     is_constant = graph.has(Trait.CONSTANT)[rewritten]
-    is_constant &= before._graph.has(Trait.CONSTANT)[rewritten]
+    is_constant &= before.graph.has(Trait.CONSTANT)[rewritten]
     ops = rewritten[graph.ops[rewritten] & ~is_constant]
-    graph = _completed(Draft(replace(before, _graph=graph)), ops)
-    old, new = Draft(before), Draft(replace(before, _graph=graph))
+    graph = _completed(Draft(replace(before, graph=graph)), ops)
+    old, new = Draft(before), Draft(replace(before, graph=graph))
     for reader in np.flatnonzero(marked & ~graph.mask(ops)).tolist():
         change = graph.changes.get(reader)
-        if change and change.complete and change is not before._graph.changes.get(reader):
+        if change and change.complete and change is not before.graph.changes.get(reader):
             _check_new_reader(new, reader)
-        elif reader < before._graph.size:
+        elif reader < before.graph.size:
             _check_reader(old, new, reader)
     return graph
 
@@ -44,7 +44,7 @@ def _following(before: Model, graph: Graph, nodes: Ids) -> Mask:
     data, calls, size = graph.edges[graph.edges.data], graph.calls, graph.size
     results = np.flatnonzero(graph.of_kind(Kind.RESULT) & (graph.scope != MAIN))
     arguments = np.flatnonzero(graph.of_kind(Kind.ARGUMENT))
-    dtypes = (before._source.output_type(graph, Tensor(row)).dtype for row in arguments.tolist())
+    dtypes = (before.source.output_type(graph, Tensor(row)).dtype for row in arguments.tolist())
     arguments = arguments[np.array([dtype != "resource" for dtype in dtypes], bool)]
     # A row past the graph's size stands for what enters a node or a function, and the row itself
     # for what leaves it. So a changed result does not come back in through the arguments.

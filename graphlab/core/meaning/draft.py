@@ -34,7 +34,7 @@ class Draft:
     """The `Facts` of a model. Ids past the graph's size are nodes of `made`."""
 
     def __init__(self, model: Model) -> None:
-        self.model, self.graph, self.source = model, model._graph, model._source
+        self.model, self.graph, self.source = model, model.graph, model.source
         self.made: dict[int, Made] = {}
         self._types: Types | None = None
         self._values: dict[int, Array | None] = {}
@@ -43,7 +43,7 @@ class Draft:
 
     @cached_property
     def fed(self) -> set[int]:
-        return {tensor.node for tensor in self.model._fed_tensors}
+        return {tensor.node for tensor in self.model.fed_tensors}
 
     def use_types(self, types: Types) -> None:
         """Know more than the model does without a runtime."""
@@ -88,7 +88,7 @@ class Draft:
 
     def type(self, tensor: Tensor) -> TensorType:
         if tensor.node < self.graph.size:  # A replaced node keeps its type.
-            return (self._types or self.model._types)(tensor)
+            return (self._types or self.model.types)(tensor)
         outputs = self.made[tensor.node].spec.outputs or ()
         return outputs[tensor.port] if tensor.port < len(outputs) else UNKNOWN
 

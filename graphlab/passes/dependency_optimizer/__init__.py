@@ -68,7 +68,7 @@ class DependencyOptimizer(GuardedPass):
             "stages", bool(self.stages) and set(self.stages) <= set(_STAGES), f"some of {_STAGES}"
         )
 
-    def _stages(self) -> Iterator[Stage]:
+    def step_stages(self) -> Iterator[Stage]:
         by_name: dict[str, list[Callable[[Model], Edit]]] = {
             "reduce": [self._reduce],
             "convert": [self._convert],
@@ -82,7 +82,7 @@ class DependencyOptimizer(GuardedPass):
         settled: dict[Stage, Model] = {}
 
         def run(stage: Stage, model: Model) -> Edit:
-            if not model._source.has_control_edges:
+            if not model.source.has_control_edges:
                 return Edit(model).skip(ForAnotherFormat("This format has no control edges."))
             if settled.get(stage) is model:  # It has already seen exactly this graph.
                 return Edit(model)
@@ -92,20 +92,20 @@ class DependencyOptimizer(GuardedPass):
         return (partial(run, stage) for stage in stages * _ROUNDS)
 
     def _reduce(self, model: Model) -> Edit:
-        graph, edges, edit = model._graph, model._graph.edges, Edit(model)
-        droppable = edges.control & self._chosen(model)[edges.dst]
+        graph, edges, edit = model.graph, model.graph.edges, Edit(model)
+        droppable = edges.control & self.chosen_nodes(model)[edges.dst]
         for reason, rows in (
             (CONSTANT_CONTROL, always_ready(graph)[edges.src]),
-            (REPEATED_CONTROL, repeated_controls(graph, edges, model._port_sensitive)),
+            (REPEATED_CONTROL, repeated_controls(graph, edges, model.port_sensitive)),
             (REPEATED_CONTROL, needless_merge_controls(model)),
             (IMPLIED_CONTROL, implied_controls(model)),
         ):
-            edit._disconnect(rows & droppable, reason)
+            edit.disconnect(rows & droppable, reason)
             droppable &= ~rows
         return edit
 
     def _convert(self, model: Model) -> Edit:
-        graph, edges, edit = model._graph, model._graph.edges, Edit(model)
+        graph, edges, edit = model.graph, model.graph.edges, Edit(model)
         is_pure = ~graph.has(Trait.STATEFUL | Trait.NO_OP | CONTROL_FLOW) | graph.has(
             Trait.VARIABLE_READ
         )
@@ -113,19 +113,19 @@ class DependencyOptimizer(GuardedPass):
             # As a NoOp it would await, and so run, side effects that its body may never need.
             is_pure &= ~(runners & graph.consumers(edges.data & after_effects(graph)[edges.src]))
         # These identities are anchors or shared copies. The bypass stage judges them.
-        special = model._port_sensitive | graph.has(Trait.VARIABLE | Trait.RECEIVE)
+        special = model.port_sensitive | graph.has(Trait.VARIABLE | Trait.RECEIVE)
         special |= graph.has(RUNS_FUNCTIONS) & ~is_pure
         is_pure &= graph.ops & ~(
             graph.has(Trait.IDENTITY) & graph.consumers(special[edges.src] & edges.data)
         )
-        convertible = is_pure & self._chosen(model)
-        if self._enabled(PRESERVED):
-            convertible &= ~model._preserved
+        convertible = is_pure & self.chosen_nodes(model)
+        if self.is_guard_on(PRESERVED):
+            convertible &= ~model.preserved
         unused = convertible & ~graph.producers(edges.data)
         if not unused.any():
             return edit
         for node in np.flatnonzero(unused).tolist():
-            convertible[node] = model._source.output_count(graph, node) != 0
+            convertible[node] = model.source.output_count(graph, node) != 0
 
         data = edges[edges.data]
         read = reach(graph.alive & ~convertible, data.dst, data.src)
@@ -136,27 +136,27 @@ class DependencyOptimizer(GuardedPass):
         unread = convertible & ~read
         if unread.any():
             Anchors(edit, unavailable=unread).demote(unread[edges.dst] & edges.data)
-            edit._replace(unread, model._source.make_no_op(), VALUE_UNREAD)
+            edit.replace_with(unread, model.source.make_no_op(), VALUE_UNREAD)
         return edit
 
     def _bypass(self, model: Model) -> Edit:
-        graph, edit = model._graph, Edit(model)
-        candidates = bypass_worklist.candidates_of(graph) & self._chosen(model)
+        graph, edit = model.graph, Edit(model)
+        candidates = bypass_worklist.candidates_of(graph) & self.chosen_nodes(model)
         if not candidates.any():
             return edit
-        verdicts = bypass_worklist.BypassWorklist(model, candidates, self._enabled).run()
-        going = self._screen(edit, candidates, verdicts)
+        verdicts = bypass_worklist.BypassWorklist(model, candidates, self.is_guard_on).run()
+        going = self.screen_candidates(edit, candidates, verdicts)
         no_ops = graph.has(Trait.NO_OP)
         note_lost_gradients(edit, going & ~no_ops)
         return edit.bypass(going & no_ops, ONLY_ORDERS).bypass(going & ~no_ops, PASSES_THROUGH)
 
     def _group(self, model: Model, site: Callable[[str], str]) -> Edit:
-        graph, edges, edit = model._graph, model._graph.edges, Edit(model)
+        graph, edges, edit = model.graph, model.graph.edges, Edit(model)
         sites, rows = graph.device.map(site), np.flatnonzero(edges.control)
         src, dst = edges.src[rows], edges.dst[rows]
         crossing: Mask = sites.codes[src] != sites.codes[dst]
         crossing &= (sites.where(bool) & ~graph.has(Trait.NEXT_ITERATION))[src]
-        crossing &= (graph.device.where(bool) & self._chosen(model))[dst]
+        crossing &= (graph.device.where(bool) & self.chosen_nodes(model))[dst]
         rows = rows[crossing]
         keys = pair_keys(edges.dst[rows], sites.codes[edges.src[rows]])
         order = np.argsort(keys, kind="stable")
@@ -164,15 +164,15 @@ class DependencyOptimizer(GuardedPass):
         grouped = [bundle for bundle in bundles if len(bundle) > 1]
         for bundle in grouped:
             consumer, awaited = int(edges.dst[bundle[0]]), edges.src[bundle]
-            gate = edit._add(
+            gate = edit.add_node(
                 f"GroupCrossDeviceControlEdges_0/{graph.name_of(consumer)}",
-                model._source.make_no_op(),
+                model.source.make_no_op(),
                 GROUPED,
                 scope=int(graph.scope[consumer]),
                 device=graph.device[awaited[1]],
             )
-            edit._wait(gate, on=awaited, cause=gate)._wait(consumer, on=gate, cause=gate)
-        return edit._disconnect(np.concatenate(grouped), GROUPED) if grouped else edit
+            edit.wait(gate, on=awaited, cause=gate).wait(consumer, on=gate, cause=gate)
+        return edit.disconnect(np.concatenate(grouped), GROUPED) if grouped else edit
 
 
 def _task(device: str) -> str:

@@ -43,7 +43,7 @@ def candidates_of(graph: Graph) -> Mask:
 
 def _verdict(model: Model, guard: Guard) -> Mask:
     """Judge each candidate by the neighbours that it has once the others have gone."""
-    return BypassWorklist(model, candidates_of(model._graph), lambda _: True).run()[guard]
+    return BypassWorklist(model, candidates_of(model.graph), lambda _: True).run()[guard]
 
 
 READS_VARIABLE: Guard = Guard(
@@ -85,11 +85,11 @@ class _Neighbours:
 
 class BypassWorklist:
     def __init__(self, model: Model, candidates: Mask, enabled: Callable[[Guard], bool]) -> None:
-        graph, edges = model._graph, model._graph.edges
+        graph, edges = model.graph, model.graph.edges
         self._size, self._disabled = graph.size, {g.name for g in GUARDS if not enabled(g)}
         self._near_a_crossing = _set(_near_a_crossing(graph, candidates))
         self._device = graph.device.codes.tolist() if self._near_a_crossing else []
-        sensitive, preserved = port_sensitive(model), model._preserved
+        sensitive, preserved = port_sensitive(model), model.preserved
         # Only the candidates and their neighbours are ever looked up.
         into, out_of = candidates.take(edges.dst), candidates.take(edges.src)
         is_read, reads = graph.producers(into & edges.data), graph.consumers(out_of & edges.data)

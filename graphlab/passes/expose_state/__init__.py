@@ -60,20 +60,20 @@ class ExposeState(GuardedPass):
         super().__post_init__()
         self._require("checkpoint", isinstance(self.checkpoint, str | PathLike | None), "a path")
 
-    def _stages(self) -> Iterator[Stage]:
+    def step_stages(self) -> Iterator[Stage]:
         yield UntilStable(lambda model: inline_calls_with(model, self._written(model)))
         yield self.propose
 
     def _stored(self, model: Model) -> Variables | None:
         checkpoint = None if self.checkpoint is None else user_path(self.checkpoint)
-        return model._source.variables(model, checkpoint)
+        return model.source.variables(model, checkpoint)
 
     def _written(self, model: Model) -> Mask:
-        graph = model._graph
-        variables = graph.has(Trait.VARIABLE) & (graph.scope == MAIN) & self._chosen(model)
+        graph = model.graph
+        variables = graph.has(Trait.VARIABLE) & (graph.scope == MAIN) & self.chosen_nodes(model)
         if not variables.any() or (stored := self._stored(model)) is None:
             return graph.mask([])
-        served = fan_in(graph, model._role("fetch"))
+        served = fan_in(graph, model.in_role("fetch"))
         tracer, candidates = (
             VariableUses(model, served),
             np.flatnonzero(variables & served).tolist(),
@@ -81,7 +81,7 @@ class ExposeState(GuardedPass):
         return graph.mask([v for v in candidates if is_written(stored, tracer, v, tracer.of(v))])
 
     def propose(self, model: Model) -> Edit:
-        graph, edit = model._graph, Edit(model)
+        graph, edit = model.graph, Edit(model)
         if not graph.has(Trait.VARIABLE).any():
             return edit
         if (stored := self._stored(model)) is None:
@@ -92,19 +92,19 @@ class ExposeState(GuardedPass):
         live, calls = live_nodes(model, stored), _calls(model)
         tracer = VariableUses(model, live)
         uses = {variable: tracer.of(variable) for variable in np.flatnonzero(written).tolist()}
-        set_up = fan_in(graph, init_ops(model) | model._role("queue"))
+        set_up = fan_in(graph, init_ops(model) | model.in_role("queue"))
         histories = {
             variable: History(graph, variable, found)
             for variable, found in uses.items()
             if not set_up[variable] and _is_plain(model, stored, variable, found, live)
         }
-        verdicts = self._judge(model, IS_INTERFACE) | {
+        verdicts = self.judge_guards(model, IS_INTERFACE) | {
             NOT_PLAIN: ~graph.mask(list(histories)),
             UNORDERED: graph.mask([v for v, h in histories.items() if not h.is_ordered(calls)]),
             NOT_STORED: graph.mask([v for v in uses if not has_value(stored, v)]),
             ALIASED: aliased(graph, stored, live),
         }
-        going = self._screen(edit, written, verdicts)
+        going = self.screen_candidates(edit, written, verdicts)
         for guard, held in verdicts.items():
             if names := graph.names_of(np.flatnonzero(held & written)):
                 text = f"Not exposed: {listing(list(map(repr, names)))}. {guard.sentence}"
@@ -117,8 +117,8 @@ class ExposeState(GuardedPass):
             given = _add_interface(edit, stored, variable, stem, histories[variable], calls)
             _rewire(edit, stored, variable, given, uses[variable], histories[variable], live)
         # Functions that are kept by name would go on using the variables.
-        roots = model._roots
-        edit._drop_roots(graph.of_kind(Kind.FUNCTION)[roots["id"]] & roots["training"])
+        roots = model.root_table
+        edit.drop_roots(graph.of_kind(Kind.FUNCTION)[roots["id"]] & roots["training"])
         pairs = [f"'{stem}/in' and '{stem}/out'" for stem in stems.values()]
         return edit.note(
             f"Feed each state with its output of the call before: {listing(pairs)}. For the first "
@@ -128,14 +128,14 @@ class ExposeState(GuardedPass):
 
 def _calls(model: Model) -> dict[str, Mask]:
     """Return what runs in one call of each signature. Fetches outside one are taken together."""
-    graph, fetches = model._graph, model._roots[model._roots["role"] == "fetch"]
+    graph, fetches = model.graph, model.root_table[model.root_table["role"] == "fetch"]
     groups = fetches.groupby("source", sort=False)["id"]
     return {str(source): fan_in(graph, graph.mask(nodes)) for source, nodes in groups}
 
 
 def _is_plain(model: Model, stored: Variables, variable: int, uses: Uses, live: Mask) -> bool:
-    graph, state = model._graph, stored.type(variable)
-    if uses.escapes or uses.others or model._role("fetch")[variable]:
+    graph, state = model.graph, stored.type(variable)
+    if uses.escapes or uses.others or model.in_role("fetch")[variable]:
         return False
     for node, port in uses.ports:
         if graph.node_has(node, CONTROL_FLOW | RUNS_FUNCTIONS | Trait.IDENTITY_N):
@@ -154,9 +154,9 @@ def _is_plain(model: Model, stored: Variables, variable: int, uses: Uses, live: 
 
 def _stems(model: Model, variables: list[int]) -> dict[int, str]:
     """Name each state after its variable, unless that would repeat a node's name or a key."""
-    graph = model._graph
+    graph = model.graph
     names = graph.names_of(np.flatnonzero(graph.alive & (graph.scope == MAIN)))
-    taken = {*map(_key, names), *model._roots["key"]}
+    taken = {*map(_key, names), *model.root_table["key"]}
     stems = {}
     for variable in variables:
         stem = graph.name_of(variable)
@@ -181,25 +181,25 @@ def _add_interface(
 ) -> int:
     """Add a state's first value, its input and its outputs. Return the input."""
     state = stored.type(variable)
-    first = edit.model._source.make_constant(stored.value(variable), state)
-    initial = edit._add(f"{stem}/initial", first, STATE)
-    edit._add_root(Root(f"{stem}/initial", "keep", INFERRED, initial))
-    given = edit._add(f"{stem}/in", state_ops.state_input(state), STATE)
+    first = edit.model.source.make_constant(stored.value(variable), state)
+    initial = edit.add_node(f"{stem}/initial", first, STATE)
+    edit.add_root(Root(f"{stem}/initial", "keep", INFERRED, initial))
+    given = edit.add_node(f"{stem}/in", state_ops.state_input(state), STATE)
     outputs: dict[int, tuple[str, int]] = {}  # Signatures may end with different writes.
     for source, running in calls.items():
         if not running[variable]:
             continue
         # A feed of the user's own would let `remove_unused_ops` drop the file's other inputs.
         owner = INFERRED if source == USER else source
-        edit._add_root(Root(f"{stem}/in", "feed", owner, given, key=_key(f"{stem}/in"), fed=True))
+        edit.add_root(Root(f"{stem}/in", "feed", owner, given, key=_key(f"{stem}/in"), fed=True))
         if (write := history.last_write(running)) is None:
             continue
         if write not in outputs:
             name = f"{stem}/out_{len(outputs)}" if outputs else f"{stem}/out"
             spec = state_ops.state_output(state)
-            outputs[write] = name, edit._add(name, spec, STATE, inputs=[Tensor(write)])
+            outputs[write] = name, edit.add_node(name, spec, STATE, inputs=[Tensor(write)])
         name, node = outputs[write]
-        edit._add_root(Root(name, "fetch", source, node, key=_key(f"{stem}/out")))
+        edit.add_root(Root(name, "fetch", source, node, key=_key(f"{stem}/out")))
     return given
 
 
@@ -213,31 +213,29 @@ def _rewire(
     live: Mask,
 ) -> None:
     """Hand each use the value that the write before it left. The saver keeps the variable."""
-    graph, edges = edit.model._graph, edit.model._graph.edges
+    graph, edges = edit.model.graph, edit.model.graph.edges
     readers = [use for use in uses.ports if use.node not in uses.writers]
     hand_on_values(edit, stored, {variable: Uses(ports=readers)}, USES_STATE)
     for write in history.writes:
         spec = state_ops.write_by_value(graph.op[write], stored.type(variable))
         assert spec is not None  # A guard holds the variables for which it is None.
-        edit._replace([write], spec, USES_STATE)
+        edit.replace_with([write], spec, USES_STATE)
 
     carriers = graph.mask([variable, *(node for node, _ in readers)]) & ~history.accesses
     rows = np.flatnonzero(carriers[edges.src] & live[edges.dst])
     for src, port, dst, dst_port in zip(*(c.tolist() for c in edges[rows].columns), strict=True):
         if port < 0:
-            edit._wait(dst, given if src == variable else src, NONE)
+            edit.wait(dst, given if src == variable else src, NONE)
             continue
         if src != variable:
-            edit._wait(dst, src, NONE)  # It may have waited for something through the handle.
+            edit.wait(dst, src, NONE)  # It may have waited for something through the handle.
         if not (dst in history.writes and dst_port == 0 and state_ops.is_assignment(graph.op[dst])):
             before = history.write_before(dst)
             port = 0 if state_ops.is_assignment(graph.op[dst]) else dst_port
-            edit._connect(given if before is None else before, 0, dst, port)
-    edit._disconnect(rows)
+            edit.connect(given if before is None else before, 0, dst, port)
+    edit.disconnect(rows)
 
     # An assignment's value moves to input 0, since it no longer gets the variable.
     assigns = graph.mask([w for w in history.writes if state_ops.is_assignment(graph.op[w])])
     values = np.flatnonzero(assigns[edges.dst] & (edges.dst_port == 1) & ~carriers[edges.src])
-    edit._disconnect(values)._connect(
-        edges.src[values], edges.src_port[values], edges.dst[values], 0
-    )
+    edit.disconnect(values).connect(edges.src[values], edges.src_port[values], edges.dst[values], 0)

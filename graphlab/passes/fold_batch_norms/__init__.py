@@ -91,7 +91,7 @@ def shift_folded(op: ops.Binary, match: Match) -> ops.Op | None:
     if not _follows_layer(op.a, match) or (value := match.value(op.b)) is None:
         return None
     layer = match.peek(op.a, ops.Conv) or match.peek(op.a, ops.MatMul)
-    if layer and layer.bias is None and not match._is_one_node(replace(layer, bias=op.b)):
+    if layer and layer.bias is None and not match.is_one_node(replace(layer, bias=op.b)):
         return None  # In this format it is the bias.
     return _fold(_as_affine(op, value), match)
 
@@ -136,7 +136,7 @@ def _check_fold(affine: _Affine, moves: list[Move], match: Match) -> None:
     parts = (None if part is None else _before(part, moves, match) for part in affine[1:])
     folded = _fold(_Affine(moves[-1].op.x, *parts), match)
     new = [value for value in vars(folded).values() if isinstance(value, np.ndarray)]
-    match.unless(match._is_too_large(sum(value.nbytes for value in new)), TOO_LARGE)
+    match.unless(match.is_too_large(sum(value.nbytes for value in new)), TOO_LARGE)
     for move in moves:
         match.absorb(move.output, *MOVERS)
 
@@ -156,7 +156,7 @@ def _separate_bias(x: Tensor, match: Match) -> _SeparateBias | None:
         ways = [_SeparateBias(node.inputs[0], node.inputs[-1], channels_first=True)]
     for way in ways:
         has_layer = match.peek(way.layer, ops.Conv, ops.MatMul) is not None
-        if has_layer and match._draft.constant(way.bias) is not None:
+        if has_layer and match.draft.constant(way.bias) is not None:
             return way
     return None
 
@@ -181,7 +181,7 @@ def _layer_rank(x: Tensor, match: Match) -> int | None:
 def _fold(affine: _Affine, match: Match) -> ops.Op:
     x, scale, shift = affine
     if parts := _separate_bias(x, match):
-        match.absorb(x, match._draft.op_name(x.node))
+        match.absorb(x, match.draft.op_name(x.node))
         x, (bias,) = parts.layer, map(_exact, match.constants(parts.bias))
         bias = parts.sign * (_along_axis_1(bias, x, match) if parts.channels_first else bias)
         shift = bias * (1 if scale is None else scale) + (0 if shift is None else shift)
@@ -292,7 +292,7 @@ class FoldBatchNorms(RulePass):
 
     def _candidates(self, model: Model) -> Mask:
         """Arithmetic folds only with a constant, and in a chain that starts at a layer."""
-        graph, edges = model._graph, model._graph.edges
+        graph, edges = model.graph, model.graph.edges
         handed_on = edges[edges.data & graph.has(HANDS_ON_INPUT)[edges.dst]]
         constants = reach(graph.has(Trait.CONSTANT), handed_on.src, handed_on.dst)
         arithmetic = with_meaning(model, ops.Binary) & graph.consumers(

@@ -64,21 +64,23 @@ class FoldConstants(GuardedPass):
         is_time = isinstance(self.timeout, int | float) and 0 < self.timeout <= MAX_SECONDS
         self._require("timeout", is_time, "a number of seconds above 0")
 
-    def _stages(self) -> Iterator[Stage]:
+    def step_stages(self) -> Iterator[Stage]:
         yield UntilStable(self.propose)
 
     def propose(self, model: Model) -> Edit:
-        graph, edit = model._graph, Edit(model)
-        hands_on = graph.has(COPIES_INPUT & ~Trait.DEBUG_TAP | Trait.ENTER) & ~model._fed
+        graph, edit = model.graph, Edit(model)
+        hands_on = graph.has(COPIES_INPUT & ~Trait.DEBUG_TAP | Trait.ENTER) & ~model.fed
         hands_on &= graph.count(graph.edges.dst[graph.edges.data]) == 1
-        constants = graph.has(Trait.CONSTANT) & ~model._fed
+        constants = graph.has(Trait.CONSTANT) & ~model.fed
         computes = graph.ops & graph.consumers(graph.edges.data) & ~hands_on & ~constants
-        computes &= _from_constants(graph, constants | hands_on | computes) & self._chosen(model)
+        computes &= _from_constants(graph, constants | hands_on | computes) & self.chosen_nodes(
+            model
+        )
         if not computes.any():
             return edit
         left_to_call = guards.left_to_call(model, computes | constants)
         constants &= ~left_to_call
-        verdicts = self._judge(model, *guards.OF_THE_OP) | {guards.LEFT_TO_CALL: left_to_call}
+        verdicts = self.judge_guards(model, *guards.OF_THE_OP) | {guards.LEFT_TO_CALL: left_to_call}
         if (computes & ~np.logical_or.reduce(list(verdicts.values()))).any():
             try:
                 RUNTIMES[model.format].library.require("Folding constants")
@@ -88,7 +90,7 @@ class FoldConstants(GuardedPass):
             verdicts |= self._judge_types(graph, computes, outputs)
         allowed = computes & ~np.logical_or.reduce(list(verdicts.values()))
         known = _from_constants(graph, constants | hands_on | allowed)
-        self._screen(
+        self.screen_candidates(
             edit, computes & ~graph.consumers(~known[graph.edges.src] & graph.edges.data), verdicts
         )
         if (foldable := allowed & known).any():
@@ -121,12 +123,12 @@ def _from_constants(graph: Graph, usable: Mask) -> Mask:
 
 
 def _output_types(model: Model, nodes: Mask, type_of: Types) -> dict[int, list[TensorType]]:
-    graph = model._graph
+    graph = model.graph
     needed = nodes & (graph.producers(nodes[graph.edges.dst]) | ~graph.has(Trait.CONSTANT))
     return {
         node: [
             type_of(Tensor(node, port))
-            for port in range(model._source.output_count(graph, node) or 0)
+            for port in range(model.source.output_count(graph, node) or 0)
         ]
         for node in np.flatnonzero(needed).tolist()
     }
@@ -155,21 +157,21 @@ class _Folding:
     ) -> None:
         self.options, self.edit, self.foldable, self.outputs = options, edit, foldable, outputs
         self.model = edit.model
-        self.graph = graph = _without(hands_on, self.model._graph)
-        self.is_wanted = graph.mask(self.model._roots["id"]) | graph.producers(
+        self.graph = graph = _without(hands_on, self.model.graph)
+        self.is_wanted = graph.mask(self.model.root_table["id"]) | graph.producers(
             ~foldable[graph.edges.dst] & ~hands_on[graph.edges.dst]
         )
-        self.is_wanted |= graph.producers((hands_on & self.model._preserved)[graph.edges.dst])
+        self.is_wanted |= graph.producers((hands_on & self.model.preserved)[graph.edges.dst])
         self.freed = self._freed_bytes()
-        is_lifted = options.max_growth is None or not options._enabled(guards.GROWS_MODEL)
-        self.budget = math.inf if is_lifted else (options.max_growth or 0) - self.model._growth
+        is_lifted = options.max_growth is None or not options.is_guard_on(guards.GROWS_MODEL)
+        self.budget = math.inf if is_lifted else (options.max_growth or 0) - self.model.growth
 
     def _freed_bytes(self) -> dict[int, float]:
         """By node: its share of the stored constants that only foldable nodes read."""
         graph = self.graph
         readers = graph.count(graph.edges.src[self.foldable[graph.edges.dst]])
         constants = graph.has(Trait.CONSTANT) & (readers > 0) & ~self.is_wanted
-        stored_bytes = self.edit._builder.draft.stored_bytes
+        stored_bytes = self.edit.builder.draft.stored_bytes
         freed = {node: float(stored_bytes(node)) for node in np.flatnonzero(constants).tolist()}
         order = execution_order(graph)
         for node in order[self.foldable[order]].tolist():
@@ -182,7 +184,7 @@ class _Folding:
         tensors = [Tensor(node, port) for node in chosen for port in range(len(self.outputs[node]))]
         if not tensors:
             return
-        piece = replace(self.model, _graph=self.graph)
+        piece = replace(self.model, graph=self.graph)
         found = evaluate(piece, tensors, self.options.timeout, int(2 * self.options.max_memory))
         values = dict(zip(tensors, found, strict=True))
         failed: dict[int, str] = {}
@@ -206,7 +208,7 @@ class _Folding:
         """Take the last foldable nodes, the smallest first. If one is held, try its inputs."""
         graph, model = self.graph, self.model
         several = graph.mask([node for node, types in self.outputs.items() if len(types) > 1])
-        verdicts = self.options._judge(model, OVERWRITTEN, NAMED_OUTPUTS)
+        verdicts = self.options.judge_guards(model, OVERWRITTEN, NAMED_OUTPUTS)
         verdicts[NAMED_OUTPUTS] = verdicts[NAMED_OUTPUTS] & several
         seen = set(np.flatnonzero(self.foldable & self.is_wanted).tolist())
         queue = sorted((self._growth(node), node) for node in seen)
@@ -236,10 +238,10 @@ class _Folding:
 
     def _charge(self, growth: float) -> None:
         self.budget -= growth
-        self.edit._proposal.growth += round(growth)
+        self.edit.proposal.growth += round(growth)
 
     def _store(self, node: int, arrays: list[Array]) -> None:
-        builder = self.edit._builder
+        builder = self.edit.builder
         builder.draft.use_types(infer_types(self.model).of)
         constants = [self.edit.constant(array, FOLDED, near=node) for array in arrays]
         if len(constants) == 1:

@@ -39,18 +39,18 @@ _LEAST_WEIGHTS = 65  # Fewer numbers than this are a shape or a setting.
 
 
 def _acts(model: Model) -> Mask:
-    graph = model._graph
+    graph = model.graph
     return graph.has(_ACTS) | graph.op.where(_ACTS_ANYWAY.search) | graph.mask(graph.calls.dst)
 
 
 def _dequantizes(model: Model) -> Mask:
-    graph, edges = model._graph, model._graph.edges
+    graph, edges = model.graph, model.graph.edges
     found = graph.op.where(_UNPACKS.search)
     casts = edges[graph.has(Trait.CAST)[edges.dst] & (edges.dst_port == 0)]
     for cast, *weight in zip(
         *(c.tolist() for c in (casts.dst, casts.src, casts.src_port)), strict=True
     ):
-        stored, given = model._types(Tensor(*weight)), model._types(Tensor(cast))
+        stored, given = model.types(Tensor(*weight)), model.types(Tensor(cast))
         is_narrow = stored.dtype != "bool" and (bits_of(stored.dtype) or 32) < min(
             32, bits_of(given.dtype) or 32
         )
@@ -59,7 +59,7 @@ def _dequantizes(model: Model) -> Mask:
 
 
 def left_to_call(model: Model, among: Mask | None = None) -> Mask:
-    graph, draft = model._graph, Draft(model)
+    graph, draft = model.graph, Draft(model)
     in_bodies = graph.ops & (graph.scope != MAIN) & (True if among is None else among)
     return graph.mask(list(filter(draft.is_left_to_call, np.flatnonzero(in_bodies).tolist())))
 
@@ -70,7 +70,7 @@ NOT_PURE = Guard(
     _acts,
     required=True,
 )
-FED = Guard("fed", "Callers may feed it.", lambda model: model._fed, required=True)
+FED = Guard("fed", "Callers may feed it.", lambda model: model.fed, required=True)
 DEQUANTIZES = Guard(
     "dequantizes",
     "It packs or unpacks weights, which runtimes expect to find as they are.",

@@ -46,13 +46,13 @@ ALIASED = Guard("aliased", "Another node names the same variable, and may write 
 IS_INTERFACE = Guard(
     "is_interface",
     "Callers feed or fetch its handle.",
-    lambda model: model._fed | (model._role("fetch") & ~model._graph.has(Trait.REF_OUTPUT)),
+    lambda model: model.fed | (model.in_role("fetch") & ~model.graph.has(Trait.REF_OUTPUT)),
     required=True,
 )
 OVERWRITTEN = Guard(
     "overwritten",
     "An in-place op would overwrite the constant, or a value folded from it, for all later calls.",
-    lambda model: overwritten_if_constant(model._graph, model._role("feed")),
+    lambda model: overwritten_if_constant(model.graph, model.in_role("feed")),
     required=True,
 )
 
@@ -86,22 +86,22 @@ class FreezeVariables(GuardedPass):
         super().__post_init__()
         self._require("checkpoint", isinstance(self.checkpoint, str | PathLike | None), "a path")
 
-    def _stages(self) -> Iterator[Stage]:
+    def step_stages(self) -> Iterator[Stage]:
         yield UntilStable(self._inline_calls)
         yield self.propose
 
     def _inline_calls(self, model: Model) -> Edit:
-        variables = model._graph.has(Trait.VARIABLE)
+        variables = model.graph.has(Trait.VARIABLE)
         if not variables.any() or self._stored(model) is None:
             return Edit(model)
-        return inline_calls_with(model, variables & self._chosen(model))
+        return inline_calls_with(model, variables & self.chosen_nodes(model))
 
     def _stored(self, model: Model) -> Variables | None:
         checkpoint = None if self.checkpoint is None else user_path(self.checkpoint)
-        return model._source.variables(model, checkpoint)
+        return model.source.variables(model, checkpoint)
 
     def propose(self, model: Model) -> Edit:
-        graph, edit = model._graph, Edit(model)
+        graph, edit = model.graph, Edit(model)
         _note_assets(edit)
         variables = graph.has(Trait.VARIABLE) & (graph.scope == MAIN)
         if not variables.any():
@@ -126,23 +126,23 @@ class FreezeVariables(GuardedPass):
                 [v for v in candidates if _needs_variable(stored, v, uses[v])]
             ),
             ALIASED: aliased(graph, stored, live),
-            **self._judge(model, IS_INTERFACE, OVERWRITTEN),
+            **self.judge_guards(model, IS_INTERFACE, OVERWRITTEN),
         }
-        staying = np.logical_or.reduce([*verdicts.values(), ~self._chosen(model)])
+        staying = np.logical_or.reduce([*verdicts.values(), ~self.chosen_nodes(model)])
         types = {variable: stored.type(variable) for variable in candidates}
         verdicts[SHARED_FUNCTION] = tracer.sharing_a_function(uses, types, staying)
-        self._report_writers(edit, verdicts[WRITTEN] & is_stored & self._chosen(model), uses)
-        frozen = self._screen(edit, variables & live, verdicts)
+        self._report_writers(edit, verdicts[WRITTEN] & is_stored & self.chosen_nodes(model), uses)
+        frozen = self.screen_candidates(edit, variables & live, verdicts)
         if frozen.any() or not (candidates or self.only is not None):
             # The saver may also fill what is no variable, such as a mutable table.
-            restored = is_stored | (live & filled_by(graph, model._role("restore")))
+            restored = is_stored | (live & filled_by(graph, model.in_role("restore")))
             chosen = {variable: uses[variable] for variable in candidates if frozen[variable]}
             freeze(edit, stored, chosen, live, keeps_saver=bool((restored & ~frozen).any()))
             for note in stored.notes(chosen):
                 edit.note(note)
         is_set_up = filled_by(graph, init_ops(model))
         explained = verdicts.pop(WRITTEN) & (is_stored | is_set_up)
-        unexplained = variables & live & self._chosen(model) & ~explained
+        unexplained = variables & live & self.chosen_nodes(model) & ~explained
         for guard, held in verdicts.items():
             if names := graph.names_of(np.flatnonzero(held & unexplained)):
                 text = f"Not frozen: {listing([repr(name) for name in names])}. {guard.sentence}"
@@ -155,7 +155,7 @@ class FreezeVariables(GuardedPass):
         return edit.skip(WhyTheyStay.of(variables, f"The variables were not frozen. {error}"))
 
     def _report_writers(self, edit: Edit, written: Mask, uses: dict[int, Uses]) -> None:
-        graph = edit.model._graph
+        graph = edit.model.graph
         cases = [
             f"{graph.label(variable)!r} by {graph.label(uses[variable].writers[0])!r}"
             for variable in np.flatnonzero(written).tolist()
@@ -174,7 +174,7 @@ class FreezeVariables(GuardedPass):
 
 def _note_assets(edit: Edit) -> None:
     model = edit.model
-    graph, roots = model._graph, model._roots
+    graph, roots = model.graph, model.root_table
     is_read = graph.has(Trait.PLACEHOLDER) & graph.producers(graph.edges.data)
     if files := roots["key"][(roots["source"] == ASSETS) & is_read[roots["id"]]].tolist():
         edit.note(

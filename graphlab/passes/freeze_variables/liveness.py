@@ -15,23 +15,23 @@ from graphlab.passes.inline_functions import InlineFunctions
 
 def inline_calls_with(model: Model, variables: Mask) -> Edit:
     """Open the calls that the fetches need, and that are handed one of these variables."""
-    graph, edges = model._graph, model._graph.edges
+    graph, edges = model.graph, model.graph.edges
     handed_on = edges[graph.has(Trait.IDENTITY)[edges.dst] & edges.data]
     handles = reach(variables, handed_on.src, handed_on.dst)
     calls = graph.has(Trait.CALL) & graph.consumers(handles[edges.src] & edges.data)
-    return InlineFunctions()._inline(model, calls & fan_in(graph, model._role("fetch")))
+    return InlineFunctions().inline(model, calls & fan_in(graph, model.in_role("fetch")))
 
 
 def init_ops(model: Model) -> Mask:
-    roots = model._roots
-    return model._graph.mask(roots["id"][(roots["role"] == "init") & ~roots["sets_variable"]])
+    roots = model.root_table
+    return model.graph.mask(roots["id"][(roots["role"] == "init") & ~roots["sets_variable"]])
 
 
 def live_nodes(model: Model, stored: Variables) -> Mask:
     """Select what still runs once the stored variables have their values."""
-    graph, roots = model._graph, model._roots
+    graph, roots = model.graph, model.root_table
     starts = graph.mask(roots["id"][roots["source"] == ITERATORS])
-    live = fan_in(graph, model._role("fetch", "queue") | init_ops(model) | starts)
+    live = fan_in(graph, model.in_role("fetch", "queue") | init_ops(model) | starts)
     edges = graph.edges
     initializes = edges[graph.mask(roots["id"][roots["sets_variable"]])[edges.dst]]
     initializes = initializes[initializes.dst_port == 0]

@@ -31,18 +31,18 @@ def freeze(
     edit: Edit, stored: Variables, frozen: dict[int, Uses], live: Mask, keeps_saver: bool
 ) -> None:
     model = edit.model
-    graph, edges = model._graph, model._graph.edges
+    graph, edges = model.graph, model.graph.edges
     replaced = []
     for variable in frozen:
-        constant = model._source.make_constant(stored.value(variable), stored.type(variable))
+        constant = model.source.make_constant(stored.value(variable), stored.type(variable))
         if keeps_saver and stored.is_stored(variable):
             # The saver still names this variable, so the constant goes beside it.
             name, device = graph.name_of(variable) + FROZEN_SUFFIX, graph.device[variable]
             rows = np.flatnonzero((edges.src == variable) & edges.data & live[edges.dst])
-            beside = edit._add(name, constant, FROZEN, device=device)
-            edit._disconnect(rows)._connect(beside, 0, edges.dst[rows], edges.dst_port[rows])
+            beside = edit.add_node(name, constant, FROZEN, device=device)
+            edit.disconnect(rows).connect(beside, 0, edges.dst[rows], edges.dst_port[rows])
         else:
-            edit._replace([variable], constant, FROZEN)
+            edit.replace_with([variable], constant, FROZEN)
             replaced.append(variable)
     hand_on_values(edit, stored, frozen, READS_FROZEN)
 
@@ -53,16 +53,16 @@ def freeze(
     gone = graph.mask(replaced)
     if not keeps_saver:
         gone |= graph.has(Trait.VARIABLE) & ~live & (graph.scope == MAIN)
-        broken |= model._role("save", "restore") & ~live
+        broken |= model.in_role("save", "restore") & ~live
     broken |= (gone | graph.consumers(gone[edges.src] & edges.data)) & ~live
     writers = graph.mask([node for uses in frozen.values() for node in uses.writers])
-    edit._drop_roots(model._roots["sets_variable"] & writers[model._roots["id"]])
+    edit.drop_roots(model.root_table["sets_variable"] & writers[model.root_table["id"]])
     _remove_machinery(edit, broken, live)
 
 
 def hand_on_values(edit: Edit, stored: Variables, frozen: dict[int, Uses], reason: Reason) -> None:
     """Rewrite the nodes that get these variables, so that they take values instead."""
-    graph, source = edit.model._graph, edit.model._source
+    graph, source = edit.model.graph, edit.model.source
     arriving: dict[int, dict[int, TensorType]] = defaultdict(dict)
     writers = set()
     for variable, uses in frozen.items():
@@ -74,34 +74,34 @@ def hand_on_values(edit: Edit, stored: Variables, frozen: dict[int, Uses], reaso
         spec = stored.by_value(node, ports)
         assert spec is not None  # A guard holds the variables for which it is None.
         if spec.op == graph.op[node]:
-            edit._rewrite(np.array([node]), reason, attributes=spec.attributes)
+            edit.set_node(np.array([node]), reason, attributes=spec.attributes)
         else:
-            edit._replace([node], spec, NEEDLESS_WRITE if node in writers else reason)
+            edit.replace_with([node], spec, NEEDLESS_WRITE if node in writers else reason)
         if (value := stored.added_input(node)) is not None:
             inputs, scope = graph.inputs(node), int(graph.scope[node])
-            added = edit._add(
+            added = edit.add_node(
                 f"{graph.name_of(node)}/input_{len(inputs)}",
                 source.make_constant(value, TensorType()),
                 reason,
                 scope=scope,
                 device=graph.device[node],
             )
-            edit._connect(added, 0, node, len(inputs))
+            edit.connect(added, 0, node, len(inputs))
             if scope == MAIN and graph.node_has(inputs[0].node, HANDS_ON_HANDLE):
-                edit._wait(added, inputs[0].node, node)  # This puts it in the node's loop frame.
+                edit.wait(added, inputs[0].node, node)  # This puts it in the node's loop frame.
 
 
 def _remove_machinery(edit: Edit, broken: Mask, live: Mask) -> None:
     """Drop the roots that depend on the broken nodes, and remove what only those needed."""
     model = edit.model
-    graph, roots = model._graph, model._roots
+    graph, roots = model.graph, model.root_table
     broken = reach(broken, graph.edges.src, graph.edges.dst)
     # Functions that are kept by name expect real variables from their Python objects.
     dropped = (broken | (graph.of_kind(Kind.FUNCTION) & ~live))[roots["id"]]
     dropped |= graph.of_kind(Kind.FUNCTION)[roots["id"]] & roots["training"].to_numpy()
     upstream = fan_in(graph, broken | graph.mask(roots["id"][dropped]))
     staying = graph.mask(roots["id"][~dropped]) | (graph.alive & ~upstream & (graph.scope == MAIN))
-    edit._drop_roots(dropped)
+    edit.drop_roots(dropped)
     stays = fan_in(graph, staying | (graph.of_kind(Kind.FUNCTION) & ~upstream))
     going = upstream & ~stays & ((graph.scope == MAIN) | graph.of_kind(Kind.FUNCTION))
     remove_with_functions(edit, going, MANAGED_VARIABLES)

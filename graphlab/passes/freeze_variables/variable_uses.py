@@ -29,8 +29,10 @@ class Uses:
 
 class VariableUses:
     def __init__(self, model: Model, live: Mask) -> None:
-        self._graph = graph = model._graph
-        self._named = graph.mask(model._roots["id"][model._roots["role"].isin(["fetch", "keep"])])
+        self._graph = graph = model.graph
+        self._named = graph.mask(
+            model.root_table["id"][model.root_table["role"].isin(["fetch", "keep"])]
+        )
         self._live = live | (graph.scope != MAIN)
         self._bodies = {function: Body.of(graph, rows) for function, rows in graph.bodies().items()}
         self._callers: dict[int, list[int]] = defaultdict(list)

@@ -28,19 +28,19 @@ def _functions_with(graph: Graph, nodes: Mask) -> Mask:
 
 
 def _not_inlinable(model: Model, runs: Edges | None = None) -> Mask:
-    graph, marked = model._graph, model._graph.has(Trait.NO_INLINE)
+    graph, marked = model.graph, model.graph.has(Trait.NO_INLINE)
     is_missing = graph.has(Trait.CALL | Trait.BRANCH) & ~graph.mask(graph.calls.dst)
     return marked | is_missing | _running(graph, marked, runs)
 
 
 def _recursive(model: Model, runs: Edges | None = None) -> Mask:
-    graph, nested = model._graph, _all_runs(model._graph)
+    graph, nested = model.graph, _all_runs(model.graph)
     nested = nested[graph.scope[nested.dst] != MAIN]
     return _running(graph, on_cycle(graph.size, nested.src, graph.scope[nested.dst]), runs)
 
 
 def _inner_control_flow(model: Model, runs: Edges | None = None) -> Mask:
-    graph = model._graph
+    graph = model.graph
     scoped = graph.has(CHANGES_FRAME | Trait.SWITCH | Trait.SEND | Trait.RECEIVE)
     return _running(graph, _functions_with(graph, scoped), runs)
 
@@ -48,7 +48,7 @@ def _inner_control_flow(model: Model, runs: Edges | None = None) -> Mask:
 def _unawaited_effect(model: Model, runs: Edges | None = None) -> Mask:
     """A function runs all side effects of its lowered branches and loops. Its copy can only wait
     for those that lead to a control output."""
-    graph, lowered = model._graph, model._graph.has(Trait.LOWERED)
+    graph, lowered = model.graph, model.graph.has(Trait.LOWERED)
     if not lowered.any():
         return lowered
     edges = graph.edges[graph.edges.control | ~lowered[graph.edges.src]]
@@ -88,7 +88,7 @@ GUARDS = (NOT_INLINABLE, RECURSIVE, INNER_CONTROL_FLOW, UNAWAITED_EFFECT)
 
 def obstacles(model: Model, targets: Mapping[int, int | None]) -> dict[Guard, Mask]:
     """Judge nodes, given the function that each would be replaced by, or None if it is missing."""
-    graph = model._graph
+    graph = model.graph
     known = {node: function for node, function in targets.items() if function is not None}
     runs = Edges.of(list(known.values()), NONE, list(known), NONE)
     judged = graph.mask(list(targets))

@@ -43,7 +43,7 @@ def inline(edit: Edit, targets: Mapping[int, int], reason: Reason) -> Edit:
     """Replace nodes by the bodies of functions, and remove the functions left unused."""
     if not targets:
         return edit
-    graph, inliner = edit.model._graph, _Inliner(edit, targets, reason)
+    graph, inliner = edit.model.graph, _Inliner(edit, targets, reason)
     calls, functions = graph.calls, graph.of_kind(Kind.FUNCTION)
     named: dict[int, list[int]] = defaultdict(list)  # By function: those that it goes on naming.
     remaining = calls[~graph.mask(list(targets))[calls.dst]]
@@ -56,7 +56,7 @@ def inline(edit: Edit, targets: Mapping[int, int], reason: Reason) -> Edit:
         targets_in[int(graph.scope[node])].append(node)
 
     # Only the bodies that stay are edited: the roots, what was unused before, and what they name.
-    heads = functions & (edit.model._entry_points | ~graph.mask(calls.src))
+    heads = functions & (edit.model.entry_points | ~graph.mask(calls.src))
     in_use = _functions_below(graph, heads | graph.mask(calls.src[graph.scope[calls.dst] == MAIN]))
     pending = deque([MAIN, *np.flatnonzero(heads | (functions & ~in_use)).tolist()])
     staying = set(pending)
@@ -123,8 +123,8 @@ class _Inliner:
     def __init__(self, edit: Edit, targets: Mapping[int, int], reason: Reason) -> None:
         self.edit, self.targets, self.reason = edit, targets, reason
         model = edit.model
-        self.graph, self.source = graph, source = model._graph, model._source
-        self.bodies, self.preserved = graph.bodies(), model._preserved
+        self.graph, self.source = graph, source = model.graph, model.source
+        self.bodies, self.preserved = graph.bodies(), model.preserved
         self.awaited = graph.producers(graph.edges.control)
         self.effects = graph.has(Trait.MUST_RUN | Trait.EFFECT) & graph.ops
         self.sensitive, self.runners = port_sensitive(model), graph.has(RUNS_FUNCTIONS)
@@ -144,7 +144,7 @@ class _Inliner:
         return named
 
     def connect(self) -> None:
-        self.edit._connect(*int32(self.wires).reshape(-1, 5).T)
+        self.edit.connect(*int32(self.wires).reshape(-1, 5).T)
 
     def _open_in_place(self, call: int) -> _Site:
         graph, edit = self.graph, self.edit
@@ -152,29 +152,29 @@ class _Inliner:
         site = self.in_place.sites[call] = _Site(call, place, self.in_place, call)
         ports = self._ports(call)
         if self._ends_in_one_node(site):
-            edit._replace([call], self._bundle(ports), self.reason)
-            edit._disconnect(graph.edges.into(call))
+            edit.replace_with([call], self._bundle(ports), self.reason)
+            edit.disconnect(graph.edges.into(call))
             site.outputs, site.done = [*ports], call
             return site
 
         self._add_outputs(site)
         moved = [(old, new) for old, new in zip(ports, site.outputs, strict=True) if new]
         for old, new in moved:
-            edit._redirect(old, new)
+            edit.redirect(old, new)
         if self.source.has_control_edges and (self.awaited[call] or self.preserved[call]):
             site.done = self._add(site, "output_control_node", self.source.make_no_op())
-            edit._redirect(Tensor(call, CONTROL), Tensor(site.done, CONTROL))
+            edit.redirect(Tensor(call, CONTROL), Tensor(site.done, CONTROL))
         if not self.preserved[call]:
             edit.remove([call], self.reason)
         elif site.done != NONE:  # Its name stays, for those who fetch it or must run it.
             fetched = moved if place.scope == MAIN else []
-            edit._replace([call], self._bundle([old for old, _ in fetched]), self.reason)
-            edit._disconnect(graph.edges.into(call))
+            edit.replace_with([call], self._bundle([old for old, _ in fetched]), self.reason)
+            edit.disconnect(graph.edges.into(call))
             self.wires += [(*new, *old, NONE) for old, new in fetched]
             self._wait(call, site.done, site)
         else:
             for old, new in moved:
-                edit._move_roots(old, new)
+                edit.move_roots(old, new)
             edit.remove([call], self.reason)
         return site
 
@@ -186,7 +186,7 @@ class _Inliner:
         ports = self._ports(call)
         spec = self._bundle(ports)
         duties = Trait(self._traits_of_copy(call, place.scope)) & (Trait.MUST_RUN | Trait.PINNED)
-        site.done = self.edit._add(
+        site.done = self.edit.add_node(
             place.name,
             spec,
             CALL_BOUNDARY,
@@ -357,7 +357,7 @@ class _Inliner:
         # A call that takes attributes from this one can only be judged once it has been copied.
         calls = [row for row in names if row in self.targets and graph.node_has(row, Trait.CALL)]
         opened = dict.fromkeys(row for row in calls if row not in bound)
-        first = graph.size + len(edit._proposal.added)
+        first = graph.size + len(edit.proposal.added)
         copy.nodes = {
             row: node for node, row in enumerate((r for r in names if r not in opened), first)
         }
@@ -378,7 +378,7 @@ class _Inliner:
             kind, traits = int(graph.kind[row]), self._traits_of_copy(row, scope)
             origin = int(graph.origin[row])
             copies.append(NewNode(name, graph.op[row], device, scope, kind, traits, origin, change))
-        edit._add_rows(copies, INLINED_COPY)
+        edit.add_rows(copies, INLINED_COPY)
         copy.sites = {row: self._open_nested(row, place(row), copy, site.cause) for row in opened}
 
     def _traits_of_copy(self, row: int, scope: int) -> int:
@@ -387,7 +387,7 @@ class _Inliner:
         return traits & ~Trait.MUST_RUN.value if scope == MAIN else traits
 
     def _copy_links(self, copy: _Copy, copied: Ids, named: list[int]) -> None:
-        graph, proposal = self.graph, self.edit._proposal
+        graph, proposal = self.graph, self.edit.proposal
         calls, colocations = _incoming(graph.calls, copied), _incoming(graph.colocations, copied)
         for function, caller in zip(calls.src.tolist(), calls.dst.tolist(), strict=True):
             if function not in copy.nodes:
@@ -403,7 +403,7 @@ class _Inliner:
 
     def _add(self, site: _Site, role: str, spec: NodeSpec, reason: Reason = CALL_BOUNDARY) -> int:
         name, scope, device = site.place
-        return self.edit._add(f"Func/{name}/{role}", spec, reason, scope=scope, device=device)
+        return self.edit.add_node(f"Func/{name}/{role}", spec, reason, scope=scope, device=device)
 
     def _wait(self, node: int, on: int, site: _Site) -> None:
         self.wires.append((on, CONTROL, node, CONTROL, site.cause))

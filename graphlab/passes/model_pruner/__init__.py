@@ -109,7 +109,7 @@ class ModelPruner(GuardedPass):
     def safe(self) -> bool:
         return super().safe and self.rules == "current"
 
-    def _stages(self) -> Iterator[Stage]:
+    def step_stages(self) -> Iterator[Stage]:
         if self.rules == "2017":
             yield self._propose_2017
         else:
@@ -117,9 +117,9 @@ class ModelPruner(GuardedPass):
             yield self.propose
 
     def propose(self, model: Model) -> Edit:
-        graph, edit = model._graph, Edit(model)
+        graph, edit = model.graph, Edit(model)
         edges = graph.edges
-        repeated = repeated_controls(graph, edges, model._port_sensitive)
+        repeated = repeated_controls(graph, edges, model.port_sensitive)
         fan_in = shared_guards.distinct_inputs(model, repeated)
 
         dropouts = graph.has(Trait.DROPOUT) & graph.consumers(edges.dst_port == 0)
@@ -129,14 +129,14 @@ class ModelPruner(GuardedPass):
         unread = graph.has(Trait.NO_OP | Trait.CONSTANT) & graph.ops & ~graph.producers(edges.data)
         idle = unread & (fan_in == 0)
 
-        verdicts = self._judge(model, PRESERVED, DRIVES_CONTROL)
+        verdicts = self.judge_guards(model, PRESERVED, DRIVES_CONTROL)
         verdicts[DRIVEN_BY_CONTROL] = driven_by_control(model, fan_in)
-        verdicts |= self._judge(
+        verdicts |= self.judge_guards(
             model, CONNECTED_TO_FUNCTION, DRIVEN_BY_ANOTHER_DEVICE, RECEIVES_REF, DRIVEN_BY_SWITCH
         )
         verdicts[FEEDS_MERGE] = connectivity.feeds_merge(graph)
         verdicts[INCREASES_EDGE_COUNT] = shared_guards.increases_edge_count(model, fan_in)
-        verdicts |= self._judge(model, MAY_TRAIN, MASK_READ, STOPS_GRADIENT, CUSTOM_GRADIENT)
+        verdicts |= self.judge_guards(model, MAY_TRAIN, MASK_READ, STOPS_GRADIENT, CUSTOM_GRADIENT)
         # Grappler asks these of identities alone.
         for guard in verdicts.keys() & {
             DRIVES_CONTROL,
@@ -145,11 +145,11 @@ class ModelPruner(GuardedPass):
             FEEDS_MERGE,
         }:
             verdicts[guard] &= identities
-        going = self._screen(
+        going = self.screen_candidates(
             edit, forwarders | idle, self._with_soundness(model, forwarders, verdicts)
         )
 
-        edit._disconnect(repeated & (self._chosen(model) & ~going)[edges.dst], REPEATED_CONTROL)
+        edit.disconnect(repeated & (self.chosen_nodes(model) & ~going)[edges.dst], REPEATED_CONTROL)
         edit.bypass(going & idle, IDLE).bypass(going & stops, STOP_GRADIENT)
         edit.bypass(going & dropouts, INFERENCE_DROPOUT)
         edit.bypass(going & ~idle & ~stops & ~dropouts, IDENTITY)
@@ -160,9 +160,9 @@ class ModelPruner(GuardedPass):
         self, model: Model, forwarders: Mask, verdicts: dict[Guard, Mask]
     ) -> dict[Guard, Mask]:
         """Add the rules that Grappler lacks. They look through chains of nodes that would go."""
-        graph = model._graph
-        held = [mask for guard, mask in verdicts.items() if self._enabled(guard)]
-        going = forwarders & self._chosen(model) & ~np.logical_or.reduce(held, initial=False)
+        graph = model.graph
+        held = [mask for guard, mask in verdicts.items() if self.is_guard_on(guard)]
+        going = forwarders & self.chosen_nodes(model) & ~np.logical_or.reduce(held, initial=False)
         if not going.any():
             return verdicts
         if DRIVEN_BY_SWITCH in verdicts:
@@ -178,21 +178,19 @@ class ModelPruner(GuardedPass):
         }
 
     def _propose_2017(self, model: Model) -> Edit:
-        graph, edit = model._graph, Edit(model)
+        graph, edit = model.graph, Edit(model)
         # The original went by op name, so it passed over RefIdentity and PreventGradient.
         stops = graph.has(Trait.STOP_GRADIENT) & graph.op.where(lambda op: op == "StopGradient")
         identities = graph.has(Trait.IDENTITY) & ~graph.has(Trait.TAKES_REF)
         candidates = only_hands_on(graph) & (stops | identities)
         verdicts = {
-            PRESERVED: model._role("fetch", "init") | graph.has(Trait.MUST_RUN),
-            **self._judge(model, EXPLICITLY_PLACED, DRIVES_CONTROL),
+            PRESERVED: model.in_role("fetch", "init") | graph.has(Trait.MUST_RUN),
+            **self.judge_guards(model, EXPLICITLY_PLACED, DRIVES_CONTROL),
             DRIVEN_BY_CONTROL: connectivity.driven_by_control(graph),
             NAMES_OUTPUT: shared_guards.names_output(model, candidates),
         }
-        if not self._enabled(DRIVEN_BY_CONTROL):
+        if not self.is_guard_on(DRIVEN_BY_CONTROL):
             verdicts[FEEDS_RESULT] = shared_guards.feeds_result(model, candidates)
-        going = self._screen(edit, candidates, verdicts)
-        edit._bypass_in_place(going & stops, STOP_GRADIENT)._bypass_in_place(
-            going & ~stops, IDENTITY
-        )
+        going = self.screen_candidates(edit, candidates, verdicts)
+        edit.bypass_in_place(going & stops, STOP_GRADIENT).bypass_in_place(going & ~stops, IDENTITY)
         return edit.note(_GRADIENT_NOTE) if (going & stops).any() else edit

@@ -15,26 +15,26 @@ from graphlab.rewriting.shared_guards import anchors_control, distinct_inputs
 
 
 def _of_graph(predicate: Callable[[Graph], Mask]) -> Callable[[Model], Mask]:
-    return lambda model: predicate(model._graph)
+    return lambda model: predicate(model.graph)
 
 
 def driven_by_control(model: Model, fan_in: Ids | None = None) -> Mask:
     """A control input that repeats another input does not count."""
-    graph = model._graph
+    graph = model.graph
     fan_in = distinct_inputs(model) if fan_in is None else fan_in
     return fan_in > graph.count(graph.edges.dst[graph.edges.data])
 
 
 def driven_by_feed(model: Model, going: Mask | None = None) -> Mask:
-    return anchors_control(model, going, of=model._port_sensitive & ~model._graph.has(Trait.SWITCH))
+    return anchors_control(model, going, of=model.port_sensitive & ~model.graph.has(Trait.SWITCH))
 
 
 def driven_by_call(model: Model, going: Mask | None = None) -> Mask:
-    return anchors_control(model, going, of=model._graph.has(RUNS_FUNCTIONS))
+    return anchors_control(model, going, of=model.graph.has(RUNS_FUNCTIONS))
 
 
 def _may_train(model: Model) -> Mask:
-    graph, dropouts = model._graph, model._graph.has(Trait.DROPOUT)
+    graph, dropouts = model.graph, model.graph.has(Trait.DROPOUT)
     if not dropouts.any():
         return dropouts
     known = KnownValues(model)
@@ -53,7 +53,7 @@ def _mask_read(graph: Graph) -> Mask:
 EXPLICITLY_PLACED = Guard(
     "explicitly_placed",
     "It names a device (2017 rules only).",
-    lambda model: model._graph.device.where(bool),
+    lambda model: model.graph.device.where(bool),
 )
 DRIVES_CONTROL = Guard(
     "drives_control",
@@ -89,7 +89,7 @@ DRIVEN_BY_CALL = Guard(
 STOPS_GRADIENT = Guard(
     "stops_gradient",
     "It stops a gradient, and the model was loaded to stay differentiable.",
-    lambda model: model._graph.has(Trait.STOP_GRADIENT) & (not model.non_differentiable_rewrites),
+    lambda model: model.graph.has(Trait.STOP_GRADIENT) & (not model.non_differentiable_rewrites),
 )
 MAY_TRAIN = Guard(
     "may_train", "It is a dropout whose training mode may be on.", _may_train, required=True

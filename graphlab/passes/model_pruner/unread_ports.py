@@ -19,7 +19,7 @@ PORT_INPUT_UNUSED = Reason("fed_unread_port", "It was only needed for a port tha
 
 
 def _awaits_unread_port(model: Model) -> Mask:
-    graph = model._graph
+    graph = model.graph
     return graph.consumers(_unread_inputs(graph) & order_matters(graph))
 
 
@@ -31,19 +31,21 @@ AWAITED = Guard(
 
 
 def drop_unread_ports(pruner: GuardedPass, model: Model) -> Edit:
-    graph, edges, edit = model._graph, model._graph.edges, Edit(model)
+    graph, edges, edit = model.graph, model.graph.edges, Edit(model)
     unread = _unread_inputs(graph)
     if not unread.any():
         return edit
-    going = pruner._screen(edit, graph.consumers(unread), (PRESERVED, AWAITED, CUSTOM_GRADIENT))
+    going = pruner.screen_candidates(
+        edit, graph.consumers(unread), (PRESERVED, AWAITED, CUSTOM_GRADIENT)
+    )
     unread &= going[edges.dst]
     if not unread.any():
         return edit
 
-    edit._proposal.keeps_repeats = True  # As in Grappler, the next stage still counts them.
-    upstream = fan_in(graph, graph.producers(unread)) & ~model._entry_points
+    edit.proposal.keeps_repeats = True  # As in Grappler, the next stage still counts them.
+    upstream = fan_in(graph, graph.producers(unread)) & ~model.entry_points
     in_functions = graph.inside(upstream & graph.of_kind(Kind.FUNCTION))
-    removable = upstream & (pruner._chosen(model) | in_functions)
+    removable = upstream & (pruner.chosen_nodes(model) | in_functions)
     orphans = removable & ~fan_in(graph, graph.alive & ~removable, edges[~unread])
     gone = orphans | graph.inside(orphans)
     for node in np.flatnonzero(going & ~gone).tolist():
@@ -68,11 +70,13 @@ def _unread_inputs(graph: Graph) -> Mask:
 
 
 def _renumber(edit: Edit, node: int, kept: Edges) -> None:
-    graph = edit.model._graph
+    graph = edit.model.graph
     old_ports = kept.dst_port.tolist()
-    edit._replace([node], edit.model._source.without_inputs(graph, node, old_ports), PORT_DROPPED)
+    edit.replace_with(
+        [node], edit.model.source.without_inputs(graph, node, old_ports), PORT_DROPPED
+    )
     rows = graph.edges.into(node)
-    edit._disconnect(rows.start + np.flatnonzero(graph.edges[rows].data))
-    edit._connect(kept.src, kept.src_port, node, np.arange(len(kept)))
+    edit.disconnect(rows.start + np.flatnonzero(graph.edges[rows].data))
+    edit.connect(kept.src, kept.src_port, node, np.arange(len(kept)))
     for new, old in enumerate(old_ports):
-        edit._redirect(Tensor(node, old), Tensor(node, new))
+        edit.redirect(Tensor(node, old), Tensor(node, new))

@@ -100,7 +100,7 @@ def bias_fused(add: ops.Add, match: Match) -> ops.Op | None:
     if product is None or product.bias is not None or product.activation or add.a == add.b:
         return None
     fused = replace(product, bias=add.b, beta=1.0)
-    if not match._is_one_node(fused):
+    if not match.is_one_node(fused):
         return None
     match.unless(
         not fits_within(match.type(add.b).shape, match.type(add.a).shape), BROADCASTS, add.b
@@ -118,7 +118,7 @@ def transpose_fused(product: ops.MatMul, match: Match) -> ops.Op | None:
         if transpose and transpose.order == (1, 0) and match.value(transpose.x) is None:
             flag = f"transpose_{side}"
             fused = replace(product, **{side: transpose.x, flag: not getattr(product, flag)})
-            if match._is_one_node(fused):
+            if match.is_one_node(fused):
                 match.absorb(operand, ops.Transpose)
                 return fused
     return None

@@ -107,7 +107,7 @@ def slices_joined(outer: ops.Slice, match: Match) -> ops.Op | None:
         return None
     index = tuple(b if a == whole else a for a, b in zip(first, second, strict=True))
     joined = ops.Slice(inner.x, index)
-    if not match._is_one_node(joined):
+    if not match.is_one_node(joined):
         return None
     match.absorb(outer.x, ops.Slice)
     return joined
@@ -143,7 +143,7 @@ def concats_joined(concat: ops.Concat, match: Match) -> ops.Op | None:
     parts: list[Operand] = []
     for part in concat.parts:
         inner = match.peek(part, ops.Concat)
-        is_joined = inner is not None and inner.axis == concat.axis and match._is_only_reader(part)
+        is_joined = inner is not None and inner.axis == concat.axis and match.is_only_reader(part)
         is_small = inner is not None and len(inner.parts) <= _MOST_PARTS
         parts += match.absorb(part, ops.Concat).parts if is_joined and is_small else [part]
     return replace(concat, parts=parts) if parts != list(concat.parts) else None

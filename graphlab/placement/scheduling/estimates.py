@@ -32,7 +32,7 @@ class Estimate(NamedTuple):
 
 
 def estimate(model: Model, nodes: Ids, shapes: Shapes | None) -> Estimate:
-    graph, draft = model._graph, Draft(model)
+    graph, draft = model.graph, Draft(model)
     infers = bool(shapes) or is_quick_to_infer(model) or not _states_most_shapes(model, nodes)
     if infers:
         typing = types_for(model, shapes)
@@ -40,7 +40,7 @@ def estimate(model: Model, nodes: Ids, shapes: Shapes | None) -> Estimate:
         examples, notes = nodes, list(typing.notes)
     else:
         alike = alike_nodes(model)
-        draft.use_types(lambda tensor: model._types(Tensor(int(alike[tensor.node]), tensor.port)))
+        draft.use_types(lambda tensor: model.types(Tensor(int(alike[tensor.node]), tensor.port)))
         examples, notes = _alike_in_cost(model)[nodes], [ONLY_STATED]
 
     distinct, example_of = np.unique(examples, return_inverse=True)
@@ -62,7 +62,7 @@ def _states_most_shapes(model: Model, nodes: Ids) -> bool:
     if model.format != "tensorflow":  # The others' inference needs no runtime.
         return False
     distinct, counts = np.unique(alike_nodes(model)[nodes], return_counts=True)
-    is_stated = [model._types(Tensor(node)).shape is not None for node in distinct.tolist()]
+    is_stated = [model.types(Tensor(node)).shape is not None for node in distinct.tolist()]
     return bool(2 * counts[is_stated].sum() > len(nodes))
 
 
@@ -71,13 +71,13 @@ def _alike_in_cost(model: Model) -> Ids:
 
     A large graph repeats its layers, steps or towers, so few nodes stand for all.
     """
-    graph, alike = model._graph, alike_nodes(model)
+    graph, alike = model.graph, alike_nodes(model)
     data = graph.edges[graph.edges.data]
     operands = number_rows(data.dst_port, alike[data.src], data.src_port)
     further = data[data.src_port > 0]
     inputs = number_sets(graph.size, data.dst, operands)
     outputs = number_sets(graph.size, further.src, further.src_port)
-    return pick_examples(number_rows(alike, inputs, outputs, model._fed))
+    return pick_examples(number_rows(alike, inputs, outputs, model.fed))
 
 
 def _repeats(draft: Draft, nodes: Ids) -> Floats:

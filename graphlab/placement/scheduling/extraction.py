@@ -43,8 +43,8 @@ class Problem(NamedTuple):
 
 
 def extract(model: Model, machine: Machine, seconds: Seconds, shapes: Shapes | None) -> Problem:
-    graph = model._graph
-    refuse(graph, list(model._problems), "A schedule")
+    graph = model.graph
+    refuse(graph, list(model.flaws), "A schedule")
     input_types(model, shapes)  # Wrong shapes are an error even if no size is needed.
     layout, run = lay_out(model, machine), run_of_fetches(model)
     runs = run.nodes | (graph.mask(run.edges.src) & graph.has(Trait.PLACEHOLDER))
@@ -65,7 +65,7 @@ def extract(model: Model, machine: Machine, seconds: Seconds, shapes: Shapes | N
 
     anchor = follow(steered_values(graph, run.edges))[node]
     if layout.hardware.client != NONE:
-        anchor[~is_op | (model._fed & graph.has(Trait.PLACEHOLDER))[anchor]] = NONE
+        anchor[~is_op | (model.fed & graph.has(Trait.PLACEHOLDER))[anchor]] = NONE
 
     # Tensors: each output that is read, and output 0 of the ops of which none is.
     unread = np.flatnonzero(is_op & (np.bincount(src[edges.data], minlength=len(node)) == 0))
@@ -76,13 +76,13 @@ def extract(model: Model, machine: Machine, seconds: Seconds, shapes: Shapes | N
     tensor[edges.data] = numbers[: edges.data.sum()]
     maker, port = keys >> 32, keys & 0xFFFFFFFF
 
-    is_weight = graph.of_kind(Kind.WEIGHT) & ~model._fed
+    is_weight = graph.of_kind(Kind.WEIGHT) & ~model.fed
     is_sent = ~is_handle & ~is_weight[edges.src]
     parcel = np.where(is_sent, number_parcels(graph, edges, is_fed), NONE)
     first_input = np.full(len(node), NONE)
     first_input[dst[edges.dst_port == 0]] = tensor[edges.dst_port == 0]
     is_view = _is_view(graph, node[maker], port) & is_op[maker] & (first_input[maker] != NONE)
-    is_stored = graph.has(Trait.CONSTANT | Trait.VARIABLE) & ~model._fed
+    is_stored = graph.has(Trait.CONSTANT | Trait.VARIABLE) & ~model.fed
     sizes = Sizes(model, shapes, node[maker], port, times.has_inferred)
     tensors = Tensors(
         task=maker,
@@ -145,7 +145,7 @@ def _is_view(graph: Graph, nodes: Ids, ports: Ids) -> Mask:
 
 
 def _copied_constants(model: Model, edges: Edges, layout: Layout) -> Mask:
-    graph = model._graph
+    graph = model.graph
     if layout.hardware.is_cpu.sum() < 2:
         return graph.mask([])
     shared = graph.has(Trait.CONSTANT) & graph.ops & (graph.count(edges.src) > 1)

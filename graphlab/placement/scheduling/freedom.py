@@ -35,7 +35,7 @@ class Freedom(NamedTuple):
 
 def find_freedom(problem: Problem, pin: Pins, free: Freed) -> Freedom:
     model, layout, tasks = problem.model, problem.layout, problem.tasks
-    graph, group, hardware = model._graph, layout.group, layout.hardware
+    graph, group, hardware = model.graph, layout.group, layout.hardware
     is_pinned, is_stateful = held_groups(model, group, pin, free)
 
     start, asked = layout.device.copy(), np.full(graph.size, NONE)
@@ -79,7 +79,7 @@ def _callers_of(graph: Graph, nodes: Mask) -> Ids:
 
 def held_groups(model: Model, group: Ids, pin: Pins, free: Freed) -> tuple[Mask, Mask]:
     """Select the groups with a pinned node, and those with state of which no node is freed."""
-    graph = model._graph
+    graph = model.graph
     pinned = _select(graph, node_list("pin", list(pin) if isinstance(pin, Mapping) else pin))
     is_bool = isinstance(free, bool)
     freed = np.full(graph.size, free) if is_bool else _select(graph, node_list("free", free))

@@ -27,7 +27,7 @@ def lay_out(model: Model, machine: Machine, hardware: Hardware | None = None) ->
     """Place as TensorFlow does with soft placement. Pass `hardware` to keep its numbering."""
     placed = place(model, machine.devices[0])
     asked = list(map(Device.parse, placed.device.values))
-    hardware = hardware or machine._hardware(asked)
+    hardware = hardware or machine.hardware(asked)
     device = np.array(_stand_ins(asked, hardware))[placed.assigned]
     is_listed = np.array([name in machine.devices for name in placed.device.values])
 
@@ -38,7 +38,7 @@ def lay_out(model: Model, machine: Machine, hardware: Hardware | None = None) ->
 
 def needs_cpu(model: Model, group: Ids) -> Mask:
     """Select the groups that hold an op without a GPU kernel. Only TensorFlow's are known."""
-    graph, ops = model._graph, cpu_only_ops() if model.format == "tensorflow" else frozenset()
+    graph, ops = model.graph, cpu_only_ops() if model.format == "tensorflow" else frozenset()
     return graph.mask(group[graph.op.where(ops.__contains__) & graph.ops])[group]
 
 

@@ -66,6 +66,21 @@ class Machine:
         memory_bandwidth: Bytes a second, for estimated times.
     """
 
+    __all__ = (
+        "assumptions",
+        "bandwidth",
+        "devices",
+        "flops",
+        "latency",
+        "memory",
+        "memory_bandwidth",
+        "network_bandwidth",
+        "network_latency",
+        "of",
+        "speed",
+        "table",
+    )
+
     devices: Sequence[str]
     bandwidth: float | None = None
     latency: float | None = None
@@ -97,7 +112,7 @@ class Machine:
         """
         if not isinstance(model, Model):
             raise UsageError(f"Machine.of takes a model, not a {type(model).__name__}.")
-        graph = model._graph
+        graph = model.graph
         placed = place(model, _busiest_host(model) if default_device is None else default_device)
         used = sorted(placed.device.values[code] for code in set(placed.device.codes[graph.ops]))
         host = placed.device.values[placed.host]
@@ -140,7 +155,7 @@ class Machine:
         return sentences
 
     def __repr__(self) -> str:
-        arguments = self._arguments()
+        arguments = self.arguments()
         options = "".join(f", {k}={v!r}" for k, v in arguments.items() if k != "devices")
         return f"Machine({list(self.devices)!r}{options})"
 
@@ -152,12 +167,12 @@ class Machine:
         table = self.table.to_html(float_format="{:.3g}".format, max_rows=20)
         return f"<div><code>{escape(repr(self))}</code>{table}<ul>{assumed}</ul></div>"
 
-    def _arguments(self) -> dict[str, object]:
+    def arguments(self) -> dict[str, object]:
         """Return the literals that stand for the machine in pipeline text."""
         given = {field.name: getattr(self, field.name) for field in fields(self)}
         return {option: value for option, value in given.items() if value is not None}
 
-    def _hardware(self, other_hosts: Iterable[Device] = ()) -> Hardware:
+    def hardware(self, other_hosts: Iterable[Device] = ()) -> Hardware:
         """Return the machine as arrays. Every host has a CPU, whether or not it is listed."""
         devices = list(map(Device.parse, self.devices))
         cpu_of: dict[Device, int] = {}
@@ -287,10 +302,10 @@ def _assumed(option: str, device: Device) -> float:
 
 
 def _busiest_host(model: Model) -> str:
-    if not model._has_devices:
+    if not model.has_devices:
         return DEFAULT_DEVICE
     placed, nodes = place(model), Counter[str]()
-    counts = np.bincount(placed.device.codes[model._graph.ops])
+    counts = np.bincount(placed.device.codes[model.graph.ops])
     for name, count in zip(placed.device.values, counts.tolist(), strict=False):
         device = Device.parse(name)
         if device.job is not None:

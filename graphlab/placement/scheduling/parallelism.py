@@ -35,7 +35,7 @@ def parallelism(
     """
     named = _named_models(models)
     machine = Machine.of(named[0][1]) if machine is None else as_machine(machine)
-    require_same_nodes(named[0][1]._graph, profiled_names(seconds))
+    require_same_nodes(named[0][1].graph, profiled_names(seconds))
     times, figures = given_times(seconds), {}
     for _, model in named:
         if model not in figures:  # A step that changes nothing hands on the same model.

@@ -68,7 +68,7 @@ class Schedule(pd.DataFrame):
         nodes, names = problem.tasks.node[tasks], strings(problem.layout.hardware.names)
         table = cls(
             {
-                **describe_nodes(problem.model._graph, nodes),
+                **describe_nodes(problem.model.graph, nodes),
                 "device": text_column(names.take(timeline.device[tasks])),
                 "start": timeline.start[tasks],
                 "end": timeline.end[tasks],
@@ -168,7 +168,7 @@ class Schedule(pd.DataFrame):
         `waited` is how long the edge was all that `dst` still waited for. `seconds_saved` takes a
         simulation an edge, so only `most` have it: the critical ones first, by `waited`.
         """
-        most, graph = whole_number("most", most, least=0), self._problem.model._graph
+        most, graph = whole_number("most", most, least=0), self._problem.model.graph
         tasks, hardware = self._problem.tasks, self._problem.layout.hardware
         rows, critical, waited = waits(tasks, self._timeline)
         order = np.lexsort((-waited, ~critical))
@@ -227,7 +227,7 @@ class Schedule(pd.DataFrame):
         return find_bounds(problem.tasks, problem.layout.hardware, self._timeline.device)
 
     def _describe(self, nodes: Ids) -> dict[str, object]:
-        described = describe_nodes(self._problem.model._graph, nodes)
+        described = describe_nodes(self._problem.model.graph, nodes)
         return {column: described[column] for column in ("name", "op")}
 
     def _device_names(self, codes: Ids) -> Any:

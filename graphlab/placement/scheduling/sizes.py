@@ -32,12 +32,12 @@ def as_floats(counts: Iterable[int | None]) -> Floats:
 
 
 def is_quick_to_infer(model: Model) -> bool:
-    return bool(model._graph.alive.sum() <= MOST_NODES_TO_INFER)
+    return bool(model.graph.alive.sum() <= MOST_NODES_TO_INFER)
 
 
 def alike_nodes(model: Model) -> Ids:
     if model not in _alike:
-        _alike[model] = model._source.alike(model._graph)
+        _alike[model] = model.source.alike(model.graph)
     return _alike[model]
 
 
@@ -65,7 +65,7 @@ class Sizes:
     ) -> None:
         self._model, self._nodes, self._ports = model, nodes, ports
         self._bytes = np.full(len(nodes), _NOT_ASKED)
-        self._stated = types_for(model, shapes).of if shapes else model._types
+        self._stated = types_for(model, shapes).of if shapes else model.types
         self._may_infer = not shapes and (has_inferred or is_quick_to_infer(model))
         self._is_only_stated = not (shapes or self._may_infer)
         self.is_text = np.zeros(len(nodes), bool)  # Of the tensors that were asked for.
@@ -90,7 +90,7 @@ class Sizes:
         self.is_text[rows] = np.array([known.dtype == "string" for known in types])[example_of]
 
     def _type(self, tensor: Tensor) -> TensorType:
-        graph, known = self._model._graph, self._stated(tensor)
+        graph, known = self._model.graph, self._stated(tensor)
         if known.dtype == "resource":
             if graph.node_has(tensor.node, Trait.VARIABLE):
                 return variable_type(self._model, tensor.node)

@@ -47,7 +47,7 @@ class Times(NamedTuple):
 
 
 def time_nodes(model: Model, runs: Mask, seconds: Seconds, shapes: Shapes | None) -> Times:
-    graph, table = model._graph, given_times(seconds)
+    graph, table = model.graph, given_times(seconds)
     ids = _ids(graph, table.index)
     require_same_nodes(graph, profiled_names(seconds))
     amounts, calls = np.zeros((graph.size, 3)), np.ones(graph.size)

@@ -48,7 +48,7 @@ def describe_bases(problem: Problem) -> str:
 
 def caveats(problem: Problem, timeline: Timeline) -> list[str]:
     """Say what makes the simulated time less than the whole truth."""
-    graph, layout, tasks = problem.model._graph, problem.layout, problem.tasks
+    graph, layout, tasks = problem.model.graph, problem.layout, problem.tasks
     notes = []
     if unknown := count_bases(problem)["unknown"]:
         notes.append(
@@ -83,7 +83,7 @@ def caveats(problem: Problem, timeline: Timeline) -> list[str]:
 
 def unnamed_fetches(model: Model) -> list[str]:
     """Return a note if one run takes in all that the graph can do."""
-    fetches = model._roots.query("role == 'fetch'")
+    fetches = model.root_table.query("role == 'fetch'")
     if len(fetches) < 2 or not (fetches["source"] == INFERRED).all():
         return []
     return [

@@ -36,7 +36,7 @@ def with_tensor(encoded):
 
 
 def left_in_file(model):
-    return sorted(model._source.payload.raw_data)
+    return sorted(model.source.payload.raw_data)
 
 
 @pytest.mark.parametrize(("ir_version", "listed"), [(10, False), (10, True), (3, True)])

@@ -140,7 +140,7 @@ def test_quantized_layers_can_be_cropped_away(roots, tmp_path):
 def test_a_new_output_without_a_type_is_named():
     proto = parse("g (float[2] x) => (float[2] y) { a = Neg(x) b = custom.Op(a) y = Abs(b) }")
     model = gl.load(proto, fetch=["a", "b", "y"])
-    (warning,) = model._source.root_warnings(model)
+    (warning,) = model.source.root_warnings(model)
     assert "rank of 'b', which" in warning
 
 

@@ -333,7 +333,7 @@ def test_a_function_brings_what_it_captures_and_keeps_its_names(tmp_path):
 def test_the_copy_of_a_live_objects_weights_goes_with_the_model():
     weight = tf.Variable(2.0)
     model = gl.load(tf.function(lambda: weight * 2, input_signature=[], autograph=False))
-    scratch = model._source.document.path.parent
+    scratch = model.source.document.path.parent
     assert scratch.exists()
     del model
     gc.collect()

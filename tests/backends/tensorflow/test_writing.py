@@ -59,10 +59,10 @@ def test_saving_without_a_pass_gives_an_equal_proto(tmp_path, name):
 @pytest.mark.parametrize("entry", corpus.entries("events", "graphdef", "metagraph", "savedmodel"))
 def test_public_models_survive_cleanup_and_saving(tmp_path, entry):
     model = gl.load(entry["path"])
-    same = gl.save(model, tmp_path / f"same{model._source.suffix}")
+    same = gl.save(model, tmp_path / f"same{model.source.suffix}")
     if not entry["file"].startswith("events"):
         assert parsed(same) == parsed(entry["path"])
-    clean = gl.save(gl.run(model).model, tmp_path / f"clean{model._source.suffix}")
+    clean = gl.save(gl.run(model).model, tmp_path / f"clean{model.source.suffix}")
     assert imports(clean) or not imports(same)
     assert gl.load(clean).problems.empty
 

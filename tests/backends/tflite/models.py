@@ -106,7 +106,7 @@ def unpacked(data):
 
 def saved(model, folder):
     """Save through the writer, which a model with the very graph that was read would skip."""
-    model = replace(model, _graph=replace(model._graph))
+    model = replace(model, graph=replace(model.graph))
     return gl.save(model, folder / "saved.tflite").read_bytes()
 
 

@@ -19,7 +19,7 @@ class Bypass(gl.passes.Pass):
     node: str
 
     def propose(self, model):
-        return Edit(model).bypass([model._find(self.node)], "on purpose")
+        return Edit(model).bypass([model.find(self.node)], "on purpose")
 
 
 def verify(file, pipeline="cleanup", inputs=None, **roots):

@@ -281,7 +281,7 @@ def test_a_fold_that_fails_uses_none_of_the_allowed_growth(tmp_path):
         int64[1] n = {100}, float[1] v = {1}>
         { a = Gather(w, i) bad = Expand(a, n) good = Neg(v) y = Sum(x, bad, good) }"""
     trace, ops = simplified(text, tmp_path, "fold_constants")
-    assert (ops, trace.model._growth) == (["Expand", "Gather", "Sum"], 0)
+    assert (ops, trace.model.growth) == (["Expand", "Gather", "Sum"], 0)
 
 
 @pytest.mark.parametrize(

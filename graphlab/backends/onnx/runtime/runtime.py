@@ -41,7 +41,7 @@ class OnnxRuntime(Runtime):
         """Only the main graph can give more outputs. The profiler tells which bodies ran."""
         from graphlab.backends.onnx.pieces import export_watched
 
-        graph = model._graph
+        graph = model.graph
         in_main = [inlet for inlet in inlets if graph.scope[inlet.node] == MAIN]
         names = {inlet: f"graphlab/inlet_{index}" for index, inlet in enumerate(in_main)}
         watched = {name: inlet.source(graph) for inlet, name in names.items()}
@@ -65,8 +65,10 @@ class OnnxRuntime(Runtime):
 
     def input_types(self, model: Model, names: Sequence[str]) -> list[TensorType]:
         """Make up no value for an input with a default, often a weight, unless it is a flag."""
-        graph = model._graph
-        has_default = set(model._roots["name"][graph.has(Trait.OPTIONAL_INPUT)[model._roots["id"]]])
+        graph = model.graph
+        has_default = set(
+            model.root_table["name"][graph.has(Trait.OPTIONAL_INPUT)[model.root_table["id"]]]
+        )
         return [
             TensorType(None, ()) if name in has_default and known.dtype != "bool" else known
             for name, known in zip(names, super().input_types(model, names), strict=True)
@@ -75,11 +77,11 @@ class OnnxRuntime(Runtime):
 
 def _with_interface(model: Model, calls: Sequence[Call]) -> Model:
     """Make outputs of all that the calls fetch, and compute the feeds that are not cropped yet."""
-    graph, roots = model._graph, model._roots
+    graph, roots = model.graph, model.root_table
     computed = (roots["role"] == "feed") & ~graph.of_kind(Kind.INPUT)[roots["id"]]
     # An inferred fetch is called by its node's name, which saving would not give to the output.
     roots = roots[~computed].replace({"source": {INFERRED: USER}})
     outputs = set(roots["name"][roots["role"] == "fetch"])
     wanted = dict.fromkeys(name for call in calls for name in call.fetches if name not in outputs)
-    more = [Root(name, "fetch", USER, *model._source.find_tensor(graph, name)) for name in wanted]
-    return replace(model, _roots=with_roots(roots, more))
+    more = [Root(name, "fetch", USER, *model.source.find_tensor(graph, name)) for name in wanted]
+    return replace(model, root_table=with_roots(roots, more))

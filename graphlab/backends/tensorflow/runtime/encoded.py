@@ -31,7 +31,7 @@ class Encoding(NamedTuple):
 
 def expected_encoding(model: Model, feed: int) -> Encoding | None:
     """Judge by the decoders downstream of a feed, and in the functions that it reaches."""
-    graph = model._graph
+    graph = model.graph
     below = fan_out(graph, graph.mask([feed]))
     called = graph.mask(graph.calls.src[below[graph.calls.dst]])
     below |= fan_in(graph, called) & (graph.scope != MAIN)
@@ -47,7 +47,7 @@ def expected_encoding(model: Model, feed: int) -> Encoding | None:
 
 
 def _features(model: Model, parser: int) -> Iterator[tuple[str, Feature]]:
-    graph, source = model._graph, model._source
+    graph, source = model.graph, model.source
     attributes: dict[str, Any] = source.attributes(graph, parser)
     shapes = attributes.get("dense_shapes") or []
     sizes = [math.prod(size or 1 for size in shape or ()) for shape in shapes]

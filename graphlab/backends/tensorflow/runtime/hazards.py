@@ -31,17 +31,17 @@ _CONSENT = "(allow_side_effects=True runs it)"
 
 def live_edges(model: Model, fed: Collection[str]) -> Edges:
     """Return the edges that still carry a dependency when these tensors are fed."""
-    graph, edges = model._graph, model._graph.edges
-    tensors = np.array([model._source.find_tensor(graph, name) for name in fed]).reshape(-1, 2)
+    graph, edges = model.graph, model.graph.edges
+    tensors = np.array([model.source.find_tensor(graph, name) for name in fed]).reshape(-1, 2)
     return edges[~np.isin(pair_keys(edges.src, edges.src_port), pair_keys(*tensors.T))]
 
 
 def blocked(model: Model, edges: Edges, *, allow_side_effects: bool) -> dict[int, str]:
     """Return, for each root that must not run, a clause that says why."""
-    graph = model._graph
+    graph = model.graph
     needed, needer = dependencies(graph, edges)
     links = adjacency(graph.size, needed, needer)
-    roots = np.unique(model._roots["id"].to_numpy())
+    roots = np.unique(model.root_table["id"].to_numpy())
     reasons: dict[int, str] = {}
     for nodes, complaint in _hazards(model, edges, allow_side_effects):
         if nodes.any():
@@ -56,19 +56,19 @@ def blocked(model: Model, edges: Edges, *, allow_side_effects: bool) -> dict[int
 
 def hazardous(model: Model, *, allow_side_effects: bool) -> Mask:
     """Select the nodes that must not run."""
-    found = _hazards(model, model._graph.edges, allow_side_effects)
+    found = _hazards(model, model.graph.edges, allow_side_effects)
     return np.asarray(np.logical_or.reduce([nodes for nodes, _ in found]))
 
 
 def _hazards(model: Model, edges: Edges, allow_side_effects: bool) -> Iterator[tuple[Mask, str]]:
-    graph = model._graph
+    graph = model.graph
     yield graph.has(Trait.UNKNOWN) & graph.ops, "is not one of TensorFlow's ops"
     if not allow_side_effects:
         yield _ops(graph, _CALLS_PYTHON), f"calls Python {_CONSENT}"
         yield _ops(graph, _WRITES_FILES) | _may_write(model), f"writes files {_CONSENT}"
         yield _ops(graph, _USES_NETWORK) | _reads_urls(model), f"uses the network {_CONSENT}"
 
-    running = fan_in(graph, model._role("fetch", "init"), edges)
+    running = fan_in(graph, model.in_role("fetch", "init"), edges)
     if not (running & _ops(graph, re.compile("QueueEnqueue.*"))).any():
         yield (
             _ops(graph, re.compile("QueueDequeue.*|ReaderRead.*")),
@@ -83,7 +83,7 @@ def _ops(graph: Graph, pattern: re.Pattern[str]) -> Mask:
 
 def _may_write(model: Model) -> Mask:
     """Select the ops that write a file only if they are given its name."""
-    graph, source = model._graph, model._source
+    graph, source = model.graph, model.source
     writers = []
     for node in np.flatnonzero(_ops(graph, re.compile("PrintV2|CacheDataset(V2)?"))).tolist():
         if graph.op[node] == "PrintV2":
@@ -98,7 +98,7 @@ def _may_write(model: Model) -> Mask:
 
 def _reads_urls(model: Model) -> Mask:
     """Select the ops that read files, if a constant that they may get is a URL."""
-    graph = model._graph
+    graph = model.graph
     readers = _ops(graph, _READS_FILES)
     if not readers.any():
         return readers
@@ -110,7 +110,7 @@ def _reads_urls(model: Model) -> Mask:
 
 
 def _strings(model: Model, node: int) -> list[bytes]:
-    graph, source = model._graph, model._source
+    graph, source = model.graph, model.source
     if not graph.node_has(node, Trait.CONSTANT):
         return []
     if source.output_type(graph, Tensor(node)).dtype != "string":

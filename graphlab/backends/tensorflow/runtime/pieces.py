@@ -16,7 +16,7 @@ def piece_graph(
     model: Model, piece: Piece, inputs: Sequence[str], outputs: Sequence[str], whole: bytes
 ) -> bytes:
     """Give the piece's inputs and outputs these names. `whole` is a GraphDef with its functions."""
-    graph, source = model._graph, model._source
+    graph, source = model.graph, model.source
     assert isinstance(source, TensorFlowSource)
     graph_def = full("GraphDef").FromString(whole)
     graph_def.ClearField("node")

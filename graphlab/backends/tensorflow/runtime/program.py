@@ -40,9 +40,9 @@ class TensorFlowProgram(Program):
     ) -> None:
         assert isinstance(runtime, TensorFlow)
         self.engine, self._calls = engine, calls
-        path, self._values, self._setup = runtime._prepare(model)
+        path, self._values, self._setup = runtime.prepare(model)
         self._path = path.rename(folder / path.name)
-        graph = model._graph
+        graph = model.graph
         nodes = np.flatnonzero(graph.ops)
         self._ids: dict[str | None, dict[str, int]] = defaultdict(dict)  # By function and name.
         for node, name in zip(nodes.tolist(), graph.names_of(nodes), strict=True):

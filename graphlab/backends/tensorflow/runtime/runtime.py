@@ -42,22 +42,22 @@ class TensorFlow(Runtime):
     _earlier: "TensorFlow | None" = None
 
     def run(self, model: Model, calls: Sequence[Call]) -> list[Outputs]:
-        return self._in_child(session.run, *self._prepare(model), calls, self.settings.optimizes)
+        return self._in_child(session.run, *self.prepare(model), calls, self.settings.optimizes)
 
     def watch(
         self, model: Model, calls: Sequence[Call], nodes: Mask, inlets: Sequence[Inlet]
     ) -> Sightings:
         plan = taps.plan(model, nodes, inlets)
         calls = [call._replace(fetches=[]) if call.reads_state else call for call in calls]
-        ran, values = self._in_child(taps.watch, *self._prepare(model), calls, plan)
-        return Sightings(model._graph.mask(ran), values)
+        ran, values = self._in_child(taps.watch, *self.prepare(model), calls, plan)
+        return Sightings(model.graph.mask(ran), values)
 
     def run_piece(
         self, model: Model, piece: Piece, trials: Sequence[Sequence[Array]]
     ) -> list[list[Value]]:
         refused = hazardous(model, allow_side_effects=self.settings.allow_side_effects)
         for node in np.flatnonzero(refused & (piece.nodes | piece.bodies))[:1]:
-            raise RunError(f"it needs {model._graph.label(node)!r}, which must not run")
+            raise RunError(f"it needs {model.graph.label(node)!r}, which must not run")
         inputs, outputs, calls = piece_calls(piece, trials)
         whole = self._write(model).read_bytes() if piece.bodies.any() else b""
         path = self.settings.folder / "piece.pb"
@@ -73,11 +73,11 @@ class TensorFlow(Runtime):
         return other
 
     def foreign_ops(self, model: Model) -> set[str]:
-        graph = model._graph
+        graph = model.graph
         return set(graph.op.take(np.flatnonzero(graph.has(Trait.UNKNOWN) & graph.ops)).to_pylist())
 
     def obstacles(self, model: Model, fed: Collection[str]) -> dict[str, str]:
-        graph, roots = model._graph, model._roots
+        graph, roots = model.graph, model.root_table
         reasons = self._blocked(model, fed)
         fetches = roots[roots["role"] == "fetch"]
         resets = fan_out(graph, _initializers(model))
@@ -100,27 +100,27 @@ class TensorFlow(Runtime):
         ]
 
     def encoded_strings(self, model: Model, name: str) -> list[bytes]:
-        feed = model._source.find_tensor(model._graph, name).node
+        feed = model.source.find_tensor(model.graph, name).node
         if (encoding := encoded.expected_encoding(model, feed)) is None:
             return []
         return self._in_child(encoded.encode, encoding, self.settings.seed)
 
     def readable_state(self, model: Model) -> Mask:
-        graph = model._graph
+        graph = model.graph
         in_main: Mask = graph.ops & (graph.scope == MAIN)
         return graph.op.where((*session.VARIABLE_OPS, *session.TABLE_OPS).__contains__) & in_main
 
-    def _prepare(self, model: Model) -> tuple[Path, Path, list[Call]]:
+    def prepare(self, model: Model) -> tuple[Path, Path, list[Call]]:
         """Return the files of the graph and of its variables, and the calls that set it up."""
-        values, is_restored = self._initial_state
+        values, is_restored = self.initial_state
         setup = [self._restore(model) if is_restored else None, self._initialize(model)]
         return self._write(model), values, [call for call in setup if call]
 
     @cached_property
-    def _initial_state(self) -> tuple[Path, bool]:
+    def initial_state(self) -> tuple[Path, bool]:
         """A file of the values that the model does not restore itself, and whether it does."""
         model, path = self.first, self.settings.folder / "variables.pickle"
-        graph, restore = model._graph, self._restore(model)
+        graph, restore = model.graph, self._restore(model)
         if restore is None and not self.readable_state(model).any():
             return path, False
         # They are made roots only to learn whether they may run.
@@ -129,9 +129,9 @@ class TensorFlow(Runtime):
             refused = self._blocked(model.with_roots(fetch=initializers), ())
             unwanted = set(graph.names_of(np.array(list(refused), int)))
             initializers = [name for name in initializers if name not in unwanted]
-        roots = model._roots
+        roots = model.root_table
         local = [split_port(key)[0] for key in roots["key"][roots["source"] == LOCAL_VARIABLES]]
-        earlier = self._earlier._initial_state[0] if self._earlier else None
+        earlier = self._earlier.initial_state[0] if self._earlier else None
         sources = (restore, self._checkpoint, initializers, local, earlier, self.settings.seed)
         return path, self._in_child(state.choose, self._write(model), *sources, path)
 
@@ -141,7 +141,7 @@ class TensorFlow(Runtime):
         return None if prefix is None else str(checkpoint_prefix(prefix))
 
     def _restore(self, model: Model) -> Call | None:
-        roots = model._roots
+        roots = model.root_table
         restores = roots[roots["role"] == "restore"]
         filenames = roots[(roots["role"] == "save") & roots["fed"]]
         if self._checkpoint is None or restores.empty or filenames.empty:
@@ -153,7 +153,7 @@ class TensorFlow(Runtime):
 
     def _initialize(self, model: Model) -> Call | None:
         """Fill the lookup tables, as a loader would."""
-        roots, folder = model._roots, _source(model).document.folder
+        roots, folder = model.root_table, _source(model).document.folder
         inits = roots[(roots["role"] == "init") & ~roots["sets_variable"]]
         if inits.empty:
             return None
@@ -171,17 +171,17 @@ class TensorFlow(Runtime):
 
     def _write(self, model: Model) -> Path:
         """Save the graph, less the unknown ops, for which TensorFlow would refuse all of it."""
-        graph, path = model._graph, self.settings.folder / "graph.pb"
+        graph, path = model.graph, self.settings.folder / "graph.pb"
         if (unknown := graph.has(Trait.UNKNOWN) & graph.ops).any():
             edit = Edit(model).remove(fan_out(graph, unknown), "unknown")
             model = apply(edit, protect_roots=False).model
-        model._source.save(model, path)
+        model.source.save(model, path)
         return path
 
 
 def _source(model: Model) -> TensorFlowSource:
-    assert isinstance(model._source, TensorFlowSource)
-    return model._source
+    assert isinstance(model.source, TensorFlowSource)
+    return model.source
 
 
 def _text(path: object) -> Array:
@@ -190,7 +190,7 @@ def _text(path: object) -> Array:
 
 def _initializers(model: Model) -> Mask:
     """Select the nodes that give variables their first value, as listed or by customary name."""
-    graph, roots = model._graph, model._roots
+    graph, roots = model.graph, model.root_table
     edges = graph.edges
     assigns = graph.op.where(("Assign", "AssignVariableOp").__contains__) & (graph.scope == MAIN)
     links = edges[assigns[edges.dst] & (edges.dst_port == 0)]

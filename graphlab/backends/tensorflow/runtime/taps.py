@@ -36,7 +36,7 @@ class Site(NamedTuple):
 
 def plan(model: Model, nodes: Mask, inlets: Sequence[Inlet]) -> list[Site]:
     """A mutable buffer cannot be copied, and a Merge must read a loop's two edges directly."""
-    graph, wanted = model._graph, set(inlets)
+    graph, wanted = model.graph, set(inlets)
     edges = graph.edges
     is_watched = nodes | graph.mask([inlet.node for inlet in inlets])
     in_loop_head = graph.has(Trait.ENTER | Trait.NEXT_ITERATION)[edges.src]
@@ -49,7 +49,7 @@ def plan(model: Model, nodes: Mask, inlets: Sequence[Inlet]) -> list[Site]:
         dtypes = {
             port: dtype
             for port, tensor in zip(reads.dst_port.tolist(), tensors, strict=True)
-            if (dtype := model._source.output_type(graph, tensor).dtype) is not None
+            if (dtype := model.source.output_type(graph, tensor).dtype) is not None
         }
         ports = [p for p in dtypes if Inlet(node, p) in wanted]
         function = None if graph.scope[node] == MAIN else graph.name_of(graph.scope[node])

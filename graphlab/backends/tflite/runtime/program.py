@@ -24,7 +24,7 @@ class LiteRTProgram(Program):
     def __init__(
         self, runtime: Runtime, model: Model, calls: Sequence[Call], engine: Engine, folder: Path
     ) -> None:
-        source, others = model._source, _other_signatures(runtime.first)
+        source, others = model.source, _other_signatures(runtime.first)
         assert isinstance(source, TFLiteSource)
         self.engine, self._path = engine, folder / "model.tflite"
         self._signatures = [call.signature for call in calls if call.signature in others]

@@ -41,9 +41,9 @@ class LiteRT(Runtime):
         self, model: Model, calls: Sequence[Call], nodes: Mask, inlets: Sequence[Inlet]
     ) -> Sightings:
         """Only the main graph's tensors can be read. They also tell which bodies ran."""
-        graph, signatures = model._graph, _other_signatures(self.first)
+        graph, signatures = model.graph, _other_signatures(self.first)
         names = {
-            inlet: model._source.tensor_name(graph, inlet.source(graph))
+            inlet: model.source.tensor_name(graph, inlet.source(graph))
             for inlet in inlets
             if graph.scope[inlet.node] == MAIN
         }
@@ -62,7 +62,9 @@ class LiteRT(Runtime):
             if is_main:
                 entered += _entered(model, telltales, outputs)
             elif not any(isinstance(value, Failure) for value in outputs.values()):
-                entered += model._roots["id"][model._roots["source"] == call.signature].tolist()
+                entered += model.root_table["id"][
+                    model.root_table["source"] == call.signature
+                ].tolist()
         return Sightings(nodes & _bound_to_run(model, graph.mask(entered)), values)
 
     def run_piece(
@@ -75,7 +77,7 @@ class LiteRT(Runtime):
         return [list(result.values()) for result in results]
 
     def other_inputs(self, model: Model) -> dict[tuple[str, str], TensorType]:
-        source, others = model._source, _other_signatures(model)
+        source, others = model.source, _other_signatures(model)
         assert isinstance(source, TFLiteSource)
         return {
             (text(signature.signatureKey), text(entry.name)): type_of(
@@ -87,7 +89,7 @@ class LiteRT(Runtime):
         }
 
     def _run(self, model: Model, calls: Sequence[Call], *, is_watching: bool) -> list[Outputs]:
-        source, path = model._source, self.settings.folder / "model.tflite"
+        source, path = model.source, self.settings.folder / "model.tflite"
         assert isinstance(source, TFLiteSource)
         if source.document.external:
             raise RunError("some of its weights are in other files, which graphlab does not open")
@@ -103,26 +105,26 @@ class LiteRT(Runtime):
 
 def _telltales(model: Model) -> dict[int, list[str]]:
     """Name, in the main graph, each branch's selector, and each loop's inputs and outputs."""
-    graph, tensors = model._graph, {}
+    graph, tensors = model.graph, {}
     choosers = graph.has(Trait.BRANCH | Trait.LOOP) & (graph.scope == MAIN)
     for node in np.flatnonzero(choosers).tolist():
         inputs = graph.inputs(node)
         outputs = [Tensor(node, port) for port in range(len(inputs))]
         tensors[node] = inputs[:1] if graph.node_has(node, Trait.BRANCH) else inputs + outputs
     return {
-        node: [model._source.tensor_name(graph, tensor) for tensor in some]
+        node: [model.source.tensor_name(graph, tensor) for tensor in some]
         for node, some in tensors.items()
     }
 
 
 def _entered(model: Model, telltales: dict[int, list[str]], outputs: Outputs) -> list[int]:
     """Return the bodies that one call is seen to have run. A loop that iterated changed a value."""
-    graph, entered = model._graph, []
+    graph, entered = model.graph, []
     for node, names in telltales.items():
         values, callees = [outputs[name] for name in names], graph.callees(node)
         if graph.node_has(node, Trait.BRANCH):
             if isinstance(values[0], np.ndarray):
-                selector = model._source.selector(graph, node, values[0])
+                selector = model.source.selector(graph, node, values[0])
                 entered += [row for key, row in callees.items() if key == selector]
             continue
         half = len(values) // 2
@@ -136,7 +138,7 @@ def _entered(model: Model, telltales: dict[int, list[str]], outputs: Outputs) ->
 
 def _bound_to_run(model: Model, entered: Mask) -> Mask:
     """Select the bodies that were entered, and those that they or the main graph always call."""
-    graph = model._graph
+    graph = model.graph
     calls = graph.calls[~graph.has(Trait.BRANCH | Trait.LOOP)[graph.calls.dst]]
     in_main = graph.scope[calls.dst] == MAIN
     nested = calls[~in_main]
@@ -146,7 +148,7 @@ def _bound_to_run(model: Model, entered: Mask) -> Mask:
 
 def _other_signatures(model: Model) -> dict[str, dict[str, str]]:
     """For each signature that is not the main graph's: the key of each output, by name."""
-    roots = model._roots[model._graph.of_kind(Kind.FUNCTION)[model._roots["id"]]]
+    roots = model.root_table[model.graph.of_kind(Kind.FUNCTION)[model.root_table["id"]]]
     return {
         str(signature): dict(zip(outputs["name"], outputs["key"], strict=True))
         for signature, outputs in roots.groupby("source")
