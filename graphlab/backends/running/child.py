@@ -1,4 +1,4 @@
-"""Calling a function in a child process, so that a crash or a hang cannot reach the caller."""
+"""Calling a function in a child process, whose crash, hang or hunger cannot reach the caller."""
 
 import atexit
 import os
@@ -16,7 +16,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
+from graphlab.backends.running.memory import VARIABLE, memory_limit, within_memory
 from graphlab.support.errors import import_extra
+from graphlab.support.notes import Note
 
 T = TypeVar("T")
 
@@ -24,6 +26,9 @@ MAX_SECONDS = 7 * 24 * 3600
 _START_SECONDS = 300  # Importing a runtime does not count against the caller's limit.
 _IDLE_SECONDS = 60  # TensorFlow takes seconds to import, so a child waits a while for more work.
 _MESSAGE_CHARACTERS = 300
+_OUT_OF_MEMORY = re.compile(  # As the runtimes and C++ say it.
+    r"bad_alloc|MemoryError|OOM when|[Oo]ut of memory|(Failed|Unable) to allocate|allocate memory"
+)
 _ENVIRONMENT = {
     "CUDA_VISIBLE_DEVICES": "-1",
     "ORT_DISABLE_TELEMETRY": "1",  # ONNX Runtime would report each session to Microsoft.
@@ -49,14 +54,28 @@ class RunError(Exception):
 
 
 class ChildLostError(RunError):
-    """The runtime crashed, or was stopped at the time limit."""
+    """The runtime crashed, or was stopped."""
 
 
-def call(library: Library, timeout: float, function: Callable[..., T], *arguments: object) -> T:
-    """Return `function(*arguments)`, as computed by a child that has imported the library."""
+class TimeLimitError(ChildLostError):
+    """The runtime was stopped at the time limit."""
+
+
+def call(
+    library: Library,
+    timeout: float,
+    function: Callable[..., T],
+    *arguments: object,
+    most_bytes: int = sys.maxsize,
+) -> T:
+    """Return `function(*arguments)`, as computed by a child that has imported the library.
+
+    The job gets as much memory as the user allows any child, or `most_bytes` if that is less.
+    """
+    job = (min(most_bytes, memory_limit()), function, *arguments)
     child = _Child.take(library)
     try:
-        succeeded, result = child.ask(timeout, function, arguments)
+        succeeded, result = child.ask(timeout, within_memory, job)
     except BaseException:
         child.stop()
         raise
@@ -69,6 +88,8 @@ def call(library: Library, timeout: float, function: Callable[..., T], *argument
 def brief(error: BaseException) -> str:
     """Return a runtime's message as one short line."""
     text = str(getattr(error, "message", None) or error) or type(error).__name__
+    if _OUT_OF_MEMORY.search(text):
+        return _out_of_memory()
     # TensorFlow puts the Python stack first, and the cause last.
     text = re.sub(r"(?s)^.*Detected at node .*?\nNode: ", "", text)
     text = re.sub(r"^\s*Graph execution error:|\s\[\[(\{\{[^}]*\}\}|[A-Za-z][\w/.]*)\]\]", "", text)
@@ -76,6 +97,11 @@ def brief(error: BaseException) -> str:
     if len(text) > _MESSAGE_CHARACTERS:
         text = text[:_MESSAGE_CHARACTERS] + "…"
     return text.rstrip(". ")
+
+
+def _out_of_memory() -> Note:
+    text = "it needs more memory than the limit ({variable} sets it)"
+    return Note("memory_limit", text, variable=VARIABLE)
 
 
 class _Child:
@@ -131,10 +157,11 @@ class _Child:
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             title = self._library.title
             if expired.is_set():
-                raise ChildLostError(
-                    f"{title} was stopped at the time limit of {timeout:g} s (timeout= raises it)"
-                ) from None
-            raise ChildLostError(f"{title} crashed ({self._last_words()})") from None
+                text = "{title} was stopped at the time limit of {seconds:g} s"
+                text += " ({option:timeout} raises it)"
+                note = Note("time_limit", text, title=title, seconds=timeout)
+                raise TimeLimitError(note) from None
+            raise ChildLostError(self._last_words()) from None
         finally:
             timer.cancel()
         return answer
@@ -162,10 +189,12 @@ class _Child:
         status = self._process.wait()
         ending = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         self._log.seek(0)
-        fatal = re.findall(
-            rb"(?m)^(?:(?:F\d{4}|\S+ \S+ F) [^]]*\] |\w+Error: )(.*)$", self._log.read()
-        )
-        return ": ".join([str(ending), *(line.decode(errors="replace") for line in fatal[-1:])])
+        log = self._log.read().decode(errors="replace")
+        if _OUT_OF_MEMORY.search(log[-_MESSAGE_CHARACTERS:]):
+            return _out_of_memory()
+        fatal = re.findall(r"(?m)^(?:(?:F\d{4}|\S+ \S+ F) [^]]*\] |\w+Error: )(.*)$", log)
+        words = ": ".join([str(ending), *fatal[-1:]])
+        return Note("crash", "{title} crashed ({words})", title=self._library.title, words=words)
 
 
 @atexit.register

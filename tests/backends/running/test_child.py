@@ -2,10 +2,12 @@
 
 import os
 import signal
+import sys
 import time
 
 import pytest
 
+import graphlab as gl
 from graphlab.backends.running.child import ChildLostError, Library, RunError, call
 
 LIBRARY = Library("Math", "math", "math")
@@ -30,3 +32,21 @@ def test_a_lost_child_is_replaced(timeout, job, message):
     with pytest.raises(ChildLostError, match=message):
         call(LIBRARY, timeout, *job)
     assert call(LIBRARY, 60, abs, -1) == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces the limit.")
+def test_a_job_gets_the_memory_that_the_user_allows(monkeypatch):
+    allocate = (exec, "import numpy; numpy.empty(2_000_000_000, 'u1')")
+    for allowed, options in (("0.1", {}), ("3", {"most_bytes": 10**8})):
+        monkeypatch.setenv("GRAPHLAB_MEMORY_GB", allowed)
+        with pytest.raises(RunError) as refusal:
+            call(LIBRARY, 60, *allocate, **options)
+        assert refusal.value.args[0].code == "memory_limit"
+    assert call(LIBRARY, 60, *allocate) is None
+
+
+@pytest.mark.parametrize("text", ["lots", "0", "nan"])
+def test_a_limit_that_is_no_size_is_refused(monkeypatch, text):
+    monkeypatch.setenv("GRAPHLAB_MEMORY_GB", text)
+    with pytest.raises(gl.UsageError, match="GRAPHLAB_MEMORY_GB"):
+        call(LIBRARY, 60, abs, -1)
