@@ -14,6 +14,7 @@ import pyarrow as pa
 
 Ids: TypeAlias = npt.NDArray[np.integer[Any]]
 Mask: TypeAlias = npt.NDArray[np.bool_]
+Floats: TypeAlias = npt.NDArray[np.float64]
 Strings: TypeAlias = Any  # A pyarrow array of large strings; pyarrow ships no types.
 
 NONE = -1

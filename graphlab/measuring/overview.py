@@ -10,8 +10,9 @@ from graphlab.core.model import Model
 from graphlab.measuring.costs import MEASURE_ADVICE, cost_table, stated_cost_table
 from graphlab.measuring.totals import Totals
 from graphlab.support.errors import UsageError
-from graphlab.workloads.shapes import input_types
+from graphlab.workloads.shapes import input_types, plain_shapes
 from graphlab.workloads.types import Shapes
+from graphlab.workloads.workload import spell_sizes
 
 MOST_NODES = 20_000  # Counting takes longer than loading and most passes together.
 _LEAST_SHARE = 0.5  # A sum that covers less says nothing of the whole.
@@ -100,13 +101,9 @@ def sizes_for(
     implied = {} if batch_size is None or is_large(model) else batched(model, batch_size)
     if shapes is None and timed is None and not implied:
         return None
-    chosen = {**implied, **fitting(model, timed or {}), **(shapes or {})}
-    return {
-        name: tuple(n if n is None else int(n) for n in sizes) for name, sizes in chosen.items()
-    }
+    return plain_shapes({**implied, **fitting(model, timed or {}), **(shapes or {})})
 
 
 def shape_flags(shapes: Shapes) -> list[str]:
     """Spell shapes as the command line takes them."""
-    sizes = {name: ",".join("?" if n is None else str(n) for n in shapes[name]) for name in shapes}
-    return [word for name, text in sizes.items() for word in ("--shape", f"{name}={text}")]
+    return [word for name in shapes for word in ("--shape", f"{name}={spell_sizes(shapes[name])}")]

@@ -13,7 +13,6 @@ from graphlab.placement.scheduling.bounds import find_bounds
 from graphlab.placement.scheduling.extraction import Problem, extract
 from graphlab.placement.scheduling.freedom import Freed, Freedom, Pins, find_freedom, node_list
 from graphlab.placement.scheduling.layout import lay_out
-from graphlab.placement.scheduling.machine import Machine, as_machine
 from graphlab.placement.scheduling.search import Search, Trial
 from graphlab.placement.scheduling.simulation import simulate
 from graphlab.placement.scheduling.times import (
@@ -27,6 +26,7 @@ from graphlab.placement.scheduling.wording import caveats, describe_bases, durat
 from graphlab.rewriting.base import Pass
 from graphlab.support.arguments import whole_number
 from graphlab.support.wording import byte_size, counted
+from graphlab.workloads.machine import Machine, as_machine
 from graphlab.workloads.types import Shapes
 
 _MOST_EFFORT = 1_000_000

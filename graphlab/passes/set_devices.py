@@ -11,9 +11,9 @@ from graphlab.core.editing.edit import Edit
 from graphlab.core.model import Model
 from graphlab.core.problems import Flaw
 from graphlab.core.reasons import Reason
-from graphlab.placement.placer import colocation_groups
 from graphlab.rewriting.base import GuardedPass
 from graphlab.support.errors import UsageError
+from graphlab.workloads.placer import colocation_groups
 
 DEVICE_SET = Reason("device_set", "You asked for it on this device.")
 

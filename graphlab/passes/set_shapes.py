@@ -27,8 +27,8 @@ SHAPE_FOLLOWS = Reason(
 class SetShapes(Pass):
     """Fix the sizes of inputs in the model, so that `fold_shapes` and runtimes can rely on them."""
 
-    shapes: Mapping[str, Sequence[int | None]]
-    """A shape for each input's name. None leaves a size as it is."""
+    shapes: Mapping[str, int | Sequence[int | None]]
+    """A shape for an input's name, or a number for a size's name. None leaves a size as it is."""
 
     reasons = (SHAPE_SET, SHAPE_FOLLOWS)
 

@@ -1,8 +1,8 @@
 """The figures that `trace.steps` gives for each step. None is unknown."""
 
 from graphlab.core.model import Model
-from graphlab.placement.placer import DEFAULT_DEVICE, place
 from graphlab.placement.sends import count_transfers, crossing_edges
+from graphlab.workloads.placer import DEFAULT_DEVICE, place
 
 
 def step_figures(model: Model) -> dict[str, int | None]:

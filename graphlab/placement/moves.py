@@ -11,11 +11,9 @@ from graphlab.core.columns import NONE, TEXT, Edges, Ids, Mask, pair_keys
 from graphlab.core.devices import Device
 from graphlab.core.model import Model
 from graphlab.core.traits import Trait
-from graphlab.placement.placer import DEFAULT_DEVICE, Placed, place
 from graphlab.placement.scheduling.extraction import Problem, extract
 from graphlab.placement.scheduling.freedom import Freed, Pins, held_groups
 from graphlab.placement.scheduling.layout import lay_out, needs_cpu
-from graphlab.placement.scheduling.machine import Machine, as_machine
 from graphlab.placement.scheduling.search import excess_bytes
 from graphlab.placement.scheduling.simulation import simulate
 from graphlab.placement.scheduling.sizes import Sizes
@@ -23,6 +21,8 @@ from graphlab.placement.scheduling.times import Seconds
 from graphlab.placement.sends import deliveries, distinct_pairs
 from graphlab.support.arguments import takes, whole_number
 from graphlab.support.errors import UsageError
+from graphlab.workloads.machine import Machine, as_machine
+from graphlab.workloads.placer import DEFAULT_DEVICE, Placed, place
 from graphlab.workloads.types import Shapes
 
 _SAVED = {"pairs": "transfers_saved", "bytes": "bytes_saved", "time": "seconds_saved"}

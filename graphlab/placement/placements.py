@@ -6,8 +6,8 @@ import pandas as pd
 from graphlab.core.columns import NONE, int32, strings, text_column
 from graphlab.core.model import Model
 from graphlab.core.tables import describe_nodes, names_or_blank
-from graphlab.placement.placer import DEFAULT_DEVICE, WHYS, place
 from graphlab.support.arguments import takes
+from graphlab.workloads.placer import DEFAULT_DEVICE, WHYS, place
 
 
 @takes("Model")

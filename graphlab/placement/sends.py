@@ -16,8 +16,8 @@ from graphlab.core.tables import describe_nodes
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import UNKNOWN
 from graphlab.core.walks import fan_in, follow
-from graphlab.placement.placer import DEFAULT_DEVICE, Placed, host_of, place, steered_values
 from graphlab.support.arguments import takes, whole_number
+from graphlab.workloads.placer import DEFAULT_DEVICE, Placed, host_of, place, steered_values
 from graphlab.workloads.signatures import roots_of_one_run
 from graphlab.workloads.types import infer_types
 

@@ -10,13 +10,13 @@ from graphlab.core.model import Model
 from graphlab.pipeline.figures import device_figures
 from graphlab.pipeline.trace import Trace
 from graphlab.placement import accelerators
-from graphlab.placement.placer import DEFAULT_DEVICE, place
 from graphlab.placement.sends import traffic
 from graphlab.plots import theme
 from graphlab.plots.steps import StepRows, with_changes
 from graphlab.support.arguments import takes
 from graphlab.support.errors import UsageError
 from graphlab.support.wording import byte_size, counted
+from graphlab.workloads.placer import DEFAULT_DEVICE, place
 
 _MEASURES = {"transfers": "Send/Recv pairs", "crossing_edges": "Crossing edges", "bytes": "Bytes"}
 _MOST_DEVICES = 16

@@ -17,8 +17,8 @@ from graphlab.core.model import Model
 from graphlab.core.names import ids_of_rows, select
 from graphlab.core.problems import Flaw
 from graphlab.core.reasons import Guard, Reason
-from graphlab.placement.scheduling.machine import Machine
 from graphlab.support.errors import UsageError, did_you_mean
+from graphlab.workloads.machine import Machine
 
 Stage: TypeAlias = Callable[[Model], Edit | Outcome]
 

@@ -20,7 +20,7 @@ from graphlab.sweeping import recipe
 from graphlab.sweeping.executors import on_dask, on_processes
 from graphlab.sweeping.jobs import COLUMNS, Options, jobs_for
 from graphlab.sweeping.journal import Journal
-from graphlab.workloads.shapes import _checked_sizes
+from graphlab.workloads.shapes import plain_shapes
 from graphlab.workloads.types import Shapes
 
 __all__ = ["sweep"]
@@ -56,7 +56,7 @@ def sweep(
     """
     workers = None if workers is None else whole_number("workers", workers)
     named, places = _named(pipelines), _paths(paths)
-    options = Options(_shapes(shapes), bool(benchmark))
+    options = Options(None if shapes is None else plain_shapes(shapes), bool(benchmark))
     jobs = [job for model in find_models(places) for job in jobs_for(model, named, options)]
 
     with closing(Journal(None if journal is None else user_path(journal))) as record:
@@ -85,16 +85,6 @@ def _paths(given: Any) -> list[Path]:
                 "gl.save writes a model to a file."
             )
     return [Path(path) for path in paths]
-
-
-def _shapes(given: object) -> Shapes | None:
-    if given is None:
-        return None
-    if not isinstance(given, Mapping):
-        raise UsageError(
-            f"shapes= takes a dict such as {{'x': (8, 224, 224, 3)}}, not {given!r:.100}."
-        )
-    return {str(name): _checked_sizes(name, sizes) for name, sizes in given.items()}
 
 
 def _named(pipelines: Any) -> dict[str, list[Any]]:

@@ -6,7 +6,6 @@ from typing import Any
 from graphlab import analysis, plots
 from graphlab.passes import ClearDevices, SetDevices
 from graphlab.pipeline.ablation import blocked_by_placement
-from graphlab.placement.placer import DEFAULT_DEVICE
 from graphlab.support.errors import GraphlabError, UsageError
 from graphlab.widgets.accelerator import Accelerator
 from graphlab.widgets.controls import (
@@ -24,6 +23,7 @@ from graphlab.widgets.performance import only_places
 from graphlab.widgets.schedule import estimate
 from graphlab.widgets.table_menu import TableMenu
 from graphlab.widgets.view import View
+from graphlab.workloads.placer import DEFAULT_DEVICE
 
 _MEASURES = {"Send/Recv pairs": "transfers", "crossing edges": "crossing_edges", "bytes": "bytes"}
 _SELECTORS = {"name scope": "scope", "pattern": "pattern", "op types": "ops"}

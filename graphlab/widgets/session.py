@@ -22,12 +22,12 @@ from graphlab.pipeline import lookahead
 from graphlab.pipeline.recipe import recipe
 from graphlab.pipeline.runner import Pipeline, run
 from graphlab.pipeline.trace import Trace
-from graphlab.placement.scheduling.machine import Machine, as_machine
 from graphlab.support.errors import UsageError
 from graphlab.verification import verify
 from graphlab.widgets.messages import Messages, Notice
 from graphlab.widgets.performance import Performance
-from graphlab.workloads.shapes import input_types
+from graphlab.workloads.machine import Machine, as_machine
+from graphlab.workloads.shapes import input_types, plain_shapes
 from graphlab.workloads.types import Shapes
 
 
@@ -124,11 +124,7 @@ class Session(Messages):
     @shapes.setter
     def shapes(self, shapes: Shapes | None) -> None:
         input_types(self.model, shapes)
-        plain = {
-            name: tuple(None if size is None else int(size) for size in sizes)
-            for name, sizes in (shapes or {}).items()
-        }
-        self._performance = replace(self._performance, shapes=plain)
+        self._performance = replace(self._performance, shapes=plain_shapes(shapes))
 
     @property
     def machine(self) -> Machine | None:

@@ -1,68 +1,144 @@
-"""Checking the input shapes that a user gives."""
+"""The sizes that a user gives: a shape for an input, or a number for a named size."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from graphlab.core.graph import Tensor
 from graphlab.core.model import Model
-from graphlab.core.types import TensorType
+from graphlab.core.types import UNNAMED, Shape, TensorType
 from graphlab.support.errors import UsageError, did_you_mean, listing
+from graphlab.support.notes import Note
+
+Shapes: TypeAlias = Mapping[str, int | Sequence[int | None]]
+"""`{"x": (8, 224, 224, 3)}` by input, `{"batch": 8}` by the name of a size, or both."""
+
+BATCH = "batch"
+"""Stands for an input's first size, where that is open and the file gives it no name."""
 
 _MOST_SIZE = 2**31 - 1
 
 
-def input_types(model: Model, shapes: object) -> dict[Tensor, TensorType]:
-    """Return the type of each input that `shapes` names, by its tensor's name or signature key."""
+def plain_shapes(shapes: object) -> dict[str, int | tuple[int | None, ...]]:
+    """Check all that can be checked without a model, and return plain numbers and tuples."""
     if shapes is None:
         return {}
     if not isinstance(shapes, Mapping):
-        raise UsageError(
-            f"shapes= takes a dict such as {{'x': (8, 224, 224, 3)}}, not {shapes!r:.100}."
+        raise _refusal(
+            "shapes_not_a_dict",
+            "{option:shapes} takes a dict such as {{'x': (8, 224, 224, 3)}} or {{'batch': 8}}, "
+            "not {given}.",
+            given=f"{shapes!r:.100}",
         )
-    found = {}
-    for name, sizes in shapes.items():
-        for tensor in _inputs_named(model, name):
-            declared = model.source.output_type(model.graph, tensor)
-            given = declared.with_shape(_checked_sizes(name, sizes))
-            if declared.rank not in (None, given.rank):
-                raise UsageError(
-                    f"{name!r} is {declared}, of rank {declared.rank}, but shapes= gives it "
-                    f"{given.rank} sizes."
-                )
-            if given.contradicts(declared) and not model.source.stores_all_shapes:
-                raise UsageError(f"The file fixes {name!r} as {declared}, so it cannot be {given}.")
-            found[tensor] = given if given.contradicts(declared) else given.completed_by(declared)
+    return {str(name): _plain_sizes(name, sizes) for name, sizes in shapes.items()}
+
+
+def input_types(model: Model, shapes: object) -> dict[Tensor, TensorType]:
+    """Return the type of each input that `shapes` bears on. A shape wins over a named size."""
+    given: dict[Tensor, TensorType] = {}
+    numbers: dict[str, int] = {}
+    for name, sizes in plain_shapes(shapes).items():
+        tensors = _inputs_called(model, name)
+        if tensors and not isinstance(sizes, int):
+            given |= {tensor: _with_shape(model, tensor, name, sizes) for tensor in tensors}
+        else:
+            numbers[name] = _named_size(model, name, sizes, is_input=bool(tensors))
+    return with_numbers(model, given, numbers)
+
+
+def with_numbers(
+    model: Model, given: Mapping[Tensor, TensorType], numbers: Mapping[str, int]
+) -> dict[Tensor, TensorType]:
+    """Fill in the named sizes that `given` leaves open, in every input that has them."""
+    found = dict(given)
+    for tensor, shape in named_shapes(model).items() if numbers else ():
+        sizes = tuple(numbers.get(size) if isinstance(size, str) else None for size in shape)
+        if any(size is not None for size in sizes):
+            known = found.get(tensor) or model.source.output_type(model.graph, tensor)
+            found[tensor] = known.completed_by(TensorType(shape=sizes))
     return found
 
 
-def _inputs_named(model: Model, name: object) -> list[Tensor]:
-    feeds = model.root_table[model.root_table["role"] == "feed"]
-    tensors = list(map(Tensor, feeds["id"].tolist(), feeds["port"].tolist()))
-    for column in ("name", "key"):
-        spellings = (name, f"{name}:0", str(name).removesuffix(":0"))
-        if named := [
-            t for t, own in zip(tensors, feeds[column], strict=True) if own and own in spellings
-        ]:
-            return named
-    names = feeds["name"].unique().tolist()
-    raise UsageError(
-        f"shapes= names {name!r}, which is no input.{did_you_mean(str(name), names)} "
-        f"The inputs are: {listing(list(map(repr, names))) or 'none'}."
-    )
+def named_shapes(model: Model) -> dict[Tensor, Shape]:
+    """Return the shape of each input that has open sizes, with their names where they have any."""
+    found: dict[Tensor, Shape] = {}
+    for tensor in input_names(model):
+        declared = model.source.output_type(model.graph, tensor)
+        if declared.shape and declared.fixed_shape is None:
+            shape = model.types(tensor).shape or declared.shape
+            first, *others = (None if UNNAMED in str(size) else size for size in shape)
+            found[tensor] = (BATCH if first is None else first, *others)
+    return found
 
 
-def _checked_sizes(name: object, sizes: object) -> tuple[int | None, ...]:
-    listed: list[Any] | None = (
-        list(sizes) if np.iterable(sizes) and not isinstance(sizes, str) else None
-    )
-    if listed is None or not all(size is None or _is_size(size) for size in listed):
-        raise UsageError(
-            f"The shape of {name!r} must be a list of sizes from 0 to {_MOST_SIZE:,}, with None "
-            f"for one that stays open, not {sizes!r:.100}."
+def size_names(model: Model) -> list[str]:
+    """Return the names that `shapes=` can give a number, in the order of the inputs."""
+    sizes = (size for shape in named_shapes(model).values() for size in shape)
+    return list(dict.fromkeys(size for size in sizes if isinstance(size, str)))
+
+
+def input_names(model: Model) -> dict[Tensor, str]:
+    feeds = (root for root in model.root_rows if root.role == "feed")
+    return {Tensor(root.id, root.port): root.name for root in feeds}
+
+
+def _inputs_called(model: Model, name: str) -> list[Tensor]:
+    """A tensor's name goes before a signature's key."""
+    spellings = {name, f"{name}:0", name.removesuffix(":0")} - {""}
+    feeds = [root for root in model.root_rows if root.role == "feed"]
+    found = [root for root in feeds if root.name in spellings]
+    found = found or [root for root in feeds if root.key in spellings]
+    return [Tensor(root.id, root.port) for root in found]
+
+
+def _with_shape(model: Model, tensor: Tensor, name: str, shape: Shape) -> TensorType:
+    declared = model.source.output_type(model.graph, tensor)
+    given = declared.with_shape(shape)
+    if declared.rank not in (None, given.rank):
+        raise _refusal(
+            "wrong_rank",
+            "{name!r} is {declared}, of rank {declared.rank}, but {option:shapes} gives it "
+            "{rank} sizes.",
+            name=name,
+            declared=declared,
+            rank=given.rank,
         )
+    if not given.contradicts(declared):
+        return given.completed_by(declared)
+    if not model.source.stores_all_shapes:
+        raise UsageError(f"The file fixes {name!r} as {declared}, so it cannot be {given}.")
+    return given
+
+
+def _named_size(model: Model, name: str, sizes: int | Shape, *, is_input: bool) -> int:
+    names, inputs = size_names(model), list(dict.fromkeys(input_names(model).values()))
+    if name not in names and is_input:
+        raise _not_a_shape(name, sizes)
+    if name not in names:
+        raise _refusal(
+            "unknown_input",
+            "{option:shapes} names {name!r}, which is no input.{hint} The inputs are: {inputs}."
+            + (" Their open sizes are: {sizes}." if names else ""),
+            name=name,
+            hint=did_you_mean(name, [*names, *inputs]),
+            inputs=listing(list(map(repr, inputs))) or "none",
+            sizes=listing(list(map(repr, names))),
+        )
+    # Text cannot tell a number from a shape of one size, so `past=2048` may arrive as either.
+    number, *others = (sizes,) if isinstance(sizes, int) else sizes or (None,)
+    if others or not isinstance(number, int):
+        raise UsageError(f"{name!r} is one size, so it takes one number, not {sizes!r:.100}.")
+    return number
+
+
+def _plain_sizes(name: object, sizes: Any) -> int | tuple[int | None, ...]:
+    if _is_size(sizes):
+        return int(sizes)
+    listed = list(sizes) if np.iterable(sizes) and not isinstance(sizes, str) else None
+    if listed is None or not all(size is None or _is_size(size) for size in listed):
+        raise _not_a_shape(name, sizes)
     return tuple(None if size is None else int(size) for size in listed)
 
 
@@ -70,3 +146,14 @@ def _is_size(size: Any) -> bool:
     return (
         isinstance(size, Integral) and not isinstance(size, bool) and 0 <= int(size) <= _MOST_SIZE
     )
+
+
+def _not_a_shape(name: object, sizes: object) -> UsageError:
+    return UsageError(
+        f"The shape of {name!r} must be a list of sizes from 0 to {_MOST_SIZE:,}, with None "
+        f"for one that stays open, not {sizes!r:.100}. A named size takes one such number."
+    )
+
+
+def _refusal(code: str, template: str, /, **facts: object) -> UsageError:
+    return UsageError(Note(code, template, **facts))

@@ -4,7 +4,7 @@
 `memory`, `list_scheduling` and `search` know only those. `result` turns them into tables.
 """
 
-from graphlab.placement.scheduling.machine import Machine
 from graphlab.placement.scheduling.result import Schedule, schedule
+from graphlab.workloads.machine import Machine
 
 __all__ = ["Machine", "Schedule", "schedule"]

@@ -2,31 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
-import numpy.typing as npt
 
-from graphlab.core.columns import NONE, Ids, Mask
-
-Floats: TypeAlias = npt.NDArray[np.float64]
-
-
-@dataclass(frozen=True, eq=False)
-class Hardware:
-    """Columns by device: the machine's own, then the CPUs of hosts for which it lists none."""
-
-    names: tuple[str, ...]
-    is_listed: Mask
-    is_cpu: Mask
-    cpu: Ids  # A CPU on the same host.
-    speed: Floats
-    flops: Floats
-    memory_bandwidth: Floats
-    memory: Floats
-    bandwidth: Floats  # By sender and receiver, like `latency`.
-    latency: Floats
-    client: int  # The CPU through which feeds enter and fetches leave, or NONE if it is unlisted.
+from graphlab.core.columns import NONE, Floats, Ids, Mask
+from graphlab.workloads.machine import Hardware
 
 
 @dataclass(frozen=True, eq=False)

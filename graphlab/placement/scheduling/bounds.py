@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from graphlab.core.columns import Ids
-from graphlab.placement.scheduling.arrays import Hardware, Tasks
+from graphlab.placement.scheduling.arrays import Tasks
 from graphlab.placement.scheduling.simulation import earliest_times
+from graphlab.workloads.machine import Hardware
 
 
 class Bounds(NamedTuple):

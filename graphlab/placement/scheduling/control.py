@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphlab.core.columns import Ids, Mask
-from graphlab.placement.scheduling.arrays import Floats, Hardware, Tasks
+from graphlab.core.columns import Floats, Ids, Mask
+from graphlab.placement.scheduling.arrays import Tasks
 from graphlab.placement.scheduling.simulation import Timeline, simulate
+from graphlab.workloads.machine import Hardware
 
 
 def waits(tasks: Tasks, timeline: Timeline) -> tuple[Ids, Mask, Floats]:

@@ -4,14 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphlab.core.columns import Ids, Mask, number_rows, number_sets, pick_examples
+from graphlab.core.columns import Floats, Ids, Mask, number_rows, number_sets, pick_examples
 from graphlab.core.graph import Tensor
 from graphlab.core.meaning.draft import Draft
 from graphlab.core.model import Model
 from graphlab.costing.buffers import Buffers
 from graphlab.costing.execution import calls_by_function
 from graphlab.costing.flops import count_flops
-from graphlab.placement.scheduling.arrays import Floats
 from graphlab.placement.scheduling.sizes import (
     ONLY_STATED,
     alike_nodes,

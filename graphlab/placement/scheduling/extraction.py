@@ -11,13 +11,13 @@ from graphlab.core.model import Model
 from graphlab.core.problems import refuse
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import back_edges, follow
-from graphlab.placement.placer import steered_values
 from graphlab.placement.scheduling.arrays import Links, Tasks, Tensors, Work
 from graphlab.placement.scheduling.layout import Layout, lay_out
-from graphlab.placement.scheduling.machine import Machine
 from graphlab.placement.scheduling.sizes import Sizes
 from graphlab.placement.scheduling.times import Seconds, Times, time_nodes
 from graphlab.placement.sends import Run, number_parcels, run_of_fetches, small_constants
+from graphlab.workloads.machine import Machine
+from graphlab.workloads.placer import steered_values
 from graphlab.workloads.shapes import input_types
 from graphlab.workloads.types import Shapes
 

@@ -13,8 +13,8 @@ from graphlab.core.names import ids_of_rows, select
 from graphlab.core.traits import Trait
 from graphlab.core.walks import reach
 from graphlab.placement.scheduling.extraction import Problem
-from graphlab.placement.scheduling.machine import full_name
 from graphlab.support.errors import UsageError, listing
+from graphlab.workloads.machine import full_name
 
 Pins: TypeAlias = Sequence[str | int] | Mapping[str | int, str] | None
 Freed: TypeAlias = Sequence[str | int] | bool

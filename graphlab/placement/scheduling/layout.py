@@ -8,9 +8,8 @@ from graphlab.backends.tensorflow.kernels import cpu_only_ops
 from graphlab.core.columns import Ids, Mask
 from graphlab.core.devices import Device
 from graphlab.core.model import Model
-from graphlab.placement.placer import host_of, place
-from graphlab.placement.scheduling.arrays import Hardware
-from graphlab.placement.scheduling.machine import Machine
+from graphlab.workloads.machine import Hardware, Machine
+from graphlab.workloads.placer import host_of, place
 
 
 class Layout(NamedTuple):

@@ -4,11 +4,12 @@ from functools import cached_property
 
 import numpy as np
 
-from graphlab.core.columns import NONE, Ids, Mask
+from graphlab.core.columns import NONE, Floats, Ids, Mask
 from graphlab.core.walks import follow, reach, topological_rank
-from graphlab.placement.scheduling.arrays import Floats, Hardware, Tasks, grouped
+from graphlab.placement.scheduling.arrays import Tasks, grouped
 from graphlab.placement.scheduling.simulation import earliest_times, run_jobs
 from graphlab.placement.scheduling.units import Units
+from graphlab.workloads.machine import Hardware
 
 
 class ListScheduler:

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from graphlab.core.columns import NONE, look_up, pair_keys
+from graphlab.core.columns import NONE, Floats, look_up, pair_keys
 from graphlab.core.walks import follow
-from graphlab.placement.scheduling.arrays import Floats, Hardware, Tasks
+from graphlab.placement.scheduling.arrays import Tasks
 from graphlab.placement.scheduling.simulation import Timeline
+from graphlab.workloads.machine import Hardware
 
 
 def peak_bytes(tasks: Tasks, hardware: Hardware, timeline: Timeline) -> Floats:

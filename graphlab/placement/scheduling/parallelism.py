@@ -8,7 +8,6 @@ import pandas as pd
 
 from graphlab.core.model import Model
 from graphlab.placement.scheduling.control import seconds_without
-from graphlab.placement.scheduling.machine import Machine, as_machine
 from graphlab.placement.scheduling.result import schedule
 from graphlab.placement.scheduling.times import (
     Seconds,
@@ -17,6 +16,7 @@ from graphlab.placement.scheduling.times import (
     require_same_nodes,
 )
 from graphlab.support.errors import UsageError
+from graphlab.workloads.machine import Machine, as_machine
 from graphlab.workloads.types import Shapes
 
 

@@ -18,13 +18,13 @@ from graphlab.placement.scheduling.bounds import Bounds, find_bounds
 from graphlab.placement.scheduling.chrome_trace import save_chrome_trace
 from graphlab.placement.scheduling.control import seconds_without, waits
 from graphlab.placement.scheduling.extraction import Problem, extract
-from graphlab.placement.scheduling.machine import Machine, as_machine
 from graphlab.placement.scheduling.memory import peak_bytes
 from graphlab.placement.scheduling.simulation import Timeline, simulate
 from graphlab.placement.scheduling.times import BASES, Seconds
 from graphlab.support.arguments import takes, whole_number
 from graphlab.support.terminal import printable_lines
 from graphlab.support.wording import counted
+from graphlab.workloads.machine import Machine, as_machine
 from graphlab.workloads.types import Shapes
 
 

@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphlab.core.columns import NONE, Ids
-from graphlab.placement.scheduling.arrays import Floats, Hardware, Tasks, grouped
+from graphlab.core.columns import NONE, Floats, Ids
+from graphlab.placement.scheduling.arrays import Tasks, grouped
 from graphlab.placement.scheduling.bounds import find_bounds
 from graphlab.placement.scheduling.list_scheduling import ListScheduler
 from graphlab.placement.scheduling.memory import peak_bytes
 from graphlab.placement.scheduling.simulation import Timeline, simulate
 from graphlab.placement.scheduling.units import Units
+from graphlab.workloads.machine import Hardware
 
 _TASKS_TO_SIMULATE = 600_000  # In all moves together.
 _MOST_MOVES = 1500

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphlab.core.columns import NONE, Ids, Mask, pair_keys
-from graphlab.placement.scheduling.arrays import Floats, Hardware, Links, Tasks, grouped
+from graphlab.core.columns import NONE, Floats, Ids, Mask, pair_keys
+from graphlab.placement.scheduling.arrays import Links, Tasks, grouped
 from graphlab.support.errors import MalformedGraphError
+from graphlab.workloads.machine import Hardware
 
 
 class Pairs(NamedTuple):

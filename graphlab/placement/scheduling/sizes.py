@@ -7,14 +7,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from graphlab.backends.inference import Typing
-from graphlab.core.columns import Ids, pair_keys
+from graphlab.core.columns import Floats, Ids, pair_keys
 from graphlab.core.graph import Tensor
 from graphlab.core.meaning.dialect import Types
 from graphlab.core.model import Model
 from graphlab.core.traits import Trait
 from graphlab.core.types import TensorType
 from graphlab.costing.weights import variable_type
-from graphlab.placement.scheduling.arrays import Floats
 from graphlab.placement.sends import MOST_NODES_TO_INFER
 from graphlab.workloads.shapes import input_types
 from graphlab.workloads.types import Shapes, infer_types

@@ -7,18 +7,18 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from graphlab.core.columns import Ids, Mask
+from graphlab.core.columns import Floats, Ids, Mask
 from graphlab.core.dataflow import COPIES_INPUT
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
 from graphlab.core.names import find_all
 from graphlab.core.traits import CONTROL_FLOW, Trait
 from graphlab.core.walks import reach, topological_rank
-from graphlab.placement.scheduling.arrays import Floats, Work
+from graphlab.placement.scheduling.arrays import Work
 from graphlab.placement.scheduling.estimates import estimate
-from graphlab.placement.scheduling.machine import MOST_FIGURE
 from graphlab.support.errors import FormatError, UsageError
 from graphlab.support.files import user_path
+from graphlab.workloads.machine import MOST_FIGURE
 from graphlab.workloads.types import Shapes
 
 Seconds: TypeAlias = pd.Series | pd.DataFrame | Mapping[Any, Any] | str | PathLike[str] | None

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphlab.core.columns import NONE, Ids, Mask
-from graphlab.placement.scheduling.arrays import Hardware, Tasks
+from graphlab.placement.scheduling.arrays import Tasks
+from graphlab.workloads.machine import Hardware
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,12 +14,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from graphlab.core.columns import NONE
+from graphlab.core.columns import NONE, Floats, Ids, Mask
 from graphlab.core.devices import Device
 from graphlab.core.model import Model
-from graphlab.placement.placer import DEFAULT_DEVICE, complete, host_of, place
-from graphlab.placement.scheduling.arrays import Floats, Hardware
 from graphlab.support.errors import LimitError, UsageError, did_you_mean, listing
+from graphlab.workloads.placer import DEFAULT_DEVICE, complete, host_of, place
 
 ByDevice: TypeAlias = float | Mapping[str, float] | None
 
@@ -46,6 +45,23 @@ _UNITS = {
     "bandwidth": "bytes a second",
     "latency": "seconds",
 }
+
+
+@dataclass(frozen=True, eq=False)
+class Hardware:
+    """Columns by device: the machine's own, then the CPUs of hosts for which it lists none."""
+
+    names: tuple[str, ...]
+    is_listed: Mask
+    is_cpu: Mask
+    cpu: Ids  # A CPU on the same host.
+    speed: Floats
+    flops: Floats
+    memory_bandwidth: Floats
+    memory: Floats
+    bandwidth: Floats  # By sender and receiver, like `latency`.
+    latency: Floats
+    client: int  # The CPU through which feeds enter and fetches leave, or NONE if it is unlisted.
 
 
 @dataclass(frozen=True, repr=False)
