@@ -4,13 +4,13 @@ import pickle
 import pytest
 
 import graphlab as gl
-from graphlab.support.notes import Note, worded
+from graphlab.support.notes import Note, Option, code_of, join_notes, worded
 
 NOTE = Note("open_size", "{name!r} is open. Give it with {option:shapes}.", name="{batch}")
 
 
 def as_flag(option):
-    return f"--{option}"
+    return f"--{option.name}"
 
 
 def test_each_interface_names_an_option_its_own_way():
@@ -27,3 +27,11 @@ def test_a_note_inside_an_error_inside_a_note_is_worded_too():
 def test_a_copy_keeps_its_code_and_facts(clone):
     copied = clone(NOTE)
     assert (copied, copied.code, copied.facts) == (NOTE, "open_size", {"name": "{batch}"})
+
+
+def test_joined_notes_and_options_with_values_are_worded_late():
+    advice = Note("strict", "Try {lax}.", lax=Option("strict", False))
+    whole = join_notes("{plain}", "", gl.UsageError(NOTE), advice)
+    assert whole == f"{{plain}} {NOTE} Try strict=False."
+    assert worded(whole, as_flag).endswith("--shapes. Try --strict.")
+    assert (code_of(gl.PassError(whole)), code_of("plain")) == ("open_size", "")
