@@ -4,6 +4,7 @@ import gzip
 import io
 import re
 import zlib
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -59,6 +60,7 @@ class Content:
     path: Path | None
     _digest: Digest | None = None  # Of the bytes as they were given.
     _hashing: Future[str] | None = None
+    warnings: Sequence[str] = ()  # As when the file was one of several candidates.
 
     @classmethod
     def of_file(cls, path: Path) -> "Content":

@@ -1,22 +1,16 @@
 """Finding the models in folders."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from graphlab.backends.tensorflow.folders import SAVED_MODEL_FILES
-from graphlab.backends.tflite.schema import IDENTIFIER
+from graphlab.backends.registry import FORMATS
 from graphlab.support.errors import UsageError
 from graphlab.support.files import user_path
 
-_MODEL_NAME = re.compile(
-    r"\.(pb|pbtxt|meta|tflite|lite|onnx|onnxtxt|textproto|txtpb)(\.gz)?$|tfevents", re.IGNORECASE
-)
-
 
 def find_models(paths: Iterable[Path]) -> list[Path]:
-    """Replace each folder that is no SavedModel by what in it is named like a model.
+    """Replace each folder that is no model itself by what in it is named like a model.
 
     What cannot be read is listed too, so that opening it gives the reason.
     """
@@ -37,7 +31,7 @@ def _search(folder: Path) -> Iterator[Path]:
     except OSError:
         yield folder
         return
-    if any(entry.name.lower() in SAVED_MODEL_FILES for entry in entries):
+    if _is_model(folder):
         yield folder
         return
     for entry in entries:
@@ -52,13 +46,12 @@ def _is_folder(path: Path) -> bool:
     return os.path.isdir(path)  # noqa: PTH112 - Path.is_dir raises where it may not look.
 
 
-def _is_model(file: Path) -> bool:
-    if file.suffix.lower() != ".bin":
-        return bool(_MODEL_NAME.search(file.name))
-    try:  # Some TFLite models have this ending, but most such files are bare weights.
-        if not file.is_file():
-            return False
-        with file.open("rb") as opened:
-            return opened.read(8)[4:] == IDENTIFIER
+def _is_model(path: Path) -> bool:
+    name = "" if _is_folder(path) else path.name.lower().removesuffix(".gz")
+    try:
+        return any(
+            name.endswith(tuple(each.suffixes)) or each.looks_like_model(path)
+            for each in FORMATS.values()
+        )
     except OSError:
         return True

@@ -9,20 +9,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 
-from graphlab.backends import onnx, tensorflow, tflite
 from graphlab.backends.content import Content
-from graphlab.backends.onnx import live_objects as live_onnx
 from graphlab.backends.reading import Reading, Selection
+from graphlab.backends.registry import FORMATS, format_of
 from graphlab.core.model import Model
 from graphlab.core.roots import choose_roots
 from graphlab.support.errors import FormatError, LimitError, UsageError, did_you_mean
 from graphlab.support.files import user_path
 
-_FORMAT_OF_SUFFIX = {".tflite": "tflite", ".onnx": "onnx", ".meta": "tensorflow"}
 _ENDINGS_OF_OTHER_FILES = re.compile(
     r"\.(csv|tsv|parquet|xlsx?|html?|md|pdf|png|jpe?g|svg|ipynb|py|ya?ml|np[yz]|pkl|zip|tar|tgz"
     r"|h5|hdf5|keras|pth?|safetensors|ort|index|json)"
@@ -58,16 +55,8 @@ def load(
     wanted = None if tags is None else frozenset(tags.split(",") if isinstance(tags, str) else tags)
     if not isinstance(saver, str | None):
         raise UsageError(f'saver= takes a name scope, such as "save_1", not {saver!r}.')
-    selection, source = Selection(wanted, signature, saver), tensorflow.concrete(source)
     try:
-        if tensorflow.owns_weights(source):
-            content, reading = tensorflow.read_live(source, selection)
-        elif live_onnx.ir_model(source) is not None:
-            content, reading = live_onnx.read_live(source, selection)
-        else:
-            content, choices = _content(source)
-            reading = _read(content, selection)
-            reading.warnings[:0] = choices
+        content, reading = _open(source, Selection(wanted, signature, saver))
     except OSError as error:
         subject = error.filename or _subject(source)
         raise FormatError(f"Cannot read {subject}: {error.strerror or error}.") from error
@@ -75,17 +64,14 @@ def load(
         raise LimitError(
             f"Cannot read {_subject(source)}: it needs more memory than this process may use."
         ) from None
-    if saver is not None and reading.source.format != "tensorflow":
-        raise UsageError(f"{content.label} has no Saver. Leave out saver=.")
-    in_file = reading.roots + tensorflow.roots_in_memory(source, reading)
     model = Model(
         reading.graph,
         reading.source,
-        choose_roots(reading.graph, reading.source, in_file, fetch, feed),
-        name=_model_name(content, source),
+        choose_roots(reading.graph, reading.source, reading.roots, fetch, feed),
+        name=reading.name or (content.path.name if content.path else "model"),
         path=content.path,
         digest=content.digest,
-        warnings=tuple(reading.warnings),
+        warnings=(*content.warnings, *reading.warnings),
         non_differentiable_rewrites=non_differentiable_rewrites,
     )
     amiss = reading.source.root_warnings(model)
@@ -122,13 +108,12 @@ def _check_ending(model: Model, target: Path) -> None:
     name = Path(target.stem) if target.suffix.lower() == ".gz" else target
     ending = name.suffix.lower()
     remedy = f"Use a name such as {name.stem}{model.source.suffix}."
-    if _FORMAT_OF_SUFFIX.get(ending, model.format) != model.format:
+    if any(ending in each.suffixes for each in FORMATS.values() if each.name != model.format):
         raise FormatError(
             f"Cannot write {target}: the model is {model.format}, and graphlab does not convert "
             f"between formats. {remedy}"
         )
-    is_onnx_json = (model.format, ending) == ("onnx", ".json")
-    if _ENDINGS_OF_OTHER_FILES.fullmatch(ending) and not is_onnx_json:
+    if _ENDINGS_OF_OTHER_FILES.fullmatch(ending) and ending not in format_of(model).also_saves:
         raise FormatError(
             f"Cannot write {target}: {ending} is the ending of another kind of file. {remedy}"
         )
@@ -138,49 +123,53 @@ def _subject(source: Any) -> object:
     return source if isinstance(source, str | os.PathLike) else "the model"
 
 
-def _content(source: Any) -> tuple[Content, list[str]]:
+def _open(source: Any, selection: Selection) -> tuple[Content, Reading]:
+    formats = FORMATS.values()
+    for each in formats:
+        if opened := each.read_live(source, selection):
+            return opened
+    content = _content(source)
+    for each in [each for each in formats if each.recognises(content)] or formats:
+        if reading := each.read(content, selection):
+            return content, reading
+    raise FormatError(f"{content.label} {content.known_mistake() or _diagnose(content)}")
+
+
+def _content(source: Any) -> Content:
     if isinstance(source, str | os.PathLike):
         return _content_at(user_path(source))
     if isinstance(source, bytes | bytearray | memoryview):
-        return Content.of_bytes(bytes(source), "The data"), []
-    if isinstance(source, tuple | list) and [type(part) for part in source] == [pd.DataFrame] * 2:
-        return Content.of_bytes(tensorflow.serialize_tables(*source), "The tables"), []
-    if hasattr(source, "read"):
-        name = getattr(source, "name", None)
-        path = Path(name) if isinstance(name, str) and Path(name).is_file() else None
-        try:
-            return Content.of_stream(source, str(path or "The file"), path), []
-        except ValueError as error:
-            raise FormatError(f"Cannot read the file: {error}. Open it with 'rb'.") from error
-        except (EOFError, zlib.error) as error:  # From a file that decompresses as it is read.
-            raise FormatError(f"Cannot read the file: {error}. Fetch it again.") from error
-    return Content.of_bytes(tensorflow.serialize_object(source), f"The {type(source).__name__}"), []
+        return Content.of_bytes(bytes(source), "The data")
+    if hasattr(source, "SerializeToString"):
+        return Content.of_bytes(bytes(source.SerializeToString()), f"The {type(source).__name__}")
+    if not hasattr(source, "read"):
+        remedy = "Pass a path, bytes, a file, a graph, a model, a function or a dataset."
+        if hasattr(source, "state_dict"):
+            remedy = "Pass what torch.onnx.export(model, example_inputs, dynamo=True) returns."
+        raise UsageError(f"A {type(source).__name__} has no graph to load. {remedy}")
+    name = getattr(source, "name", None)
+    path = Path(name) if isinstance(name, str) and Path(name).is_file() else None
+    try:
+        return Content.of_stream(source, str(path or "The file"), path)
+    except ValueError as error:
+        raise FormatError(f"Cannot read the file: {error}. Open it with 'rb'.") from error
+    except (EOFError, zlib.error) as error:  # From a file that decompresses as it is read.
+        raise FormatError(f"Cannot read the file: {error}. Fetch it again.") from error
 
 
-def _content_at(path: Path) -> tuple[Content, list[str]]:
-    if path.is_dir():
-        return tensorflow.content_of_folder(path)
-    meta = Path(f"{path}.meta")  # A checkpoint is known by its prefix, which in V1 is its file.
-    if meta.is_file() and (not path.exists() or tensorflow.is_v1_checkpoint(path)):
-        return Content.of_file(meta), []
+def _content_at(path: Path) -> Content:
+    for each in FORMATS.values():
+        if content := each.open_path(path):
+            return content
     if path.exists():
-        return Content.of_file(path), []
+        return Content.of_file(path)
     siblings = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
     raise FormatError(f"There is no file or folder {path}.{did_you_mean(path.name, siblings)}")
 
 
-def _read(content: Content, selection: Selection) -> Reading:
-    if tflite.recognises(content):
-        return tflite.read(content, selection)
-    if not onnx.is_evident(content) and (reading := tensorflow.read(content, selection)):
-        return reading
-    if reading := onnx.read(content, selection):
-        return reading
-    raise FormatError(f"{content.label} {content.known_mistake() or _diagnose(content)}")
-
-
 def _diagnose(content: Content) -> str:
-    formats = "TensorFlow, TFLite and ONNX models"
+    *titles, last = (each.title for each in FORMATS.values())
+    formats = f"{', '.join(titles)} and {last} models"
     if content.is_text:
         return f"is text, but not a model in protobuf text format. graphlab opens {formats}."
     try:
@@ -193,11 +182,3 @@ def _diagnose(content: Content) -> str:
         "is a protobuf message, but holds no graph that can be read: it is of another type, or "
         f"damaged. graphlab opens {formats}."
     )
-
-
-def _model_name(content: Content, source: Any) -> str:
-    if content.path is None:
-        own = getattr(source, "name", None) if tensorflow.owns_weights(source) else None
-        return own if isinstance(own, str) else "model"
-    in_saved_model = content.path.name.lower().startswith("saved_model.pb")
-    return content.path.absolute().parent.name if in_saved_model else content.path.name

@@ -1,10 +1,17 @@
 """What a format's reader hands back."""
 
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from graphlab.backends.content import Content
 from graphlab.core.graph import Graph
 from graphlab.core.roots import Root
 from graphlab.core.source import Source
+from graphlab.support.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -15,6 +22,10 @@ class Selection:
     signature: str | None = None
     saver: str | None = None
 
+    def refuse_saver(self, content: Content) -> None:
+        if self.saver is not None:
+            raise UsageError(f"{content.label} has no Saver. Leave out saver=.")
+
 
 @dataclass(eq=False)
 class Reading:
@@ -22,3 +33,28 @@ class Reading:
     source: Source
     roots: list[Root]  # Those that the file names.
     warnings: list[str] = field(default_factory=list)
+    name: str | None = None  # The default is the file's.
+
+
+def read_exported(
+    export: Callable[[Path], Path],
+    read: Callable[[Content, Selection], Reading | None],
+    selection: Selection,
+    label: str,
+) -> tuple[Content, Reading]:
+    """Read a live object with its weights as they are now, from the file that `export` writes.
+
+    It is given an empty folder, which lasts as long as the model.
+    """
+    folder = Path(tempfile.mkdtemp(prefix="graphlab-"))
+    try:
+        content = Content.of_file(export(folder))
+        content.label = label
+        reading = read(content, selection)
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    assert reading is not None
+    weakref.finalize(reading.source, shutil.rmtree, folder, ignore_errors=True)
+    content.path = reading.name = None
+    return content, reading

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 from tqdm.auto import tqdm
 
-from graphlab.backends.running import RUNTIMES
+from graphlab.backends.registry import format_of
 from graphlab.backends.running.base import Settings
 from graphlab.backends.running.child import RunError, call
 from graphlab.backends.running.stopwatch import Lap, race
@@ -79,7 +79,7 @@ def benchmark(
     seconds, timeout = duration("seconds", seconds), duration("timeout", timeout)
     entrants = entrants_of(models)
     for entrant in entrants:
-        RUNTIMES[entrant.model.format].library.require(f"Timing {entrant.model.name}")
+        format_of(entrant.model).runtime.library.require(f"Timing {entrant.model.name}")
     engine = engine_for([e.model for e in entrants], runtime_optimizer, threads, providers)
     checkpoint = _checkpoint(models) if isinstance(models, Trace) else None
 

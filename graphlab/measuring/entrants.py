@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from graphlab.backends.loading import load, write
-from graphlab.backends.running import RUNTIMES
+from graphlab.backends.registry import format_of
 from graphlab.backends.running.base import Call, Runtime, Settings
 from graphlab.backends.running.child import RunError
 from graphlab.backends.running.program import Engine, Program
-from graphlab.backends.running.programs import program_of
 from graphlab.backends.running.stopwatch import Lap
 from graphlab.core.model import Model
 from graphlab.core.types import Array, TensorType
@@ -95,7 +94,9 @@ class Preparer:
                 entrant.remarks = left_out(model, entrant.calls)
             else:
                 _match_job(self._leader, entrant)
-            entrant.program = program_of(runtime, model, entrant.calls, self._engine)
+            entrant.program = format_of(model).prepare_timing(
+                runtime, model, entrant.calls, self._engine
+            )
         except (RunError, GraphlabError) as error:
             entrant.withdraw(error)
         else:
@@ -110,7 +111,7 @@ class Preparer:
         settings = replace(self._settings, folder=folder)
         if first is not None and first.first.format == model.format:
             return first.for_other(model, settings)
-        runtime = RUNTIMES[model.format](model, settings)
+        runtime = format_of(model).runtime(model, settings)
         self._runtime = first or runtime
         return runtime
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from graphlab.backends.registry import format_of
 from graphlab.backends.running.child import RunError, call
 from graphlab.backends.running.node_times import KernelTime, NodeTimes, measure
-from graphlab.backends.running.programs import program_of
 from graphlab.core.columns import TEXT
 from graphlab.core.model import Model
 from graphlab.core.tables import describe_nodes
@@ -59,7 +59,7 @@ def profile(
         with workload(
             model, shapes, inputs, timeout=timeout, allow_side_effects=allow_side_effects
         ) as (runtime, calls, _):
-            program = program_of(runtime, model, calls, engine)
+            program = format_of(model).prepare_timing(runtime, model, calls, engine)
             times = call(program.library, timeout, measure, program)
     except RunError as error:
         raise UsageError(

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from graphlab.backends.running import RUNTIMES
+from graphlab.backends.registry import format_of
 from graphlab.backends.running.base import Call, Failure, Outputs, Runtime, Settings
 from graphlab.backends.running.child import RunError
 from graphlab.core.model import Model
@@ -35,7 +35,7 @@ def workload(
     allow_side_effects: bool = False,
 ) -> Iterator[Workload]:
     """Find calls that the model answers, under `verify`'s rules. Raises `RunError` if none does."""
-    runtime_type = RUNTIMES[model.format]
+    runtime_type = format_of(model).runtime
     runtime_type.library.require(f"Running {model.name}")
     with tempfile.TemporaryDirectory(prefix="graphlab-") as folder:
         runtime = runtime_type(model, Settings(Path(folder), timeout, 0, allow_side_effects, None))

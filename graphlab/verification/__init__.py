@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from graphlab.backends.loading import load
-from graphlab.backends.running import RUNTIMES
+from graphlab.backends.registry import format_of
 from graphlab.backends.running.base import Runtime, Settings
 from graphlab.backends.running.child import MAX_SECONDS
 from graphlab.core.columns import TEXT
@@ -101,7 +101,7 @@ def verify(
             raise UsageError(f"{name} takes {wanted} from {least:,} to {most:,}, not {value!r}.")
     subject = _subject(trace, after)
     first = subject[0].model if isinstance(subject, Trace) else subject.before
-    runtime_type = RUNTIMES[first.format]
+    runtime_type = format_of(first).runtime
     runtime_type.library.require(f"Verifying {first.name}")
 
     rows = []

@@ -7,9 +7,8 @@ from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
 from graphlab.backends.inference import Typing
+from graphlab.backends.registry import format_of
 from graphlab.backends.running.child import RunError
-from graphlab.backends.tensorflow import shape_inference as tensorflow
-from graphlab.backends.tflite import shape_inference as tflite
 from graphlab.core.meaning.dialect import Types
 from graphlab.core.model import Model
 from graphlab.support.errors import MissingExtraError
@@ -17,7 +16,6 @@ from graphlab.workloads.shapes import input_types
 
 Shapes: TypeAlias = Mapping[str, Sequence[int | None]]
 
-_ASKS_RUNTIME = {"tensorflow": tensorflow.infer, "tflite": tflite.infer}
 _MOST_NODES_AT_ONCE = 10_000
 _remembered: WeakKeyDictionary[Model, Typing] = WeakKeyDictionary()
 
@@ -46,7 +44,7 @@ def infer_types(model: Model, shapes: Shapes | None = None) -> Typing:
     fed = model.fed_tensors | given
     in_process = Typing(model.source.types(model.graph, fed) if given else model.types)
     try:
-        ask = _ASKS_RUNTIME.get(model.format)
+        ask = format_of(model).infer_types
         found = ask(model, fed) if ask else in_process
     except MissingExtraError as error:
         found = in_process._replace(notes=(f"These are only the file's own shapes. {error}",))

@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 import graphlab as gl
-from graphlab.backends.running import RUNTIMES
+from graphlab.backends.registry import format_of
 from graphlab.backends.running.child import RunError, call
 from graphlab.core.graph import Tensor
 from graphlab.core.reasons import Reason
@@ -137,7 +137,7 @@ def mutants(name, folder, seed):
     """Yield a row for each edit that leaves the model running."""
     count, hints = MODELS[name]
     model = gl.load(corpus.path(name))
-    library = RUNTIMES[model.format].library
+    library = format_of(model).runtime.library
     random = np.random.default_rng(zlib.crc32(name.encode()) + seed)
     ends = [
         model.roots.query(f"role == '{r}'")["name"].unique().tolist() for r in ("feed", "fetch")

@@ -3,6 +3,7 @@
 import re
 from enum import StrEnum
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -35,6 +36,12 @@ def is_evident(content: Content) -> bool:
     """Tell a binary model as exporters write it, without the copy that any parser would make."""
     fields = delimited_fields(memoryview(content.data), MOST_MODEL_FIELDS)
     return content.data[:1] == _IR_VERSION_TAG and any(f.number == _GRAPH_FIELD for f in fields)
+
+
+def looks_like_model(path: Path) -> bool:
+    return (
+        path.name.lower().removesuffix(".gz").endswith((".textproto", ".txtpb")) and path.is_file()
+    )
 
 
 def syntax_of(content: Content) -> Syntax | None:

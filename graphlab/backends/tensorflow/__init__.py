@@ -1,23 +1,20 @@
 """TensorFlow graphs, read and written without importing TensorFlow."""
 
-from graphlab.backends.tensorflow.folders import content_of_folder
-from graphlab.backends.tensorflow.in_memory import (
-    roots_in_memory,
-    serialize_object,
-    serialize_tables,
-)
-from graphlab.backends.tensorflow.live_objects import concrete, owns_weights
-from graphlab.backends.tensorflow.reader import read, read_live
-from graphlab.backends.tensorflow.side_files import is_v1_checkpoint
+from graphlab.backends.format import Format
+from graphlab.backends.tensorflow import folders, reader, shape_inference
+from graphlab.backends.tensorflow.runtime.program import TensorFlowProgram
+from graphlab.backends.tensorflow.runtime.runtime import TensorFlow
 
-__all__ = [
-    "concrete",
-    "content_of_folder",
-    "is_v1_checkpoint",
-    "owns_weights",
-    "read",
-    "read_live",
-    "roots_in_memory",
-    "serialize_object",
-    "serialize_tables",
-]
+FORMAT = Format(
+    name="tensorflow",
+    title="TensorFlow",
+    suffixes=[".meta"],  # ONNX files are called .pb and .pbtxt too.
+    read=reader.read,
+    open_path=folders.open_path,
+    read_live=reader.read_live,
+    looks_like_model=folders.looks_like_model,
+    runtime=TensorFlow,
+    program=TensorFlowProgram,
+    constants_job=TensorFlow.constants_job,
+    infer_types=shape_inference.infer,
+)

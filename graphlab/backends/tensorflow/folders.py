@@ -5,6 +5,7 @@ from pathlib import Path
 
 from graphlab.backends.content import Content
 from graphlab.backends.tensorflow.events import is_event_file, last_graph
+from graphlab.backends.tensorflow.side_files import is_v1_checkpoint
 from graphlab.support.errors import FormatError, listing
 
 SAVED_MODEL_FILES = (
@@ -16,12 +17,26 @@ SAVED_MODEL_FILES = (
 _RUN_DEPTH = 3
 
 
-def content_of_folder(folder: Path) -> tuple[Content, list[str]]:
-    """Return the content, and a warning if it was one of several candidates."""
+def looks_like_model(path: Path) -> bool:
+    if path.is_dir():
+        return any(entry.name.lower() in SAVED_MODEL_FILES for entry in path.iterdir())
+    return bool(re.search(r"\.(pb|pbtxt)(\.gz)?$|tfevents", path.name, re.IGNORECASE))
+
+
+def open_path(path: Path) -> Content | None:
+    if path.is_dir():
+        return _open_folder(path)
+    meta = Path(f"{path}.meta")  # A checkpoint is known by its prefix, which in V1 is its file.
+    if meta.is_file() and (not path.exists() or is_v1_checkpoint(path)):
+        return Content.of_file(meta)
+    return None
+
+
+def _open_folder(folder: Path) -> Content:
     entries = {entry.name.lower(): entry for entry in folder.iterdir()}
     for name in SAVED_MODEL_FILES:
         if name in entries:
-            return Content.of_file(entries[name]), []
+            return Content.of_file(entries[name])
 
     logs = [
         path
@@ -36,8 +51,9 @@ def content_of_folder(folder: Path) -> tuple[Content, list[str]]:
             is_event_file(content.data) and last_graph(content.data).message
         ):
             choice = f"Opened {path.relative_to(folder)}, the latest graph in {folder.name}."
-            is_only = len(candidates) == 1
-            return content, [] if is_only else [f"{choice} Name a file to open another."]
+            if len(candidates) > 1:
+                content.warnings = [f"{choice} Name a file to open another."]
+            return content
 
     inside = sorted(str(path.parent) for path in folder.glob("*/saved_model.pb*"))
     remedy = f"Did you mean {listing(inside, most=3)}?" if inside else "Name the model's file."

@@ -15,8 +15,10 @@ from graphlab.support.errors import UsageError, listing
 _CURRENT_PRODUCER = 1000  # Before version 22, an empty shape on a placeholder meant "unknown".
 
 
-def serialize_object(source: Any) -> bytes:
+def serialize_object(source: Any) -> bytes | None:
     """Ask an object for its graph. It is recognised by its methods, to avoid the import."""
+    if isinstance(source, tuple | list) and [type(part) for part in source] == [pd.DataFrame] * 2:
+        return serialize_tables(*source)
     if hasattr(source, "_as_serialized_graph"):
         try:
             return bytes(source._as_serialized_graph().numpy())
@@ -24,17 +26,13 @@ def serialize_object(source: Any) -> bytes:
             raise UsageError(f"TensorFlow cannot serialize this dataset: {error}") from error
     graph = source.graph if is_concrete_function(source) else source
     if hasattr(graph, "as_graph_def"):
-        graph = graph.as_graph_def(add_shapes=True)
-    if hasattr(graph, "SerializeToString"):
-        return bytes(graph.SerializeToString())
+        return bytes(graph.as_graph_def(add_shapes=True).SerializeToString())
     if hasattr(source, "get_concrete_function"):
         remedy = "Give it an input_signature, or pass its get_concrete_function(...) instead."
-    elif hasattr(source, "state_dict"):
-        remedy = "Pass what torch.onnx.export(model, example_inputs, dynamo=True) returns."
-    elif hasattr(source, "layers"):
+    elif hasattr(source, "layers") and not hasattr(source, "state_dict"):
         remedy = "Save it as a SavedModel, and open that folder."
     else:
-        remedy = "Pass a path, bytes, a file, a graph, a model, a function or a dataset."
+        return None
     raise UsageError(f"A {type(source).__name__} has no graph to load. {remedy}")
 
 

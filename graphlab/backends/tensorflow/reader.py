@@ -1,23 +1,21 @@
 """From a TensorFlow file to a graph, its roots and its source."""
 
-import shutil
-import tempfile
-import weakref
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from graphlab.backends.content import Content
-from graphlab.backends.reading import Reading, Selection
+from graphlab.backends.reading import Reading, Selection, read_exported
 from graphlab.backends.tensorflow.containers import parse
 from graphlab.backends.tensorflow.document import Document, side_files_of
 from graphlab.backends.tensorflow.graph_reader import read_graph, take_nodes
-from graphlab.backends.tensorflow.live_objects import export
+from graphlab.backends.tensorflow.in_memory import roots_in_memory, serialize_object
+from graphlab.backends.tensorflow.live_objects import concrete, export, owns_weights
 from graphlab.backends.tensorflow.meta_roots import inferred_initializers, read_roots
 from graphlab.backends.tensorflow.savers import describe_saver
 from graphlab.backends.tensorflow.schema import Message, decoding, shell
 from graphlab.backends.tensorflow.source import TensorFlowSource
-from graphlab.support.errors import UsageError
+from graphlab.support.errors import FormatError, UsageError
 
 
 def read(content: Content, selection: Selection) -> Reading | None:
@@ -59,24 +57,29 @@ def read(content: Content, selection: Selection) -> Reading | None:
     if document.is_graph_def:
         roots += inferred_initializers(graph)
     source = TensorFlowSource(document, nodes.payload, graph, from_log=container.is_log)
-    return Reading(graph, source, roots, warnings + ignored)
+    is_named_by_folder = path is not None and path.name.lower().startswith("saved_model.pb")
+    name = path.parent.name if path and is_named_by_folder else None
+    return Reading(graph, source, roots, warnings + ignored, name)
 
 
-def read_live(source: Any, selection: Selection) -> tuple[Content, Reading]:
-    """Read an object that owns weights, through a folder that lasts as long as the model."""
-    folder = Path(tempfile.mkdtemp(prefix="graphlab-"))
-    try:
-        content = Content.of_file(export(source, folder))
-        content.label = f"The {type(source).__name__}"
-        reading = read(content, selection)
-    except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
-        raise
-    assert reading is not None
-    assert isinstance(reading.source, TensorFlowSource)
-    document = reading.source.document = replace(reading.source.document, is_scratch=True)
-    weakref.finalize(document.side_files, shutil.rmtree, folder, ignore_errors=True)
-    content.path = None
+def read_live(source: Any, selection: Selection) -> tuple[Content, Reading] | None:
+    source = concrete(source)
+    label = f"The {type(source).__name__}"
+    if owns_weights(source):
+        content, reading = read_exported(partial(export, source), read, selection, label)
+        assert isinstance(reading.source, TensorFlowSource)
+        reading.source.document = replace(reading.source.document, is_scratch=True)
+        reading.name = name if isinstance(name := getattr(source, "name", None), str) else None
+    elif (data := serialize_object(source)) is not None:
+        content = Content.of_bytes(
+            data, "The tables" if isinstance(source, tuple | list) else label
+        )
+        if (found := read(content, selection)) is None:
+            raise FormatError(f"{content.label} {content.known_mistake() or 'holds no graph.'}")
+        reading = found
+    else:
+        return None
+    reading.roots += roots_in_memory(source, reading)
     return content, reading
 
 

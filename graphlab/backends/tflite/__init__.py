@@ -1,5 +1,19 @@
 """TFLite flatbuffers. LiteRT's schema is imported only once such a file is recognised."""
 
-from graphlab.backends.tflite.reader import read, recognises
+from graphlab.backends.format import Format
+from graphlab.backends.tflite import reader, shape_inference
+from graphlab.backends.tflite.runtime.program import LiteRTProgram
+from graphlab.backends.tflite.runtime.runtime import LiteRT
 
-__all__ = ["read", "recognises"]
+FORMAT = Format(
+    name="tflite",
+    title="TFLite",
+    suffixes=[".tflite", ".lite"],
+    read=reader.read,
+    recognises=reader.recognises,
+    looks_like_model=reader.looks_like_model,
+    runtime=LiteRT,
+    program=LiteRTProgram,
+    constants_job=LiteRT.constants_job,
+    infer_types=shape_inference.infer,
+)

@@ -1,5 +1,7 @@
 """From a TFLite file to a graph, its roots and its source."""
 
+from pathlib import Path
+
 import numpy as np
 
 from graphlab.backends.content import Content
@@ -24,7 +26,18 @@ def recognises(content: Content) -> bool:
     return content.data[4:8] == IDENTIFIER and not content.is_text
 
 
-def read(content: Content, selection: Selection) -> Reading:
+def looks_like_model(path: Path) -> bool:
+    """Some TFLite models end in .bin, but most such files are bare weights."""
+    if path.suffix.lower() != ".bin" or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(8)[4:] == IDENTIFIER
+
+
+def read(content: Content, selection: Selection) -> Reading | None:
+    if not recognises(content):
+        return None
+    selection.refuse_saver(content)
     if selection.tags is not None:
         raise UsageError(f"{content.label} is a TFLite model. Only a SavedModel has tags.")
     document = Document.parse(content.data, content.label)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from graphlab.backends.running import RUNTIMES
+from graphlab.backends.registry import format_of
 from graphlab.backends.running.base import Failure
 from graphlab.backends.running.child import MAX_SECONDS
 from graphlab.backends.running.evaluation import evaluate
@@ -83,7 +83,7 @@ class FoldConstants(GuardedPass):
         verdicts = self.judge_guards(model, *guards.OF_THE_OP) | {guards.LEFT_TO_CALL: left_to_call}
         if (computes & ~np.logical_or.reduce(list(verdicts.values()))).any():
             try:
-                RUNTIMES[model.format].library.require("Folding constants")
+                format_of(model).runtime.library.require("Folding constants")
             except MissingExtraError as error:
                 return edit.skip(str(error))
             outputs = _output_types(model, computes | constants, infer_types(model).of)

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
+from graphlab.backends.format import Job
 from graphlab.backends.onnx.runtime import session
 from graphlab.backends.running.base import (
     Call,
@@ -62,6 +64,13 @@ class OnnxRuntime(Runtime):
         exported = export_piece(model, piece, dtypes, outputs)
         results, _ = self._in_child(session.watch, *exported, calls, None)
         return [list(result.values()) for result in results]
+
+    @staticmethod
+    def constants_job(model: Model, piece: Piece, fetch: Call, path: Path) -> Job:
+        from graphlab.backends.onnx.pieces import export_piece
+
+        content, data_folder = export_piece(model, piece, {}, fetch.fetches)
+        return Job(content, session.run, (content, data_folder, [fetch], False))
 
     def input_types(self, model: Model, names: Sequence[str]) -> list[TensorType]:
         """Make up no value for an input with a default, often a weight, unless it is a flag."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from graphlab.backends.format import Job
 from graphlab.backends.running.base import (
     Call,
     Inlet,
@@ -63,6 +64,12 @@ class TensorFlow(Runtime):
         path = self.settings.folder / "piece.pb"
         path.write_bytes(piece_graph(model, piece, inputs, outputs, whole))
         return self._in_child(taps.run_piece, path, calls)
+
+    @staticmethod
+    def constants_job(model: Model, piece: Piece, fetch: Call, path: Path) -> Job:
+        content = piece_graph(model, piece, [], fetch.fetches, b"")
+        path.write_bytes(content)
+        return Job(content, session.run, (path, None, [], [fetch], False))
 
     def for_other(self, model: Model, settings: Settings) -> Runtime:
         """A model that came without values for its variables gets the first model's."""

@@ -1,9 +1,11 @@
 """Preparing TFLite models for the child process."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
+from graphlab.backends.format import Job
 from graphlab.backends.running.base import (
     Call,
     Failure,
@@ -75,6 +77,13 @@ class LiteRT(Runtime):
         indices = dict(zip(inputs + outputs, save_piece(model, piece, path), strict=True))
         results = self._in_child(interpreter.run, path, indices, {}, calls, 0, False, True)
         return [list(result.values()) for result in results]
+
+    @staticmethod
+    def constants_job(model: Model, piece: Piece, fetch: Call, path: Path) -> Job:
+        indices = dict(zip(fetch.fetches, save_piece(model, piece, path), strict=True))
+        return Job(
+            path.read_bytes(), interpreter.run, (path, indices, {}, [fetch], 0, False, False)
+        )
 
     def other_inputs(self, model: Model) -> dict[tuple[str, str], TensorType]:
         source, others = model.source, _other_signatures(model)

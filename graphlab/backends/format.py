@@ -1,0 +1,71 @@
+"""All that the rest of graphlab knows of a file format."""
+
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from graphlab.backends.content import Content
+from graphlab.backends.inference import Typing
+from graphlab.backends.reading import Reading, Selection
+from graphlab.backends.running.base import Call, Outputs, Runtime
+from graphlab.backends.running.program import Engine, Program
+from graphlab.core.graph import Tensor
+from graphlab.core.model import Model
+from graphlab.core.pieces import Piece
+from graphlab.core.types import TensorType
+
+
+class Job(NamedTuple):
+    """Work for the child process. Jobs with the same `content` give the same answer."""
+
+    content: bytes
+    function: Callable[..., list[Outputs]]
+    arguments: tuple[object, ...]
+
+
+def _never(*_: object) -> bool:
+    return False
+
+
+def _nothing(*_: object) -> None:
+    return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Format:
+    """How a format's models are found, read and run. What is in one, its `Source` tells."""
+
+    name: str  # As in `Model.format`.
+    title: str
+    suffixes: Sequence[str]
+    """File endings that mean this format. No other is saved under them."""
+    also_saves: Sequence[str] = ()
+    """Endings that usually mean another kind of file, such as ".json"."""
+
+    read: Callable[[Content, Selection], Reading | None]
+    """Returns None for content of another format."""
+    recognises: Callable[[Content], bool] = _never
+    """A quick test. If content passes it, no other format is asked to read it."""
+    open_path: Callable[[Path], Content | None] = _nothing
+    """Opens a path that is not simply a file to read whole, such as a folder."""
+    read_live: Callable[[Any, Selection], tuple[Content, Reading] | None] = _nothing
+    """Reads an object of the format's own library, without importing that for any other."""
+    looks_like_model: Callable[[Path], bool] = _never
+    """Tells a model that has none of the `suffixes`, in a search of folders."""
+
+    runtime: type[Runtime]
+    program: Callable[[Runtime, Model, Sequence[Call], Engine, Path], Program]
+    """Makes a model ready to be timed, with its files in the given folder."""
+    constants_job: Callable[[Model, Piece, Call, Path], Job]
+    """Describes the run of a piece without inputs. The path is free for a scratch file."""
+    infer_types: Callable[[Model, Mapping[Tensor, TensorType]], Typing] | None = None
+    """Asks the runtime for the types that the `Source` cannot work out by itself."""
+
+    def prepare_timing(
+        self, runtime: Runtime, model: Model, calls: Sequence[Call], engine: Engine
+    ) -> Program:
+        """The program lasts as long as the runtime's folder."""
+        folder = Path(tempfile.mkdtemp(dir=runtime.settings.folder))
+        return self.program(runtime, model, calls, engine, folder)
