@@ -1,15 +1,18 @@
-"""Counting a node's arithmetic: by its op's own name, or else by its meaning or traits."""
+"""Counting a node's arithmetic, by its row in the format's op table."""
 
-from graphlab.backends.formulas import BY_MEANING, Formula, OpenShapeError, Operands, free, variadic
-from graphlab.backends.onnx import flops as onnx
-from graphlab.backends.tensorflow import flops as tensorflow
-from graphlab.backends.tflite import flops as tflite
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
 from graphlab.core.dataflow import COPIES_INPUT
-from graphlab.core.meaning.dialect import NotPlainError
+from graphlab.core.graph import Tensor
+from graphlab.core.meaning.dialect import BROKEN, Row
 from graphlab.core.meaning.draft import Draft
 from graphlab.core.traits import CONTROL_FLOW, RUNS_FUNCTIONS, Kind, Trait
+from graphlab.core.types import Array
+from graphlab.ops import Op
+from graphlab.ops.counting import NotPlainError, OpenShapeError, Operands, Sizes
 
-_BY_NAME = {"tensorflow": tensorflow.FORMULAS, "tflite": tflite.FORMULAS, "onnx": onnx.FORMULAS}
 _COMPUTES_NOTHING = (
     COPIES_INPUT
     | CONTROL_FLOW
@@ -24,31 +27,57 @@ _COMPUTES_NOTHING = (
     | Trait.RECEIVE
     | Trait.DEBUG_SINK
 ).value
-_RUNS_FUNCTIONS, _SUM = RUNS_FUNCTIONS.value, Trait.SUM.value
+_RUNS_FUNCTIONS = RUNS_FUNCTIONS.value
 
 
-def formula_of(draft: Draft, node: int) -> Formula | None:
-    """A call is free: its function's nodes have their own counts."""
-    traits = draft.traits(node)
-    if draft.graph.kind[node] != Kind.OP or traits & _RUNS_FUNCTIONS:
-        return free
-    if named := _BY_NAME[draft.model.format].get(draft.op_name(node)):
-        return named
-    if traits & _COMPUTES_NOTHING:
-        return free
-    if traits & _SUM:
-        return variadic
-    meaning = draft.meaning(node) or object
-    return next((BY_MEANING[kind] for kind in meaning.__mro__ if kind in BY_MEANING), None)
+class NodeOperands(Operands):
+    def __init__(self, draft: Draft, node: int, row: Row) -> None:
+        self._draft, self._node, self._row = draft, node, row
+
+    @cached_property
+    def attributes(self) -> Mapping[str, Any]:
+        return self._draft.source.attributes(self._draft.graph, self._node)
+
+    @cached_property
+    def inputs(self) -> Sequence[Tensor | None]:
+        return self._draft.inputs(self._node)
+
+    @cached_property
+    def op(self) -> Op:
+        node = self._draft.node(self._node)
+        if self._draft.source.dialect.is_left_to_call(node):
+            raise NotPlainError
+        return self._row.meaning(*self._row.fields(node, self._draft))
+
+    def shape(self, tensor: Tensor | None) -> Sizes:
+        if tensor is None:
+            raise NotPlainError
+        if (sizes := self._draft.type(tensor).fixed_shape) is None:
+            raise OpenShapeError
+        return sizes
+
+    def value(self, tensor: Tensor) -> Array:
+        if (value := self._draft.value(tensor)) is None:
+            raise NotPlainError
+        return value
+
+    def output(self, port: int = 0) -> Sizes:
+        return self.shape(Tensor(self._node, port))
 
 
 def count_flops(draft: Draft, node: int) -> tuple[int | None, str]:
-    """Return the count, or None and what is missing: a "formula" or a "shape"."""
-    if (formula := formula_of(draft, node)) is None:
-        return None, "formula"
+    """Return the count, or None and what is missing: a "formula" or a "shape".
+
+    A call is free: its function's nodes have their own counts.
+    """
+    traits = draft.traits(node)
+    if draft.graph.kind[node] != Kind.OP or traits & _RUNS_FUNCTIONS:
+        return 0, ""
+    if (row := draft.source.dialect.table.get(draft.op_name(node))) is None:
+        return (0, "") if traits & _COMPUTES_NOTHING else (None, "formula")
     try:
-        return formula(Operands(draft, node)), ""
+        return row.flops(NodeOperands(draft, node, row)), ""
     except OpenShapeError:
         return None, "shape"
-    except (NotPlainError, LookupError, TypeError, ValueError):  # The last three: it is broken.
+    except BROKEN:
         return None, "formula"

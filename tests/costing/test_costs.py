@@ -8,9 +8,9 @@ import pytest
 from onnx import helper, numpy_helper
 
 import graphlab as gl
-from graphlab.backends.tensorflow import flops as tensorflow
+from graphlab.backends.tensorflow import op_table as tensorflow
 from graphlab.backends.tensorflow.registry import registry
-from graphlab.backends.tflite import flops as tflite
+from graphlab.backends.tflite import op_table as tflite
 from graphlab.backends.tflite.ops import builtin_codes
 from graphlab.measuring.costs import stated_cost_table
 from graphlab.measuring.totals import Totals
@@ -142,10 +142,10 @@ def test_both_gradients_of_a_convolution_cost_as_much_as_it_does():
 
 
 def test_native_names_exist():
-    assert {op for op in tensorflow.FORMULAS if op not in registry() and "Apply" not in op} <= {
-        op for op in tensorflow.FORMULAS if op.startswith("_")
+    assert {op for op in tensorflow.TABLE if op not in registry() and "Apply" not in op} <= {
+        op for op in tensorflow.TABLE if op.startswith("_")
     }
-    assert {op for op in tflite.FORMULAS if not op.startswith("Flex")} <= builtin_codes().keys()
+    assert {op for op in tflite.TABLE if not op.startswith("Flex")} <= builtin_codes().keys()
 
 
 def test_a_view_shares_its_buffer_and_a_lookup_reads_only_its_rows():

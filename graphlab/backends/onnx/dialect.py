@@ -7,8 +7,8 @@ import numpy as np
 from onnx import NodeProto, defs
 
 from graphlab import ops
-from graphlab.backends.onnx.decoders import DECODERS, ELEMENTWISE
 from graphlab.backends.onnx.node_types import REFUSALS, infer_outputs, is_small
+from graphlab.backends.onnx.op_table import table_at
 from graphlab.backends.onnx.ops import schema_version, split_label, standard_domains
 from graphlab.backends.onnx.values import DTYPE_CODES, encode_attribute
 from graphlab.core.columns import NONE
@@ -18,10 +18,9 @@ from graphlab.core.types import UNKNOWN, type_of_array
 from graphlab.ops import Node, Op
 from graphlab.support.errors import PassError, did_you_mean
 
-_FIRST_WITH_BROADCASTING = 7  # Before it, attributes chose broadcasting and test mode.
 _FIRST_WITH_SLICE_INPUTS = 10
 _FIRST_WITH_OPTIONAL_BIAS = 11
-_FIRST_WITH_AXES_INPUT = 13
+_FIRST_WITH_SOFTMAX_AXIS = 13
 _FIRST_WITH_ALLOWZERO = 14
 _FIRST_WITH_SHAPE_RANGE = 15
 _END = np.iinfo(np.int64).max
@@ -33,7 +32,7 @@ class OnnxDialect(Dialect):
     def __init__(self, opsets: Mapping[str, int], own_ops: frozenset[str]) -> None:
         self._opsets, self._own_ops = opsets, own_ops
         self._opset = opsets.get("", 0)
-        self.decoders = DECODERS if self._opset >= _FIRST_WITH_BROADCASTING else {}
+        self.table = table_at(self._opset)
 
     def encode(self, op: Op, facts: Facts) -> Node | None:
         node = self._encode(op, facts) if self.decoders else None
@@ -41,10 +40,6 @@ class OnnxDialect(Dialect):
 
     def _encode(self, op: Op, facts: Facts) -> Node | None:
         match op:
-            case ops.Unary() if type(op) in ELEMENTWISE:
-                return Node(ELEMENTWISE[type(op)], [op.x])
-            case ops.Binary():
-                return Node(ELEMENTWISE[type(op)], [op.a, op.b])
             case ops.Where():
                 return Node("Where", [op.condition, op.a, op.b])
             case ops.Cast() if op.dtype in DTYPE_CODES:
@@ -63,10 +58,11 @@ class OnnxDialect(Dialect):
             case ops.Squeeze(axes=None):
                 return Node("Squeeze", [op.x])
             case ops.Squeeze(axes=axes) | ops.Unsqueeze(axes=axes) if axes:
-                name = type(op).__name__
-                if self._opset >= _FIRST_WITH_AXES_INPUT:
-                    return Node(name, [op.x, _indices(axes)])
-                return Node(name, [op.x], {"axes": list(axes)})
+                return self._with_axes(op, axes, {})
+            case ops.Reduce(axes=axes) if axes != ():
+                return self._with_axes(op, axes, {"keepdims": int(op.keep_dims)})
+            case ops.Softmax() if op.axis == -1 or self._opset >= _FIRST_WITH_SOFTMAX_AXIS:
+                return Node("Softmax", [op.x], {"axis": op.axis})
             case ops.Transpose():
                 return Node("Transpose", [op.x], {"perm": list(op.order)})
             case ops.Concat():
@@ -81,7 +77,21 @@ class OnnxDialect(Dialect):
                 return Node("Shape", [op.x])
             case ops.Shape() if self._opset >= _FIRST_WITH_SHAPE_RANGE:
                 return Node("Shape", [op.x], {"start": op.start, "end": op.stop})
-        return None
+        return self.encode_plain(op)
+
+    def _with_axes(
+        self,
+        op: ops.Squeeze | ops.Unsqueeze | ops.Reduce,
+        axes: tuple[int, ...] | None,
+        attributes: dict[str, int],
+    ) -> Node:
+        """Older opsets take the axes as an attribute."""
+        name = type(op).__name__
+        if axes is None:
+            return Node(name, [op.x], attributes)
+        if "axes" in defs.get_schema(name, self._opset).attributes:
+            return Node(name, [op.x], {**attributes, "axes": list(axes)})
+        return Node(name, [op.x, _indices(axes)], attributes)
 
     def _matmul(self, op: ops.MatMul, facts: Facts) -> Node | None:
         attributes = {

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphlab import ops
-from graphlab.backends.tensorflow.decoders import DECODERS, ELEMENTWISE
+from graphlab.backends.tensorflow.op_table import TABLE
 from graphlab.backends.tensorflow.payload import Payload, set_attributes
 from graphlab.backends.tensorflow.registry import output_runs, registry
 from graphlab.backends.tensorflow.schema import Message, full
@@ -23,7 +23,7 @@ _FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"}  # Of an AttrVa
 
 
 class TensorFlowDialect(Dialect):
-    decoders = DECODERS
+    table = TABLE
     reference_mark = "$"
 
     def __init__(self, payload: Payload, own_ops: frozenset[str]) -> None:
@@ -35,10 +35,8 @@ class TensorFlowDialect(Dialect):
 
     def encode(self, op: Op, facts: Facts) -> Node | None:
         match op:
-            case ops.Unary() if type(op) in ELEMENTWISE:
-                return Node(ELEMENTWISE[type(op)], [op.x])
-            case ops.Binary():
-                return Node(op.node.op if op.node else ELEMENTWISE[type(op)], [op.a, op.b])
+            case ops.Binary(node=Node() as node):
+                return Node(node.op, [op.a, op.b])
             case ops.Where():
                 return Node("SelectV2", [op.condition, op.a, op.b])
             case ops.Cast():
@@ -67,7 +65,13 @@ class TensorFlowDialect(Dialect):
                 return Node("ConcatV2", [*op.parts, indices(op.axis)])
             case ops.Shape(start=None, stop=None):
                 return Node("Shape", [op.x])
-        return None
+            case ops.Reduce(axes=tuple() as axes):
+                return Node(
+                    self.spellings[type(op)], [op.x, indices(axes)], {"keep_dims": op.keep_dims}
+                )
+            case ops.Softmax(axis=-1):
+                return Node("Softmax", [op.x])
+        return self.encode_plain(op)
 
     def check_names(self, op: str, attributes: Iterable[str]) -> None:
         if (signature := self._payload.signature(op)) is None:

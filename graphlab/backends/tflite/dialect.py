@@ -8,7 +8,7 @@ from typing import Any
 
 from graphlab import ops
 from graphlab.backends.tensorflow.dialect import indices
-from graphlab.backends.tflite.decoders import DECODERS, ELEMENTWISE
+from graphlab.backends.tflite.op_table import TABLE
 from graphlab.backends.tflite.ops import IDENTITY, builtin_codes, subgraph_fields
 from graphlab.backends.tflite.options import change_options, default_options
 from graphlab.backends.tflite.schema import schema
@@ -81,17 +81,13 @@ _TYPED_BY_INPUT = {
 
 
 class TFLiteDialect(Dialect):
-    decoders = DECODERS
+    table = TABLE
 
     def __init__(self, own_ops: frozenset[str]) -> None:
         self._own_ops = own_ops
 
     def encode(self, op: Op, facts: Facts) -> Node | None:
         match op:
-            case ops.Unary() if type(op) in ELEMENTWISE:
-                return Node(ELEMENTWISE[type(op)], [op.x])
-            case ops.Binary():
-                return Node(ELEMENTWISE[type(op)], [op.a, op.b])
             case ops.Where():
                 return Node("SELECT_V2", [op.condition, op.a, op.b])
             case ops.Cast():
@@ -122,7 +118,13 @@ class TFLiteDialect(Dialect):
                 return Node("CONCATENATION", op.parts, {"axis": op.axis})
             case ops.Shape(start=None, stop=None):
                 return Node("SHAPE", [op.x], {"out_type": "INT32"})
-        return None
+            case ops.Reduce(axes=tuple() as axes) if axes:
+                return Node(
+                    self.spellings[type(op)], [op.x, indices(axes)], {"keep_dims": op.keep_dims}
+                )
+            case ops.Softmax(axis=-1):
+                return Node("SOFTMAX", [op.x], {"beta": 1.0})
+        return self.encode_plain(op)
 
     def describe(self, node: Node, facts: Facts) -> NodeSpec:
         defaults = default_options(node.op) | {"op_version": 1}

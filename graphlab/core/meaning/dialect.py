@@ -2,13 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import MISSING, dataclass, field, fields
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+from graphlab import ops
+from graphlab.core.columns import Mask
 from graphlab.core.graph import AttributeChange, Graph, Tensor
-from graphlab.core.traits import Kind
+from graphlab.core.traits import RUNS_FUNCTIONS, Kind
 from graphlab.core.types import Array, TensorType
 from graphlab.ops import Node, Op, Operand
+from graphlab.ops.counting import Formula
+from graphlab.ops.counting import NotPlainError as NotPlainError
 
 Types: TypeAlias = Callable[[Tensor], TensorType]
 
@@ -37,21 +42,80 @@ class NodeSpec:
         return AttributeChange(self.attributes, True, self.outputs, self.value, self.tensor_name)
 
 
-class NotPlainError(Exception):
-    """The node has no meaning in the shared terms, as when its axes are no constant."""
+Fields: TypeAlias = Callable[[Node, Facts], Sequence[Any]]
+"""Gives a meaning's fields in their order, or raises `NotPlainError`."""
+
+BROKEN = (NotPlainError, LookupError, TypeError, ValueError)  # What a malformed node raises too.
 
 
-class Decoder(NamedTuple):
+class Row(NamedTuple):
+    """What one native op is. `means` and `like` make one."""
+
     meaning: type[Op]
-    fields: Callable[[Node, Facts], Sequence[Any]]  # In the order of the meaning's own.
+    fields: Fields
+    is_exact: bool
+    flops: Formula
+    weights: Mapping[int, Formula | None] | None = None
+
+
+def means(meaning: type[Op], fields: Fields | None = None, *, flops: Formula | None = None) -> Row:
+    """The op computes just this, so rules may rely on it. `fields` default to its first inputs."""
+    return Row(meaning, fields or inputs(_operands(meaning)), True, flops or meaning.flops)
+
+
+def like(
+    meaning: type[Op],
+    fields: Fields | None = None,
+    *,
+    flops: Formula | None = None,
+    weights: Iterable[int] | Mapping[int, Formula | None] | None = None,
+) -> Row:
+    """The op is of this kind, for costs and the map. Rules know it only by its name.
+
+    Args:
+        flops: Its own formula, in place of the meaning's.
+        weights: For a quantized op, the ports of its parameters, of whatever dtype. The others
+            hold scales and zero points. A packed port maps to a formula for how many it holds.
+    """
+    if weights is not None and not isinstance(weights, Mapping):
+        weights = dict.fromkeys(weights)
+    return means(meaning, fields, flops=flops)._replace(is_exact=False, weights=weights)
+
+
+def named_alike(names: str, spell: Callable[[str], str] = str) -> dict[str, Row]:
+    """Return rows for ops that have their meanings' names, and only operands for fields."""
+    return {spell(name): means(getattr(ops, name)) for name in names.split()}
+
+
+def op_table(rows: Mapping[str, Row]) -> dict[str, Row]:
+    """Index rows by op. A key lists several, with spaces. An edit writes a meaning's first."""
+    table = {op: row for names, row in rows.items() for op in names.split()}
+    assert len(table) == sum(len(names.split()) for names in rows), "An op has two rows."
+    return table
+
+
+def _operands(meaning: type[Op]) -> int:
+    return sum(each.default is MISSING for each in fields(meaning))
 
 
 class Dialect(ABC):
     """One model's ops. It depends on the model through its version, such as an ONNX opset."""
 
-    decoders: Mapping[str, Decoder]
+    table: Mapping[str, Row]
+    """All that the format says about what its ops compute. An op without a row is opaque."""
     reference_mark: str | None = None
     """Starts the value of an attribute that a function leaves to its callers."""
+
+    @cached_property
+    def decoders(self) -> Mapping[str, Row]:
+        """The rows that rules may rely on."""
+        return {op: row for op, row in self.table.items() if row.is_exact}
+
+    def select(self, graph: Graph, *kinds: type[Op]) -> Mask:
+        """Select the nodes that mean or resemble one of these, without decoding any."""
+        table = self.table
+        named = graph.op.where(lambda op: op in table and issubclass(table[op].meaning, kinds))
+        return named & ~graph.has(RUNS_FUNCTIONS) if named.any() else named
 
     def is_left_to_call(self, node: Node) -> bool:
         texts = (value for value in node.attributes.values() if isinstance(value, str))
@@ -70,8 +134,20 @@ class Dialect(ABC):
             return None
         try:
             return decoder.meaning(*decoder.fields(node, facts), node=node)
-        except (NotPlainError, LookupError, TypeError, ValueError):  # The last three: it is broken.
+        except BROKEN:
             return None
+
+    def encode_plain(self, op: Op) -> Node | None:
+        """Write an element-wise op that has no settings in the format's own terms."""
+        operands = [getattr(op, each.name) for each in fields(op) if not each.kw_only]
+        if not isinstance(op, ops.Unary | ops.Binary) or len(operands) > _operands(type(op)):
+            return None
+        return Node(self.spellings[type(op)], operands) if type(op) in self.spellings else None
+
+    @cached_property
+    def spellings(self) -> dict[type[Op], str]:
+        """By meaning: the table's first op that has it."""
+        return {row.meaning: op for op, row in reversed([*self.decoders.items()])}
 
     @abstractmethod
     def encode(self, op: Op, facts: Facts) -> Node | None:
@@ -85,9 +161,12 @@ class Dialect(ABC):
         """
 
 
-def inputs(count: int) -> Callable[[Node, Facts], Sequence[Any]]:
-    """Decode an op whose fields are its first inputs."""
-    return lambda node, facts: [required(node, port) for port in range(count)]
+def inputs(count: int, /, **defaults: object) -> Fields:
+    """Decode an op whose fields are its first inputs, and then these attributes."""
+    return lambda node, facts: [
+        *(required(node, port) for port in range(count)),
+        *(node.attributes.get(name, default) for name, default in defaults.items()),
+    ]
 
 
 def required(node: Node, port: int) -> Operand:

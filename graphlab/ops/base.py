@@ -1,0 +1,79 @@
+"""What all meanings have, and the kinds of op about which little more is said."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, ClassVar, TypeAlias
+
+from graphlab.ops import counting as count
+
+Operand: TypeAlias = Any
+"""A `Tensor`. In an op that is to be added: also an array, a number, an `Op` or a `Node`."""
+
+
+class Family(StrEnum):
+    """What an op is to somebody who looks at a map. The most telling come first."""
+
+    LAYER = "conv, matmul"
+    NORMALIZATION = "normalization"
+    ACTIVATION = "activation"
+    REDUCTION = "pool, reduce"
+    CONTROL_FLOW = "control flow"
+    MOVEMENT = "reshape, join"
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A node in its format's own terms. An input that is left out is None."""
+
+    op: str
+    inputs: Sequence[Operand] = ()
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    id: int = field(default=-1, kw_only=True)
+    outputs: int = field(default=1, kw_only=True)
+    """How many it has, where the op and its attributes leave that open."""
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    node: Node | None = field(default=None, kw_only=True, repr=False)
+    """The node that it was read from, which has the format's other attributes."""
+
+    family: ClassVar[Family | None] = None
+    flops: ClassVar[count.Formula] = count.unknown
+    is_view: ClassVar[bool] = False
+    """Its output is its first input's own buffer."""
+
+
+class Bookkeeping(Op):
+    """It stores, makes or converts values, and computes nothing."""
+
+    flops = count.free
+
+
+class ReadVariable(Bookkeeping):
+    """A variable's whole value."""
+
+    is_view = True
+
+
+class Assign(Bookkeeping):
+    """Gives a variable a new value."""
+
+
+class IsInitialized(Bookkeeping):
+    """Whether a variable has a value."""
+
+
+class OptimizerStep(Op):
+    """Updates a variable from its gradient."""
+
+
+class NextBatch(Op):
+    """Takes the next elements from a queue or an iterator."""
+
+
+class WriteSummary(Op):
+    """Makes or writes a record for TensorBoard."""
