@@ -7,6 +7,26 @@ from graphlab.ops import counting as count
 from graphlab.ops.base import Family, Op, Operand
 
 
+def _product_flops(node: count.Operands) -> int:
+    return 2 * node.written() * node.shape(node.op.a)[-2 if node.op.transpose_a else -1]
+
+
+def _conv_flops(node: count.Operands) -> int:
+    image = node.shape(node.op.x) if node.op.transposed else node.output()
+    return count.convolution(image, node.op.channel_axis, node.shape(node.op.kernel))
+
+
+def _attention_flops(node: count.Operands) -> int:
+    op = node.op
+    keys = sum(node.shape(part)[-2] for part in (op.key, op.past_key) if part is not None)
+    return 2 * keys * (math.prod(node.shape(op.query)) + node.written())
+
+
+def _batch_norm_flops(node: count.Operands) -> int:
+    """With known statistics, it is one multiply-add."""
+    return Normalization.flops(node) if node.op.training else 2 * node.read(0)
+
+
 class Layer(Op):
     """Any sum of products: most of the work of a network."""
 
@@ -26,9 +46,7 @@ class MatMul(Layer):
     beta: float = 1.0
     activation: str | None = None
 
-    @staticmethod
-    def flops(node: count.Operands) -> int:
-        return 2 * node.written() * node.shape(node.op.a)[-2 if node.op.transpose_a else -1]
+    flops = _product_flops
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,10 +67,7 @@ class Conv(Layer):
     """Above 1, the kernel's axis 0 runs over these groups, and `output_axes` within one."""
     activation: str | None = None
 
-    @staticmethod
-    def flops(node: count.Operands) -> int:
-        image = node.shape(node.op.x) if node.op.transposed else node.output()
-        return count.convolution(image, node.op.channel_axis, node.shape(node.op.kernel))
+    flops = _conv_flops
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,11 +92,7 @@ class Attention(Layer):
     heads: int | None = None
     key_heads: int | None = None
 
-    @staticmethod
-    def flops(node: count.Operands) -> int:
-        op = node.op
-        keys = sum(node.shape(part)[-2] for part in (op.key, op.past_key) if part is not None)
-        return 2 * keys * (math.prod(node.shape(op.query)) + node.written())
+    flops = _attention_flops
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,10 +134,7 @@ class BatchNorm(Normalization):
     training: bool = False
     """It uses the batch's own mean and variance, or may do so."""
 
-    @staticmethod
-    def flops(node: count.Operands) -> int:
-        """With known statistics, it is one multiply-add."""
-        return Normalization.flops(node) if node.op.training else 2 * node.read(0)
+    flops = _batch_norm_flops
 
 
 @dataclass(frozen=True, eq=False)

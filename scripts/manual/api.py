@@ -70,7 +70,7 @@ def _entries(named: dict[str, object]) -> Iterator[str]:
 
 def _members(value: object) -> dict[str, object]:
     """Return a class's methods and properties. Those of `gl.ops` are plumbing."""
-    if not inspect.isclass(value) or value.__module__ == gl.ops.Add.__module__:
+    if not inspect.isclass(value) or value.__module__.startswith("graphlab.ops."):
         return {}
     own = [base for base in value.__mro__ if base.__module__.startswith("graphlab.")]
     return {
