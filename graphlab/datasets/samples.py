@@ -49,6 +49,9 @@ _SAMPLES = {
     "onnx_branches": _Sample(
         "onnx_branches.onnx", "An ONNX classifier with If and Loop bodies and local functions."
     ),
+    "onnx_decoder": _Sample(
+        "onnx_decoder.onnx", "A tiny language model with a cache, exported from PyTorch to ONNX."
+    ),
     "control_gates": _Sample(
         "control_gates.pb", "Gates with many control inputs and many control consumers.", ("y",)
     ),
