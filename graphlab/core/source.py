@@ -104,6 +104,10 @@ class Source(ABC):
         """Return the arguments of `load` that chose this part of the file."""
         return {}
 
+    def load_choices(self, model: Model) -> dict[str, dict[str, bool]]:
+        """Return the values that the file has for such arguments, and whether each is in use."""
+        return {}
+
     def root_warnings(self, model: Model) -> list[str]:
         """Return a sentence for each thing that is amiss with the inputs and outputs as chosen."""
         return []
@@ -186,6 +190,10 @@ class Source(ABC):
     @abstractmethod
     def save(self, model: Model, path: Path) -> None:
         """Write the model atomically, choosing the container by the name."""
+
+    def companions(self, path: Path) -> list[Path]:
+        """Return the other files that saving a model there may write."""
+        return []
 
     def unmet_needs(self, model: Model, path: Path) -> list[str]:
         """Return a sentence for each thing that the model, as saved there, needs to run."""

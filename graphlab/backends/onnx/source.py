@@ -262,6 +262,9 @@ class OnnxSource(Source):
                     bound.setdefault(node, {})[str(item.name)] = value
         return bound
 
+    def companions(self, path: Path) -> list[Path]:
+        return [Path(f"{path}.data")]
+
     def save(self, model: Model, path: Path) -> None:
         syntax = Syntax.BINARY if self.syntax is Syntax.READABLE else self.syntax
         save_message(partial(self.message, model), self.payload, syntax, path)

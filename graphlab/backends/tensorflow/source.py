@@ -13,6 +13,7 @@ from graphlab.backends.tensorflow.needs import unmet_needs
 from graphlab.backends.tensorflow.payload import Payload
 from graphlab.backends.tensorflow.placement import colocating_edges, handle_edges
 from graphlab.backends.tensorflow.registry import op_traits
+from graphlab.backends.tensorflow.savers import savers
 from graphlab.backends.tensorflow.saving import container_at, save_model
 from graphlab.backends.tensorflow.schema import decoding, full
 from graphlab.backends.tensorflow.stated_types import StatedTypes
@@ -61,6 +62,15 @@ class TensorFlowSource(Source):
         tags = ",".join(document.meta.meta_info_def.tags) if document.index else None
         chosen = {"tags": tags, "signature": document.signature, "saver": document.saver}
         return {option: value for option, value in chosen.items() if value is not None}
+
+    def load_choices(self, model: Model) -> dict[str, dict[str, bool]]:
+        restores = model.roots.query("role == 'restore' and source == 'saver'")["id"].tolist()
+        metas = getattr(self.document.message, "meta_graphs", ())
+        tags = [",".join(meta.meta_info_def.tags) for meta in metas]
+        return {
+            "tags": {name: at == self.document.index for at, name in enumerate(tags)},
+            "saver": {name: node in restores for name, node in savers(model.graph).items()},
+        }
 
     def traits(self, op: str) -> Trait:
         return op_traits(op)
