@@ -77,3 +77,19 @@ class NextBatch(Op):
 
 class WriteSummary(Op):
     """Makes or writes a record for TensorBoard."""
+
+
+class Loop(Op):
+    """Runs its body until a limit, input 0, or while a condition holds, which starts as input 1.
+
+    The body takes the turn's number, the condition and the other inputs. It gives all but the
+    first of these for the next turn.
+    """
+
+
+@dataclass(frozen=True, eq=False)
+class Scan(Op):
+    """Runs its body once for each position of x along an axis."""
+
+    x: Operand
+    axis: int

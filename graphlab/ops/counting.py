@@ -40,6 +40,9 @@ class Operands(ABC):
     def shape(self, tensor: Any) -> Sizes: ...
 
     @abstractmethod
+    def dtype(self, port: int) -> str | None: ...
+
+    @abstractmethod
     def value(self, tensor: Any) -> Any:
         """Return a constant's array."""
 
@@ -82,6 +85,12 @@ def per_input(operations: int, port: int = 0) -> Formula:
 
 
 linear_resize = per_output(9)  # Three interpolations, each a difference and a multiply-add.
+
+
+def resize(node: Operands) -> int:
+    """By the attribute `mode`."""
+    formulas = {"nearest": free, "linear": linear_resize, "bilinear": linear_resize}
+    return formulas[node.attributes.get("mode", "nearest")](node)
 
 
 def variadic(node: Operands) -> int:
