@@ -6,12 +6,12 @@ from typing import Any
 
 from graphlab.core.dataflow import COPIES_INPUT
 from graphlab.core.graph import Tensor
-from graphlab.core.meaning.dialect import BROKEN, Row
+from graphlab.core.meaning.dialect import BROKEN
 from graphlab.core.meaning.draft import Draft
 from graphlab.core.traits import CONTROL_FLOW, RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.types import Array
 from graphlab.ops import Op
-from graphlab.ops.counting import NotPlainError, OpenShapeError, Operands, Sizes
+from graphlab.ops.counting import Formula, NotPlainError, OpenShapeError, Operands, Sizes
 
 _COMPUTES_NOTHING = (
     COPIES_INPUT
@@ -30,9 +30,9 @@ _COMPUTES_NOTHING = (
 _RUNS_FUNCTIONS = RUNS_FUNCTIONS.value
 
 
-class NodeOperands(Operands):
-    def __init__(self, draft: Draft, node: int, row: Row) -> None:
-        self._draft, self._node, self._row = draft, node, row
+class _NodeOperands(Operands):
+    def __init__(self, draft: Draft, node: int) -> None:
+        self._draft, self._node = draft, node
 
     @cached_property
     def attributes(self) -> Mapping[str, Any]:
@@ -44,10 +44,14 @@ class NodeOperands(Operands):
 
     @cached_property
     def op(self) -> Op:
-        node = self._draft.node(self._node)
-        if self._draft.source.dialect.is_left_to_call(node):
+        node, dialect = self._draft.node(self._node), self._draft.source.dialect
+        if dialect.is_left_to_call(node):
             raise NotPlainError
-        return self._row.meaning(*self._row.fields(node, self._draft))
+        return dialect.table[node.op].meaning(*dialect.table[node.op].fields(node, self._draft))
+
+    def dtype(self, port: int) -> str | None:
+        tensor = self.inputs[port]
+        return None if tensor is None else self._draft.type(tensor).dtype
 
     def shape(self, tensor: Tensor | None) -> Sizes:
         if tensor is None:
@@ -75,8 +79,12 @@ def count_flops(draft: Draft, node: int) -> tuple[int | None, str]:
         return 0, ""
     if (row := draft.source.dialect.table.get(draft.op_name(node))) is None:
         return (0, "") if traits & _COMPUTES_NOTHING else (None, "formula")
+    return apply_formula(row.flops, draft, node)
+
+
+def apply_formula(formula: Formula, draft: Draft, node: int) -> tuple[int | None, str]:
     try:
-        return row.flops(NodeOperands(draft, node, row)), ""
+        return formula(_NodeOperands(draft, node)), ""
     except OpenShapeError:
         return None, "shape"
     except BROKEN:
