@@ -9,8 +9,8 @@ import pandas as pd
 
 from graphlab.core.tables import records
 from graphlab.measuring.overview import Overview
-from graphlab.reporting.findings import verdict_sentence
 from graphlab.reporting.speed import leaders
+from graphlab.reporting.verdicts import Verdicts
 from graphlab.support.errors import UsageError
 from graphlab.support.terminal import printable, printable_line
 from graphlab.support.wording import counted, shorten
@@ -72,7 +72,7 @@ def cost_lines(costs: Overview) -> list[str]:
 
 
 def say_verdicts(verdicts: pd.DataFrame) -> None:
-    say(verdict_sentence(records(verdicts)))
+    say(Verdicts(records(verdicts), ()).sentence)
     doubts = verdicts[verdicts["verdict"] != "equal"]
     for row in records((doubts if len(doubts) else verdicts.tail(1)).drop_duplicates("detail")):
         say(f"  Step {row['step']}, {row['verdict']}: {printable_line(row['detail'])}")

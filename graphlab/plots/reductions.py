@@ -19,10 +19,10 @@ def nodes_by_step(trace: Trace) -> theme.Figure:
 
 
 @takes("Trace")
-def nodes_by_op(trace: Trace, *, most: int = 12) -> theme.Figure:
-    """The op types whose count changed most, in the input and after the last step."""
+def nodes_by_op(trace: Trace, *, most: int = 12, since: int = 0) -> theme.Figure:
+    """The op types whose count changed most, from step `since` to the last step."""
     title = "Nodes by op type"
-    ends = {"before": trace[0].model, "after": trace.model}
+    ends = {"before": trace[since].model, "after": trace.model}
     counts = {end: op_counts(model).set_index("op")["nodes"] for end, model in ends.items()}
     table = pd.DataFrame(counts).fillna(0).astype(int)
     if table.empty:

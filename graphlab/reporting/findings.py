@@ -13,6 +13,7 @@ from graphlab.reporting.figures import Row
 from graphlab.reporting.headlines import differs, is_safe
 from graphlab.reporting.quoting import code, joined
 from graphlab.reporting.speed import estimates, measurements
+from graphlab.reporting.verdicts import Verdicts, named_step
 from graphlab.support.wording import byte_size, counted, percent
 
 COMPARED = {"nodes": "node", "control_edges": "control edge", "transfers": "Send/Recv pair"}
@@ -21,7 +22,7 @@ COMPARED = {"nodes": "node", "control_edges": "control edge", "transfers": "Send
 def findings(run: Row, trace: Trace) -> list[str]:
     steps, verdicts, model = run["steps"], run["verification"], trace[0].model
     return [
-        *([] if verdicts is None else [verdict_sentence(verdicts)]),
+        *([] if verdicts is None else [Verdicts.of_run(run).sentence]),
         *measurements(run),
         *_shrinkage(steps, run["ops"]),
         *_weights(steps, model, trace.model),
@@ -67,35 +68,6 @@ def comparison(runs: Sequence[Row]) -> list[str]:
     if any(wrong := [differs(run) for run in runs]):
         sentences.append(f"{_pipelines(wrong, 'changes', 'change')} the outputs.")
     return sentences
-
-
-def verdict_sentence(verdicts: Sequence[Row]) -> str:
-    for row in verdicts:
-        if row["verdict"] == "different":
-            where = f" in {code(row['tensor'])}" if row["tensor"] else ""
-            size = f", by up to {row['max_error']:.3g}" if row["max_error"] else ""
-            blame = f" The node responsible is {code(row['culprit'])}." if row["culprit"] else ""
-            return f"Outputs differ after {_step(row)}{where}{size}.{blame}"
-    if not verdicts:
-        return "No pass ran, so there were no outputs to compare."
-    counts = Counter(row["verdict"].replace("_", " ") for row in verdicts)
-    if set(counts) == {"equal"}:
-        steps = "the step" if len(verdicts) == 1 else f"each of the {len(verdicts):,} steps"
-        return (
-            f"Outputs were equal after {steps}, on the inputs that were tried.{_untried(verdicts)}"
-        )
-    listed = joined([f"{count:,} {verdict}" for verdict, count in counts.items()])
-    return f"Outputs were not confirmed. Of the steps: {listed}."
-
-
-def _untried(verdicts: Sequence[Row]) -> str:
-    """Equal outputs say nothing of a change in a branch that was never taken."""
-    measured = [row for row in verdicts if row.get("share_run") is not None]
-    changes = sum(row["changes"] for row in measured)
-    ran = sum(round(row["changes"] * row["share_run"]) for row in measured)
-    if ran == changes:
-        return ""
-    return f" Of the {counted(changes, 'change')} that they depend on, {ran:,} ran."
 
 
 def _shrinkage(steps: Sequence[Row], ops: Sequence[Row]) -> Iterator[str]:
@@ -171,7 +143,9 @@ def _control_edges(steps: Sequence[Row]) -> Iterator[str]:
     if rise <= 0:
         yield f"{sentence}, and rose at no step."
         return
-    sentence += f". They rose most at {_step(steps[at])}, from {counts[at - 1]:,} to {counts[at]:,}"
+    sentence += (
+        f". They rose most at {named_step(steps[at])}, from {counts[at - 1]:,} to {counts[at]:,}"
+    )
     if inherited := steps[at]["control_edges_inherited"]:
         sentence += f", where {inherited:,} new ones stand in for removed nodes"
     yield f"{sentence}."
@@ -213,7 +187,8 @@ def _absences(model: Model) -> Iterator[str]:
 def _risks(steps: Sequence[Row]) -> Iterator[str]:
     if unsafe := [step for step in steps if not step["safe"]]:
         more = f" and {len(unsafe) - 1:,} more" if len(unsafe) > 1 else ""
-        yield f"Unsafe options were used in {_step(unsafe[0])}{more}: outputs may have changed."
+        where = named_step(unsafe[0]) + more
+        yield f"Unsafe options were used in {where}: outputs may have changed."
 
 
 def _pipelines(chosen: Sequence[bool], singular: str, plural: str) -> str:
@@ -221,10 +196,6 @@ def _pipelines(chosen: Sequence[bool], singular: str, plural: str) -> str:
     if len(numbers) == 1:
         return f"Pipeline {numbers[0]} {singular}"
     return f"Pipelines {joined(numbers)} {plural}"
-
-
-def _step(row: Row) -> str:
-    return f"step {row['step']} ({code(row['pass'])})"
 
 
 def _leaders(singular: str, plural: str, verb: str, counts: Counter[str]) -> str:

@@ -1,7 +1,8 @@
 """What a report leads with: a run's outcome in a few words."""
 
 from graphlab.reporting.figures import Row
-from graphlab.reporting.speed import gain, hot_spot
+from graphlab.reporting.speed import gain, hot_spot, left_out
+from graphlab.reporting.verdicts import Verdicts
 from graphlab.support.wording import percent
 
 
@@ -14,13 +15,7 @@ def differs(run: Row) -> bool:
 
 
 def outputs(run: Row) -> str:
-    """Complete "outputs ...": differ, equal, not confirmed or not checked."""
-    verdicts = {row["verdict"] for row in run["verification"] or ()}
-    if "different" in verdicts:
-        return "differ"
-    if not verdicts:
-        return "not checked"
-    return "equal" if verdicts == {"equal"} else "not confirmed"
+    return Verdicts.of_run(run).outputs
 
 
 def tone(run: Row) -> str:
@@ -35,7 +30,7 @@ def tone(run: Row) -> str:
 def headline(run: Row) -> str:
     """Such as "41% fewer nodes, the same speed, outputs equal; `MatMul` is 84% of the time"."""
     text = ", ".join(filter(None, (clause(run) for clause in _CLAUSES)))
-    return "; ".join(filter(None, [text[0].upper() + text[1:], hot_spot(run)]))
+    return "; ".join(filter(None, [text[0].upper() + text[1:], left_out(run) or hot_spot(run)]))
 
 
 def node_change(before: int, after: int) -> str:

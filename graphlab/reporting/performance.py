@@ -127,7 +127,8 @@ class Performance:
 
 def _settings(table: pd.DataFrame) -> dict[str, Any]:
     """A table that came from CSV has lost them."""
-    return {key: table.attrs.get(key) for key in ("threads", "runtime_optimizer", "inputs")}
+    keys = ("threads", "runtime_optimizer", "inputs", "left_out")
+    return {key: table.attrs.get(key) for key in keys}
 
 
 def _profile_values(table: pd.DataFrame) -> dict[str, Any]:

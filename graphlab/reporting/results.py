@@ -33,6 +33,7 @@ Tables: TypeAlias = pd.DataFrame | Sequence[pd.DataFrame | None] | None
 
 FORMAT, VERSION = "graphlab-results", 1
 _MOST_ROOTS = 1000
+_VERDICT_COLUMNS = {"step", "pass", "verdict", "tensor", "max_error", "culprit", "detail"}
 
 
 class Report(NamedTuple):
@@ -185,11 +186,9 @@ def _run(
 
 
 def _judges(verdicts: pd.DataFrame, trace: Trace) -> bool:
-    from graphlab.verification.verdicts import Verdict  # Whoever has verdicts has loaded it.
-
-    required = {"step", "pass", *Verdict._fields} - set(Verdict._field_defaults)
-    passes = [step.name for step in trace][1:]
-    return set(verdicts) >= required and list(verdicts["pass"]) == passes
+    """Tell whether it is a table of verdicts on the trace's steps, or on its first ones."""
+    passes = [step.name for step in trace][1 : len(verdicts) + 1]
+    return set(verdicts) >= _VERDICT_COLUMNS and list(verdicts["pass"]) == passes
 
 
 def _ops(before: Model, after: Model) -> list[dict[str, Any]]:

@@ -6,6 +6,7 @@ from graphlab.measuring.totals import coverage, short_count
 from graphlab.placement.scheduling.wording import duration
 from graphlab.reporting.figures import FLOPS, PEAK, Row, time_change
 from graphlab.reporting.quoting import code, joined
+from graphlab.support.errors import listing
 from graphlab.support.wording import byte_size, counted, percent
 
 _WIDEST_SAME = 1.1  # An interval that reaches further cannot tell that the speed is the same.
@@ -29,7 +30,8 @@ def interval(row: Row) -> str:
 def gain(run: Row) -> str:
     """The measured change in time, or else the change in FLOPs and memory where all are known."""
     if run["benchmark"]:
-        return speed_words(run["benchmark"]["rows"][-1])
+        part = " in the part that ran" if left_out(run) else ""
+        return speed_words(run["benchmark"]["rows"][-1]) + part
     first, last = run["steps"][0], run["steps"][-1]
     clauses = []
     if FLOPS.compares(first, last) and first["flops"]:
@@ -38,6 +40,13 @@ def gain(run: Row) -> str:
         peaks = first["peak_bytes"], last["peak_bytes"]
         clauses.append(_relative(*peaks, "less", "estimated peak memory"))
     return ", ".join(clauses)
+
+
+def left_out(run: Row) -> str:
+    """Name the outputs that the measured times do not cover."""
+    timings = filter(None, (run["benchmark"], run["profile"]))
+    names = list(dict.fromkeys(name for timing in timings for name in timing["left_out"] or ()))
+    return f"{listing([code(name, 60) for name in names], most=2)} did not run" if names else ""
 
 
 def hot_spot(run: Row) -> str:
@@ -54,6 +63,8 @@ def hot_spot(run: Row) -> str:
 
 
 def measurements(run: Row) -> Iterator[str]:
+    if missing := left_out(run):
+        yield f"{missing}, so the times are for the rest of the model alone."
     if run["benchmark"]:
         yield _latency(run["benchmark"])
     if run["profile"]:

@@ -1,36 +1,74 @@
-"""ipywidgets' controls, sized to their content. Their labels never hold a model's text."""
+"""Fields, and the boxes that hold them. Their labels never hold a model's text."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import ipywidgets
+import traitlets
 
 from graphlab.support.errors import UsageError
-from graphlab.widgets.elements import Menu
+from graphlab.widgets.elements import Element, static
 
 Widget: TypeAlias = Any  # ipywidgets ships no types.
 
 
-def labelled(kind: type, label: str, width: str = "auto", **traits: Any) -> Widget:
-    style = {"description_width": "initial"}
-    return kind(description=label, style=style, layout={"width": width}, **traits)
+class Field(Element):
+    """A text, a tick or a choice. Each change reaches the kernel as a message, as a click does.
 
-
-def text(label: str, example: str = "", width: str = "220px", **traits: Any) -> Widget:
-    """The kernel learns the text once it is entered, unless `continuous_update` is set.
-
-    Set it where the kernel changes the placeholder: that wipes text which it has not heard of.
+    Messages keep their order, so a button acts on what the fields showed when it was pressed.
+    ipywidgets' own controls hold back a second change while the kernel is busy, and a click
+    overtakes it: use none of them but the button.
     """
-    traits = {"continuous_update": False} | traits
-    return labelled(ipywidgets.Text, label, width, placeholder=example, **traits)
+
+    _esm = static("field.js")
+    _css = static("field.css")
+    kind = traitlets.Unicode().tag(sync=True)  # One of those in field.js.
+    description = traitlets.Unicode().tag(sync=True)
+    example = traitlets.Unicode().tag(sync=True)
+    options = traitlets.List[str]().tag(sync=True)
+    disabled = traitlets.Bool().tag(sync=True)
+    is_live = traitlets.Bool().tag(sync=True)  # A text is sent as it is typed, not once entered.
+    shown = traitlets.Dict().tag(sync=True)  # The value, and the last change that it includes.
+    value: Any = traitlets.Any(None, allow_none=True)
+
+    def __init__(self, kind: str, label: str, value: object, width: str, **traits: Any) -> None:
+        self._serial = 0
+        shown, layout = {"value": value, "serial": 0}, {"width": width}
+        super().__init__(
+            kind=kind, description=label, value=value, shown=shown, layout=layout, **traits
+        )
+
+    def _receive(self, kind: str, value: Any, buffers: Sequence[bytes]) -> None:
+        self._serial = max(self._serial, value["serial"])
+        if not self.options or value["value"] in self.options:
+            self.value = value["value"]
+        self._show()
+
+    @traitlets.observe("value")
+    def _show(self, _: object = None) -> None:
+        self.shown = {"value": self.value, "serial": self._serial}
 
 
-def dropdown(label: str, options: Any = (), width: str = "auto", **traits: Any) -> Widget:
-    return labelled(Menu, label, width, options=options, **traits)
+def text(label: str, example: str = "", width: str = "220px", *, is_live: bool = False) -> Field:
+    return Field("text", label, "", width, example=example, is_live=is_live)
 
 
-def checkbox(label: str, value: bool = False, tooltip: str = "") -> Widget:
-    return labelled(ipywidgets.Checkbox, label, value=value, tooltip=tooltip, indent=False)
+def checkbox(label: str, value: bool = False, tooltip: str = "") -> Field:
+    return Field("tick", label, value, "auto", tooltip=tooltip)
+
+
+def toggle(label: str) -> Field:
+    return Field("toggle", label, False, "auto")
+
+
+def dropdown(label: str, options: Iterable[str], value: str | None, width: str = "auto") -> Field:
+    return Field("menu", label, value, width, options=list(options))
+
+
+def buttons(options: Iterable[str]) -> Field:
+    """Return a row of buttons of which one is pressed, at first the first."""
+    listed = list(options)
+    return Field("buttons", "", listed[0], "auto", options=listed)
 
 
 def row(*children: Widget) -> Widget:
@@ -39,7 +77,7 @@ def row(*children: Widget) -> Widget:
 
 
 def form(*children: Widget) -> Widget:
-    """Return a row in whose fields Enter presses the button from `View._submit`."""
+    """Return a row in whose fields Enter presses the button from `View.submit`."""
     return row(*children).add_class("gl-form")
 
 
@@ -59,7 +97,7 @@ def close_all(widgets: Iterable[Widget]) -> None:
         widget.close()
 
 
-def whole_number(field: Widget) -> int | None:
+def whole_number(field: Field) -> int | None:
     """Read a text field, which may be empty."""
     entered = field.value.strip()
     if entered and not entered.isdecimal():

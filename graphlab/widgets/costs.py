@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import ipywidgets
 import pandas as pd
 
 from graphlab import plots
@@ -12,11 +11,11 @@ from graphlab.placement.scheduling.wording import unnamed_fetches
 from graphlab.plots.theme import Figure
 from graphlab.support.errors import listing
 from graphlab.support.wording import byte_size
-from graphlab.widgets.controls import Widget, checkbox, row, show_if
+from graphlab.widgets.controls import Widget, buttons, checkbox, row, show_if
 from graphlab.widgets.elements import Charts, Markup
-from graphlab.widgets.phrasing import for_explorer, with_time_units
+from graphlab.widgets.messages import CONSENT, for_explorer
 from graphlab.widgets.settings import InputSizes
-from graphlab.widgets.table import Table
+from graphlab.widgets.table import Table, with_time_units
 from graphlab.widgets.view import View
 
 _NOT_PROFILED = "Time is unknown at this step. Profile runs the model and measures each node."
@@ -39,19 +38,17 @@ class Costs(View):
             "time": self._time,
             "latency": self._latency,
         }
-        self._page = ipywidgets.ToggleButtons(
-            options=list(self._pages), style={"button_width": "auto"}
-        )
-        self._on_change(self._page, self._redraw)
+        self._page = buttons(self._pages)
+        self.on_change(self._page, self._redraw)
         self._sizes = InputSizes(self)
-        self._consent = checkbox("Allow ops that write files or call Python")
+        self._consent = checkbox(CONSENT)
         self._buttons = {
-            "time": self._submit("Profile", self._profile, _until_stopped("Profiling")),
-            "latency": self._submit("Benchmark", self._benchmark, _until_stopped("Timing")),
+            "time": self.submit("Profile", self._profile, _until_stopped("Profiling")),
+            "latency": self.submit("Benchmark", self._benchmark, _until_stopped("Timing")),
         }
         self._running = row(*self._buttons.values(), self._consent)
         self._totals, self._notes = Markup(), Markup()
-        self._charts, self._table = Charts(self._click), Table(on_click=self._click)
+        self._charts, self._table = Charts(self.handle_click), Table(on_click=self.handle_click)
         outcome = [self._totals, self._charts, self._notes, self._table]
         return [row(self._page, self._sizes), self._running, self._messages, *outcome]
 
@@ -63,19 +60,19 @@ class Costs(View):
         for name, button in self._buttons.items():
             show_if(name == chosen, button)
         page = self._pages[chosen]()
-        self._notes.say(*map(for_explorer, [*page.notes, *unnamed_fetches(self._model)]))
+        self._notes.say(*page.notes, *unnamed_fetches(self.model))
         self._charts.draw(*page.figures)
         self._table.show(pd.DataFrame() if page.table is None else page.table)
         show_if(page.table is not None, self._table)
 
     def _follow(self, node: int | None) -> None:
         self._charts.marked = f"node:{node}"
-        self._table._mark(node)
+        self._table.mark(node)
 
     def _estimate(self) -> pd.DataFrame:
         """Return the step's costs, and show their totals beside the earlier step's."""
-        session, known = self.session, self.session._performance
-        before, now = known.costs(session.trace[session._since].model), known.costs(self._model)
+        session, known = self.session, self.session.performance
+        before, now = known.costs(session.trace[session.since].model), known.costs(self.model)
         self._totals.fill(
             "totals", before=_figures(before), now=_figures(now), in_full=Totals.of(now).texts()
         )
@@ -91,7 +88,7 @@ class Costs(View):
         return _page(costs, [plots.memory_curve(costs)], ["live_bytes", "bytes_written"])
 
     def _time(self) -> Page:
-        times = self.session._performance.profile(self.session.trace, self.session.step)
+        times = self.session.performance.profile(self.session.trace, self.session.step)
         if times is None:
             return Page([_NOT_PROFILED])
         figures = [plots.cost_by_op(times), plots.cost_by_scope(times)]
@@ -100,14 +97,16 @@ class Costs(View):
 
     def _latency(self) -> Page:
         session = self.session
-        table = session._for_shared_steps(session._performance.benchmarks)
+        table = session.latencies(session.trace)
         if table is None:
             return Page([_NOT_TIMED])
         notes, last = [_fed(table)], int(table["step"].max())
         if session.trace[last].model is not session.trace.model:
             notes.append(f"What follows step {last} has not been timed.")
         columns = ["step", "name", "load_seconds", "peak_bytes", "file_bytes", "detail"]
-        return Page(notes, [plots.latency(table)], with_time_units(table[columns]))
+        details = table["detail"].map(for_explorer, na_action="ignore")
+        shown = with_time_units(table[columns].assign(detail=details))
+        return Page(notes, [plots.latency(table)], shown)
 
     def _profile(self) -> None:
         self._sizes.enter()
@@ -115,7 +114,7 @@ class Costs(View):
 
     def _benchmark(self) -> None:
         def count(share: float) -> None:
-            self.session._progress(_until_stopped(f"Timing, {share:.0%} done"))
+            self.session.progress(_until_stopped(f"Timing, {share:.0%} done"))
 
         self._sizes.enter()
         self.session.benchmark(allow_side_effects=self._consent.value, progress=count)

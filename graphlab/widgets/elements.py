@@ -1,11 +1,10 @@
-"""The small pieces with a script of their own: markup, menus, plots and an upload button."""
+"""The small pieces with a script of their own: markup, plots and an upload button."""
 
 from collections.abc import Callable, Sequence
 from importlib.resources import files
 from typing import Any
 
 import anywidget
-import ipywidgets
 import traitlets
 
 from graphlab.plots.browser import PLOT_STYLE, plain_figure, plotly_script
@@ -13,6 +12,7 @@ from graphlab.plots.theme import Figure
 from graphlab.reporting.markup import render
 from graphlab.support.errors import LimitError
 from graphlab.support.limits import MAX_FILE_BYTES
+from graphlab.widgets.messages import for_explorer
 
 
 def static(name: str) -> str:
@@ -35,29 +35,19 @@ class Element(anywidget.AnyWidget):  # type: ignore[misc]
 
 
 class Markup(Element):
-    """A filled template. A click on an element with `data-click` reports that attribute."""
+    """A filled template. A click on an element with `data-click` reports that attribute.
+
+    The kernel may read a click long after, so it names its subject and never a row's position.
+    """
 
     _esm = static("input.js") + static("markup.js")
     html = traitlets.Unicode().tag(sync=True)
 
     def fill(self, template: str, /, **values: object) -> None:
-        self.html = render(__package__, f"{template}.html", **values)
+        self.html = render(__package__, f"{template}.html", worded=for_explorer, **values)
 
-    def say(self, *sentences: str) -> None:
+    def say(self, *sentences: object) -> None:
         self.fill("sentences", sentences=sentences)
-
-
-class Menu(Element, ipywidgets.Dropdown):  # type: ignore[misc]
-    """A dropdown whose choices reach the kernel in order with clicks.
-
-    While the kernel is busy, ipywidgets holds back a second change of a value, but not a click.
-    So Apply would run the pass that was chosen first.
-    """
-
-    _esm = static("menu.js")
-
-    def _receive(self, kind: str, value: Any, buffers: Sequence[bytes]) -> None:
-        self.label = value
 
 
 class Charts(Element):

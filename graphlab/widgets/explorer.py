@@ -5,7 +5,7 @@ from typing import Any
 import ipywidgets
 
 from graphlab.support.errors import UsageError
-from graphlab.widgets.comparison import Comparison
+from graphlab.widgets.changes import Comparison, Preview, Reductions, Verification
 from graphlab.widgets.control_edges import ControlEdges
 from graphlab.widgets.controls import show_if
 from graphlab.widgets.costs import Costs
@@ -15,14 +15,10 @@ from graphlab.widgets.graph_view import GraphView
 from graphlab.widgets.inspector import Inspector
 from graphlab.widgets.model_picker import ModelPicker
 from graphlab.widgets.placement import Placement
-from graphlab.widgets.preview import Preview
-from graphlab.widgets.reductions import Reductions
 from graphlab.widgets.schedule import Schedules
-from graphlab.widgets.session import Session
-from graphlab.widgets.stills import is_unattended, still
+from graphlab.widgets.session import Session, is_unattended, still
 from graphlab.widgets.tables import Tables
 from graphlab.widgets.timeline import Timeline
-from graphlab.widgets.verification import Verification
 from graphlab.widgets.view import View
 
 _GROUPS: dict[str, dict[str, type[View]]] = {
@@ -55,6 +51,8 @@ def explore(subject: Any = None) -> "Explorer":
 class Explorer(Session, ipywidgets.VBox):  # type: ignore[misc]
     """Steps through passes. What it shows is in `trace`, `step`, `model` and `selection`."""
 
+    __all__ = (*Session.__all__, "tab")
+
     def __init__(self, subject: Any = None) -> None:
         super().__init__()
         if subject is not None:
@@ -75,7 +73,7 @@ class Explorer(Session, ipywidgets.VBox):  # type: ignore[misc]
             ).add_class("gl-workspace"),
         ]
         self.add_class("gl-explorer")
-        self.observe(self._follow_opening, "_state")
+        self.observe(self._follow_opening, "state")
         self._open_first_tab()
 
     @property
@@ -95,17 +93,17 @@ class Explorer(Session, ipywidgets.VBox):  # type: ignore[misc]
         self._open_view()
 
     def __repr__(self) -> str:
-        return repr(self._so_far) if self.branches else "Explorer with no model open"
+        return repr(self.so_far) if self.branches else "Explorer with no model open"
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         return still(self) if is_unattended() else super()._repr_mimebundle_(**options)
 
     def _clicked_tab(self, value: str) -> None:
-        with self._working():
+        with self.working():
             self.tab = value.removeprefix("tab:")
 
     def _follow_opening(self, change: Any) -> None:
-        if change.new.opening is not change.old.opening:
+        if change.new.opening != change.old.opening:
             self._open_first_tab()
 
     def _open_first_tab(self) -> None:
@@ -117,11 +115,11 @@ class Explorer(Session, ipywidgets.VBox):  # type: ignore[misc]
     def _open_view(self) -> None:
         """Views are made when first opened, and only the open one is kept up to date."""
         for title, view in self._views.items():
-            view._is_visible = title == self.tab
-            show_if(view._is_visible, view)
+            view.is_visible = title == self.tab
+            show_if(view.is_visible, view)
         if self.tab in self._views:
-            self._views[self.tab]._refresh()
+            self._views[self.tab].refresh()
         else:
-            with self._working("Drawing", is_gesture=False):
+            with self.working("Drawing", is_gesture=False):
                 self._views[self.tab] = _TABS[self.tab](self, _is_part=True)
                 self._pane.children = list(self._views.values())

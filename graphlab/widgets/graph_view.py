@@ -48,7 +48,7 @@ class GraphView(View):
     """The whole model as nested boxes, which keep their places from step to step."""
 
     def _build(self) -> Sequence[Widget]:
-        self._canvas = Canvas(self._click)
+        self._canvas = Canvas(self.handle_click)
         self._map: Map
         self._scene: Scene
         self._input: object = None  # The graph that the map was made for.
@@ -79,12 +79,12 @@ class GraphView(View):
         except BaseException:
             self._colour = None  # Or every later gesture would meet the same fault.
             raise
-        self._scene = Scene(self._map.outline, self.session._so_far, self.session._since, colour)
+        self._scene = Scene(self._map.outline, self.session.so_far, self.session.since, colour)
 
     def _colouring(self) -> tuple[str | Colouring | None, str]:
         """Return the chosen colouring, and what it does not know."""
-        session, graph, name = self.session, self._model.graph, self._colour
-        known, size = session._performance, self._map.outline.graph.size
+        session, graph, name = self.session, self.model.graph, self._colour
+        known, size = session.performance, self._map.outline.graph.size
         if name is None or name in COLOURS:
             return name, ""
         if name == "critical path":
@@ -93,7 +93,7 @@ class GraphView(View):
             path = by_path(np.r_[run.index[run["critical"]], senders], size)
             return path, _SOME_TIMES_UNKNOWN if run.attrs["basis"]["unknown"] else ""
         is_time = name == "time"
-        table = known.profile(session.trace, session.step) if is_time else known.costs(self._model)
+        table = known.profile(session.trace, session.step) if is_time else known.costs(self.model)
         if table is None:
             return Classes(np.full(size, NONE), {}), _NOT_PROFILED
         amounts = Amounts(name.lower(), table, graph)
@@ -181,7 +181,7 @@ class GraphView(View):
     def _clicked_go(self, node: str) -> None:
         """Select a node, and bring it back in sight if it is selected already."""
         self._node = None
-        if self.session._state.node == int(node):
+        if self.session.state.node == int(node):
             self._follow(int(node))
         else:
             self.session.selection = int(node)

@@ -2,35 +2,41 @@
 
 import reprlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from graphlab.analysis.retention import keepers
 from graphlab.core.columns import NONE
+from graphlab.core.devices import short_device
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.traits import Kind
+from graphlab.measuring.totals import short_count
 from graphlab.pipeline.step import Step
 from graphlab.pipeline.trace import Trace
+from graphlab.placement.scheduling.wording import duration
 from graphlab.reporting.fates import target_words
+from graphlab.support.wording import byte_size, counted
 from graphlab.widgets.advice import Advice, advise
 from graphlab.widgets.controls import Widget
 from graphlab.widgets.elements import Markup
-from graphlab.widgets.node_cost import node_cost
+from graphlab.widgets.session import Session
 from graphlab.widgets.view import View
 from graphlab.workloads.types import infer_types, types_at_hand
 
 _MOST_NEIGHBOURS, _MOST_ATTRIBUTES, _MOST_ROOTS = 8, 24, 3
 _MORE_NEIGHBOURS = 200
 _ADVISED_AT_ONCE = 20_000  # Advice runs passes, so on larger graphs it waits for a click.
+_ESTIMATED_AT_ONCE = 2_000
 
 
 class Inspector(View):
     """The selection's attributes, neighbours and history, what holds it and what would free it."""
 
     def _build(self) -> Sequence[Widget]:
-        self._card = Markup(self._click)
+        self._card = Markup(self.handle_click)
         self._subject: tuple[Step, int] | None = None
         self._first_listed: dict[str, int] = {}
         self._advice: Advice | None = None
@@ -42,7 +48,7 @@ class Inspector(View):
         if node is None:
             self._card.say("Select a node on the map, in a table or in a plot to inspect it.")
             return
-        trace, so_far = self.session.trace, self.session._so_far
+        trace, so_far = self.session.trace, self.session.so_far
         having = [step for step in trace if step.model.graph.holds(node)]
         earlier = [step for step in having if step.index <= self.session.step]
         model = (earlier[-1] if earlier else having[0] if having else trace[-1]).model
@@ -56,6 +62,7 @@ class Inspector(View):
         self._card.fill(
             "inspector",
             id=node,
+            branch=self.session.branch,
             name=graph.name_of(node),
             op=graph.op[node],
             kind=Kind(graph.kind[node]).name.lower(),
@@ -82,8 +89,8 @@ class Inspector(View):
         self._redraw()
 
     def _clicked_advise(self, _: str) -> None:
-        if (node := self.session._state.node) is not None:
-            self._advice = advise(self.session._so_far, node)
+        if (node := self.session.state.node) is not None:
+            self._advice = advise(self.session.so_far, node)
             self._redraw()
 
     def _clicked_infer(self, _: str) -> None:
@@ -92,16 +99,17 @@ class Inspector(View):
             self._redraw()
 
     def _clicked_estimate(self, _: str) -> None:
-        self.session._performance.costs(self._model)
+        self.session.performance.costs(self.model)
         self._redraw()
 
     def _clicked_free(self, which: str) -> None:
-        node, _, index = which.partition(":")
-        if self._advice is None or int(node) != self.session._state.node:
+        node, _, sentence = which.partition(":")
+        is_current = self._advice is not None and int(node) == self.session.state.node
+        offered = self._advice.remedies if self._advice and is_current else []
+        if (remedy := next((r for r in offered if r.sentence == sentence), None)) is None:
             return  # The card has changed since the click.
-        remedy = self._advice.remedies[int(index)]
         if remedy.fetch:
-            self.session.set_roots(remedy.fetch, self.session._named["feed"] or None)
+            self.session.set_roots(remedy.fetch, self.session.named_roots["feed"] or None)
         self.session.apply(remedy.passes)
 
 
@@ -187,3 +195,61 @@ def _need(model: Model, node: int) -> dict[str, Any]:
         "is_root": root == node,
         "is_shared": bool(is_shared[node]),
     }
+
+
+class NodeCost(NamedTuple):
+    facts: dict[str, str]
+    waits: bool  # The estimate would take long, so it waits for a click.
+
+
+def node_cost(session: Session, node: int) -> NodeCost | None:
+    """Return the estimate, and whatever the session has already measured or simulated."""
+    known, trace, step, model = session.performance, session.trace, session.step, session.model
+    if model.graph.kind[node] != Kind.OP:
+        return None
+    facts: dict[str, str] = {}
+    waits = not (known.has_costs(model) or _is_quick(model))
+    if not waits:
+        facts["Estimated"] = _estimated(known.costs(model).loc[node])
+    if (times := known.profile(trace, step)) is not None:
+        facts["Measured"] = _measured(times.loc[node], times["seconds"].sum())
+    if known.has_schedule(trace, step) and node in (run := known.schedule(trace, step)).index:
+        facts["Simulated"] = _simulated(
+            run.loc[node], node in set(run.transfers.query("critical")["id"])
+        )
+    return NodeCost(facts, waits)
+
+
+def _is_quick(model: Model) -> bool:
+    """The other formats' shapes may take a child process."""
+    return model.format == "onnx" and not model.flaws and model.graph.size <= _ESTIMATED_AT_ONCE
+
+
+def _estimated(row: Any) -> str:
+    flops, read, written, calls = (
+        None if pd.isna(row[column]) else int(row[column])
+        for column in ("flops", "bytes_read", "bytes_written", "calls")
+    )
+    words = f"{short_count(flops)} FLOPs\nreads {byte_size(read)}\nwrites {byte_size(written)}"
+    if calls is None:
+        return f"{words}\nin each of an unknown number of calls"
+    if calls == 0:
+        return f"{words}\nin a call, but the fetches make none"
+    return words if calls == 1 else f"{words}\nin each of {calls:,} calls"
+
+
+def _measured(row: Any, total: float) -> str:
+    if pd.isna(row["seconds"]):
+        return "unknown: the profiler did not see it"
+    calls = f" in {counted(row['calls'], 'call')}" if row["calls"] > 1 else ""
+    share = f", {row['seconds'] / total:.1%} of all nodes' time" if total else ""
+    return f"{duration(row['seconds'])}{calls}{share}"
+
+
+def _simulated(row: Any, sends_on_path: bool) -> str:
+    length = duration(row["end"] - row["start"])
+    length = "an unknown time" if row["basis"] == "unknown" else length
+    words = f"{length} on {short_device(row['device'])}, from {duration(row['start'])}"
+    if row["critical"]:
+        return f"{words}, on the critical path"
+    return f"{words}. Its transfer is on the critical path" if sends_on_path else words

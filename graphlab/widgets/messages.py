@@ -7,9 +7,54 @@ from typing import NamedTuple
 
 import traitlets
 
+from graphlab.pipeline.text import built_in_passes
+from graphlab.rewriting.declarations import options
 from graphlab.support.errors import GraphlabError
+from graphlab.support.notes import Option, as_argument, remark_of, worded
+from graphlab.workloads.shapes import Shapes
+from graphlab.workloads.workload import spell_sizes
 
 _OWN_FAULT = "graphlab failed here, through a fault of its own. Your work is as it was."
+
+SIZES, DEVICES = "Input sizes", "Devices"
+CONSENT = "Allow ops that write files or call Python"
+OPTIMIZER = "With the runtime's own optimizer on"
+_CONTROLS = {
+    "shapes": f"“{SIZES}”",
+    "batch_size": f"“{SIZES}”",
+    "machine": f"“{DEVICES}”",
+    "seconds": "“Profile” under Costs",
+    "allow_side_effects": f"“{CONSENT}”",
+    "runtime_optimizer": f"“{OPTIMIZER}”",
+    "seed": "“Seed”",
+    "fetch": "“fetch” under Model",
+    "feed": "“feed” under Model",
+    "tags": "“Tags” under Model",
+    "saver": "“Saver” under Model",
+}
+
+
+def for_explorer(remark: object) -> str:
+    """Word a note or an error so that it names controls where Python names arguments."""
+    return worded(remark, _as_control)
+
+
+def _as_control(option: Option) -> str:
+    value = "" if option.value is None or option.value is True else f" ({_typed(option)})"
+    if option.name in _CONTROLS:
+        return _CONTROLS[option.name] + value
+    if any(option.name == own.name for cls in built_in_passes().values() for own in options(cls)):
+        return f"“{option.name}”{value} under Options"
+    return f"{as_argument(option)} in Python"
+
+
+def _typed(option: Option) -> str:
+    return sizes_text(option.value) if option.name == "shapes" else repr(option.value)
+
+
+def sizes_text(shapes: Shapes) -> str:
+    """Spell sizes as their field takes them: `batch=8 x=1,224,224,3`."""
+    return " ".join(f"{name}={spell_sizes(sizes)}" for name, sizes in shapes.items())
 
 
 class Status(NamedTuple):
@@ -28,52 +73,52 @@ class Notice(NamedTuple):
 
 
 class Messages(traitlets.HasTraits):
-    _status = traitlets.Instance(Status, ())
-    _notice = traitlets.Instance(Notice, ())
+    status = traitlets.Instance(Status, ())
+    notice = traitlets.Instance(Notice, ())
     _gesture_place: object = None
 
     @contextmanager
-    def _working(
+    def working(
         self, doing: str = "", *, place: object = None, is_gesture: bool = True
     ) -> Iterator[None]:
         """Show a failure in words, since nobody would see it raised."""
         outer_place = self._gesture_place
         if is_gesture:
-            self._clear_messages()
+            self.clear_messages()
             self._gesture_place = place
         try:
-            with self._busy(doing, place):
+            with self.busy(doing, place):
                 yield
         except GraphlabError as error:
-            self._status = Status("error", str(error), place)
+            self.status = Status("error", remark_of(error), place)
         except KeyboardInterrupt:
-            self._status = Status("error", "Interrupted.", place)
+            self.status = Status("error", "Interrupted.", place)
         except MemoryError:
-            self._status = Status("error", "This needs more memory than the kernel has.", place)
+            self.status = Status("error", "This needs more memory than the kernel has.", place)
         except Exception:
-            self._status = Status("error", _OWN_FAULT, place, traceback.format_exc())
+            self.status = Status("error", _OWN_FAULT, place, traceback.format_exc())
         finally:
             self._gesture_place = outer_place
 
     @contextmanager
-    def _busy(self, doing: str, place: object = None) -> Iterator[None]:
-        earlier = self._status
+    def busy(self, doing: str, place: object = None) -> Iterator[None]:
+        earlier = self.status
         if doing and earlier.kind != "error":
-            self._status = Status("busy", doing, place)
+            self.status = Status("busy", doing, place)
         try:
             yield
         finally:
-            if self._status.kind == "busy":
-                self._status = earlier
+            if self.status.kind == "busy":
+                self.status = earlier
 
-    def _progress(self, text: str) -> None:
-        if self._status.kind == "busy":
-            self._status = self._status._replace(text=text)
+    def progress(self, text: str) -> None:
+        if self.status.kind == "busy":
+            self.status = self.status._replace(text=text)
 
-    def _tell(self, outcome: str, *warnings: str) -> None:
-        self._notice = Notice(outcome, warnings, self._gesture_place)
+    def tell(self, outcome: str, *warnings: str) -> None:
+        self.notice = Notice(outcome, warnings, self._gesture_place)
 
-    def _clear_messages(self) -> None:
-        self._notice = Notice()
-        if self._status.kind == "error":
-            self._status = Status()
+    def clear_messages(self) -> None:
+        self.notice = Notice()
+        if self.status.kind == "error":
+            self.status = Status()

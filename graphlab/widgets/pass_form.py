@@ -11,15 +11,16 @@ from graphlab.pipeline.text import built_in_passes, parse_value, user_passes
 from graphlab.rewriting.base import GuardedPass
 from graphlab.rewriting.declarations import Option, description, options
 from graphlab.support.errors import UsageError
-from graphlab.widgets.controls import Widget, checkbox, column, dropdown, row, show_if, text
+from graphlab.widgets.controls import Widget, checkbox, column, dropdown, row, show_if, text, toggle
 from graphlab.widgets.elements import Markup
 
 _TEXT = "pipeline text"
+_EMPTY = object()
 
 
-class Field(NamedTuple):
+class Entry(NamedTuple):
     widget: Widget
-    read: Callable[[], object]  # Returns None for a field left empty.
+    read: Callable[[], object]  # Returns `_EMPTY` for a field that was left so.
 
 
 class PassForm(ipywidgets.VBox):  # type: ignore[misc]
@@ -27,11 +28,11 @@ class PassForm(ipywidgets.VBox):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__()
-        self.choice = dropdown("Pass", width="215px")
-        self.toggle = ipywidgets.ToggleButton(description="Options", layout={"width": "auto"})
+        self.choice = dropdown("Pass", (), None, "215px")
+        self.toggle = toggle("Options")
         self.summary = Markup().add_class("gl-summary")
         self._text = text("Pipeline", "prune_unreachable,model_pruner(rules='2017')", "98%")
-        self._fields: dict[type[Pass], dict[str, Field]] = {}
+        self._fields: dict[type[Pass], dict[str, Entry]] = {}
         self._passes: dict[str, type[Pass]] = {}
         self.add_class("gl-options")
         self.choice.observe(lambda _: self._show_choice(), "value")
@@ -57,7 +58,7 @@ class PassForm(ipywidgets.VBox):  # type: ignore[misc]
             return str(self._text.value) if name == _TEXT else name
         cls = self._passes[name]
         entered = {option: field.read() for option, field in self._fields[cls].items()}
-        given = {option: value for option, value in entered.items() if value is not None}
+        given = {option: value for option, value in entered.items() if value is not _EMPTY}
         if missing := [o.name for o in options(cls) if o.required and o.name not in given]:
             raise UsageError(f"{name} needs the option {missing[0]}. Enter it under Options.")
         return cls(**given)
@@ -95,25 +96,26 @@ class PassForm(ipywidgets.VBox):  # type: ignore[misc]
             return True
 
 
-def _field(cls: type[Pass], option: Option) -> Field:
+def _field(cls: type[Pass], option: Option) -> Entry:
     if option.name == "disable":
         guards = {guard.name: guard.sentence for guard in cls.guards if not guard.required}
         boxes = _checkboxes(guards)
         hint = _hint("Guards. Switching one off marks the step unsafe.")
-        return Field(column(hint, boxes.widget), lambda: _unticked(boxes.widget))
+        return Entry(column(hint, boxes.widget), lambda: _unticked(boxes.widget))
     field = _entry(option)
-    return Field(row(field.widget, _hint(option.help)), field.read)
+    return Entry(row(field.widget, _hint(option.help)), field.read)
 
 
-def _entry(option: Option) -> Field:
+def _entry(option: Option) -> Entry:
     name, default = option.name, None if option.required else option.default
     types = {get_origin(part) or part for part in (option.type, *_alternatives(option.type))}
     if Literal in types:
-        menu = dropdown(name, get_args(option.type), value=default)
-        return Field(menu, lambda: menu.value)
+        choices = {str(choice): choice for choice in get_args(option.type)}
+        menu = dropdown(name, choices, str(default))
+        return Entry(menu, lambda: choices.get(menu.value, _EMPTY))
     if bool in types:
         box = checkbox(name, bool(default))
-        return Field(box, lambda: box.value)
+        return Entry(box, lambda: box.value)
     if Sequence in types and default and all(isinstance(item, str) for item in default):
         return _checkboxes(dict.fromkeys(default, ""))
 
@@ -124,7 +126,7 @@ def _entry(option: Option) -> Field:
     elif Sequence in types:
         parse, example = _parse_list, "a name, an id" if name == "only" else "a, b"
     line = text(name, example, "340px")
-    return Field(line, lambda: parse(line.value.strip()) if line.value.strip() else None)
+    return Entry(line, lambda: parse(line.value.strip()) if line.value.strip() else _EMPTY)
 
 
 def _alternatives(annotation: Any) -> tuple[Any, ...]:
@@ -137,9 +139,9 @@ def _parse_list(entered: str) -> object:
     return [name.strip() for name in entered.split(",") if name.strip()]
 
 
-def _checkboxes(tooltips: Mapping[str, str]) -> Field:
+def _checkboxes(tooltips: Mapping[str, str]) -> Entry:
     boxes = [checkbox(name, True, tooltip) for name, tooltip in tooltips.items()]
-    return Field(row(*boxes), lambda: [box.description for box in boxes if box.value])
+    return Entry(row(*boxes), lambda: [box.description for box in boxes if box.value])
 
 
 def _unticked(boxes: Widget) -> list[str]:

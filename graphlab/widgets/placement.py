@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+import ipywidgets
+
 from graphlab import analysis, plots
+from graphlab.analysis.summaries import op_counts
 from graphlab.passes import ClearDevices, SetDevices
 from graphlab.pipeline.ablation import blocked_by_placement
 from graphlab.support.errors import GraphlabError, UsageError
-from graphlab.widgets.accelerator import Accelerator
+from graphlab.support.notes import join_notes
 from graphlab.widgets.controls import (
     Widget,
     column,
@@ -21,7 +24,7 @@ from graphlab.widgets.controls import (
 from graphlab.widgets.elements import Charts, Markup
 from graphlab.widgets.performance import only_places
 from graphlab.widgets.schedule import estimate
-from graphlab.widgets.table_menu import TableMenu
+from graphlab.widgets.tables import TableMenu
 from graphlab.widgets.view import View
 from graphlab.workloads.placer import DEFAULT_DEVICE
 
@@ -30,13 +33,14 @@ _SELECTORS = {"name scope": "scope", "pattern": "pattern", "op types": "ops"}
 _EXAMPLES = {"scope": "tower_1", "pattern": "dense_[12]/", "ops": "MatMul, Add"}
 _TIMED_AT_ONCE = 20_000
 _POINTS_ON = "Schedule has the timeline, input sizes and assumptions."
+_MOST_OPS = 200
 
 
 class Placement(View):
     """Load and traffic by device. For a format without devices, an accelerator's partitions."""
 
     def _build(self) -> Sequence[Widget]:
-        self._charts = Charts(self._click)
+        self._charts = Charts(self.handle_click)
         self._menu = self._build_tables()
         self._devices = column(self._build_settings(), self._charts)
         self._accelerator = Accelerator(self)
@@ -46,33 +50,33 @@ class Placement(View):
         return [self._what_if, self._messages, *parts]
 
     def _build_what_if(self) -> Widget:
-        self._by = self._on_change(dropdown("Move", _SELECTORS), self._show_example)
-        self._which = text("", width="110px", continuous_update=True)
+        self._by = self.on_change(dropdown("Move", _SELECTORS, "name scope"), self._show_example)
+        self._which = text("", width="110px")
         self._to = text("to", "/gpu:0", "120px")
         self._show_example()
-        move = self._submit("Move", self._move, "Moving")
-        clear = self._submit("Clear devices", lambda: self.session.apply(ClearDevices), "Clearing")
+        move = self.submit("Move", self._move, "Moving")
+        clear = self.submit("Clear devices", lambda: self.session.apply(ClearDevices), "Clearing")
         return form(self._by, self._which, self._to, move, clear)
 
     def _show_example(self) -> None:
-        self._which.placeholder = _EXAMPLES[self._by.value]
+        self._which.example = _EXAMPLES[_SELECTORS[self._by.value]]
 
     def _build_settings(self) -> Widget:
-        self._measure = dropdown("Matrix of", _MEASURES)
+        self._measure = dropdown("Matrix of", _MEASURES, "Send/Recv pairs")
         self._batch = text("Batch size", "unknown", "150px")
         self._default = text("Default device", DEFAULT_DEVICE, "225px")
         settings = (self._measure, self._batch, self._default)
-        return row(*(self._on_change(setting, self._redraw) for setting in settings))
+        return row(*(self.on_change(setting, self._redraw) for setting in settings))
 
     def _build_tables(self) -> TableMenu:
         tables = {
-            "transfers": lambda: analysis.transfers(self._model, **self._sizing),
-            "where and why": lambda: analysis.placement(self._model, **self._placing),
-            "conflicts": lambda: analysis.placement_conflicts(self._model, **self._placing),
-            "best moves": lambda: analysis.best_moves(self._model, **self._placing).drop(
+            "transfers": lambda: analysis.transfers(self.model, **self._sizing),
+            "where and why": lambda: analysis.placement(self.model, **self._placing),
+            "conflicts": lambda: analysis.placement_conflicts(self.model, **self._placing),
+            "best moves": lambda: analysis.best_moves(self.model, **self._placing).drop(
                 columns="ids"
             ),
-            "blocked removals": lambda: blocked_by_placement(self._model),
+            "blocked removals": lambda: blocked_by_placement(self.model),
         }
         return TableMenu(self, tables)
 
@@ -85,7 +89,7 @@ class Placement(View):
         return self._placing | {"batch_size": whole_number(self._batch)}
 
     def _draw(self) -> None:
-        trace, model = self.session._so_far, self._model
+        trace, model = self.session.so_far, self.model
         show_if(model.source.has_devices, self._what_if, self._devices)
         show_if(model.has_devices, self._menu)
         show_if(not model.source.has_devices, self._accelerator)
@@ -96,7 +100,7 @@ class Placement(View):
         self._charts.draw(
             plots.device_load(trace, **self._placing),
             plots.transfers_by_step(trace, **self._placing),
-            plots.device_matrix(model, self._measure.value, **self._sizing),
+            plots.device_matrix(model, _MEASURES[self._measure.value], **self._sizing),
             plots.device_flow(model, **self._placing),
         )
         if model.has_devices:
@@ -104,32 +108,66 @@ class Placement(View):
 
     def _show_estimate(self) -> None:
         """After a what-if, say what it does to the time of a run."""
-        session, known = self.session, self.session._performance
-        trace, since, step = session.trace, session._since, session.step
+        session, known = self.session, self.session.performance
+        trace, since, step = session.trace, session.since, session.step
         self._estimate.say()
-        if trace[since].model is self._model or not only_places(trace, since, step):
+        if trace[since].model is self.model or not only_places(trace, since, step):
             return
-        if self._model.graph.size > _TIMED_AT_ONCE and not known.has_schedule(trace, step):
+        if self.model.graph.size > _TIMED_AT_ONCE and not known.has_schedule(trace, step):
             self._estimate.say("Schedule has the time before and after.")
             return
         try:
             run, before = known.schedule(trace, step), known.schedule(trace, since)
         except GraphlabError as error:  # The transfers below still hold.
-            self._estimate.say(f"The time of a run is unknown. {error}")
+            self._estimate.say(join_notes("The time of a run is unknown.", error))
         else:
             self._estimate.fill("estimate", **estimate(run, before), remark=_POINTS_ON)
 
     def _follow(self, node: int | None) -> None:
-        self._menu.table._mark(node)
+        self._menu.table.mark(node)
         self._accelerator.follow(node)
 
     def _move(self) -> None:
         which, device = self._which.value.strip(), self._to.value.strip()
         if not (which and device):
             raise UsageError("Say which nodes to move, and to which device.")
-        selector = self._by.value
+        selector = _SELECTORS[self._by.value]
         chosen: Any = which.replace(",", " ").split() if selector == "ops" else which
         self.session.apply(SetDevices(device, **{selector: chosen}))
 
     def _clicked_support(self, op: str) -> None:
-        self._accelerator.toggle(op)
+        self._accelerator.set_support(op, is_supported=True)
+
+    def _clicked_unsupport(self, op: str) -> None:
+        self._accelerator.set_support(op, is_supported=False)
+
+
+class Accelerator(ipywidgets.VBox):  # type: ignore[misc]
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._unsupported: set[str] = set()
+        self._supported: list[str] = []
+        self._ops, self._charts = Markup(view.handle_click), Charts(view.handle_click)
+        tables = {
+            "unsupported ops": lambda: analysis.unsupported_costs(view.model, self._supported),
+            "crossing tensors": lambda: analysis.partition_transfers(view.model, self._supported),
+            "partitions": lambda: analysis.partitions(view.model, self._supported),
+        }
+        self._menu = TableMenu(view, tables)
+        super().__init__([self._ops, self._charts, self._menu])
+
+    def set_support(self, op: str, *, is_supported: bool) -> None:
+        (self._unsupported.discard if is_supported else self._unsupported.add)(op)
+        self.draw()
+
+    def draw(self) -> None:
+        model = self._view.model
+        counts = op_counts(model).set_index("op")["nodes"].to_dict()
+        self._supported = [str(op) for op in counts if op not in self._unsupported]
+        shown = list(counts.items())[:_MOST_OPS]
+        self._ops.fill("supported_ops", ops=shown, unsupported=self._unsupported)
+        self._charts.draw(plots.partitions(model, self._supported))
+        self._menu.draw()
+
+    def follow(self, node: int | None) -> None:
+        self._menu.table.mark(node)

@@ -10,13 +10,13 @@ from graphlab.passes import PlaceDevices
 from graphlab.placement.scheduling import Schedule
 from graphlab.placement.scheduling.wording import duration, time_change, unnamed_fetches
 from graphlab.support.errors import UsageError
-from graphlab.support.files import user_path
-from graphlab.widgets.controls import Widget, checkbox, form, row, text
+from graphlab.support.notes import join_notes
+from graphlab.widgets.controls import Widget, row
 from graphlab.widgets.elements import Charts, Markup
-from graphlab.widgets.export import require_free
-from graphlab.widgets.phrasing import for_explorer, with_time_units
+from graphlab.widgets.export import Target
 from graphlab.widgets.settings import InputSizes, MachineFields
-from graphlab.widgets.table_menu import TableMenu
+from graphlab.widgets.table import with_time_units
+from graphlab.widgets.tables import TableMenu
 from graphlab.widgets.view import View
 
 
@@ -25,9 +25,8 @@ class Schedules(View):
 
     def _build(self) -> Sequence[Widget]:
         self._machine, self._sizes = MachineFields(self), InputSizes(self)
-        self._outcome, self._charts, self._assumed = Markup(), Charts(self._click), Markup()
-        self._path = text("Chrome trace", "schedule.json", "240px")
-        self._replace = checkbox("Replace", tooltip="Let the next attempt replace a file")
+        self._outcome, self._charts, self._assumed = Markup(), Charts(self.handle_click), Markup()
+        self._target = Target("Chrome trace", "schedule.json", "240px")
         tables = {
             "critical path": self._critical_path,
             "devices": lambda: with_time_units(self._schedule.devices),
@@ -35,13 +34,13 @@ class Schedules(View):
             "control edges": lambda: control_edges_in_time(self._schedule),
         }
         self._menu = TableMenu(self, tables)
-        place = self._submit("Place devices", self._place, "Searching for a placement")
+        place = self.submit("Place devices", self._place, "Searching for a placement")
         return [
             row(self._machine, self._sizes, place),
             self._messages,
             self._outcome,
             self._charts,
-            form(self._path, self._submit("Save", self._save, "Saving"), self._replace),
+            self._target.form(self.submit("Save", self._save, "Saving")),
             self._assumed,
             self._menu,
         ]
@@ -51,23 +50,23 @@ class Schedules(View):
         self._machine.draw()
         self._sizes.draw()
         run = self._schedule
-        before = session._performance.schedule_before(session.trace, session._since, session.step)
+        before = session.performance.schedule_before(session.trace, session.since, session.step)
         bound = f"No placement beats {duration(run.lower_bound)}."
         remark = bound if len(run.machine.devices) > 1 else "List more devices to share the work."
-        caveats = unnamed_fetches(self._model)  # It changes what the figure means, so it is on top.
-        remark = " ".join([remark, *map(for_explorer, caveats)])
+        caveats = unnamed_fetches(self.model)  # It changes what the figure means, so it is on top.
+        remark = join_notes(remark, *caveats)
         self._outcome.fill("estimate", **estimate(run, before), remark=remark)
         self._charts.draw(plots.timeline(run, before=before))
-        self._assumed.say(*(for_explorer(note) for note in run._notes if note not in caveats))
+        self._assumed.say(*(note for note in run._notes if note not in caveats))
         self._menu.draw()
 
     def _follow(self, node: int | None) -> None:
         self._charts.marked = f"node:{node}"
-        self._menu.table._mark(node)
+        self._menu.table.mark(node)
 
     @property
     def _schedule(self) -> Schedule:
-        return self.session._performance.schedule(self.session.trace, self.session.step)
+        return self.session.performance.schedule(self.session.trace, self.session.step)
 
     def _critical_path(self) -> pd.DataFrame:
         run = self._schedule
@@ -88,23 +87,20 @@ class Schedules(View):
         session = self.session
         self._machine.enter()
         self._sizes.enter()
-        known, trace, step = session._performance, session.trace, session.step
+        known, trace, step = session.performance, session.trace, session.step
         machine = known.machine_for(trace, step)
-        if len(machine.devices) == 1 and not self._model.has_devices:
+        if len(machine.devices) == 1 and not self.model.has_devices:
             raise UsageError("There is only one device. List more, such as /gpu:0, /gpu:1.")
-        times, shapes = known.profile(trace, step), known.shapes_for(self._model)
+        times, shapes = known.profile(trace, step), known.shapes_for(self.model)
         session.apply(PlaceDevices(machine, times, shapes=shapes))
         placed = session.trace[session.step]
         if placed.status == "changed":  # The view gives the outcome and the run's own notes.
-            session._tell("", *(n for n in placed.notes[1:] if n not in self._schedule._notes))
+            session.tell("", *(n for n in placed.notes[1:] if n not in self._schedule._notes))
 
     def _save(self) -> None:
-        may_replace, self._replace.value = self._replace.value, False
-        path = user_path(self._path.value.strip() or self._path.placeholder)
-        if not may_replace:
-            require_free([path])
+        path = self._target.take()
         self._schedule.save_trace(path)
-        self.session._tell(f"Saved {path.resolve()}, which Perfetto opens.")
+        self.session.tell(f"Saved {path.resolve()}, which Perfetto opens.")
 
 
 def estimate(run: Schedule, before: Schedule | None) -> dict[str, object]:

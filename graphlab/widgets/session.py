@@ -6,16 +6,19 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import Any
 
 import pandas as pd
 import traitlets
+from IPython.core.getipython import get_ipython
 
 from graphlab import datasets
 from graphlab.backends.loading import load
 from graphlab.core.model import Model
 from graphlab.core.names import find_all
 from graphlab.core.roots import USER
+from graphlab.drawing import draw
 from graphlab.measuring.benchmark import benchmark
 from graphlab.measuring.profile import profile
 from graphlab.pipeline import lookahead
@@ -23,6 +26,7 @@ from graphlab.pipeline.recipe import recipe
 from graphlab.pipeline.runner import Pipeline, run
 from graphlab.pipeline.trace import Trace
 from graphlab.support.errors import UsageError
+from graphlab.support.notes import join_notes
 from graphlab.verification import verify
 from graphlab.widgets.messages import Messages, Notice
 from graphlab.widgets.performance import Performance
@@ -42,7 +46,7 @@ class State:
     node: int | None = None
     verified: Mapping[Trace, pd.DataFrame] = field(default_factory=dict)
     performance: Performance = field(default_factory=Performance)
-    opening: object = field(default_factory=object)  # A new one for each model that is opened.
+    opening: int = field(default_factory=count().__next__)  # Numbers the models that are opened.
     set_aside: tuple[State, ...] = ()  # The work on models that were open before.
 
     def shows_step_of(self, other: State) -> bool:
@@ -58,17 +62,23 @@ class State:
 
 
 class Session(Messages):
-    _state = traitlets.Instance(State, ())
+    __all__: tuple[str, ...] = (
+        *("load", "reopen", "set_roots", "apply", "apply_to_one", "preview", "code"),
+        *("branches", "branch", "trace", "step", "model", "selection", "back", "forward"),
+        *("shapes", "machine", "verify", "verification", "profile", "benchmark"),
+    )
+
+    state = traitlets.Instance(State, ())
 
     @property
     def branches(self) -> tuple[Trace, ...]:
         """Every line of steps that was tried on this model."""
-        return self._state.branches
+        return self.state.branches
 
     @property
     def branch(self) -> int:
         """The position of `trace` in `branches`. Set it to change branch."""
-        return self._state.branch
+        return self.state.branch
 
     @branch.setter
     def branch(self, index: int) -> None:
@@ -86,12 +96,12 @@ class Session(Messages):
     @property
     def step(self) -> int:
         """The step that is shown. Set it to move along the timeline."""
-        return self._state.step
+        return self.state.step
 
     @step.setter
     def step(self, index: int) -> None:
         step = self.trace[index].index
-        self._state = replace(self._state, step=step, since=max(step - 1, 0))
+        self.state = replace(self.state, step=step, since=max(step - 1, 0))
 
     @property
     def model(self) -> Model:
@@ -101,7 +111,7 @@ class Session(Messages):
     @property
     def selection(self) -> str | None:
         """The selected node's name. Set it to a name, `name@function`, an id or None."""
-        node = self._state.node
+        node = self.state.node
         return None if node is None else self.trace.model.graph.label(node)
 
     @selection.setter
@@ -109,32 +119,32 @@ class Session(Messages):
         found = None
         if node is not None:  # A node that replaces another may take its name.
             found = max(find_all(self.trace.model.graph, node).tolist(), key=self.model.graph.holds)
-        self._state = replace(self._state, node=found)
+        self.state = replace(self.state, node=found)
 
     @property
     def verification(self) -> pd.DataFrame | None:
         """What `verify` found for `trace`, or None if it has not run on it."""
-        return self._state.verified.get(self.trace) if self.branches else None
+        return self.state.verified.get(self.trace) if self.branches else None
 
     @property
     def shapes(self) -> Shapes:
         """Sizes for open inputs, by name. Costs, schedules, `profile` and `benchmark` use them."""
-        return dict(self._performance.shapes)
+        return dict(self.performance.shapes)
 
     @shapes.setter
     def shapes(self, shapes: Shapes | None) -> None:
         input_types(self.model, shapes)
-        self._performance = replace(self._performance, shapes=plain_shapes(shapes))
+        self.performance = replace(self.performance, shapes=plain_shapes(shapes))
 
     @property
     def machine(self) -> Machine | None:
         """The machine that runs are simulated on. With None, it has the model's own devices."""
-        return self._performance.machine
+        return self.performance.machine
 
     @machine.setter
     def machine(self, machine: Machine | None) -> None:
         checked = None if machine is None else as_machine(machine)
-        self._performance = replace(self._performance, machine=checked)
+        self.performance = replace(self.performance, machine=checked)
 
     def load(self, source: Any) -> None:
         """Start over with a model, a trace, a sample's name, or anything that `gl.load` opens.
@@ -144,11 +154,11 @@ class Session(Messages):
         if isinstance(source, str) and source in datasets.names() and not os.path.lexists(source):
             source = datasets.load(source)
         trace = run(source if isinstance(source, Model | Trace) else load(source), [])
-        self._switch_to(State((trace,), step=len(trace) - 1), self._state.set_aside)
+        self._switch_to(State((trace,), step=len(trace) - 1), self.state.set_aside)
 
     def reopen(self, index: int = -1) -> None:
         """Return to work that was set aside, by default the latest, and set this work aside."""
-        others = list(self._state.set_aside)
+        others = list(self.state.set_aside)
         if index not in range(-len(others), len(others)):
             raise UsageError(f"There is no earlier work {index!r}: {len(others)} are set aside.")
         chosen = others.pop(index)
@@ -165,11 +175,11 @@ class Session(Messages):
 
     def apply(self, pipeline: Pipeline) -> None:
         """Run passes after `step`. If later steps exist, they stay, and this starts a branch."""
-        self._extend(pipeline, self._state.node)
+        self._extend(pipeline, self.state.node)
 
     def apply_to_one(self, pass_: Pipeline) -> None:
         """Run a pass on one node, the selected one if it can, and select that node."""
-        self._extend(*lookahead.on_one_node(self.model, pass_, self._state.node))
+        self._extend(*lookahead.on_one_node(self.model, pass_, self.state.node))
 
     def back(self) -> None:
         """Show the step before, whether or not it changed anything."""
@@ -181,7 +191,7 @@ class Session(Messages):
 
     def preview(self) -> pd.DataFrame:
         """Return what each pass would do to `model`."""
-        return lookahead.preview(self.model, lambda name: self._progress(f"Trying {name}"))
+        return lookahead.preview(self.model, lambda name: self.progress(f"Trying {name}"))
 
     def verify(self, **options: Any) -> pd.DataFrame:
         """Run `gl.verify` on `trace`, and keep the result for the report."""
@@ -189,12 +199,14 @@ class Session(Messages):
         if len(trace) == 1:
             raise UsageError("There is no step to verify. Apply a pass first.")
 
-        def count(step: int) -> None:
-            self._progress(f"Verified step {step} of {len(trace) - 1}")
+        def on_step(step: int) -> None:
+            self.progress(f"Verified step {step} of {len(trace) - 1}")
 
-        verdicts = verify(trace, on_step=count, **options)
+        verdicts = verify(trace, on_step=on_step, **options)
         verdicts.attrs["runtime_optimizer"] = bool(options.get("runtime_optimizer"))
-        self._state = replace(self._state, verified={**self._state.verified, trace: verdicts})
+        # It supersedes the verdicts on every trace that this one continues.
+        kept = {t: v for t, v in self.state.verified.items() if _shared(t, trace) < len(t)}
+        self.state = replace(self.state, verified={**kept, trace: verdicts})
         return verdicts
 
     def profile(self, **options: Any) -> pd.DataFrame:
@@ -203,8 +215,8 @@ class Session(Messages):
             self.shapes = options.pop("shapes")
         model = self.model
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # Views show `notes`.
-            times = profile(model, shapes=self._performance.shapes_for(model), **options)
-        self._performance = self._performance.with_measurement(model, times)
+            times = profile(model, shapes=self.performance.shapes_for(model), **options)
+        self.performance = self.performance.with_measurement(model, times)
         return times
 
     def benchmark(self, **options: Any) -> pd.DataFrame:
@@ -212,99 +224,128 @@ class Session(Messages):
         if "shapes" in options:
             self.shapes = options.pop("shapes")
         trace = self.trace
-        table = benchmark(trace, shapes=self._performance.shapes_for(trace[0].model), **options)
-        self._performance = self._performance.with_measurement(trace, table)
+        table = benchmark(trace, shapes=self.performance.shapes_for(trace[0].model), **options)
+        self.performance = self.performance.with_measurement(trace, table)
         return table
 
     def code(self) -> str:
         """Return Python that repeats the steps up to `step`."""
-        return recipe(self._so_far).code
+        return recipe(self.so_far).code
 
     # The rest is for the views.
 
     @property
-    def _so_far(self) -> Trace:
+    def so_far(self) -> Trace:
         return self.trace[: self.step + 1]
 
     @property
-    def _since(self) -> int:
+    def since(self) -> int:
         """The step to compare with: where the last run began, or the one before a picked step."""
-        return self._state.since
+        return self.state.since
 
     @property
-    def _performance(self) -> Performance:
-        return self._state.performance
+    def performance(self) -> Performance:
+        return self.state.performance
 
-    @_performance.setter
-    def _performance(self, performance: Performance) -> None:
-        self._state = replace(self._state, performance=performance)
+    @performance.setter
+    def performance(self, performance: Performance) -> None:
+        self.state = replace(self.state, performance=performance)
 
     @property
-    def _named(self) -> dict[str, list[str]]:
+    def named_roots(self) -> dict[str, list[str]]:
         """The fetches and feeds that the user chose."""
         roots = self.trace[0].model.roots
         roots = roots[roots["source"] == USER]
         return {role: roots["name"][roots["role"] == role].tolist() for role in ("fetch", "feed")}
 
-    @property
-    def _verdicts(self) -> pd.DataFrame | None:
-        return self._for_shared_steps(self._state.verified)
+    def verdicts(self, trace: Trace) -> pd.DataFrame | None:
+        """Return the verdicts of any branch on a trace's first steps. No difference is lost."""
+        return max(_rows_for(trace, self.state.verified), key=_telling, default=None)
 
-    def _for_shared_steps(self, tables: Mapping[Trace, pd.DataFrame]) -> pd.DataFrame | None:
-        """Return the rows for as many steps of `trace` as any branch's table has."""
-        if self.trace in tables:
-            return tables[self.trace]
-        found = [
-            table[table["step"] < sum(a is b for a, b in zip(trace, self.trace, strict=False))]
-            for trace, table in reversed(list(tables.items()))
-        ]
-        return max((table for table in found if len(table)), key=len, default=None)
+    def latencies(self, trace: Trace) -> pd.DataFrame | None:
+        """Return the times that any branch has of a trace's first steps."""
+        return max(_rows_for(trace, self.performance.benchmarks), key=len, default=None)
 
-    @traitlets.observe("_state")
+    def discard(self, opening: int) -> None:
+        kept = tuple(state for state in self.state.set_aside if state.opening != opening)
+        self.state = replace(self.state, set_aside=kept)
+
+    def show_whole_run(self) -> None:
+        self._show(self.branches, self.branch)
+
+    @traitlets.observe("state")
     def _forget_messages(self, _: object) -> None:
-        self._clear_messages()
+        self.clear_messages()
 
     def _switch_to(self, state: State, set_aside: Sequence[State]) -> None:
         outcome = ""
         if sum(map(len, self.branches)) > 1:
-            set_aside = [*set_aside, replace(self._state, set_aside=())]
+            set_aside = [*set_aside, replace(self.state, set_aside=())]
             outcome = f"Your work on {self.model.name} is kept under Model."
-        self._state = replace(state, set_aside=tuple(set_aside))
-        self._notice = Notice(outcome, self.trace[0].model.warnings)
-
-    def _discard(self, index: int) -> None:
-        kept = tuple(state for at, state in enumerate(self._state.set_aside) if at != index)
-        self._state = replace(self._state, set_aside=kept)
-
-    def _show_whole_run(self) -> None:
-        self._show(self.branches, self.branch)
+        self.state = replace(state, set_aside=tuple(set_aside))
+        self.notice = Notice(outcome, self.trace[0].model.warnings)
 
     def _extend(self, pipeline: Pipeline, node: int | None) -> None:
         start = self.step
         trace = run(
-            self._so_far,
+            self.so_far,
             pipeline,
-            on_step=lambda step: self._progress(f"Finished step {step.index}, {step.name}"),
+            on_step=lambda step: self.progress(f"Finished step {step.index}, {step.name}"),
         )
         at = self.branch if start == len(self.trace) - 1 else len(self.branches)
         self._show((*self.branches[:at], trace, *self.branches[at + 1 :]), at, node, start)
         new = list(trace)[start + 1 :]
-        warned = [f"{step.name}: {note}" for step in new for note in step.warnings(trace.model)]
+        warned = [
+            join_notes(step.name, note, by=": ")
+            for step in new
+            for note in step.warnings(trace.model)
+        ]
         notes = dict.fromkeys(new[0].notes if len(new) == 1 else warned)
-        self._tell("Nothing changed." if trace.model is trace[start].model else "", *notes)
+        self.tell("Nothing changed." if trace.model is trace[start].model else "", *notes)
 
     def _show(
         self, branches: tuple[Trace, ...], branch: int, node: int | None = None, since: int = 0
     ) -> None:
-        trace, selected = branches[branch], self._state.node if node is None else node
+        trace, selected = branches[branch], self.state.node if node is None else node
         # Ids past the input's belong to added nodes, which mean nothing in another branch.
         if branch != self.branch and (selected or 0) >= trace[0].model.graph.size:
             selected = None
-        self._state = replace(
-            self._state,
+        self.state = replace(
+            self.state,
             branches=branches,
             branch=branch,
             step=len(trace) - 1,
             since=since,
             node=selected,
         )
+
+
+def _shared(one: Trace, other: Trace) -> int:
+    """Count the steps that two traces have in common, the input included."""
+    return sum(a is b for a, b in zip(one, other, strict=False))
+
+
+def _rows_for(trace: Trace, tables: Mapping[Trace, pd.DataFrame]) -> list[pd.DataFrame]:
+    """Return each table's rows for the steps that it shares with `trace`, the latest first."""
+    found = (table[table["step"] < _shared(own, trace)] for own, table in tables.items())
+    return [table for table in found if len(table)][::-1]
+
+
+def _telling(verdicts: pd.DataFrame) -> tuple[bool, int]:
+    return bool(verdicts["verdict"].eq("different").any()), len(verdicts)
+
+
+def is_unattended() -> bool:
+    """nbconvert and its kin tell the kernel that nobody is there to type. So does Voilà."""
+    kernel: Any = getattr(get_ipython(), "kernel", None)
+    request = kernel.get_parent() if hasattr(kernel, "get_parent") else {}
+    can_type = request.get("content", {}).get("allow_stdin", True)
+    return not can_type and "VOILA_REQUEST_URL" not in os.environ
+
+
+def still(session: Session) -> dict[str, Any]:
+    if not session.branches:
+        return {"text/plain": "No model is open."}
+    trace, node = session.so_far, session.state.node
+    around = node if node is not None and session.model.graph.holds(node) else None
+    return {"image/svg+xml": draw(trace, around)._repr_svg_(), "text/plain": repr(trace)}

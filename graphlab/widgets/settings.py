@@ -25,7 +25,7 @@ class Setting(ipywidgets.HBox):  # type: ignore[misc]
         super().__init__(fields, layout={"flex_flow": "row wrap"})
         self._session = view.session
         self._shown, self._is_drawing = self._entered, False
-        enter = view._gesture(self.enter, "Working")
+        enter = view.gesture(self.enter, "Working")
         for field in fields:
             field.observe(lambda change: self._is_drawing or enter(change), "value")
 
@@ -92,7 +92,7 @@ class MachineFields(Setting):
         if not any(texts):
             session.machine = None
             return
-        own = replace(session._performance, machine=None).machine_for(session.trace, session.step)
+        own = replace(session.performance, machine=None).machine_for(session.trace, session.step)
         given: dict[str, Any] = {
             "devices": devices.replace(",", " ").split() or own.devices,
             "bandwidth": _scaled("Link GB/s", bandwidth, _GIGA),

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from operator import eq, ge, gt, le, lt, ne
 from typing import Any
 
 import numpy as np
@@ -11,22 +12,34 @@ import pyarrow.compute as pc
 import traitlets
 
 from graphlab.core.columns import TEXT, Mask
+from graphlab.placement.scheduling.wording import time_unit
 from graphlab.support.errors import UsageError
 from graphlab.support.wording import shorten
 from graphlab.widgets.elements import Element, static
-from graphlab.widgets.stills import is_unattended
+from graphlab.widgets.session import is_unattended
 
 _PAGE = 12
 _LONGEST_CELL = 600
 _EDGE_ENDS = ("src", "dst")
 _NODE_COLUMNS = ("id", *_EDGE_ENDS)
 _SUGGESTED, _MOST_SUGGESTIONS = {"function", "op", "device", "action", "reason", "pass"}, 100
-_COMPARISON = re.compile(r"(<=|>=|<|>|=|)\s*(-?[0-9]{1,15}(?:\.[0-9]+)?)")
-_TESTS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
+_COMPARISON = re.compile(r"(<=|>=|!=|<|>|=|)\s*(-?[0-9]{1,15}(?:\.[0-9]+)?)")
+_TESTS = {"<": lt, "<=": le, ">": gt, ">=": ge, "!=": ne}
+_TIMES = {
+    "seconds": "time",
+    "start": "start",
+    "end": "end",
+    "waited": "waited",
+    "seconds_saved": "saved without it",
+    "busy_seconds": "busy",
+    "load_seconds": "load time",
+}
 
 
 class Table(Element):
     """Shows any DataFrame. It sorts, filters and pages in the kernel."""
+
+    __all__ = ("filter", "rows", "show", "sort", "turn")
 
     _esm = static("input.js") + static("table.js")
     _header = traitlets.List[Any]().tag(sync=True)
@@ -47,13 +60,11 @@ class Table(Element):
         return self._frame.iloc[self._rows]
 
     def show(self, frame: pd.DataFrame) -> None:
-        """Show other data. Filters and the order stay, where their columns do."""
+        """Show other data. Filters and the order hold in every table that has their columns."""
         is_indexed = any(frame.index.names) and not set(frame.index.names) & set(frame)
         flat = frame.reset_index(drop=not is_indexed)
         self._frame = frame
         self._columns = {str(name): _arrow(column) for name, column in flat.items()}
-        self._filters = {c: text for c, text in self._filters.items() if c in self._columns}
-        self._order = self._order if self._order and self._order[0] in self._columns else None
         header = [
             {"name": name, "number": _is_number(column), "suggestions": _suggestions(name, column)}
             for name, column in self._columns.items()
@@ -84,7 +95,7 @@ class Table(Element):
             return {"text/html": self.rows.to_html(max_rows=_PAGE, show_dimensions=True)}
         return super()._repr_mimebundle_(**options)
 
-    def _mark(self, node: int | None) -> None:
+    def mark(self, node: int | None) -> None:
         """Highlight a node's rows, and turn to the first of them unless one is in view."""
         self._marked, start = node, self._start
         about = np.zeros(len(self._frame), bool)
@@ -112,9 +123,10 @@ class Table(Element):
     def _select_rows(self) -> None:
         passes = np.ones(len(self._frame), bool)
         for name, text in self._filters.items():
-            passes &= _matches(self._columns[name], text.strip())
+            if name in self._columns:
+                passes &= _matches(self._columns[name], text.strip())
         self._rows = np.flatnonzero(passes)
-        if self._order is not None:
+        if self._order is not None and self._order[0] in self._columns:
             values = self._columns[self._order[0]].take(self._rows)
             direction = "descending" if self._order[1] else "ascending"
             self._rows = self._rows[pc.array_sort_indices(values, order=direction).to_numpy()]
@@ -145,6 +157,17 @@ class Table(Element):
         }
 
 
+def with_time_units(table: pd.DataFrame) -> pd.DataFrame:
+    """Give each column of seconds the unit that suits it, and name the unit in its heading."""
+    table = pd.DataFrame(table).copy()
+    headings = {}
+    for column in _TIMES.keys() & set(table.columns):
+        seconds = table[column].astype(float)
+        unit, scale = time_unit(seconds.abs().max())
+        table[column], headings[column] = (seconds / scale).round(3), f"{_TIMES[column]}, {unit}"
+    return table.rename(columns=headings)
+
+
 def _arrow(column: "pd.Series[Any]") -> Any:
     is_plain = column.dtype.kind in "biuf"
     array = pa.array(column if is_plain else column.astype(TEXT), from_pandas=True)
@@ -171,8 +194,10 @@ def _matches(column: Any, text: str) -> Mask:
     if _is_number(column):
         if not (found := _COMPARISON.fullmatch(text.replace(",", ""))):
             return np.zeros(len(column), bool)
-        test = _TESTS.get(found[1], np.equal)
+        test = _TESTS.get(found[1], eq)
         return np.asarray(test(column.to_numpy(zero_copy_only=False), float(found[2])))
+    if text.startswith("!="):
+        return ~_matches(column, text[2:].strip())
     column = column.cast(pa.large_string())
     if len(text) > 1 and text[0] == text[-1] == '"':
         return np.asarray(pc.equal(column, text[1:-1]).fill_null(False))

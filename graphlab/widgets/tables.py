@@ -1,24 +1,42 @@
-"""The model's and the trace's own tables."""
+"""Views that show one table at a time out of several."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
+import ipywidgets
 import pandas as pd
 
 from graphlab.core.model import Model
 from graphlab.core.traits import Kind
-from graphlab.widgets.controls import Widget
+from graphlab.widgets.controls import Widget, buttons
 from graphlab.widgets.elements import Markup
 from graphlab.widgets.session import Session
-from graphlab.widgets.table_menu import TableMenu
+from graphlab.widgets.table import Table
 from graphlab.widgets.view import View
+
+
+class TableMenu(ipywidgets.VBox):  # type: ignore[misc]
+    def __init__(self, view: View, tables: Mapping[str, Callable[[], pd.DataFrame]]) -> None:
+        self.table = Table(on_click=view.handle_click)
+        self.choice = buttons(tables)
+        self._session, self._tables = view.session, tables
+        view.on_change(self.choice, self.draw)
+        super().__init__([self.choice, self.table])
+
+    def draw(self) -> None:
+        try:
+            self.table.show(self._tables[self.choice.value]())
+        except BaseException:
+            self.table.show(pd.DataFrame())  # The earlier table must not pass for this one.
+            raise
+        self.table.mark(self._session.state.node)
 
 
 def tables_of(session: Session) -> dict[str, Callable[[], pd.DataFrame]]:
     return {
         "nodes": lambda: session.model.nodes,
         "edges": lambda: session.model.edges,
-        "decisions": lambda: session._so_far.decisions,
-        "steps": lambda: session._so_far.steps,
+        "decisions": lambda: session.so_far.decisions,
+        "steps": lambda: session.so_far.steps,
         "problems": lambda: session.model.problems,
     }
 
@@ -29,7 +47,7 @@ class Tables(View):
     def _build(self) -> Sequence[Widget]:
         self._menu, self._caption = TableMenu(self, tables_of(self.session)), Markup()
         self._menu.children = [self._menu.choice, self._caption, self._menu.table]
-        self._on_change(self._menu.choice, self._explain)
+        self.on_change(self._menu.choice, self._explain)
         return [self._menu]
 
     def _draw(self) -> None:
@@ -37,12 +55,10 @@ class Tables(View):
         self._explain()
 
     def _follow(self, node: int | None) -> None:
-        self._menu.table._mark(node)
+        self._menu.table.mark(node)
 
     def _explain(self) -> None:
-        self._caption.say(
-            _uncounted_rows(self._model) if self._menu.choice.value == "nodes" else ""
-        )
+        self._caption.say(_uncounted_rows(self.model) if self._menu.choice.value == "nodes" else "")
 
 
 def _uncounted_rows(model: Model) -> str:

@@ -1,17 +1,26 @@
 """The steps so far, and the controls that add to them."""
 
+import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import reduce
+from operator import and_
 from typing import Any
 
+from graphlab.core.roots import USER
 from graphlab.core.traits import Kind
 from graphlab.drawing.labels import changed_by
 from graphlab.pipeline.step import Step
-from graphlab.support.wording import signed
-from graphlab.widgets.branch_labels import branch_labels
+from graphlab.pipeline.trace import Trace
+from graphlab.reporting.verdicts import Verdicts
+from graphlab.support.wording import shorten_apart, signed
 from graphlab.widgets.controls import Widget, column, row, show_if
 from graphlab.widgets.elements import Markup
 from graphlab.widgets.pass_form import PassForm
 from graphlab.widgets.view import View
+
+_LONGEST = 44
+_WORD = re.compile(r"[^\s,='()\[\]{}]+")
 
 
 class Timeline(View):
@@ -22,9 +31,9 @@ class Timeline(View):
     def _build(self) -> Sequence[Widget]:
         session = self.session
         self._is_folded = True
-        self._headline, self._steps = Markup(), Markup(self._click)
+        self._headline, self._steps = Markup(), Markup(self.handle_click)
         self._form = form = PassForm()
-        apply = self._submit(
+        apply = self.submit(
             "Apply", lambda: session.apply(form.pipeline()), "Applying", button_style="primary"
         )
         self._one = self._button(
@@ -51,16 +60,17 @@ class Timeline(View):
         steps = [_counts(step) for step in trace]
         self._headline.fill(
             "headline",
-            model=self._model,
+            model=self.model,
             first=steps[0],
             now=steps[session.step],
+            verdict=self._verdict(),
         )
         self._steps.fill(
             "timeline",
             steps=steps,
             change=_change,
             listed=self._listed_steps(),
-            since=session._since,
+            since=session.since,
             at=session.step,
             quiet=sum(map(_is_quiet, trace)),
             is_folded=self._is_folded,
@@ -68,10 +78,16 @@ class Timeline(View):
             branch=session.branch,
         )
 
+    def _verdict(self) -> str:
+        """What is known of the shown step's outputs stays in sight, whatever the view."""
+        trace = self.session.so_far
+        verdicts = self.session.verdicts(trace)
+        return "" if verdicts is None else Verdicts.of(trace, verdicts).outputs
+
     def _listed_steps(self) -> list[int]:
         """Steps that changed nothing fold away, unless one of them is shown by itself."""
         session = self.session
-        alone = session.step if session._since == session.step - 1 else None
+        alone = session.step if session.since == session.step - 1 else None
         return [
             step.index
             for step in session.trace
@@ -86,7 +102,7 @@ class Timeline(View):
         if later := [step for step in self._listed_steps() if step > self.session.step]:
             self.session.step = later[0]
         else:
-            self.session._show_whole_run()
+            self.session.show_whole_run()
 
     def _offer_one_node(self) -> None:
         show_if(self._form.can_narrow, self._one)
@@ -94,11 +110,14 @@ class Timeline(View):
     def _clicked_branch(self, branch: str) -> None:
         self.session.branch = int(branch)
 
-    def _clicked_whole(self, _: str) -> None:
-        self.session._show_whole_run()
+    _clicked_whole = _clicked_branch
 
     def _clicked_fold(self, _: str) -> None:
-        self._is_folded = not self._is_folded
+        self._is_folded = True
+        self._redraw()
+
+    def _clicked_unfold(self, _: str) -> None:
+        self._is_folded = False
         self._redraw()
 
 
@@ -125,3 +144,44 @@ def _change(earlier: dict[str, Any], later: dict[str, Any]) -> str:
     if control:
         parts.append(f"{signed(control)} control")
     return ", ".join(parts)
+
+
+def describe_branch(trace: Trace) -> str:
+    roots = trace[0].model.roots
+    named = roots[roots["source"] == USER]
+    ends = ", ".join(named["role"] + " " + named["name"])
+    pipeline = trace.pipeline or "no passes"
+    return f"{pipeline} [{ends}]" if ends else pipeline
+
+
+def branch_labels(branches: Sequence[Trace]) -> list[tuple[str, str]]:
+    """Return each branch's label and whole description.
+
+    A long description loses its options. Those that then look alike get back the words that not
+    all of them have, such as the one guard that is off.
+    """
+    texts = [describe_branch(trace) for trace in branches]
+    alike = defaultdict(list)
+    for text in texts:
+        alike[_outline(text)].append(text)
+    labels = {}
+    for outline, group in alike.items():
+        shared = reduce(and_, map(_words, group))
+        for text, shortened in zip(group, shorten_apart(group, _LONGEST), strict=True):
+            own = " ".join(_words(text) - shared)
+            if len(text) <= _LONGEST:
+                labels[text] = text
+            elif len(group) == 1:
+                labels[text] = outline
+            else:
+                labels[text] = f"{outline} {own}" if 0 < len(own) <= _LONGEST else shortened
+    return [(labels[text], text) for text in texts]
+
+
+def _outline(text: str) -> str:
+    brief = re.sub(r"\(.*?\)", "(…)", text)
+    return brief if len(brief) <= _LONGEST else f"{brief[: _LONGEST - 1]}…"
+
+
+def _words(text: str) -> Counter[str]:
+    return Counter(_WORD.findall(text))

@@ -42,7 +42,7 @@ def _measure(size):
         table = explorer._views["Tables"]._menu.table
         table.sort("name")
         paging = [_seconds(table.turn, pages) for pages in (1, 1, 10**9, -1)]
-    assert not explorer._status.text, explorer._status.text
+    assert not explorer.status.text, explorer.status.text
     select, page = max(selecting) / load_seconds, max(paging) / load_seconds
     verdict = "met" if max(select, page) < TARGET else "missed"
     return {

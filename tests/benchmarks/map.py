@@ -32,10 +32,10 @@ def _measure(size):
     for box in outline.children(outline.root):
         while outline.opens(box):
             if not view._map.is_open(box):
-                opening.append(_timed(view._click, f"toggle:{box.key}")[0])
+                opening.append(_timed(view.handle_click, f"toggle:{box.key}")[0])
             sent.append(len(json.dumps(view._canvas.picture)))
             box = max(outline.children(box), key=lambda inner: len(inner.nodes))
-    assert not view.session._status.text, view.session._status.text
+    assert not view.session.status.text, view.session.status.text
     first, slowest = first_seconds / load_seconds, max(opening) / load_seconds
     row = {
         "nodes": len(model.nodes),

@@ -124,6 +124,19 @@ class Notebook:
         assert value["status"] == "ok", f"{value['ename']}: {value['evalue']}"
         return ast.literal_eval(ast.literal_eval(value["data"]["text/plain"]))
 
+    @contextmanager
+    def busy(self):
+        """Keep the kernel from reading any gesture until the block ends."""
+        flag = self.folder / "busy"
+        wait = f"import os, time; open({str(flag)!r}, 'w').close()\n"
+        wait += f"while os.path.exists({str(flag)!r}): time.sleep(0.02)"
+        self.page.evaluate(f"(code) => {{ {_KERNEL}.requestExecute({{code}}); }}", wait)
+        eventually(flag.exists, True)
+        try:
+            yield
+        finally:
+            flag.unlink()
+
     def value(self, expression):
         return self.execute("", expression)
 
@@ -137,7 +150,9 @@ class Notebook:
         return self.out.get_by_label(label, exact=True).filter(visible=True).first
 
     def click(self, action):
-        self.out.locator(f"[data-click='{action}']").filter(visible=True).first.click()
+        self.out.locator(f"[data-click='{action}'], [data-click^='{action}:']").filter(
+            visible=True
+        ).first.click()
 
     def rows(self):
         return self.out.locator(".gl-table tbody tr").filter(visible=True)

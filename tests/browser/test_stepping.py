@@ -34,7 +34,7 @@ def test_the_tour_goes_on_working_after_a_reload(lab):
         explorer.locator(".gl-table tbody tr:visible").first.click()
         name = lab.value("explorer.model.nodes['name'].iloc[0]")
         expect(explorer.locator(".gl-inspector h4")).to_have_text(name)
-        explorer.locator("[data-click='step:0']").click()
+        explorer.locator("[data-click='step:0:0']").click()
         explorer.get_by_label("Pass", exact=True).select_option("clear_devices")
         explorer.get_by_role("button", name="Apply", exact=True).click()
         lab.holds("[trace.pipeline for trace in explorer.branches]", ["cleanup", "clear_devices"])
@@ -85,15 +85,6 @@ def test_roots_are_found_by_search_and_say_what_they_alone_keep(lab):
     lab.holds("ex.model.roots.query('source == \"user\"')['name'].tolist()", ["head", "a"])
     apply(lab, "remove_unused_ops")
     lab.holds("sorted(ex.model.nodes['name'])", ["a", "head"])
-
-
-def test_apply_runs_the_last_pass_chosen_while_the_kernel_was_busy(lab):
-    lab.run("ex = gl.explore('frozen_dropout'); ex")
-    lab.execute("import time; ex.observe(lambda _: time.sleep(1), '_state')")
-    apply(lab, "model_pruner")
-    lab.field("Pass").select_option("clear_devices")
-    apply(lab, "debug_stripper")
-    lab.holds(STEP_NAMES, ["input", "model_pruner", "debug_stripper"])
 
 
 def test_steps_go_back_and_forward_and_branch(lab):

@@ -22,14 +22,14 @@ def follow_all(trace, nodes):
     session = view.session
     for node in nodes:
         session.selection = node
-        start, advice = session._state, view._advice
+        start, advice = session.state, view._advice
         buttons = re.findall(r'data-click="(free:[^"]*)"', view._card.html)
         assert len(buttons) == len(advice.remedies)
         for button in buttons:
-            view._click(button)
-            assert session._status.text == ""
+            view.handle_click(button)
+            assert session.status.text == ""
             assert node not in session.model.nodes.index, (session.selection, session.code())
-            session._state = start
+            session.state = start
         shown += [remedy.sentence for remedy in advice.remedies] + advice.dead_ends
     return shown
 
@@ -75,7 +75,7 @@ def test_on_a_large_graph_advice_waits_for_a_click(monkeypatch):
     monkeypatch.setattr(inspector, "_ADVISED_AT_ONCE", 5)
     view = card_of(gl.run(gl.datasets.gates(3, 3), "model_pruner"), "gate_0/gate")
     assert "free:" not in view._card.html
-    view._click("advise:")
+    view.handle_click("advise:")
     assert "free:" in view._card.html
 
 
@@ -84,6 +84,6 @@ def test_every_neighbour_can_be_listed(consumers):
     text = "x = Placeholder(); " + "; ".join(f"y{n} = Neg(x)" for n in range(consumers))
     view, seen = card_of(graphs.model(text), "x"), set()
     while more := re.search(r'data-click="(more:[^"]*)">[0-9]+ more', view._card.html):
-        view._click(more[1])
+        view.handle_click(more[1])
         seen |= set(re.findall(r">(y[0-9]+)<", view._card.html))
     assert len(seen) == consumers

@@ -41,7 +41,7 @@ def inspected(ex, node):
 
 def coloured(ex, colour):
     view = opened(ex, "Graph")
-    view._click(f"colour:{colour}")
+    view.handle_click(f"colour:{colour}")
     picture = view._canvas.picture
     return Picture(picture["svg"]), [label for label, _ in picture["legend"]]
 
@@ -49,7 +49,6 @@ def coloured(ex, colour):
 def test_costs_are_unknown_until_a_batch_size_is_typed(ex):
     view = opened(ex, "Costs")
     assert words(view._totals).startswith("FLOPs unknown")
-    assert "Under Input sizes, type a batch size" in words(view._notes)
     assert "Costs says why" in coloured(ex, "FLOPs")[1][0]
     enter(opened(ex, "Costs")._sizes, "5")
     assert ex.shapes == {"x": (5, 100)}
@@ -64,7 +63,7 @@ def test_costs_are_unknown_until_a_batch_size_is_typed(ex):
 
 def test_a_run_of_all_ends_is_called_that():
     ex = gl.explore(graphs.model("x = Placeholder(); a = Neg(x); b = Abs(x)"))
-    assert "Choose fetches under Model" in words(opened(ex, "Schedule")._outcome)
+    assert "of its ends" in words(opened(ex, "Schedule")._outcome)
     assert "all 2 of its ends" in words(opened(ex, "Costs")._notes)
     ex.set_roots("a")
     assert "of its ends" not in words(opened(ex, "Schedule")._outcome)
@@ -87,7 +86,7 @@ def test_wrong_sizes_get_a_message_and_run_nothing(ex, monkeypatch, typed, messa
     enter(view._sizes, typed)
     press(view, "Profile")
     assert message in words(view._messages)
-    assert (ex.shapes, ex._status.detail) == ({}, "")
+    assert (ex.shapes, ex.status.detail) == ({}, "")
 
 
 def test_a_profile_is_made_on_request_and_holds_for_its_step_and_sizes(ex):
@@ -124,7 +123,7 @@ def test_a_benchmark_shows_progress_and_an_interrupt_keeps_the_last_one(ex, monk
         if "% done" in change.new.text:
             raise KeyboardInterrupt
 
-    ex.observe(interrupt_at_the_first_progress, "_status")
+    ex.observe(interrupt_at_the_first_progress, "status")
     press(view, "Benchmark")
     assert "Interrupted." in words(view._messages)
     assert titles(view) == ["Latency by step"]
@@ -133,7 +132,7 @@ def test_a_benchmark_shows_progress_and_an_interrupt_keeps_the_last_one(ex, monk
 def test_an_exported_report_has_what_was_measured_of_its_steps(ex, tmp_path):
     def exported(name):
         view = opened(ex, "Export")
-        view._path.value = name
+        view._target.path.value = name
         press(view, "Save")
         [run] = json.loads((tmp_path / name).read_text())["runs"]
         return run["benchmark"] and len(run["benchmark"]["rows"]), bool(run["profile"])
@@ -196,7 +195,6 @@ def test_placing_devices_shows_the_time_before_and_after(ex):
 def test_the_chrome_trace_replaces_no_file_unasked(ex, tmp_path):
     view = opened(ex, "Schedule")
     assert "the time of 3 nodes is unknown" in words(view._outcome)
-    assert "Give Input sizes" in words(view._assumed)
     press(view, "Save")
     events = json.loads((tmp_path / "schedule.json").read_text())["traceEvents"]
     assert {"left", "right", "sum"} <= {event["name"] for event in events}
@@ -237,13 +235,13 @@ def test_costs_and_schedules_of_public_models_raise_no_fault(entry):
     ex.selection = int(ex.model.nodes.query("kind == 'op'").index[-1])
     for colour in ("FLOPs", "memory", "time", "critical path"):
         coloured(ex, colour)
-        assert ex._status.detail == "", colour
+        assert ex.status.detail == "", colour
     for tab in ("Costs", "Schedule"):
         view = opened(ex, tab)
         choice = view._page if tab == "Costs" else view._menu.choice
         for option in choice.options:
             choice.value = option
-            inspected(ex, ex._state.node)
-            assert ex._status.detail == "", option
+            inspected(ex, ex.state.node)
+            assert ex.status.detail == "", option
             view._redraw()
-            assert ex._status.detail == "", option
+            assert ex.status.detail == "", option

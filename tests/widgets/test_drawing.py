@@ -12,7 +12,7 @@ HUB = "x = Placeholder();" + ";".join(f"y{n} = Neg(x)" for n in range(2000))
 
 
 def seen(view):
-    assert view.session._status.text == ""
+    assert view.session.status.text == ""
     return Picture(view._canvas.picture["svg"]).check()
 
 
@@ -23,7 +23,7 @@ def places(view):
 @pytest.mark.parametrize("sample", ["two_towers", "keras_classifier", "onnx_branches"])
 def test_boxes_keep_their_places_through_the_timeline(sample):
     view = gl.widgets.GraphView(gl.run(gl.datasets.load(sample), "inline_functions,cleanup"))
-    view._click("change:1")
+    view.handle_click("change:1")
     last, pictures = places(view), set()
     for step in view.session.trace:
         view.session.step = step.index
@@ -34,7 +34,7 @@ def test_boxes_keep_their_places_through_the_timeline(sample):
 
 def test_a_pass_moves_no_box_and_one_that_adds_nodes_closes_none():
     view = gl.widgets.GraphView(gl.datasets.load("keras_classifier"))
-    view._click(f"toggle:{seen(view)['Saving'].key}")
+    view.handle_click(f"toggle:{seen(view)['Saving'].key}")
     before = places(view)
     view.session.apply("model_pruner")
     assert places(view) == before
@@ -56,7 +56,7 @@ def test_next_change_visits_each_changed_node_and_comes_round():
     model = graphs.model("x = Placeholder(); i = Identity(x); j = Identity(i); y = Neg(j)")
     view, visited = gl.widgets.GraphView(gl.run(model, "model_pruner")), []
     for direction in (1, 1, 1, -1):
-        view._click(f"change:{direction}")
+        view.handle_click(f"change:{direction}")
         visited.append(view.session.selection)
     assert visited == ["i", "j", "i", "j"]
 
@@ -65,13 +65,13 @@ def test_every_consumer_of_a_hub_can_be_reached():
     view = gl.widgets.GraphView(graphs.model(HUB))
     view.session.selection = "x"
     assert seen(view).texts("more") == ["2,000 more consumers"]
-    view._click("more:consumer")
+    view.handle_click("more:consumer")
     names = [row["name"] for row in view._canvas.listing["rows"]]
     while (start := view._canvas.listing["next"]) is not None:
-        view._click(f"page:{start}")
+        view.handle_click(f"page:{start}")
         names += [row["name"] for row in view._canvas.listing["rows"]]
     assert names == [f"y{n}" for n in range(2000)]
-    view._click(f"go:{view._canvas.listing['rows'][-1]['node']}")
+    view.handle_click(f"go:{view._canvas.listing['rows'][-1]['node']}")
     assert seen(view).titles("selected") == ["y1999"]
 
 
@@ -85,8 +85,8 @@ def test_what_is_sent_stays_bounded_however_much_is_opened():
 
 def test_search_puts_the_exact_name_first_and_finds_ops():
     view = gl.widgets.GraphView(graphs.model("a/neg = Placeholder(); b = Neg(a/neg); neg = Abs(b)"))
-    view._click("find:NEG")
+    view.handle_click("find:NEG")
     assert [row["name"] for row in view._canvas.listing["rows"]] == ["neg", "a/neg", "b"]
     assert view.session.selection == "neg"
-    view._click("find:nothing")
+    view.handle_click("find:nothing")
     assert view._canvas.listing["title"] == "0 nodes found"

@@ -8,9 +8,9 @@ import pytest
 
 import graphlab as gl
 from graphlab.widgets import session
-from graphlab.widgets.branch_labels import branch_labels
+from graphlab.widgets.timeline import branch_labels
 from tests import corpus, graphs
-from tests.widgets.gestures import inside, opened, press, words
+from tests.widgets.gestures import inside, opened, press, save, words
 
 TEXT = "x = Placeholder(); a = Neg(x); b = Neg(a); i = Identity(x); y = Neg(i)"
 
@@ -26,21 +26,13 @@ def timeline(ex):
 
 
 def clicks(markup, kind):
-    return re.findall(f'data-click="{kind}:([^"]*)"', markup.html)
-
-
-def save(ex, what, name, replace=False):
-    view = opened(ex, "Export")
-    view._what.value, view._path.value = what, name
-    view._replace.value |= replace
-    press(view, "Save")
-    return words(view._messages)
+    return re.findall(f'data-click="{kind}:([^"]*?)(?::0)?"', markup.html)
 
 
 def test_a_model_opens_on_its_graph_and_no_other_view_is_built(ex):
     assert list(ex._views) == [ex.tab] == ["Graph"]
     empty = gl.explore()
-    empty._views["Model"]._click("sample:two_towers")
+    empty._views["Model"].handle_click("sample:two_towers")
     assert empty.tab == "Graph"
 
 
@@ -52,12 +44,15 @@ def test_opening_a_model_sets_the_work_aside(ex):
     ex.load("frozen_dropout")  # Nothing was done to two_towers, so it is not kept.
     ex.apply("cleanup")
     picker = opened(ex, "Model")
-    assert clicks(picker._earlier, "reopen") == ["0"]
-    picker._click("reopen:0")
+    [opening] = clicks(picker._earlier, "reopen")
+    picker.handle_click(f"reopen:{opening}")
+    picker.handle_click("root:fetch:y")  # It was made before the other model opened.
+    assert ex.status.text.code == "model_closed"
     assert (ex.branches, ex.branch) == (work, 1)
     ex.reopen()
     assert (ex.model.name, ex.trace.pipeline) == ("frozen_dropout", "cleanup")
-    opened(ex, "Model")._click("discard:0")
+    picker = opened(ex, "Model")
+    picker.handle_click(f"discard:{clicks(picker._earlier, 'discard')[0]}")
     with pytest.raises(gl.GraphlabError, match="no earlier work"):
         ex.reopen()
 
@@ -103,25 +98,27 @@ def test_analyses_open_on_a_view_that_has_something_to_show(ex):
 
 def test_each_branch_keeps_its_verdicts(ex, monkeypatch):
     def verify(trace, **_):
-        return pd.DataFrame({"step": range(1, len(trace)), "detail": trace.pipeline})
+        return pd.DataFrame(
+            {"step": range(1, len(trace)), "verdict": "equal", "detail": trace.pipeline}
+        )
 
     monkeypatch.setattr(session, "verify", verify)
     ex.apply("model_pruner")
     first = ex.verify()
     ex.step = 0
     ex.apply("prune_unreachable")
-    assert ex._verdicts is None
+    assert ex.verdicts(ex.trace) is None
     ex.verify()
     ex.branch = 0
     assert ex.verification is first
     ex.apply("debug_stripper")
     assert ex.verification is None
-    assert ex._verdicts.equals(first)
+    assert ex.verdicts(ex.trace).equals(first)
 
 
 def test_a_branch_with_only_new_roots_stays_listed(ex):
     ex.apply("model_pruner")
-    opened(ex, "Model")._click("root:fetch:a")
+    opened(ex, "Model").handle_click("root:fetch:a")
     ex.branch = 0
     assert clicks(timeline(ex)._steps, "branch") == ["0", "1"]
 
@@ -136,11 +133,11 @@ def test_quiet_steps_fold_and_a_preset_shows_its_whole_effect(ex):
     assert "1 bypassed identity" in words(reasons)
 
     press(timeline(ex), "Back")
-    assert (ex._since, ex.step) == (changed[-1] - 1, changed[-1])
+    assert (ex.since, ex.step) == (changed[-1] - 1, changed[-1])
     assert "unreachable" not in words(reasons)
     press(timeline(ex), "Forward")
-    assert (ex._since, ex.step) == (0, len(ex.trace) - 1)
-    timeline(ex)._click("fold:")
+    assert (ex.since, ex.step) == (0, len(ex.trace) - 1)
+    timeline(ex).handle_click("unfold:")
     assert len(clicks(steps, "step")) == len(ex.trace)
 
 
@@ -162,7 +159,7 @@ def test_the_rows_of_a_comparison_select_their_nodes(ex):
     ex.apply("prune_unreachable")
     view, selected = opened(ex, "Compare"), []
     for row in view._differences._page["rows"]:
-        view._click(row["click"])
+        view.handle_click(row["click"])
         selected.append(ex.selection)
     assert selected == gl.diff(*(trace.model for trace in ex.branches))["name"].tolist()
     assert "nodes 5 4 3 \N{MINUS SIGN}1" in words(view._summary)
@@ -180,7 +177,7 @@ def test_an_id_from_a_table_can_be_typed_as_an_option(ex):
 def test_digits_are_a_name_before_they_are_an_id():
     ex = gl.explore(graphs.model("x = Placeholder(); 0 = Neg(x)"))
     ex.selection = "0"
-    assert ex._state.node == 1
+    assert ex.state.node == 1
     with pytest.raises(gl.GraphlabError, match="no node named '99'"):
         ex.selection = "99"
 
@@ -212,7 +209,7 @@ def test_an_ablation_is_shown_only_for_its_own_pass_and_model():
 def test_a_move_takes_several_ops_and_warns_beside_itself():
     ex = gl.explore("two_towers")
     view = opened(ex, "Placement")
-    view._by.value, view._which.value, view._to.value = "ops", "VariableV2, MatMul", "/gpu:3"
+    view._by.value, view._which.value, view._to.value = "op types", "VariableV2, MatMul", "/gpu:3"
     press(view, "Move")
     moved = ex.model.nodes.query("device.str.contains('GPU:3')")
     assert set(moved["op"]) == {"VariableV2", "MatMul"}
@@ -228,8 +225,8 @@ def test_formats_without_control_edges_or_devices_say_so(sample):
     view = opened(ex, "Control edges")
     assert (view._absent.layout.display, view._charts.figures) == (None, [])
     view = opened(ex, "Placement")
-    [op, *_] = clicks(view._accelerator._ops, "support")
-    view._click(f"support:{op}")
+    [op, *_] = clicks(view._accelerator._ops, "unsupport")
+    view.handle_click(f"unsupport:{op}")
     assert view._accelerator._menu.table.rows.reset_index()["op"].tolist() == [op]
 
 
@@ -246,9 +243,9 @@ def test_verifying_can_switch_the_runtimes_optimizer_on():
 def test_a_fault_of_graphlab_is_told_in_words(ex, monkeypatch):
     monkeypatch.setattr(session.lookahead, "preview", lambda *_: {}[10])
     view = opened(ex, "Preview")
-    assert "KeyError" not in ex._status.text
+    assert "KeyError" not in ex.status.text
     assert "fault of its own" in words(view._messages)
-    assert "KeyError: 10" in ex._status.detail
+    assert "KeyError: 10" in ex.status.detail
 
 
 def test_the_code_for_an_upload_repeats_the_work(ex):
@@ -266,7 +263,7 @@ def test_the_code_for_an_upload_repeats_the_work(ex):
 def test_a_bad_upload_is_named_and_leaves_nothing(ex):
     view = opened(ex, "Model")
     view._open_upload("notes.txt", lambda: b"not a model")
-    assert ex._status.text.startswith("notes.txt is ")
+    assert ex.status.text.facts["name"] == "notes.txt"
     assert list(Path().iterdir()) == []
 
 
@@ -306,8 +303,8 @@ def test_another_saver_can_be_chosen_and_the_roots_stay(ex):
             {scope}/restore_all = NoOp(^{scope}/set)"""
     ex.load(gl.load(gl.save(graphs.model(text), "two.meta"), fetch="y"))
     view = opened(ex, "Model")
-    assert clicks(view._savers, "saver") == ["save", "save_1"]
-    view._click("saver:save_1")
-    assert ex._status.text == ""
+    assert clicks(view._load_choices, "load") == ["saver:save", "saver:save_1"]
+    view.handle_click("load:saver:save_1")
+    assert ex.status.text == ""
     assert "fetch=['y'], saver='save_1'" in ex.code()
-    assert 'true" data-click="saver:save_1' in opened(ex, "Model")._savers.html
+    assert 'true" data-click="load:saver:save_1' in opened(ex, "Model")._load_choices.html

@@ -19,8 +19,8 @@ def test_infer_shapes_asks_tensorflow():
     text = "x = Placeholder(shape=(4, 4)); y = MatrixDiagPart(x)"
     view = card_of(graphs.model(text), "y")
     assert clicks(view._card, "infer")
-    view._click("infer:")
-    assert view.session._status.text == ""
+    view.handle_click("infer:")
+    assert view.session.status.text == ""
     assert "16 B" in words(view._card)
     assert not clicks(view._card, "infer")
 
@@ -39,5 +39,5 @@ def test_a_row_that_no_step_holds_can_be_inspected():
     assert never
     for node in never:
         view.session.selection = node
-        assert view.session._status.detail == ""
+        assert view.session.status.detail == ""
         assert "In no step's graph" in words(view._card)

@@ -107,8 +107,8 @@ def test_every_view_draws_every_sample(sample):
         for menu in filter(None, [getattr(ex._views.get(title), "_menu", None)]):
             for choice in menu.choice.options if menu.layout.display is None else ():
                 menu.choice.value = choice
-                assert ex._status.text == "", (title, choice, ex._status.detail)
-        assert ex._status.text == "", (title, ex._status.detail)
+                assert ex.status.text == "", (title, choice, ex.status.detail)
+        assert ex.status.text == "", (title, ex.status.detail)
 
 
 def test_the_form_builds_each_pass_that_needs_no_option(ex):

@@ -1,4 +1,4 @@
-/* Keys and double clicks in graphlab's widgets, ipywidgets' own controls included. */
+/* Keys and clicks in all of graphlab's widgets. */
 const OURS = ".gl, .gl-view, .gl-explorer";
 
 function onKey(event) {
@@ -26,8 +26,14 @@ function onClick(event) {
   }
 }
 
+/** A tick that holds for one attempt goes as the button is pressed, not when the kernel is done. */
+function afterClick({ target }) {
+  target.closest?.(".gl-submit")?.closest(".gl-form")?.querySelector(".gl-once :checked")?.click();
+}
+
 if (!window.graphlabListens) {
   window.graphlabListens = true;
   window.addEventListener("keydown", onKey, { capture: true });
   window.addEventListener("click", onClick, { capture: true });
+  window.addEventListener("click", afterClick);
 }

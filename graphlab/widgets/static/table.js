@@ -32,7 +32,7 @@ export default {
           size: 1,
           ariaLabel: `Filter ${name}`,
           placeholder: number ? ">0" : "filter",
-          title: number ? "A number, or such as >3" : 'A part of the text, or "the whole text"',
+          title: number ? "A number, or such as >3 or !=1" : 'A part of the text, or "the whole text"',
         });
         const list = add(cell, "datalist", { id: `gl-${Math.random()}` });
         for (const value of suggestions) add(list, "option", { value });

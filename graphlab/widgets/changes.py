@@ -1,0 +1,157 @@
+"""What the steps changed and would change, and whether the outputs stayed the same."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from graphlab import plots
+from graphlab.analysis.comparison.difference import diff
+from graphlab.core.tables import records
+from graphlab.pipeline.runner import run
+from graphlab.pipeline.trace import Trace
+from graphlab.reporting import tallies
+from graphlab.reporting.figures import Row
+from graphlab.reporting.verdicts import Verdicts
+from graphlab.widgets.controls import Widget, checkbox, form, show_if, text, whole_number
+from graphlab.widgets.elements import Charts, Markup
+from graphlab.widgets.messages import CONSENT, OPTIMIZER
+from graphlab.widgets.table import Table
+from graphlab.widgets.timeline import branch_labels
+from graphlab.widgets.view import View
+
+_FIGURES = {
+    "nodes": "nodes",
+    "data_edges": "data edges",
+    "control_edges": "control edges",
+    "transfers": "Send/Recv pairs",
+    "weight_bytes": "weight bytes",
+}
+_IDENTITY = ["name", "function", "op"]
+
+
+class Reductions(View):
+    """The reasons that the shown steps gave, and nodes by step, op type and name scope."""
+
+    def _build(self) -> Sequence[Widget]:
+        self._charts, self._reasons = Charts(self.handle_click), Markup()
+        return [self._reasons, self._charts]
+
+    def _draw(self) -> None:
+        trace = self.session.so_far
+        steps = tuple(trace)[self.session.since + 1 :]
+        reasons = tallies.reasons(Trace(steps)) if steps else []
+        self._reasons.fill("reasons", steps=steps, reasons=reasons, warnings=trace.warnings)
+        by_op = plots.nodes_by_op(trace, since=self.session.since)
+        scopes = plots.name_scopes(trace, since=self.session.since)
+        self._charts.draw(plots.nodes_by_step(trace), by_op, scopes)
+
+
+class Preview(View):
+    def _build(self) -> Sequence[Widget]:
+        self._passes, self._decisions = Markup(self.handle_click), Table(on_click=self.handle_click)
+        return [self._decisions, self._passes]  # Under the long list, they would be out of sight.
+
+    def _draw(self) -> None:
+        self._rows = records(self.session.preview())
+        self._clicked_list("")
+
+    def _follow(self, node: int | None) -> None:
+        self._decisions.mark(node)
+
+    def _clicked_list(self, name: str) -> None:
+        has_control_edges = self.model.source.has_control_edges
+        self._passes.fill("preview", rows=self._rows, listed=name, control=has_control_edges)
+        show_if(name, self._decisions)
+        if name:
+            decisions = run(self.model, name)[-1].decisions
+            exists = decisions["id"] < self.model.graph.size
+            self._decisions.show(decisions[exists].drop(columns=["step", "pass", "kind"]))
+
+    def _clicked_apply(self, name: str) -> None:
+        self.session.apply(name)
+
+
+class Comparison(View):
+    def _build(self) -> Sequence[Widget]:
+        self._other: int | None = None
+        self._summary, self._differences = (
+            Markup(self.handle_click),
+            Table(on_click=self.handle_click),
+        )
+        return [self._summary, self._differences]
+
+    def _draw(self) -> None:
+        branches, this = self.session.branches, self.session.branch
+        others = [index for index in range(len(branches)) if index != this]
+        other = self._other if self._other in others else max(others, default=None)
+        ends = [] if other is None else [branches[this][0], branches[other][-1], branches[this][-1]]
+        figures = {title: [end.figures[key] for end in ends] for key, title in _FIGURES.items()}
+        self._summary.fill(
+            "comparison",
+            this=this,
+            other=other,
+            labels=branch_labels(branches),
+            figures={title: values for title, values in figures.items() if any(values)},
+        )
+        show_if(others, self._differences)
+        if other is not None:
+            table = _differences(branches[other], branches[this])
+            sides = {"added": f"only in branch {this}", "removed": f"only in branch {other}"}
+            self._differences.show(table.assign(change=table["change"].astype(str).replace(sides)))
+
+    def _follow(self, node: int | None) -> None:
+        self._differences.mark(node)
+
+    def _clicked_other(self, branch: str) -> None:
+        self._other = int(branch)
+        self._redraw()
+
+
+def _differences(other: Trace, this: Trace) -> pd.DataFrame:
+    """Return `diff` with the ids of this branch. A node that only the other one added has none."""
+    theirs = other.model.nodes
+    from_input = theirs[theirs.index < this[0].model.graph.size]
+    ids = pd.concat([this.model.nodes, from_input])[_IDENTITY].drop_duplicates().reset_index()
+    table = diff(other.model, this.model).merge(ids, "left", on=_IDENTITY)
+    return table.astype({"id": "Int64"})
+
+
+class Verification(View):
+    def _build(self) -> Sequence[Widget]:
+        self._batch, self._seed = text("Batch size", "2", "120px"), text("Seed", "0", "90px")
+        self._consent = checkbox(CONSENT)
+        self._optimizer = checkbox(OPTIMIZER)
+        self._verdicts = Markup(self.handle_click)
+        button = self.submit("Verify", self._verify, "Starting the runtime", button_style="primary")
+        controls = form(button, self._batch, self._seed, self._optimizer, self._consent)
+        return [controls, self._messages, self._verdicts]
+
+    def _draw(self) -> None:
+        trace = self.session.trace
+        table = self.session.verdicts(trace)
+        rows = [] if table is None else records(table)
+        self._verdicts.fill(
+            "verdicts",
+            rows=rows,
+            listed=self._worth_listing(rows),
+            sentence=table is not None and Verdicts.of(trace, table).sentence,
+            was_optimized=table is not None and table.attrs["runtime_optimizer"],
+            branch=self.session.branch,
+        )
+
+    def _worth_listing(self, rows: Sequence[Row]) -> list[Row]:
+        """Leave out a step that changed nothing, unless it is the first to tell of some trouble."""
+        listed: list[Row] = []
+        for row in rows:
+            is_told = any(row["detail"] == earlier["detail"] for earlier in listed)
+            is_news = row["verdict"] != "equal" and not is_told
+            if is_news or self.session.trace[row["step"]].status == "changed":
+                listed.append(row)
+        return listed
+
+    def _verify(self) -> None:
+        numbers = {"batch_size": whole_number(self._batch), "seed": whole_number(self._seed)}
+        given = {option: value for option, value in numbers.items() if value is not None}
+        self.session.verify(
+            allow_side_effects=self._consent.value, runtime_optimizer=self._optimizer.value, **given
+        )
