@@ -13,7 +13,7 @@ import numpy.typing as npt
 
 from graphlab.core.columns import NONE, Edges, Ids, Labels, Mask, Strings
 from graphlab.core.traits import Kind, Trait
-from graphlab.core.types import Array, TensorType
+from graphlab.core.types import Array, ArrayOnDisk, TensorType
 
 MAIN = NONE
 """The scope of the nodes that are in no function."""
@@ -33,7 +33,7 @@ class AttributeChange:
     values: Mapping[str, object]  # A value of None deletes an attribute.
     complete: bool = False  # The attributes in the file no longer apply.
     outputs: tuple[TensorType, ...] | None = None  # None leaves them to the file.
-    value: Array | None = None  # Of a constant.
+    value: Array | ArrayOnDisk | None = None  # Of a constant.
     tensor_name: str = ""  # Of output 0, in formats that name tensors apart from nodes.
 
     def then(self, later: AttributeChange) -> AttributeChange:

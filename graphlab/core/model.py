@@ -25,6 +25,7 @@ from graphlab.core.types import UNKNOWN, Array, TensorType
 from graphlab.support.arguments import whole_number
 from graphlab.support.digest import Digest
 from graphlab.support.errors import UsageError, listing
+from graphlab.support.limits import MAX_GROWTH
 from graphlab.support.terminal import printable_lines
 
 
@@ -59,7 +60,8 @@ class Model:
     warnings: tuple[str, ...] = ()
     non_differentiable_rewrites: bool = True
     well_formed: bool = False  # Known to have no problems; edits keep it so.
-    growth: int = 0  # The bytes that folding has added since loading.
+    growth: int = 0  # The bytes that all folds together have added since loading.
+    max_growth: float = MAX_GROWTH  # The highest limit on that which a step has been given.
     digest: Digest | None = None
 
     @property

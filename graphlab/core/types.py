@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -18,6 +18,16 @@ UNNAMED = "?"
 """Is in the symbol of a size that inference tells apart from others, but nobody has named."""
 
 _BITS_IN_NAME = re.compile(r"(?:q?u?int|b?float|complex)(\d+)")
+
+
+class ArrayOnDisk(Protocol):
+    """The value of a new weight that is kept out of memory."""
+
+    def read(self) -> Array: ...
+
+
+def in_memory(value: Array | ArrayOnDisk | None) -> Array | None:
+    return value if value is None or isinstance(value, np.ndarray) else value.read()
 
 
 class Quantization(NamedTuple):

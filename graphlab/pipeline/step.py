@@ -116,11 +116,12 @@ def run_step(index: int, model: Model, pass_: Pass, edge_budget: int) -> Step:
 
     result = outcomes[-1].model if outcomes else model
     skipped = any(outcome.skipped for outcome in outcomes)
+    is_changed = result.graph is not model.graph or result.root_table is not model.root_table
     return Step(
         index,
         result,
         pass_,
-        "changed" if result is not model else "skipped" if skipped else "unchanged",
+        "changed" if is_changed else "skipped" if skipped else "unchanged",
         time.perf_counter() - started,
         tuple(dict.fromkeys(note for outcome in outcomes for note in outcome.notes)),
         _final_decisions(result.graph, [outcome.decisions for outcome in outcomes]),

@@ -8,7 +8,6 @@ from pathlib import Path
 from onnx import GraphProto, NodeProto, ValueInfoProto
 
 from graphlab.backends.content import Content
-from graphlab.backends.onnx import external_data
 from graphlab.backends.onnx.containers import parse, serialize
 from graphlab.backends.onnx.graph_reader import read_graph
 from graphlab.backends.onnx.protos import lists_weights_as_inputs
@@ -37,21 +36,21 @@ def export(model: Model, *, name_nodes: bool = False) -> tuple[bytes, Path | Non
     """
     source = _source(model)
     message = source.rewrite(model, _NamingWriter) if name_nodes else source.message(model)
-    folder, label = source.payload.folder, source.payload.label
-    has_data = external_data.locate_all(message, source.payload, f"{label} is incomplete")
-    return serialize(message, Syntax.BINARY, Path(model.name)), folder if has_data else None
+    folder = source.payload.external.gather(message, f"{source.payload.label} is incomplete")
+    return serialize(message, Syntax.BINARY, Path(model.name)), folder
 
 
 def take_back(model: Model, data: bytes, align: Callable[[Graph, Graph], Graph]) -> Model:
     """Read an optimized export. `align` gives its nodes the ids that they have in `model`."""
     source = _source(model)
-    label, folder = source.payload.label, source.payload.folder
+    label, external = source.payload.label, source.payload.external
     message = parse(Content(data, f"The optimized {label}", None), Syntax.BINARY)
     if lists_weights_as_inputs(message):
         _list_weights(
             message.graph, set(model.root_table["name"][model.root_table["role"] == "feed"])
         )
-    payload = replace(read_graph(message, {}, label, folder), stamps=source.payload.stamps)
+    payload = read_graph(message, {}, label, external)
+    payload.scratch_weights = external.new_weights_in(message)
     payload = payload.renumbered(align(model.graph, payload.original))
     new_source = OnnxSource(payload, source.syntax, stored_roots(payload))
     roots = [

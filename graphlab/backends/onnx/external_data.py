@@ -1,21 +1,31 @@
-"""Tensors whose bytes are in other files. They are read only to be copied on saving."""
+"""Tensors whose bytes are in other files. Each is read when it is needed, and then let go."""
 
+import math
 import os
-from collections.abc import Iterator
+import secrets
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
+import numpy as np
 from onnx import ModelProto, TensorProto
 
-from graphlab.backends.onnx.payload import Payload
 from graphlab.backends.onnx.protos import stored_tensors
-from graphlab.backends.onnx.values import is_external, stored_bytes
+from graphlab.backends.onnx.values import DTYPE_CODES, is_external, is_raw, stored_bytes
 from graphlab.backends.stamps import Stamp, stamp_of
+from graphlab.core.types import Array
 from graphlab.support.errors import FormatError, listing
+from graphlab.support.files import write_chunks
 
 _CHUNK_BYTES = 16 << 20
 _PAGE_BYTES = 4096  # Runtimes map large tensors into memory.
 _SMALL_ALIGNMENT = 64
+_MOST_INNER_BYTES = 1024  # As in ONNX's own writer. Shape inference reads no external tensor.
 
 
 class Extent(NamedTuple):
@@ -23,51 +33,188 @@ class Extent(NamedTuple):
     offset: int
     length: int
 
+    def chunks(self) -> Iterator[bytes]:
+        with self.file.open("rb") as file:
+            file.seek(self.offset)
+            for start in range(0, self.length, _CHUNK_BYTES):
+                yield file.read(min(_CHUNK_BYTES, self.length - start))
+
+
+Located = list[tuple[TensorProto, Extent]]
+
 
 class _Unusable(Exception):
     """Its text completes the sentence "The external data of 'w' ..."."""
 
 
-def survey(payload: Payload) -> tuple[dict[Path, Stamp | None], list[str]]:
-    """Return the data files as they are now, and warnings of data that saving would refuse."""
-    files: set[Path] = set()
-    by_cause: dict[str, list[str]] = {}
-    for tensor in filter(is_external, stored_tensors(payload.message)):
+class ScratchWeight:
+    """A new weight in a temporary file, which lasts as long as some model holds the weight."""
+
+    def __init__(self, value: Array, extent: Extent, owner: "ExternalData") -> None:
+        self.extent, self._dtype, self._shape = extent, value.dtype, value.shape
+        self._owner = owner  # The file is in its folder.
+        self.tensor = TensorProto(data_type=DTYPE_CODES[value.dtype.name], dims=value.shape)
+        _point(self.tensor, extent.file.name, 0, extent.length)
+        _delete_with(self, extent.file)
+
+    def read(self) -> Array:
+        count = math.prod(self._shape)
+        return np.fromfile(self.extent.file, self._dtype, count).reshape(self._shape)
+
+
+class ExternalData:
+    """The data files beside a model, and the temporary ones that hold its folded weights."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder
+        self.stamps: dict[Path, Stamp | None] = {}  # Of the files beside it, on loading.
+        self._new: weakref.WeakValueDictionary[str, ScratchWeight] = weakref.WeakValueDictionary()
+        self._copies: dict[Extent, Extent] = {}
+        self._scratch_files: dict[str, Path] = {}  # By location.
+
+    def survey(self, message: ModelProto) -> list[str]:
+        """Record the files as they are now, and warn of data that saving would refuse."""
+        by_cause: dict[str, list[str]] = {}
+        for tensor in filter(is_external, stored_tensors(message)):
+            try:
+                file = self._locate(tensor).file
+                self.stamps[file] = stamp_of(file)
+            except _Unusable as cause:
+                by_cause.setdefault(str(cause), []).append(repr(tensor.name))
+        return [
+            f"The external data of {listing(names, most=3)} {cause} "
+            "The graph can be analysed, but not saved or run."
+            for cause, names in list(by_cause.items())[:3]
+        ]
+
+    def read(self, tensor: TensorProto, most: int | None = None) -> bytes | None:
+        """Return a tensor's bytes, or the first few. None if they are missing or have changed."""
+        with suppress(_Unusable, OSError):
+            file, offset, length = self._locate(tensor)
+            if length == stored_bytes(tensor) and self._is_unchanged(file):
+                with file.open("rb") as opened:
+                    opened.seek(offset)
+                    return opened.read(length if most is None else min(most, length))
+        return None
+
+    def keep(self, value: Array) -> Array | ScratchWeight:
+        """Move a new weight out of memory, if the model keeps its own weights in other files."""
+        if not self.stamps or value.nbytes <= _MOST_INNER_BYTES:
+            return value
+        outline = TensorProto(data_type=DTYPE_CODES.get(value.dtype.name), dims=value.shape)
+        if not is_raw(outline, value.nbytes):
+            return value
+        data = np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
+        weight = ScratchWeight(value, self._write_scratch([data]), self)
+        self._new[weight.extent.file.name] = weight
+        return weight
+
+    def new_weights_in(self, message: ModelProto) -> list[ScratchWeight]:
+        """Return what a model must hold on to, if it names temporary files by itself."""
+        locations = map(_location, filter(is_external, stored_tensors(message)))
+        return [self._new[location] for location in locations if location in self._new]
+
+    def locate_all(self, message: ModelProto, refusal: str) -> Located:
+        """Find every external tensor's bytes, or raise an error that starts with `refusal`."""
+        located = []
+        for tensor in filter(is_external, stored_tensors(message)):
+            try:
+                located.append((tensor, self._locate(tensor)))
+            except _Unusable as cause:
+                raise FormatError(
+                    f"{refusal}: the external data of {tensor.name!r} {cause}"
+                ) from None
+        self.require_unchanged(located, refusal)
+        return located
+
+    def require_unchanged(self, located: Located, refusal: str) -> None:
+        for file in sorted({extent.file for _, extent in located}):
+            if not self._is_unchanged(file):
+                raise FormatError(
+                    f"{refusal}: {file}, which holds external data, has changed since the model "
+                    "was loaded. Load the model again."
+                )
+
+    def is_as_loaded(self, located: Located) -> bool:
+        return all(extent.file in self.stamps for _, extent in located)
+
+    def gather(self, message: ModelProto, refusal: str) -> Path | None:
+        """Return the one folder in which a runtime finds all of a message's data.
+
+        Runtimes follow no link out of it. So beside new weights, the others are copied there, once.
+        """
+        if not (located := self.locate_all(message, refusal)):
+            return None
+        if self.is_as_loaded(located):
+            return self.folder
+        for tensor, extent in located:
+            if extent.file in self.stamps:
+                if extent not in self._copies:
+                    self._copies[extent] = self._write_scratch(extent.chunks())
+                _point(tensor, self._copies[extent].file.name, 0, extent.length)
+        return self._scratch
+
+    @cached_property
+    def _scratch(self) -> Path:
+        folder = Path(tempfile.mkdtemp(prefix="graphlab-"))
+        _delete_with(self, folder)
+        return folder
+
+    def _write_scratch(self, data: Iterable[bytes | memoryview]) -> Extent:
+        file = self._scratch / secrets.token_hex(16)
         try:
-            files.add(_locate(tensor, payload.folder).file)
-        except _Unusable as cause:
-            by_cause.setdefault(str(cause), []).append(repr(tensor.name))
-    return {file: stamp_of(file) for file in files}, [
-        f"The external data of {listing(names, most=3)} {cause} "
-        "The graph can be analysed, but not saved or run."
-        for cause, names in list(by_cause.items())[:3]
-    ]
-
-
-def locate_all(
-    message: ModelProto, payload: Payload, refusal: str
-) -> list[tuple[TensorProto, Extent]]:
-    """Find every external tensor's bytes, or raise an error that starts with `refusal`."""
-    located = []
-    for tensor in filter(is_external, stored_tensors(message)):
-        try:
-            located.append((tensor, _locate(tensor, payload.folder)))
-        except _Unusable as cause:
-            raise FormatError(f"{refusal}: the external data of {tensor.name!r} {cause}") from None
-    require_unchanged({extent.file for _, extent in located}, payload, refusal)
-    return located
-
-
-def require_unchanged(files: set[Path], payload: Payload, refusal: str) -> None:
-    for file in sorted(files):
-        if payload.stamps.get(file) != stamp_of(file):
+            write_chunks(file, data)
+        except OSError as error:
+            file.unlink(missing_ok=True)
             raise FormatError(
-                f"{refusal}: {file}, which holds external data, has changed since the model was "
-                "loaded. Load the model again."
+                f"Cannot keep a weight in {self._scratch}: {error.strerror or error}. "
+                "Make room there, or name another folder in TMPDIR."
+            ) from error
+        self._scratch_files[file.name] = file
+        return Extent(file, 0, file.stat().st_size)
+
+    def _is_unchanged(self, file: Path) -> bool:
+        return file.name in self._scratch_files or self.stamps.get(file) == stamp_of(file)
+
+    def _locate(self, tensor: TensorProto) -> Extent:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = _location(tensor)
+        file = self._scratch_files.get(location) or self._file_beside(location)
+        if not os.path.isfile(file):  # noqa: PTH113 - Path.is_file raises for a very long name.
+            raise _Unusable(
+                f"is in {location!r}, which is missing. Copy it into {self.folder}, and load again."
             )
+        size = file.stat().st_size
+        try:
+            offset = int(entries.get("offset", 0))
+            length = int(entries.get("length") or stored_bytes(tensor) or size - offset)
+        except ValueError:
+            raise _Unusable("has an offset or length that is no number. Export it again.") from None
+        if min(offset, length) < 0 or offset + length > size:
+            raise _Unusable(f"reaches past the end of {location!r}. Copy that file again.")
+        return Extent(file, offset, length)
+
+    def _file_beside(self, location: str) -> Path:
+        if not location or "\0" in location:
+            raise _Unusable("names no file. Export the model again.")
+        outside = _Unusable(
+            f"is in {location!r}, which leads outside the model's folder and is not followed. "
+            "Put the data itself, not a link, in that folder, under a relative location."
+        )
+        spelled = PureWindowsPath(location)  # Knows both separators, and drives.
+        if spelled.anchor or ".." in spelled.parts:
+            raise outside
+        if self.folder is None:
+            raise _Unusable(
+                "is beside a file that graphlab was not given. Load the model by its path."
+            )
+        file = Path(os.path.realpath(self.folder / location))
+        if not file.is_relative_to(os.path.realpath(self.folder)):
+            raise outside
+        return file
 
 
-def repoint(located: list[tuple[TensorProto, Extent]], location: str) -> dict[Extent, int]:
+def repoint(located: Located, location: str) -> dict[Extent, int]:
     """Make the tensors name one new file, and return where in it each extent belongs."""
     offsets: dict[Extent, int] = {}
     end = 0
@@ -76,10 +223,7 @@ def repoint(located: list[tuple[TensorProto, Extent]], location: str) -> dict[Ex
             alignment = _PAGE_BYTES if extent.length >= 16 * _PAGE_BYTES else _SMALL_ALIGNMENT
             offsets[extent] = end + -end % alignment
             end = offsets[extent] + extent.length
-        del tensor.external_data[:]  # A checksum is of the old file, so it goes too.
-        entries = {"location": location, "offset": offsets[extent], "length": extent.length}
-        for key, value in entries.items():
-            tensor.external_data.add(key=key, value=str(value))
+        _point(tensor, location, offsets[extent], extent.length)
     return offsets
 
 
@@ -87,40 +231,26 @@ def chunks(offsets: dict[Extent, int]) -> Iterator[bytes]:
     end = 0
     for extent, offset in offsets.items():
         yield bytes(offset - end)
+        yield from extent.chunks()
         end = offset + extent.length
-        with extent.file.open("rb") as file:
-            file.seek(extent.offset)
-            for start in range(0, extent.length, _CHUNK_BYTES):
-                yield file.read(min(_CHUNK_BYTES, extent.length - start))
 
 
-def _locate(tensor: TensorProto, folder: Path | None) -> Extent:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    location = entries.get("location")
-    if not isinstance(location, str) or not location or "\0" in location:
-        raise _Unusable("names no file. Export the model again.")
-    outside = _Unusable(
-        f"is in {location!r}, which leads outside the model's folder and is not followed. "
-        "Put the data itself, not a link, in that folder, under a relative location."
-    )
-    spelled = PureWindowsPath(location)  # Knows both separators, and drives.
-    if spelled.anchor or ".." in spelled.parts:
-        raise outside
-    if folder is None:
-        raise _Unusable("is beside a file that graphlab was not given. Load the model by its path.")
-    file = Path(os.path.realpath(folder / location))
-    if not file.is_relative_to(os.path.realpath(folder)):
-        raise outside
-    if not os.path.isfile(file):  # noqa: PTH113 - Path.is_file raises for a name that is too long.
-        raise _Unusable(
-            f"is in {location!r}, which is missing. Copy it into {folder}, and load again."
-        )
-    size = file.stat().st_size
-    try:
-        offset = int(entries.get("offset", 0))
-        length = int(entries.get("length") or stored_bytes(tensor) or size - offset)
-    except ValueError:
-        raise _Unusable("has an offset or length that is no number. Export it again.") from None
-    if min(offset, length) < 0 or offset + length > size:
-        raise _Unusable(f"reaches past the end of {location!r}. Copy that file again.")
-    return Extent(file, offset, length)
+def _location(tensor: TensorProto) -> str:
+    location = {entry.key: entry.value for entry in tensor.external_data}.get("location")
+    return location if isinstance(location, str) else ""
+
+
+def _point(tensor: TensorProto, location: str, offset: int, length: int) -> None:
+    tensor.data_location = TensorProto.EXTERNAL
+    del tensor.external_data[:]  # A checksum is of the old file, so it goes too.
+    for key, value in {"location": location, "offset": offset, "length": length}.items():
+        tensor.external_data.add(key=key, value=str(value))
+
+
+def _delete_with(owner: object, path: Path) -> None:
+    def delete(process: int) -> None:
+        if process == os.getpid():  # A fork must leave its parent's files.
+            with suppress(OSError):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+    weakref.finalize(owner, delete, os.getpid())

@@ -2,7 +2,6 @@
 
 from collections import ChainMap, deque
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProt
 
 from graphlab.backends.onnx import ops
 from graphlab.backends.onnx.containers import MAX_BODY_DEPTH
+from graphlab.backends.onnx.external_data import ExternalData
 from graphlab.backends.onnx.fresh_names import FreshNames
 from graphlab.backends.onnx.payload import Payload
 from graphlab.backends.onnx.protection import protected
@@ -49,7 +49,7 @@ class _Namespace(NamedTuple):
 
 
 def read_graph(
-    message: ModelProto, raw_data: Mapping[int, memoryview], label: str, folder: Path | None
+    message: ModelProto, raw_data: Mapping[int, memoryview], label: str, external: ExternalData
 ) -> Payload:
     """`raw_data` has what was split off the main graph's initializers, by their position."""
     reader = _GraphReader(message, label)
@@ -57,7 +57,7 @@ def read_graph(
     payload = Payload(
         message,
         label,
-        folder,
+        external,
         graph,
         reader.records,
         reader.outputs,

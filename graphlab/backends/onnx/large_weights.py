@@ -6,7 +6,7 @@ from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, TensorProto
 
 from graphlab.backends.onnx.recognition import MOST_MODEL_FIELDS
-from graphlab.backends.onnx.values import is_raw
+from graphlab.backends.onnx.values import is_external, is_raw
 from graphlab.backends.onnx.wire import Field, delimited_fields, field_header
 
 _LEAST_BYTES = 1 << 14
@@ -50,7 +50,9 @@ def _parts(tensor: Field) -> tuple[bytes, memoryview] | None:
             outline = TensorProto.FromString(rest)
         except DecodeError:
             return None
-        if is_raw(outline, len(raw.content)) and not outline.HasField("raw_data"):
+        if is_raw(outline, len(raw.content)) and not (
+            is_external(outline) or outline.HasField("raw_data")
+        ):
             return rest, raw.content
     return None
 

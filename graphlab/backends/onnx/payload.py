@@ -1,23 +1,25 @@
 """The messages behind a graph's rows."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, numpy_helper
 
+from graphlab.backends.onnx.external_data import ExternalData, ScratchWeight
 from graphlab.backends.onnx.ops import split_label
 from graphlab.backends.onnx.protos import Weight
 from graphlab.backends.onnx.values import (
     constant_weight,
+    decode_tensor,
     encode_attribute,
     encode_type,
+    is_external,
     type_of_weight,
+    weight_key,
     with_value,
 )
-from graphlab.backends.stamps import Stamp
 from graphlab.core.columns import NONE, int32
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.traits import Kind, Trait
@@ -31,7 +33,7 @@ class Payload:
 
     message: ModelProto
     label: str
-    folder: Path | None  # Where external data is.
+    external: ExternalData
     original: Graph
     records: list[Any]  # A node, a weight, a ValueInfoProto, a body or a function.
     outputs: list[list[str]]  # Tensor names by port. An output that is left out is "".
@@ -39,7 +41,7 @@ class Payload:
     opsets: dict[str, int]  # The model's, and for other domains the first function's.
     positions: dict[int, int]  # Of the main graph's weights, among its initializers.
     raw_data: Mapping[int, memoryview]  # By position: what `message` leaves in the file's bytes.
-    stamps: dict[Path, Stamp | None] = field(default_factory=dict)  # Of the data files, on loading.
+    scratch_weights: Sequence[ScratchWeight] = ()  # Those that `message` names, so that they last.
     _declared: dict[int, dict[str, ValueInfoProto]] = field(default_factory=dict)
 
     def renumbered(self, graph: Graph) -> "Payload":
@@ -116,6 +118,19 @@ class Payload:
         whole.MergeFrom(weight)
         return whole
 
+    def value(self, graph: Graph, node: int) -> Array | None:
+        """Decode what `weight` returns, wherever its data is."""
+        if (made := self.made_value(graph, node)) is not None:
+            return made
+        weight = self.outline(graph, node)
+        if isinstance(weight, TensorProto) and is_external(weight):
+            data = self.external.read(weight)
+            return None if data is None else decode_tensor(weight, data)
+        return None if weight is None else decode_tensor(weight, self.data_apart(graph, node))
+
+    def key(self, weight: Weight, owner: str, apart: memoryview | None = None) -> Hashable:
+        return weight_key(weight, owner, apart, self.external.read)
+
     def data_apart(self, graph: Graph, node: int) -> memoryview | None:
         """Return the raw data that a row's `outline` lacks, if any."""
         change = graph.changes.get(node)
@@ -133,7 +148,9 @@ class Payload:
         origin, change = int(graph.origin[node]), graph.changes.get(node)
         is_weight = kind == Kind.WEIGHT
         weight: Weight | None
-        if change and change.value is not None:
+        if change and isinstance(change.value, ScratchWeight):
+            weight = change.value.tensor
+        elif change and isinstance(change.value, np.ndarray):
             weight = numpy_helper.from_array(change.value)
         else:
             weight = self.defaults.get(origin, self.records[origin] if is_weight else None)
@@ -201,9 +218,10 @@ class Payload:
         return entries.get(names[port]) if port < len(names) else None
 
     def made_value(self, graph: Graph, node: int) -> Array | None:
-        """Return the value of a weight that an edit made, without going through a message."""
+        """Return the value of a weight that an edit made, if it is in memory."""
         change = graph.changes.get(node)
-        return change.value if change and not change.values else None
+        value = change.value if change and not change.values else None
+        return value if isinstance(value, np.ndarray) else None
 
     def declared_type(self, graph: Graph, tensor: Tensor) -> TypeProto | None:
         if (value := self.made_value(graph, tensor.node)) is not None:

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 
-from graphlab.backends.onnx import external_data
 from graphlab.backends.onnx.containers import serialize
 from graphlab.backends.onnx.recognition import Syntax
 from graphlab.backends.onnx.source import OnnxSource
@@ -70,8 +69,8 @@ class _PieceWriter(ModelWriter):
 
 def _serialized(model: Model, message: ModelProto) -> tuple[bytes, Path | None]:
     payload = _source(model).payload
-    has_data = external_data.locate_all(message, payload, f"{payload.label} is incomplete")
-    return serialize(message, Syntax.BINARY, Path(model.name)), payload.folder if has_data else None
+    folder = payload.external.gather(message, f"{payload.label} is incomplete")
+    return serialize(message, Syntax.BINARY, Path(model.name)), folder
 
 
 def _source(model: Model) -> OnnxSource:

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import ModelProto
 
 from graphlab.backends.content import Content
-from graphlab.backends.onnx import external_data
+from graphlab.backends.onnx.external_data import ExternalData
 from graphlab.backends.onnx.graph_reader import function_key, read_graph
 from graphlab.backends.onnx.payload import Payload
 from graphlab.backends.onnx.protos import domain_of, graphs_in, nodes_within, training_graphs
@@ -23,9 +23,9 @@ def read_model(
     content: Content, message: ModelProto, raw_data: Mapping[int, memoryview], syntax: Syntax
 ) -> Reading:
     content.release()
-    folder = content.path and content.path.absolute().parent
-    payload = read_graph(message, raw_data, content.label, folder)
-    payload.stamps, warnings = external_data.survey(payload)
+    external = ExternalData(content.path and content.path.absolute().parent)
+    payload = read_graph(message, raw_data, content.label, external)
+    warnings = external.survey(message)
     roots = stored_roots(payload)
     source = OnnxSource(payload, syntax, roots)
     return Reading(payload.original, source, roots, warnings)

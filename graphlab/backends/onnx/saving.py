@@ -4,6 +4,7 @@ import gzip
 import os
 from collections.abc import Callable
 from copy import copy
+from itertools import count
 from pathlib import Path
 
 from onnx import GraphProto, ModelProto, TensorProto
@@ -26,7 +27,7 @@ def save_message(
     is_gzipped = path.suffix.lower() == ".gz"
     syntax = SYNTAX_OF_SUFFIX.get((Path(path.stem) if is_gzipped else path).suffix.lower(), syntax)
     apart: list[Pieces] = []
-    is_one_file = syntax is Syntax.BINARY and not payload.stamps
+    is_one_file = syntax is Syntax.BINARY and not payload.external.stamps
     message = write(_setting_weights_apart(apart) if is_one_file else ModelWriter)
 
     def encoded() -> Pieces:
@@ -35,25 +36,28 @@ def save_message(
         )
         return [gzip.compress(b"".join(data), 6, mtime=0)] if is_gzipped else data
 
-    folder, refusal = payload.folder, f"Cannot write {path}"
-    located = external_data.locate_all(message, payload, refusal)
+    external, refusal = payload.external, f"Cannot write {path}"
+    located = external.locate_all(message, refusal)
+    if _is_among(path, external):
+        raise FormatError(f"{refusal}: it holds the model's external data. Choose another name.")
     # Beside its source the model shares the data, which other steps and files still point into.
-    shares_data = not located or os.path.realpath(path.parent) == os.path.realpath(str(folder))
-    data_path = Path(f"{path}.data")
-    in_use = {extent.file for _, extent in located}
-    for target in [path] if shares_data else [path, data_path]:
-        if Path(os.path.realpath(target)) in payload.stamps:
-            raise FormatError(
-                f"Cannot write {target}: it holds the model's external data. Choose another name."
-            )
-    if shares_data:
+    is_beside = os.path.realpath(path.parent) == os.path.realpath(str(external.folder))
+    if not located or (is_beside and external.is_as_loaded(located)):
         write_atomically(path, encoded())
         return
+    data_path = Path(f"{path}.data")
+    if _is_among(data_path, external):
+        numbered = (Path(f"{path}.{number}.data") for number in count(2))
+        data_path = next(name for name in numbered if not os.path.lexists(name))
     offsets = external_data.repoint(located, data_path.name)
     with staged_together(path, data_path) as (draft, data_draft):
         write_chunks(draft, encoded())
         write_chunks(data_draft, external_data.chunks(offsets))
-        external_data.require_unchanged(in_use, payload, refusal)  # Copying can take minutes.
+        external.require_unchanged(located, refusal)  # Copying can take minutes.
+
+
+def _is_among(path: Path, external: external_data.ExternalData) -> bool:
+    return Path(os.path.realpath(path)) in external.stamps
 
 
 def _setting_weights_apart(apart: list[Pieces]) -> type[ModelWriter]:

@@ -2,9 +2,9 @@
 
 import hashlib
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from onnx import (
@@ -23,6 +23,9 @@ from graphlab.backends.onnx.protos import Weight, domain_of, values_of
 from graphlab.core.fitting import fit
 from graphlab.core.types import Array, Size, TensorType
 from graphlab.support.errors import PassError
+
+_ValueReader: TypeAlias = Callable[[int | None], bytes | memoryview | None]
+"""Returns a weight's bytes, or as many of the first as it is asked for."""
 
 _EXTERNAL, _STRING = TensorProto.EXTERNAL, TensorProto.STRING  # Slow to look up on the class.
 _MOST_DIMENSIONS = 64  # numpy's limit.
@@ -145,22 +148,22 @@ def stored_bytes(weight: Weight) -> int | None:
 def is_raw(tensor: TensorProto, size: int) -> bool:
     """Tell whether raw data of this size would be the tensor's elements, as numpy stores them."""
     is_plain = tensor.data_type in _UNPACKED and tensor.data_type != _STRING
-    is_whole = not (is_external(tensor) or tensor.HasField("segment"))
-    return is_plain and is_whole and 0 < size == stored_bytes(tensor)
+    return is_plain and not tensor.HasField("segment") and 0 < size == stored_bytes(tensor)
 
 
-def decode_tensor(weight: Weight, apart: memoryview | None = None) -> Array | None:
-    """Return None for a tensor that is sparse, external, stripped of its data or damaged.
+def decode_tensor(weight: Weight, apart: bytes | memoryview | None = None) -> Array | None:
+    """Return None for a tensor that is sparse, stripped of its data or damaged.
 
-    `apart` is its raw data, if that was left in the file's bytes.
+    `apart` is its raw data, if that was left in the file's bytes or is external.
     """
-    if apart is not None:  # Copied, since the file does not align it.
-        dtype = numpy_dtype(values_of(weight).data_type)
-        return np.frombuffer(bytes(apart), dtype).reshape(weight.dims[:])
-    if isinstance(weight, SparseTensorProto) or is_external(weight) or stored_bytes(weight) is None:
+    if isinstance(weight, SparseTensorProto) or stored_bytes(weight) is None:
         return None
-    if weight.data_type in _WITHOUT_NUMPY:
+    if weight.data_type in _WITHOUT_NUMPY or (apart is None and is_external(weight)):
         return None
+    if apart is not None and is_raw(weight, len(apart)):  # Copied, if the file does not align it.
+        return np.frombuffer(bytes(apart), numpy_dtype(weight.data_type)).reshape(weight.dims[:])
+    if apart is not None:
+        weight = TensorProto(data_type=weight.data_type, dims=weight.dims, raw_data=bytes(apart))
     try:
         return arrays.to_array(weight)
     except (ValueError, TypeError, IndexError):
@@ -176,21 +179,28 @@ def with_value(weight: Weight, value: object) -> TensorProto:
     return arrays.from_array(array.astype(numpy_dtype(stored.data_type)), stored.name)
 
 
-def weight_key(weight: Weight, owner: str, apart: memoryview | None = None) -> Hashable:
+def weight_key(
+    weight: Weight,
+    owner: str,
+    apart: memoryview | None = None,
+    read_external: Callable[[TensorProto, int | None], bytes | None] = lambda tensor, most: None,
+) -> Hashable:
     """Return a key that is equal for equal values. One without data equals only its own `owner`."""
     if isinstance(weight, SparseTensorProto):
         return *weight.dims, weight_key(weight.values, owner), weight_key(weight.indices, owner)
+    read: _ValueReader = partial(_value_bytes, weight, apart)
+    if is_external(weight):  # If its data cannot be read, it is known by its location.
+        read = partial(read_external, weight)
+        owner = repr([(entry.key, entry.value) for entry in weight.external_data])
     content: Hashable
-    if is_external(weight):
-        content = tuple((entry.key, entry.value) for entry in weight.external_data)
-    elif weight.data_type == _STRING:
+    if weight.data_type == _STRING:
         content = tuple(weight.string_data) or owner
     elif (size := stored_bytes(weight)) is None:
         content = owner
     elif size >= _LARGE_BYTES:
-        content = _LargeValue(weight, apart, owner)
+        content = _LargeValue(read, owner)
     else:
-        content = _digest(_value_bytes(weight, apart)) or owner
+        content = _digest(read(None)) or owner
     return weight.data_type, *weight.dims[:], content
 
 
@@ -200,16 +210,16 @@ class _LargeValue:
     Nearly all of those differ in their first bytes, so that few are ever hashed.
     """
 
-    def __init__(self, weight: TensorProto, apart: memoryview | None, owner: str) -> None:
-        self._read, self._owner = partial(_value_bytes, weight, apart), owner
+    def __init__(self, read: _ValueReader, owner: str) -> None:
+        self._read, self._owner = read, owner
 
     @cached_property
     def _start(self) -> bytes | str:
-        return self._owner if (data := self._read()) is None else bytes(data[:_COMPARED_FIRST])
+        return self._owner if (data := self._read(_COMPARED_FIRST)) is None else bytes(data)
 
     @cached_property
     def _whole(self) -> bytes | None:
-        return _digest(self._read())
+        return _digest(self._read(None))
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -222,12 +232,14 @@ class _LargeValue:
         return 0
 
 
-def _value_bytes(weight: TensorProto, apart: memoryview | None) -> bytes | memoryview | None:
+def _value_bytes(
+    weight: TensorProto, apart: memoryview | None, most: int | None
+) -> bytes | memoryview | None:
     """Return the same bytes for the same value, however it is stored. None if there is none."""
     raw: bytes | memoryview = weight.raw_data if apart is None else apart
     if is_raw(weight, len(raw)):
-        return raw
-    return None if (value := decode_tensor(weight)) is None else value.tobytes()
+        return raw[:most]
+    return None if (value := decode_tensor(weight)) is None else value.tobytes()[:most]
 
 
 def _digest(data: bytes | memoryview | None) -> bytes | None:

@@ -13,7 +13,7 @@ from graphlab.backends.tflite.values import type_of
 from graphlab.core.columns import NONE, Mask
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.traits import Kind
-from graphlab.core.types import Array, TensorType
+from graphlab.core.types import Array, TensorType, in_memory
 from graphlab.support.errors import PassError, listing
 
 
@@ -88,4 +88,4 @@ class Payload:
                 f"A pass set {listing(list(map(repr, change.values)))} of {graph.label(node)!r}. "
                 "Only a constant weight can be changed, and only by a new 'value'."
             )
-        return change.value
+        return in_memory(change.value)

@@ -77,6 +77,8 @@ def apply(edit: Edit, *, protect_roots: bool = True, edge_budget: int = MAX_NEW_
             well_formed=not model.flaws,
             growth=model.growth + proposal.growth,
         )
+    if proposal.max_growth > model.max_growth:
+        model = replace(model, max_growth=proposal.max_growth)
     return Outcome(model, tuple(decisions), caused, tuple(notes), proposal.skipped)
 
 

@@ -44,7 +44,8 @@ class Builder:
 
     def constant(self, value: Array, dtype: str | None, reason: Reason, near: int) -> Tensor:
         known = TensorType(dtype or type_of_array(value).dtype, value.shape)
-        spec = replace(self.source.make_weight(value, known), outputs=(known,), value=value)
+        spec = self.source.make_weight(value, known)
+        spec = replace(spec, outputs=(known,), value=value if spec.value is None else spec.value)
         return self._add("constant", spec, [], reason, near)
 
     def node(self, node: Node, reason: Reason, near: int) -> Tensor:

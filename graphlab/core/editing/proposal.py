@@ -69,6 +69,7 @@ class Proposal:
     new_colocations: list[Edges] = field(default_factory=list)
     redirects: dict[Tensor, Tensor] = field(default_factory=dict)
     growth: int = 0  # The bytes by which folding makes the model larger.
+    max_growth: float = 0  # A limit on growth that also holds for later steps, if it is higher.
 
     def nodes(self, action: Action) -> Ids:
         return join([decision.nodes for decision in self.decisions if decision.action is action])

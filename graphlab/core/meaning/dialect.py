@@ -10,7 +10,7 @@ from graphlab import ops
 from graphlab.core.columns import Mask
 from graphlab.core.graph import AttributeChange, Graph, Tensor
 from graphlab.core.traits import RUNS_FUNCTIONS, Kind
-from graphlab.core.types import Array, TensorType
+from graphlab.core.types import Array, ArrayOnDisk, TensorType
 from graphlab.ops import Node, Op, Operand
 from graphlab.ops.counting import Formula
 from graphlab.ops.counting import NotPlainError as NotPlainError
@@ -34,7 +34,7 @@ class NodeSpec:
     attributes: Mapping[str, object] = field(default_factory=dict)
     kind: Kind = Kind.OP
     outputs: tuple[TensorType, ...] | None = None  # None leaves them to the file.
-    value: Array | None = None  # Of a constant.
+    value: Array | ArrayOnDisk | None = None  # Of a constant.
     tensor_name: str = ""  # Of output 0, in formats that name tensors apart from nodes.
 
     @property

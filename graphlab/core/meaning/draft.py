@@ -10,7 +10,7 @@ from graphlab.core.dataflow import HANDS_ON_INPUT
 from graphlab.core.graph import Tensor
 from graphlab.core.meaning.dialect import NodeSpec, Types
 from graphlab.core.traits import RUNS_FUNCTIONS, Trait
-from graphlab.core.types import UNKNOWN, Array, TensorType
+from graphlab.core.types import UNKNOWN, Array, TensorType, in_memory
 from graphlab.ops import Node, Op
 
 if TYPE_CHECKING:
@@ -128,7 +128,7 @@ class Draft:
         if (node := self.constant(tensor)) is None:
             return None
         if node in self.made:
-            return self.made[node].spec.value
+            return in_memory(self.made[node].spec.value)
         if node in self._values:
             return self._values[node]
         if self._is_too_large_to_unpack(node):
