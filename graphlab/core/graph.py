@@ -71,6 +71,9 @@ class Graph:
     channels: Edges = field(default_factory=Edges.none)
     """From a SEND to its RECEIVE."""
     changes: Mapping[int, AttributeChange] = field(default_factory=dict)
+    made_for: Mapping[int, int] = field(default_factory=dict)
+    """From a node that a rewrite added to the one that it rewrote, whose provenance it has."""
+    keeps_provenance: bool = True  # Else writers drop what the file says of modules and sources.
 
     @property
     def size(self) -> int:

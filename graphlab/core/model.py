@@ -17,6 +17,7 @@ from graphlab.core.listing import list_nodes, surroundings
 from graphlab.core.meaning.dialect import Types
 from graphlab.core.names import find_all
 from graphlab.core.problems import Problem, find_problems
+from graphlab.core.provenance import Provenance
 from graphlab.core.roots import INFERRED, Root, choose_roots, root_rows
 from graphlab.core.source import Source
 from graphlab.core.tables import describe_nodes, edge_table, editable_copy, node_table
@@ -221,8 +222,12 @@ class Model:
         return () if self.well_formed else find_problems(self.graph)
 
     @cached_property
+    def provenance(self) -> Provenance:
+        return self.source.provenance(self.graph)
+
+    @cached_property
     def _node_table(self) -> pd.DataFrame:
-        return node_table(self.graph)
+        return node_table(self.graph, self.provenance)
 
     @cached_property
     def _edge_table(self) -> pd.DataFrame:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -14,6 +14,7 @@ from graphlab.core.columns import Ids, Mask
 from graphlab.core.graph import AttributeChange, Graph, Tensor
 from graphlab.core.meaning.dialect import Dialect, NodeSpec, Types
 from graphlab.core.names import find_in_main, split_port
+from graphlab.core.provenance import Provenance, Stated, provenance_after_edits, provenance_in_file
 from graphlab.core.traits import Trait
 from graphlab.core.types import Array, TensorType
 from graphlab.support.errors import UsageError
@@ -38,6 +39,7 @@ class Source(ABC):
     format: ClassVar[str]  # "tensorflow", "tflite" or "onnx"; selects the runtime.
     has_control_edges: ClassVar[bool] = False
     has_devices: ClassVar[bool] = False
+    scopes_are_complete: ClassVar[bool] = False  # A name without a scope means the top level.
     has_captures: ClassVar[bool] = False  # A body may read a value of the graph around it.
     stores_all_shapes: ClassVar[bool] = False  # For one input size, which callers may change.
     crops_single_outputs: ClassVar[bool] = False  # A node can stay while one output is fed.
@@ -99,6 +101,24 @@ class Source(ABC):
     def implied_roots(self, graph: Graph, roots: pd.DataFrame) -> list[Root]:
         """Return the nodes that must run before these roots can, although nothing names them."""
         return []
+
+    def stated_provenance(self) -> Mapping[int, Stated]:
+        """Return what the file says of where nodes came from, by their row in `original`."""
+        return {}
+
+    def with_metadata(self, graph: Graph) -> Mask:
+        """Select the nodes that are saved smaller unless the graph `keeps_provenance`."""
+        return np.zeros(graph.size, bool)
+
+    def provenance(self, graph: Graph) -> Provenance:
+        """Return each node's module and source line."""
+        return provenance_after_edits(graph, self.original, self._provenance_in_file)
+
+    @cached_property
+    def _provenance_in_file(self) -> Provenance:
+        return provenance_in_file(
+            self.original, self.stated_provenance(), scopes_are_complete=self.scopes_are_complete
+        )
 
     def chosen_options(self) -> dict[str, str]:
         """Return the arguments of `load` that chose this part of the file."""

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from graphlab.core.columns import PANDAS_VERSION, Edges, Ids, Strings, strings, text_column
 from graphlab.core.graph import Graph
+from graphlab.core.provenance import Provenance
 from graphlab.core.traits import Kind
 
 _KIND_NAMES = strings([kind.name.lower() for kind in Kind])
@@ -56,7 +57,7 @@ def listed_nodes(graph: Graph) -> Ids:
     return np.flatnonzero(graph.alive & ~graph.of_kind(Kind.FUNCTION))
 
 
-def node_table(graph: Graph) -> pd.DataFrame:
+def node_table(graph: Graph, provenance: Provenance) -> pd.DataFrame:
     nodes, edges = listed_nodes(graph), graph.edges
     described = describe_nodes(graph, nodes)
     control = edges.control
@@ -71,6 +72,8 @@ def node_table(graph: Graph) -> pd.DataFrame:
             "data_out": graph.count(edges.src[~control])[nodes],
             "control_in": graph.count(edges.dst[control])[nodes],
             "control_out": graph.count(edges.src[control])[nodes],
+            "module": text_column(provenance.module.take(nodes)),
+            "source": text_column(provenance.source.take(nodes)),
         },
         index=pd.Index(nodes, name="id"),
         copy=False,

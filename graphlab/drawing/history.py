@@ -4,9 +4,11 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
+import pyarrow as pa
 
 from graphlab.core.columns import NONE, Edges, Ids, Labels
 from graphlab.core.graph import Graph
+from graphlab.core.provenance import Provenance
 from graphlab.pipeline.trace import Trace
 
 
@@ -17,6 +19,16 @@ def every_node(trace: Trace) -> Graph:
         if after.size > before.size:
             whole = _with_added(whole, after)
     return whole
+
+
+def every_provenance(trace: Trace) -> Provenance:
+    """Return where each node came from, as the first step that has it tells."""
+    parts, known = [], 0
+    for step in trace:
+        if step.model.graph.size > known or not parts:
+            parts.append([column[known:] for column in step.model.provenance])
+            known = step.model.graph.size
+    return Provenance(*map(pa.concat_arrays, zip(*parts, strict=True)))
 
 
 def heirs(trace: Trace, since: int, whole: Graph) -> Ids:

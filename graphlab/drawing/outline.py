@@ -18,7 +18,7 @@ from graphlab.core.walks import back_edges, reach, topological_rank
 from graphlab.drawing import roles
 from graphlab.drawing.captures import lift_captures
 from graphlab.drawing.families import FAMILIES, families
-from graphlab.drawing.history import every_node
+from graphlab.drawing.history import every_node, every_provenance
 from graphlab.drawing.paths import Paths
 from graphlab.drawing.repeats import MOST_SIBLINGS, Span, even_runs, fold, range_name, series_name
 from graphlab.pipeline.trace import Trace
@@ -64,11 +64,12 @@ class Outline:
     def __init__(self, trace: Trace) -> None:
         model = trace[0].model
         self.graph = every_node(trace)
+        self.provenance = every_provenance(trace)
         self._lifted: dict[Graph, Graph] = {}
         graph = self.lifted(self.graph)
         self.family = families(graph)
         self._calls = _running_calls(graph)
-        self._paths = Paths(graph)
+        self._paths = Paths(graph, self.provenance)
         is_weight = roles.weights(model, graph)
         self.chore = roles.chores(model, graph, self._paths, is_weight)
         folds = is_weight | roles.glue(model, graph, is_weight)
@@ -76,7 +77,6 @@ class Outline:
         old_calls = graph.mask(self._calls.dst) & ~graph.mask(trace.model.graph.calls.dst)
         self._host = roles.hosts(graph, folds, self.chore, old_calls)
         self.is_folded = self._host != np.arange(graph.size)
-        self._paths.borrow_scopes(graph, self._host, is_weight)
         # An inlined weight that nothing reads stays in the scope of its call.
         is_copy = graph.of_kind(Kind.WEIGHT) & (np.arange(graph.size) >= model.graph.size)
         self._paths.length[~(graph.ops | is_copy)] = 0
@@ -241,7 +241,7 @@ class Outline:
         def name_of(index: int) -> str:
             if keys[index] >= 0:
                 return self._paths.word(keys[index])
-            return self._rest_of_name(~keys[index], box.depth)
+            return self._paths.rest_of_name(~keys[index], box.depth)
 
         def box_of(span: Span) -> Box:
             inner = nodes[bounds[span.start] : bounds[span.stop]]
@@ -298,7 +298,7 @@ class Outline:
         if (hosts == hosts[0]).all():
             node = int(hosts[0])
             shape = Shape.FUNCTION if self.graph.kind[node] == Kind.FUNCTION else Shape.NODE
-            name = self._rest_of_name(node, 0 if around.is_flat else around.depth)
+            name = self._paths.rest_of_name(node, 0 if around.is_flat else around.depth)
             return Box(shape, name, nodes, around.depth, node, is_flat=around.is_flat)
         words: list[str] = []
         while True:
@@ -317,10 +317,6 @@ class Outline:
         order = np.lexsort((-counts, np.where(family == NONE, len(FAMILIES), family)))
         ops = [self.graph.op[node] for node in nodes[first[order[:2]]]]
         return f"{ops[0] if len(', '.join(ops)) > 22 else ', '.join(ops)}, …"
-
-    def _rest_of_name(self, node: int, depth: int) -> str:
-        name = self.graph.name_of(node)
-        return name.lstrip("/").split("/", depth)[-1] or name
 
 
 def _running_calls(graph: Graph) -> Edges:

@@ -1,21 +1,35 @@
 """Names as paths of numbered parts, so that grouping by scope compares no strings."""
 
+import re
+
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphlab.core.columns import Ids, Mask
 from graphlab.core.graph import Graph
-from graphlab.core.traits import Kind
-from graphlab.core.walks import follow
+from graphlab.core.provenance import Provenance, scopes_in
 
 _MOST_PARTS = 24
+_CLASS_PATH = re.compile(r"(\w+\.)+_?[A-Z]\w*")  # What PyTorch's TFLite converter calls a node.
 
 
 class Paths:
     """`a/b/c` is three parts. Node n's are `parts[start[n] : start[n] + length[n]]`."""
 
-    def __init__(self, graph: Graph) -> None:
-        split = pc.split_pattern(pc.utf8_ltrim(graph.name, "/"), "/", max_splits=_MOST_PARTS)
+    def __init__(self, graph: Graph, provenance: Provenance) -> None:
+        names, scopes = pc.utf8_ltrim(graph.name, "/"), provenance.scope
+        # A name that spells its own scope goes on: `dense/kernel/read` is in `dense/kernel`'s box.
+        self._is_own = np.asarray(pc.equal(scopes, scopes_in(names))) & ~np.asarray(
+            pc.match_substring(names, ";")
+        )
+        self._graph = graph
+        if not self._is_own.all():
+            slash = pa.scalar("/", names.type)
+            leaves = pc.replace_substring_regex(names, r"^[^;]*/|;.*", "")
+            moved = pc.utf8_ltrim(pc.binary_join_element_wise(scopes, leaves, slash), "/")
+            names = pc.if_else(self._is_own, names, moved)
+        split = pc.split_pattern(names, "/", max_splits=_MOST_PARTS)
         encoded = split.values.dictionary_encode()
         offsets = np.asarray(split.offsets)
         self.words = encoded.dictionary
@@ -28,9 +42,9 @@ class Paths:
         self._stems = stems.dictionary
         self._offsets = offsets[:-1]
         # Inlining names the ends of a call `Func/call/…`. They belong with its body, in `call`.
-        is_end = np.asarray(pc.starts_with(graph.name, "Func/")) & (self.length > 2)
+        is_end = np.asarray(pc.starts_with(graph.name, "Func/")) & (self.length > 2) & self._is_own
         self.start += is_end
-        self.length -= is_end
+        self.length -= is_end | ~self._is_own
 
     def word(self, part: int) -> str:
         return str(self.words[int(part)].as_py())
@@ -41,30 +55,13 @@ class Paths:
         found: Mask = np.logical_or.reduceat(stems[self.stem_of_word][self.parts], self._offsets)
         return found
 
-    def borrow_scopes(self, graph: Graph, host: Ids, is_weight: Mask) -> None:
-        """Where nodes have flat names and their weights do not, put them in their weights' scopes.
-
-        A node without weights joins the scope of its latest input.
-        """
-        nodes = np.arange(graph.size)
-        is_folded = host != nodes
-        shown = graph.ops & ~is_folded
-        flat = shown & (self.length == 1)
-        # A pass names what it adds after a node, as in `n5/constant`, and that is no scope.
-        is_named = is_folded & ~((self.length == 2) & self.having("constant"))
-        lenders = np.flatnonzero(is_named & is_weight & (self.length > 1) & flat[host])
-        if flat.sum() < 0.9 * shown.sum() or not len(lenders):
-            return
-        edges = graph.edges
-        weighted = graph.mask(host[is_named & (graph.kind == Kind.WEIGHT)])
-        weighted[host[lenders]] = True
-        joins = flat & ~weighted
-        rows = edges.data & joins[edges.dst] & flat[edges.src] & (edges.src < edges.dst)
-        latest = np.full(graph.size, -1)
-        np.maximum.at(latest, edges.dst[rows], edges.src[rows])
-        leader = follow(np.where(latest < 0, nodes, latest))
-        lender = np.full(graph.size, -1)
-        lender[host[lenders]] = lenders
-        borrowers = np.flatnonzero(lender[leader] >= 0)
-        self.start[borrowers] = self.start[lender[leader[borrowers]]]
-        self.length[borrowers] = self.length[lender[leader[borrowers]]] - 1
+    def rest_of_name(self, node: int, depth: int) -> str:
+        """Return what is left of a node's name inside boxes that account for `depth` parts."""
+        name = self._graph.name_of(node)
+        if self._is_own[node]:
+            return name.lstrip("/").split("/", depth)[-1] or name
+        parts = self.parts[self.start[node] :][depth : self.length[node]]
+        leaf = name.partition(";")[0].rpartition("/")[2]
+        is_class = _CLASS_PATH.fullmatch(leaf)
+        leaf = self._graph.op[node] if is_class else leaf.removeprefix("node_")
+        return "/".join([*map(self.word, parts), leaf.rpartition(".")[2] or leaf])

@@ -23,6 +23,7 @@ from graphlab.passes.set_constants import SetConstants
 from graphlab.passes.set_devices import SetDevices
 from graphlab.passes.set_shapes import SetShapes
 from graphlab.passes.simplify_arithmetic import SimplifyArithmetic
+from graphlab.passes.strip_metadata import StripMetadata
 from graphlab.rewriting.base import Pass
 
 __all__ = [  # noqa: RUF022 - menus and the reference list the passes in this order.
@@ -45,6 +46,7 @@ __all__ = [  # noqa: RUF022 - menus and the reference list the passes in this or
     "FoldConstants",
     "FoldBatchNorms",
     "SimplifyArithmetic",
+    "StripMetadata",
     "SetDevices",
     "ClearDevices",
     "PlaceDevices",

@@ -28,7 +28,7 @@ class SetDevices(GuardedPass):
     device: str
     """A device name, such as /gpu:1 or /job:ps/task:0."""
     scope: str | None = None
-    """A name scope, such as tower_1."""
+    """A module or name scope, such as model.layers.3 or tower_1."""
     pattern: str | None = None
     """A regular expression to search for in node names."""
     ops: Sequence[str] | None = None
@@ -74,8 +74,7 @@ class SetDevices(GuardedPass):
         graph = model.graph
         selected = graph.ops & self.chosen_nodes(model)
         if scope := (self.scope or "").rstrip("/"):
-            inside = pc.or_(pc.starts_with(graph.name, f"{scope}/"), pc.equal(graph.name, scope))
-            selected &= np.asarray(inside)
+            selected &= model.provenance.inside(scope) | np.asarray(pc.equal(graph.name, scope))
         if self.pattern:
             selected &= np.asarray(pc.match_substring_regex(graph.name, self.pattern))
         if self.ops is not None:

@@ -28,6 +28,13 @@ def _onnx(text: str, options: str = "") -> Example:
     return Example(lambda: gl.load(onnx.parser.parse_model(head + text)), options)
 
 
+def _with_stack_trace() -> gl.Model:
+    head = '<ir_version: 10, opset_import: ["": 18]>'
+    model = onnx.parser.parse_model(head + "g (float[4] x) => (float[4] y) { y = Neg(x) }")
+    model.graph.node[0].doc_string = 'File "network.py", line 7, in forward'
+    return gl.load(model)
+
+
 def _with_checkpoint(text: str, options: str = "") -> Example:
     """The graph's variable `v` is 3 in a checkpoint, which the pass is given."""
 
@@ -108,6 +115,7 @@ EXAMPLES = {
         """g (float[2,3] x) => (float[2,3] y) <float one = {1}>
         { a = Mul(x, one) y = Exp(a) }"""
     ),
+    "strip_metadata": Example(_with_stack_trace),
     "set_devices": _tensorflow(_TWO_BRANCHES.format("", ""), "('/gpu:0', ops=[Exp])"),
     "clear_devices": _tensorflow(_TWO_BRANCHES.format(" @/gpu:0", " @/gpu:1")),
     "place_devices": _tensorflow(

@@ -13,6 +13,7 @@ from graphlab.backends.onnx.inferrer import Memory, OnnxInferrer
 from graphlab.backends.onnx.naming import TensorNames
 from graphlab.backends.onnx.payload import Payload
 from graphlab.backends.onnx.protos import Weight, domain_of, opset_versions
+from graphlab.backends.onnx.provenance import has_provenance, stated_provenance
 from graphlab.backends.onnx.recognition import Syntax
 from graphlab.backends.onnx.saving import save_message
 from graphlab.backends.onnx.writer import TRAINING_INFO, Interface, ModelWriter
@@ -22,6 +23,7 @@ from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.meaning.dialect import NodeSpec, Types
 from graphlab.core.meaning.sweep import sweep
 from graphlab.core.model import Model
+from graphlab.core.provenance import Stated, ancestors
 from graphlab.core.reasons import Reason
 from graphlab.core.roots import INFERRED, USER, Root
 from graphlab.core.source import Source
@@ -50,6 +52,14 @@ class OnnxSource(Source):
         self._inference_memory = Memory()
         opsets = {"": ops.FALLBACK_OPSET} | payload.opsets
         self.dialect = OnnxDialect(opsets, frozenset(payload.original.op.values))
+
+    def stated_provenance(self) -> Mapping[int, Stated]:
+        return stated_provenance(self.payload)
+
+    def with_metadata(self, graph: Graph) -> Mask:
+        rows = np.flatnonzero(self.original.ops).tolist()
+        annotated = [row for row in rows if has_provenance(self.payload.records[row])]
+        return np.isin(graph.origin[ancestors(graph)], annotated) & graph.ops
 
     def traits(self, op: str) -> Trait:
         if op == "Initializer":

@@ -29,11 +29,13 @@ from graphlab.backends.onnx.protos import (
     lists_weights_as_inputs,
     values_of,
 )
+from graphlab.backends.onnx.provenance import strip_provenance
 from graphlab.backends.onnx.quantization import names_in
 from graphlab.backends.onnx.values import type_of_weight, type_string
 from graphlab.core.columns import NONE, int32
 from graphlab.core.dataflow import Body
 from graphlab.core.graph import MAIN, Graph, Tensor
+from graphlab.core.provenance import ancestors
 from graphlab.core.traits import Kind, Trait
 from graphlab.support.errors import FormatError, LimitError
 
@@ -63,6 +65,7 @@ class ModelWriter:
         self._domains: set[str] = set()
         self._rows = rows_in_order(graph)
         self._kinds, self._origins = graph.kind.tolist(), graph.origin.tolist()
+        self._ancestors = graph.origin[ancestors(graph)].tolist()
         self._owners = set(graph.calls.dst[graph.has(Trait.NESTED)[graph.calls.src]].tolist())
         edges = graph.edges
         to_results = (graph.of_kind(Kind.RESULT) & (graph.scope != MAIN))[edges.dst]
@@ -92,6 +95,8 @@ class ModelWriter:
             for info in self.payload.message.graph.value_info
             if functions and str(info.name).partition("/")[0] in functions
         )
+        if not graph.keeps_provenance:
+            strip_provenance(message)
         return message
 
     def _write_main(self, body: GraphProto, interface: Interface) -> None:
@@ -236,6 +241,10 @@ class ModelWriter:
             node.CopyFrom(self.payload.node(graph, row))
             if origin != row:
                 node.name = graph.name_of(row)
+            ancestor = self._ancestors[row]
+            stored = None if ancestor == NONE else self.payload.records[ancestor]
+            if isinstance(stored, NodeProto) and not node.metadata_props:
+                node.metadata_props.extend(stored.metadata_props)
         before = [*node.input, *node.output] if node.device_configurations else []
         inputs = self._input_names(row)
         node.input[:] = inputs + [""] * (len(node.input) - len(inputs))

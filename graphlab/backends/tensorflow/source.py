@@ -45,6 +45,7 @@ class TensorFlowSource(Source):
     format = "tensorflow"
     has_control_edges = True
     has_devices = True
+    scopes_are_complete = True
 
     def __init__(self, document: Document, payload: Payload, original: Graph, *, from_log: bool):
         self.document = document

@@ -1,10 +1,16 @@
 """Names for tensors and subgraphs, which a TFLite file may leave out or repeat."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
 from graphlab.backends.tflite.document import Document
 from graphlab.backends.tflite.schema import items, text
+from graphlab.core.provenance import Stated
+
+# PyTorch's converter names each level by its class and attribute: torch.nn.Linear_fc1.
+_CLASS = r"(?:\w+\.)+_?[A-Z][A-Za-z0-9]*"
+_PYTORCH_PATH = re.compile(rf"{_CLASS}((?:/{_CLASS}_[^/;]+)*);")
 
 
 def tensor_names(document: Document) -> list[str]:
@@ -14,6 +20,16 @@ def tensor_names(document: Document) -> list[str]:
         written = [text(tensor.name) for tensor in items(subgraph.tensors)]
         names += _unique(written, "tensor", {*items(subgraph.inputs), *items(subgraph.outputs)})
     return names
+
+
+def pytorch_modules(names: Sequence[str]) -> dict[int, Stated]:
+    """Of the names that a fused op joins, take the first that is inside a module."""
+    found = {}
+    for row, name in enumerate(names):
+        if paths := _PYTORCH_PATH.findall(name):
+            levels = re.split(rf"/{_CLASS}_", next(filter(None, paths), ""))
+            found[row] = Stated(".".join(levels[1:]))
+    return found
 
 
 def subgraph_names(document: Document) -> list[str]:

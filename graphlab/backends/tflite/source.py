@@ -1,7 +1,7 @@
 """The `Source` of a TFLite model."""
 
 import hashlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from graphlab.backends.tflite import lookup, ops
 from graphlab.backends.tflite.dialect import TFLiteDialect
 from graphlab.backends.tflite.document import ABSENT, Extent
+from graphlab.backends.tflite.naming import pytorch_modules
 from graphlab.backends.tflite.payload import Payload
 from graphlab.backends.tflite.saving import save_model
 from graphlab.backends.tflite.schema import items, snake_case
@@ -25,6 +26,7 @@ from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.meaning.dialect import NodeSpec, Types
 from graphlab.core.model import Model
+from graphlab.core.provenance import Stated
 from graphlab.core.reasons import Reason
 from graphlab.core.source import Source
 from graphlab.core.traits import Kind, Trait
@@ -42,6 +44,9 @@ class TFLiteSource(Source):
         self.payload, self.document, self.original = payload, payload.document, original
         self.dialect = TFLiteDialect(frozenset(original.op.values))
         self._digests: dict[Extent, bytes] = {}
+
+    def stated_provenance(self) -> Mapping[int, Stated]:
+        return pytorch_modules(self.original.name.to_pylist())
 
     def chosen_options(self) -> dict[str, str]:
         opened = self.payload.signatures

@@ -225,6 +225,7 @@ def _same(before: Graph, after: Graph) -> bool:
         np.array_equal(before.alive, after.alive)
         and before.edges is after.edges
         and before.changes is after.changes
+        and before.keeps_provenance == after.keeps_provenance
         and np.array_equal(before.op.codes, after.op.codes)
         and np.array_equal(before.device.codes, after.device.codes)
     )

@@ -93,9 +93,8 @@ class Builder:
         graph, node = self.graph, self.graph.size + len(self._rows)
         traits = int(self.source.traits(spec.op))
         name, scope = f"{graph.name_of(near)}/{label}", int(graph.scope[near])
-        self._rows.append(
-            NewNode(name, spec.op, graph.device[near], scope, spec.kind, traits, change=spec.change)
-        )
+        row = NewNode(name, spec.op, graph.device[near], scope, spec.kind, traits)
+        self._rows.append(row._replace(change=spec.change, made_for=near))
         self.draft.put(node, Made(spec, inputs, traits))
         self.additions[node] = Addition(near, reason)
         return Tensor(node)

@@ -229,6 +229,12 @@ class Edit:
         self.proposal.rewrites.append(Rewrite(ids, op, device, None, change))
         return self.decide(ids, Action.REWRITTEN, reason)
 
+    def strip_provenance(self, reason: Reason) -> Self:
+        graph = self.model.graph
+        self.proposal.strips_provenance = True
+        annotated = self.model.source.with_metadata(graph) & graph.alive & graph.keeps_provenance
+        return self.decide(self.ids(annotated), Action.REWRITTEN, reason)
+
     def bypass_in_place(self, nodes: Nodes, reason: Reason) -> Self:
         self.proposal.left_in_place.append(self.ids(nodes))
         return self.bypass(nodes, reason)

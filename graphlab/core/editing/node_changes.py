@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphlab.core.columns import int32, strings
+from graphlab.core.columns import NONE, int32, strings
 from graphlab.core.editing.proposal import NewNode, Proposal, Rewrite, join
 from graphlab.core.graph import Graph
 from graphlab.core.source import Source
@@ -21,7 +21,7 @@ def change_nodes(graph: Graph, source: Source, proposal: Proposal) -> Graph:
         graph = _add(graph, proposal.added)
     if rewrites := [rewrite for rewrite in proposal.rewrites if len(rewrite.nodes)]:
         graph = _rewrite(graph, source, rewrites)
-    return graph
+    return replace(graph, keeps_provenance=False) if proposal.strips_provenance else graph
 
 
 def check_node_count(count: int, who: str) -> None:
@@ -31,8 +31,9 @@ def check_node_count(count: int, who: str) -> None:
 
 def _add(graph: Graph, added: list[NewNode]) -> Graph:
     check_node_count(graph.size + len(added), "The graph")
-    _, op, device, scope, kind, traits, origin, changes = zip(*added, strict=True)
+    _, op, device, scope, kind, traits, origin, changes, made_for = zip(*added, strict=True)
     numbered = enumerate(changes, start=graph.size)
+    helpers = enumerate(made_for, start=graph.size)
     return replace(
         graph,
         name=pa.concat_arrays([graph.name, strings(_free_names(graph, added))]),
@@ -44,6 +45,7 @@ def _add(graph: Graph, added: list[NewNode]) -> Graph:
         origin=np.r_[graph.origin, int32(origin)],
         alive=np.r_[graph.alive, np.ones(len(added), bool)],
         changes={**graph.changes, **{node: change for node, change in numbered if change}},
+        made_for={**graph.made_for, **{node: old for node, old in helpers if old != NONE}},
     )
 
 

@@ -38,6 +38,7 @@ class NewNode(NamedTuple):
     traits: int
     origin: int = NONE
     change: AttributeChange | None = None
+    made_for: int = NONE
 
 
 class Rewrite(NamedTuple):
@@ -56,6 +57,7 @@ class Proposal:
     decisions: list[Decision] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     skipped: bool = False
+    strips_provenance: bool = False
     keeps_repeats: bool = False  # Rewired nodes keep control inputs that repeat another input.
     merges_twins: bool = False  # Each merged node has the op and the attributes of its target.
     added: list[NewNode] = field(default_factory=list)
