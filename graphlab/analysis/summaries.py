@@ -1,6 +1,5 @@
 """A first look at a model."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from html import escape
 from typing import Any
@@ -9,15 +8,15 @@ import numpy as np
 import pandas as pd
 
 from graphlab.analysis.outputs import likely_outputs
-from graphlab.core.columns import Mask
 from graphlab.core.devices import canonical_device
 from graphlab.core.graph import MAIN, Tensor
+from graphlab.core.meaning.draft import Draft
 from graphlab.core.model import Model
 from graphlab.core.roots import INFERRED
 from graphlab.core.tables import records
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import TensorType
-from graphlab.costing.weights import DEQUANTIZES, frozen_weights, parameters_in, variable_type
+from graphlab.costing.weights import find_parameters, total_of, variable_type
 from graphlab.support.arguments import takes
 from graphlab.support.terminal import printable_lines
 from graphlab.workloads.types import types_at_hand
@@ -38,7 +37,7 @@ class Summary:
     functions: int
     data_edges: int
     control_edges: int
-    parameters: int | None  # Of the variables, or of the constants if there are none.
+    parameters: int | None  # Those that the fetches use, as in `gl.costs`.
     optimizer_slots: int | None  # Elements of moments and averages, which are no parameters.
     ops: pd.DataFrame
     inputs: pd.DataFrame
@@ -48,6 +47,7 @@ class Summary:
     unknown_ops: list[str]
     problems: pd.DataFrame
     warnings: list[str]
+    unused_parameters: int | None = 0  # In weights that the file holds, but no fetch uses.
 
     def to_dict(self) -> dict[str, Any]:
         """Return the summary as values that `json.dumps` takes."""
@@ -58,6 +58,8 @@ class Summary:
 
     def __repr__(self) -> str:
         parameters = "unknown" if self.parameters is None else f"{self.parameters:,}"
+        if self.unused_parameters:
+            parameters += f", and {self.unused_parameters:,} that no fetch uses"
         if self.optimizer_slots:
             parameters += f", and {self.optimizer_slots:,} in optimizer slots"
         nodes = f"{self.nodes:,}"
@@ -89,7 +91,9 @@ def summary(model: Model) -> Summary:
     fetches = roots[roots["role"] == "fetch"]
     named = fetches[(fetches["source"] != INFERRED) & ~fetches["training"]]
     devices = _counts("device", graph.device.map(canonical_device).take(ops))
-    variables, slots = model.source.parameters_and_slots(graph)
+    draft, slots = Draft(model), model.source.parameters_and_slots(graph)[1]
+    draft.use_types(types_at_hand(model))
+    parameters = find_parameters(draft)
     return Summary(
         name=model.name,
         format=model.format,
@@ -99,8 +103,8 @@ def summary(model: Model) -> Summary:
         functions=int(graph.of_kind(Kind.FUNCTION).sum()),
         data_edges=int(graph.edges.data.sum()),
         control_edges=int(graph.edges.control.sum()),
-        parameters=_parameters(model, variables),
-        optimizer_slots=_total(
+        parameters=parameters.total,
+        optimizer_slots=total_of(
             variable_type(model, n).elements for n in np.flatnonzero(slots).tolist()
         ),
         ops=op_counts(model),
@@ -113,6 +117,7 @@ def summary(model: Model) -> Summary:
         ),
         problems=model.problems.reset_index(drop=True),
         warnings=list(model.warnings),
+        unused_parameters=parameters.unused,
     )
 
 
@@ -139,23 +144,6 @@ def _tensors(model: Model, roots: pd.DataFrame) -> pd.DataFrame:
             "source": roots["source"].to_numpy(),
         }
     )
-
-
-def _parameters(model: Model, variables: Mask) -> int | None:
-    graph, edges, types = model.graph, model.graph.edges, types_at_hand(model)
-    dequantized = edges.data & graph.op.where(DEQUANTIZES.__contains__)[edges.dst]
-    is_quantized = graph.producers(dequantized & (edges.dst_port == 0))
-    scales = graph.producers(dequantized & (edges.dst_port > 0))
-    weights = variables if variables.any() else frozen_weights(graph) & ~scales
-    return _total(
-        parameters_in(model, Tensor(node), types(Tensor(node)), is_quantized[node])
-        for node in np.flatnonzero(weights).tolist()
-    )
-
-
-def _total(counts: Iterable[int | None]) -> int | None:
-    listed = list(counts)
-    return None if None in listed else sum(filter(None, listed))
 
 
 def _counts(column: str, values: Any) -> pd.DataFrame:

@@ -1,13 +1,143 @@
-"""What counts as a parameter, for a run's costs and for a model's summary alike."""
+"""A model's parameters, for its summary and its costs alike.
 
-from graphlab.core.columns import Mask
+1. A weight is a variable, a constant with at least one axis, an input's stored default, or a fill
+   of a stored shape, which stands for a weight in a file that was saved without them.
+2. Its parameters are its elements, if they are fractions or stand for fractions. A packed weight
+   has as many as it unpacks to.
+3. Scales, zero points, an optimizer's slots and a variable's first value are settings. So, beside
+   variables, is a constant that repeats one value, such as the zeros that a gradient starts from.
+4. The model's parameters are those that its fetches use. The others are counted apart.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from graphlab import ops
+from graphlab.core.columns import Ids, Mask
+from graphlab.core.dataflow import HANDS_ON_INPUT, Body, first_argument_port
 from graphlab.core.graph import Graph, Tensor
+from graphlab.core.meaning.draft import Draft
 from graphlab.core.model import Model
-from graphlab.core.traits import Trait
+from graphlab.core.traits import RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.types import TensorType
+from graphlab.core.walks import fan_in, reach
+from graphlab.costing.flops import apply_formula
+from graphlab.workloads.signatures import roots_of_one_run
 
-DEQUANTIZES = {"DequantizeLinear", "DEQUANTIZE", "Dequantize"}
-_NOT_FOR_WEIGHTS = {"int32", "int64", "uint32", "uint64", "bool", "string", "resource", "variant"}
+_NO_FRACTIONS = {"int32", "int64", "uint32", "uint64", "bool", "string", "resource", "variant"}
+
+
+class Parameters(NamedTuple):
+    """Counts, of which None is unknown."""
+
+    by_reader: dict[int, int | None]  # A weight counts at the first node that works with it.
+    unused: int | None
+
+    @property
+    def total(self) -> int | None:
+        return total_of(self.by_reader.values())
+
+
+def find_parameters(draft: Draft, order: Sequence[int] = ()) -> Parameters:
+    """Count the parameters. `order` lists the nodes of a run, and decides only who reads first."""
+    model, graph, dialect = draft.model, draft.graph, draft.source.dialect
+    roots = roots_of_one_run(model)
+    fetched = graph.mask(roots["id"][roots["role"] == "fetch"])
+    needed = fan_in(graph, fetched, graph.edges[~model.fed[graph.edges.dst]])
+    is_weight, dequantizes = _weights(draft), dialect.select(graph, ops.Dequantize)
+    behind, uses = _paths(draft, is_weight, dequantizes, fetched)
+
+    place = np.where(needed, graph.size, 2 * graph.size)
+    place[list(order)] = np.arange(len(order))
+    place[~graph.ops] += graph.size // 2  # A body's result only hands a weight back.
+    by_reader: dict[int, list[int | None]] = defaultdict(list)
+    seen: set[int] = set()
+    for source, reader, port in sorted(uses, key=lambda use: place[use[1]]):
+        row = dialect.table.get(graph.op[reader])
+        declared = row.weights if row and source != reader else None
+        pending = [(source, declared is not None)] if declared is None or port in declared else []
+        while pending:
+            node, is_quantized = pending.pop()
+            if node in seen:
+                continue
+            seen.add(node)
+            pending += [(before, is_quantized or dequantizes[node]) for before in behind[node]]
+            if is_weight[node] and (unpacked := (declared or {}).get(port)):
+                by_reader[reader].append(apply_formula(unpacked, draft, reader)[0])
+            elif is_weight[node]:
+                by_reader[reader].append(_elements(draft, node, is_quantized))
+
+    is_read = graph.producers(graph.edges.data) & ~graph.has(Trait.VARIABLE)
+    unread = [n for n in np.flatnonzero(is_weight & ~is_read).tolist() if n not in seen]
+    unused = [count for node in by_reader if not needed[node] for count in by_reader[node]]
+    return Parameters(
+        {node: total_of(counts) for node, counts in by_reader.items() if needed[node]},
+        total_of([*unused, *(_elements(draft, node, is_quantized=False) for node in unread)]),
+    )
+
+
+def _weights(draft: Draft) -> Mask:
+    graph, edges = draft.graph, draft.graph.edges
+    constants = graph.has(Trait.CONSTANT) & ~draft.model.fed
+    variables, _ = draft.source.parameters_and_slots(graph)
+    if variables.any():
+        sizes = {n: draft.type(Tensor(n)) for n in np.flatnonzero(constants).tolist()}
+        several = [n for n, known in sizes.items() if known.elements != 1]
+        in_full = [n for n in several if draft.stored_bytes(n) == sizes[n].bytes]
+        return variables | graph.mask(in_full)
+    fills: Mask = draft.source.dialect.select(graph, ops.Fill) & (
+        graph.count(edges.dst[edges.data]) == 1
+    )
+    fills &= graph.consumers(edges.data & constants[edges.src])
+    return constants | fills | (graph.of_kind(Kind.INPUT) & graph.has(Trait.OPTIONAL_INPUT))
+
+
+def _paths(
+    draft: Draft, is_weight: Mask, dequantizes: Mask, fetched: Mask
+) -> tuple[dict[int, list[int]], list[tuple[int, int, int]]]:
+    """Return what is behind each node that hands on a weight, and uses: source, reader, port."""
+    graph, dialect = draft.graph, draft.source.dialect
+    edges = graph.edges[graph.edges.data & ~graph.has(RUNS_FUNCTIONS)[graph.edges.dst]]
+    from_first = graph.has(HANDS_ON_INPUT | Trait.OPTIONAL_INPUT) | dequantizes
+    from_first |= dialect.select(graph, ops.View, ops.ReadVariable)
+    hands_on = graph.has(Trait.IDENTITY_N | Trait.MERGE)[edges.dst]
+    hands_on |= from_first[edges.dst] & (edges.dst_port == 0)
+    given, arguments = _arguments(draft)
+    src, dst = np.r_[edges.src[hands_on], given], np.r_[edges.dst[hands_on], arguments]
+    carries = reach(is_weight, src, dst)
+
+    behind: dict[int, list[int]] = defaultdict(list)
+    for before, node in zip(src[carries[src]].tolist(), dst[carries[src]].tolist(), strict=True):
+        behind[node].append(before)
+    ignores = dialect.select(graph, ops.Measure, ops.Assign, ops.IsInitialized)
+    uses = edges[carries[edges.src] & ~hands_on & ~ignores[edges.dst]]
+    return behind, [
+        *zip(uses.src.tolist(), uses.dst.tolist(), uses.dst_port.tolist(), strict=True),
+        *((node, node, 0) for node in np.flatnonzero(fetched & carries).tolist()),
+    ]
+
+
+def _arguments(draft: Draft) -> Ids:
+    """Return two rows: the nodes that callers give, and the arguments that they become."""
+    graph, pairs = draft.graph, []
+    calls = graph.calls[graph.has(RUNS_FUNCTIONS)[graph.calls.dst]]
+    arguments = {f: Body.of(graph, rows).arguments for f, rows in graph.bodies().items()}
+    for function, caller in zip(calls.src.tolist(), calls.dst.tolist(), strict=True):
+        inputs = graph.ports(caller)[first_argument_port(graph, caller) :]
+        pairs += [(x.node, a) for x, a in zip(inputs, arguments[function], strict=False) if x]
+    return np.array(pairs, np.int32).reshape(-1, 2).T
+
+
+def _elements(draft: Draft, weight: int, is_quantized: bool) -> int | None:
+    known, is_variable = draft.type(Tensor(weight)), draft.graph.node_has(weight, Trait.VARIABLE)
+    if is_variable and known.dtype == "resource":
+        known = variable_type(draft.model, weight)
+    if known.dtype in _NO_FRACTIONS and not (is_quantized or known.is_quantized):
+        return 0
+    return 0 if known.rank == 0 and not is_variable else known.elements
 
 
 def variable_type(model: Model, handle: int) -> TensorType:
@@ -16,6 +146,14 @@ def variable_type(model: Model, handle: int) -> TensorType:
     shape = stated.get("shape")
     sizes = tuple(shape) if isinstance(shape, tuple | list) else None
     return TensorType(str(stated.get("dtype")), sizes)
+
+
+def total_of(counts: Iterable[int | None]) -> int | None:
+    listed = list(counts)
+    return None if None in listed else sum(filter(None, listed))
+
+
+DEQUANTIZES = {"DequantizeLinear", "DEQUANTIZE", "Dequantize"}
 
 
 def frozen_weights(graph: Graph) -> Mask:
@@ -32,6 +170,6 @@ def parameters_in(
     is_variable = model.graph.node_has(weight.node, Trait.VARIABLE)
     if is_variable and known.dtype == "resource":
         known = variable_type(model, weight.node)
-    if known.dtype in _NOT_FOR_WEIGHTS and not (is_quantized or known.is_quantized):
+    if known.dtype in _NO_FRACTIONS and not (is_quantized or known.is_quantized):
         return 0
     return 0 if known.rank == 0 and not is_variable else known.elements

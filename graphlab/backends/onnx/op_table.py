@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphlab import ops
+from graphlab.backends.onnx import contrib
 from graphlab.backends.onnx.values import DTYPE_NAMES
 from graphlab.core.meaning.dialect import (
     Facts,
@@ -201,20 +202,14 @@ def _dropout_flops(node: Operands) -> int:
     return 3 * node.written() if node.has(2) and node.value(node.inputs[2]).any() else 0
 
 
-def _resize_flops(node: Operands) -> int:
-    if (mode := node.attributes.get("mode", "nearest")) == "cubic":
-        raise NotPlainError
-    return 0 if mode == "nearest" else count.linear_resize(node)
-
-
 def _scatter_flops(node: Operands) -> int:
     return 0 if node.attributes.get("reduction", "none") == "none" else node.read(2)
 
 
-def _matmul(node: Node, facts: Facts) -> _Fields:
-    if node.attributes.get("transBatchA"):
+def _scan(node: Node, facts: Facts) -> _Fields:
+    if None in node.inputs:  # Opset 8 leaves out input 0, and scans by batch.
         raise NotPlainError
-    return *inputs(2)(node, facts), None, bool(node.attributes.get("transA"))
+    return node.inputs[-1], (node.attributes.get("scan_input_axes") or [0])[-1]
 
 
 TABLE = op_table(
@@ -230,12 +225,13 @@ TABLE = op_table(
         "Mean": like(ops.Elementwise, flops=lambda node: len(node.inputs) * node.written()),
         "Acos Acosh Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor "
         "Ceil Clip Cosh Expm1 IsInf Log1p Mod Round Shrink Sign Sinh Tan Xor CumProd CumSum "
-        "Bernoulli RandomNormal RandomNormalLike RandomUniform RandomUniformLike QLinearAdd "
-        "QLinearMul": like(ops.Elementwise),
+        "Bernoulli RandomNormal RandomNormalLike RandomUniform RandomUniformLike": like(
+            ops.Elementwise
+        ),
         "Swish": means(ops.Silu, _silu),
         "Gelu": means(ops.Gelu, _gelu),
         "Celu Elu HardSigmoid HardSwish LeakyRelu Mish PRelu Selu Softplus Softsign "
-        "ThresholdedRelu FastGelu QuickGelu QLinearSigmoid QLinearLeakyRelu": like(ops.Activation),
+        "ThresholdedRelu": like(ops.Activation),
         "Cast": means(ops.Cast, lambda n, _: (required(n, 0), DTYPE_NAMES[n.attributes["to"]])),
         "CastLike": means(ops.Cast, lambda n, f: (required(n, 0), f.type(required(n, 1)).dtype)),
         "QuantizeLinear": like(ops.Quantize, weights=[0]),
@@ -247,16 +243,13 @@ TABLE = op_table(
         "Gemm": means(ops.MatMul, _gemm),
         "MatMulInteger": like(ops.MatMul, weights=[0, 1]),
         "QLinearMatMul": like(ops.MatMul, weights=[0, 3]),
-        "QGemm FusedMatMul FusedGemm MatMulIntegerToFloat DynamicQuantizeMatMul MatMulNBits": like(
-            ops.MatMul, _matmul
-        ),
         "Conv": means(ops.Conv, _conv),
         "ConvTranspose": means(ops.Conv, _conv_transpose),
         "ConvInteger": like(ops.Conv, weights=[1]),
-        "FusedConv DeformConv": like(ops.Conv),
+        "DeformConv": like(ops.Conv),
         "QLinearConv": like(ops.Conv, lambda n, _: (n.inputs[0], n.inputs[3]), weights=[3, 8]),
         "Einsum": like(ops.Layer, flops=count.einsum),
-        "LSTM GRU RNN DynamicQuantizeLSTM": like(ops.Layer, flops=count.recurrent(1, 2)),
+        "LSTM GRU RNN": like(ops.Layer, flops=count.recurrent(1, 2)),
         "Attention": means(ops.Attention, _attention, flops=_attention_flops),
         "RotaryEmbedding": means(ops.RotaryEmbedding, _rotary_embedding),
         "BatchNormalization": means(ops.BatchNorm, _batch_norm),
@@ -265,23 +258,23 @@ TABLE = op_table(
         "InstanceNormalization GroupNormalization MeanVarianceNormalization": like(
             ops.Normalization
         ),
-        "SkipLayerNormalization": like(ops.Normalization, flops=count.per_input(8)),
-        "LpNormalization SimplifiedLayerNormalization": like(ops.RMSNorm),
+        "LpNormalization": like(ops.RMSNorm),
         "LRN": like(ops.Normalization, flops=count.local_response(lambda n: n.attributes["size"])),
         "Softmax": means(ops.Softmax, inputs(1, axis=-1)),
-        "LogSoftmax SoftmaxCrossEntropyLoss QLinearSoftmax": like(ops.Softmax),
+        "LogSoftmax SoftmaxCrossEntropyLoss": like(ops.Softmax),
         # Reductions
         "ReduceSum": means(ops.ReduceSum, _reduce),
         "ReduceMean": means(ops.ReduceMean, _reduce),
         "ReduceMax": means(ops.ReduceMax, _reduce),
         "ReduceMin": means(ops.ReduceMin, _reduce),
         "ReduceProd": means(ops.Product, _product),
-        "ArgMax ArgMin ReduceLogSum GlobalAveragePool GlobalMaxPool Hardmax NonZero "
-        "QLinearGlobalAveragePool": like(ops.Reduction),
+        "ArgMax ArgMin ReduceLogSum GlobalAveragePool GlobalMaxPool Hardmax NonZero": like(
+            ops.Reduction
+        ),
         "ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSumExp GlobalLpPool": like(
             ops.Reduction, flops=count.per_input(2)
         ),
-        "AveragePool MaxPool LpPool QLinearAveragePool": like(
+        "AveragePool MaxPool LpPool": like(
             ops.Reduction, flops=count.pooling(lambda node: node.attributes["kernel_shape"])
         ),
         "MaxRoiPool RoiAlign": like(ops.Reduction, flops=count.unknown),
@@ -300,9 +293,11 @@ TABLE = op_table(
         "DepthToSpace SpaceToDepth Compress ReverseSequence CenterCropPad MaxUnpool TensorScatter "
         "SplitToSequence ConcatFromSequence": like(ops.Movement),
         "Scatter ScatterElements ScatterND": like(ops.Movement, flops=_scatter_flops),
-        "Resize Upsample": like(ops.Movement, flops=_resize_flops),
+        "Resize Upsample": like(ops.Movement, flops=count.resize, weights=[0]),
         "ConstantOfShape": means(ops.Fill, _fill),
         "Shape": means(ops.Shape, inputs(1, start=None, end=None)),
+        "Loop": like(ops.Loop),
+        "Scan": like(ops.Scan, _scan),
         "BitCast OneHot EyeLike Trilu SequenceAt SequenceConstruct SequenceEmpty SequenceErase "
         "SequenceInsert SequenceLength Optional OptionalGetElement OptionalHasElement "
         "ZipMap": like(ops.Bookkeeping),
@@ -312,8 +307,9 @@ TABLE = op_table(
 
 @cache
 def table_at(opset: int) -> dict[str, Row]:
+    table = TABLE | contrib.rows()
     if opset < _FIRST_WITH_BROADCASTING:
-        return {op: row._replace(is_exact=False) for op, row in TABLE.items()}
+        return {op: row._replace(is_exact=False) for op, row in table.items()}
     if opset < _FIRST_WITH_SOFTMAX_AXIS:
-        return TABLE | {"Softmax": means(ops.Softmax, _old_softmax)}
-    return TABLE
+        table["Softmax"] = means(ops.Softmax, _old_softmax)
+    return table
