@@ -19,6 +19,7 @@ from graphlab.core.model import Model
 from graphlab.core.roots import choose_roots
 from graphlab.support.errors import FormatError, LimitError, UsageError, did_you_mean
 from graphlab.support.files import user_path
+from graphlab.support.notes import join_notes
 
 _ENDINGS_OF_OTHER_FILES = re.compile(
     r"\.(csv|tsv|parquet|xlsx?|html?|md|pdf|png|jpe?g|svg|ipynb|py|ya?ml|np[yz]|pkl|zip|tar|tgz"
@@ -99,7 +100,7 @@ def write(model: Model, path: str | os.PathLike[str]) -> tuple[Path, str | None]
     _check_ending(model, target)
     model.source.save(model, target)
     needs = model.source.unmet_needs(model, target)
-    return target, " ".join([f"{target} does not run as it is.", *needs]) if needs else None
+    return target, join_notes(f"{target} does not run as it is.", *needs) if needs else None
 
 
 def _check_ending(model: Model, target: Path) -> None:

@@ -12,6 +12,7 @@ from graphlab.core.graph import Graph
 from graphlab.core.roots import Root
 from graphlab.core.source import Source
 from graphlab.support.errors import UsageError
+from graphlab.support.notes import Note
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,8 @@ class Selection:
 
     def refuse_saver(self, content: Content) -> None:
         if self.saver is not None:
-            raise UsageError(f"{content.label} has no Saver. Leave out saver=.")
+            text = "{label} has no Saver. Leave out {option:saver}."
+            raise UsageError(Note("no_saver", text, label=content.label))
 
 
 @dataclass(eq=False)

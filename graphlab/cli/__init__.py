@@ -30,7 +30,15 @@ from graphlab.cli.options import (
     shapes,
     timing_options,
 )
-from graphlab.cli.printing import cost_lines, say, say_failures, say_table, say_verdicts
+from graphlab.cli.printing import (
+    as_flag,
+    cost_lines,
+    for_terminal,
+    say,
+    say_failures,
+    say_table,
+    say_verdicts,
+)
 from graphlab.core.tables import records
 from graphlab.measuring.overview import overview
 from graphlab.pipeline.presets import PRESETS
@@ -39,6 +47,7 @@ from graphlab.reporting import REPORT_ENDINGS, results, spreadsheets, write_repo
 from graphlab.reporting.performance import Evidence
 from graphlab.support.errors import did_you_mean
 from graphlab.support.files import require_ending, user_path
+from graphlab.support.notes import worded_within
 from graphlab.workloads.types import Shapes
 
 
@@ -84,7 +93,10 @@ def summary(model: Path, shapes: Shapes | None, as_json: bool, **options: Any) -
     check_shapes(loaded, shapes)
     found, costs = gl.analysis.summary(loaded), overview(loaded, shapes)
     if as_json:
-        more = {"flops_by_op": costs.flops_by_op, "notes": costs.totals.notes}
+        more = {
+            "flops_by_op": costs.flops_by_op,
+            "notes": list(map(for_terminal, costs.totals.notes)),
+        }
         say(json.dumps(found.to_dict() | {"costs": costs.figures | more}, indent=1))
         return
     counts, gap, tables = repr(found).partition("\n\n")
@@ -120,6 +132,7 @@ def report(output: Path, as_json: bool, **options: Any) -> None:
     traces, timer = job.run(), Timer.take(options)
     evidence = [Evidence(job.check(trace), *timer.evidence(trace)) for trace in traces]
     found = results.collect(results.named(traces), evidence, timer.batch_size, timer.shapes)
+    found = found._replace(results=worded_within(found.results, as_flag))
     write_report(found, output)
     _finish(traces, evidence, as_json, output, found)
 
@@ -233,7 +246,8 @@ def _finish(
 ) -> None:
     verdicts = [tables.verification for tables in evidence]
     if as_json:
-        say(results.as_json((found or results.collect(results.named(traces), evidence)).results))
+        found = found or results.collect(results.named(traces), evidence)
+        say(results.as_json(worded_within(found.results, as_flag)))
     else:
         for number, (trace, table) in enumerate(zip(traces, verdicts, strict=True)):
             say(repr(trace))

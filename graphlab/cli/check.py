@@ -4,6 +4,7 @@ import json
 import math
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,6 +39,8 @@ _HEADLINES = {
     "inconclusive": "Nothing was confirmed: the comparison is inconclusive.",
     "not_run": "Nothing was confirmed: the models were not run.",
 }
+_TITLE = "### graphlab check"
+_UNFINISHED = "- **Nothing was confirmed: the check did not finish.**"
 _LONGEST_DETAIL = 2000
 
 
@@ -129,7 +132,28 @@ def _percent(context: click.Context, option: click.Parameter, text: str | None) 
     return number
 
 
-@click.command()
+class _Check(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """However this check ends, the verdict of an earlier one must not pass for its own."""
+        finder = click.Command(None, params=[p for p in self.params if p.name == "output"])
+        given = finder.make_context(
+            None, list(args), resilient_parsing=True, ignore_unknown_options=True
+        )
+        path = given.params["output"]
+        if path and not set(args) & set(ctx.help_option_names) and _is_summary(path):
+            write_atomically(path, [f"{_TITLE}\n\n{_UNFINISHED}\n".encode()])
+        return super().parse_args(ctx, args)
+
+
+def _is_summary(path: Path) -> bool:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(len(_TITLE)) == _TITLE.encode()
+    return False
+
+
+@click.command(cls=_Check)
 @click.argument("base", type=PATH)
 @click.argument("new", type=PATH)
 @click.option(
@@ -213,7 +237,7 @@ def _markdown(
     costs: list[Row],
     speed: Speed | None,
 ) -> Iterator[str]:
-    yield f"### graphlab check: {code(str(base))} to {code(str(new))}\n"
+    yield f"{_TITLE}: {code(str(base))} to {code(str(new))}\n"
     yield f"- **{_HEADLINES[verdict['verdict']]}** {code(verdict['detail'], _LONGEST_DETAIL)}"
     for figure in figures:
         if figure.is_past_limit:

@@ -13,8 +13,7 @@ import pandas as pd
 
 import graphlab as gl
 from graphlab.cli.input_files import read_inputs
-from graphlab.cli.printing import errors_with_flags, say, with_flags
-from graphlab.core.columns import TEXT
+from graphlab.cli.printing import say, with_worded_details
 from graphlab.measuring.overview import fitting, sizes_for
 from graphlab.pipeline.plugins import load_plugin
 from graphlab.pipeline.runner import resolve
@@ -212,14 +211,12 @@ class Verifier(_Options):
     runtime_optimizer: bool
     allow_side_effects: bool
 
-    @errors_with_flags()
     def verify(self, *subject: gl.Trace | gl.Model) -> pd.DataFrame:
         """Return the verdicts, with their remedies spelled as flags."""
         options = {name: value for name, value in vars(self).items() if value is not None}
         calls = list(map(read_inputs, self.inputs))
         options["inputs"] = calls[0] if len(calls) == 1 else calls or None
-        verdicts = gl.verify(*subject, **options)
-        return verdicts.assign(detail=verdicts["detail"].map(with_flags).astype(TEXT))
+        return with_worded_details(gl.verify(*subject, **options))
 
 
 @dataclass(frozen=True)
@@ -238,10 +235,9 @@ class Timer(_Options):
     def is_asked(self) -> bool:
         return self.benchmark or self.threads is not None
 
-    @errors_with_flags()
     def race(self, subject: gl.Trace | Mapping[str, gl.Model], first: gl.Model) -> pd.DataFrame:
         table = gl.benchmark(subject, progress=sys.stderr.isatty(), **self._keywords(first))
-        return table.assign(detail=table["detail"].map(with_flags).astype(TEXT))
+        return with_worded_details(table)
 
     def evidence(self, trace: gl.Trace) -> tuple[pd.DataFrame | None, pd.DataFrame | None]:
         """Return the trace's benchmark, and the profile of its result on inputs of those sizes."""
@@ -259,7 +255,7 @@ class Timer(_Options):
             with warnings.catch_warnings(action="ignore"):  # The report has them as notes.
                 return table, gl.profile(model, **options)
         except gl.UsageError as error:
-            say(with_flags(str(error)), to_errors=True)
+            say(error, to_errors=True)
             return table, None
 
     def _keywords(self, model: gl.Model) -> dict[str, Any]:
@@ -296,7 +292,6 @@ class Job:
         return verifier.verify(trace) if is_asked or set(numbers) != {None} else None
 
 
-@errors_with_flags()
 def check_shapes(model: gl.Model, given: Shapes | None) -> None:
     """A wrong --shape should fail before anything slow has run."""
     input_types(model, given)

@@ -1,8 +1,7 @@
 """What the commands print. A terminal shows all of it, and obeys none."""
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shlex
+from collections.abc import Mapping
 
 import click
 import pandas as pd
@@ -11,43 +10,40 @@ from graphlab.core.tables import records
 from graphlab.measuring.overview import Overview
 from graphlab.reporting.speed import leaders
 from graphlab.reporting.verdicts import Verdicts
-from graphlab.support.errors import UsageError
+from graphlab.support.notes import Option, as_argument, worded
 from graphlab.support.terminal import printable, printable_line
 from graphlab.support.wording import counted, shorten
+from graphlab.workloads.workload import spell_sizes
 
 _ROWS_SHOWN, _ERRORS_SHOWN = 40, 10
 _WIDEST_CELL = 70
-_KEYWORD = re.compile(
-    r"(?<![^ (])(inputs|fetch|feed|shapes|timeout|allow_side_effects)=(True)?(?=[ ).,]|$)"
-)
-_SHAPES = re.compile(r"shapes=\{(.*)\}")
-_SHAPE = re.compile(r"""('[^']*'|"[^"]*"): \(([\d., ]*?),?\),?""")
-_SUBJECT = re.compile(r"^(inputs|seed|batch_size|tolerance|timeout|threads)(?= (takes|names) )")
 
 
-def with_flags(text: str) -> str:
-    """Spell the keywords that a message names, such as `inputs=`, as the command line has them."""
-
-    def flag(match: re.Match[str]) -> str:
-        return "--shape" if match[1] == "shapes" else f"--{match[1].replace('_', '-')}"
-
-    def shape(match: re.Match[str]) -> str:
-        return f"--shape {match[1]}={match[2].replace(' ', '')}"
-
-    text = _SHAPES.sub(lambda example: _SHAPE.sub(shape, example[1]), text)
-    return _SUBJECT.sub(flag, _KEYWORD.sub(flag, text))
+def for_terminal(remark: object) -> str:
+    """Word a note or an error so that it names flags where Python names arguments."""
+    return worded(remark, as_flag)
 
 
-@contextmanager
-def errors_with_flags() -> Iterator[None]:
-    try:
-        yield
-    except UsageError as error:
-        raise UsageError(with_flags(str(error))) from error
+def as_flag(option: Option) -> str:
+    """An option that the command has no flag for is a pass's, and stays as in pipeline text."""
+    if option.name == "non_differentiable_rewrites":
+        return "--keep-gradients"
+    context = click.get_current_context(silent=True)
+    flags = {param.name: param.opts[-1] for param in context.command.params} if context else {}
+    if (flag := flags.get(option.name)) is None:
+        return as_argument(option)
+    if isinstance(option.value, Mapping):
+        pairs = (f"{name}={spell_sizes(sizes)}" for name, sizes in option.value.items())
+        return " ".join(f"{flag} {shlex.quote(pair)}" for pair in pairs)
+    return flag if option.value is None or option.value is True else f"{flag} {option.value}"
 
 
-def say(text: str, *, to_errors: bool = False) -> None:
-    click.echo(printable(text), err=to_errors)
+def with_worded_details(table: pd.DataFrame) -> pd.DataFrame:
+    return table.assign(detail=table["detail"].map(for_terminal, na_action="ignore"))
+
+
+def say(text: object, *, to_errors: bool = False) -> None:
+    click.echo(printable(for_terminal(text)), err=to_errors)
 
 
 def say_table(table: pd.DataFrame) -> None:
@@ -68,7 +64,7 @@ def cost_lines(costs: Overview) -> list[str]:
     lines = [f"FLOPs: {texts['FLOPs']}", f"peak activations: {texts['peak memory']}"]
     if by_op := costs.flops_by_op:
         lines.insert(1, f"most FLOPs: {leaders(by_op).replace('`', '')}")
-    return list(map(printable_line, lines + [f"  {with_flags(n)}" for n in costs.totals.notes]))
+    return list(map(printable_line, lines + [f"  {for_terminal(n)}" for n in costs.totals.notes]))
 
 
 def say_verdicts(verdicts: pd.DataFrame) -> None:

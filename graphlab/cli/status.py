@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from graphlab.cli.printing import for_terminal
 from graphlab.support.errors import GraphlabError
 from graphlab.support.terminal import printable
 
@@ -28,7 +29,9 @@ class Commands(click.Group):
         except (click.ClickException, click.exceptions.Exit):
             raise
         except GraphlabError as error:
-            raise _BadInputError(printable(str(error))) from error
+            command = self.commands[ctx.invoked_subcommand or ""]
+            with click.Context(command):  # The message names that command's flags.
+                raise _BadInputError(printable(for_terminal(error))) from error
         except MemoryError as error:
             raise _BadInputError("There is not enough memory for this model.") from error
         except KeyboardInterrupt:

@@ -11,6 +11,7 @@ from graphlab.core.roots import INFERRED, ITERATORS, USER, Root
 from graphlab.core.walks import fan_in
 from graphlab.rewriting.base import Pass, Stage
 from graphlab.support.errors import UsageError, listing
+from graphlab.support.notes import Note, join_notes
 from graphlab.workloads.signatures import repeated_signatures
 
 
@@ -39,10 +40,13 @@ class DropTrainingRoots(Pass):
         )
         if fetch.any() and not (fetch & ~dropped).any():
             likely = listing([repr(name) for name in likely_outputs(model)], most=3)
-            raise UsageError(
-                f"The only fetches of {model.name} are for training. Name the outputs that you "
-                f"want with fetch= or --fetch.{f' Likely outputs: {likely}.' if likely else ''}"
+            note = Note(
+                "only_training",
+                "The only fetches of {name} are for training. Name the outputs that you want with "
+                "{option:fetch}.",
+                name=model.name,
             )
+            raise UsageError(join_notes(note, likely and f"Likely outputs: {likely}."))
 
         # A queue that inference reads still needs its runner, which may read another queue.
         # Likewise an iterator, which is input 1 of the op that starts it.

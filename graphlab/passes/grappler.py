@@ -23,6 +23,7 @@ from graphlab.core.traits import Kind
 from graphlab.core.walks import fan_in
 from graphlab.rewriting.external import ExternalPass, adopt, align
 from graphlab.support.errors import UsageError, did_you_mean
+from graphlab.support.notes import Note
 
 _CHANGE_RESULTS = ("auto_mixed_precision", "autoparallel", "make_sloppy")
 _NEEDS = {
@@ -79,7 +80,7 @@ class Grappler(ExternalPass):
 def _item(model: Model) -> Item:
     graph, source, roots = model.graph, model.source, model.root_table
     if not model.in_role("fetch").any():
-        raise UsageError("Grappler needs a fetch. Name one with fetch=.")
+        raise UsageError(Note("no_fetch", "Grappler needs a fetch. Name one with {option:fetch}."))
     is_function = graph.of_kind(Kind.FUNCTION)
     fed = roots[roots["fed"]]
     feeds = {

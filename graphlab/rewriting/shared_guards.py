@@ -17,13 +17,17 @@ from graphlab.core.ordering import always_ready, port_sensitive
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.walks import reach
+from graphlab.support.notes import Note, Option, join_notes
 
 REPEATED_CONTROL = Reason("repeated_control", "It waited for a node that is already an input.")
 
-_CUSTOM_GRADIENT_NOTE = (
-    "Custom gradients were removed. Outputs are the same, but gradients taken from this graph "
-    "afterwards differ. Load with non_differentiable_rewrites=False to keep them."
+GRADIENTS_DIFFER = Note(
+    "gradients_differ",
+    "Outputs are the same, but gradients taken from this graph afterwards differ. Load with {keep} "
+    "to keep them.",
+    keep=Option("non_differentiable_rewrites", False),
 )
+_CUSTOM_GRADIENT_NOTE = join_notes("Custom gradients were removed.", GRADIENTS_DIFFER)
 
 
 def keeps_gradient(model: Model) -> Mask:

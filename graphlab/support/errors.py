@@ -2,6 +2,8 @@
 
 import difflib
 import importlib
+import shlex
+import sys
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from types import ModuleType
@@ -70,7 +72,8 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
+        # The `pip` on the user's path may belong to another environment.
+        command = f'{shlex.quote(sys.executable)} -m pip install ".[{extra}]"'
         raise MissingExtraError(
-            f"{purpose} needs the {extra!r} extra ({error}). "
-            f'In a clone of graphlab, run: pip install ".[{extra}]"'
+            f"{purpose} needs the {extra!r} extra ({error}). In a clone of graphlab, run: {command}"
         ) from error

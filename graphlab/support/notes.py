@@ -68,6 +68,15 @@ def worded(remark: object, spelling: Spelling) -> str:
     return str(remark)
 
 
+def worded_within(value: Any, spelling: Spelling) -> Any:
+    """Word every note among nested dicts and lists."""
+    if isinstance(value, dict):
+        return {key: worded_within(item, spelling) for key, item in value.items()}
+    if isinstance(value, list):
+        return [worded_within(item, spelling) for item in value]
+    return worded(value, spelling) if isinstance(value, Note) else value
+
+
 def _filled(template: str, facts: Mapping[str, Any], spelling: Spelling) -> str:
     texts = {
         name: worded(fact, spelling) if isinstance(fact, Note | Option | Exception) else fact

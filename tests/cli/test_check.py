@@ -151,3 +151,18 @@ def test_real_times_and_flops_are_in_the_json():
 )
 def test_a_summary_counts_with_the_shapes_that_it_is_given(flags, status, words):
     assert words in graphlab(f"summary longer.onnx {flags}", status)
+
+
+@pytest.mark.parametrize("mistake", ["absent.onnx", "wrong.onnx --max-growth x", "wrong.onnx --no"])
+def test_a_check_that_fails_leaves_no_earlier_verdict_and_spares_other_files(mistake):
+    graphlab("check base.onnx longer.onnx -o summary.md")
+    assert "are equal" in Path("summary.md").read_text()
+    Path("mine.md").write_text("mine")
+    for name in ("summary.md", "mine.md"):
+        graphlab(f"check base.onnx {mistake} -o {name}", 2)
+    assert "equal" not in Path("summary.md").read_text()
+    assert Path("mine.md").read_text() == "mine"
+
+
+def test_an_error_names_the_flag_of_an_option():
+    assert "Leave out --saver." in graphlab("check base.onnx longer.onnx --saver save", 2)

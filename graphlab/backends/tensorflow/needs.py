@@ -24,6 +24,7 @@ from graphlab.core.state import filled_by, handed_to, holders
 from graphlab.core.traits import Trait
 from graphlab.core.walks import fan_in
 from graphlab.support.errors import listing
+from graphlab.support.notes import Note
 
 _USELESS_WHEN_EMPTY = re.compile(r"(HashTable|(MultiDevice)?Iterator|\w*Queue)(V2)?")
 _ANONYMOUS_TABLE = re.compile(r"Anonymous\w*HashTable\w*")
@@ -141,9 +142,11 @@ def _fill_otherwise(model: Model, state: Mask) -> Iterator[str]:
     if (by_hand := state & filled_by(graph, graph.has(Trait.EFFECT) & model.in_role("keep"))).any():
         yield f"Run an initializer of {_nodes(graph, by_hand)} first."
     if (state := state & ~by_hand).any():
-        yield (
-            f"Nothing that a loader runs fills {_nodes(graph, state)}. Name the op that does in "
-            "fetch=, and run it first."
+        yield Note(
+            "state_unfilled",
+            "Nothing that a loader runs fills {nodes}. Name the op that does with {option:fetch}, "
+            "and run it first.",
+            nodes=_nodes(graph, state),
         )
 
 

@@ -16,6 +16,7 @@ from graphlab.backends.tensorflow.savers import describe_saver
 from graphlab.backends.tensorflow.schema import Message, decoding, shell
 from graphlab.backends.tensorflow.source import TensorFlowSource
 from graphlab.support.errors import FormatError, UsageError
+from graphlab.support.notes import Note
 
 
 def read(content: Content, selection: Selection) -> Reading | None:
@@ -99,7 +100,8 @@ def _choose_meta_graph(saved_model: Message, selection: Selection, warnings: lis
         raise UsageError("The SavedModel has no MetaGraph. Export it again.")
     if selection.tags is None:
         if len(tag_sets) > 1:
-            warnings.append(f"Opened the first of these MetaGraphs: {choices}. Choose with tags=.")
+            text = "Opened the first of these MetaGraphs: {choices}. Choose with {option:tags}."
+            warnings.append(Note("several_meta_graphs", text, choices=choices))
         return 0
     if selection.tags not in tag_sets:
         raise UsageError(

@@ -25,6 +25,7 @@ from graphlab.core.variables import Variables
 from graphlab.core.walks import fan_in
 from graphlab.support.errors import FormatError, import_extra, listing
 from graphlab.support.limits import MAX_TENSOR_BYTES
+from graphlab.support.notes import Note
 from graphlab.support.terminal import muted_stderr
 
 __all__ = ["StoredVariables", "checkpoint_prefix", "has_only_local_variables"]
@@ -101,9 +102,14 @@ class StoredVariables(Variables):
         if not others or self._restore_op is None:
             return []
         return [
-            f"The values are those that {graph.name_of(self._restore_op)!r} restores. Other Savers "
-            f"read other entries, such as moving averages: {listing(others)}. To freeze those, "
-            "load the model with saver=."
+            Note(
+                "other_savers",
+                "The values are those that {restore!r} restores. Other Savers read other entries, "
+                "such as moving averages: {others}. To freeze those, load the model with "
+                "{option:saver}.",
+                restore=graph.name_of(self._restore_op),
+                others=listing(others),
+            )
         ]
 
     def value(self, variable: int) -> Array:

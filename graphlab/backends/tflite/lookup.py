@@ -12,6 +12,7 @@ from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.names import split_port
 from graphlab.core.traits import Kind
 from graphlab.support.errors import UsageError, did_you_mean, listing
+from graphlab.support.notes import Note, Option, join_notes
 
 _INDEX_DIGITS = 10
 
@@ -93,8 +94,10 @@ def _unknown(payload: Payload, name: str, in_file: list[str]) -> UsageError:
         if name in _names_in(payload, subgraph):
             remedy = "Name a tensor of the main graph."
             if signatures := document.signatures_of(subgraph):
-                remedy = f"Load the model with signature={text(signatures[0].signatureKey)!r}."
-            return UsageError(f"{name!r} is in subgraph {subgraph}, not the main graph. {remedy}")
+                choice = Option("signature", text(signatures[0].signatureKey))
+                remedy = Note("other_signature", "Load the model with {choice}.", choice=choice)
+            where = f"{name!r} is in subgraph {subgraph}, not the main graph."
+            return UsageError(join_notes(where, remedy))
     hint = did_you_mean(name, in_file)
     return UsageError(
         f"There is no tensor named {name!r}.{hint or ' model.nodes lists the names.'}"

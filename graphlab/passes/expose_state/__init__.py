@@ -17,7 +17,13 @@ from graphlab.core.traits import CONTROL_FLOW, RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.variables import Variables
 from graphlab.core.walks import fan_in
 from graphlab.passes.expose_state.history import History
-from graphlab.passes.freeze_variables import ALIASED, IS_INTERFACE, NOT_STORED, aliased
+from graphlab.passes.freeze_variables import (
+    ALIASED,
+    IS_INTERFACE,
+    NO_CHECKPOINT,
+    NOT_STORED,
+    aliased,
+)
 from graphlab.passes.freeze_variables.liveness import (
     has_value,
     init_ops,
@@ -85,7 +91,7 @@ class ExposeState(GuardedPass):
         if not graph.has(Trait.VARIABLE).any():
             return edit
         if (stored := self._stored(model)) is None:
-            return edit.skip("No checkpoint is at hand. Name one with checkpoint=.")
+            return edit.skip(NO_CHECKPOINT)
         if not (written := self._written(model)).any():
             return edit
 

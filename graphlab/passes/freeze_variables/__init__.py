@@ -33,6 +33,7 @@ from graphlab.passes.freeze_variables.variable_uses import Uses, VariableUses
 from graphlab.rewriting.base import GuardedPass, Stage, UntilStable
 from graphlab.support.errors import MissingExtraError, PassError, listing
 from graphlab.support.files import user_path
+from graphlab.support.notes import Note, Option, join_notes
 
 WRITTEN = Guard("written", "A node that the fetches or the init op need writes it.", required=True)
 NOT_STORED = Guard("not_stored", "The checkpoint has no value for it.", required=True)
@@ -54,6 +55,10 @@ OVERWRITTEN = Guard(
     "An in-place op would overwrite the constant, or a value folded from it, for all later calls.",
     lambda model: overwritten_if_constant(model.graph, model.in_role("feed")),
     required=True,
+)
+
+NO_CHECKPOINT = Note(
+    "no_checkpoint", "No checkpoint is at hand. Name one with {option:checkpoint}."
 )
 
 
@@ -108,8 +113,7 @@ class FreezeVariables(GuardedPass):
             return edit
         stored = self._stored(model)
         if stored is None:
-            missing = PassError("No checkpoint is at hand. Name one with checkpoint=.")
-            return self._give_up(edit, variables, missing)
+            return self._give_up(edit, variables, PassError(NO_CHECKPOINT))
         try:
             live = live_nodes(model, stored)
         except MissingExtraError as error:
@@ -152,7 +156,9 @@ class FreezeVariables(GuardedPass):
     def _give_up(self, edit: Edit, variables: Mask, error: Exception) -> Edit:
         if self.strict:
             raise error
-        return edit.skip(WhyTheyStay.of(variables, f"The variables were not frozen. {error}"))
+        return edit.skip(
+            WhyTheyStay.of(variables, join_notes("The variables were not frozen.", error))
+        )
 
     def _report_writers(self, edit: Edit, written: Mask, uses: dict[int, Uses]) -> None:
         graph = edit.model.graph
@@ -168,7 +174,9 @@ class FreezeVariables(GuardedPass):
                 "'inference,expose_state,inference' turns that into inputs and outputs."
             )
             if self.strict:
-                raise PassError(f"{problem} With strict=False the others are frozen.")
+                lax = Option("strict", False)
+                remedy = Note("written_variables", "With {lax} the others are frozen.", lax=lax)
+                raise PassError(join_notes(problem, remedy))
             edit.note(WhyTheyStay.of(written, problem))
 
 

@@ -41,21 +41,20 @@ from graphlab.rewriting.shared_guards import (
     FEEDS_BODY,
     FEEDS_MERGE,
     FEEDS_RESULT,
+    GRADIENTS_DIFFER,
     INCREASES_EDGE_COUNT,
     NAMES_OUTPUT,
     RECEIVES_REF,
     REPEATED_CONTROL,
 )
+from graphlab.support.notes import join_notes
 
 IDENTITY = Reason("identity", "It hands on its input unchanged.")
 STOP_GRADIENT = Reason("stop_gradient", "It hands on its input, and only matters to gradients.")
 INFERENCE_DROPOUT = Reason("inference_dropout", "Outside training, a dropout hands on its input.")
 IDLE = Reason("idle", "It has no inputs, and nothing reads a value from it.")
 
-_GRADIENT_NOTE = (
-    "Gradient stops were removed. Outputs are the same, but gradients taken from this graph "
-    "afterwards differ. Load with non_differentiable_rewrites=False to keep them."
-)
+_GRADIENT_NOTE = join_notes("Gradient stops were removed.", GRADIENTS_DIFFER)
 
 
 @dataclass(frozen=True, repr=False)

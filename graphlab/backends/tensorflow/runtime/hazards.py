@@ -11,6 +11,7 @@ from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.traits import Trait
 from graphlab.core.walks import adjacency, dependencies, fan_in, reach
+from graphlab.support.notes import Note, Option, join_notes
 
 _CALLS_PYTHON = re.compile(r"(Eager)?PyFunc(Stateless)?")
 _WRITES_FILES = re.compile(
@@ -26,7 +27,6 @@ _READS_FILES = re.compile(
     r"|RecordInput|ImmutableConst|LoadAndRemapMatrix|GenerateVocabRemapping|SnapshotDatasetReader"
 )
 _URL = re.compile(rb"(?!file:)[A-Za-z][A-Za-z0-9+.-]*://")
-_CONSENT = "(allow_side_effects=True runs it)"
 
 
 def live_edges(model: Model, fed: Collection[str]) -> Edges:
@@ -50,7 +50,7 @@ def blocked(model: Model, edges: Edges, *, allow_side_effects: bool) -> dict[int
             )
             for root in roots[nearest[roots] >= 0].tolist():
                 op = f"{graph.label(nearest[root])!r} ({graph.op[nearest[root]]})"
-                reasons.setdefault(root, f"it needs {op}, which {complaint}")
+                reasons.setdefault(root, join_notes(f"it needs {op}, which", complaint))
     return reasons
 
 
@@ -64,17 +64,25 @@ def _hazards(model: Model, edges: Edges, allow_side_effects: bool) -> Iterator[t
     graph = model.graph
     yield graph.has(Trait.UNKNOWN) & graph.ops, "is not one of TensorFlow's ops"
     if not allow_side_effects:
-        yield _ops(graph, _CALLS_PYTHON), f"calls Python {_CONSENT}"
-        yield _ops(graph, _WRITES_FILES) | _may_write(model), f"writes files {_CONSENT}"
-        yield _ops(graph, _USES_NETWORK) | _reads_urls(model), f"uses the network {_CONSENT}"
+        yield _ops(graph, _CALLS_PYTHON), _unless_allowed("calls Python")
+        yield _ops(graph, _WRITES_FILES) | _may_write(model), _unless_allowed("writes files")
+        yield _ops(graph, _USES_NETWORK) | _reads_urls(model), _unless_allowed("uses the network")
 
     running = fan_in(graph, model.in_role("fetch", "init"), edges)
     if not (running & _ops(graph, re.compile("QueueEnqueue.*"))).any():
         yield (
             _ops(graph, re.compile("QueueDequeue.*|ReaderRead.*")),
-            "would wait until the time limit on a queue that nothing fills "
-            "(name its outputs with feed=)",
+            Note(
+                "empty_queue",
+                "would wait until the time limit on a queue that nothing fills "
+                "(name its outputs with {option:feed})",
+            ),
         )
+
+
+def _unless_allowed(effect: str) -> Note:
+    consent = Option("allow_side_effects", True)
+    return Note("side_effect", "{effect} ({consent} runs it)", effect=effect, consent=consent)
 
 
 def _ops(graph: Graph, pattern: re.Pattern[str]) -> Mask:
