@@ -19,7 +19,8 @@ from graphlab.pipeline.runner import run
 from graphlab.pipeline.step import Step
 from graphlab.pipeline.trace import Trace
 from graphlab.pipeline.variants import every_ablation, every_order
-from graphlab.rewriting.driver import rule
+from graphlab.rewriting import patterns
+from graphlab.rewriting.driver import RulePass, rule
 from graphlab.support.errors import (
     EdgeLimitError,
     FormatError,
@@ -60,6 +61,7 @@ __all__ = [
     "Pass",
     "PassError",
     "Reason",
+    "RulePass",
     "Step",
     "Tensor",
     "Trace",
@@ -80,6 +82,7 @@ __all__ = [
     "load",
     "ops",
     "passes",
+    "patterns",
     "plots",
     "profile",
     "read_results",

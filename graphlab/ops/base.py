@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, ClassVar, TypeAlias
 
+import graphlab.ops
 from graphlab.ops import counting as count
 
 Operand: TypeAlias = Any
@@ -24,8 +25,27 @@ class Family(StrEnum):
     MOVEMENT = "reshape, join"
 
 
+def _operator(name: str, *, mirrored: bool = False) -> Callable[..., Any]:
+    def make(*operands: Operand) -> Any:
+        return getattr(graphlab.ops, name)(*operands[:: -1 if mirrored else 1])
+
+    return make
+
+
+class Arithmetic:
+    """Lets patterns and new ops be written as formulas: `Tanh(x) + 1` is `Add(Tanh(x), 1)`."""
+
+    __array_ufunc__ = None  # Or an array would apply the operator to each of its elements.
+    __add__, __radd__ = _operator("Add"), _operator("Add", mirrored=True)
+    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", mirrored=True)
+    __mul__, __rmul__ = _operator("Mul"), _operator("Mul", mirrored=True)
+    __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", mirrored=True)
+    __pow__, __rpow__ = _operator("Pow"), _operator("Pow", mirrored=True)
+    __neg__ = _operator("Neg")
+
+
 @dataclass(frozen=True, eq=False)
-class Node:
+class Node(Arithmetic):
     """A node in its format's own terms. An input that is left out is None."""
 
     op: str
@@ -37,7 +57,7 @@ class Node:
 
 
 @dataclass(frozen=True, eq=False)
-class Op:
+class Op(Arithmetic):
     node: Node | None = field(default=None, kw_only=True, repr=False)
     """The node that it was read from, which has the format's other attributes."""
 

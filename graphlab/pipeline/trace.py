@@ -63,12 +63,12 @@ class Trace:
     @property
     def reasons(self) -> dict[str, str]:
         """The sentence behind each name in the `reason` column."""
-        return {
-            reason.name: reason.sentence
-            for step in self
-            for decision in step.decided
-            for reason in decision.reasons
-        }
+        sentences = {}
+        for step in self:  # A decision's own sentence may be about its nodes alone.
+            general = {guard.name: guard.sentence for guard in step.guards}
+            for reason in (reason for decision in step.decided for reason in decision.reasons):
+                sentences[reason.name] = general.get(reason.name, reason.sentence)
+        return sentences
 
     @property
     def warnings(self) -> list[str]:

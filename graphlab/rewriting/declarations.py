@@ -8,6 +8,7 @@ from textwrap import dedent
 from typing import Any, NamedTuple, get_type_hints
 
 from graphlab.rewriting.base import Pass
+from graphlab.rewriting.driver import RulePass
 
 
 class Option(NamedTuple):
@@ -27,9 +28,12 @@ def description(pass_type: type[Pass]) -> list[str]:
 
 
 def options(pass_type: type[Pass]) -> list[Option]:
-    """Return the fields, the pass's own first. `disable` is listed only where it can be used."""
+    """Return the fields, the pass's own first. `disable` and `rules` need something to choose."""
     types, helps = get_type_hints(pass_type), _field_docstrings(pass_type)
-    can_disable = any(not guard.required for guard in pass_type.guards)
+    has_choice = {
+        "disable": any(not guard.required for guard in pass_type.guards),
+        "rules": not issubclass(pass_type, RulePass) or len(pass_type.rule_names()) > 1,
+    }
     return [
         Option(
             field.name,
@@ -38,7 +42,7 @@ def options(pass_type: type[Pass]) -> list[Option]:
             helps.get(field.name, ""),
         )
         for field in sorted(fields(pass_type), key=lambda field: field.kw_only is True)
-        if field.name != "disable" or can_disable
+        if has_choice.get(field.name, True)
     ]
 
 

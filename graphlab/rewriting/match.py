@@ -63,7 +63,7 @@ class Round:
 
 
 class Match:
-    """The second argument of a rule. A method that cannot answer ends the rule for this node."""
+    """A rule's argument `match`. A method that cannot answer ends the rule for this node."""
 
     __all__ = ("absorb", "constants", "output", "peek", "type", "unless", "value")
 
@@ -88,8 +88,21 @@ class Match:
         """
         if (found := self._producer(tensor, kinds)) is None:
             raise NoMatch
-        node, graph, shared = tensor.node, self.round.graph, self.round
-        shared.check(guards.OF_AN_ABSORBED_NODE + guards.OF_ANY_NODE, node)
+        self._check_absorbed(tensor.node, guards.OF_AN_ABSORBED_NODE)
+        return found
+
+    def absorb_all(self, nodes: Collection[int], still_read: Collection[int]) -> None:
+        """Take over the nodes of a pattern's match, which may read each other."""
+        graph, others = self.round.graph, (guards.FED, guards.ROOT, guards.AWAITED)
+        for node in nodes:
+            if node != self.node and node not in still_read:
+                self._check_absorbed(node, others)
+                readers = graph.readers(node) if node < graph.size else ()
+                self.round.refuse_if(any(r not in nodes for r in readers), guards.SHARED, node)
+
+    def _check_absorbed(self, node: int, some: Sequence[Guard]) -> None:
+        graph, shared = self.round.graph, self.round
+        shared.check((*some, *guards.OF_ANY_NODE), node)
         if node < graph.size:
             is_elsewhere = graph.scope[node] != graph.scope[self.node]
             shared.refuse_if(is_elsewhere, guards.OTHER_FUNCTION, node)
@@ -97,7 +110,6 @@ class Match:
                 graph.device[node] != graph.device[self.node], guards.OTHER_DEVICE, node
             )
         self.check_quantization(node)
-        return found
 
     @overload
     def peek(self, tensor: Operand, *kinds: type[SomeOp]) -> SomeOp | None: ...

@@ -21,7 +21,7 @@ These are the public names, after `import graphlab as gl`. The classes of `gl.pa
 [their own reference](passes.md).
 """
 _RETURNED = (Drawing, Match, Schedule)  # Users get these without naming them.
-_NOT_CONSTRUCTED = (gl.Model, gl.Step, gl.Trace, gl.Pass, *_RETURNED)
+_NOT_CONSTRUCTED = (gl.Model, gl.Step, gl.Trace, gl.Pass, gl.RulePass, *_RETURNED)
 
 
 def reference() -> str:

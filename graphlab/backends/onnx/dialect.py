@@ -17,6 +17,7 @@ from graphlab.core.meaning.dialect import Dialect, Facts, NodeSpec, optional
 from graphlab.core.types import UNKNOWN, type_of_array
 from graphlab.ops import Node, Op
 from graphlab.support.errors import PassError, did_you_mean
+from graphlab.support.notes import Note
 
 _FIRST_WITH_SLICE_INPUTS = 10
 _FIRST_WITH_OPTIONAL_BIAS = 11
@@ -35,8 +36,21 @@ class OnnxDialect(Dialect):
         self.table = table_at(self._opset)
 
     def encode(self, op: Op, facts: Facts) -> Node | None:
+        if node := _fused(op):
+            self._require(node.op)
+            return node
         node = self._encode(op, facts) if self.decoders else None
         return node if node and schema_version("", node.op, self._opset) else None
+
+    def _require(self, name: str, domain: str = "") -> None:
+        """Refuse an op that only a later opset has, and say which."""
+        opset = self._opsets[domain]
+        later = range(max(opset, 1), defs.onnx_opset_version() + 1)
+        first = next((each for each in later if schema_version(domain, name, each)), opset)
+        if first != opset:
+            text = "ONNX has {op} from opset {first} on, and this model's opset is {opset}."
+            text += "" if domain else " Run set_opset({first}) first."
+            raise PassError(Note("later_opset", text, op=name, first=first, opset=opset))
 
     def _encode(self, op: Op, facts: Facts) -> Node | None:
         match op:
@@ -71,6 +85,8 @@ class OnnxDialect(Dialect):
                 return Node("Gather", [op.x, _indices(op.indices)], {"axis": op.axis})
             case ops.Slice():
                 return self._slice(op)
+            case ops.Expand():
+                return Node("Expand", [op.x, _indices(op.shape)])
             case ops.Range():
                 return Node("Range", [op.start, op.stop, op.step])
             case ops.Shape(start=None, stop=None):
@@ -133,19 +149,16 @@ class OnnxDialect(Dialect):
         domain, name = split_label(node.op)
         attributes = {k: v for k, v in node.attributes.items() if v is not None and k != "_domain"}
         if not schema_version(domain, name, self._opsets.get(domain)):
-            if (domain and domain in self._opsets) or (
-                node.id != NONE and node.op in self._own_ops
-            ):
+            is_standard = domain in standard_domains().values()
+            is_own = node.id != NONE and node.op in self._own_ops
+            if is_own or not is_standard or (domain and domain in self._opsets):
                 return NodeSpec(node.op, attributes, outputs=(UNKNOWN,) * node.outputs)
-            if standard_domains().get(name) == domain and domain in self._opsets:
-                raise PassError(
-                    f"ONNX has no op {node.op!r} at this model's opset, {self._opsets[domain]}. "
-                    "Convert the model with onnx.version_converter, or use other ops."
-                )
+            if domain in self._opsets:
+                self._require(name, domain)
             raise PassError(
                 f"ONNX has no op {node.op!r} at this model's opset."
                 f"{did_you_mean(name, standard_domains())} "
-                "Write an op of another domain that the model imports as 'domain::Op'."
+                "Write an op of another domain as 'domain::Op'."
             )
         schema = defs.get_schema(name, self._opsets[domain], domain)
         if any(declared.type in _BODIES for declared in schema.attributes.values()):
@@ -176,6 +189,31 @@ class OnnxDialect(Dialect):
 
 _FLOATS = (defs.OpSchema.AttrType.FLOAT, defs.OpSchema.AttrType.FLOATS)
 _BODIES = (defs.OpSchema.AttrType.GRAPH, defs.OpSchema.AttrType.GRAPHS)
+
+
+def _fused(op: Op) -> Node | None:
+    match op:
+        case ops.Gelu():
+            return Node("Gelu", [op.x], {"approximate": "tanh" if op.approximate else None})
+        case ops.LayerNorm():
+            settings = {"axis": op.axis, "epsilon": op.epsilon}
+            return Node("LayerNormalization", [op.x, op.scale, op.offset], settings)
+        case ops.RMSNorm():
+            settings = {"axis": op.axis, "epsilon": op.epsilon}
+            return Node("RMSNormalization", [op.x, op.scale], settings)
+        case ops.RotaryEmbedding():
+            attributes = {
+                "interleaved": int(op.interleaved) or None,
+                "num_heads": op.heads,
+                "rotary_embedding_dim": op.features,
+            }
+            return Node("RotaryEmbedding", [op.x, op.cos, op.sin, op.positions], attributes)
+        case ops.Attention():
+            operands = [op.query, op.key, op.value, op.mask, op.past_key, op.past_value]
+            heads = {"q_num_heads": op.heads, "kv_num_heads": op.key_heads}
+            others = {"scale": op.scale, "is_causal": int(op.causal) or None}
+            return Node("Attention", operands, heads | others, outputs=3 if op.past_key else 1)
+    return None
 
 
 def _as_floats(value: object) -> object:

@@ -122,6 +122,8 @@ class TFLiteDialect(Dialect):
                 return Node(
                     self.spellings[type(op)], [op.x, indices(axes)], {"keep_dims": op.keep_dims}
                 )
+            case ops.Gelu():
+                return Node("GELU", [op.x], {"approximate": op.approximate})
             case ops.Softmax(axis=-1):
                 return Node("SOFTMAX", [op.x], {"beta": 1.0})
         return self.encode_plain(op)
