@@ -57,10 +57,10 @@ def provenance_in_file(
     """Take each node's module from what is stated, or else its name, or else its neighbours."""
     rows = np.fromiter(stated, np.intp, len(stated))
     modules = strings([entry.module for entry in stated.values()])
-    named = scopes_in(graph.name)
+    named = _scopes_in(graph.name)
     found = Provenance(
         _overlaid(named, rows, modules),
-        _overlaid(named, rows, pc.replace_substring_regex(modules, r"\.(\D)", r"/\1")),
+        _overlaid(named, rows, scopes_of(modules)),
         _overlaid(
             pa.repeat(pa.scalar("", named.type), graph.size),
             rows,
@@ -68,7 +68,7 @@ def provenance_in_file(
         ),
     )
     is_placed = graph.mask(rows) | np.asarray(pc.not_equal(found.scope, ""))
-    lender = _lenders(graph, is_placed, scopes_are_complete)
+    lender = _lenders(graph, found.scope, is_placed, scopes_are_complete)
     return Provenance(found.module.take(lender), found.scope.take(lender), found.source)
 
 
@@ -83,9 +83,26 @@ def provenance_after_edits(graph: Graph, original: Graph, in_file: Provenance) -
     # An inlined copy is named after its call, which tells more than the function's own scopes.
     is_copy = pc.not_equal(names, original.name.take(rows)).fill_null(True)
     goes_by_name = pc.and_(is_copy, pc.equal(kept.source, ""))
-    named = scopes_in(names)
+    named = _scopes_in(names)
     module, scope = (pc.if_else(goes_by_name, named, column) for column in kept[:2])
     return Provenance(module, scope, kept.source)
+
+
+def scopes_of(modules: Strings) -> Strings:
+    """Spell dotted modules with slashes. A number stays with its list: `layers.3/mlp`."""
+    slashed = pc.replace_substring_regex(modules, r"\.(\D)", r"/\1")
+    return pc.if_else(pc.match_substring(modules, "/"), modules, slashed)
+
+
+def paths_in_modules(names: Strings, scopes: Strings) -> Strings:
+    """Return each node's scope and the last part of its name. For most, that is the name."""
+    names = pc.utf8_ltrim(names, "/")
+    is_moved = pc.or_(pc.not_equal(scopes, _scopes_in(names)), pc.match_substring(names, ";"))
+    if not is_moved.true_count:
+        return names
+    leaves = pc.replace_substring_regex(names, r"^[^;]*/|;.*", "")
+    moved = pc.binary_join_element_wise(scopes, leaves, pa.scalar("/", names.type))
+    return pc.if_else(is_moved, pc.utf8_ltrim(moved, "/"), names)
 
 
 def ancestors(graph: Graph) -> Ids:
@@ -95,7 +112,7 @@ def ancestors(graph: Graph) -> Ids:
     return follow(pointer)
 
 
-def scopes_in(names: Strings) -> Strings:
+def _scopes_in(names: Strings) -> Strings:
     """Converters join fused names with ";", and inlining puts "Func/" before a call's ends."""
     if pc.match_substring(names, ";").true_count:
         names = pc.replace_substring_regex(names, ";.*", "")
@@ -115,7 +132,7 @@ def _overlaid(column: Strings, rows: Ids, values: Strings) -> Strings:
     return pa.concat_arrays([column, values]).take(index)
 
 
-def _lenders(graph: Graph, is_placed: Mask, scopes_are_complete: bool) -> Ids:
+def _lenders(graph: Graph, scopes: Strings, is_placed: Mask, scopes_are_complete: bool) -> Ids:
     """By node: the one whose module it shares.
 
     A node without one joins its weights, or else its latest input, or else its first reader.
@@ -127,6 +144,9 @@ def _lenders(graph: Graph, is_placed: Mask, scopes_are_complete: bool) -> Ids:
     given = graph.of_kind(Kind.INPUT, Kind.ARGUMENT) | graph.has(Trait.PLACEHOLDER)
     varies = reach(given, edges.src, edges.dst)
     layers = varies & graph.ops
+    # A pass names what it adds after a node, as in `n5/constant`, and that is no scope.
+    is_helper = np.asarray(pc.is_in(scopes, graph.name.filter(layers & ~is_placed)))
+    is_placed = is_placed & ~is_helper
     is_flat = (layers & ~is_placed).sum() >= _FLAT_SHARE * layers.sum() > 0
     if scopes_are_complete and not is_flat:
         return lender
@@ -149,7 +169,7 @@ def _lenders(graph: Graph, is_placed: Mask, scopes_are_complete: bool) -> Ids:
         weights = fixed[borrow(preparing.dst, preparing.src)[fixed.src]]
         has_module = borrow(weights.dst, weights.src)
         # A layer whose own weights are in no scope is no part of the layer before it.
-        stands_alone = graph.mask(fixed.dst) & ~has_module
+        stands_alone = graph.mask(fixed.dst[~is_helper[fixed.src]]) & ~has_module
         flowing = flowing[~stands_alone[flowing.dst]]
     borrow(flowing.dst, flowing.src)
     back = into_ops[np.argsort(into_ops.dst, kind="stable")[::-1]]

@@ -50,7 +50,7 @@ def caption(graph: Graph, box: Box, title: str) -> Caption:
         op = "call"
     if kind is Kind.OP and _ONLY_A_NUMBER.fullmatch(title):
         return Caption(op, title)
-    return Caption(title, op)
+    return Caption(title, "" if op == title else op)
 
 
 def changed_by(count: int, noun: str) -> str:

@@ -277,6 +277,8 @@ class Outline:
         )
         ops = np.bincount(sibling, self._op_hash[box.nodes]).astype(np.int64)
         is_loose = np.bincount(sibling, ~self.is_folded[box.nodes]) == 1
+        in_module = np.bincount(sibling, ~paths.is_own[self._host[box.nodes]]) > 0
+        is_loose &= ~(in_module & (keys >= 0))
         spans = fold(ops + (stems.astype(np.int64) << 40), is_loose, name_of)
         # One box in a box is a click for nothing, unless it tells of a long repeat.
         is_long_repeat = spans[0].period and len(keys) > MOST_SIBLINGS

@@ -3,12 +3,11 @@
 import re
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphlab.core.columns import Ids, Mask
 from graphlab.core.graph import Graph
-from graphlab.core.provenance import Provenance, scopes_in
+from graphlab.core.provenance import Provenance, paths_in_modules
 
 _MOST_PARTS = 24
 _CLASS_PATH = re.compile(r"(\w+\.)+_?[A-Z]\w*")  # What PyTorch's TFLite converter calls a node.
@@ -18,17 +17,9 @@ class Paths:
     """`a/b/c` is three parts. Node n's are `parts[start[n] : start[n] + length[n]]`."""
 
     def __init__(self, graph: Graph, provenance: Provenance) -> None:
-        names, scopes = pc.utf8_ltrim(graph.name, "/"), provenance.scope
+        self._graph, names = graph, paths_in_modules(graph.name, provenance.scope)
         # A name that spells its own scope goes on: `dense/kernel/read` is in `dense/kernel`'s box.
-        self._is_own = np.asarray(pc.equal(scopes, scopes_in(names))) & ~np.asarray(
-            pc.match_substring(names, ";")
-        )
-        self._graph = graph
-        if not self._is_own.all():
-            slash = pa.scalar("/", names.type)
-            leaves = pc.replace_substring_regex(names, r"^[^;]*/|;.*", "")
-            moved = pc.utf8_ltrim(pc.binary_join_element_wise(scopes, leaves, slash), "/")
-            names = pc.if_else(self._is_own, names, moved)
+        self.is_own: Mask = np.asarray(pc.equal(names, pc.utf8_ltrim(graph.name, "/")))
         split = pc.split_pattern(names, "/", max_splits=_MOST_PARTS)
         encoded = split.values.dictionary_encode()
         offsets = np.asarray(split.offsets)
@@ -42,9 +33,9 @@ class Paths:
         self._stems = stems.dictionary
         self._offsets = offsets[:-1]
         # Inlining names the ends of a call `Func/call/…`. They belong with its body, in `call`.
-        is_end = np.asarray(pc.starts_with(graph.name, "Func/")) & (self.length > 2) & self._is_own
+        is_end = np.asarray(pc.starts_with(graph.name, "Func/")) & (self.length > 2) & self.is_own
         self.start += is_end
-        self.length -= is_end | ~self._is_own
+        self.length -= is_end | ~self.is_own
 
     def word(self, part: int) -> str:
         return str(self.words[int(part)].as_py())
@@ -58,10 +49,12 @@ class Paths:
     def rest_of_name(self, node: int, depth: int) -> str:
         """Return what is left of a node's name inside boxes that account for `depth` parts."""
         name = self._graph.name_of(node)
-        if self._is_own[node]:
+        if self.is_own[node]:
             return name.lstrip("/").split("/", depth)[-1] or name
         parts = self.parts[self.start[node] :][depth : self.length[node]]
+        if len(parts):  # It is all that its module does.
+            return "/".join(map(self.word, parts))
         leaf = name.partition(";")[0].rpartition("/")[2]
-        is_class = _CLASS_PATH.fullmatch(leaf)
-        leaf = self._graph.op[node] if is_class else leaf.removeprefix("node_")
-        return "/".join([*map(self.word, parts), leaf.rpartition(".")[2] or leaf])
+        if _CLASS_PATH.fullmatch(leaf):
+            return self._graph.op[node]
+        return leaf.removeprefix("node_").rpartition(".")[2] or name

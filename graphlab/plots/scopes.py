@@ -9,7 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphlab.core.columns import Mask
-from graphlab.core.graph import MAIN, Graph
+from graphlab.core.graph import MAIN
+from graphlab.core.model import Model
+from graphlab.core.provenance import paths_in_modules
 from graphlab.core.tables import names_or_blank
 from graphlab.pipeline.trace import Trace
 from graphlab.plots import theme
@@ -26,12 +28,12 @@ _SHADES = [[0, "#DCE8F1"], [_LEAST, "#F6EBD0"], [1, theme.ORANGE]]
 
 @takes("Trace")
 def name_scopes(trace: Trace, *, since: int = 0) -> theme.Figure:
-    """Name scopes and functions by size, shaded by the share that went after step `since`."""
+    """Modules and functions by size, shaded by the share that went after step `since`."""
     title, graph = "Name scopes", trace[since].model.graph
     if not graph.ops.any():
         return theme.message(title, "The model has no nodes.")
     gone = graph.ops & ~trace.model.graph.alive[: graph.size]
-    tiles = _tiles(graph, gone)
+    tiles = _tiles(trace[since].model, gone)
     is_crowded = (tiles["parent"] == "0").sum() > _CROWD
     first, last = trace[since].index + 1, len(trace) - 1
     steps = f"step {last}" if first == last else f"steps {first} to {last}"
@@ -94,11 +96,11 @@ def _lines(label: str, width: int) -> list[str]:
     return re.findall(rf".{{1,{width}}}(?:(?<=_)|$)|.{{1,{width}}}", label)
 
 
-def _tiles(graph: Graph, gone: Mask) -> pd.DataFrame:
+def _tiles(model: Model, gone: Mask) -> pd.DataFrame:
     """Return one row a tile, parents first. Small scopes share one tile under their parent."""
-    nodes = np.flatnonzero(graph.ops)
+    nodes = np.flatnonzero(model.graph.ops)
     nodes = nodes[np.argsort(~gone[nodes], kind="stable")]  # A tile's example is a removed node.
-    paths = _paths(graph, nodes)
+    paths = _paths(model, nodes)
     # A scope that holds everything would fill the levels in view with one tile.
     shared = shared_scope(pc.min_max(paths).as_py().values())
     parts = pc.split_pattern(pc.utf8_slice_codeunits(paths, len(shared)), "/", max_splits=_DEPTH)
@@ -139,9 +141,10 @@ def _numbered_together(scopes: pd.DataFrame, least: float) -> pd.Series:
     return pooled.where(sizes >= least, labels)
 
 
-def _paths(graph: Graph, nodes: np.ndarray) -> Any:
-    """Return the names, with a body's nodes under their function."""
-    names, nothing = pc.utf8_ltrim(graph.name.take(nodes), "/"), pa.scalar("", pa.large_string())
+def _paths(model: Model, nodes: np.ndarray) -> Any:
+    """Return the names in their modules, with a body's nodes under their function."""
+    graph, nothing = model.graph, pa.scalar("", pa.large_string())
+    names = paths_in_modules(graph.name, model.provenance.scope).take(nodes)
     if (graph.scope[nodes] == MAIN).all():
         return names
     functions = pc.replace_substring(names_or_blank(graph, graph.scope[nodes]), "/", ".")
