@@ -1,7 +1,7 @@
 """All that the rest of graphlab knows of a file format."""
 
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -62,6 +62,9 @@ class Format:
     """Describes the run of a piece without inputs. The path is free for a scratch file."""
     infer_types: Callable[[Model, Mapping[Tensor, TensorType]], Typing] | None = None
     """Asks the runtime for the types that the `Source` cannot work out by itself."""
+
+    cpu_only_ops: Callable[[], Collection[str]] = frozenset
+    """Lists the ops that have no GPU kernel, where those are known."""
 
     def prepare_timing(
         self, runtime: Runtime, model: Model, calls: Sequence[Call], engine: Engine

@@ -8,13 +8,13 @@ import numpy as np
 from graphlab.core.columns import Mask
 from graphlab.core.editing.absorption import ANCHOR_ADDED
 from graphlab.core.editing.edit import Edit
+from graphlab.core.editing.inlining import guards as inlining_guards
+from graphlab.core.editing.inlining import inliner
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import back_edges, marks_above, reach, reach_when
-from graphlab.passes.inlining import guards as inlining_guards
-from graphlab.passes.inlining import inliner
 from graphlab.rewriting.anchors import Anchors
 from graphlab.rewriting.base import GuardedPass, Stage, UntilStable
 from graphlab.rewriting.known_values import KnownValues

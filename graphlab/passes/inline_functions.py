@@ -6,15 +6,14 @@ import numpy as np
 from graphlab.core.columns import Mask
 from graphlab.core.editing.absorption import ANCHOR_ADDED
 from graphlab.core.editing.edit import Edit
+from graphlab.core.editing.inlining import guards as inlining_guards
+from graphlab.core.editing.inlining import inliner
 from graphlab.core.editing.node_changes import check_node_count
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import Trait
 from graphlab.core.walks import topological_rank
-from graphlab.passes.inlining import guards as inlining_guards
-from graphlab.passes.inlining import inliner
-from graphlab.passes.prune_unreachable import UNUSED_FUNCTION
 from graphlab.rewriting.base import GuardedPass, Stage, UntilStable
 from graphlab.rewriting.shared_guards import CUSTOM_GRADIENT, note_lost_gradients
 
@@ -40,7 +39,7 @@ class InlineFunctions(GuardedPass):
         inliner.INLINED_COPY,
         inliner.CALL_BOUNDARY,
         ANCHOR_ADDED,
-        UNUSED_FUNCTION,
+        inliner.UNUSED_FUNCTION,
     )
     guards = (FED, *inlining_guards.GUARDS, CUSTOM_GRADIENT)
 

@@ -2,6 +2,7 @@ from dataclasses import dataclass
 
 from graphlab.core.columns import Mask
 from graphlab.core.editing.edit import Edit
+from graphlab.core.editing.inlining.inliner import UNUSED_FUNCTION
 from graphlab.core.model import Model
 from graphlab.core.problems import Flaw, refuse
 from graphlab.core.reasons import Reason
@@ -11,7 +12,6 @@ from graphlab.rewriting.base import PRESERVED, GuardedPass
 from graphlab.support.errors import listing
 
 UNREACHABLE = Reason("unreachable", "No root needs it.")
-UNUSED_FUNCTION = Reason("unused_function", "No node that stays calls this function.")
 IS_ROOT = Reason(PRESERVED.name, PRESERVED.sentence)  # Here it is no guard that could be off.
 REACHABLE = Reason("reachable", "A root needs it.")
 STILL_READ = Reason("still_read", "No root needs it, but a node that was not chosen reads it.")

@@ -1,5 +1,6 @@
-"""Counts, sizes and long names, as people read them."""
+"""Counts, sizes, times and long names, as people read them."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -32,6 +33,42 @@ def byte_size(size: int | None) -> str:
         if size >= scale:
             return f"{size / scale:,.1f} {unit}"
     return f"{size} B"
+
+
+def short_count(count: float | None) -> str:
+    if count is None:
+        return "unknown"
+    for unit, scale in (("T", 10**12), ("G", 10**9), ("M", 10**6), ("k", 10**3)):
+        if count >= scale:
+            return f"{count / scale:,.1f} {unit}"
+    return f"{count:.0f}"
+
+
+def coverage(share: float) -> str:
+    """Give a share that is neither none nor all."""
+    return f"{min(max(share, 0.01), 0.99):.0%}"
+
+
+def time_unit(seconds: float) -> tuple[str, float]:
+    units = (("s", 1.0), ("ms", 1e-3))
+    return next((unit for unit in units if seconds >= unit[1]), ("\N{MICRO SIGN}s", 1e-6))
+
+
+def duration(seconds: float) -> str:
+    unit, scale = time_unit(seconds)
+    value = seconds / scale
+    return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
+
+
+def time_change(before: float, after: float) -> str:
+    """Say how two times differ, also where their rounded figures look alike."""
+    if math.isclose(before, after):
+        return "the same"
+    word = "shorter" if after < before else "longer"
+    if not before:
+        return word
+    share = abs(after - before) / before
+    return f"under 1% {word}" if share < 0.01 else f"{share:,.0%} {word}"
 
 
 def shorten(name: str, most: int) -> str:

@@ -6,8 +6,8 @@ import pytest
 
 import graphlab as gl
 from graphlab.core import ordering
+from graphlab.core.editing.inlining import inliner as inlining
 from graphlab.core.traits import Trait
-from graphlab.passes.inlining import inliner as inlining
 from tests import graphs, oracle, programs
 from tests.graphs import lines, verdict
 from tests.oracle import tf, v1

@@ -21,6 +21,7 @@ from graphlab.core.columns import CONTROL, NONE, Edges, Ids, Mask, int32, spans
 from graphlab.core.dataflow import Body, first_argument_port
 from graphlab.core.editing.absorption import ANCHOR_ADDED
 from graphlab.core.editing.edit import Edit
+from graphlab.core.editing.inlining.needed_arguments import Needs, needed_arguments
 from graphlab.core.editing.proposal import NewNode, join
 from graphlab.core.graph import MAIN, AttributeChange, Graph, Tensor
 from graphlab.core.meaning.dialect import NodeSpec
@@ -28,9 +29,8 @@ from graphlab.core.ordering import after_effects, order_matters, port_sensitive
 from graphlab.core.reasons import Reason
 from graphlab.core.traits import RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.walks import reach
-from graphlab.passes.inlining.needed_arguments import Needs, needed_arguments
-from graphlab.passes.prune_unreachable import UNUSED_FUNCTION
 
+UNUSED_FUNCTION = Reason("unused_function", "No node that stays calls this function.")
 INLINED_COPY = Reason("inlined_copy", "It is a copy of a node of the function that was inlined.")
 CALL_BOUNDARY = Reason(
     "call_boundary", "It does for the inlined nodes what entering or leaving the call did."
