@@ -37,16 +37,17 @@ if TYPE_CHECKING:
     from graphlab import plots, widgets
     from graphlab.analysis.comparison.difference import diff
     from graphlab.analysis.comparison.lineage import export_lineage
+    from graphlab.costing.costs import costs
+    from graphlab.costing.tensors import tensors
     from graphlab.drawing import draw
     from graphlab.measuring.benchmark import benchmark
-    from graphlab.measuring.costs import costs
     from graphlab.measuring.profile import profile
-    from graphlab.measuring.tensors import tensors
-    from graphlab.placement.scheduling import Machine, schedule
+    from graphlab.placement.schedule import schedule
     from graphlab.reporting import read_results, report
     from graphlab.sweeping import sweep
     from graphlab.verification import verify
     from graphlab.widgets import explore
+    from graphlab.workloads.machine import Machine
 
 __all__ = [
     "EdgeLimitError",

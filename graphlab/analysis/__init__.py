@@ -14,9 +14,8 @@ from graphlab.analysis.retention import kept_alive
 from graphlab.analysis.summaries import summary
 from graphlab.placement.accelerators import partition_transfers, partitions, unsupported_costs
 from graphlab.placement.moves import best_moves
-from graphlab.placement.placements import placement, placement_conflicts
-from graphlab.placement.scheduling.parallelism import parallelism
-from graphlab.placement.sends import traffic, transfers
+from graphlab.placement.schedule import parallelism
+from graphlab.placement.tables import placement, placement_conflicts, traffic, transfers
 
 __all__ = [
     "best_moves",

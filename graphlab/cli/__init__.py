@@ -40,7 +40,7 @@ from graphlab.cli.printing import (
     say_verdicts,
 )
 from graphlab.core.tables import records
-from graphlab.measuring.overview import overview
+from graphlab.costing.overview import overview
 from graphlab.pipeline.presets import PRESETS
 from graphlab.pipeline.text import built_in_passes, user_passes
 from graphlab.reporting import REPORT_ENDINGS, results, spreadsheets, write_report

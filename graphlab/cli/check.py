@@ -26,7 +26,7 @@ from graphlab.cli.options import (
 )
 from graphlab.cli.printing import say
 from graphlab.core.tables import records
-from graphlab.measuring.overview import overview, sizes_for
+from graphlab.costing.overview import overview, sizes_for
 from graphlab.reporting.figures import FLOPS, LATENCY, PEAK, Row, time_change
 from graphlab.reporting.quoting import code
 from graphlab.reporting.speed import interval, speed_words

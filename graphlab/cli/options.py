@@ -14,7 +14,7 @@ import pandas as pd
 import graphlab as gl
 from graphlab.cli.input_files import read_inputs
 from graphlab.cli.printing import say, with_worded_details
-from graphlab.measuring.overview import fitting, sizes_for
+from graphlab.costing.overview import fitting, sizes_for
 from graphlab.pipeline.plugins import load_plugin
 from graphlab.pipeline.runner import resolve
 from graphlab.pipeline.text import parse_value

@@ -7,7 +7,7 @@ import click
 import pandas as pd
 
 from graphlab.core.tables import records
-from graphlab.measuring.overview import Overview
+from graphlab.costing.overview import Overview
 from graphlab.reporting.speed import leaders
 from graphlab.reporting.verdicts import Verdicts
 from graphlab.support.notes import Option, as_argument, worded

@@ -1,7 +1,9 @@
-"""Which tensors take memory of their own, and the bytes and parameters that each node touches."""
+"""Which tensors take memory of their own and for how long, and the bytes that each node moves."""
 
 from collections.abc import Iterable
 from functools import cache
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,21 +13,28 @@ from graphlab.core.columns import Mask
 from graphlab.core.dataflow import HANDS_ON_INPUT, Body, first_argument_port
 from graphlab.core.graph import Tensor
 from graphlab.core.meaning.draft import Draft
+from graphlab.core.model import Model
 from graphlab.core.traits import RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.walks import reach
 from graphlab.costing.execution import Execution
 from graphlab.costing.weights import DEQUANTIZES, frozen_weights, parameters_in
 
-_VIEWS = (ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze)
-_PICKS = (ops.Gather, ops.Slice)
-_OTHER_PICKS = {
-    *("Gather", "GatherNd", "ResourceGather", "ResourceGatherNd", "GatherElements", "GatherND"),
-    "GATHER_ND",
-}
-_WHOLE_READS = {"ReadVariableOp", "READ_VARIABLE"}
-_ASSIGNS = {"Assign", "AssignVariableOp", "ASSIGN_VARIABLE"}
-_INITIALIZED_CHECKS = {"IsVariableInitialized", "VarIsInitializedOp"}
-_OTHER_SHAPES = {"ShapeN", "VariableShape"}
+
+def views(model: Model) -> Mask:
+    """Select the nodes whose output is their input's buffer, untouched."""
+    graph, table = model.graph, model.source.dialect.table
+    is_view = graph.op.where(lambda op: op in table and table[op].meaning.is_view)
+    is_view &= ~graph.has(RUNS_FUNCTIONS | Trait.UNKNOWN)
+    is_view |= graph.has(HANDS_ON_INPUT | Trait.IDENTITY_N | Trait.MERGE | Trait.OPTIONAL_INPUT)
+    is_view |= graph.of_kind(Kind.RESULT) | (graph.has(Trait.DROPOUT) & ~graph.has(Trait.STATEFUL))
+    return is_view & ~model.fed & graph.consumers(graph.edges.data)
+
+
+def stored(model: Model) -> Mask:
+    """Select the constants and variables, which hold their memory throughout."""
+    graph = model.graph
+    holds_state = graph.has(Trait.REF_OUTPUT) & ~graph.consumers(graph.edges.data)
+    return (graph.has(Trait.CONSTANT | Trait.VARIABLE) & ~model.fed) | holds_state
 
 
 class Buffers:
@@ -41,15 +50,10 @@ class Buffers:
         self._further_read = set(zip(further.src.tolist(), further.src_port.tolist(), strict=True))
 
         self.is_input = fed | graph.has(Trait.PLACEHOLDER) | graph.of_kind(Kind.INPUT)
-        self._is_stored = graph.has(Trait.CONSTANT | Trait.VARIABLE) & ~fed
-        self._is_stored |= graph.has(Trait.REF_OUTPUT) & ~graph.mask(data.dst)
-        is_view = graph.has(HANDS_ON_INPUT | Trait.IDENTITY_N | Trait.MERGE | Trait.OPTIONAL_INPUT)
-        is_view |= graph.of_kind(Kind.RESULT) | graph.op.where(_WHOLE_READS.__contains__)
-        is_view |= graph.has(Trait.DROPOUT) & ~graph.has(Trait.STATEFUL)
-        self._is_view = (is_view | self._meaning_in(_VIEWS)) & ~fed & graph.mask(data.dst)
+        self._is_stored, self._is_view = stored(draft.model), views(draft.model)
         self._in_place = graph.has(Trait.REF_OUTPUT) & graph.mask(data.dst)
-        self._picks = self._meaning_in(_PICKS) | graph.op.where(_OTHER_PICKS.__contains__)
-        self._reads_shapes = graph.has(Trait.SHAPE) | graph.op.where(_OTHER_SHAPES.__contains__)
+        self._picks = draft.source.dialect.select(graph, ops.Lookup)
+        self._reads_shapes = draft.source.dialect.select(graph, ops.Measure)
         self._moves_nothing = self._is_view | self._is_stored | self.is_input | ~graph.ops
         self._moves_nothing |= graph.has(RUNS_FUNCTIONS)
         varies = self.is_input | graph.has(Trait.STATEFUL | RUNS_FUNCTIONS)
@@ -63,11 +67,6 @@ class Buffers:
             for tensor in self._all_outputs(node)
             if tensor.port == 0 or tensor in self._further_read or self.size(tensor) is not None
         ]
-
-    def _meaning_in(self, meanings: tuple[type[ops.Op], ...]) -> Mask:
-        graph, decoders = self.draft.graph, self.draft.source.dialect.decoders
-        named = graph.op.where(lambda op: op in decoders and decoders[op].meaning in meanings)
-        return named & ~graph.has(RUNS_FUNCTIONS | Trait.UNKNOWN)
 
     def owner(self, tensor: Tensor) -> Tensor:
         """Return the tensor whose buffer this one uses."""
@@ -126,8 +125,8 @@ class Buffers:
         graph, is_weight = self.draft.graph, self._weights()
         hands_on = self._moves_nothing | graph.op.where(DEQUANTIZES.__contains__)
         # A variable's first value is no second weight.
-        uses_none = self._reads_shapes | graph.op.where(
-            (_ASSIGNS | _INITIALIZED_CHECKS).__contains__
+        uses_none = self.draft.source.dialect.select(
+            graph, ops.Measure, ops.Assign, ops.IsInitialized
         )
         given = self._given_to_arguments(execution)
         counts: list[int | None] = [0] * graph.size
@@ -172,3 +171,146 @@ class Buffers:
                     if tensor is not None:
                         given.setdefault(argument, []).append(tensor)
         return given
+
+
+class Load(NamedTuple):
+    """Some tensors: the bytes of those with a known size, and how many others there are."""
+
+    bytes: int = 0
+    unsized: int = 0
+    opaque: int = 0  # Strings and variants, which no shape gives a size.
+
+    @property
+    def figure(self) -> int | None:
+        """Opaque tensors are left out, or one file name would hide the memory of a whole run."""
+        return None if self.unsized or (self.opaque and not self.bytes) else self.bytes
+
+    def plus(self, other: "Load", sign: int = 1) -> "Load":
+        return Load(
+            self.bytes + sign * other.bytes,
+            self.unsized + sign * other.unsized,
+            self.opaque + sign * other.opaque,
+        )
+
+    def at_least(self, other: "Load") -> "Load":
+        return Load(*map(max, self, other))
+
+
+class Liveness:
+    """The activations that are alive at each node of a run.
+
+    One lives from the node that makes it to the last that reads it or a view of it. Inputs live
+    from the start, and fetches to the end. A body's come on top of those around its call.
+    """
+
+    def __init__(self, buffers: Buffers, execution: Execution) -> None:
+        self._buffers, self._execution = buffers, execution
+        self._function: list[int] = buffers.draft.graph.scope.tolist()
+        self._position = {r: at for rows in execution.rows.values() for at, r in enumerate(rows)}
+        self._spans: dict[int, dict[Tensor, list[int]]] = {}  # The first and last position.
+        self._site: dict[int, int] = {}  # By function: the call around which most is alive.
+        self.live: dict[int, Load] = {}
+        self._find_spans()
+        for function in execution.rows:
+            self._add_up(function)
+        self.order = self._spliced_order()
+        self.peak_node = max(self.order, key=lambda node: self.live[node].bytes, default=None)
+        self._charge_callers()
+
+    @property
+    def activations(self) -> list[Tensor]:
+        return [tensor for spans in self._spans.values() for tensor in spans]
+
+    def alive_at(self, node: int) -> list[Tensor]:
+        found: list[Tensor] = []
+        at: int | None = node
+        while at is not None:
+            function, position = self._function[at], self._position[at]
+            found += [
+                tensor
+                for tensor, (first, last) in self._spans[function].items()
+                if first <= position <= last and (at == node or tensor.node != at)
+            ]
+            at = self._site.get(function)
+        return found
+
+    def _find_spans(self) -> None:
+        buffers, execution, graph = self._buffers, self._execution, self._buffers.draft.graph
+        is_argument = graph.of_kind(Kind.ARGUMENT)
+        lasts = execution.fetched | graph.of_kind(Kind.RESULT)
+        captured: dict[int, set[Tensor]] = {}  # By caller: what its bodies read from outside.
+        for function, rows in reversed(execution.rows.items()):
+            callers = execution.callers[function]
+            spans = self._spans[function] = {}
+            for position, row in enumerate(rows):
+                is_given = buffers.is_input[row] or is_argument[row]
+                if not (is_argument[row] and callers):  # Else the caller holds it.
+                    for tensor in filter(buffers.is_activation, buffers.outputs(row)):
+                        spans[tensor] = [0 if is_given else position, position]
+                used = [*buffers.inputs(row), *captured.get(row, ())]
+                ends = [(tensor, position) for tensor in used]
+                if lasts[row]:
+                    kept = buffers.outputs(row) if graph.kind[row] != Kind.RESULT else used
+                    ends += [(tensor, len(rows) - 1) for tensor in kept]
+                for tensor, end in ends:
+                    owner = buffers.owner(tensor)
+                    if owner in spans:
+                        spans[owner][1] = max(spans[owner][1], end)
+                    elif self._function[owner.node] != function:
+                        for caller in callers:
+                            captured.setdefault(caller, set()).add(owner)
+
+    def _load(self, tensor: Tensor) -> Load:
+        if (size := self._buffers.size(tensor)) is not None:
+            return Load(size)
+        return Load(opaque=1) if self._buffers.is_opaque(tensor) else Load(unsized=1)
+
+    def _around(self, caller: int) -> Load:
+        """What is alive while a call's body runs: its own outputs are not there yet."""
+        load = self.live[caller]
+        for tensor in self._buffers.outputs(caller):
+            if tensor in self._spans[self._function[caller]]:
+                load = load.plus(self._load(tensor), -1)
+        return load
+
+    def _add_up(self, function: int) -> None:
+        rows = self._execution.rows[function]
+        changes = [Load()] * (len(rows) + 1)
+        callers = self._execution.callers[function]
+        around = {caller: self._around(caller) for caller in callers if caller in self.live}
+        if around:
+            self._site[function] = max(around, key=around.__getitem__)
+            changes[0] = around[self._site[function]]
+        for tensor, (first, last) in self._spans[function].items():
+            load = self._load(tensor)
+            changes[first] = changes[first].plus(load)
+            changes[last + 1] = changes[last + 1].plus(load, -1)
+        self.live.update(zip(rows, accumulate(changes, Load.plus), strict=False))
+
+    def _charge_callers(self) -> None:
+        """Raise each call to the most that is alive inside it."""
+        around = {
+            caller: self._around(caller)
+            for callers in self._execution.callers.values()
+            for caller in callers
+        }
+        for function, rows in reversed(self._execution.rows.items()):
+            if function not in self._site or not rows:
+                continue
+            most = Load(*map(max, zip(*(self.live[row] for row in rows), strict=True)))
+            own = most.plus(around[self._site[function]], -1)
+            for caller in self._execution.callers[function]:
+                self.live[caller] = self.live[caller].at_least(around[caller].plus(own))
+
+    def _spliced_order(self) -> list[int]:
+        """List each body once, just before the call that it is counted under."""
+        bodies: dict[int | None, list[int]] = {}
+        for function, rows in self._execution.rows.items():
+            bodies.setdefault(self._site.get(function), []).extend(rows)
+        order, pending = [], bodies.pop(None)[::-1]
+        while pending:
+            if pending[-1] in bodies:
+                pending += bodies.pop(pending[-1])[::-1]
+            else:
+                order.append(pending.pop())
+        return order

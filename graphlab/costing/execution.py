@@ -1,4 +1,4 @@
-"""One run of a model's fetches: which nodes it takes, in what order, and how often."""
+"""In what order a run takes its nodes, and how often."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,11 +10,9 @@ from graphlab.core.columns import Mask
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.meaning import sizes
 from graphlab.core.meaning.draft import Draft
-from graphlab.core.model import Model
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import Array
-from graphlab.core.walks import back_edges, fan_in, topological_rank
-from graphlab.workloads.signatures import roots_of_one_run
+from graphlab.core.walks import back_edges, topological_rank
 
 _MOST_STEPS = 100  # Of working out one value.
 
@@ -26,9 +24,11 @@ class Execution(NamedTuple):
     fetched: Mask
 
 
-def plan_execution(draft: Draft, failing_branches: frozenset[int]) -> Execution:
-    graph = _without_mentions(draft.graph)
-    fetched, needed, callers = _take_part(draft.model, graph)
+def plan_execution(
+    draft: Draft, fetched: Mask, needed: Mask, failing_branches: frozenset[int]
+) -> Execution:
+    graph = without_mentions(draft.graph)
+    callers = _callers(graph, fetched, needed)
     forward = replace(graph, edges=graph.edges[~back_edges(graph)])
     in_order = rows_in_order(forward)
     rows = {f: [row for row in in_order.get(f, []) if needed[row]] for f in callers}
@@ -48,26 +48,23 @@ def plan_execution(draft: Draft, failing_branches: frozenset[int]) -> Execution:
     )
 
 
-def calls_by_function(draft: Draft) -> dict[int, int | None]:
+def calls_by_function(
+    draft: Draft, fetched: Mask, needed: Mask, failing_branches: frozenset[int]
+) -> dict[int, int | None]:
     """Count the calls in one run, taking each part of a TF1 branch or loop to run once."""
-    fetched, _, callers = _take_part(draft.model, _without_mentions(draft.graph))
-    return _count_calls(draft, fetched, callers, guarded=set(), failing=frozenset())
+    callers = _callers(without_mentions(draft.graph), fetched, needed)
+    return _count_calls(draft, fetched, callers, set(), failing_branches)
 
 
-def _take_part(model: Model, graph: Graph) -> tuple[Mask, Mask, dict[int, list[int]]]:
-    """Return the fetches, all that they need, and the callers by function, outermost first."""
-    roots = roots_of_one_run(model)
-    fetched = graph.mask(roots["id"][roots["role"] == "fetch"])
-    read = graph.edges[~model.fed[graph.edges.dst]]
-    needed = fan_in(graph, model.with_pinned(fetched), read)
-
+def _callers(graph: Graph, fetched: Mask, needed: Mask) -> dict[int, list[int]]:
+    """Return the callers by function, outermost first."""
     links = graph.calls[needed[graph.calls.dst]]
     callers: dict[int, list[int]] = {f: [] for f in (MAIN, *graph.scope[fetched].tolist())}
     for function, caller in zip(links.src.tolist(), links.dst.tolist(), strict=True):
         callers.setdefault(function, []).append(caller)
     # MAIN is -1, so each function is counted from 1 here.
     rank = topological_rank(graph.size + 1, graph.scope[links.dst] + 1, links.src + 1)
-    return fetched, needed, {f: callers[f] for f in sorted(callers, key=lambda f: rank[f + 1])}
+    return {f: callers[f] for f in sorted(callers, key=lambda f: rank[f + 1])}
 
 
 def _count_calls(
@@ -92,7 +89,7 @@ def _count_calls(
     return totals
 
 
-def _without_mentions(graph: Graph) -> Graph:
+def without_mentions(graph: Graph) -> Graph:
     """A function may name its gradient, and a call an alternative. Neither is run."""
     links = graph.calls
     is_alternative = graph.has(Trait.CALL)[links.dst] & (links.dst_port != 0)
@@ -116,7 +113,7 @@ def _times_per_call(
     if graph.node_has(caller, Trait.BRANCH) and inputs and inputs[0] is not None:
         taken = _side_taken(draft, caller, inputs[0], failing)
         return None if taken is None else int(graph.callees(caller).get(taken) == function)
-    if draft.model.format == "onnx" and graph.node_has(caller, Trait.LOOP):
+    if graph.op[caller] in ("Scan", "Loop") and graph.node_has(caller, Trait.LOOP):
         return _scan_length(draft, caller) if graph.op[caller] == "Scan" else _trips(draft, caller)
     return None
 

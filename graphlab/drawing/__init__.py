@@ -9,6 +9,7 @@ import pandas as pd
 
 from graphlab.core.model import Model
 from graphlab.core.names import find_all
+from graphlab.costing.costs import costs
 from graphlab.drawing import svg
 from graphlab.drawing.amounts import Amounts
 from graphlab.drawing.colouring import Colouring
@@ -18,10 +19,9 @@ from graphlab.drawing.outline import Outline
 from graphlab.drawing.overview import open_overview
 from graphlab.drawing.scene import COLOURS, Scene
 from graphlab.drawing.selection import select
-from graphlab.measuring.costs import costs
 from graphlab.pipeline.runner import run
 from graphlab.pipeline.trace import Trace
-from graphlab.placement.scheduling.times import profiled_names, require_same_nodes
+from graphlab.placement.times import profiled_names, require_same_nodes
 from graphlab.support.errors import UsageError
 from graphlab.support.files import require_ending, user_path, write_atomically
 from graphlab.workloads.types import Shapes

@@ -10,9 +10,7 @@ from graphlab.core.columns import Ids
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.walks import topological_rank
 from graphlab.drawing.colouring import PINK, Paint
-from graphlab.measuring.totals import short_count
-from graphlab.placement.scheduling.wording import duration
-from graphlab.support.wording import byte_size
+from graphlab.support.wording import byte_size, duration, short_count
 
 _HEAT = 4  # The strength of a box with all of an amount.
 _MEASURES: dict[str, tuple[str, Callable[[float], str], str]] = {

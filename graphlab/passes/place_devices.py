@@ -4,32 +4,41 @@ from os import PathLike
 
 import numpy as np
 
-from graphlab.core.columns import NONE, Ids, Labels, Mask
+from graphlab.core.columns import (
+    NONE,
+    Ids,
+    Labels,
+    Mask,
+)
 from graphlab.core.devices import Device, canonical_device
 from graphlab.core.editing.edit import Edit
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason
-from graphlab.placement.scheduling.bounds import find_bounds
-from graphlab.placement.scheduling.extraction import Problem, extract
-from graphlab.placement.scheduling.freedom import Freed, Freedom, Pins, find_freedom, node_list
-from graphlab.placement.scheduling.layout import lay_out
-from graphlab.placement.scheduling.search import Search, Trial
-from graphlab.placement.scheduling.simulation import simulate
-from graphlab.placement.scheduling.times import (
-    Seconds,
-    given_times,
-    profiled_names,
-    require_same_nodes,
+from graphlab.costing.costs import ask_for_sizes
+from graphlab.placement.constraints import (
+    Constraints,
+    Freed,
+    Pins,
+    Units,
+    find_constraints,
+    find_units,
+    node_list,
 )
-from graphlab.placement.scheduling.units import Units, find_units
-from graphlab.placement.scheduling.wording import caveats, describe_bases, duration, time_change
+from graphlab.placement.schedule import caveats, describe_bases
+from graphlab.placement.search import Search, Trial
+from graphlab.placement.simulation import find_bounds, simulate
+from graphlab.placement.tasks import Scenario, prepare
+from graphlab.placement.times import BASES, Seconds, given_times, profiled_names, require_same_nodes
 from graphlab.rewriting.base import Pass
 from graphlab.support.arguments import whole_number
-from graphlab.support.wording import byte_size, counted
+from graphlab.support.notes import Note, Option, join_notes
+from graphlab.support.wording import byte_size, counted, duration, time_change
 from graphlab.workloads.machine import Machine, as_machine
-from graphlab.workloads.types import Shapes
+from graphlab.workloads.shapes import Shapes
+from graphlab.workloads.workload import Workload
 
 _MOST_EFFORT = 1_000_000
+_NOTABLE_SHARE = 0.1  # Of the run's time.
 
 PINNED = Reason("pinned", "You pinned it, or a node that it must share a device with.")
 COLOCATED = Reason("colocated", "It must share a device with a node that moved.")
@@ -49,7 +58,7 @@ class PlaceDevices(Pass):
 
     It keeps colocation, pins and memory limits. Stateful nodes stay unless they are freed, and ops
     without a GPU kernel stay on a CPU. The result is slower than the input only where the input
-    breaks a pin or a memory limit. If nothing fits, the step is skipped.
+    breaks a pin or a memory limit. If nothing fits, or most times are unknown, the step is skipped.
     """
 
     machine: Machine
@@ -62,7 +71,7 @@ class PlaceDevices(Pass):
     free: Freed = False
     """Stateful nodes that may move, or true for all."""
     shapes: Shapes | None = None
-    """Sizes for inputs, by name."""
+    """Sizes by input or by name."""
     seed: int = 0
     """Chooses the moves that are tried."""
     effort: float = 1.0
@@ -100,24 +109,27 @@ class PlaceDevices(Pass):
 
     def propose(self, model: Model) -> Edit:
         require_same_nodes(model.graph, vars(self)["_profiled"])
-        problem, edit = extract(model, self.machine, self.seconds, self.shapes), Edit(model)
-        tasks, layout, hardware = problem.tasks, problem.layout, problem.layout.hardware
-        freedom = find_freedom(problem, self.pin, self.free)
-        units = find_units(
-            tasks, hardware, layout.group, freedom.start, freedom.is_fixed, freedom.needs_cpu
-        )
+        workload = Workload(shapes=self.shapes, machine=self.machine)
+        scenario, edit = prepare(model, workload, self.seconds), Edit(model)
+        tasks, hardware = scenario.tasks, scenario.hardware
+        constraints = find_constraints(scenario, self.pin, self.free)
+        if refusal := _too_little_is_known(scenario):
+            return edit.skip(refusal)
+        units = find_units(scenario, constraints)
         search = Search(tasks, hardware, units, self.seed)
         given = search.attempt(units.start)
         best = search.improve(given, self.effort)
         if best.excess.any():
-            return edit.skip(_nothing_fits(problem, freedom, best))
+            return edit.skip(_nothing_fits(scenario, constraints, best))
 
-        device = _by_node(problem, freedom, units, best.placement)
-        moved = (device != layout.device) & model.graph.ops
+        device = _by_node(scenario, constraints, units, best.placement)
+        moved = (device != scenario.placed.assigned) & model.graph.ops
         stated = np.zeros_like(moved)
         if moved.any():
-            stated = _to_state(problem, freedom, units, device)
-            for reason, nodes in _explain(problem, freedom, given, best, moved, stated).items():
+            stated = _to_state(scenario, constraints, units, device)
+            for reason, nodes in _explain(
+                scenario, constraints, given, best, moved, stated
+            ).items():
                 for code in np.unique(device[nodes]).tolist():
                     name = _spelling(model, hardware.names[code])
                     # A node that asked for this device all along, in vain, has moved too.
@@ -125,58 +137,107 @@ class PlaceDevices(Pass):
                     ids = np.flatnonzero(nodes & (device == code) & is_news)
                     edit.set_node(ids, reason, device=name)
         held = model.graph.mask(tasks.node[tasks.is_op]) & ~moved & ~stated
-        is_elsewhere = tasks.is_op & (best.timeline.device != problem.device)
+        is_elsewhere = tasks.is_op & (best.simulated.device != scenario.device)
         follows = held & model.graph.mask(tasks.node[is_elsewhere])
         held &= ~follows
         edit.keep(follows, FOLLOWS_VALUE)
-        edit.keep(held & freedom.is_pinned, PINNED)
-        edit.keep(held & ~freedom.is_pinned & freedom.is_stateful, STATEFUL)
-        edit.keep(held & ~freedom.is_fixed & freedom.needs_cpu & ~hardware.is_cpu.all(), NEEDS_CPU)
-        for note in [_outcome(problem, given, best, moved), *caveats(problem, best.timeline)]:
+        edit.keep(held & constraints.is_pinned, PINNED)
+        edit.keep(held & ~constraints.is_pinned & constraints.is_stateful, STATEFUL)
+        edit.keep(
+            held & ~constraints.is_fixed & constraints.needs_cpu & ~hardware.is_cpu.all(), NEEDS_CPU
+        )
+        edit.note(_outcome(scenario, given, best, moved))
+        for note in _holding_back(scenario, constraints, best) + caveats(scenario, best.simulated):
             edit.note(note)
         if moved.any() and not model.source.has_devices:
             edit.note("This format stores no devices: the placement is not saved with the model.")
         return edit
 
 
-def _by_node(problem: Problem, freedom: Freedom, units: Units, placement: Ids) -> Ids:
-    by_group = np.full(problem.model.graph.size, NONE)
+def _too_little_is_known(scenario: Scenario) -> Note | None:
+    """An unknown time counts as next to nothing, so a search would ignore the largest nodes."""
+    times = scenario.times
+    is_unknown = scenario.timed & (times.basis == BASES.index("unknown"))
+    unknown, working = is_unknown.sum(), (scenario.timed & (times.work.seconds > 0)).sum()
+    if not unknown:
+        return None
+    requests = ask_for_sizes(scenario.run)
+    if unknown <= working * (_NOTABLE_SHARE if requests else 0.5):
+        return None
+    template = (
+        "Nothing moved: the time of {unknown:,} of the {working:,} nodes that do work is unknown, "
+        "so any placement would be a guess."
+    )
+    remedy = Note("give_times", "A profile as {option:seconds} gives measured times.")
+    refusal = Note("times_unknown", template, unknown=int(unknown), working=int(working))
+    return join_notes(refusal, *requests, remedy)
+
+
+def _holding_back(scenario: Scenario, constraints: Constraints, best: Trial) -> list[str]:
+    """Name the pins and the state that hold much of the critical path in place."""
+    tasks, simulated = scenario.tasks, best.simulated
+    spent = simulated.critical_seconds(tasks.links)
+    holds = {
+        "held_by_pins": (constraints.is_pinned, "pinned nodes and their transfers."),
+        "held_by_state": (
+            constraints.is_stateful & ~constraints.is_pinned,
+            "variables and other state, which stayed, and their transfers. {free} lets them move.",
+        ),
+    }
+    notes: list[str] = []
+    for code, (is_held, what) in holds.items():
+        held = (tasks.anchor != NONE) & is_held[tasks.anchor]
+        share = min(spent[held].sum() / (simulated.seconds or 1), 1)
+        if share >= _NOTABLE_SHARE and len(scenario.machine.devices) > 1:
+            template = "{share:.0%} of the critical path is in " + what
+            notes.append(Note(code, template, share=float(share), free=Option("free", True)))
+    return notes
+
+
+def _by_node(scenario: Scenario, constraints: Constraints, units: Units, placement: Ids) -> Ids:
+    by_group = np.full(scenario.model.graph.size, NONE)
     by_group[units.group[units.group != NONE]] = placement[units.group != NONE]
-    chosen = by_group[problem.layout.group]
-    return np.where(chosen == NONE, freedom.start, chosen)
+    chosen = by_group[scenario.placed.group]
+    return np.where(chosen == NONE, constraints.start, chosen)
 
 
-def _to_state(problem: Problem, freedom: Freedom, units: Units, device: Ids) -> Mask:
+def _to_state(scenario: Scenario, constraints: Constraints, units: Units, device: Ids) -> Mask:
     """Select the nodes to write a device on: all that could move, and any other that would drift.
 
     A node that names no device may follow its neighbours, and so change the simulated run.
     """
-    model, layout = problem.model, problem.layout
-    graph, hardware = model.graph, layout.hardware
-    matters = graph.mask(units.group[units.group != NONE])[layout.group]
-    stated: Mask = graph.ops & ((device != layout.device) | (matters & ~freedom.is_fixed))
-    matters = graph.ops & (matters | freedom.is_fixed)
+    model, placed = scenario.model, scenario.placed
+    graph, hardware = model.graph, scenario.hardware
+    matters = graph.mask(units.group[units.group != NONE])[placed.group]
+    stated: Mask = graph.ops & ((device != placed.assigned) | (matters & ~constraints.is_fixed))
+    matters = graph.ops & (matters | constraints.is_fixed)
     names = (*graph.device.values, *hardware.names)
     while True:
         codes = np.where(stated, len(graph.device.values) + device, graph.device.codes)
         result = replace(model, graph=replace(graph, device=Labels(codes, names)))
-        drifts = matters & ~stated & (lay_out(result, problem.machine, hardware).device != device)
+        now = scenario.machine.place(result, hardware)[0].assigned
+        drifts = matters & ~stated & (now != device)
         if not drifts.any():
             return stated
         stated |= drifts
 
 
 def _explain(
-    problem: Problem, freedom: Freedom, given: Trial, best: Trial, moved: Mask, stated: Mask
+    scenario: Scenario,
+    constraints: Constraints,
+    given: Trial,
+    best: Trial,
+    moved: Mask,
+    stated: Mask,
 ) -> dict[Reason, Mask]:
     """Give each node the first reason that holds for it."""
-    graph, tasks, hardware = problem.model.graph, problem.tasks, problem.layout.hardware
-    old, new, links = given.timeline.device, best.timeline.device, tasks.links
+    graph, tasks, hardware = scenario.model.graph, scenario.tasks, scenario.hardware
+    old, new, links = given.simulated.device, best.simulated.device, tasks.links
     before, after = tasks.work.on(hardware, old), tasks.work.on(hardware, new)
     ends, others = np.r_[links.src, links.dst], np.r_[links.dst, links.src]
     is_near = np.bincount(ends, new[ends] == new[others], len(tasks))
     was_near = np.bincount(ends, old[ends] == new[others], len(tasks))
-    had_to_queue = given.timeline.start[: len(tasks)] > best.timeline.start[: len(tasks)]
+    had_to_queue = given.simulated.start[: len(tasks)] > best.simulated.start[: len(tasks)]
     is_major = (before > 0) & (before >= before.mean())
 
     def nodes(chosen: Mask) -> Mask:
@@ -184,7 +245,7 @@ def _explain(
 
     tests = {
         DEVICE_STATED: ~moved,
-        PINNED: freedom.is_pinned,
+        PINNED: constraints.is_pinned,
         COLOCATED: ~nodes(tasks.is_op),
         MAKES_ROOM: nodes(given.excess[old] > 0),
         FASTER_DEVICE: nodes(after < before),
@@ -200,35 +261,44 @@ def _spelling(model: Model, device: str) -> str:
     return next((n for n in model.graph.device.values if canonical_device(n) == device), device)
 
 
-def _outcome(problem: Problem, given: Trial, best: Trial, moved: Mask) -> str:
-    tasks, hardware, before = problem.tasks, problem.layout.hardware, given.timeline
-    if (before.device != problem.device).any():  # Pins have moved some nodes already.
-        before = simulate(tasks, hardware, problem.device)
-    bound = find_bounds(tasks, hardware, best.timeline.device).seconds
+def _outcome(scenario: Scenario, given: Trial, best: Trial, moved: Mask) -> str:
+    tasks, hardware, before = scenario.tasks, scenario.hardware, given.simulated
+    if (before.device != scenario.device).any():  # Pins have moved some nodes already.
+        before = simulate(tasks, hardware, scenario.device)
+    bound = find_bounds(tasks, hardware, best.simulated.device).seconds
+    old, new = before.seconds, best.simulated.seconds
     if moved.any():
-        change = (
-            f"Moving {counted(int(moved.sum()), 'node')} takes the estimated run from "
-            f"{duration(before.seconds)} to {duration(best.timeline.seconds)} "
-            f"({time_change(before.seconds, best.timeline.seconds)})."
+        outcome = Note(
+            "placed",
+            "Moving {nodes} takes the estimated run from {before} to {after} ({change}).",
+            nodes=counted(int(moved.sum()), "node"),
+            before=duration(old),
+            after=duration(new),
+            change=time_change(old, new),
         )
     else:
-        change = f"Nothing was found that beats the estimated run of {duration(before.seconds)}."
-    if given.excess.any():
-        change += " The earlier placement did not fit in memory."
-    return f"{change} The lower bound is {duration(bound)}. {describe_bases(problem)}"
+        template = "Nothing was found that beats the estimated run of {before}."
+        outcome = Note("nothing_better", template, before=duration(old))
+    overflowed = "The earlier placement did not fit in memory." if given.excess.any() else ""
+    bounded = f"The lower bound is {duration(bound)}."
+    return join_notes(outcome, overflowed, bounded, describe_bases(scenario))
 
 
-def _nothing_fits(problem: Problem, freedom: Freedom, best: Trial) -> str:
-    hardware, device = problem.layout.hardware, int(best.excess.argmax())
+def _nothing_fits(scenario: Scenario, constraints: Constraints, best: Trial) -> str:
+    hardware, device = scenario.hardware, int(best.excess.argmax())
     has = int(hardware.memory[device])
-    there = problem.tasks.node[problem.tasks.is_op & (best.timeline.device == device)]
-    held = {
-        "Pinned nodes stay there.": freedom.is_pinned,
-        "Stateful nodes move only with free=True.": freedom.is_stateful & ~freedom.is_pinned,
-    }
-    outcome = (
+    there = scenario.tasks.node[scenario.tasks.is_op & (best.simulated.device == device)]
+    outcome = Note(
+        "nothing_fits",
         "No placement was found that fits in memory, so nothing moved. The closest needs "
-        f"{byte_size(has + int(best.excess[device]))} on {hardware.names[device]}, which has "
-        f"{byte_size(has)}."
+        "{needs} on {device}, which has {has}.",
+        needs=byte_size(has + int(best.excess[device])),
+        device=hardware.names[device],
+        has=byte_size(has),
     )
-    return " ".join([outcome, *(why for why, nodes in held.items() if nodes[there].any())])
+    pins = Note("held_by_pins", "Pinned nodes stay there.")
+    state = Note(
+        "held_by_state", "Stateful nodes move only with {free}.", free=Option("free", True)
+    )
+    held = {pins: constraints.is_pinned, state: constraints.is_stateful & ~constraints.is_pinned}
+    return join_notes(outcome, *(why for why, nodes in held.items() if nodes[there].any()))

@@ -9,7 +9,6 @@ import numpy as np
 from graphlab.analysis.control.connectivity import drives_control
 from graphlab.core.columns import Mask, int32, pair_keys
 from graphlab.core.editing.edit import Edit
-from graphlab.core.editing.inlining.inliner import UNUSED_FUNCTION
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.problems import Flaw
@@ -18,7 +17,7 @@ from graphlab.core.roots import USER, Root
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import TensorType
 from graphlab.core.walks import dependencies, fan_in, on_cycle
-from graphlab.passes.prune_unreachable import remove_with_functions
+from graphlab.passes.prune_unreachable import UNUSED_FUNCTION, remove_with_functions
 from graphlab.rewriting.base import PRESERVED, GuardedPass, Stage, UntilStable
 from graphlab.support.errors import PassError
 from graphlab.workloads.types import infer_types

@@ -5,15 +5,27 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from graphlab.core.columns import TEXT, Edges, Ids, Mask, pair_keys, text_column
+from graphlab.backends.onnx.ordering import rows_in_order
+from graphlab.core.columns import (
+    CONTROL,
+    TEXT,
+    Edges,
+    Ids,
+    Mask,
+    pair_keys,
+    text_column,
+)
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.tables import describe_nodes
-from graphlab.core.traits import Trait
+from graphlab.core.traits import RUNS_FUNCTIONS, Trait
 from graphlab.core.walks import back_edges, longest_paths
+from graphlab.costing.run import Run
 from graphlab.placement.sends import tensor_bytes
 from graphlab.support.arguments import takes
 from graphlab.support.errors import UsageError
+from graphlab.workloads.shapes import Shapes
+from graphlab.workloads.workload import Values, Workload
 
 
 @takes("Model")
@@ -21,25 +33,31 @@ def partitions(model: Model, supported: Collection[str]) -> pd.DataFrame:
     """Return each op's `side`, "accelerator" or "cpu", and the `partition` that it runs in.
 
     Partitions alternate between the sides, and each takes every op that is ready, as LiteRT does
-    for a delegate. Constants go wherever they are read, and are not listed.
+    for a delegate. Ops on state keep their order. Constants go wherever they are read, and
+    are not listed.
     """
     graph = model.graph
     accelerated = _accelerated(graph, supported)
-    nodes, partition = _split(graph, accelerated)
+    nodes, partition = _split(model, accelerated)
     columns = {"side": _sides(accelerated[nodes]), "partition": partition}
     return pd.DataFrame(describe_nodes(graph, nodes) | columns, index=pd.Index(nodes, name="id"))
 
 
 @takes("Model")
 def partition_transfers(
-    model: Model, supported: Collection[str], *, batch_size: int | None = None
+    model: Model,
+    supported: Collection[str],
+    *,
+    shapes: Shapes | None = None,
+    inputs: Values | None = None,
+    batch_size: int | None = None,
 ) -> pd.DataFrame:
     """Return the tensors that an op on one side makes and an op on the other side reads."""
     graph = model.graph
     accelerated = _accelerated(graph, supported)
     crossing = _crossing(graph, accelerated)
     partition = np.zeros(graph.size, np.int64)
-    nodes, partition[nodes] = _split(graph, accelerated)
+    nodes, partition[nodes] = _split(model, accelerated)
     return pd.DataFrame(
         {
             **describe_nodes(graph, crossing.src),
@@ -47,7 +65,7 @@ def partition_transfers(
             "to": _sides(accelerated[crossing.dst]),
             "src_partition": partition[crossing.src],
             "dst_partition": partition[crossing.dst],
-            "bytes": tensor_bytes(model, crossing, batch_size),
+            "bytes": tensor_bytes(Run(model, Workload(inputs, shapes)), crossing, batch_size),
         }
     )
 
@@ -59,7 +77,7 @@ def unsupported_costs(model: Model, supported: Collection[str]) -> pd.DataFrame:
     accelerated = _accelerated(graph, supported)
 
     def figures(sides: Mask) -> Ids:
-        return np.array([len(_crossing(graph, sides)), len(np.unique(_split(graph, sides)[1]))])
+        return np.array([len(_crossing(graph, sides)), len(np.unique(_split(model, sides)[1]))])
 
     now, rows = figures(accelerated), []
     for code in np.unique(graph.op.codes[_computes(graph) & ~accelerated]).tolist():
@@ -87,15 +105,28 @@ def _links(graph: Graph) -> Edges:
     return edges[computes[edges.src] & computes[edges.dst] & inside & ~back_edges(graph)]
 
 
+def _state_order(graph: Graph) -> Edges:
+    """Chain each body's ops that may touch state: only the file's order keeps them in theirs."""
+    touches_state = graph.has(Trait.STATEFUL) & graph.consumers(graph.edges.data)
+    nodes = np.flatnonzero(_computes(graph) & (touches_state | graph.has(RUNS_FUNCTIONS)))
+    place = {row: at for rows in rows_in_order(graph).values() for at, row in enumerate(rows)}
+    nodes = nodes[np.lexsort(([place[node] for node in nodes.tolist()], graph.scope[nodes]))]
+    is_same_body = graph.scope[nodes[:-1]] == graph.scope[nodes[1:]]
+    return Edges.of(nodes[:-1][is_same_body], CONTROL, nodes[1:][is_same_body], CONTROL)
+
+
 def _crossing(graph: Graph, accelerated: Mask) -> Edges:
     links = _links(graph)
     links = links[links.data & (accelerated[links.src] != accelerated[links.dst])]
     return links[np.unique(pair_keys(links.src, links.src_port), return_index=True)[1]]
 
 
-def _split(graph: Graph, accelerated: Mask) -> tuple[Ids, Ids]:
+def _split(model: Model, accelerated: Mask) -> tuple[Ids, Ids]:
     """Return the ops, and their partitions. In each body, the first op's side goes first."""
+    graph = model.graph
     nodes, links = np.flatnonzero(_computes(graph)), _links(graph)
+    if not model.source.has_control_edges:
+        links = Edges.concat([links, _state_order(graph)])
     starts_accelerated = np.zeros(graph.size + 1, bool)  # By scope; MAIN is the last.
     starts_accelerated[graph.scope[nodes[::-1]]] = accelerated[nodes[::-1]]
     earliest = accelerated != starts_accelerated[graph.scope]

@@ -2,28 +2,39 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from graphlab.core.columns import NONE, TEXT, Edges, Ids, Mask, pair_keys
+from graphlab.core.columns import (
+    NONE,
+    TEXT,
+    Edges,
+    Floats,
+    Mask,
+)
 from graphlab.core.devices import Device
 from graphlab.core.model import Model
 from graphlab.core.traits import Trait
-from graphlab.placement.scheduling.extraction import Problem, extract
-from graphlab.placement.scheduling.freedom import Freed, Pins, held_groups
-from graphlab.placement.scheduling.layout import lay_out, needs_cpu
-from graphlab.placement.scheduling.search import excess_bytes
-from graphlab.placement.scheduling.simulation import simulate
-from graphlab.placement.scheduling.sizes import Sizes
-from graphlab.placement.scheduling.times import Seconds
+from graphlab.costing.run import Run
+from graphlab.placement.constraints import Freed, Pins, held_groups
 from graphlab.placement.sends import deliveries, distinct_pairs
+from graphlab.placement.simulation import excess_bytes, simulate
+from graphlab.placement.tasks import Scenario, prepare
+from graphlab.placement.times import Seconds
 from graphlab.support.arguments import takes, whole_number
 from graphlab.support.errors import UsageError
-from graphlab.workloads.machine import Machine, as_machine
-from graphlab.workloads.placer import DEFAULT_DEVICE, Placed, place
-from graphlab.workloads.types import Shapes
+from graphlab.workloads.machine import Machine
+from graphlab.workloads.placer import (
+    DEFAULT_DEVICE,
+    Placed,
+    find_default_device,
+    place_around,
+)
+from graphlab.workloads.shapes import Shapes
+from graphlab.workloads.workload import Values, Workload
 
 _SAVED = {"pairs": "transfers_saved", "bytes": "bytes_saved", "time": "seconds_saved"}
 _COLUMNS = {"name": TEXT, "op": TEXT, "nodes": "int64", "device": TEXT, "move_to": TEXT}
@@ -46,6 +57,7 @@ def best_moves(
     machine: Machine | None = None,
     seconds: Seconds = None,
     shapes: Shapes | None = None,
+    inputs: Values | None = None,
 ) -> pd.DataFrame:
     """Rank the moves of one colocation group to another device by what they save.
 
@@ -56,30 +68,32 @@ def best_moves(
         objective: Send/Recv pairs, their bytes, or the time of `gl.schedule`.
         pin: Nodes that stay: names, ids, or scopes that end in a slash.
         free: Stateful nodes that may move, or True for all.
-        machine, seconds, shapes: As for `gl.schedule`. A machine's first device is the default.
+        machine, seconds, shapes, inputs: As for `gl.schedule`.
     """
     most, graph = whole_number("most", most), model.graph
     if not isinstance(objective, str) or objective not in _SAVED:
         raise UsageError(f"objective takes one of {', '.join(_SAVED)}, not {objective!r}.")
-    if objective != "time" and not (machine is None and seconds is None):
-        raise UsageError('machine= and seconds= only count with objective="time".')
-    problem = None
-    if objective == "time":
-        given = None if default_device == DEFAULT_DEVICE else default_device
-        machine = Machine.of(model, given) if machine is None else as_machine(machine)
-        problem, default_device = extract(model, machine, seconds, shapes), machine.devices[0]
-    placed = place(model, default_device)
-    weigh = _by_bytes(model, shapes) if objective == "bytes" else lambda edges: np.ones(len(edges))
+    if objective != "time" and seconds is not None:
+        raise UsageError('seconds= only counts with objective="time".')
+    if objective == "time" and machine is None:
+        machine, default_device = Machine.of(model, default_device), DEFAULT_DEVICE
+    workload = Workload(inputs, shapes, machine)
+    scenario = prepare(model, workload, seconds) if objective == "time" else None
+    run = scenario.run if scenario else Run(model, workload)
+    placed = workload.place(model, default_device)
+    default = find_default_device(model, default_device)  # A move must not change it.
+    weigh = partial(_bytes, run) if objective == "bytes" else lambda edges: np.ones(len(edges))
 
-    def costs(model: Model) -> dict[str, float]:
-        pairs = distinct_pairs(deliveries(model, place(model, default_device))[0])[0]
-        own = weigh(pairs).sum() if problem is None else _seconds(problem, model)
+    def costs(moved: Model) -> dict[str, float]:
+        now = place_around(moved, default) if machine is None else workload.place(moved)
+        pairs = distinct_pairs(deliveries(run, now)[0])[0]
+        own = weigh(pairs).sum() if scenario is None else _seconds(scenario, moved)
         return {"transfers_saved": len(pairs), _SAVED[objective]: own}
 
-    moves = _by_traffic(model, placed, weigh) if problem is None else _by_time(problem)
+    moves = _by_traffic(run, placed, weigh) if scenario is None else _by_time(scenario)
     tries = int(np.clip(_NODES_TO_PLACE // max(graph.size, 1), _LEAST_TRIED, _MOST_TRIED))
     is_held = np.logical_or(*held_groups(model, placed.group, pin, free))
-    moves = _permitted(model, placed.group, moves, is_held).head(tries)
+    moves = _permitted(placed, moves, is_held).head(tries)
     before, rows = costs(model), []
     for group, target in zip(moves["group"], moves["move_to"], strict=True):
         members = np.flatnonzero(placed.group == group)
@@ -96,59 +110,53 @@ def best_moves(
     return table.head(most)
 
 
-def _permitted(model: Model, group: Ids, moves: pd.DataFrame, is_held: Mask) -> pd.DataFrame:
+def _permitted(placed: Placed, moves: pd.DataFrame, is_held: Mask) -> pd.DataFrame:
+    group = placed.group
     to_cpu = [name for name in moves["move_to"].unique() if Device.parse(name).type == "CPU"]
-    lacks_kernel = moves["group"].isin(group[needs_cpu(model, group)])
+    lacks_kernel = moves["group"].isin(group[placed.needs_cpu])
     return moves[
         ~moves["group"].isin(group[is_held]) & (moves["move_to"].isin(to_cpu) | ~lacks_kernel)
     ]
 
 
-def _by_bytes(model: Model, shapes: Shapes | None) -> Weigh:
+def _bytes(run: Run, edges: Edges) -> Floats:
     """A tensor of unknown size weighs nothing."""
-    edges = deliveries(model, place(model))[0]
-    keys = np.unique(pair_keys(edges.src, edges.src_port)[edges.data])
-    sizes = Sizes(model, shapes, keys >> 32, keys & 0xFFFFFFFF)
-
-    def weigh(edges: Edges) -> np.ndarray:
-        weights, wanted = np.zeros(len(edges)), pair_keys(edges.src, edges.src_port)[edges.data]
-        weights[edges.data] = np.nan_to_num(sizes(keys.searchsorted(wanted)))
-        return weights
-
-    return weigh
+    weights = np.zeros(len(edges))
+    weights[edges.data] = run.sizes(edges.src[edges.data], edges.src_port[edges.data])
+    return np.nan_to_num(weights)
 
 
-def _seconds(problem: Problem, moved: Model) -> float:
+def _seconds(scenario: Scenario, moved: Model) -> float:
     """A move that leaves a device short of memory saves nothing."""
-    tasks, hardware = problem.tasks, problem.layout.hardware
-    device = tasks.devices(hardware, lay_out(moved, problem.machine, hardware).device)
-    timeline = simulate(tasks, hardware, device)
-    overflows = moved is not problem.model and excess_bytes(tasks, hardware, timeline).any()
-    return np.inf if overflows else timeline.seconds
+    tasks, hardware = scenario.tasks, scenario.hardware
+    device = tasks.devices(hardware, scenario.machine.place(moved, hardware)[0].assigned)
+    simulated = simulate(tasks, hardware, device)
+    overflows = moved is not scenario.model and excess_bytes(tasks, hardware, simulated).any()
+    return np.inf if overflows else simulated.seconds
 
 
-def _by_time(problem: Problem) -> pd.DataFrame:
+def _by_time(scenario: Scenario) -> pd.DataFrame:
     """List each group's moves, by its time on the critical path, its transfers included."""
-    tasks, hardware, device = problem.tasks, problem.layout.hardware, problem.device
+    tasks, hardware, device = scenario.tasks, scenario.hardware, scenario.device
     spent = simulate(tasks, hardware, device).critical_seconds(tasks.links)
     movable = tasks.is_op & (tasks.anchor != NONE)
-    group = problem.layout.group[tasks.anchor]
+    group = scenario.placed.group[tasks.anchor]
     table = pd.DataFrame({"group": group, "home": device, "spent": spent})[movable]
     table = table.groupby(["group", "home"], as_index=False).sum()
     table = table.sort_values("spent", ascending=False, kind="stable")
-    targets = pd.DataFrame({"move_to": problem.machine.devices}).reset_index(names="device")
+    targets = pd.DataFrame({"move_to": scenario.machine.devices}).reset_index(names="device")
     moves: pd.DataFrame = table.merge(targets, how="cross")
     return moves.query("home != device")
 
 
-def _by_traffic(model: Model, placed: Placed, weigh: Weigh) -> pd.DataFrame:
+def _by_traffic(run: Run, placed: Placed, weigh: Weigh) -> pd.DataFrame:
     """List moves, best first, supposing that no other node moves with them."""
-    found, _ = deliveries(model, placed)
+    model, found = run.model, deliveries(run, placed)[0]
     # Feeds, fetches and copied constants are not where their node is, and do not move with it.
     stays = model.fed[found.src] | (found.src_device != placed.device.codes[found.src])
     table = pd.DataFrame(
         {
-            "parcel": found.parcel,
+            "message": found.message,
             "home": found.src_device,
             "device": found.dst_device,
             "sender": np.where(stays, NONE, placed.group[found.src]),
@@ -158,8 +166,8 @@ def _by_traffic(model: Model, placed: Placed, weigh: Weigh) -> pd.DataFrame:
     )
     table = table[(table["sender"] != table["group"]) | (table["group"] == NONE)].drop_duplicates()
     is_remote = table["home"] != table["device"]
-    is_alone = ~table.duplicated(["parcel", "device"], keep=False)
-    stops = table.drop_duplicates(["parcel", "device"])
+    is_alone = ~table.duplicated(["message", "device"], keep=False)
+    stops = table.drop_duplicates(["message", "device"])
 
     # Leaving a device frees the pairs that only this group needs, and cuts its local edges.
     freed = (table["weight"] * (is_remote & is_alone)).groupby(table["group"]).sum()
@@ -167,9 +175,9 @@ def _by_traffic(model: Model, placed: Placed, weigh: Weigh) -> pd.DataFrame:
     needed = table.groupby("group")["weight"].sum()
     leaving = freed.sub(cut, fill_value=0).sub(needed, fill_value=0)
 
-    # Arriving, it finds the parcels that are there already, and meets some of its own consumers.
-    sites = pd.concat([stops, stops.assign(device=stops["home"])])[["parcel", "device"]]
-    present = table[["group", "parcel", "weight"]].merge(sites.drop_duplicates())
+    # Arriving, it finds the messages that are there already, and meets some of its own consumers.
+    sites = pd.concat([stops, stops.assign(device=stops["home"])])[["message", "device"]]
+    present = table[["group", "message", "weight"]].merge(sites.drop_duplicates())
     met = stops[["sender", "device", "weight"]].rename(columns={"sender": "group"})
     moves = pd.concat([present, met]).groupby(["group", "device"], as_index=False)["weight"].sum()
     moves["gain"] = moves["weight"] + moves["group"].map(leaving).fillna(0)

@@ -10,7 +10,7 @@ from graphlab.core.model import Model
 from graphlab.pipeline.figures import device_figures
 from graphlab.pipeline.trace import Trace
 from graphlab.placement import accelerators
-from graphlab.placement.sends import traffic
+from graphlab.placement.tables import traffic
 from graphlab.plots import theme
 from graphlab.plots.steps import StepRows, with_changes
 from graphlab.support.arguments import takes

@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 
 from graphlab.core.devices import short_device
-from graphlab.placement.scheduling import Schedule
-from graphlab.placement.scheduling.wording import duration, time_unit
+from graphlab.placement.schedule import Schedule
 from graphlab.plots import theme
 from graphlab.support.errors import UsageError
-from graphlab.support.wording import byte_size, counted
+from graphlab.support.wording import byte_size, counted, duration, time_unit
 
 _MOST_BARS = 1500  # Past this, short neighbours share a bar.
 _MOST_DEVICES = 16
@@ -83,7 +82,7 @@ def _checked(window: tuple[float, float]) -> tuple[float, float]:
 
 def _jobs(run: Schedule, prefix: str) -> pd.DataFrame:
     """Return the nodes and transfers of the busiest devices, in the order of their lanes."""
-    nodes = run._nodes.reset_index().assign(transfer=False)
+    nodes = run.as_made.reset_index().assign(transfer=False)
     received = run.transfers.rename(columns={"dst_device": "device"}).assign(transfer=True)
     jobs = pd.concat([nodes, received], ignore_index=True)
     jobs["seconds"] = jobs["end"] - jobs["start"]
@@ -124,7 +123,7 @@ def _subtitle(schedule: Schedule, before: Schedule | None) -> str:
     words = f"{duration(schedule.seconds)}, with {counted(len(schedule.transfers), 'transfer')}."
     if before is not None:
         words = f"From {duration(before.seconds)} to {words}"
-    words += f" {schedule._bases}"
-    if (count := len(np.unique(schedule._timeline.device))) > _MOST_DEVICES:
+    words += f" {schedule.describe_bases()}"
+    if (count := len(np.unique(schedule.simulated.device))) > _MOST_DEVICES:
         words += f" The busiest {_MOST_DEVICES} of {count:,} devices."
     return words

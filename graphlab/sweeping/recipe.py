@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from graphlab.measuring.overview import shape_flags
+from graphlab.costing.overview import shape_flags
 from graphlab.pipeline.plugins import plugin_of
 from graphlab.pipeline.presets import Preset
 from graphlab.pipeline.recipe import shell_line

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from html import escape
 from numbers import Real
 from typing import Any, TypeAlias
@@ -14,11 +14,19 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from graphlab.core.columns import NONE, Floats, Ids, Mask
+from graphlab.core.columns import NONE, Floats, Ids, Labels, Mask
 from graphlab.core.devices import Device
 from graphlab.core.model import Model
 from graphlab.support.errors import LimitError, UsageError, did_you_mean, listing
-from graphlab.workloads.placer import DEFAULT_DEVICE, complete, host_of, place
+from graphlab.workloads.placer import (
+    DEFAULT_DEVICE,
+    NOT_LISTED,
+    Placed,
+    complete,
+    find_default_device,
+    host_of,
+    place_around,
+)
 
 ByDevice: TypeAlias = float | Mapping[str, float] | None
 
@@ -128,12 +136,11 @@ class Machine:
         """
         if not isinstance(model, Model):
             raise UsageError(f"Machine.of takes a model, not a {type(model).__name__}.")
-        graph = model.graph
-        placed = place(model, _busiest_host(model) if default_device is None else default_device)
-        used = sorted(placed.device.values[code] for code in set(placed.device.codes[graph.ops]))
-        host = placed.device.values[placed.host]
-        first = full_name(default_device, host) if default_device else host
-        return cls(list(dict.fromkeys([first, *used])), **options)
+        given = DEFAULT_DEVICE if default_device is None else default_device
+        default = find_default_device(model, given)
+        device = place_around(model, default).device
+        used = sorted(device.values[code] for code in np.unique(device.codes[model.graph.ops]))
+        return cls(list(dict.fromkeys([str(default), *used])), **options)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -188,7 +195,23 @@ class Machine:
         given = {field.name: getattr(self, field.name) for field in fields(self)}
         return {option: value for option, value in given.items() if value is not None}
 
-    def hardware(self, other_hosts: Iterable[Device] = ()) -> Hardware:
+    def place(self, model: Model, hardware: Hardware | None = None) -> tuple[Placed, Hardware]:
+        """Place as with soft placement. The codes index the hardware, which may be given."""
+        placed = place_around(model, Device.parse(self.devices[0]))
+        asked = list(map(Device.parse, placed.device.values))
+        hardware = hardware or self._hardware(asked)
+        codes = np.array(_stand_ins(asked, hardware), np.int32)
+        is_listed = placed.device.where(set(self.devices).__contains__)
+        is_local_cpu = placed.needs_cpu & (codes[placed.device.codes] == hardware.cpu[0])
+        return replace(
+            placed,
+            device=Labels(codes[placed.device.codes], hardware.names),
+            assigned=codes[placed.assigned],
+            host=hardware.client,
+            why=np.where(is_listed | is_local_cpu, placed.why, NOT_LISTED),
+        ), hardware
+
+    def _hardware(self, other_hosts: Iterable[Device]) -> Hardware:
         """Return the machine as arrays. Every host has a CPU, whether or not it is listed."""
         devices = list(map(Device.parse, self.devices))
         cpu_of: dict[Device, int] = {}
@@ -262,6 +285,23 @@ def as_machine(given: object) -> Machine:
     return Machine(**given)
 
 
+def machine_for(model: Model, given: object) -> Machine:
+    """Return the machine that was given, or else the one that the model names."""
+    return Machine.of(model) if given is None else as_machine(given)
+
+
+def _stand_ins(asked: list[Device], hardware: Hardware) -> list[int]:
+    """Choose the device itself, or the first of its type on its host, or that host's CPU."""
+    codes = {Device.parse(name): code for code, name in enumerate(hardware.names)}
+    first = {(host_of(device), device.type): code for device, code in reversed(codes.items())}
+
+    def stand_in(device: Device) -> int:
+        host = host_of(device)
+        return codes.get(device, first.get((host, device.type), first[host, "CPU"]))
+
+    return list(map(stand_in, asked))
+
+
 def full_name(name: str, first: str) -> str:
     """Complete a name as on the host of the machine's first device."""
     return str(complete(Device.parse(name), host_of(Device.parse(first))))
@@ -315,15 +355,3 @@ def _figure(option: str, value: float) -> str:
 def _assumed(option: str, device: Device) -> float:
     on_cpu, on_others = _ASSUMED[option]
     return on_cpu if device.type == "CPU" else on_others
-
-
-def _busiest_host(model: Model) -> str:
-    if not model.has_devices:
-        return DEFAULT_DEVICE
-    placed, nodes = place(model), Counter[str]()
-    counts = np.bincount(placed.device.codes[model.graph.ops])
-    for name, count in zip(placed.device.values, counts.tolist(), strict=False):
-        device = Device.parse(name)
-        if device.job is not None:
-            nodes[str(host_of(device))] += count
-    return max(nodes, key=nodes.__getitem__, default=DEFAULT_DEVICE)

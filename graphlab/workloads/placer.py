@@ -1,9 +1,10 @@
 """Where each node runs, by the rules of TensorFlow's placer.
 
-The devices of the machine are unknown, so every request counts as feasible.
+Every device that is asked for counts as present. `Machine.place` knows which are.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, reduce
 from typing import NamedTuple
@@ -11,6 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csgraph
 
+from graphlab import ops
+from graphlab.backends.registry import format_of
 from graphlab.core.columns import NONE, Edges, Ids, Labels, Mask, pair_keys
 from graphlab.core.devices import Device
 from graphlab.core.graph import Graph
@@ -21,6 +24,8 @@ from graphlab.core.walks import adjacency, components, execution_order, follow, 
 from graphlab.support.errors import UsageError
 
 DEFAULT_DEVICE = "/device:CPU:0"
+_LOCAL_CPU = Device.parse(DEFAULT_DEVICE)
+_PARAMETER_SERVERS = "ps"  # The job that TensorFlow gives them. No client connects to one.
 
 WHYS = (
     Reason("default", "Nothing asks for a device, so it goes to the default one."),
@@ -30,8 +35,11 @@ WHYS = (
     Reason("follows_input", "It reads only a shape, or hands on a value, so it joins its input."),
     Reason("joins_consumers", "It has no data input, and all its consumers are on this device."),
     Reason("control_flow", "It only steers a value, so it is moved next to that value."),
+    Reason("needs_cpu", "It has no GPU kernel, or must share a device with a node that has none."),
+    Reason("not_listed", "The machine lacks the device that it would run on."),
 )
 _DEFAULT, _REQUESTED, _COLOCATED, _OVERRULED, _FOLLOWS_INPUT, _JOINS_CONSUMERS, _STEERS = range(7)
+_NEEDS_CPU, NOT_LISTED = 7, 8
 
 
 class Conflict(NamedTuple):
@@ -46,8 +54,9 @@ class Placed:
 
     device: Labels  # Complete names.
     assigned: Ids  # The codes before control flow moved next to its values.
-    host: int  # The code of the device through which feeds enter and fetches leave.
-    group: Ids
+    host: int  # The code of the device through which feeds enter and fetches leave, or NONE.
+    group: Ids  # Nodes of one group share a device.
+    needs_cpu: Mask  # Its group holds an op without a GPU kernel.
     why: Ids  # Indexes WHYS.
     because: Ids  # The node that decided it, or NONE.
     conflicts: tuple[Conflict, ...]
@@ -58,11 +67,30 @@ def colocation_groups(model: Model) -> Ids:
     return _groups(graph, _binding_edges(model), graph.colocations)
 
 
+def find_default_device(model: Model, name: str = DEFAULT_DEVICE) -> Device:
+    """Complete the default device's name. Without a job it is on the host with the most nodes."""
+    if not isinstance(name, str):
+        raise UsageError(f'default_device takes a name such as "/gpu:0", not {name!r}.')
+    asked = Device.parse(name)
+    return complete(asked, _LOCAL_CPU if asked.job else _busiest_host(model.graph))
+
+
+def _busiest_host(graph: Graph) -> Device:
+    counts, nodes = np.bincount(graph.device.codes[graph.ops]), Counter[Device]()
+    for name, count in zip(graph.device.values, counts.tolist(), strict=False):
+        with suppress(UsageError):
+            if count and (asked := Device.parse(name)).job not in (None, _PARAMETER_SERVERS):
+                nodes[host_of(complete(asked, _LOCAL_CPU))] += count
+    return max(nodes, key=nodes.__getitem__, default=_LOCAL_CPU)
+
+
 def place(model: Model, default_device: str = DEFAULT_DEVICE) -> Placed:
-    if not isinstance(default_device, str):
-        raise UsageError(f'default_device takes a name such as "/gpu:0", not {default_device!r}.')
-    graph, default = model.graph, Device.parse(default_device)
-    default = complete(default, Device.parse(DEFAULT_DEVICE))
+    return place_around(model, find_default_device(model, default_device))
+
+
+def place_around(model: Model, default: Device) -> Placed:
+    """Place with a default device whose name is complete."""
+    graph = model.graph
     binding = _binding_edges(model)
     group = _groups(graph, binding, graph.colocations)
     requests = _Requests(graph)
@@ -80,12 +108,20 @@ def place(model: Model, default_device: str = DEFAULT_DEVICE) -> Placed:
     because = np.where((why == _OVERRULED) | (why == _COLOCATED), requests.asker, NONE)
     if len(devices) > 1:
         fits = np.array([[_fits(asked, home) for home in devices] for asked in requests.known])
-        _apply_heuristics(graph, group, fits, requests.code, (codes, why, because))
+        _follow_neighbours(model, group, fits, requests.code, (codes, why, because))
+
+    lacks_kernel = graph.op.where(format_of(model).cpu_only_ops().__contains__) & graph.ops
+    needs_cpu = graph.mask(group[lacks_kernel])[group]
+    for code, device in enumerate(list(devices)):
+        if device.type != "CPU" and (refused := needs_cpu & (codes == code)).any():
+            cpu = devices.setdefault(host_of(device), len(devices))
+            codes[refused], why[refused], because[refused] = cpu, _NEEDS_CPU, NONE
+
     neighbour = follow(steered_values(graph, graph.edges))
     moved = codes[neighbour] != codes
     why[moved], because[moved] = _STEERS, neighbour[moved]
     labels = Labels(codes[neighbour], tuple(map(str, devices)))
-    return Placed(labels, codes, 0, group, why, because, tuple(requests.conflicts))
+    return Placed(labels, codes, 0, group, needs_cpu, why, because, tuple(requests.conflicts))
 
 
 def steered_values(graph: Graph, edges: Edges) -> Ids:
@@ -198,11 +234,12 @@ class _Requests:
         return self.known.setdefault(request, len(self.known))
 
 
-def _apply_heuristics(
-    graph: Graph, group: Ids, fits: Mask, request: Ids, columns: tuple[Ids, Ids, Ids]
+def _follow_neighbours(
+    model: Model, group: Ids, fits: Mask, request: Ids, columns: tuple[Ids, Ids, Ids]
 ) -> None:
     """Let the first node of each group follow a neighbour, where the group's request allows it."""
-    edges, (codes, why, because) = graph.edges, columns
+    graph, edges = model.graph, model.graph.edges
+    codes, why, because = columns
     is_generator = ~graph.consumers(edges.data) & ~graph.has(Trait.REF_OUTPUT | Trait.NO_OP)
     is_generator &= ~graph.producers(edges.src_port > 0)
     order = _import_order(graph)
@@ -213,7 +250,7 @@ def _apply_heuristics(
     is_leader = graph.mask(leader[graph.alive]) & graph.ops
     followed = np.full(graph.size, NONE)
 
-    first = edges[_follows_input(graph)[edges.dst] & (edges.dst_port == 0)]
+    first = edges[_follows_input(model)[edges.dst] & (edges.dst_port == 0)]
     followed[first.dst] = np.where(is_generator[first.src], NONE, first.src)
     for node in order[(is_leader & (followed != NONE))[order]].tolist():
         home = codes[leader[followed[node]]]
@@ -247,7 +284,8 @@ def _import_order(graph: Graph) -> Ids:
     return order[np.argsort(last_ancestor[order], kind="stable")]
 
 
-def _follows_input(graph: Graph) -> Mask:
+def _follows_input(model: Model) -> Mask:
+    graph = model.graph
     edges, written = graph.edges, graph.device.codes
     unplaced = ~graph.device.where(bool)
     before = np.full(graph.size, NONE)
@@ -255,5 +293,6 @@ def _follows_input(graph: Graph) -> Mask:
     is_between_equals = unplaced[before]  # Nothing after it counts as asking for nothing.
     is_between_equals[edges.src] = written[before[edges.src]] == written[edges.dst]
     is_link = (graph.count(edges.dst) == 1) & (graph.count(edges.src) <= 1) & is_between_equals
-    follows: Mask = graph.has(Trait.SHAPE) | (graph.has(Trait.IDENTITY) & unplaced & is_link)
+    reads_shape = model.source.dialect.select(graph, ops.Shape, ops.Size, ops.Rank)
+    follows: Mask = reads_shape | (graph.has(Trait.IDENTITY) & unplaced & is_link)
     return follows

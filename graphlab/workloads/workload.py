@@ -17,7 +17,8 @@ from graphlab.core.model import Model
 from graphlab.core.traits import Trait
 from graphlab.core.types import Array, TensorType
 from graphlab.support.errors import UsageError, did_you_mean, listing
-from graphlab.workloads.machine import Machine
+from graphlab.workloads.machine import Machine, as_machine
+from graphlab.workloads.placer import DEFAULT_DEVICE, Placed, place
 from graphlab.workloads.shapes import (
     Shapes,
     input_names,
@@ -45,6 +46,8 @@ class Workload:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shapes", plain_shapes(self.shapes) or None)
+        if self.machine is not None:
+            object.__setattr__(self, "machine", as_machine(self.machine))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Workload) and self._key == other._key
@@ -76,6 +79,14 @@ class Workload:
         """Return the same sizes as `shapes=` takes them by input."""
         names, types = input_names(model), self.input_types(model)
         return {names[t]: known.numbers or () for t, known in types.items() if t in names}
+
+    def place(self, model: Model, default_device: str = DEFAULT_DEVICE) -> Placed:
+        """Place the model on the machine, or without one on the devices that it names."""
+        if self.machine is None:
+            return place(model, default_device)
+        if default_device != DEFAULT_DEVICE:
+            raise UsageError("A machine's first device is the default. Leave out default_device.")
+        return self.machine.place(model)[0]
 
     def fitted(self, model: Model) -> Self:
         """Leave out the shapes that the model cannot take, as after a pass that fixed an input."""

@@ -9,7 +9,7 @@ from types import ModuleType
 
 import graphlab as gl
 from graphlab.drawing import Drawing
-from graphlab.placement.scheduling.result import Schedule
+from graphlab.placement.schedule import Schedule
 from graphlab.rewriting.match import Match
 
 _INTRODUCTION = """\

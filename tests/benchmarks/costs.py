@@ -22,8 +22,9 @@ import onnx
 import pandas as pd
 
 import graphlab as gl
-from graphlab.measuring.measured_types import measure_types
+from graphlab.costing.tensors import measure_shapes
 from graphlab.workloads.types import infer_types
+from graphlab.workloads.workload import Workload
 from tests import corpus
 from tests.benchmarks.tiling import tiled
 from tests.benchmarks.verify_corpus import FOLDERS, HUGE
@@ -85,7 +86,7 @@ def against_a_run(model, shapes):
     products = costs[costs["op"].isin(MULTIPLY_ADDS) & (costs["calls"].fillna(1) > 0)]
     operands = {node: [*model.inputs(node), gl.Tensor(node)] for node in products.index}
     wanted = {tensor for tensors in operands.values() for tensor in tensors}
-    seen = measure_types(model, wanted, shapes, inputs_for(model)) if wanted else {}
+    seen = measure_shapes(model, Workload(inputs_for(model), shapes), set(wanted)) if wanted else {}
 
     def shape(tensor):
         if model.nodes["op"][tensor.node] in ("Const", "Constant", "Initializer", "Weight"):

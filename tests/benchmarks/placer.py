@@ -6,8 +6,8 @@ import numpy as np
 
 import graphlab as gl
 from graphlab.core.walks import topological_rank
-from graphlab.placement.scheduling.freedom import find_freedom
-from graphlab.placement.scheduling.simulation import simulate
+from graphlab.placement.constraints import find_constraints
+from graphlab.placement.simulation import simulate
 from tests import corpus
 from tests.benchmarks.__main__ import markdown
 
@@ -42,16 +42,19 @@ def batch_shapes(model):
 
 def earliest_finish(run):
     """Plain list scheduling under the placer's constraints, written apart from the placer."""
-    problem = run._problem
-    tasks, hardware, group = problem.tasks, problem.layout.hardware, problem.layout.group
-    freedom, links, home = find_freedom(problem, None, False), tasks.links, problem.device
+    scenario = run.scenario
+    tasks, hardware, group = scenario.tasks, scenario.hardware, scenario.placed.group
+    constraints, links, home = find_constraints(scenario, None, False), tasks.links, scenario.device
     size = np.r_[tasks.tensors.known_sizes(), 0][links.tensor]
     seconds = [tasks.work.on(hardware, device) for device in range(len(hardware.names))]
     inputs = [[] for _ in range(len(tasks))]
     for src, dst, sent in zip(links.src, links.dst, size, strict=True):
         inputs[dst].append((src, sent))
     device, end, free_at, chosen = home.copy(), np.zeros(len(tasks)), [0.0] * len(seconds), {}
-    can_move, listed = ~freedom.is_fixed & ~freedom.needs_cpu, np.flatnonzero(hardware.is_listed)
+    can_move, listed = (
+        ~constraints.is_fixed & ~constraints.needs_cpu,
+        np.flatnonzero(hardware.is_listed),
+    )
 
     def finish(task, on):
         arrivals = [

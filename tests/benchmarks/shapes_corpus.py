@@ -8,9 +8,10 @@ import graphlab as gl
 from graphlab.backends.inference import all_tensors
 from graphlab.backends.running.child import RunError
 from graphlab.core.graph import MAIN
-from graphlab.measuring.measured_types import measure_types
+from graphlab.costing.tensors import measure_shapes
 from graphlab.measuring.workload import workload
 from graphlab.workloads.types import infer_types
+from graphlab.workloads.workload import Workload
 from tests import corpus
 
 SECONDS = 600  # BERT and Inception take minutes to run on a CPU.
@@ -34,7 +35,7 @@ def compare(model):
     shapes = {name: value.shape for name, value in inputs.items()}
     tensors, open_types = list(all_tensors(model)), infer_types(model).of
     sized_types = infer_types(model, shapes).of
-    measured = measure_types(model, tensors, None, inputs, SECONDS)
+    measured = measure_shapes(model, Workload(inputs, timeout=SECONDS), set(tensors))
     main = [tensor for tensor in tensors if graph.scope[tensor.node] == MAIN]
     wrong = [
         f"{graph.label(tensor.node)}:{tensor.port} is {real.shape}, not {type_of(tensor)}"

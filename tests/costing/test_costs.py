@@ -12,8 +12,7 @@ from graphlab.backends.tensorflow import op_table as tensorflow
 from graphlab.backends.tensorflow.registry import registry
 from graphlab.backends.tflite import op_table as tflite
 from graphlab.backends.tflite.ops import builtin_codes
-from graphlab.measuring.costs import stated_cost_table
-from graphlab.measuring.totals import Totals
+from graphlab.costing.costs import Totals, stated_cost_table
 from tests import corpus, formats_alike, graphs
 from tests.benchmarks import costs as benchmark
 

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 import graphlab as gl
-from graphlab.measuring.costs import cost_table
+from graphlab.costing.costs import cost_table
 from graphlab.plots.costs import cost_by_op, cost_by_scope, memory_curve
 from graphlab.widgets.costs import _figures
 from tests.benchmarks.costs import onnx_chain

@@ -6,7 +6,8 @@ import pytest
 import graphlab as gl
 from graphlab.backends.inference import all_tensors
 from graphlab.core.columns import number_rows, number_sets, pick_examples
-from graphlab.placement.scheduling import estimates, sizes
+from graphlab.costing import run as runs
+from graphlab.placement.times import estimate
 from graphlab.workloads.types import with_stated_shapes
 from tests import corpus, graphs
 
@@ -16,7 +17,7 @@ TENSORFLOW = corpus.entries("graphdef", "metagraph", "savedmodel")
 
 @pytest.fixture
 def all_are_large(monkeypatch):
-    monkeypatch.setattr(sizes, "MOST_NODES_TO_INFER", 0)
+    monkeypatch.setattr(runs, "MOST_NODES", 0)
 
 
 def durations(model):
@@ -34,7 +35,7 @@ def test_nodes_that_differ_only_in_what_they_read_keep_their_own_times():
         c = Max(ii, axes, _output_shapes=[()]); axes = Const(value=[0, 1])
         """
     )
-    assert len(set(estimates._alike_in_cost(model)[model.nodes["op"] == "Max"])) == 2
+    assert len(set(runs.Run(model).cost_examples()[model.nodes["op"] == "Max"])) == 2
     seconds, _ = durations(model)
     for name, elements in {"a": 10_000, "b": 5_000_000, "c": 10_000}.items():
         assert seconds[name] == pytest.approx(1e-6 + elements / 1e11 + (4 * elements + 12) / 2e10)
@@ -68,8 +69,8 @@ def test_shapes_that_were_inferred_for_the_times_also_size_the_transfers():
 @pytest.mark.usefixtures("all_are_large")
 def test_with_given_times_it_says_why_transfers_have_no_size():
     model, seconds = graphs.model(FORK), dict.fromkeys("abcd", 1)
-    assert sizes.ONLY_STATED in gl.schedule(model, MACHINE, seconds).attrs["notes"]
-    assert sizes.ONLY_STATED in gl.run(model, gl.passes.PlaceDevices(MACHINE, seconds))[-1].notes
+    assert runs.ONLY_STATED in gl.schedule(model, MACHINE, seconds).attrs["notes"]
+    assert runs.ONLY_STATED in gl.run(model, gl.passes.PlaceDevices(MACHINE, seconds))[-1].notes
     assert not gl.schedule(model, MACHINE, seconds, {"x": (2000, 2000)}).attrs["notes"]
 
 
@@ -87,15 +88,14 @@ def test_figures_past_any_integer_are_unknown(shape, basis):
 def test_examples_stand_for_their_nodes_in_public_models(entry, monkeypatch):
     loaded = gl.load(entry["path"])
     for model in map(with_stated_shapes, {loaded, gl.run(loaded, "cleanup").model}):
-        alike, nodes = sizes.alike_nodes(model), np.flatnonzero(model.graph.ops)
+        alike, nodes = model.source.alike(model.graph), np.flatnonzero(model.graph.ops)
         for tensor in all_tensors(model):
             example = tensor._replace(node=int(alike[tensor.node]))
             assert model.types(tensor) == model.types(example)
-        one_by_one = estimates.estimate(model, nodes, None)
+        one_by_one = estimate(runs.Run(model), nodes)
         with monkeypatch.context() as large:
-            large.setattr(sizes, "MOST_NODES_TO_INFER", 0)
-            large.setattr(estimates, "_states_most_shapes", lambda *_: True)
-            by_example = estimates.estimate(model, nodes, None)
+            large.setattr(runs, "MOST_NODES", 0)
+            by_example = estimate(runs.Run(model), nodes)
         np.testing.assert_array_equal(by_example[0], one_by_one[0])
         np.testing.assert_array_equal(by_example[1], one_by_one[1])
 

@@ -1,31 +1,41 @@
 """How long each node takes: as given, or estimated from its costs."""
 
+import csv
+import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from os import PathLike
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from graphlab.core.columns import Floats, Ids, Mask
+from graphlab.core.columns import (
+    Floats,
+    Ids,
+    Mask,
+)
 from graphlab.core.dataflow import COPIES_INPUT
 from graphlab.core.graph import MAIN, Graph
-from graphlab.core.model import Model
 from graphlab.core.names import find_all
 from graphlab.core.traits import CONTROL_FLOW, Trait
 from graphlab.core.walks import reach, topological_rank
-from graphlab.placement.scheduling.arrays import Work
-from graphlab.placement.scheduling.estimates import estimate
+from graphlab.costing.call_sites import inlining_helps
+from graphlab.costing.costs import costs_of
+from graphlab.costing.flops import count_flops
+from graphlab.costing.run import Run, as_floats
 from graphlab.support.errors import FormatError, UsageError
 from graphlab.support.files import user_path
-from graphlab.workloads.machine import MOST_FIGURE
-from graphlab.workloads.types import Shapes
+from graphlab.workloads.machine import MOST_FIGURE, Hardware
 
 Seconds: TypeAlias = pd.Series | pd.DataFrame | Mapping[Any, Any] | str | PathLike[str] | None
 
 BASES = ("measured", "given", "estimated", "unknown")
 _MEASURED, _GIVEN, _ESTIMATED, _UNKNOWN = range(4)
 
+_MOST_TITLE_LINES = 20
+_GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # "1.000" may be 1 or 1000.
+_LAUNCH_SECONDS = 1e-6  # Added to the estimate of each node that does any work.
 _TAKES_NO_TIME = (
     (COPIES_INPUT & ~Trait.DEBUG_TAP)
     | CONTROL_FLOW
@@ -36,18 +46,30 @@ _TAKES_NO_TIME = (
 )
 
 
+@dataclass(frozen=True, eq=False)
+class Work:
+    """Columns by node or task. A time is linear in them, so a call's is its body's sum."""
+
+    seconds: Floats
+    flops: Floats
+    bytes: Floats
+
+    def on(self, hardware: Hardware, device: Ids | int) -> Floats:
+        computing = self.flops / hardware.flops[device]
+        moving = self.bytes / hardware.memory_bandwidth[device]
+        return (self.seconds + computing + moving) / hardware.speed[device]
+
+
 class Times(NamedTuple):
     """Columns by node id. A caller's work includes that of its functions."""
 
     work: Work
     calls: Floats
     basis: Ids  # Indexes BASES.
-    notes: list[str]
-    has_inferred: bool  # The estimates took the shapes of inference.
 
 
-def time_nodes(model: Model, runs: Mask, seconds: Seconds, shapes: Shapes | None) -> Times:
-    graph, table = model.graph, given_times(seconds)
+def time_nodes(run: Run, seconds: Seconds) -> Times:
+    graph, runs, table = run.model.graph, run.executed, given_times(seconds)
     ids = _ids(graph, table.index)
     require_same_nodes(graph, profiled_names(seconds))
     amounts, calls = np.zeros((graph.size, 3)), np.ones(graph.size)
@@ -61,14 +83,31 @@ def time_nodes(model: Model, runs: Mask, seconds: Seconds, shapes: Shapes | None
     covered = _covered_by_caller(graph, is_given)
     basis[covered] = _MEASURED if "calls" in table else _GIVEN
     missing = np.flatnonzero(runs & graph.ops & ~(is_given | covered | graph.has(_TAKES_NO_TIME)))
-    notes: list[str] = []
-    has_inferred = False
     if len(missing):
-        amounts[missing], is_unknown, notes, has_inferred = estimate(model, missing, shapes)
+        run.infers = run.infers or not run.states_most_shapes(missing)
+        amounts[missing], is_unknown = estimate(run, missing)
         basis[missing[is_unknown]] = _UNKNOWN
     amounts[~runs] = 0
     _charge_callers(graph, runs, amounts)
-    return Times(Work(*amounts.T), calls, basis, notes, has_inferred)
+    return Times(Work(*amounts.T), calls, basis)
+
+
+def estimate(run: Run, nodes: Ids) -> tuple[Floats, Mask]:
+    """Return the nodes' seconds, FLOPs and bytes as `costs` counts them, and which lack one."""
+    graph, buffers = run.model.graph, run.buffers
+    distinct, example_of = np.unique(run.cost_examples()[nodes], return_inverse=True)
+    figures = [
+        (count_flops(run.draft, node)[0], buffers.bytes_read(node), buffers.bytes_written(node))
+        for node in distinct.tolist()
+    ]
+    flops, read, written = (as_floats(column)[example_of] for column in zip(*figures, strict=True))
+    if run.infers and inlining_helps(run, nodes[np.isnan(flops)].tolist()):
+        table = costs_of(run).loc[nodes, ["flops", "bytes_read", "bytes_written"]]
+        flops, read, written = table.to_numpy(float, na_value=np.nan).T
+    is_unknown = np.isnan(flops + read + written) & ~graph.mask(graph.calls.dst)[nodes]
+    flops, moved = np.nan_to_num(flops), np.nan_to_num(read) + np.nan_to_num(written)
+    launch = np.where(is_unknown | (flops + moved > 0), _LAUNCH_SECONDS, 0)
+    return np.column_stack([launch, flops, moved]) * run.repeats[nodes, None], is_unknown
 
 
 def given_times(seconds: Seconds) -> pd.DataFrame:
@@ -123,13 +162,49 @@ def require_same_nodes(graph: Graph, names: Mapping[int, str]) -> None:
 
 
 def _read_csv(path: str | PathLike[str]) -> pd.DataFrame:
+    """Read a table as spreadsheets save it: under a title, with any delimiter and decimal mark."""
     try:
-        table = pd.read_csv(user_path(path).absolute(), index_col="id")
-        return table[["seconds", "calls"] if "calls" in table else ["seconds"]]
-    except (OSError, ValueError, KeyError) as error:
+        lines = user_path(path).read_text("utf-8-sig", errors="replace").splitlines(keepends=True)
+        start, delimiter, header = _find_header(lines)
+        places = {name: header.index(name) for name in ("id", "seconds", "calls") if name in header}
+        reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
+        rows = [
+            _numbers(row, places, start + 1 + reader.line_num, has_decimal_comma=delimiter != ",")
+            for row in reader
+            if any(cell.strip() for cell in row)
+        ]
+    except (OSError, ValueError, csv.Error) as error:
         raise FormatError(
             f"Cannot read times from {path}: {error}. It takes CSV with the columns id and seconds."
         ) from error
+    return pd.DataFrame(rows, columns=list(places)).astype({"id": "int64"}).set_index("id")
+
+
+def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
+    for number, line in enumerate(lines[:_MOST_TITLE_LINES]):
+        for delimiter in ",;\t|":
+            header = [cell.strip(' "\r\n').lower() for cell in line.split(delimiter)]
+            if "id" in header and "seconds" in header:
+                return number, delimiter, header
+    raise ValueError("it has no header in UTF-8 that names both columns")
+
+
+def _numbers(
+    row: list[str], places: Mapping[str, int], line: int, *, has_decimal_comma: bool
+) -> list[float]:
+    numbers = []
+    for column, place in places.items():
+        text = row[place].strip() if place < len(row) else ""
+        try:
+            number = float((text.replace(",", ".") if has_decimal_comma else text) or "nan")
+        except ValueError:
+            raise ValueError(f"line {line} has {text!r:.40} for {column}") from None
+        if column == "id" and _GROUPED_DIGITS.fullmatch(text):
+            raise ValueError(f"line {line} has {text!r} for {column}, with a thousands separator")
+        if column == "id" and not (number.is_integer() and abs(number) < 2**53):
+            raise ValueError(f"line {line} has {text!r:.40} for id")
+        numbers.append(number)
+    return numbers
 
 
 def _ids(graph: Graph, index: pd.Index) -> Ids:

@@ -5,42 +5,68 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from graphlab.core.editing.apply import apply
+from graphlab.core.editing.edit import Edit
+from graphlab.core.editing.inlining.guards import obstacles
+from graphlab.core.editing.inlining.inliner import inline
 from graphlab.core.graph import MAIN
 from graphlab.core.model import Model
+from graphlab.core.reasons import Reason
 from graphlab.core.tables import sum_by
-from graphlab.core.traits import Trait
-from graphlab.costing.execution import Execution
-from graphlab.passes.inline_functions import InlineFunctions
-from graphlab.passes.prune_unreachable import PruneUnreachable
-from graphlab.pipeline.runner import run
+from graphlab.core.traits import Kind, Trait
+from graphlab.core.walks import fan_in
+from graphlab.costing.run import Run
 from graphlab.support.errors import GraphlabError
 
 _MOST_COPIES_A_NODE = 20  # Nested calls can multiply a graph exponentially.
 _SPARE_COPIES = 20_000
+_FOR_COSTS = Reason("for_costs", "Each call is costed by itself.")
 _PER_CALL = ("flops", "bytes_read", "bytes_written")
 
 
-def inlined_if_it_helps(model: Model, execution: Execution, unknown: list[int]) -> Model | None:
-    """Return the model with its calls inlined, if each call may tell more of the unknown nodes."""
-    graph = model.graph
+def inlining_helps(run: Run, unknown: list[int]) -> bool:
+    """Tell whether single calls may say more of these nodes, and are few enough to be copied."""
+    graph = run.model.graph
     if not graph.has(Trait.CALL).any() or (graph.scope[unknown] == MAIN).all():
-        return None
+        return False
+    if run.open_inputs or run.model.flaws:
+        return False
+    execution = run.execution
     copies: dict[int, int] = {}
     for function in execution.rows:
         around = graph.scope[execution.callers[function]].tolist()
         copies[function] = sum(copies.get(outer, 1) for outer in around) or 1
     size = sum(copies[function] * len(rows) for function, rows in execution.rows.items())
-    if size > _MOST_COPIES_A_NODE * graph.size + _SPARE_COPIES:
-        return None
+    return size <= _MOST_COPIES_A_NODE * graph.size + _SPARE_COPIES
+
+
+def inlined(run: Run) -> Run | None:
+    model = run.model
     # A function that the file also keeps for other callers would keep its open sizes.
     roots = model.root_table
-    is_fetched = (roots["role"] == "fetch") & execution.fetched[roots["id"]]
+    is_fetched = (roots["role"] == "fetch") & run.fetched[roots["id"]]
     roots = roots[is_fetched | (roots["role"] == "feed")]
-    passes = PruneUnreachable(), InlineFunctions(disable=("custom_gradient",))
     try:
-        return run(replace(model, root_table=roots), passes).model
-    except GraphlabError:  # Such as a malformed graph, whose other costs still hold.
+        flat = _inline_calls(replace(model, root_table=roots))
+    except GraphlabError:  # The other costs still hold.
         return None
+    return Run(flat, replace(run.workload, inputs=None, shapes=run.input_shapes), infers=True)
+
+
+def _inline_calls(model: Model) -> Model:
+    graph = model.graph
+    unused = graph.alive & ~fan_in(graph, model.entry_points)
+    functions = unused & graph.of_kind(Kind.FUNCTION)
+    removal = Edit(model).remove(functions | (unused & ~graph.inside(functions)), _FOR_COSTS)
+    model = apply(removal).model
+    while True:
+        calls = np.flatnonzero(model.graph.has(Trait.CALL) & ~model.fed).tolist()
+        callees = {call: model.graph.callees(call).get(0) for call in calls}
+        is_held = np.any(list(obstacles(model, callees).values()), axis=0)
+        targets = {call: f for call, f in callees.items() if f is not None and not is_held[call]}
+        before, model = model, apply(inline(Edit(model), targets, _FOR_COSTS)).model
+        if model is before:
+            return model
 
 
 def fold_back(table: pd.DataFrame, model: Model, flat_table: pd.DataFrame, flat: Model) -> None:

@@ -1,6 +1,7 @@
 """Where each colocation group may go, given its state, its kernels and the user's pins."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,7 +13,7 @@ from graphlab.core.model import Model
 from graphlab.core.names import ids_of_rows, select
 from graphlab.core.traits import Trait
 from graphlab.core.walks import reach
-from graphlab.placement.scheduling.extraction import Problem
+from graphlab.placement.tasks import Scenario
 from graphlab.support.errors import UsageError, listing
 from graphlab.workloads.machine import full_name
 
@@ -20,7 +21,7 @@ Pins: TypeAlias = Sequence[str | int] | Mapping[str | int, str] | None
 Freed: TypeAlias = Sequence[str | int] | bool
 
 
-class Freedom(NamedTuple):
+class Constraints(NamedTuple):
     """Columns by node id, alike within a group."""
 
     start: Ids  # The model's own placement, with the pins applied.
@@ -33,14 +34,14 @@ class Freedom(NamedTuple):
         return self.is_pinned | self.is_stateful
 
 
-def find_freedom(problem: Problem, pin: Pins, free: Freed) -> Freedom:
-    model, layout, tasks = problem.model, problem.layout, problem.tasks
-    graph, group, hardware = model.graph, layout.group, layout.hardware
+def find_constraints(scenario: Scenario, pin: Pins, free: Freed) -> Constraints:
+    model, placed, tasks = scenario.model, scenario.placed, scenario.tasks
+    graph, group, hardware = model.graph, placed.group, scenario.hardware
     is_pinned, is_stateful = held_groups(model, group, pin, free)
 
-    start, asked = layout.device.copy(), np.full(graph.size, NONE)
+    start, asked = placed.assigned.copy(), np.full(graph.size, NONE)
     for name, members in _pins_by_device(graph, pin).items():
-        device = full_name(name, problem.machine.devices[0])
+        device = full_name(name, scenario.machine.devices[0])
         if device not in hardware.names:
             raise UsageError(f"pin names {name!r}, but the machine has {listing(hardware.names)}.")
         code, joined = hardware.names.index(device), graph.mask(group[members])[group]
@@ -49,7 +50,7 @@ def find_freedom(problem: Problem, pin: Pins, free: Freed) -> Freedom:
                 f"pin puts {graph.label(node)!r} on {device}, but it must share a device with a "
                 f"node that is pinned to {hardware.names[asked[node]]}."
             )
-        for node in np.flatnonzero(members & layout.needs_cpu & ~hardware.is_cpu[code])[:1]:
+        for node in np.flatnonzero(members & placed.needs_cpu & ~hardware.is_cpu[code])[:1]:
             raise UsageError(
                 f"pin puts {graph.label(node)!r} on {device}, but it needs a CPU: it has no GPU "
                 "kernel, or must share a device with a node that has none."
@@ -58,15 +59,48 @@ def find_freedom(problem: Problem, pin: Pins, free: Freed) -> Freedom:
 
     # GPU kernels do not compute on strings, so such a node is not moved off a CPU. Nor is a call
     # whose body needs one.
-    tasks.tensors.known_sizes()
-    is_text = np.r_[problem.sizes.is_text, False]
+    types, index = scenario.run.value_types(tasks.node[tasks.tensors.task], tasks.tensors.port)
+    is_text = np.r_[np.array([known.dtype == "string" for known in types], bool)[index], False]
     with_text = np.r_[
         tasks.tensors.task[is_text[:-1]], tasks.links.dst[is_text[tasks.links.tensor]]
     ]
     with_text = tasks.node[with_text[tasks.is_op[with_text]]]
-    bound = np.r_[with_text, _callers_of(graph, layout.needs_cpu)]
+    bound = np.r_[with_text, _callers_of(graph, placed.needs_cpu)]
     stays_on_cpu = graph.mask(group[bound])[group] & hardware.is_cpu[start]
-    return Freedom(start, is_pinned, is_stateful, layout.needs_cpu | stays_on_cpu)
+    return Constraints(start, is_pinned, is_stateful, placed.needs_cpu | stays_on_cpu)
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """The colocation groups that have tasks. Columns are by unit, but for `of_task`."""
+
+    of_task: Ids
+    group: Ids  # NONE for the client's tasks.
+    start: Ids  # Its device before the search.
+    allowed: Mask  # By unit and device.
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    @property
+    def is_free(self) -> Mask:
+        return np.asarray(self.allowed.sum(axis=1) > 1)
+
+    def where_allowed(self, wanted: Ids | int, otherwise: Ids) -> Ids:
+        return np.where(self.allowed[np.arange(len(self)), wanted], wanted, otherwise)
+
+
+def find_units(scenario: Scenario, constraints: Constraints) -> Units:
+    """An unlisted CPU keeps its nodes, but is given no others."""
+    tasks, hardware, group = scenario.tasks, scenario.hardware, scenario.placed.group
+    keys = np.where(tasks.anchor == NONE, NONE, group[tasks.anchor])
+    groups, first, of_task = np.unique(keys, return_index=True, return_inverse=True)
+    member, home = tasks.anchor[first], tasks.devices(hardware, constraints.start)[first]
+    allowed = hardware.is_listed & (hardware.is_cpu | ~constraints.needs_cpu[member][:, None])
+    has_op = np.bincount(of_task[tasks.is_op], minlength=len(groups)) > 0
+    allowed[constraints.is_fixed[member] | (groups == NONE) | ~has_op] = False
+    allowed[np.arange(len(groups)), home] = True
+    return Units(of_task, groups, home, allowed)
 
 
 def _callers_of(graph: Graph, nodes: Mask) -> Ids:

@@ -6,9 +6,9 @@ import numpy as np
 
 from graphlab.core.columns import NONE, Floats, Ids, Mask
 from graphlab.core.walks import follow, reach, topological_rank
-from graphlab.placement.scheduling.arrays import Tasks, grouped
-from graphlab.placement.scheduling.simulation import earliest_times, run_jobs
-from graphlab.placement.scheduling.units import Units
+from graphlab.placement.constraints import Units
+from graphlab.placement.simulation import earliest_times, run_jobs
+from graphlab.placement.tasks import Tasks, grouped
 from graphlab.workloads.machine import Hardware
 
 
@@ -64,7 +64,7 @@ class ListScheduler:
         rows = np.flatnonzero(~follows[tasks.links.src])
         links, count = tasks.links[rows], len(hardware.names)
         starts, inputs = grouped(links.dst, np.arange(len(rows)), len(tasks))
-        src, parcel, size = links.src.tolist(), links.parcel.tolist(), self._bytes[rows].tolist()
+        src, message, size = links.src.tolist(), links.message.tolist(), self._bytes[rows].tolist()
         latency, bandwidth = hardware.latency.tolist(), hardware.bandwidth.tolist()
         durations, calls, unit_of = (
             self._duration_lists,
@@ -92,15 +92,15 @@ class ListScheduler:
                 for link in own_inputs:
                     maker = src[link]
                     home, time = device[maker], end[maker]
-                    if home != option and parcel[link] != NONE:
-                        if parcel[link] in arrived[option]:
-                            time = arrived[option][parcel[link]]
+                    if home != option and message[link] != NONE:
+                        if message[link] in arrived[option]:
+                            time = arrived[option][message[link]]
                         else:
                             wire = size[link] / bandwidth[home][option]
                             delay = latency[home][option] * calls[maker]
                             if wire and not plain:
                                 time = max(time, link_free_at[home][option])
-                            sent.append((parcel[link], home, time + wire, time + wire + delay))
+                            sent.append((message[link], home, time + wire, time + wire + delay))
                             time, sending = time + wire + delay, sending + wire + delay
                     if time > ready:
                         ready = time

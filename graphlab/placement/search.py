@@ -10,12 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from graphlab.core.columns import NONE, Floats, Ids
-from graphlab.placement.scheduling.arrays import Tasks, grouped
-from graphlab.placement.scheduling.bounds import find_bounds
-from graphlab.placement.scheduling.list_scheduling import ListScheduler
-from graphlab.placement.scheduling.memory import peak_bytes
-from graphlab.placement.scheduling.simulation import Timeline, simulate
-from graphlab.placement.scheduling.units import Units
+from graphlab.placement.constraints import Units
+from graphlab.placement.list_scheduling import ListScheduler
+from graphlab.placement.simulation import SimulatedRun, excess_bytes, find_bounds, simulate
+from graphlab.placement.tasks import Tasks, grouped
 from graphlab.workloads.machine import Hardware
 
 _TASKS_TO_SIMULATE = 600_000  # In all moves together.
@@ -27,23 +25,17 @@ _ROUNDING = 1e-9
 
 class Trial(NamedTuple):
     placement: Ids  # By unit.
-    timeline: Timeline
+    simulated: SimulatedRun
     excess: Floats  # By device: the bytes that do not fit.
 
     def beats(self, other: "Trial") -> bool:
         """Fitting comes first, then time, then fewer transfers."""
         if self.excess.sum() != other.excess.sum():
             return bool(self.excess.sum() < other.excess.sum())
-        mine, theirs = self.timeline, other.timeline
+        mine, theirs = self.simulated, other.simulated
         if mine.seconds < theirs.seconds * (1 - _ROUNDING):
             return True
         return mine.seconds <= theirs.seconds and len(mine.pairs.link) < len(theirs.pairs.link)
-
-
-def excess_bytes(tasks: Tasks, hardware: Hardware, timeline: Timeline) -> Floats:
-    if np.isinf(hardware.memory).all():
-        return np.zeros(len(hardware.names))
-    return np.maximum(peak_bytes(tasks, hardware, timeline) - hardware.memory, 0)
 
 
 class Search:
@@ -53,8 +45,8 @@ class Search:
         self._listed = np.flatnonzero(hardware.is_listed)
 
     def attempt(self, placement: Ids) -> Trial:
-        timeline = simulate(self._tasks, self._hardware, placement[self._units.of_task])
-        return Trial(placement, timeline, excess_bytes(self._tasks, self._hardware, timeline))
+        simulated = simulate(self._tasks, self._hardware, placement[self._units.of_task])
+        return Trial(placement, simulated, excess_bytes(self._tasks, self._hardware, simulated))
 
     def improve(self, best: Trial, effort: float) -> Trial:
         if not self._units.is_free.any():
@@ -103,9 +95,9 @@ class Search:
             grouped(dst, src, len(units)),
             grouped(np.r_[src, dst], np.r_[dst, src], len(units)),
         ]
-        bound = find_bounds(self._tasks, self._hardware, best.timeline.device).seconds
+        bound = find_bounds(self._tasks, self._hardware, best.simulated.device).seconds
         for _ in range(moves):
-            if best.timeline.seconds <= bound * (1 + _ROUNDING) and not best.excess.any():
+            if best.simulated.seconds <= bound * (1 + _ROUNDING) and not best.excess.any():
                 break
             placement = best.placement.copy()
             unit = self._culprit(best)
@@ -126,11 +118,11 @@ class Search:
 
     def _culprit(self, trial: Trial) -> int:
         """Pick a free unit on a device that overflows, or else by its critical time."""
-        units, timeline = self._units, trial.timeline
+        units, simulated = self._units, trial.simulated
         if trial.excess.any():
-            weights = (trial.excess > 0)[timeline.device].astype(float)
+            weights = (trial.excess > 0)[simulated.device].astype(float)
         else:
-            weights = timeline.critical_seconds(self._tasks.links)
+            weights = simulated.critical_seconds(self._tasks.links)
         by_unit = np.bincount(units.of_task, weights, len(units)) * units.is_free
         if not by_unit.any() or self._random.random() < 0.2:
             by_unit = units.is_free.astype(float)

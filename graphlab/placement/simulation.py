@@ -4,15 +4,16 @@ A job is a task or a Send/Recv pair. Each device, and each direction of each lin
 devices, serves one job at a time, in the order in which they become ready.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from heapq import heappop, heappush
 from typing import NamedTuple
 
 import numpy as np
 
-from graphlab.core.columns import NONE, Floats, Ids, Mask, pair_keys
-from graphlab.placement.scheduling.arrays import Links, Tasks, grouped
+from graphlab.core.columns import NONE, Floats, Ids, Mask, look_up, pair_keys
+from graphlab.core.walks import follow
+from graphlab.placement.tasks import Links, Tasks, grouped
 from graphlab.support.errors import MalformedGraphError
 from graphlab.workloads.machine import Hardware
 
@@ -28,7 +29,7 @@ class Pairs(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Timeline:
+class SimulatedRun:
     """Columns by job: the tasks, then the pairs."""
 
     device: Ids  # By task.
@@ -67,7 +68,7 @@ class Timeline:
         return _senders(links, self.pairs, len(self.device))
 
 
-def simulate(tasks: Tasks, hardware: Hardware, device: Ids) -> Timeline:
+def simulate(tasks: Tasks, hardware: Hardware, device: Ids) -> SimulatedRun:
     links, pairs = tasks.links, find_pairs(tasks, hardware, device)
     route, maker = (pairs.src_device, pairs.dst_device), links.src[pairs.link]
     sending = np.nan_to_num(pairs.bytes) / hardware.bandwidth[route] * tasks.calls[maker]
@@ -82,16 +83,16 @@ def simulate(tasks: Tasks, hardware: Hardware, device: Ids) -> Timeline:
         duration=np.r_[tasks.work.on(hardware, device), sending],
         delay=np.r_[np.zeros(len(tasks)), hardware.latency[route] * tasks.calls[maker]],
     )
-    return Timeline(device, pairs, start, end, cause)
+    return SimulatedRun(device, pairs, start, end, cause)
 
 
 def find_pairs(tasks: Tasks, hardware: Hardware, device: Ids) -> Pairs:
     links = tasks.links
-    crosses = (device[links.src] != device[links.dst]) & (links.parcel != NONE)
+    crosses = (device[links.src] != device[links.dst]) & (links.message != NONE)
     if crosses.any():
         crosses &= ~_is_copied(tasks, hardware, device)
     rows = np.flatnonzero(crosses)
-    keys = pair_keys(links.parcel[rows], device[links.dst[rows]])
+    keys = pair_keys(links.message[rows], device[links.dst[rows]])
     _, first, pair = np.unique(keys, return_index=True, return_inverse=True)
     of_link = np.full(len(links), NONE)
     of_link[rows] = pair
@@ -157,3 +158,101 @@ def run_jobs(
         raise MalformedGraphError("The run would never end: some nodes wait for each other.")
     began = np.array(start)
     return began, began + duration + delay, np.array(cause, np.int64)
+
+
+def peak_bytes(tasks: Tasks, hardware: Hardware, simulated: SimulatedRun) -> Floats:
+    """A buffer lives from its making or sending until its last use on its device, by any view."""
+    tensors, device, start, end = tasks.tensors, simulated.device, simulated.start, simulated.end
+    carries = tasks.links.tensor != NONE
+    links, sender = tasks.links[carries], simulated.senders(tasks.links)[carries]
+    is_sent = sender >= len(tasks)
+    is_kept = tensors.is_stored[links.tensor] & ~is_sent
+    is_fetched = ~tasks.is_op[links.dst]
+    is_handle = (links.message == NONE) & ~tensors.is_weight[links.tensor]
+    reader = np.where(is_handle, device[links.src], device[links.dst])
+    made = np.flatnonzero(~tensors.is_weight)
+    maker, is_stored = tensors.task[made], tensors.is_stored[made]
+
+    # A use needs a tensor on a device for a span of time: to make it, to read it, or to send it.
+    tensor = np.r_[made, links.tensor, links.tensor[is_sent]]
+    where = np.r_[device[maker], reader, device[links.src[is_sent]]]
+    since = np.r_[
+        np.where(is_stored, 0, start[maker]),
+        np.where(is_kept, 0, start[sender]),
+        start[sender[is_sent]],
+    ]
+    until = np.r_[
+        np.where(is_stored, np.inf, end[maker]),
+        np.where(is_kept | is_fetched, np.inf, end[links.dst]),
+        end[sender[is_sent]],
+    ]
+
+    copies, copy_of_use = np.unique(pair_keys(tensor, where), return_inverse=True)
+    tensor, where = copies >> 32, copies & 0xFFFFFFFF
+    viewed = look_up(copies, pair_keys(tensors.view_of[tensor], where))
+    is_view = (where == device[tensors.task[tensor]]) & (viewed != NONE)
+    buffer_of_use = follow(np.where(is_view, viewed, np.arange(len(copies))))[copy_of_use]
+    first, last = np.full(len(copies), np.inf), np.zeros(len(copies))
+    np.minimum.at(first, buffer_of_use, since)
+    np.maximum.at(last, buffer_of_use, until)
+    size = np.where(last > first, tensors.known_sizes()[tensor], 0)
+
+    # Each device's changes sum to zero, so one running total serves them all.
+    change, time, where = np.r_[-size, size], np.r_[last, first], np.r_[where, where]
+    order = np.lexsort((time, where))  # At one instant, what is freed goes first.
+    peaks = np.zeros(len(hardware.names))
+    np.maximum.at(peaks, where[order], np.cumsum(change[order]))
+    return peaks
+
+
+def excess_bytes(tasks: Tasks, hardware: Hardware, simulated: SimulatedRun) -> Floats:
+    if np.isinf(hardware.memory).all():
+        return np.zeros(len(hardware.names))
+    return np.maximum(peak_bytes(tasks, hardware, simulated) - hardware.memory, 0)
+
+
+class Bounds(NamedTuple):
+    """Times that no placement beats: with each task on its fastest device, and free transfers."""
+
+    work: float
+    longest_path: float
+    devices: int
+
+    @property
+    def seconds(self) -> float:
+        return max(self.longest_path, self.work / self.devices)
+
+    @property
+    def parallelism(self) -> float:
+        return self.work / self.longest_path if self.longest_path else np.nan
+
+
+def find_bounds(tasks: Tasks, hardware: Hardware, device: Ids) -> Bounds:
+    """An unlisted CPU counts as a device only if it has work."""
+    least = tasks.work.on(hardware, device)
+    has_work = np.bincount(device, least, len(hardware.names)) > 0
+    usable = np.flatnonzero(hardware.is_listed | has_work)
+    for other in np.flatnonzero(hardware.is_listed).tolist():
+        least = np.minimum(least, tasks.work.on(hardware, other))
+    longest = earliest_times(tasks.links, least)[1].max(initial=0)
+    return Bounds(float(least.sum()), float(longest), len(usable))
+
+
+def waits(tasks: Tasks, simulated: SimulatedRun) -> tuple[Ids, Mask, Floats]:
+    """Return the control links, which are critical, and how long each is the last one awaited."""
+    links, sender = tasks.links, simulated.senders(tasks.links)
+    arrival = simulated.end[sender]
+    order = np.lexsort((arrival, links.dst))
+    reader, time = links.dst[order], arrival[order]
+    is_first, is_last = np.diff(reader, prepend=-1) != 0, np.diff(reader, append=-1) != 0
+    waited = np.zeros(len(links))
+    waited[order] = np.where(is_last, time - np.where(is_first, 0, np.roll(time, 1)), 0)
+    critical = simulated.critical[links.dst] & (simulated.cause[links.dst] == sender)
+    rows = np.flatnonzero(links.is_control)
+    return rows, critical[rows], waited[rows]
+
+
+def seconds_without(tasks: Tasks, hardware: Hardware, device: Ids, dropped: Ids) -> float:
+    """Simulate without some links. Every task still runs."""
+    kept = np.delete(np.arange(len(tasks.links)), dropped)
+    return simulate(replace(tasks, links=tasks.links[kept]), hardware, device).seconds

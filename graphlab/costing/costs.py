@@ -1,0 +1,270 @@
+"""`costs`: the arithmetic, memory traffic and live memory of each node, from shapes alone."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Self
+
+import pandas as pd
+
+from graphlab.core.columns import text_column
+from graphlab.core.graph import MAIN, Tensor
+from graphlab.core.meaning.draft import Draft
+from graphlab.core.model import Model
+from graphlab.core.tables import describe_nodes, kind_column, listed_nodes
+from graphlab.core.traits import RUNS_FUNCTIONS, Trait
+from graphlab.costing.buffers import Buffers, Liveness
+from graphlab.costing.call_sites import fold_back, inlined, inlining_helps
+from graphlab.costing.execution import Execution
+from graphlab.costing.flops import count_flops
+from graphlab.costing.run import Run
+from graphlab.support.arguments import takes
+from graphlab.support.errors import listing
+from graphlab.support.notes import Note, Option
+from graphlab.support.wording import byte_size, counted, coverage, short_count
+from graphlab.workloads.shapes import Shapes
+from graphlab.workloads.types import with_stated_shapes
+from graphlab.workloads.workload import Values, Workload
+
+MEASURE_ADVICE = Note(
+    "measure_shapes",
+    "With {measure}, a run supplies the shapes that it shows.",
+    measure=Option("measure", True),
+)
+_OPEN_SIZE = "Costs that depend on an open size are unknown: {tensors}."
+_MOST_SUGGESTED = 8
+
+
+class Totals(NamedTuple):
+    """None is unknown. With a share below 1, a figure sums only what is known."""
+
+    flops: int | None
+    flops_share: float  # Of the nodes that compute, or may do so.
+    counted_once: int  # Such nodes in branches and loops, of which the data decides the calls.
+    parameters: int | None
+    parameters_share: float  # Of the nodes that have any.
+    peak_bytes: int | None
+    peak_share: float  # Of the activations.
+    peak_node: int | None
+    peak_tensors: dict[str, int]  # Bytes by name, largest first.
+    notes: list[str]
+
+    @classmethod
+    def of(cls, costs: pd.DataFrame) -> Self:
+        return cls(*(costs.attrs[name] for name in cls._fields))
+
+    def texts(self) -> dict[str, str]:
+        """Return the three figures by their labels, as people read them."""
+        flops = _covering(self.flops, short_count(self.flops), self.flops_share, "computing nodes")
+        if self.counted_once and self.flops is not None:
+            flops += f", with {counted(self.counted_once, 'node')} in branches or loops taken once"
+        parameters, peak = short_count(self.parameters), byte_size(self.peak_bytes)
+        return {
+            "FLOPs": flops,
+            "parameters": _covering(self.parameters, parameters, self.parameters_share, "layers"),
+            "peak memory": _covering(self.peak_bytes, peak, self.peak_share, "activations"),
+        }
+
+
+def _covering(value: int | None, text: str, share: float, things: str) -> str:
+    if value is None or share == 1:
+        return text
+    return f"{text} in the {coverage(share)} of {things} that are known"
+
+
+@takes("Model")
+def costs(
+    model: Model,
+    shapes: Shapes | None = None,
+    *,
+    measure: bool = False,
+    inputs: Values | None = None,
+) -> pd.DataFrame:
+    """Return what each node costs in one call, by id, from its shapes. Unknown is `<NA>`.
+
+    `flops` counts two for a multiply-add. `live_bytes` are the activations alive while the node
+    runs, at place `order` of one run of the fetches, which takes the node `calls` times.
+
+    `attrs` has that run's totals: `flops`, `parameters` and `peak_bytes`, the share that each
+    covers, `peak_node` and `peak_tensors`. `attrs["notes"]` says what is left out, and why, and
+    `attrs["workload"]` which sizes the figures are for.
+
+    Args:
+        shapes: Sizes by input or by name, such as `{"x": (8, 224, 224, 3)}` or `{"batch": 8}`.
+            Whatever depends on an open size is unknown, and a warning says which to give.
+        measure: Run the model once, for the shapes that inference leaves open.
+        inputs: Values for that run. The others are made up.
+    """
+    run = Run(model, Workload(inputs, shapes), infers=True, measures=measure)
+    for note in (*run.typing.notes, *ask_for_sizes(run)):
+        warnings.warn(note, stacklevel=3)
+    return costs_of(run)
+
+
+def cost_table(model: Model, workload: Workload | None = None) -> pd.DataFrame:
+    """`costs`, without warnings. `Totals.of(table)` reads its totals."""
+    return costs_of(Run(model, workload, infers=True))
+
+
+def stated_cost_table(model: Model) -> pd.DataFrame:
+    """`cost_table`, from the shapes that are known without a child process."""
+    return costs_of(Run(with_stated_shapes(model), infers=True), may_inline=False)
+
+
+def costs_of(run: Run, *, may_inline: bool = True) -> pd.DataFrame:
+    model, graph = run.model, run.model.graph
+    draft, execution, buffers = run.draft, run.execution, run.buffers
+    liveness = Liveness(buffers, execution)
+    order = liveness.order
+    parameters = buffers.parameters(execution, order)
+
+    ids = listed_nodes(graph)
+    nodes = ids.tolist()
+    flops: dict[int, int | None] = {}
+    missing: dict[int, str] = {}
+    for node in nodes:
+        flops[node], missing[node] = (0, "") if buffers.is_input[node] else count_flops(draft, node)
+    open_ended = _open_ended(draft, execution)
+    places = {node: place for place, node in enumerate(order)}
+    live = {node: load.figure for node, load in liveness.live.items()}
+    table = pd.DataFrame(
+        {
+            **describe_nodes(graph, ids),
+            "kind": kind_column(graph, ids),
+            "module": text_column(model.provenance.module.take(ids)),
+            "flops": _column(None if node in open_ended else flops[node] for node in nodes),
+            "bytes_read": _column(map(buffers.bytes_read, nodes)),
+            "bytes_written": _column(map(buffers.bytes_written, nodes)),
+            "parameters": _column(parameters[node] for node in nodes),
+            "live_bytes": _column(map(live.get, nodes)),
+            "calls": _column(execution.calls[node] for node in nodes),
+            "order": _column(map(places.get, nodes)),
+        },
+        index=pd.Index(ids, name="id"),
+    )
+
+    size_requests = ask_for_sizes(run)
+    computing = {node: flops[node] for node in order if flops[node] != 0}
+    unknown = {node: missing[node] for node in computing if missing[node]}
+    total, share = _sum([n and n * (execution.calls[node] or 1) for node, n in computing.items()])
+    weights, weights_share = _sum([parameters[node] for node in order])
+    peak_bytes, peak_share, peak_node, peak_tensors = _peak(buffers, liveness)
+    figures = Totals(
+        flops=total,
+        flops_share=share,
+        counted_once=sum(execution.calls[node] is None for node in computing),
+        parameters=weights,
+        parameters_share=weights_share,
+        peak_bytes=peak_bytes,
+        peak_share=peak_share,
+        peak_node=peak_node,
+        peak_tensors=peak_tensors,
+        notes=[
+            *run.typing.notes,
+            *size_requests,
+            *_gaps(draft, unknown),
+            *_opaque(buffers, liveness),
+        ],
+    )
+    if size_requests:  # A sum without all that depends on the batch would mislead.
+        figures = figures._replace(peak_bytes=None, peak_node=None, peak_tensors={})
+        if "shape" in unknown.values():
+            figures = figures._replace(flops=None)
+    table.attrs = figures._asdict() | {"workload": run.workload.describe()}
+
+    if may_inline and inlining_helps(run, list(unknown)) and (flat := inlined(run)):
+        flat_table = costs_of(flat, may_inline=False)
+        if flat_table.attrs["flops_share"] >= figures.flops_share:  # It has no measured shapes.
+            fold_back(table, model, flat_table, flat.model)
+    return table
+
+
+def _peak(
+    buffers: Buffers, liveness: Liveness
+) -> tuple[int | None, float, int | None, dict[str, int]]:
+    sized, share = _sum([buffers.size(tensor) for tensor in liveness.activations])
+    if sized is None or (node := liveness.peak_node) is None:
+        return sized, share, None, {}
+    return liveness.live[node].bytes, share, node, _by_name(buffers, liveness.alive_at(node))
+
+
+def _column(values: Iterable[int | None]) -> Any:
+    return pd.array([n if n is None or n < 2**63 else None for n in values], "Int64")
+
+
+def _sum(values: Sequence[int | None]) -> tuple[int | None, float]:
+    """Return the sum of the known values, and their share of those that may be above zero."""
+    known, unknown = [value for value in values if value], values.count(None)
+    if not unknown:
+        return sum(known), 1.0
+    return sum(known) or None, len(known) / (len(known) + unknown)
+
+
+def _open_ended(draft: Draft, execution: Execution) -> set[int]:
+    """Return the branches and loops whose work the data decides."""
+    decides = draft.graph.has(RUNS_FUNCTIONS & ~Trait.CALL)
+    return {
+        caller
+        for function, rows in execution.rows.items()
+        if rows and execution.calls[rows[-1]] is None
+        for caller in execution.callers[function]
+        if decides[caller]
+    }
+
+
+def ask_for_sizes(run: Run) -> list[str]:
+    """Return notes on the open sizes that the user can give: of inputs, queues and iterators."""
+    notes = []
+    if inputs := run.open_inputs:
+        template = f"{_OPEN_SIZE} Give the sizes of your inputs, as in {{example}}."
+        example = Option("shapes", _example_sizes(run, inputs) or None)
+        notes.append(Note("open_inputs", template, tensors=_typed(run, inputs), example=example))
+    if batches := run.open_batches:
+        template = (
+            f"{_OPEN_SIZE} Make each output of a queue or iterator a feed, and give its size "
+            "with {option:shapes}."
+        )
+        notes.append(Note("open_batches", template, tensors=_typed(run, batches)))
+    return list(notes)
+
+
+def _typed(run: Run, tensors: dict[str, Tensor]) -> str:
+    types = [f"{name!r} is {run.typing.of(t).for_people()}" for name, t in tensors.items()]
+    return listing(types, most=3)
+
+
+def _example_sizes(run: Run, inputs: dict[str, Tensor]) -> Shapes:
+    """Suggest the names of an input's open sizes if it has them all, and else its shape."""
+    example: dict[str, int | tuple[int, ...]] = {}
+    for name, tensor in inputs.items():
+        shape = run.typing.of(tensor).for_people().shape
+        if shape is not None and None not in shape:
+            example |= {size: 1 for size in shape if isinstance(size, str)}
+        elif shape is not None:
+            example[name] = tuple(size if isinstance(size, int) else 1 for size in shape)
+    return dict(list(example.items())[:_MOST_SUGGESTED])
+
+
+def _gaps(draft: Draft, missing: dict[int, str]) -> list[str]:
+    notes: list[str] = []
+    for cause, lack in (("formula", "no formula is known"), ("shape", "a shape is unknown")):
+        if kinds := Counter(draft.op_name(node) for node, own in missing.items() if own == cause):
+            nodes, names = counted(kinds.total(), "node"), [op for op, _ in kinds.most_common()]
+            template = f"FLOPs leave out {{nodes}} for which {lack}: {{ops}}."
+            notes.append(Note(f"no_{cause}", template, nodes=nodes, ops=listing(names, most=5)))
+    return [*notes, MEASURE_ADVICE] if "shape" in missing.values() else notes
+
+
+def _opaque(buffers: Buffers, liveness: Liveness) -> list[str]:
+    count = sum(map(buffers.is_opaque, liveness.activations))
+    template = "Memory leaves out {tensors} of strings or variants, of unknown size."
+    return [Note("opaque_tensors", template, tensors=counted(count, "tensor"))] if count else []
+
+
+def _by_name(buffers: Buffers, tensors: list[Tensor]) -> dict[str, int]:
+    graph, sizes = buffers.draft.graph, Counter[str]()
+    for tensor in tensors:
+        name, function = buffers.draft.source.tensor_name(graph, tensor), graph.scope[tensor.node]
+        if size := buffers.size(tensor):
+            sizes[name if function == MAIN else f"{name}@{graph.name_of(function)}"] += size
+    return dict(sizes.most_common())
