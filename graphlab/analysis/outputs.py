@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow.compute as pc
 
+from graphlab import ops
 from graphlab.backends.tensorflow.customary_names import DEFAULT_SIGNATURE, named_as_bookkeeping
 from graphlab.core.columns import Ids, Mask, int32
 from graphlab.core.graph import MAIN, Graph, Tensor
@@ -21,7 +22,6 @@ _NOT_AN_OUTPUT = (
     | Trait.PLACEHOLDER
     | Trait.VARIABLE
     | Trait.DEBUG_SINK
-    | Trait.SHAPE
     | CONTROL_FLOW
 ) & ~(Trait.MERGE | Trait.EXIT)
 
@@ -44,6 +44,7 @@ def _forward_ends(model: Model) -> Ids:
     in_use = graph.ops & (graph.scope == MAIN) & ~bookkeeping(graph)
     in_use &= ~model.in_role("init", "save", "restore", "queue")
     forward = in_use & ~graph.has(_NOT_AN_OUTPUT) & ~_inside_control_flow(graph)
+    forward &= ~model.source.dialect.select(graph, ops.Measure)
     continues = graph.producers(
         in_use[edges.dst] & edges.data & ~graph.has(Trait.DEBUG_SINK)[edges.dst]
     )

@@ -11,8 +11,10 @@ import numpy as np
 from graphlab.core.columns import NONE, Ids, Mask
 from graphlab.core.devices import short_device
 from graphlab.core.graph import Graph
+from graphlab.core.model import Model
 from graphlab.core.reasons import Action
-from graphlab.drawing.families import FAMILIES, families
+from graphlab.drawing.roles import families
+from graphlab.ops import Family
 from graphlab.pipeline.trace import Trace
 
 ORANGE, BLUE, GREEN, PINK = "#e8890c", "#2b8fcf", "#12a37f", "#cc6fa7"
@@ -70,10 +72,10 @@ def by_change(trace: Trace, since: int, before: Mask) -> Classes:
     return Classes(codes, {"removed": ORANGE, "added or rewritten": BLUE})
 
 
-def by_op(graph: Graph, size: int) -> Colouring:
+def by_op(model: Model, size: int) -> Colouring:
     codes = np.full(size, NONE, np.int8)
-    codes[: graph.size] = families(graph)
-    return Classes(codes, dict(zip(FAMILIES, _FAMILY_COLOURS, strict=True)), is_ranked=True)
+    codes[: model.graph.size] = families(model, model.graph)
+    return Classes(codes, dict(zip(map(str, Family), _FAMILY_COLOURS, strict=True)), is_ranked=True)
 
 
 def by_device(graph: Graph, size: int) -> Colouring:

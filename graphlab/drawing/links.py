@@ -7,7 +7,6 @@ import numpy as np
 
 from graphlab.core.columns import NONE, Mask, pair_keys, spans
 from graphlab.core.graph import Graph, Tensor
-from graphlab.core.traits import Trait
 from graphlab.drawing.geometry import Link
 from graphlab.drawing.outline import Box, Shape
 
@@ -21,7 +20,7 @@ class Bundle(NamedTuple):
     tensor: Tensor | None  # If all its edges carry the same one.
 
 
-def bundles(graph: Graph, boxes: Sequence[Box], is_folded: Mask) -> list[Bundle]:
+def bundles(graph: Graph, boxes: Sequence[Box], is_folded: Mask, reads_shape: Mask) -> list[Bundle]:
     """Bundle a graph's edges. Left out are those of chores, and the data edges of folded nodes."""
     box_of = np.full(len(is_folded), NONE, np.int8)
     for position, box in enumerate(boxes):
@@ -34,7 +33,7 @@ def bundles(graph: Graph, boxes: Sequence[Box], is_folded: Mask) -> list[Bundle]
     source, target = box_of[edges.src], box_of[edges.dst]
     edges = edges[(source != target) & (source != NONE) & (target != NONE)]
     if not all(box.is_flat for box in boxes):
-        gives_shape = is_folded[edges.dst] & (graph.traits[edges.dst] & np.uint64(Trait.SHAPE) > 0)
+        gives_shape = is_folded[edges.dst] & reads_shape[edges.dst]
         edges = edges[edges.control | ~(is_folded[edges.src] | gives_shape)]
 
     keys = (box_of[edges.src].astype(int) * len(boxes) + box_of[edges.dst]) * 2 + edges.control

@@ -38,7 +38,9 @@ class Level:
     def bundles(self, graph: Graph) -> list[Bundle]:
         if graph not in self._bundles:
             outline = self._outline
-            self._bundles[graph] = bundles(outline.lifted(graph), self.boxes, outline.is_folded)
+            self._bundles[graph] = bundles(
+                outline.lifted(graph), self.boxes, outline.is_folded, outline.reads_shape
+            )
         return self._bundles[graph]
 
     def layout(self, sizes: tuple[Size, ...]) -> Layout:

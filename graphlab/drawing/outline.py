@@ -17,10 +17,10 @@ from graphlab.core.traits import Kind
 from graphlab.core.walks import back_edges, reach, topological_rank
 from graphlab.drawing import roles
 from graphlab.drawing.captures import lift_captures
-from graphlab.drawing.families import FAMILIES, families
 from graphlab.drawing.history import every_node, every_provenance
 from graphlab.drawing.paths import Paths
 from graphlab.drawing.repeats import MOST_SIBLINGS, Span, even_runs, fold, range_name, series_name
+from graphlab.ops import Family, Measure
 from graphlab.pipeline.trace import Trace
 
 _FEW_SIBLINGS = 5  # So few are shown as they are, even if they repeat.
@@ -67,7 +67,8 @@ class Outline:
         self.provenance = every_provenance(trace)
         self._lifted: dict[Graph, Graph] = {}
         graph = self.lifted(self.graph)
-        self.family = families(graph)
+        self.family = roles.families(model, graph)
+        self.reads_shape = model.source.dialect.select(graph, Measure)
         self._calls = _running_calls(graph)
         self._paths = Paths(graph, self.provenance)
         is_weight = roles.weights(model, graph)
@@ -316,7 +317,7 @@ class Outline:
             self.graph.op.codes[nodes], return_index=True, return_counts=True
         )
         family = self.family[nodes[first]]
-        order = np.lexsort((-counts, np.where(family == NONE, len(FAMILIES), family)))
+        order = np.lexsort((-counts, np.where(family == NONE, len(Family), family)))
         ops = [self.graph.op[node] for node in nodes[first[order[:2]]]]
         return f"{ops[0] if len(', '.join(ops)) > 22 else ', '.join(ops)}, …"
 

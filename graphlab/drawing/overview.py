@@ -6,9 +6,9 @@ from graphlab.core.columns import Mask
 from graphlab.core.graph import Graph
 from graphlab.core.walks import reach
 from graphlab.drawing.colouring import alive
-from graphlab.drawing.families import LAYER
 from graphlab.drawing.map import Map
 from graphlab.drawing.outline import Box, Shape
+from graphlab.ops import Family
 
 _MOST_TRIES = 12
 _LEAST_SHARE = 0.15  # Of the nodes in closed boxes. A smaller box stays closed.
@@ -27,7 +27,7 @@ def open_overview(map_: Map, final: Graph) -> None:
     stays = alive(final, outline.graph.size)
     weight = np.where(stays, 1, _GONE_WEIGHT)
     weight[outline.is_folded | ~outline.graph.ops] = 0
-    is_layer = outline.family == LAYER
+    is_layer = outline.family == list(Family).index(Family.LAYER)
     if (is_layer & stays).any():  # An inlined network that leads to its old call shows no layers.
         is_layer &= stays
     map_.reset()

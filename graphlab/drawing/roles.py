@@ -1,10 +1,9 @@
-"""What would hide the network: weights, which fold into readers, and chores, which stand aside."""
-
-import re
+"""What a node is on the map: its op's family, a weight to fold away, or a chore to set aside."""
 
 import numpy as np
 import pyarrow.compute as pc
 
+from graphlab import ops
 from graphlab.core.columns import NONE, Ids, Mask
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
@@ -16,6 +15,15 @@ from graphlab.drawing.paths import Paths
 CHORES = ("Training", "Initializers", "Saving", "Summaries", "Unread")
 _UNARY_STEPS = 2  # As in weight, read, Cast.
 _SHAPE_STEPS = 4  # As in Shape, Gather, Mul, Unsqueeze, Concat.
+
+
+def families(model: Model, graph: Graph) -> Ids:
+    """By node: its position in `ops.Family`, or NONE."""
+    table, places = model.source.dialect.table, {f: n for n, f in enumerate(ops.Family)}
+    found = [table[op].meaning.family if op in table else None for op in graph.op.values]
+    codes = np.array([places[f] if f else NONE for f in found], np.int8)[graph.op.codes]
+    codes[graph.has(RUNS_FUNCTIONS | Trait.SWITCH | Trait.MERGE)] = places[ops.Family.CONTROL_FLOW]
+    return np.where(graph.ops, codes, np.int8(NONE))
 
 
 def weights(model: Model, graph: Graph) -> Mask:
@@ -39,7 +47,7 @@ def glue(model: Model, graph: Graph, is_weight: Mask) -> Mask:
     An Identity that a pass added, as inlining does where a result was, counts as one of those.
     """
     edges = graph.edges[graph.edges.data]
-    found, computes = graph.has(Trait.SHAPE), _only_computes(graph)
+    found, computes = _meaning(model, graph, ops.Measure), _only_computes(graph)
     for _ in range(_SHAPE_STEPS):
         reads_more = graph.mask(edges.dst[~(found | is_weight)[edges.src]])
         found |= computes & graph.mask(edges.dst[found[edges.src]]) & ~reads_more
@@ -87,7 +95,7 @@ def chores(model: Model, graph: Graph, paths: Paths, is_weight: Mask) -> Ids:
     seeds = [seed & in_main for seed in _seeds(model, graph, paths)]
     is_seed = np.logical_or.reduce(seeds)
     inputs = graph.has(Trait.PLACEHOLDER) | graph.of_kind(Kind.INPUT)
-    inputs |= _ops(graph, "Dequeue|IteratorGetNext")
+    inputs |= _meaning(model, graph, ops.NextBatch)
     from_input = reach(inputs & in_main & ~is_seed & ~is_weight, data.src, data.dst)
 
     # What follows from a chore is part of it, but the network may wait for one or read its result.
@@ -123,20 +131,20 @@ def _seeds(model: Model, graph: Graph, paths: Paths) -> list[Mask]:
     def with_role(*roles: str) -> Mask:
         return graph.mask(roots["id"][roots["role"].isin(roles)])
 
-    if model.format != "tensorflow":
-        return [np.zeros(graph.size, bool)]
-    training = paths.having("gradients|gradient_tape") | _ops(graph, "^(Resource)?(Sparse)?Apply")
+    if not graph.has(Trait.VARIABLE).any() and not _meaning(model, graph, ops.WriteSummary).any():
+        return [np.zeros(graph.size, bool)]  # Then a scope named "save" is just a name.
+    training = paths.having("gradients|gradient_tape") | _meaning(model, graph, ops.OptimizerStep)
     saving = paths.having("save") | with_role("save", "restore")
     starting = paths.having("Initializer|checkpoint_initializer|report_uninitialized_[a-z]+")
-    starting |= _ops(graph, "Is(Variable)?Initialized") | _first_assignments(graph)
+    starting |= _meaning(model, graph, ops.IsInitialized) | _first_assignments(model, graph)
     starting |= with_role("init") | (paths.having("init") & graph.has(Trait.NO_OP))
-    return [training, starting & ~saving, saving, _ops(graph, "Summary")]
+    return [training, starting & ~saving, saving, _meaning(model, graph, ops.WriteSummary)]
 
 
-def _first_assignments(graph: Graph) -> Mask:
+def _first_assignments(model: Model, graph: Graph) -> Mask:
     """Select each `v/Assign` that writes the variable `v`."""
     edges = graph.edges
-    writes = _ops(graph, "^Assign(VariableOp)?$")[edges.dst] & (edges.dst_port == 0)
+    writes = _meaning(model, graph, ops.Assign)[edges.dst] & (edges.dst_port == 0)
     variables, writers = edges.src[writes], edges.dst[writes]
     scopes = pc.replace_substring_regex(graph.name.take(writers), "/Assign$", "")
     return graph.mask(writers[np.asarray(pc.equal(scopes, graph.name.take(variables)))])
@@ -148,5 +156,5 @@ def _interface(model: Model, graph: Graph) -> Mask:
     return graph.mask(roots["id"][named])
 
 
-def _ops(graph: Graph, pattern: str) -> Mask:
-    return graph.op.where(re.compile(pattern).search)
+def _meaning(model: Model, graph: Graph, kind: type[ops.Op]) -> Mask:
+    return model.source.dialect.select(graph, kind) & graph.alive

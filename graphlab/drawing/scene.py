@@ -72,8 +72,10 @@ class Scene:
             self.colouring = self.colour
         elif self.colour == "change":
             self.colouring = self._change
+        elif self.colour == "op":
+            self.colouring = by_op(self.model, size)
         else:
-            self.colouring = {"op": by_op, "device": by_device}[self.colour](self.graph, size)
+            self.colouring = by_device(self.graph, size)
         self._tallies: dict[Box, Tally] = {}
 
     @cached_property

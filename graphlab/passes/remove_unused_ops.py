@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphlab import ops
 from graphlab.analysis.control.connectivity import drives_control
 from graphlab.core.columns import Mask, int32, pair_keys
 from graphlab.core.editing.edit import Edit
@@ -115,15 +116,15 @@ class RemoveUnusedOps(GuardedPass):
     def _declare_states(self, model: Model, states: list[_State]) -> Edit:
         """Resolve the states. Each becomes a feed: the runtime, not the graph, holds its value."""
         graph, source, edit = model.graph, model.source, Edit(model)
+        can_be_state = source.dialect.select(graph, ops.Fill)
+        can_be_state |= graph.has(Trait.IDENTITY | Trait.PLACEHOLDER)
         for array, back_edge, *discardable in self.rnn_states:
             state = _State(
                 source.find_tensor(graph, array),
                 source.find_tensor(graph, back_edge),
                 any(discardable),
             )
-            if not graph.node_has(
-                state.array.node, Trait.FILL | Trait.IDENTITY | Trait.PLACEHOLDER
-            ):
+            if not can_be_state[state.array.node]:
                 raise PassError(
                     f"The state {array!r} comes from a {graph.op[state.array.node]}. Only a Fill "
                     "or an Identity that initializes a state can be replaced by an input."

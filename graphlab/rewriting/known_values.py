@@ -4,13 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphlab import ops
 from graphlab.core.dataflow import HANDS_ON_INPUT
 from graphlab.core.graph import Tensor
 from graphlab.core.model import Model
 from graphlab.core.traits import Trait
 from graphlab.core.types import Array
-
-_SEEN_THROUGH = HANDS_ON_INPUT | Trait.CAST | Trait.LOGICAL_NOT | Trait.SQUEEZE
 
 
 class Traced(NamedTuple):
@@ -21,12 +20,16 @@ class Traced(NamedTuple):
 class KnownValues:
     def __init__(self, model: Model) -> None:
         self._graph, self._source, self._fed = model.graph, model.source, model.fed
+        self._seen_through = model.source.dialect.select(
+            model.graph, ops.Cast, ops.Not, ops.Squeeze
+        )
+        self._seen_through |= model.graph.has(HANDS_ON_INPUT)
         self._traced: dict[int, Traced] = {}
 
     def of(self, tensor: Tensor) -> Traced:
         graph, node, chain = self._graph, tensor.node, []
         while node not in self._traced:
-            inputs = graph.inputs(node) if graph.node_has(node, _SEEN_THROUGH) else []
+            inputs = graph.inputs(node) if self._seen_through[node] else []
             if self._fed[node] or not inputs or self._is_side_output(tensor):
                 self._traced[node] = Traced(node, None if self._fed[node] else self._constant(node))
             else:
@@ -57,10 +60,11 @@ class KnownValues:
         graph = self._graph
         if graph.node_has(node, HANDS_ON_INPUT):
             return value
-        if graph.node_has(node, Trait.LOGICAL_NOT):
+        meaning = self._source.dialect.table[graph.op[node]].meaning
+        if meaning is ops.Not:
             return np.asarray(np.logical_not(value))
         result = self._source.output_type(graph, Tensor(node))
-        if graph.node_has(node, Trait.SQUEEZE):
+        if meaning is ops.Squeeze:
             return value.reshape([1] * len(result.shape or ()))
         if result.dtype == "bool":
             return value.astype(bool)

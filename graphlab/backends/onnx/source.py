@@ -141,7 +141,7 @@ class OnnxSource(Source):
     def output_type(self, graph: Graph, tensor: Tensor) -> TensorType:
         if (declared := self.payload.declared_type(graph, tensor)) is not None:
             return values.decode_type(declared)
-        if graph.node_has(tensor.node, Trait.CAST):
+        if graph.op[tensor.node] == "Cast" and not graph.node_has(tensor.node, Trait.CALL):
             for attribute in self.payload.node(graph, tensor.node).attribute:
                 if attribute.name == "to":
                     return TensorType(values.DTYPE_NAMES.get(attribute.i))

@@ -235,7 +235,7 @@ class StoredVariables(Variables):
         if variable not in self._local_initializers:
             return None
         graph, first = self._graph, self._graph.inputs(self._local_initializers[variable])[-1]
-        if not graph.node_has(first.node, Trait.FILL):
+        if graph.op[first.node] != "Fill":
             return self._constant(first)
         shape, fill = map(self._constant, graph.inputs(first.node))
         if shape is None or fill is None or math.prod(shape.tolist()) * 8 > MAX_TENSOR_BYTES:

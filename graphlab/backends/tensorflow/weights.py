@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from graphlab.backends.tensorflow.op_table import TABLE
 from graphlab.backends.tensorflow.payload import Payload
 from graphlab.backends.tensorflow.savers import ASSIGN_OPS, restored_entries
 from graphlab.backends.tensorflow.schema import Message
@@ -14,9 +15,9 @@ from graphlab.core.graph import MAIN, Graph
 from graphlab.core.traits import Trait
 from graphlab.core.types import Array
 from graphlab.core.variables import FROZEN_SUFFIX
+from graphlab.ops import OptimizerStep
 
 _WITHOUT_FIXED_SIZE = ("string", "variant")
-_OPTIMIZER_OP = re.compile(r"(Resource)?(Sparse)?Apply[A-Z]")
 _OPTIMIZER_KEY = re.compile(r"\.OPTIMIZER_SLOT/|(^|/)optimizer/")
 
 
@@ -54,7 +55,7 @@ class Weights:
     def _stored_slots(self) -> Mask:
         graph, edges = self._original, self._original.edges
         variables = graph.has(Trait.VARIABLE)
-        updates = graph.op.where(_OPTIMIZER_OP.match)
+        updates = graph.op.where(lambda op: op in TABLE and TABLE[op].meaning is OptimizerStep)
         trained = graph.producers(updates[edges.dst] & (edges.dst_port == 0))
         beside_trained = graph.producers(updates[edges.dst] & (edges.dst_port > 0))
         entries = restored_entries(graph, self._payload, graph.alive)

@@ -21,9 +21,9 @@ def newly_early_results(graph: Graph, original: Graph) -> set[int]:
 def _early_producers(graph: Graph) -> Ids:
     """By result of a called body: the operator behind it, if only constants and shapes feed it."""
     edges = graph.edges
-    values = edges[~graph.has(Trait.SHAPE)[edges.dst]]
+    values = edges[~graph.op.where(lambda op: op in ("SHAPE", "RANK"))[edges.dst]]
     varies = reach(graph.of_kind(Kind.ARGUMENT) | graph.has(Trait.STATEFUL), values.src, values.dst)
-    is_early = graph.ops & ~varies & ~graph.has(Trait.CAST | Trait.IDENTITY)
+    is_early = graph.ops & ~varies & ~graph.has(Trait.IDENTITY) & ~graph.op.where("CAST".__eq__)
     results = graph.of_kind(Kind.RESULT) & graph.inside(graph.mask(graph.calls.src))
     found = edges[is_early[edges.src] & results[edges.dst]]
     producers = np.full(graph.size, NONE)
