@@ -101,9 +101,9 @@ __all__ = [
 # Loaded on first use, so that a script that only optimizes does not pay for plotly or Jupyter.
 _LAZY_MODULES = ("plots", "widgets")
 _LAZY_FUNCTIONS = {
-    "Machine": "placement.scheduling",
+    "Machine": "workloads.machine",
     "benchmark": "measuring.benchmark",
-    "costs": "measuring.costs",
+    "costs": "costing.costs",
     "diff": "analysis.comparison.difference",
     "draw": "drawing",
     "explore": "widgets",
@@ -111,9 +111,9 @@ _LAZY_FUNCTIONS = {
     "read_results": "reporting",
     "report": "reporting",
     "profile": "measuring.profile",
-    "schedule": "placement.scheduling",
+    "schedule": "placement.schedule",
     "sweep": "sweeping",
-    "tensors": "measuring.tensors",
+    "tensors": "costing.tensors",
     "verify": "verification",
 }
 
