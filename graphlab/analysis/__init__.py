@@ -1,13 +1,12 @@
 """Questions about a model that change nothing. Most answers are DataFrames."""
 
-from graphlab.analysis.control.connectivity import predicates
 from graphlab.analysis.control.control_edges import (
     control_edge_changes,
     implying_path,
     new_control_edges,
     redundant_control_edges,
 )
-from graphlab.analysis.control.removal_cost import joint_cost, removal_costs
+from graphlab.analysis.control.removal_cost import joint_cost, predicates, removal_costs
 from graphlab.analysis.items import fan_in, item
 from graphlab.analysis.outputs import likely_outputs
 from graphlab.analysis.retention import kept_alive

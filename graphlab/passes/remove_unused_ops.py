@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphlab import ops
-from graphlab.analysis.control.connectivity import drives_control
+from graphlab.analysis.control.removal_cost import drives_control
 from graphlab.core.columns import Mask, int32, pair_keys
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import Graph, Tensor

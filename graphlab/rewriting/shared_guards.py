@@ -6,7 +6,7 @@ Some verdicts depend on which other nodes go at the same time. Their predicates 
 
 import numpy as np
 
-from graphlab.analysis.control import connectivity
+from graphlab.analysis.control import removal_cost
 from graphlab.core.columns import Ids, Mask, pair_keys
 from graphlab.core.dataflow import only_hands_on
 from graphlab.core.editing.edit import Edit
@@ -53,7 +53,7 @@ def increases_edge_count(model: Model, fan_in: Ids | None = None) -> Mask:
     if not model.source.has_control_edges:
         return graph.mask([])
     fan_in = distinct_inputs(model) if fan_in is None else fan_in
-    return connectivity.edge_growth(fan_in, graph.count(graph.edges.src)) > 0
+    return removal_cost.edge_growth(fan_in, graph.count(graph.edges.src)) > 0
 
 
 def anchors_control(model: Model, going: Mask | None = None, of: Mask | None = None) -> Mask:
@@ -62,7 +62,7 @@ def anchors_control(model: Model, going: Mask | None = None, of: Mask | None = N
     producers = port_sensitive(model) if of is None else of
     if not (producers.any() and graph.edges.control.any()):
         return graph.mask([])
-    return connectivity.drives_control(graph) & _reads_through(
+    return removal_cost.drives_control(graph) & _reads_through(
         graph, _or_all(graph, going), producers
     )
 
@@ -134,7 +134,7 @@ def names_output(model: Model, going: Mask | None = None) -> Mask:
 RECEIVES_REF = Guard(
     "receives_ref",
     "It reads a variable by reference, so its readers could see a later write.",
-    lambda model: connectivity.receives_ref(model.graph),
+    lambda model: removal_cost.receives_ref(model.graph),
 )
 FEEDS_MERGE = Guard(
     "feeds_merge", "It feeds a Merge, which treats control inputs differently.", feeds_merge

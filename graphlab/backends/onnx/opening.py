@@ -20,8 +20,7 @@ def read(content: Content, selection: Selection) -> Reading | None:
         return None
     try:
         import_extra("onnx", "onnx", f"{content.label} is an ONNX model. Opening it")
-        from graphlab.backends.onnx.containers import parse
-        from graphlab.backends.onnx.large_weights import split_off
+        from graphlab.backends.onnx.containers import parse, split_off
         from graphlab.backends.onnx.reader import read_model
 
         rest, raw_data = split_off(content.data) if syntax is Syntax.BINARY else (content.data, {})

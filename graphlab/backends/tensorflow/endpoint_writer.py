@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from graphlab.backends.tensorflow.document import VARIABLES
 from graphlab.backends.tensorflow.endpoints import (
     SIGNATURES,
     Network,
@@ -23,7 +24,6 @@ from graphlab.backends.tensorflow.endpoints import (
 )
 from graphlab.backends.tensorflow.graph_writer import GraphWriter
 from graphlab.backends.tensorflow.schema import Message, full, shell
-from graphlab.backends.tensorflow.side_files import VARIABLES
 from graphlab.backends.tensorflow.values import dtype_code, encode_shape, encode_tensor
 from graphlab.core.columns import Mask
 from graphlab.core.graph import MAIN, Graph, Tensor

@@ -4,11 +4,11 @@ import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import google_crc32c
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from graphlab.backends.tensorflow.checksums import masked_crc
 from graphlab.backends.tensorflow.schema import Message, shell
 
 _HEADER = struct.Struct("<QI")  # The record's length, and a checksum of that.
@@ -81,3 +81,8 @@ def _traced_graph(event: Message) -> bytes:
 def _fields(message: bytes, number: int) -> list[bytes]:
     fields: Any = UnknownFieldSet(Empty.FromString(message))
     return [f.data for f in fields if f.field_number == number and isinstance(f.data, bytes)]
+
+
+def masked_crc(record: memoryview) -> int:
+    crc: int = google_crc32c.value(bytes(record))
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF

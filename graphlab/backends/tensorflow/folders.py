@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from graphlab.backends.content import Content
+from graphlab.backends.tensorflow.document import is_v1_checkpoint
 from graphlab.backends.tensorflow.events import is_event_file, last_graph
-from graphlab.backends.tensorflow.side_files import is_v1_checkpoint
 from graphlab.support.errors import FormatError, listing
 
 SAVED_MODEL_FILES = (

@@ -8,14 +8,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from graphlab.backends.tensorflow.document import Document
+from graphlab.backends.tensorflow.document import Document, SideFiles
 from graphlab.backends.tensorflow.meta_roots import (
     OBJECT_GRAPH,
     loader_initializers,
     serving_fan_in,
 )
 from graphlab.backends.tensorflow.savers import savers
-from graphlab.backends.tensorflow.side_files import SideFiles
 from graphlab.core.columns import Mask
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model

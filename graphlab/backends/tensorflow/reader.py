@@ -9,8 +9,13 @@ from graphlab.backends.reading import Reading, Selection, read_exported
 from graphlab.backends.tensorflow.containers import parse
 from graphlab.backends.tensorflow.document import Document, side_files_of
 from graphlab.backends.tensorflow.graph_reader import read_graph, take_nodes
-from graphlab.backends.tensorflow.in_memory import roots_in_memory, serialize_object
-from graphlab.backends.tensorflow.live_objects import concrete, export, owns_weights
+from graphlab.backends.tensorflow.live_objects import (
+    concrete,
+    export,
+    owns_weights,
+    roots_in_memory,
+    serialize_object,
+)
 from graphlab.backends.tensorflow.meta_roots import inferred_initializers, read_roots
 from graphlab.backends.tensorflow.savers import describe_saver
 from graphlab.backends.tensorflow.schema import Message, decoding, shell

@@ -8,7 +8,15 @@ from pathlib import Path
 import numpy as np
 from google.protobuf import text_format
 
-from graphlab.backends.tensorflow.document import Document
+from graphlab.backends.tensorflow.document import (
+    ASSET_FOLDERS,
+    KERAS_METADATA,
+    SIDE_PARTS,
+    STALE_ONCE_CHANGED,
+    VARIABLES,
+    Document,
+    copy_content,
+)
 from graphlab.backends.tensorflow.endpoint_writer import restore_endpoints, write_empty_checkpoint
 from graphlab.backends.tensorflow.folders import SAVED_MODEL_FILES
 from graphlab.backends.tensorflow.graph_writer import GraphWriter
@@ -16,14 +24,6 @@ from graphlab.backends.tensorflow.meta_writer import declare_init_op, declare_in
 from graphlab.backends.tensorflow.node_columns import batches, byte_sizes
 from graphlab.backends.tensorflow.payload import Payload
 from graphlab.backends.tensorflow.schema import Message, full, shell
-from graphlab.backends.tensorflow.side_files import (
-    ASSET_FOLDERS,
-    KERAS_METADATA,
-    SIDE_PARTS,
-    STALE_ONCE_CHANGED,
-    VARIABLES,
-    copy_content,
-)
 from graphlab.core.columns import Ids, system_allocator
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from graphlab.backends.tensorflow.document import Document
+from graphlab.backends.tensorflow.document import VARIABLES, Document, checkpoint_prefix
 from graphlab.backends.tensorflow.payload import Payload
 from graphlab.backends.tensorflow.savers import ASSIGN_OPS, Entry, restored_entries, savers
-from graphlab.backends.tensorflow.side_files import VARIABLES, checkpoint_prefix
 from graphlab.backends.tensorflow.values import decode_shape, dtype_name
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.meaning.dialect import NodeSpec

@@ -1,24 +1,33 @@
 """A decoded TFLite file, with every index in it checked."""
 
 import math
+import struct
 from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, pairwise, product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
-from graphlab.backends.tflite.custom_options import DISPATCH, bytecode_range
+from graphlab.backends.tensorflow.schema import Message, full
 from graphlab.backends.tflite.ops import called_subgraphs, op_name
 from graphlab.backends.tflite.schema import Table, damaged, decode, items, text
 from graphlab.core.types import Array
+from graphlab.support.errors import FormatError, import_extra
 
 ABSENT = -1
 """In a list of tensors: an optional one that is left out."""
 
 _LEAST_ALIGNMENT = 16  # What the schema asks for.
 _MOST_ALIGNMENT = 1 << 16  # The largest page size in use.
+DISPATCH = "DISPATCH_OP"
+"""The op that runs bytecode which was compiled for an NPU."""
+
+_UNREADABLE = (DecodeError, struct.error, LookupError, TypeError, ValueError, OverflowError)
 
 
 class Extent(NamedTuple):
@@ -180,3 +189,50 @@ class Document:
         for index in indices:
             if not 0 <= index < count:
                 raise damaged(self.label, f"{who} names {what} {index:,} of {count:,}")
+
+
+# What custom ops name inside their options: subgraphs, and bytes elsewhere in the file.
+
+
+def flex_functions(options: Array) -> set[str]:
+    """Return the subgraphs that a Flex op names. Its options are an op's name and a NodeDef."""
+    with suppress(*_UNREADABLE):
+        node = full("NodeDef").FromString(bytes(_root(options).AsVector[1].AsStringBytes))
+        return set(_functions_in(node))
+    return set()
+
+
+def _functions_in(owner: Message) -> Iterator[str]:
+    for value in owner.attr.values():
+        for function in [value.func] if value.HasField("func") else value.list.func:
+            yield function.name
+            yield from _functions_in(function)
+
+
+def bytecode_range(options: Array) -> tuple[int, int]:
+    """Return the offset and size of a dispatch op's bytecode, or zeros if it names none."""
+    with suppress(*_UNREADABLE):
+        entries = _root(options).AsMap
+        offset, size = entries["bytecode_offset"].AsInt, entries["bytecode_size"].AsInt
+        if offset > 0 and size > 0:
+            return offset, size
+    return 0, 0
+
+
+def with_bytecode_at(options: Array, offset: int) -> Array:
+    """Return options of the same size, so that moving the bytecode moves nothing else."""
+    data = bytearray(options)
+    if not _flexbuffers().GetRoot(data).AsMap["bytecode_offset"].MutateInt(offset):
+        raise FormatError(
+            f"The options of a {DISPATCH} have no room for its bytecode's new offset, {offset:,}. "
+            "Optimize the model before it is compiled for the NPU."
+        )
+    return np.frombuffer(data, np.uint8)
+
+
+def _root(options: Array) -> Any:
+    return _flexbuffers().GetRoot(options.tobytes())
+
+
+def _flexbuffers() -> Any:
+    return import_extra("flatbuffers.flexbuffers", "tflite", "Opening a TFLite model")

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphlab.backends.tflite import ops
-from graphlab.backends.tflite.custom_options import flex_functions
-from graphlab.backends.tflite.document import ABSENT, Document
+from graphlab.backends.tflite.document import ABSENT, Document, flex_functions
 from graphlab.backends.tflite.naming import subgraph_names, tensor_names
 from graphlab.backends.tflite.payload import Payload, Site
 from graphlab.backends.tflite.schema import Table, items, text

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from graphlab.backends.tflite.custom_options import DISPATCH, with_bytecode_at
-from graphlab.backends.tflite.document import Document, Extent
+from graphlab.backends.tflite.document import DISPATCH, Document, Extent, with_bytecode_at
 from graphlab.backends.tflite.ops import op_name
 from graphlab.backends.tflite.schema import IDENTIFIER, Table, schema
 from graphlab.core.types import Array

@@ -12,9 +12,8 @@ from graphlab.backends.tflite.early_outputs import newly_early_results
 from graphlab.backends.tflite.lookup import find_tensor
 from graphlab.backends.tflite.packing import pack
 from graphlab.backends.tflite.payload import Payload
-from graphlab.backends.tflite.pools import Pools
 from graphlab.backends.tflite.schema import Table, items, schema
-from graphlab.backends.tflite.subgraph_writer import SubgraphWriter
+from graphlab.backends.tflite.subgraph_writer import Pools, SubgraphWriter
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.roots import INFERRED, USER

@@ -8,7 +8,6 @@ import pandas as pd
 from graphlab.core.columns import NONE, Edges, Ids, Mask, TracedEdges, int32, look_up, pair_keys
 from graphlab.core.editing.absorption import settle
 from graphlab.core.editing.checks import check_edit, check_ports
-from graphlab.core.editing.colocation import COLOCATION_REPAIRED, repair_colocations
 from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.forwarding import forward, repeated_controls
 from graphlab.core.editing.node_changes import change_nodes
@@ -18,12 +17,16 @@ from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action, Decision, Reason
 from graphlab.core.traits import Kind, Trait
-from graphlab.core.walks import follow, reach
+from graphlab.core.walks import components, follow, reach
 from graphlab.support.errors import PassError, listing
 from graphlab.support.limits import MAX_NEW_EDGES
 
 FUNCTION_REMOVED = Reason("function_removed", "Its whole function was removed.")
 _NO_EDGES = TracedEdges.none()
+COLOCATION_REPAIRED = Reason(
+    "colocation_repaired",
+    "The node it was colocated with is gone, so it now names a remaining node of the same group.",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -229,3 +232,28 @@ def _same(before: Graph, after: Graph) -> bool:
         and np.array_equal(before.op.codes, after.op.codes)
         and np.array_equal(before.device.codes, after.device.codes)
     )
+
+
+# Keeping colocation groups together when their anchors are removed.
+
+
+def repair_colocations(links: Edges, alive: Mask) -> tuple[Edges, Ids]:
+    """Return the links between alive nodes, and the nodes that lost an anchor."""
+    has_anchor, has_member = alive[links.src], alive[links.dst]
+    orphans = links[has_member & ~has_anchor]
+    intact = links[has_member & has_anchor]
+    if not len(orphans):
+        return intact, orphans.dst
+
+    # A removed anchor may itself name an anchor that stays: that one leads the group if it can.
+    removed = links[~has_anchor & ~has_member]
+    group = components(len(alive), removed.src, removed.dst)
+    leader = np.full(len(alive), NONE)
+    leader[group[orphans.src[::-1]]] = orphans.dst[::-1]
+    upstream = links[has_anchor & ~has_member]
+    leader[group[upstream.dst]] = upstream.src
+
+    repointed = Edges.of(leader[group[orphans.src]], NONE, orphans.dst, NONE)
+    links = Edges.concat([intact, repointed[repointed.src != repointed.dst]])
+    _, first = np.unique(pair_keys(links.dst, links.src), return_index=True)
+    return links[np.sort(first)].in_input_order(), np.unique(orphans.dst)

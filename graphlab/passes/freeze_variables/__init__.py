@@ -15,13 +15,6 @@ from graphlab.core.roots import ASSETS
 from graphlab.core.state import filled_by, overwritten_if_constant
 from graphlab.core.traits import Trait
 from graphlab.core.variables import Variables
-from graphlab.passes.freeze_variables.liveness import (
-    has_value,
-    init_ops,
-    inline_calls_with,
-    is_written,
-    live_nodes,
-)
 from graphlab.passes.freeze_variables.rewriting import (
     FROZEN,
     MANAGED_VARIABLES,
@@ -29,7 +22,15 @@ from graphlab.passes.freeze_variables.rewriting import (
     READS_FROZEN,
     freeze,
 )
-from graphlab.passes.freeze_variables.variable_uses import Uses, VariableUses
+from graphlab.passes.freeze_variables.variable_uses import (
+    Uses,
+    VariableUses,
+    has_value,
+    init_ops,
+    inline_calls_with,
+    is_written,
+    live_nodes,
+)
 from graphlab.rewriting.base import GuardedPass, Stage, UntilStable
 from graphlab.support.errors import MissingExtraError, PassError, listing
 from graphlab.support.files import user_path

@@ -1,6 +1,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 
 import numpy as np
@@ -9,14 +10,13 @@ from graphlab.backends.tensorflow import state_ops
 from graphlab.core.columns import NONE, Mask
 from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.proposal import WhyTheyStay
-from graphlab.core.graph import MAIN, Tensor
+from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.roots import INFERRED, USER, Root
 from graphlab.core.traits import CONTROL_FLOW, RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.variables import Variables
-from graphlab.core.walks import fan_in
-from graphlab.passes.expose_state.history import History
+from graphlab.core.walks import fan_in, fan_out
 from graphlab.passes.freeze_variables import (
     ALIASED,
     IS_INTERFACE,
@@ -24,15 +24,16 @@ from graphlab.passes.freeze_variables import (
     NOT_STORED,
     aliased,
 )
-from graphlab.passes.freeze_variables.liveness import (
+from graphlab.passes.freeze_variables.rewriting import hand_on_values
+from graphlab.passes.freeze_variables.variable_uses import (
+    Uses,
+    VariableUses,
     has_value,
     init_ops,
     inline_calls_with,
     is_written,
     live_nodes,
 )
-from graphlab.passes.freeze_variables.rewriting import hand_on_values
-from graphlab.passes.freeze_variables.variable_uses import Uses, VariableUses
 from graphlab.rewriting.base import GuardedPass, Stage, UntilStable
 from graphlab.support.errors import listing
 from graphlab.support.files import user_path
@@ -46,6 +47,58 @@ NOT_PLAIN = Guard(
     required=True,
 )
 UNORDERED = Guard("unordered", "A write may come before or after another use.", required=True)
+
+
+# The values that a variable takes in one call: which write each of its uses comes after.
+
+
+class History:
+    """Takes a variable whose uses are all in the main graph, and outside control flow."""
+
+    def __init__(self, graph: Graph, variable: int, uses: Uses) -> None:
+        self._graph, self._variable = graph, variable
+        self._after = {write: fan_out(graph, graph.mask([write])) for write in uses.writers}
+        # Of two writes in order, the earlier has more nodes after it.
+        self.writes = sorted(self._after, key=lambda write: -self._after[write].sum())
+        self._users = graph.mask([node for node, _ in uses.ports])
+        self.is_ref = graph.node_has(variable, Trait.REF_OUTPUT)
+
+    def last_write(self, among: Mask) -> int | None:
+        return next((write for write in reversed(self.writes) if among[write]), None)
+
+    def write_before(self, node: int) -> int | None:
+        earlier = (w for w in reversed(self.writes) if w != node and self._after[w][node])
+        return next(earlier, None)
+
+    def is_ordered(self, calls: Mapping[str, Mask]) -> bool:
+        """Tell whether, in each call, every use runs either before or after every write."""
+        graph = self._graph
+        for write, after in self._after.items():
+            racing = self.accesses & ~after & ~fan_in(graph, graph.mask([write]))
+            if any(running[write] and (racing & running).any() for running in calls.values()):
+                return False
+        return all(
+            self.write_before(reader) == (view if view in self._after else self.write_before(view))
+            for view, reader in self._reads_of_views
+        )
+
+    @cached_property
+    def accesses(self) -> Mask:
+        """The nodes that read or write the value, and do not only hand on a handle."""
+        graph, edges = self._graph, self._graph.edges
+        if self.is_ref:  # Any op may read a reference.
+            return self._users | graph.consumers((edges.src == self._variable) & edges.data)
+        return self._users & ~graph.has(Trait.IDENTITY)
+
+    @property
+    def _reads_of_views(self) -> list[tuple[int, int]]:
+        """A reference's `read` and writes yield its very buffer, which a later write may change."""
+        if not self.is_ref:
+            return []
+        graph, edges = self._graph, self._graph.edges
+        views = self.accesses & graph.has(Trait.IDENTITY | Trait.REF_OUTPUT)
+        rows = np.flatnonzero(views[edges.src] & edges.data & ~graph.has(Trait.IDENTITY)[edges.dst])
+        return list(zip(edges.src[rows].tolist(), edges.dst[rows].tolist(), strict=True))
 
 
 @dataclass(frozen=True, repr=False)
