@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from graphlab.analysis.control import connectivity
+from graphlab.analysis.control import removal_cost
 from graphlab.core.columns import Mask
 from graphlab.core.dataflow import only_hands_on
 from graphlab.core.editing.edit import Edit
@@ -133,7 +133,7 @@ class ModelPruner(GuardedPass):
         verdicts |= self.judge_guards(
             model, CONNECTED_TO_FUNCTION, DRIVEN_BY_ANOTHER_DEVICE, RECEIVES_REF, DRIVEN_BY_SWITCH
         )
-        verdicts[FEEDS_MERGE] = connectivity.feeds_merge(graph)
+        verdicts[FEEDS_MERGE] = removal_cost.feeds_merge(graph)
         verdicts[INCREASES_EDGE_COUNT] = shared_guards.increases_edge_count(model, fan_in)
         verdicts |= self.judge_guards(model, MAY_TRAIN, MASK_READ, STOPS_GRADIENT, CUSTOM_GRADIENT)
         # Grappler asks these of identities alone.
@@ -185,7 +185,7 @@ class ModelPruner(GuardedPass):
         verdicts = {
             PRESERVED: model.in_role("fetch", "init") | graph.has(Trait.MUST_RUN),
             **self.judge_guards(model, EXPLICITLY_PLACED, DRIVES_CONTROL),
-            DRIVEN_BY_CONTROL: connectivity.driven_by_control(graph),
+            DRIVEN_BY_CONTROL: removal_cost.driven_by_control(graph),
             NAMES_OUTPUT: shared_guards.names_output(model, candidates),
         }
         if not self.is_guard_on(DRIVEN_BY_CONTROL):

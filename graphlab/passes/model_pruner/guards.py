@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graphlab.analysis.control import connectivity
+from graphlab.analysis.control import removal_cost
 from graphlab.core.columns import Ids, Mask
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
@@ -58,23 +58,23 @@ EXPLICITLY_PLACED = Guard(
 DRIVES_CONTROL = Guard(
     "drives_control",
     "Another node has it as a control input.",
-    _of_graph(connectivity.drives_control),
+    _of_graph(removal_cost.drives_control),
 )
 DRIVEN_BY_CONTROL = Guard("driven_by_control", "It has a control input.", driven_by_control)
 CONNECTED_TO_FUNCTION = Guard(
     "connected_to_function",
     "It reads or feeds a call whose op is the function's name.",
-    _of_graph(connectivity.connected_to_function),
+    _of_graph(removal_cost.connected_to_function),
 )
 DRIVEN_BY_ANOTHER_DEVICE = Guard(
     "driven_by_another_device",
     "An input has another device string, so this node may hold the copy that its readers share.",
-    _of_graph(connectivity.driven_by_another_device),
+    _of_graph(removal_cost.driven_by_another_device),
 )
 DRIVEN_BY_SWITCH = Guard(
     "driven_by_switch",
     "It stands for one branch of a Switch, which a control edge cannot name.",
-    _of_graph(connectivity.driven_by_switch),
+    _of_graph(removal_cost.driven_by_switch),
 )
 DRIVEN_BY_FEED = Guard(
     "driven_by_feed",
