@@ -86,6 +86,8 @@ from graphlab.ops.layers import (
     RotaryEmbedding,
     Softmax,
 )
+from graphlab.ops.layers import Channels as Channels
+from graphlab.ops.layers import Weighted as Weighted
 from graphlab.ops.movement import (
     BatchToSpace,
     Concat,

@@ -1,7 +1,8 @@
 """Ops that combine many elements: products, normalization and reductions."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 from graphlab.ops import counting as count
 from graphlab.ops.base import Family, Op, Operand
@@ -33,8 +34,33 @@ class Layer(Op):
     family = Family.LAYER
 
 
+class Channels(NamedTuple):
+    """Where an op keeps the weights and the bias of each channel of its output."""
+
+    weights: Operand
+    bias: Operand | None
+    axis: int  # Of the output.
+    weight_axes: tuple[int, ...]  # They run over the channels of one group.
+    groups: int = 1  # Along the weights' axis 0.
+    weight_rank: int | None = None  # If the weights must have one.
+    bias_factor: float = 1
+    activation: str | None = None
+    is_training: bool = False
+
+
+class Weighted(Op):
+    """Any op whose channels each have weights and a bias, which can scale and shift them."""
+
+    @property
+    def channels(self) -> Channels:
+        raise NotImplementedError
+
+    def with_weights(self, weights: Operand, bias: Operand | None) -> Self:
+        raise NotImplementedError
+
+
 @dataclass(frozen=True, eq=False)
-class MatMul(Layer):
+class MatMul(Layer, Weighted):
     """activation(alpha * a @ b + beta * bias), over the last two axes."""
 
     a: Operand
@@ -48,9 +74,25 @@ class MatMul(Layer):
 
     flops = _product_flops
 
+    @property
+    def channels(self) -> Channels:
+        axes = (0,) if self.transpose_b else (1,)
+        return Channels(
+            self.b,
+            self.bias,
+            -1,
+            axes,
+            weight_rank=2,
+            bias_factor=self.beta,
+            activation=self.activation,
+        )
+
+    def with_weights(self, weights: Operand, bias: Operand | None) -> Self:
+        return replace(self, b=weights, bias=bias, beta=1.0)
+
 
 @dataclass(frozen=True, eq=False)
-class Conv(Layer):
+class Conv(Layer, Weighted):
     """A convolution of any kind. Strides and padding stay in its `node`, so change one that was
     read from a graph, with `dataclasses.replace`.
     """
@@ -68,6 +110,14 @@ class Conv(Layer):
     activation: str | None = None
 
     flops = _conv_flops
+
+    @property
+    def channels(self) -> Channels:
+        layout = self.channel_axis, self.output_axes, self.transposed_groups
+        return Channels(self.kernel, self.bias, *layout, activation=self.activation)
+
+    def with_weights(self, weights: Operand, bias: Operand | None) -> Self:
+        return replace(self, kernel=weights, bias=bias)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +171,7 @@ class Normalization(Op):
 
 
 @dataclass(frozen=True, eq=False)
-class BatchNorm(Normalization):
+class BatchNorm(Normalization, Weighted):
     """(x - mean) / sqrt(variance + epsilon) * scale + offset, by channel."""
 
     x: Operand
@@ -135,6 +185,13 @@ class BatchNorm(Normalization):
     """It uses the batch's own mean and variance, or may do so."""
 
     flops = _batch_norm_flops
+
+    @property
+    def channels(self) -> Channels:
+        return Channels(self.scale, self.offset, self.channel_axis, (0,), is_training=self.training)
+
+    def with_weights(self, weights: Operand, bias: Operand | None) -> Self:
+        return replace(self, scale=weights, offset=bias)
 
 
 @dataclass(frozen=True, eq=False)

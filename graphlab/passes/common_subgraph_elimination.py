@@ -4,7 +4,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from graphlab.core.columns import Ids, Mask, pair_keys
+from graphlab.core.columns import NONE, Ids, Mask, pair_keys
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
@@ -77,7 +77,15 @@ class CommonSubgraphElimination(GuardedPass):
         verdicts[NAMES_OUTPUT] = _would_share_an_output(model, survivor, duplicates & ~held)
         going = np.flatnonzero(self.screen_candidates(edit, duplicates, verdicts))
         edit.proposal.merges_twins = True
+        edit.proposal.growth -= _saved_bytes(edit, going)  # So folds may part the twins again.
         return edit.merge(going, survivor[going], DUPLICATE)
+
+
+def _saved_bytes(edit: Edit, going: Ids) -> int:
+    """An inlined copy of a constant was never counted as growth, and so saves none."""
+    graph, origins = edit.model.graph, edit.model.graph.origin[going]
+    constants = going[graph.has(Trait.CONSTANT)[going] & ((origins == going) | (origins == NONE))]
+    return sum(map(edit.builder.draft.stored_bytes, constants.tolist()))
 
 
 def _kinds(graph: Graph) -> Ids:

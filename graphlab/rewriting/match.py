@@ -19,6 +19,8 @@ from graphlab.rewriting import rule_guards as guards
 
 SomeOp = TypeVar("SomeOp", bound=Op)
 
+_SHAPE_BYTES = 64  # A shape, or some axes, take no more room than a node, and are always allowed.
+
 
 class NoMatch(Exception):
     """The nodes are not of the kind that the rule is about."""
@@ -38,6 +40,7 @@ class Round:
         """`first` is the model at the start of the step, whose types are known already."""
         self.draft, self.graph, self.disabled = draft, draft.graph, disabled
         self._first = first
+        self.room = draft.model.max_growth - draft.model.growth  # For new constants, in bytes.
         self.sizes: dict[Tensor, Array] = {}
         self._verdicts: dict[str, Mask] = {}
 
@@ -69,7 +72,6 @@ class Match:
 
     def __init__(self, shared: Round, node: int) -> None:
         self.round, self.draft, self.node = shared, shared.draft, node
-        self._freed: set[int] = set()  # The constants that nothing else reads.
 
     @property
     def output(self) -> Tensor:
@@ -152,9 +154,6 @@ class Match:
         value, draft = self.draft.value(operand), self.draft
         if value is None or type_of_array(value).dtype != draft.type(operand).dtype:
             return None  # As for bfloat16, which is decoded to a wider type.
-        node = draft.constant(operand)
-        if node is not None and self.is_only_reader(Tensor(node)):
-            self._freed.add(node)
         return value
 
     def type(self, operand: Operand) -> TensorType:
@@ -191,10 +190,25 @@ class Match:
             self.round.sizes[self.output] = found
         return found
 
-    def is_too_large(self, new_bytes: int) -> bool:
-        """Tell whether new constants outweigh those that they replace by more than is allowed."""
-        excess = new_bytes - guards.MOST_NEW_BYTES
-        return excess > 0 and excess > sum(map(self.draft.stored_bytes, self._freed))
+    def check_growth(self, new_bytes: int, still_read: Collection[Tensor]) -> int:
+        """Return by how much new constants outweigh those that go, if the model has that room."""
+        growth, draft, seen = new_bytes, self.draft, {tensor.node for tensor in still_read}
+        pending = list(draft.inputs(self.node)) if new_bytes > _SHAPE_BYTES else []
+        while pending:
+            tensor = pending.pop()
+            if tensor is None or tensor.node in seen or not self._goes_with_reader(tensor):
+                continue
+            seen.add(tensor.node)
+            if draft.traits(tensor.node) & Trait.CONSTANT.value:
+                growth -= draft.stored_bytes(tensor.node)
+            pending += draft.inputs(tensor.node)
+        is_too_large = growth > max(self.round.room, _SHAPE_BYTES)
+        self.round.refuse_if(is_too_large, guards.TOO_LARGE, self.node)
+        return growth
+
+    def _goes_with_reader(self, tensor: Tensor) -> bool:
+        is_root = tensor.node < self.round.graph.size and self.draft.model.preserved[tensor.node]
+        return self.is_only_reader(tensor) and not is_root
 
     def is_only_reader(self, tensor: Tensor) -> bool:
         return tensor.node >= self.round.graph.size or self.round.reader_counts[tensor.node] == 1

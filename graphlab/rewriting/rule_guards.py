@@ -11,8 +11,8 @@ from graphlab.core.model import Model
 from graphlab.core.reasons import Guard
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import reach
+from graphlab.support.limits import MAX_GROWTH
 
-MOST_NEW_BYTES = 1 << 20
 _VIEWS = (ops.Reshape, ops.Squeeze, ops.Unsqueeze, ops.Transpose, ops.Slice, ops.Cast)
 
 
@@ -118,7 +118,12 @@ OTHER_FUNCTION = Guard(
 )
 QUANTIZED = Guard("quantized", "It reads or gives a quantized tensor.")
 TOO_LARGE = Guard(
-    "too_large", f"Its new constants would add more than {MOST_NEW_BYTES >> 20} MiB to the model."
+    "too_large",
+    f"With its new constants, all folds together would add more than {MAX_GROWTH >> 20} MiB to the "
+    "model, or than the max_growth of an earlier fold_constants.",
+)
+NO_KERNEL = Guard(
+    "no_kernel", "The format's runtime has no kernel for what would replace it, at these types."
 )
 NOT_CONSTANT = Guard(
     "not_constant", "An input that must be a constant is not one, or cannot be read.", required=True
@@ -146,6 +151,6 @@ INEXPRESSIBLE = Guard(
 ALL = (
     *OF_ANY_NODE,
     *OF_AN_ABSORBED_NODE,
-    *(BRANCH_FAILS, OTHER_DEVICE, OTHER_FUNCTION, QUANTIZED, TOO_LARGE),
+    *(BRANCH_FAILS, OTHER_DEVICE, OTHER_FUNCTION, QUANTIZED, TOO_LARGE, NO_KERNEL),
     *(NOT_CONSTANT, OTHER_OUTPUTS, CHANGES_TYPE, INEXPRESSIBLE),
 )

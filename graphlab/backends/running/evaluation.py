@@ -5,6 +5,7 @@ import math
 import tempfile
 import time
 from collections.abc import Sequence
+from copy import copy
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -12,17 +13,18 @@ import numpy as np
 
 from graphlab.backends.registry import format_of
 from graphlab.backends.running.base import Failure, Value, piece_calls
-from graphlab.backends.running.child import RunError, call
-from graphlab.backends.running.memory import within_memory
+from graphlab.backends.running.child import RunError, TimeLimitError, call
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.model import Model
 from graphlab.core.pieces import Piece
 from graphlab.core.source import Source
 from graphlab.core.walks import reach
+from graphlab.support.errors import FormatError
+from graphlab.support.notes import remark_of
 
 _MOST_CALLS = 40  # To find the tensors that the runtime cannot compute, by halving.
 # By loaded file, and then by job and limits. A preset asks again in each of its rounds.
-_failures: WeakKeyDictionary[Source, dict[tuple[bytes, float, int], Failure]] = WeakKeyDictionary()
+_failures: WeakKeyDictionary[Source, dict[tuple[bytes, float, int], RunError]] = WeakKeyDictionary()
 
 
 def evaluate(
@@ -39,18 +41,17 @@ def evaluate(
         calls += 1
         try:
             found = _evaluate_together(model, some, timeout, most_bytes)
-        except _TimeLimitError as error:
-            found, calls = [Failure(str(error))] * len(some), _MOST_CALLS
+        except RunError as error:
+            found = [Failure(remark_of(error))] * len(some)
+            calls = _MOST_CALLS if isinstance(error, TimeLimitError) else calls
+        except FormatError as error:  # A weight's file is missing, or has changed.
+            found = [Failure(str(error).rstrip("."))] * len(some)
         deadline = min(deadline, time.monotonic() + timeout)
         values.update(zip(some, found, strict=True))
         failed = [tensor for tensor in some if isinstance(values[tensor], Failure)]
         if len(failed) == len(some) > 1 and calls < _MOST_CALLS:
             pending += [failed[: len(failed) // 2], failed[len(failed) // 2 :]]
     return [values[tensor] for tensor in tensors]
-
-
-class _TimeLimitError(Exception):
-    pass
 
 
 def _evaluate_together(
@@ -66,19 +67,12 @@ def _evaluate_together(
         job = file_format.constants_job(model, piece, calls[0], Path(folder, "piece"))
         key = hashlib.sha256(job.content).digest(), timeout, most_bytes
         failures = _failures.setdefault(model.source, {})
-        if key not in failures:
-            try:
-                [outputs] = call(
-                    file_format.runtime.library,
-                    timeout,
-                    within_memory,
-                    most_bytes,
-                    job.function,
-                    *job.arguments,
-                )
-                return [outputs[name] for name in names]
-            except RunError as error:
-                failures[key] = Failure(str(error))
-    if "time limit" in failures[key].message:
-        raise _TimeLimitError(failures[key].message)
-    return [failures[key]] * len(tensors)
+        if key in failures:
+            raise copy(failures[key])
+        library = file_format.runtime.library
+        try:
+            [outputs] = call(library, timeout, job.function, *job.arguments, most_bytes=most_bytes)
+        except RunError as error:
+            failures[key] = copy(error)  # Without its traceback, which holds the model.
+            raise
+    return [outputs[name] for name in names]

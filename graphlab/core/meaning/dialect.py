@@ -125,6 +125,10 @@ class Dialect(ABC):
         """Return a constant's size in the file, in a format that can abbreviate its elements."""
         return None
 
+    def has_kernel(self, op: str, inputs: Sequence[TensorType | None]) -> bool:
+        """Tell whether the format's runtime can run an op at these types. True if not known."""
+        return True
+
     def check_names(self, op: str, attributes: Iterable[str]) -> None:
         """Refuse attributes that the op lacks, where `describe` would take them for leftovers."""
         return

@@ -1,5 +1,6 @@
 import heapq
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -19,13 +20,18 @@ from graphlab.core.meaning.dialect import Types
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import Trait
-from graphlab.core.types import Array, TensorType, numpy_dtype, type_of_array
+from graphlab.core.types import Array, TensorType, type_of_array
 from graphlab.core.walks import execution_order, reach
 from graphlab.passes.fold_constants import guards
 from graphlab.rewriting.base import GuardedPass, Stage, UntilStable
 from graphlab.rewriting.rule_guards import NAMED_OUTPUTS, OVERWRITTEN
 from graphlab.support.errors import MissingExtraError
+from graphlab.support.limits import MAX_GROWTH
+from graphlab.support.notes import Note
 from graphlab.workloads.types import infer_types
+
+_PLAIN_NUMBERS = re.compile(r"(u?int|float|complex)(8|16|32|64|128)")
+_BATCH_BYTES = 64 << 20  # Of the tensors that one call of the runtime reads and computes.
 
 FOLDED = Reason(
     "folded", "All its inputs are constant, so it is now the constant that it computed."
@@ -36,16 +42,19 @@ FOLDED = Reason(
 class FoldConstants(GuardedPass):
     """Compute what depends on constants alone, in bodies and loops too, and store the results.
 
-    The format's own runtime does the computing, in a child process and in one call a round. A
-    folded node goes on waiting for whatever its inputs waited for.
+    The format's own runtime does the computing, in a child process and a few weights at a
+    time. A folded node goes on waiting for whatever its inputs waited for.
     """
 
-    max_growth: int | None = 1 << 20
-    """The bytes by which folding may grow the model, over all steps. None lifts the limit."""
+    max_growth: int | None = MAX_GROWTH
+    """The bytes by which all folds together may grow the model. None lifts the limit.
+
+    A higher limit also holds for the rules of later steps, such as those of `fold_batch_norms`.
+    """
     max_memory: int = 1 << 30
     """The bytes that one computed tensor may have."""
     timeout: float = 30
-    """The seconds that the runtime may take in one round."""
+    """The seconds that the runtime may take for one batch of constants."""
 
     reasons = (FOLDED, ABSORBED, ANCHOR_ADDED)
     guards = guards.ALL
@@ -69,6 +78,8 @@ class FoldConstants(GuardedPass):
 
     def propose(self, model: Model) -> Edit:
         graph, edit = model.graph, Edit(model)
+        is_lifted = self.max_growth is None or not self.is_guard_on(guards.GROWS_MODEL)
+        edit.proposal.max_growth = math.inf if is_lifted else self.max_growth or 0
         hands_on = graph.has(COPIES_INPUT & ~Trait.DEBUG_TAP | Trait.ENTER) & ~model.fed
         hands_on &= graph.count(graph.edges.dst[graph.edges.data]) == 1
         constants = graph.has(Trait.CONSTANT) & ~model.fed
@@ -135,8 +146,8 @@ def _output_types(model: Model, nodes: Mask, type_of: Types) -> dict[int, list[T
 
 
 def _is_numbers(known: TensorType) -> bool:
-    dtype = numpy_dtype(known.dtype)
-    return dtype is not None and dtype.kind in "biufc" and not known.is_quantized
+    is_plain = known.dtype in ("bool", "bfloat16") or _PLAIN_NUMBERS.fullmatch(known.dtype or "")
+    return bool(is_plain) and not known.is_quantized
 
 
 def _bytes(types: list[TensorType]) -> int:
@@ -163,8 +174,9 @@ class _Folding:
         )
         self.is_wanted |= graph.producers((hands_on & self.model.preserved)[graph.edges.dst])
         self.freed = self._freed_bytes()
-        is_lifted = options.max_growth is None or not options.is_guard_on(guards.GROWS_MODEL)
-        self.budget = math.inf if is_lifted else (options.max_growth or 0) - self.model.growth
+        self.failed: dict[int, str] = {}
+        self.grown: list[int] = []  # Their size showed only once they were computed.
+        self.budget = edit.proposal.max_growth - self.model.growth
 
     def _freed_bytes(self) -> dict[int, float]:
         """By node: its share of the stored constants that only foldable nodes read."""
@@ -180,29 +192,48 @@ class _Folding:
         return freed
 
     def run(self) -> None:
-        chosen = self._choose()
-        tensors = [Tensor(node, port) for node in chosen for port in range(len(self.outputs[node]))]
-        if not tensors:
-            return
+        for batch in self._batches(self._choose()):
+            self._fold(batch)
+        self.edit.keep(np.array(self.grown, int), guards.GROWS_MODEL)
+        self.edit.keep(np.array(list(self.failed), int), guards.NOT_EVALUATED)
+        for node, problem in list(self.failed.items())[:3]:
+            text, name = "{name!r} could not be computed: {problem}.", self.graph.label(node)
+            self.edit.note(Note("not_evaluated", text, name=name, problem=problem))
+
+    def _batches(self, nodes: list[int]) -> Iterator[list[int]]:
+        """Group the nodes, so that the runtime never holds all weights at once."""
+        batch: list[int] = []
+        seen: set[int] = set()
+        size = 0
+        for node in nodes:
+            batch.append(node)
+            pending = [node]
+            while pending:
+                if (needed := pending.pop()) not in seen:
+                    seen.add(needed)
+                    size += _bytes(self.outputs.get(needed, []))
+                    pending += [src for src, _ in self.graph.inputs(needed)]
+            if size >= _BATCH_BYTES:
+                yield batch
+                batch, seen, size = [], set(), 0
+        if batch:
+            yield batch
+
+    def _fold(self, nodes: list[int]) -> None:
+        tensors = [Tensor(node, port) for node in nodes for port in range(len(self.outputs[node]))]
         piece = replace(self.model, graph=self.graph)
         found = evaluate(piece, tensors, self.options.timeout, int(2 * self.options.max_memory))
         values = dict(zip(tensors, found, strict=True))
-        failed: dict[int, str] = {}
-        grown = []
-        for node in chosen:
+        for node in nodes:
             arrays = [values[Tensor(node, port)] for port in range(len(self.outputs[node]))]
             if problem := _problem(arrays, self.outputs[node]):
-                failed[node] = problem
+                self.failed[node] = problem
             elif self._spend(sum(array.nbytes for array in arrays) - _bytes(self.outputs[node])):
                 self._store(node, arrays)
                 continue
             else:
-                grown.append(node)
+                self.grown.append(node)
             self._charge(-self._growth(node))  # It was paid for when it was chosen.
-        self.edit.keep(np.array(grown, int), guards.GROWS_MODEL)
-        self.edit.keep(np.array(list(failed), int), guards.NOT_EVALUATED)
-        for node, problem in list(failed.items())[:3]:
-            self.edit.note(f"{self.graph.label(node)!r} could not be computed: {problem}.")
 
     def _choose(self) -> list[int]:
         """Take the last foldable nodes, the smallest first. If one is held, try its inputs."""
@@ -210,6 +241,8 @@ class _Folding:
         several = graph.mask([node for node, types in self.outputs.items() if len(types) > 1])
         verdicts = self.options.judge_guards(model, OVERWRITTEN, NAMED_OUTPUTS)
         verdicts[NAMED_OUTPUTS] = verdicts[NAMED_OUTPUTS] & several
+        if self.options.is_guard_on(guards.DEQUANTIZES):
+            verdicts[guards.DEQUANTIZES] = self._unpacking()
         seen = set(np.flatnonzero(self.foldable & self.is_wanted).tolist())
         queue = sorted((self._growth(node), node) for node in seen)
         chosen, held = [], {guard: [] for guard in (*verdicts, guards.GROWS_MODEL)}  # type: ignore[var-annotated]
@@ -227,6 +260,18 @@ class _Folding:
             self.edit.keep(np.array(nodes, int), guard)
         return sorted(chosen)
 
+    def _unpacking(self) -> Mask:
+        """Select the nodes that would take more room than the packed weights behind them."""
+        edges = self.graph.edges[self.foldable[self.graph.edges.dst]]
+        derived = reach(guards.packed_weights(self.model, edges), edges.src, edges.dst)
+        return self.graph.mask(
+            [
+                node
+                for node in np.flatnonzero(derived & self.foldable).tolist()
+                if self._growth(node) >= guards.LEAST_WEIGHTS
+            ]
+        )
+
     def _growth(self, node: int) -> float:
         return _bytes(self.outputs[node]) - self.freed[node]
 
@@ -243,7 +288,9 @@ class _Folding:
     def _store(self, node: int, arrays: list[Array]) -> None:
         builder = self.edit.builder
         builder.draft.use_types(infer_types(self.model).of)
-        constants = [self.edit.constant(array, FOLDED, near=node) for array in arrays]
+        for array in arrays:
+            array.flags.writeable = False
+        constants = [builder.constant(array, None, FOLDED, node) for array in arrays]
         if len(constants) == 1:
             self.edit.replace(node, constants[0], FOLDED)
         else:

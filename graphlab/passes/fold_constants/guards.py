@@ -4,13 +4,14 @@ import re
 
 import numpy as np
 
-from graphlab.core.columns import Mask
+from graphlab.core.columns import Edges, Mask
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.meaning.draft import Draft
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard
 from graphlab.core.traits import CONTROL_FLOW, Trait
 from graphlab.core.types import bits_of
+from graphlab.core.walks import reach
 from graphlab.rewriting.rule_guards import (
     BRANCH_FAILS,
     CUSTOM_GRADIENT,
@@ -35,7 +36,8 @@ _ACTS_ANYWAY = re.compile(
     r"Stateless(?!If|While|Case)|Random|^Debug|^Flex|^_|^Xla|PyFunc|Collective"
 )
 _UNPACKS = re.compile(r"quant|^densify$", re.IGNORECASE)
-_LEAST_WEIGHTS = 65  # Fewer numbers than this are a shape or a setting.
+_TAKES_BITS = re.compile(r"bit|shift|mod$|floor_?div", re.IGNORECASE)
+LEAST_WEIGHTS = 65  # Fewer numbers than this are a shape or a setting.
 
 
 def _acts(model: Model) -> Mask:
@@ -54,8 +56,24 @@ def _dequantizes(model: Model) -> Mask:
         is_narrow = stored.dtype != "bool" and (bits_of(stored.dtype) or 32) < min(
             32, bits_of(given.dtype) or 32
         )
-        found[cast] |= is_narrow and (stored.elements or 0) >= _LEAST_WEIGHTS
+        found[cast] |= is_narrow and (stored.elements or 0) >= LEAST_WEIGHTS
     return np.asarray(found)
+
+
+def packed_weights(model: Model, edges: Edges) -> Mask:
+    """Select the weights that these edges read, of at most 8 bits or taken apart by bits."""
+    graph = model.graph
+    on_bits = graph.op.where(_TAKES_BITS.search) & graph.ops
+    taken_apart = reach(on_bits, edges.dst, edges.src)
+
+    def is_packed(constant: int) -> bool:
+        known = model.source.output_type(graph, Tensor(constant))
+        is_narrow = known.dtype != "bool" and (bits_of(known.dtype) or 32) <= 8
+        holds_bits = taken_apart[constant] and "int" in (known.dtype or "")
+        return (is_narrow or holds_bits) and (known.elements or 0) >= LEAST_WEIGHTS
+
+    constants = np.flatnonzero(graph.has(Trait.CONSTANT) & graph.mask(edges.src))
+    return graph.mask(list(filter(is_packed, constants.tolist())))
 
 
 def left_to_call(model: Model, among: Mask | None = None) -> Mask:

@@ -8,9 +8,9 @@ from graphlab.rewriting.driver import RulePass
 class SimplifyArithmetic(RulePass):
     """Remove arithmetic and data movement that has no effect, and join chains of it into one node.
 
-    Each rule holds for NaN, infinity, broadcasting, empty tensors and integer overflow. A node
-    that has no effect becomes an identity, which `model_pruner` then removes.
+    Each rule holds for NaN, infinity, -0.0, broadcasting, empty tensors and integer overflow. A
+    node that has no effect becomes an identity, which `model_pruner` then removes.
     """
 
     _rules = (*algebra.RULES, *movement.RULES, *dropout.RULES)
-    _own_guards = (algebra.BROADCASTS, movement.DYNAMIC_LAYOUT)
+    _own_guards = (algebra.BROADCASTS, algebra.NEGATIVE_ZERO, movement.DYNAMIC_LAYOUT)

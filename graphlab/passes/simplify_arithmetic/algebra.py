@@ -5,12 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from graphlab import ops
+from graphlab.core.columns import Mask
+from graphlab.core.model import Model
 from graphlab.core.reasons import Guard
-from graphlab.core.types import numpy_dtype
+from graphlab.core.traits import Trait
+from graphlab.core.types import Array, numpy_dtype
+from graphlab.core.walks import reach
 from graphlab.ops import Operand
 from graphlab.rewriting.driver import rewrites
 from graphlab.rewriting.layouts import fits_within
 from graphlab.rewriting.match import Match
+from graphlab.rewriting.rule_guards import with_meaning
 
 BROADCASTS = Guard(
     "broadcasts",
@@ -18,14 +23,45 @@ BROADCASTS = Guard(
     required=True,
 )
 
+# -0.0 and 0.0 give the first ops the same result, and the second at most another sign of zero.
+_IGNORE_SIGN_OF_ZERO = (
+    *(ops.Abs, ops.Square, ops.Exp, ops.Cos, ops.Sigmoid, ops.Softmax, ops.Measure),
+    *(ops.Equal, ops.Greater, ops.GreaterEqual, ops.Less, ops.LessEqual),
+)
+_HAND_ON_SIGN_OF_ZERO = (
+    *(ops.Add, ops.Sub, ops.Mul, ops.Neg, ops.Maximum, ops.Minimum, ops.Where, ops.Activation),
+    *(ops.Erf, ops.Cast, ops.Movement, ops.Normalization, ops.Reduce),
+)
+
+
+def _shows_sign_of_zero(model: Model) -> Mask:
+    """Select the nodes whose sign of zero can reach a root, or any op not known to ignore it."""
+    graph, edges = model.graph, model.graph.edges
+    hands_on = with_meaning(model, *_HAND_ON_SIGN_OF_ZERO) | graph.has(Trait.IDENTITY)
+    ignores = with_meaning(model, *_IGNORE_SIGN_OF_ZERO, ops.Layer)
+    shown = model.preserved | graph.producers(edges.data & ~(hands_on | ignores)[edges.dst])
+    onward = edges[edges.data & (hands_on & ~ignores)[edges.dst]]
+    return reach(shown, onward.dst, onward.src)
+
+
+NEGATIVE_ZERO = Guard(
+    "negative_zero",
+    "Adding 0.0 turns -0.0 into 0.0, which an output or a later op can tell apart.",
+    _shows_sign_of_zero,
+)
+
 _NEUTRAL: dict[type[ops.Op], int] = {ops.Add: 0, ops.Sub: 0, ops.Mul: 1, ops.Div: 1, ops.Pow: 1}
 
 
 def holds_only(number: float, operand: Operand, match: Match) -> bool:
     """Tell whether every element of a constant, or of a fill of any shape, is this number."""
-    fill = match.peek(operand, ops.Fill)
-    value = match.value(fill.value if fill else operand)
+    value = _elements(operand, match)
     return value is not None and value.dtype.kind in "biuf" and bool((value == number).all())
+
+
+def _elements(operand: Operand, match: Match) -> Array | None:
+    fill = match.peek(operand, ops.Fill)
+    return match.value(fill.value if fill else operand)
 
 
 def keeps_shape(x: Operand, other: Operand, match: Match) -> bool:
@@ -38,11 +74,31 @@ def keeps_shape(x: Operand, other: Operand, match: Match) -> bool:
 
 @rewrites(*_NEUTRAL)
 def neutral_element(op: ops.Binary, match: Match) -> Operand | None:
-    """It added 0 or multiplied by 1, or the like. A -0.0 now stays -0.0, where adding gave 0.0."""
+    """It added 0 or multiplied by 1, or the like."""
     if not holds_only(_NEUTRAL[type(op)], op.b, match):
         return None
     match.unless(not keeps_shape(op.a, op.b, match), BROADCASTS, op.b)
+    if _clears_sign_of_zero(op, match) and not _is_never_negative_zero(op.a, match):
+        match.round.check([NEGATIVE_ZERO], match.node)
     return op.a
+
+
+def _clears_sign_of_zero(op: ops.Binary, match: Match) -> bool:
+    """Adding 0.0, or subtracting -0.0, turns -0.0 into 0.0. Nothing else is changed."""
+    zeros = _elements(op.b, match)
+    if zeros is None or zeros.dtype.kind != "f" or not isinstance(op, ops.Add | ops.Sub):
+        return False
+    return bool((np.signbit(zeros) == isinstance(op, ops.Sub)).any())
+
+
+def _is_never_negative_zero(x: Operand, match: Match) -> bool:
+    """A layer's sums start from 0.0, but in half precision a tiny one may be rounded to -0.0."""
+    if match.peek(x, ops.MatMul, ops.Conv):
+        return match.type(x).dtype in ("float32", "float64")
+    if add := match.peek(x, ops.Add):
+        addends = (match.value(operand) for operand in (add.a, add.b))
+        return any(value is not None and bool(value.all()) for value in addends)
+    return match.peek(x, ops.Abs, ops.Square, ops.Exp, ops.Softmax) is not None
 
 
 @rewrites(ops.Where)
@@ -66,7 +122,13 @@ def negated_twice(outer: ops.Not, match: Match) -> Operand | None:
 @rewrites(ops.Cast)
 def idle_cast(cast: ops.Cast, match: Match) -> Operand | None:
     """Its input already had that dtype."""
-    return cast.x if cast.dtype and match.type(cast.x).dtype == cast.dtype else None
+    is_idle = cast.dtype and match.type(cast.x).dtype == cast.dtype
+    return cast.x if is_idle and not _may_saturate(cast.dtype) else None
+
+
+def _may_saturate(dtype: str | None) -> bool:
+    """A cast to a float of 8 bits or fewer can turn infinity into the largest number."""
+    return (dtype or "").startswith("float") and "_" in (dtype or "")
 
 
 @rewrites(ops.Cast)
@@ -87,6 +149,10 @@ def casts_joined(cast: ops.Cast, match: Match) -> Operand | None:
 
 def _is_lossless(source: str | None, target: str | None) -> bool:
     """Only within a kind: a float that is too large for an integer does not wrap round."""
+    if _may_saturate(source) or _may_saturate(target):
+        return False
+    if source == "bfloat16":
+        return target in ("float32", "float64")
     before, after = numpy_dtype(source), numpy_dtype(target)
     if before is None or after is None or after.kind not in "iuf":
         return False
@@ -115,7 +181,7 @@ def transpose_fused(product: ops.MatMul, match: Match) -> ops.Op | None:
     for side in ("a", "b"):
         operand = getattr(product, side)
         transpose = match.peek(operand, ops.Transpose)
-        if transpose and transpose.order == (1, 0) and match.value(transpose.x) is None:
+        if transpose and transpose.order == (1, 0) and match.draft.constant(transpose.x) is None:
             flag = f"transpose_{side}"
             fused = replace(product, **{side: transpose.x, flag: not getattr(product, flag)})
             if match.is_one_node(fused):
