@@ -5,19 +5,16 @@ from functools import cache
 from itertools import accumulate
 from typing import NamedTuple
 
-import numpy as np
-
 from graphlab import ops
 from graphlab.backends.inference import outputs_by_node
 from graphlab.core.columns import Mask
-from graphlab.core.dataflow import HANDS_ON_INPUT, Body, first_argument_port
+from graphlab.core.dataflow import HANDS_ON_INPUT
 from graphlab.core.graph import Tensor
 from graphlab.core.meaning.draft import Draft
 from graphlab.core.model import Model
 from graphlab.core.traits import RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.walks import reach
 from graphlab.costing.execution import Execution
-from graphlab.costing.weights import DEQUANTIZES, frozen_weights, parameters_in
 
 
 def views(model: Model) -> Mask:
@@ -110,7 +107,9 @@ class Buffers:
         if self._moves_nothing[node] or self._reads_shapes[node]:
             return 0
         if self._picks[node]:  # It reads only the elements that it returns.
-            return self._total([*self.outputs(node), *self.inputs(node)[1:]])
+            inputs, table = self.inputs(node), self.draft.source.dialect.table
+            port = min(table[self.draft.op_name(node)].weights or [0])
+            return self._total([*self.outputs(node), *inputs[:port], *inputs[port + 1 :]])
         return self._total(self.inputs(node))
 
     def _takes_handle(self, node: int) -> bool:
@@ -119,58 +118,6 @@ class Buffers:
     def _total(self, tensors: Iterable[Tensor]) -> int | None:
         sizes = [self.size(tensor) for tensor in tensors]
         return None if None in sizes else sum(filter(None, sizes))
-
-    def parameters(self, execution: Execution, order: list[int]) -> list[int | None]:
-        """By node. A weight counts once, at the first node of the run that works with it."""
-        graph, is_weight = self.draft.graph, self._weights()
-        hands_on = self._moves_nothing | graph.op.where(DEQUANTIZES.__contains__)
-        # A variable's first value is no second weight.
-        uses_none = self.draft.source.dialect.select(
-            graph, ops.Measure, ops.Assign, ops.IsInitialized
-        )
-        given = self._given_to_arguments(execution)
-        counts: list[int | None] = [0] * graph.size
-        seen: set[Tensor] = set()
-        for node in order:
-            if (hands_on[node] and not execution.fetched[node]) or uses_none[node]:
-                continue
-            pending = [(tensor, False) for tensor in self.inputs(node)]
-            while pending:
-                tensor, is_quantized = pending.pop()
-                if (tensor := self.owner(tensor)) in seen:
-                    continue
-                seen.add(tensor)
-                pending += [(outer, is_quantized) for outer in given.get(tensor.node, ())]
-                if graph.op[tensor.node] in DEQUANTIZES:
-                    pending += [(stored, True) for stored in self.inputs(tensor.node)[:1]]
-                if is_weight[tensor.node]:
-                    known, before = self.draft.type(tensor), counts[node]
-                    more = parameters_in(self.draft.model, tensor, known, is_quantized)
-                    counts[node] = None if before is None or more is None else before + more
-        return counts
-
-    def _weights(self) -> Mask:
-        """Beside variables, one value repeated is no weight. It may start a sum, or a mask."""
-        graph = self.draft.graph
-        variables = self.draft.source.parameters_and_slots(graph)[0]
-        if not variables.any():
-            return frozen_weights(graph) & ~self._varies
-        constants = np.flatnonzero(graph.has(Trait.CONSTANT) & ~self._varies).tolist()
-        several = [n for n in constants if self.draft.type(Tensor(n)).elements != 1]
-        in_full = [n for n in several if self.draft.stored_bytes(n) == self.size(Tensor(n))]
-        return variables | graph.mask(in_full)
-
-    def _given_to_arguments(self, execution: Execution) -> dict[int, list[Tensor]]:
-        graph, bodies = self.draft.graph, self.draft.graph.bodies()
-        given: dict[int, list[Tensor]] = {}
-        for function, callers in execution.callers.items():
-            arguments = Body.of(graph, bodies[function]).arguments if callers else []
-            for caller in callers:
-                inputs = self.draft.inputs(caller)[first_argument_port(graph, caller) :]
-                for argument, tensor in zip(arguments, inputs, strict=False):
-                    if tensor is not None:
-                        given.setdefault(argument, []).append(tensor)
-        return given
 
 
 class Load(NamedTuple):

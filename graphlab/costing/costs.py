@@ -18,6 +18,7 @@ from graphlab.costing.call_sites import fold_back, inlined, inlining_helps
 from graphlab.costing.execution import Execution
 from graphlab.costing.flops import count_flops
 from graphlab.costing.run import Run
+from graphlab.costing.weights import find_parameters
 from graphlab.support.arguments import takes
 from graphlab.support.errors import listing
 from graphlab.support.notes import Note, Option
@@ -30,6 +31,10 @@ MEASURE_ADVICE = Note(
     "measure_shapes",
     "With {measure}, a run supplies the shapes that it shows.",
     measure=Option("measure", True),
+)
+COUNTED_ONCE = Note(
+    "counted_once",
+    "The data decides how often some branches or loops run, and FLOPs take each once.",
 )
 _OPEN_SIZE = "Costs that depend on an open size are unknown: {tensors}."
 _MOST_SUGGESTED = 8
@@ -92,7 +97,7 @@ def costs(
     Args:
         shapes: Sizes by input or by name, such as `{"x": (8, 224, 224, 3)}` or `{"batch": 8}`.
             Whatever depends on an open size is unknown, and a warning says which to give.
-        measure: Run the model once, for the shapes that inference leaves open.
+        measure: Run the model, for the shapes that inference leaves open and the turns of loops.
         inputs: Values for that run. The others are made up.
     """
     run = Run(model, Workload(inputs, shapes), infers=True, measures=measure)
@@ -116,7 +121,7 @@ def costs_of(run: Run, *, may_inline: bool = True) -> pd.DataFrame:
     draft, execution, buffers = run.draft, run.execution, run.buffers
     liveness = Liveness(buffers, execution)
     order = liveness.order
-    parameters = buffers.parameters(execution, order)
+    parameters = find_parameters(draft, order).by_reader
 
     ids = listed_nodes(graph)
     nodes = ids.tolist()
@@ -135,7 +140,7 @@ def costs_of(run: Run, *, may_inline: bool = True) -> pd.DataFrame:
             "flops": _column(None if node in open_ended else flops[node] for node in nodes),
             "bytes_read": _column(map(buffers.bytes_read, nodes)),
             "bytes_written": _column(map(buffers.bytes_written, nodes)),
-            "parameters": _column(parameters[node] for node in nodes),
+            "parameters": _column(parameters.get(node, 0) for node in nodes),
             "live_bytes": _column(map(live.get, nodes)),
             "calls": _column(execution.calls[node] for node in nodes),
             "order": _column(map(places.get, nodes)),
@@ -147,12 +152,13 @@ def costs_of(run: Run, *, may_inline: bool = True) -> pd.DataFrame:
     computing = {node: flops[node] for node in order if flops[node] != 0}
     unknown = {node: missing[node] for node in computing if missing[node]}
     total, share = _sum([n and n * (execution.calls[node] or 1) for node, n in computing.items()])
-    weights, weights_share = _sum([parameters[node] for node in order])
+    weights, weights_share = _sum(list(parameters.values()))
     peak_bytes, peak_share, peak_node, peak_tensors = _peak(buffers, liveness)
+    counted_once = sum(execution.calls[node] is None for node in computing)
     figures = Totals(
         flops=total,
         flops_share=share,
-        counted_once=sum(execution.calls[node] is None for node in computing),
+        counted_once=counted_once,
         parameters=weights,
         parameters_share=weights_share,
         peak_bytes=peak_bytes,
@@ -163,6 +169,7 @@ def costs_of(run: Run, *, may_inline: bool = True) -> pd.DataFrame:
             *run.typing.notes,
             *size_requests,
             *_gaps(draft, unknown),
+            *([COUNTED_ONCE] if counted_once else []),
             *_opaque(buffers, liveness),
         ],
     )
@@ -174,7 +181,9 @@ def costs_of(run: Run, *, may_inline: bool = True) -> pd.DataFrame:
 
     if may_inline and inlining_helps(run, list(unknown)) and (flat := inlined(run)):
         flat_table = costs_of(flat, may_inline=False)
-        if flat_table.attrs["flops_share"] >= figures.flops_share:  # It has no measured shapes.
+        other = Totals.of(flat_table)  # It has no measured shapes or calls.
+        is_as_counted = not run.measures or other.counted_once <= figures.counted_once
+        if other.flops_share >= figures.flops_share and is_as_counted:
             fold_back(table, model, flat_table, flat.model)
     return table
 

@@ -1,7 +1,7 @@
 """`Run`: the one account of a run, which costs, transfers and schedules all read."""
 
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -35,7 +35,7 @@ from graphlab.costing.execution import (
     plan_execution,
     without_mentions,
 )
-from graphlab.costing.tensors import measured_types
+from graphlab.costing.tensors import measured_calls, measured_types
 from graphlab.costing.weights import variable_type
 from graphlab.support.notes import Note
 from graphlab.workloads.shapes import input_names
@@ -131,12 +131,20 @@ class Run:
 
     @cached_property
     def execution(self) -> Execution:
-        return plan_execution(self.draft, self.fetched, self.nodes, self._failing_branches)
+        plan = partial(plan_execution, self.draft, self.fetched, self.nodes, self._failing_branches)
+        execution = plan()
+        if self.measures and None in execution.calls:
+            return plan(measured_calls(self.model, self.workload))
+        return execution
 
     @property
     def repeats(self) -> Floats:
-        """By node: how often its function runs. Where the data decides, it counts once."""
+        """By node: how often it runs. Where the data decides, it counts once."""
         graph = self.model.graph
+        if self.infers and graph.has(Trait.ENTER | Trait.LOOP).any():
+            return np.array(
+                [1 if calls is None else calls for calls in self.execution.calls], float
+            )
         counts = calls_by_function(self.draft, self.fetched, self.nodes, self._failing_branches)
         by_function = np.zeros(graph.size + 1)  # MAIN, which is -1, has the last place.
         by_function[list(counts)] = [1 if calls is None else calls for calls in counts.values()]

@@ -6,8 +6,11 @@ import numpy as np
 import pandas as pd
 
 from graphlab.backends.inference import all_tensors
+from graphlab.backends.registry import format_of
+from graphlab.backends.running import node_times
 from graphlab.backends.running.base import Inlet, Value
-from graphlab.backends.running.child import RunError
+from graphlab.backends.running.child import RunError, call
+from graphlab.backends.running.program import Engine
 from graphlab.backends.running.samples import Condensed
 from graphlab.core.columns import int32, text_column
 from graphlab.core.graph import Tensor
@@ -124,6 +127,23 @@ def measure_shapes(
         if tensor in wanted and (known := _type_of(value)).shape is not None:
             found[tensor] = found.get(tensor, known).either(known)
     return found
+
+
+def measured_calls(model: Model, workload: Workload) -> dict[int, int]:
+    """Return how often the runtime's profiler, if it has one, sees each node in a run."""
+    from graphlab.measuring.workload import workload as running
+
+    try:
+        with running(
+            model, workload.input_shapes(model), workload.inputs, timeout=workload.timeout
+        ) as (runtime, calls, _):
+            engine = Engine(optimizes=False, threads=1)
+            program = format_of(model).prepare_timing(runtime, model, calls, engine)
+            kernels = call(program.library, workload.timeout, node_times.measure, program).kernels
+    except RunError:  # The calls stay unknown, and the totals say so.
+        return {}
+    by_count = sorted(kernels, key=lambda kernel: kernel.calls)
+    return {kernel.node: kernel.calls for kernel in by_count if kernel.node is not None}
 
 
 def _type_of(value: Value) -> TensorType:

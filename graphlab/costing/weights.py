@@ -18,7 +18,7 @@ import numpy as np
 from graphlab import ops
 from graphlab.core.columns import Ids, Mask
 from graphlab.core.dataflow import HANDS_ON_INPUT, Body, first_argument_port
-from graphlab.core.graph import Graph, Tensor
+from graphlab.core.graph import Tensor
 from graphlab.core.meaning.draft import Draft
 from graphlab.core.model import Model
 from graphlab.core.traits import RUNS_FUNCTIONS, Kind, Trait
@@ -41,18 +41,21 @@ class Parameters(NamedTuple):
         return total_of(self.by_reader.values())
 
 
-def find_parameters(draft: Draft, order: Sequence[int] = ()) -> Parameters:
-    """Count the parameters. `order` lists the nodes of a run, and decides only who reads first."""
+def find_parameters(draft: Draft, order: Sequence[int] | None = None) -> Parameters:
+    """Count the parameters of a run that takes these nodes, or else all that the fetches need."""
     model, graph, dialect = draft.model, draft.graph, draft.source.dialect
     roots = roots_of_one_run(model)
     fetched = graph.mask(roots["id"][roots["role"] == "fetch"])
-    needed = fan_in(graph, fetched, graph.edges[~model.fed[graph.edges.dst]])
+    if order is None:
+        read = graph.edges[~model.fed[graph.edges.dst]]
+        order = np.flatnonzero(fan_in(graph, fetched, read)).tolist()
+    needed = graph.mask(order)
     is_weight, dequantizes = _weights(draft), dialect.select(graph, ops.Dequantize)
     behind, uses = _paths(draft, is_weight, dequantizes, fetched)
 
-    place = np.where(needed, graph.size, 2 * graph.size)
+    place = np.full(graph.size, 2 * graph.size)
     place[list(order)] = np.arange(len(order))
-    place[~graph.ops] += graph.size // 2  # A body's result only hands a weight back.
+    place[~graph.ops] += graph.size  # A body's result only hands a weight back.
     by_reader: dict[int, list[int | None]] = defaultdict(list)
     seen: set[int] = set()
     for source, reader, port in sorted(uses, key=lambda use: place[use[1]]):
@@ -100,7 +103,8 @@ def _paths(
 ) -> tuple[dict[int, list[int]], list[tuple[int, int, int]]]:
     """Return what is behind each node that hands on a weight, and uses: source, reader, port."""
     graph, dialect = draft.graph, draft.source.dialect
-    edges = graph.edges[graph.edges.data & ~graph.has(RUNS_FUNCTIONS)[graph.edges.dst]]
+    reads = ~graph.has(RUNS_FUNCTIONS) & ~draft.model.fed
+    edges = graph.edges[graph.edges.data & reads[graph.edges.dst]]
     from_first = graph.has(HANDS_ON_INPUT | Trait.OPTIONAL_INPUT) | dequantizes
     from_first |= dialect.select(graph, ops.View, ops.ReadVariable)
     hands_on = graph.has(Trait.IDENTITY_N | Trait.MERGE)[edges.dst]
@@ -151,25 +155,3 @@ def variable_type(model: Model, handle: int) -> TensorType:
 def total_of(counts: Iterable[int | None]) -> int | None:
     listed = list(counts)
     return None if None in listed else sum(filter(None, listed))
-
-
-DEQUANTIZES = {"DequantizeLinear", "DEQUANTIZE", "Dequantize"}
-
-
-def frozen_weights(graph: Graph) -> Mask:
-    """Select the constants, and the fills that stand for them in an ONNX file without weights."""
-    constants = graph.has(Trait.CONSTANT)
-    of_stored_shape = graph.consumers(graph.edges.data & constants[graph.edges.src])
-    return constants | (graph.op.where("ConstantOfShape".__eq__) & of_stored_shape)
-
-
-def parameters_in(
-    model: Model, weight: Tensor, known: TensorType, is_quantized: bool
-) -> int | None:
-    """Shapes, axes, indices, counters and single constants are settings, and no parameters."""
-    is_variable = model.graph.node_has(weight.node, Trait.VARIABLE)
-    if is_variable and known.dtype == "resource":
-        known = variable_type(model, weight.node)
-    if known.dtype in _NO_FRACTIONS and not (is_quantized or known.is_quantized):
-        return 0
-    return 0 if known.rank == 0 and not is_variable else known.elements

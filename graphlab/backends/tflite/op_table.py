@@ -186,7 +186,7 @@ TABLE = op_table(
         "STRIDED_SLICE": means(ops.Slice, tensorflow.strided_slice),
         "GATHER": means(ops.Gather, _gather),
         "GATHER_ND": like(ops.Lookup),
-        "EMBEDDING_LOOKUP": like(ops.Gather, lambda n, _: (required(n, 1), required(n, 0), 0)),
+        "EMBEDDING_LOOKUP": like(ops.Lookup, weights=[1]),
         "PADV2 MIRROR_PAD": means(ops.Pad),
         "BROADCAST_TO": means(ops.Expand),
         "DEPTH_TO_SPACE DYNAMIC_UPDATE_SLICE RESIZE_NEAREST_NEIGHBOR REVERSE_SEQUENCE REVERSE_V2 "
