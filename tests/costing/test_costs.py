@@ -63,7 +63,7 @@ def test_a_dense_layer_by_hand():
 
 def test_an_open_batch_is_unknown_and_the_warning_says_what_to_give():
     model = dense("batch")
-    with pytest.warns(UserWarning, match=re.escape("shapes={'x': (1, 8)}")):
+    with pytest.warns(UserWarning, match=re.escape("shapes={'batch': 1}")):
         costs = gl.costs(model)
     assert row(costs, "m")[["flops", "bytes_read", "live_bytes"]].isna().all()
     assert [costs.attrs[key] for key in ("flops", "peak_bytes", "parameters")] == [None, None, 32]
@@ -192,7 +192,7 @@ def test_a_function_is_costed_at_each_call():
     assert costs.attrs["peak_bytes"] == costs["live_bytes"].max() == 16 + 64 + 64
 
 
-@pytest.mark.parametrize(("condition", "calls"), [("", 5), ("go", None)])
+@pytest.mark.parametrize(("condition", "calls"), [("", 5), ("go", 5), ("varies", None)])
 def test_a_loop_multiplies_its_body_if_its_trips_are_known(condition, calls):
     value = helper.make_tensor_value_info
     body = helper.make_graph(
@@ -202,7 +202,8 @@ def test_a_loop_multiplies_its_body_if_its_trips_are_known(condition, calls):
         [value("c2", 9, []), value("b", 1, [3])],
     )
     loop = helper.make_node("Loop", ["n", condition, "x"], ["y"], "y", body=body)
-    costs = gl.costs(load([loop], {"x": [3]}, "y", {"n": 5, "go": True}))
+    varies = [node("Gather", "x zero", "first"), node("Cast", "first", "varies", to=9)]
+    costs = gl.costs(load([*varies, loop], {"x": [3]}, "y", {"n": 5, "go": True, "zero": 0}))
     assert row(costs, "b")["flops"] == 3
     assert pd.isna(row(costs, "b")["calls"]) == pd.isna(row(costs, "y")["flops"]) == (not calls)
     assert (costs.attrs["flops"], costs.attrs["counted_once"]) == ((15, 0) if calls else (3, 1))
