@@ -347,8 +347,9 @@ def _replace(edit: Edit, match: Match, answer: Any, rule: Rule) -> bool:
             raise Refusal(replace(guards.INEXPRESSIBLE, sentence=why), node) from error
         is_other_type = draft.type(match.output).contradicts(draft.type(tensor))
         shared.refuse_if(is_other_type, guards.CHANGES_TYPE, node)
-        lacks_kernel = not all(_has_kernel(draft, new) for new in added())
-        shared.refuse_if(lacks_kernel and _has_kernel(draft, node), guards.NO_KERNEL, node)
+        for new in added():
+            is_lost = match.loses_kernel(draft.op_name(new), draft.inputs(new))
+            shared.refuse_if(is_lost, guards.NO_KERNEL, node)
         read = [tensor, *(each for new in added() for each in draft.inputs(new) if each)]
         growth = match.check_growth(_constant_bytes(draft, added()), read)
     is_changed = builder.replace(node, tensor, rule.reason)
@@ -365,11 +366,6 @@ def _replace_outputs(edit: Edit, match: Match, answer: EachOutput, rule: Rule) -
     match.round.check((guards.NAMED_OUTPUTS, *guards.OF_ANY_NODE), node)
     tensors = [builder.expression(operand, rule.reason, node) for operand in answer.by_port]
     builder.replace_outputs(node, tensors, rule.reason)
-
-
-def _has_kernel(draft: Draft, node: int) -> bool:
-    inputs = [tensor and draft.type(tensor) for tensor in draft.inputs(node)]
-    return draft.source.dialect.has_kernel(draft.op_name(node), inputs)
 
 
 def _constant_bytes(draft: Draft, added: range) -> int:

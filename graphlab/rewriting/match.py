@@ -227,4 +227,18 @@ class Match:
     def is_one_node(self, op: Op) -> bool:
         """Tell whether the format has a single op for this, as for a layer with its bias."""
         encoded = self.draft.source.dialect.encode(op, self.draft)
-        return encoded is not None and not any(isinstance(x, Node) for x in encoded.inputs)
+        if encoded is None or any(isinstance(x, Node) for x in encoded.inputs):
+            return False
+        return not self.loses_kernel(encoded.op, encoded.inputs)
+
+    def loses_kernel(self, op: str, inputs: Sequence[Operand]) -> bool:
+        """Tell whether the runtime cannot run an op, though it can the node and those before it."""
+        if self._has_kernel(op, inputs) or guards.NO_KERNEL.name in self.round.disabled:
+            return False
+        draft = self.draft
+        nodes = [self.node, *(tensor.node for tensor in draft.inputs(self.node) if tensor)]
+        return all(self._has_kernel(draft.op_name(node), draft.inputs(node)) for node in nodes)
+
+    def _has_kernel(self, op: str, inputs: Sequence[Operand]) -> bool:
+        types = [self.draft.type(x) if isinstance(x, Tensor) else None for x in inputs]
+        return self.draft.source.dialect.has_kernel(op, types)

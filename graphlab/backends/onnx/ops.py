@@ -1,8 +1,10 @@
 """What is known about ONNX ops."""
 
+from collections import defaultdict
 from functools import cache, lru_cache
+from importlib.resources import files
 
-from onnx import NodeProto, defs
+from onnx import NodeProto, TensorProto, defs
 
 from graphlab.core.traits import UNKNOWN_OP, Trait
 
@@ -66,6 +68,32 @@ def output_types(domain: str, op: str, opset: int | None) -> frozenset[str]:
     if opset is None or schema_version(domain, op, opset) is None:
         return frozenset()
     return frozenset(defs.get_schema(op, opset, domain).outputs[0].types)
+
+
+@cache
+def _kernels() -> dict[str, list[list[str]]]:
+    """`scripts/dump_onnx_runtime_kernels.py` takes the list from ONNX Runtime."""
+    by_op = defaultdict(list)
+    for line in files(__package__).joinpath("kernels.txt").read_text().splitlines():
+        op, *kernel = line.split()
+        by_op[op].append(kernel)
+    return dict(by_op)
+
+
+@lru_cache(maxsize=4096)
+def has_kernel(op: str, opset: int, input_types: tuple[int | None, ...]) -> bool:
+    """Tell whether ONNX Runtime runs a standard op on a CPU. It widens float16 where it must."""
+    if (version := schema_version("", op, opset)) is None:
+        return True
+    allowed: dict[str, set[str]] = defaultdict(set)
+    for first, last, variable, *names in _kernels().get(op, ()):
+        if int(first) <= version <= int(last):
+            allowed[variable].update(names, ["float16"] if "float" in names else [])
+    return all(
+        TensorProto.DataType.Name(code).lower() in allowed[declared.type_str]
+        for declared, code in zip(defs.get_schema(op, opset).inputs, input_types, strict=False)
+        if code is not None and declared.type_str in allowed
+    )
 
 
 def op_label(domain: str, op: str) -> str:

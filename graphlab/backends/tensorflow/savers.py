@@ -17,6 +17,7 @@ from graphlab.support.errors import UsageError, listing
 
 ASSIGN_OPS = ("Assign", "AssignVariableOp")
 _RESTORE_OPS = ("Restore", "RestoreSlice", "RestoreV2")
+_OF_AN_OBJECT = "/.ATTRIBUTES/VARIABLE_VALUE"  # Ends the keys of a TF2 checkpoint.
 _RESTORE_ALL = "/restore_all"
 
 
@@ -73,7 +74,23 @@ def restored_entries(graph: Graph, payload: Payload, running: Mask) -> dict[int,
                 entry = Entry(keys[port], _slices(specs[port] if port < len(specs) else ""))
                 for variable, _ in origins(graph, inputs[0]):
                     entries.setdefault(variable, entry)
-    return entries
+    return _saved_as_copies(graph, entries) | entries
+
+
+def _saved_as_copies(graph: Graph, entries: dict[int, Entry]) -> dict[int, Entry]:
+    """In a tf.Module, a Keras 3 weight is saved through a second variable that starts as its copy.
+
+    The saver restores only the copy, and the functions read only the weight.
+    """
+    found = {}
+    assigns = graph.op.where("AssignVariableOp".__eq__) & graph.ops & (graph.scope == MAIN)
+    for inputs in map(graph.inputs, np.flatnonzero(assigns).tolist()):
+        entry = entries.get(inputs[0].node) if len(inputs) == 2 else None
+        if entry and entry.key.endswith(_OF_AN_OBJECT):
+            read = inputs[1].node
+            if graph.node_has(read, Trait.VARIABLE_READ):
+                found.update({weight: entry for weight, _ in graph.inputs(read)})
+    return found
 
 
 def origins(graph: Graph, tensor: Tensor) -> Iterator[Tensor]:

@@ -164,6 +164,11 @@ class StoredVariables(Variables):
                 return NodeSpec(op.removeprefix("Ref"), kept)
             case "ReadVariableOp" | "DisableCopyOnRead":
                 return NodeSpec("Identity", {"T": dtype})
+            # A constant cannot wait for one side of a Switch.
+            case "VarIsInitializedOp" | "IsVariableInitialized" if not graph.node_has(
+                graph.inputs(node)[0].node, Trait.SWITCH
+            ):
+                return self._model.source.make_constant(np.array(True), TensorType("bool", ()))
             case "VariableShape":
                 return NodeSpec("Shape", {"T": dtype, "out_type": attr.get("out_type", "int32")})
             case "ResourceGather" if (batch_dims := attr["batch_dims"].i) > 0:

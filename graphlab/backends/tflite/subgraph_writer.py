@@ -26,6 +26,7 @@ from graphlab.core.traits import Kind
 from graphlab.core.types import Array
 from graphlab.support.errors import FormatError
 
+_FIRST_VERSIONS = {"BROADCAST_TO": 2}  # LiteRT has version 1 of every other op that it runs.
 _LAST_SHORT_CODE = 127  # Old runtimes read the code from a field of one byte.
 
 
@@ -47,6 +48,7 @@ class Pools:
         return len(self.document.buffers) + len(self._new_data) - 1
 
     def new_code(self, op: str, version: int = 1) -> int:
+        version = max(version, _FIRST_VERSIONS.get(op, 1))
         if (op, version) not in self._new_codes:
             is_builtin = op in builtin_codes()
             number = builtin_codes()[op if is_builtin else "CUSTOM"]

@@ -77,18 +77,29 @@ def hand_on_values(edit: Edit, stored: Variables, frozen: dict[int, Uses], reaso
             edit.set_node(np.array([node]), reason, attributes=spec.attributes)
         else:
             edit.replace_with([node], spec, NEEDLESS_WRITE if node in writers else reason)
+        if Trait.CONSTANT in source.traits(spec.op):
+            rows = graph.edges.into(node)
+            edit.disconnect(rows.start + np.flatnonzero(graph.edges[rows].data))
+            _keep_in_frame(edit, node, node)
         if (value := stored.added_input(node)) is not None:
-            inputs, scope = graph.inputs(node), int(graph.scope[node])
+            port = len(graph.inputs(node))
             added = edit.add_node(
-                f"{graph.name_of(node)}/input_{len(inputs)}",
+                f"{graph.name_of(node)}/input_{port}",
                 source.make_constant(value, TensorType()),
                 reason,
-                scope=scope,
+                scope=int(graph.scope[node]),
                 device=graph.device[node],
             )
-            edit.connect(added, 0, node, len(inputs))
-            if scope == MAIN and graph.node_has(inputs[0].node, HANDS_ON_HANDLE):
-                edit.wait(added, inputs[0].node, node)  # This puts it in the node's loop frame.
+            edit.connect(added, 0, node, port)
+            _keep_in_frame(edit, added, node)
+
+
+def _keep_in_frame(edit: Edit, constant: int, reader: int) -> None:
+    """Put a constant into the loop frame in which a node reads a variable."""
+    graph = edit.model.graph
+    handle = graph.inputs(reader)[0].node
+    if graph.scope[reader] == MAIN and graph.node_has(handle, HANDS_ON_HANDLE):
+        edit.wait(constant, handle, reader)
 
 
 def _remove_machinery(edit: Edit, broken: Mask, live: Mask) -> None:

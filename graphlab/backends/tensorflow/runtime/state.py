@@ -45,7 +45,8 @@ def choose(
         unset = sessions.variables(session.graph)
         if is_restored:
             unset = _those(session, unset, initialized=False)
-        values = _stored(checkpoint, unset) if checkpoint else {}
+        values = _restored_as_copies(session, unset) if is_restored else {}
+        values |= _stored(checkpoint, unset) if checkpoint else {}
         unset = [op for op in unset if op.name not in values]
 
         with suppress(tf.errors.OpError):  # What stays unset is made up below.
@@ -77,6 +78,20 @@ def _those(session: Any, variables: list[Any], *, initialized: bool) -> list[Any
     ]
     answers = session.run(tests)
     return [op for op, answer in zip(variables, answers, strict=True) if answer == initialized]
+
+
+def _restored_as_copies(session: Any, unset: list[Any]) -> dict[str, Array]:
+    """In a tf.Module, a Keras 3 weight is restored into a variable that starts as its copy."""
+    copies = {
+        weight.name: assign.inputs[0].op
+        for weight in unset
+        for read in weight.outputs[0].consumers()
+        if read.type == "ReadVariableOp"
+        for assign in read.outputs[0].consumers()
+        if assign.type == "AssignVariableOp" and assign.inputs[0].op.type == "VarHandleOp"
+    }
+    restored = {name: copy for name, copy in copies.items() if copy not in unset}
+    return dict(session.run({name: sessions.read_variable(op) for name, op in restored.items()}))
 
 
 def _stored(checkpoint: str, variables: list[Any]) -> dict[str, Array]:
