@@ -37,7 +37,7 @@ COUNTED_ONCE = Note(
     "The data decides how often some branches or loops run, and FLOPs take each once.",
 )
 _OPEN_SIZE = "Costs that depend on an open size are unknown: {tensors}."
-_MOST_SUGGESTED = 8
+_FEW_INPUTS, _MOST_SUGGESTED = 2, 8
 
 
 class Totals(NamedTuple):
@@ -243,11 +243,11 @@ def _typed(run: Run, tensors: dict[str, Tensor]) -> str:
 
 
 def _example_sizes(run: Run, inputs: dict[str, Tensor]) -> Shapes:
-    """Suggest the names of an input's open sizes if it has them all, and else its shape."""
+    """Suggest the inputs' shapes, or for many inputs the names that their open sizes have."""
     example: dict[str, int | tuple[int, ...]] = {}
     for name, tensor in inputs.items():
         shape = run.typing.of(tensor).for_people().shape
-        if shape is not None and None not in shape:
+        if shape is not None and None not in shape and len(inputs) > _FEW_INPUTS:
             example |= {size: 1 for size in shape if isinstance(size, str)}
         elif shape is not None:
             example[name] = tuple(size if isinstance(size, int) else 1 for size in shape)

@@ -20,14 +20,14 @@ from graphlab.core.columns import (
     pair_keys,
     pick_examples,
 )
-from graphlab.core.graph import MAIN, Tensor
+from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.meaning.draft import Draft
 from graphlab.core.meaning.sweep import Swept
 from graphlab.core.model import Model
 from graphlab.core.roots import INFERRED
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import TensorType, bits_of
-from graphlab.core.walks import fan_in
+from graphlab.core.walks import fan_in, follow
 from graphlab.costing.buffers import Buffers
 from graphlab.costing.execution import (
     Execution,
@@ -95,6 +95,7 @@ class Run:
         self.fetched = graph.mask(fetches["id"])
         targets = model.with_pinned(self.fetched) & ~graph.mask(edges.src[is_fed & leaves])
         executed = fan_in(without_mentions(graph), targets, edges[~is_fed & ~leaves])
+        _read_captures_at_callers(graph, edges, executed)
         is_output = (graph.scope == MAIN) & graph.of_kind(Kind.RESULT)
         used = leaves | (executed & (graph.ops | is_output))[edges.dst]
         # The edges that the run uses. One without a `dst` carries a fetch to the caller.
@@ -244,6 +245,18 @@ class Run:
     def _failing_branches(self) -> frozenset[int]:
         types = self._inferred.of if self.infers else None
         return types.failing_branches if isinstance(types, Swept) else frozenset()
+
+
+def _read_captures_at_callers(graph: Graph, edges: Edges, executed: Mask) -> None:
+    """Lead each edge from the main graph into a body to the node that runs that body."""
+    is_captured = (graph.scope[edges.src] == MAIN) & (graph.scope[edges.dst] != MAIN)
+    is_captured &= executed[edges.dst] & (edges.dst != NONE)
+    if is_captured.any():
+        outward = np.where(graph.scope == MAIN, np.arange(graph.size), graph.scope)
+        calls = graph.calls[executed[graph.calls.dst]]
+        outward[calls.src] = calls.dst
+        edges.dst[is_captured] = follow(outward)[edges.dst[is_captured]]
+        edges.dst_port[is_captured] = NONE
 
 
 def is_large(model: Model) -> bool:

@@ -176,18 +176,20 @@ def _too_little_is_known(scenario: Scenario) -> Note | None:
 def _holding_back(scenario: Scenario, constraints: Constraints, best: Trial) -> list[str]:
     """Name the pins and the state that hold much of the critical path in place."""
     tasks, simulated = scenario.tasks, best.simulated
-    spent = simulated.critical_seconds(tasks.links)
+    spent = np.where(simulated.critical, simulated.end - simulated.start, 0)  # By job.
+    sent = tasks.links[simulated.pairs.link]
     holds = {
         "held_by_pins": (constraints.is_pinned, "pinned nodes and their transfers."),
         "held_by_state": (
             constraints.is_stateful & ~constraints.is_pinned,
-            "variables and other state, which stayed, and their transfers. {free} lets them move.",
+            "stateful nodes, which stayed, and their transfers. With {free} they may move.",
         ),
     }
     notes: list[str] = []
     for code, (is_held, what) in holds.items():
         held = (tasks.anchor != NONE) & is_held[tasks.anchor]
-        share = min(spent[held].sum() / (simulated.seconds or 1), 1)
+        jobs = np.r_[held, held[sent.src] | held[sent.dst]]
+        share = spent[jobs].sum() / (simulated.seconds or 1)
         if share >= _NOTABLE_SHARE and len(scenario.machine.devices) > 1:
             template = "{share:.0%} of the critical path is in " + what
             notes.append(Note(code, template, share=float(share), free=Option("free", True)))

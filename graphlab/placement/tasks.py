@@ -193,19 +193,11 @@ def _tasks(run: Run, hardware: Hardware, times: Times) -> Tasks:
 
 
 def _main_edges(graph: Graph, run: Run) -> tuple[Edges, Mask, Mask]:
-    """Drop the edges that close loops, and let a caller read what its bodies capture."""
-    edges, is_fed, is_handle = run.edges, run.is_fed, run.is_handle
+    """Return the main graph's edges, less those that close loops, and which are fed or handles."""
+    edges = run.edges
     closes_loop = graph.has(Trait.NEXT_ITERATION)[edges.src] & graph.has(Trait.MERGE)[edges.dst]
     kept = (graph.scope[edges.src] == MAIN) & ~(closes_loop & (edges.dst != NONE))
-    edges, is_fed, is_handle = edges[kept], is_fed[kept], is_handle[kept]
-    is_captured = (graph.scope[edges.dst] != MAIN) & (edges.dst != NONE)
-    if is_captured.any():
-        outward = np.where(graph.scope == MAIN, np.arange(graph.size), graph.scope)
-        calls = graph.calls[run.executed[graph.calls.dst]]
-        outward[calls.src] = calls.dst
-        edges.dst[is_captured] = follow(outward)[edges.dst[is_captured]]
-        edges.dst_port[is_captured] = NONE
-    return edges, is_fed, is_handle
+    return edges[kept], run.is_fed[kept], run.is_handle[kept]
 
 
 def _order_without_edges(graph: Graph, is_task: Mask) -> tuple[Ids, Ids]:

@@ -166,18 +166,21 @@ def _read_csv(path: str | PathLike[str]) -> pd.DataFrame:
     try:
         lines = user_path(path).read_text("utf-8-sig", errors="replace").splitlines(keepends=True)
         start, delimiter, header = _find_header(lines)
-        places = {name: header.index(name) for name in ("id", "seconds", "calls") if name in header}
+        columns = [name for name in ("id", "seconds", "calls") if name in header]
         reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
-        rows = [
-            _numbers(row, places, start + 1 + reader.line_num, has_decimal_comma=delimiter != ",")
-            for row in reader
-            if any(cell.strip() for cell in row)
-        ]
+        rows = []
+        for written in reader:
+            line, cells = start + 1 + reader.line_num, [cell.strip() for cell in written]
+            if any(cells[len(header) :]):
+                raise ValueError(f"line {line} has more cells than the header")
+            if any(cells):
+                row = dict(zip(header, cells, strict=False))
+                rows.append([_number(row.get(c, ""), c, line, delimiter) for c in columns])
     except (OSError, ValueError, csv.Error) as error:
         raise FormatError(
             f"Cannot read times from {path}: {error}. It takes CSV with the columns id and seconds."
         ) from error
-    return pd.DataFrame(rows, columns=list(places)).astype({"id": "int64"}).set_index("id")
+    return pd.DataFrame(rows, columns=columns).astype({"id": "int64"}).set_index("id")
 
 
 def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
@@ -189,22 +192,17 @@ def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
     raise ValueError("it has no header in UTF-8 that names both columns")
 
 
-def _numbers(
-    row: list[str], places: Mapping[str, int], line: int, *, has_decimal_comma: bool
-) -> list[float]:
-    numbers = []
-    for column, place in places.items():
-        text = row[place].strip() if place < len(row) else ""
-        try:
-            number = float((text.replace(",", ".") if has_decimal_comma else text) or "nan")
-        except ValueError:
-            raise ValueError(f"line {line} has {text!r:.40} for {column}") from None
-        if column == "id" and _GROUPED_DIGITS.fullmatch(text):
-            raise ValueError(f"line {line} has {text!r} for {column}, with a thousands separator")
-        if column == "id" and not (number.is_integer() and abs(number) < 2**53):
-            raise ValueError(f"line {line} has {text!r:.40} for id")
-        numbers.append(number)
-    return numbers
+def _number(text: str, column: str, line: int, delimiter: str) -> float:
+    refusal = f"line {line} has {text!r:.40} for {column}"
+    if column != "seconds" and _GROUPED_DIGITS.fullmatch(text):
+        raise ValueError(f"{refusal}, which may hold a thousands separator")
+    try:
+        number = float((text if delimiter == "," else text.replace(",", ".")) or "nan")
+    except ValueError:
+        raise ValueError(refusal) from None
+    if column == "id" and not (number.is_integer() and abs(number) < 2**53):
+        raise ValueError(refusal)
+    return number
 
 
 def _ids(graph: Graph, index: pd.Index) -> Ids:

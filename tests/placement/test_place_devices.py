@@ -7,6 +7,7 @@ import pytest
 import graphlab as gl
 from graphlab.analysis import best_moves
 from graphlab.passes import PlaceDevices, SetDevices
+from graphlab.support.notes import code_of
 from tests import corpus, graphs
 
 CPU0, GPU0, GPU1 = "/device:CPU:0", "/device:GPU:0", "/device:GPU:1"
@@ -251,3 +252,25 @@ def test_moves_leave_the_parameter_server_its_variables_unless_they_are_freed():
     options = {"most": 100, "default_device": "/job:worker/task:0"}
     assert not variables & set(best_moves(model, **options)["ids"].explode())
     assert variables & set(best_moves(model, free=True, **options)["ids"].explode())
+
+
+def test_it_asks_for_sizes_rather_than_place_by_unknown_times():
+    model = gl.datasets.towers(2, depth=4)
+    machine = gl.Machine([CPU0, GPU0, GPU1])
+    step = gl.run(model, PlaceDevices(machine))[-1]
+    assert step.status == "skipped" and code_of(step.notes[0]) == "times_unknown"
+    assert "shapes={" in step.notes[0]
+    sized = gl.run(model, PlaceDevices(machine, shapes={"batch": 10**6}, effort=0.1))[-1]
+    assert sized.status == "changed" and code_of(sized.notes[0]) == "placed"
+
+
+def test_it_says_how_much_of_the_run_state_and_pins_hold_in_place():
+    model = graphs.model(STATE, fetch="set")
+
+    def shares(**options):
+        notes = gl.run(model, PlaceDevices(FAST_GPU, {"r": 1, "set": 3}, **options))[-1].notes
+        return {note.code: note.facts["share"] for note in notes if "held" in code_of(note)}
+
+    assert shares() == pytest.approx({"held_by_state": 3 / 3.1}, rel=1e-3)
+    assert shares(pin="r") == pytest.approx({"held_by_pins": 0.25, "held_by_state": 0.75})
+    assert shares(free=True) == {}

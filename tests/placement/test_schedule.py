@@ -277,3 +277,35 @@ def test_the_timeline_of_a_large_graph_stays_light():
     found = gl.schedule(model, seconds=pd.Series(1e-3, model.nodes.index))
     assert 100 < sum(len(bar.x) for bar in timeline(found).data) <= 3000 < len(found)
     assert 0 < sum(len(bar.x) for bar in timeline(found, window=(0, 0.01)).data) < 50
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,seconds\n1,0.5\n2,1.25\n",
+        "\ufeffID,Name,Seconds\r\n1.0,a,0.5\r\n,,\r\n\r\n2.0,b,1.25E+00\r\n0.0,x,\r\n",
+        'Times of one run;;\n;;\n"id";"name";"seconds"\n1;"a;b";0,5\n2;b;1,25\n',
+        "sep=\t\n id \t seconds \n 1 \t .5\n 2 \t 1.25",
+    ],
+)
+def test_times_are_read_as_spreadsheets_save_them(text, tmp_path):
+    (tmp_path / "times.csv").write_bytes(text.encode())
+    model = graphs.model("x = Placeholder(); a = Neg(x); b = Abs(a)")
+    assert gl.schedule(model, seconds=tmp_path / "times.csv")["end"].tolist() == [0, 0.5, 1.75]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,seconds\n1,0.5\n\n2,3 ms", "line 4 has '3 ms' for seconds"),
+        ("id,seconds\n1.5,1", "line 2 has '1.5' for id"),
+        ("id,seconds\n,1", "line 2 has '' for id"),
+        ("id;seconds\n1.000;1", "thousands separator"),
+        ("id,seconds\n1,0,5", "line 2 has more cells"),
+        ("node,time\n1,1", "no header"),
+    ],
+)
+def test_a_doubtful_cell_of_times_is_named(text, message, tmp_path):
+    (tmp_path / "times.csv").write_text(text)
+    with pytest.raises(gl.FormatError, match=message):
+        gl.schedule(graphs.model("x = Placeholder(); a = Neg(x)"), seconds=tmp_path / "times.csv")
