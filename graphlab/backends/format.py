@@ -1,20 +1,17 @@
 """All that the rest of graphlab knows of a file format."""
 
 import tempfile
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphlab.backends.content import Content
-from graphlab.backends.inference import Typing
 from graphlab.backends.reading import Reading, Selection
 from graphlab.backends.running.base import Call, Outputs, Runtime
 from graphlab.backends.running.program import Engine, Program
-from graphlab.core.graph import Tensor
 from graphlab.core.model import Model
 from graphlab.core.pieces import Piece
-from graphlab.core.types import TensorType
 
 
 class Job(NamedTuple):
@@ -60,8 +57,6 @@ class Format:
     """Makes a model ready to be timed, with its files in the given folder."""
     constants_job: Callable[[Model, Piece, Call, Path], Job]
     """Describes the run of a piece without inputs. The path is free for a scratch file."""
-    infer_types: Callable[[Model, Mapping[Tensor, TensorType]], Typing] | None = None
-    """Asks the runtime for the types that the `Source` cannot work out by itself."""
 
     cpu_only_ops: Callable[[], Collection[str]] = frozenset
     """Lists the ops that have no GPU kernel, where those are known."""

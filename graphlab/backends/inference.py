@@ -1,20 +1,26 @@
-"""What inference returns."""
+"""What the formats' inference shares."""
 
 from collections.abc import Callable, Iterator
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 
 from graphlab.core.graph import Tensor
-from graphlab.core.meaning.dialect import Types
+from graphlab.core.meaning.model_types import Typing as Typing
 from graphlab.core.model import Model
 from graphlab.core.traits import Kind
+from graphlab.support.errors import MissingExtraError
+from graphlab.support.notes import Note, remark_of
 
 
-class Typing(NamedTuple):
-    of: Types
-    notes: tuple[str, ...] = ()  # Why less is known than could be.
+def runtime_missed(error: Exception) -> Note:
+    """Say why less is known than a format's runtime could tell."""
+    start = "Shapes come only from the file and from the ops that graphlab knows"
+    if isinstance(error, MissingExtraError):
+        return Note("shapes_without_runtime", start + ". {error}", error=remark_of(error))
+    return Note(
+        "inference_failed", start + ", since inference failed: {error}.", error=remark_of(error)
+    )
 
 
 def outputs_by_node(model: Model) -> Callable[[int], list[Tensor]]:

@@ -14,7 +14,7 @@ import pandas as pd
 from graphlab.core.columns import TEXT, Mask, int32
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.listing import list_nodes, surroundings
-from graphlab.core.meaning.dialect import Types
+from graphlab.core.meaning.model_types import ModelTypes
 from graphlab.core.names import find_all
 from graphlab.core.problems import Problem, find_problems
 from graphlab.core.provenance import Provenance
@@ -210,8 +210,8 @@ class Model:
         return graph.has(Trait.SWITCH) | (self.fed & computed)
 
     @cached_property
-    def types(self) -> Types:
-        return self.source.types(self.graph, self.fed_tensors)
+    def types(self) -> ModelTypes:
+        return ModelTypes(self)
 
     @property
     def fed_tensors(self) -> dict[Tensor, TensorType]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -13,9 +13,11 @@ import numpy as np
 from graphlab.core.columns import Ids, Mask
 from graphlab.core.graph import AttributeChange, Graph, Tensor
 from graphlab.core.meaning.dialect import Dialect, NodeSpec, Types
+from graphlab.core.meaning.inferrer import Inferrer, Question, SourceInferrer
+from graphlab.core.meaning.model_types import Typing
 from graphlab.core.names import find_in_main, split_port
 from graphlab.core.provenance import Provenance, Stated, provenance_after_edits, provenance_in_file
-from graphlab.core.traits import Trait
+from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import Array, TensorType
 from graphlab.support.errors import UsageError
 
@@ -42,6 +44,7 @@ class Source(ABC):
     scopes_are_complete: ClassVar[bool] = False  # A name without a scope means the top level.
     has_captures: ClassVar[bool] = False  # A body may read a value of the graph around it.
     stores_all_shapes: ClassVar[bool] = False  # For one input size, which callers may change.
+    infers_in_runtime: ClassVar[bool] = False  # Its makers' inference needs a child process.
     crops_single_outputs: ClassVar[bool] = False  # A node can stay while one output is fed.
 
     container: str  # For people: "MetaGraph", "ONNX text".
@@ -86,9 +89,20 @@ class Source(ABC):
         """
         return np.arange(graph.size)
 
-    def types(self, graph: Graph, fed: Mapping[Tensor, TensorType]) -> Types:
-        """Return the types that are known without a runtime. Callers give the `fed` tensors."""
-        return cache(lambda tensor: self.output_type(graph, tensor))
+    def declared_type(self, graph: Graph, tensor: Tensor) -> TensorType:
+        """Return as much of `output_type` as every run makes sure of."""
+        known = self.output_type(graph, tensor)
+        is_own = graph.kind[tensor.node] in (Kind.INPUT, Kind.WEIGHT)
+        is_own = is_own or graph.node_has(tensor.node, Trait.CONSTANT)
+        return known if is_own else known.with_shape(None)
+
+    def inferrer(self, graph: Graph, question: Question) -> Inferrer:
+        """Return what types one node after another, without a runtime."""
+        return SourceInferrer(self, graph, question)
+
+    def ask_runtime(self, model: Model, question: Question) -> Typing:
+        """Answer with the help of a child process, in a format that `infers_in_runtime`."""
+        raise NotImplementedError
 
     @abstractmethod
     def weight_bytes(self, graph: Graph) -> int | None:

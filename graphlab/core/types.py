@@ -11,12 +11,15 @@ import numpy.typing as npt
 
 Array = npt.NDArray[Any]
 Size: TypeAlias = int | str | None
-"""A number, a symbol that stands for one number wherever it appears in a run, or unknown."""
+"""A number, unknown, or a sum of products of symbols, each of which is one number in a run."""
 Shape: TypeAlias = tuple[Size, ...]
 
 UNNAMED = "?"
 """Is in the symbol of a size that inference tells apart from others, but nobody has named."""
+BROADCAST = "?|"
+"""Starts the symbol of what several sizes broadcast to, which then lists them."""
 
+_TWIN = re.compile(r"'\d+")  # Tells apart the axes of inputs that a file gives one name: N, N'2.
 _BITS_IN_NAME = re.compile(r"(?:q?u?int|b?float|complex)(\d+)")
 
 
@@ -89,10 +92,8 @@ class TensorType:
         return self if shape == self.shape else replace(self, shape=shape)
 
     def for_people(self) -> Self:
-        """Return the type with only those symbols that come from the model's inputs."""
-        if self.shape is None:
-            return self
-        return self.with_shape(tuple(None if UNNAMED in str(size) else size for size in self.shape))
+        """Return the type with only the names that the model's inputs have for their sizes."""
+        return self.with_shape(self.shape and tuple(map(_by_input_names, self.shape)))
 
     def contradicts(self, other: "TensorType") -> bool:
         """Tell whether no tensor can have both types."""
@@ -127,6 +128,13 @@ class TensorType:
 
 
 UNKNOWN = TensorType()
+
+
+def _by_input_names(size: Size) -> Size:
+    if not isinstance(size, str):
+        return size
+    name, *others = set(_TWIN.sub("", size).removeprefix(BROADCAST).split("|"))
+    return None if others or UNNAMED in name else name
 
 
 def numpy_dtype(dtype: str | None) -> np.dtype[Any] | None:

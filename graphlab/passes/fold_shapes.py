@@ -4,9 +4,9 @@ from graphlab import ops
 from graphlab.core.columns import Mask
 from graphlab.core.dataflow import COPIES_INPUT
 from graphlab.core.meaning import sizes
+from graphlab.core.meaning.shapes import reshaped
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard
-from graphlab.core.traits import Trait
 from graphlab.core.types import Array, TensorType
 from graphlab.core.walks import reach
 from graphlab.rewriting.driver import EachOutput, RulePass, rewrites
@@ -61,15 +61,17 @@ def target_known(reshape: ops.Reshape, match: Match) -> ops.Op | None:
     target = match.sizes(reshape.shape)
     match.unless(target is None, DYNAMIC_SIZE, reshape.shape)
     assert target is not None
-    inferred = match.type(match.output).shape or target
-    if target.ndim != 1 or len(inferred) != len(target):  # No runtime takes such a node.
+    if target.ndim != 1:  # No runtime takes such a node.
         return None
-    worked_out = sizes.reshaped(match.type(reshape.x).shape, list(target), reshape.zero_copies)
-    wanted = [
-        size if isinstance(size, int) else known if asked in (None, 0) else asked
-        for asked, known, size in zip(target, inferred, worked_out, strict=True)
-    ]
-    new = reshape_to(reshape.x, tuple(wanted), match)
+    shape = match.type(reshape.x).shape
+    new = reshape_to(reshape.x, reshaped(shape, list(target), reshape.zero_copies), match)
+    if new is None and reshape.zero_copies:  # The same target, in other words. It keeps its -1.
+        own = dict(enumerate(shape or ()))
+        words = [
+            0 if size is not None and size == own.get(a) else size for a, size in enumerate(target)
+        ]
+        if all(isinstance(size, int) for size in words):
+            new = ops.Reshape(reshape.x, words, zero_copies=True)
     match.unless(new is None, DYNAMIC_SIZE, reshape.shape)
     return new
 
@@ -102,5 +104,5 @@ class FoldShapes(RulePass):
         decoders = model.source.dialect.decoders
         carries = graph.op.where(decoders.__contains__) | graph.has(COPIES_INPUT)
         edges = graph.edges[graph.edges.data & carries[graph.edges.dst]]
-        measures = graph.has(Trait.SHAPE) | graph.op.where(_SHAPE_N.__eq__)
+        measures = model.source.dialect.select(graph, ops.Measure) | graph.op.where(_SHAPE_N.__eq__)
         return candidates & reach(measures, edges.src, edges.dst)

@@ -2,21 +2,22 @@
 
 from graphlab import ops
 from graphlab.core.graph import Tensor
-from graphlab.core.types import Shape
+from graphlab.core.meaning.symbols import broadcast_size
+from graphlab.core.types import Shape, Size
 from graphlab.rewriting.match import Match
 
 
 def reshape_to(x: Tensor, wanted: Shape, match: Match) -> ops.Reshape | None:
     """Return a Reshape with a constant target, or None if the dynamic sizes allow none.
 
-    `wanted` may have a -1 already. A new one is only safe beside numbers: beside a dynamic size
-    that turns out to be 0, it could stand for anything.
+    A -1 is only safe beside numbers: beside a dynamic size that turns out to be 0, it could stand
+    for anything.
     """
     shape = match.type(x).shape or ()
     dynamic = [axis for axis, size in enumerate(wanted) if not isinstance(size, int)]
     if 0 in wanted:
         return None
-    if len(dynamic) + wanted.count(-1) <= 1:
+    if len(dynamic) <= 1:
         return ops.Reshape(x, [-1 if axis in dynamic else size for axis, size in enumerate(wanted)])
     if not all(
         axis < len(shape) and wanted[axis] is not None and wanted[axis] == shape[axis]
@@ -72,4 +73,11 @@ def fits_within(inner: Shape | None, outer: Shape | None) -> bool:
     if inner is None or outer is None or len(inner) > len(outer):
         return False
     pairs = zip(inner[::-1], outer[::-1], strict=False)
-    return all(size is not None and size in (1, other) for size, other in pairs)
+    return all(size == 1 or _is_part_of(size, other) for size, other in pairs)
+
+
+def _is_part_of(size: Size, other: Size) -> bool:
+    is_alike = size is not None and type(size) is type(other)
+    return is_alike and (
+        size == other if isinstance(size, int) else broadcast_size(size, other) == other
+    )

@@ -6,7 +6,6 @@ from graphlab import ops
 from graphlab.core.columns import Mask, pair_keys
 from graphlab.core.dataflow import HANDS_ON_INPUT
 from graphlab.core.graph import MAIN
-from graphlab.core.meaning.sweep import Swept
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard
 from graphlab.core.traits import Kind, Trait
@@ -63,10 +62,10 @@ def _is_sealed(model: Model) -> Mask:
 
 def _is_in_a_failing_branch(model: Model) -> Mask:
     graph, calls = model.graph, model.graph.calls
-    if not (graph.has(Trait.NESTED).any() and isinstance(types := model.types, Swept)):
+    if not graph.has(Trait.NESTED).any():
         return graph.mask([])
     inner = calls[graph.has(Trait.NESTED)[calls.src] & (graph.scope[calls.dst] != MAIN)]
-    failing = graph.mask(list(types.failing_branches))
+    failing = graph.mask(list(model.types.proved_here.failing_branches))
     return graph.inside(reach(failing, graph.scope[inner.dst], inner.src))
 
 

@@ -91,11 +91,11 @@ def test_tensorflow_shapes_pass_through_calls_and_loops():
     assert (found["wide"], found["turned"]) == ((5, 6), (6, 5))
 
 
-def test_without_tensorflow_it_gives_what_the_file_says_and_names_the_extra(monkeypatch):
+def test_without_tensorflow_it_follows_the_ops_that_it_knows_and_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorflow", None)
     with pytest.warns(UserWarning, match="'tensorflow' extra"):
         table = gl.tensors(graphs.model("x = Placeholder(shape=(2, 3)); y = Neg(x)"))
-    assert table[["shape", "basis"]].values.tolist() == [[(2, 3), "declared"], [None, "unknown"]]
+    assert table[["shape", "basis"]].values.tolist() == [[(2, 3), "declared"], [(2, 3), "inferred"]]
 
 
 def test_a_cut_gets_the_inferred_type():

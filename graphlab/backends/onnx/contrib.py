@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, TypeAlias
 from onnx import NodeProto, defs
 
 from graphlab import ops
-from graphlab.backends.onnx.disputed_sizes import without_disputed_sizes
 from graphlab.backends.onnx.node_types import infer_outputs
 from graphlab.backends.onnx.ops import op_label
 from graphlab.backends.onnx.protos import domain_of
@@ -75,7 +74,7 @@ def _standard_shape(op: str, given: list[Shape], attributes: Mapping[str, Any]) 
         types[0] = TensorType("bool", given[0])
     values = [None] * len(types)
     (output,) = infer_outputs(node, {"": _TWINS_OPSET}, types, values, 1)
-    return without_disputed_sizes(node, types[0], values, output).shape
+    return output.shape
 
 
 def _channels_first(shape: Shape) -> Shape:

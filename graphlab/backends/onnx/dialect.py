@@ -7,13 +7,14 @@ import numpy as np
 from onnx import NodeProto, defs
 
 from graphlab import ops
-from graphlab.backends.onnx.node_types import REFUSALS, infer_outputs, is_small
+from graphlab.backends.onnx.node_types import REFUSALS, infer_outputs
 from graphlab.backends.onnx.op_table import table_at
 from graphlab.backends.onnx.ops import schema_version, split_label, standard_domains
 from graphlab.backends.onnx.values import DTYPE_CODES, encode_attribute
 from graphlab.core.columns import NONE
 from graphlab.core.graph import Tensor
 from graphlab.core.meaning.dialect import Dialect, Facts, NodeSpec, optional
+from graphlab.core.meaning.inferrer import is_small
 from graphlab.core.types import UNKNOWN, type_of_array
 from graphlab.ops import Node, Op
 from graphlab.support.errors import PassError, did_you_mean

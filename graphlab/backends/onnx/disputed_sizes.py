@@ -4,12 +4,14 @@ Folding a Shape to either answer would change what the model computes on some ru
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import NodeProto
 
 from graphlab.backends.onnx.values import decode_attribute
+from graphlab.core.meaning.shapes import broadcast
 from graphlab.core.types import Array, Shape, TensorType
 
 
@@ -26,12 +28,16 @@ class _Call(NamedTuple):
 
 def without_disputed_sizes(
     node: NodeProto,
-    first: TensorType | None,
+    inputs: Sequence[TensorType | None],
     values: Sequence[Array | None],
     output: TensorType,
 ) -> TensorType:
-    """Return an inferred output's type. `first` is that of the node's input 0."""
-    find = _DISPUTED_AXES.get(node.op_type)
+    """Return an inferred output's type."""
+    if node.op_type == "Einsum" and output.shape is not None:
+        equation = str(decode_attribute(node.attribute[0]))
+        shapes = [known.shape if known else None for known in inputs]
+        return output.with_shape(_einsum_shape(equation, shapes, len(output.shape)))
+    find, first = _DISPUTED_AXES.get(node.op_type), next(iter(inputs), None)
     if find is None or first is None or first.shape is None or output.shape is None:
         return output
     if first.shape and first.rank != output.rank:  # As for some ConvTransposes with output_shape.
@@ -43,6 +49,22 @@ def without_disputed_sizes(
         for axis in find(_Call(attributes, known, first.shape, output.shape))
     }
     return output.with_shape(tuple(None if a in axes else n for a, n in enumerate(output.shape)))
+
+
+def _einsum_shape(equation: str, shapes: Sequence[Shape | None], rank: int) -> Shape:
+    """The runtime broadcasts, where the inference takes each size from its first operand."""
+    terms, arrow, result = equation.replace(" ", "").replace("...", ".").partition("->")
+    sizes: dict[str, Shape] = {}  # By label. The dot stands for any number of axes.
+    for term, shape in zip(terms.split(","), shapes, strict=True):
+        if shape is None:
+            return (None,) * rank
+        axes = iter(shape)
+        for label in term:
+            own = tuple(islice(axes, max(len(shape) - len(term) + 1, 0) if label == "." else 1))
+            sizes[label] = broadcast(sizes.get(label, ()), own)
+    once = sorted(label for label in sizes if label == "." or terms.count(label) == 1)
+    found = tuple(size for label in (result if arrow else once) for size in sizes.get(label, ()))
+    return found if len(found) == rank else (None,) * rank
 
 
 def _pool(call: _Call) -> Iterable[int]:

@@ -6,19 +6,12 @@ from functools import lru_cache
 import onnx
 from onnx import NodeProto, TypeProto, defs, helper, numpy_helper, shape_inference
 
+from graphlab.backends.onnx.disputed_sizes import without_disputed_sizes
 from graphlab.backends.onnx.protos import domain_of
 from graphlab.backends.onnx.values import decode_type, encode_type
-from graphlab.core.meaning.sizes import MOST_ELEMENTS
 from graphlab.core.types import UNKNOWN, Array, TensorType
 
 REFUSALS = (shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError)
-
-
-def is_small(known: TensorType) -> bool:
-    """Inference reads the values of small constants only, such as shapes, axes and scales."""
-    return (
-        known.dtype != "string" and known.elements is not None and known.elements <= MOST_ELEMENTS
-    )
 
 
 def infer_outputs(
@@ -59,7 +52,21 @@ def infer_outputs(
         graph = helper.make_graph([asked], "node", given, [], list(data.values()))
         model = shape_inference.infer_shapes(helper.make_model(graph, opset_imports=imports))
         found = {info.name: info.type for info in model.graph.value_info}
-    return tuple(decode_type(found.get(name, TypeProto()), symbols=True) for name in asked.output)
+    results = (decode_type(found.get(name, TypeProto()), symbols=True) for name in asked.output)
+    return tuple(
+        without_disputed_sizes(node, inputs, values, _without_new_symbols(known, inputs))
+        for known in results
+    )
+
+
+def _without_new_symbols(output: TensorType, inputs: Sequence[TensorType | None]) -> TensorType:
+    """The names that inference makes up start afresh for each node."""
+    if output.shape is None or output.fixed_shape is not None:
+        return output
+    given = {size for known in inputs if known for size in known.shape or ()}
+    return output.with_shape(
+        tuple(size if isinstance(size, int) or size in given else None for size in output.shape)
+    )
 
 
 def _check_node(node: NodeProto, opsets: Mapping[str, int]) -> None:

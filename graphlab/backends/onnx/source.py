@@ -8,8 +8,9 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TypeProto, ValueInfoProto, numpy_helper
 
 from graphlab.backends.onnx import ops, quantization, values
+from graphlab.backends.onnx.annotations import Annotations
 from graphlab.backends.onnx.dialect import OnnxDialect
-from graphlab.backends.onnx.inferrer import Memory, OnnxInferrer
+from graphlab.backends.onnx.inferrer import OnnxInferrer
 from graphlab.backends.onnx.naming import TensorNames
 from graphlab.backends.onnx.payload import Payload
 from graphlab.backends.onnx.protos import Weight, domain_of, opset_versions
@@ -21,7 +22,7 @@ from graphlab.core.columns import NONE, Ids, Mask
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.meaning.dialect import NodeSpec, Types
-from graphlab.core.meaning.sweep import sweep
+from graphlab.core.meaning.inferrer import Inferrer, Memory, Question
 from graphlab.core.model import Model
 from graphlab.core.provenance import Stated, ancestors
 from graphlab.core.reasons import Reason
@@ -48,7 +49,6 @@ class OnnxSource(Source):
         self._opsets = opset_versions(payload.message)
         self._stored_keys: dict[int, Hashable] = {}
         self._names = lru_cache(maxsize=2)(partial(TensorNames, payload=payload))
-        self._inferred = lru_cache(maxsize=1)(partial(self.types, fed={}))
         self._inference_memory = Memory()
         opsets = {"": ops.FALLBACK_OPSET} | payload.opsets
         self.dialect = OnnxDialect(opsets, frozenset(payload.original.op.values))
@@ -147,9 +147,8 @@ class OnnxSource(Source):
                     return TensorType(values.DTYPE_NAMES.get(attribute.i))
         return TensorType()
 
-    def types(self, graph: Graph, fed: Mapping[Tensor, TensorType]) -> Types:
-        inferrer = OnnxInferrer(self, self.payload, graph, self._inference_memory)
-        return sweep(graph, inferrer, fed, roots=())
+    def inferrer(self, graph: Graph, question: Question) -> Inferrer:
+        return OnnxInferrer(self, self.payload, graph, question, self._inference_memory)
 
     def weight_bytes(self, graph: Graph) -> int | None:
         rows = np.flatnonzero(graph.has(_HOLDS_WEIGHT))
@@ -191,7 +190,7 @@ class OnnxSource(Source):
         for root in model.root_rows:
             is_new = graph.kind[root.id] not in (Kind.INPUT, Kind.RESULT)
             if root.role in ("feed", "fetch") and root.source == USER and is_new:
-                found = self._type(graph, Tensor(root.id, root.port))
+                found = self._type(Annotations(model), Tensor(root.id, root.port))
                 if found is None or not values.is_complete(found):
                     untyped.append(repr(root.name))
         if not untyped:
@@ -227,16 +226,16 @@ class OnnxSource(Source):
         return NodeSpec("Constant", {"value": numpy_helper.from_array(value)})
 
     def crop(self, edit: Edit, tensors: Sequence[Tensor], reason: Reason, type_of: Types) -> None:
-        graph = edit.model.graph
+        graph, annotations = edit.model.graph, Annotations(edit.model)
         for tensor in tensors:
-            info = self._input_info(graph, tensor, self.tensor_name(graph, tensor))
+            info = self._input_info(annotations, tensor, self.tensor_name(graph, tensor))
             known = values.decode_type(info.type, symbols=True)
             spec = NodeSpec("Input", kind=Kind.INPUT, outputs=(known,), tensor_name=info.name)
             fed = Tensor(edit.add_node(info.name, spec, reason, traits=Trait.PLACEHOLDER))
             edit.redirect(tensor, fed).move_roots(tensor, fed)
 
-    def _input_info(self, graph: Graph, tensor: Tensor, name: str) -> ValueInfoProto:
-        found = self._type(graph, tensor)
+    def _input_info(self, annotations: Annotations, tensor: Tensor, name: str) -> ValueInfoProto:
+        graph, found = annotations.model.graph, self._type(annotations, tensor)
         if found is None or values.decode_type(found).dtype is None:
             raise PassError(
                 f"{name!r} ({graph.op[tensor.node]}) cannot become an input: neither the file nor "
@@ -245,12 +244,9 @@ class OnnxSource(Source):
             )
         return ValueInfoProto(name=name, type=found)
 
-    def _type(self, graph: Graph, tensor: Tensor) -> TypeProto | None:
-        declared = self.payload.declared_type(graph, tensor)
-        if declared is not None and values.decode_type(declared).shape is not None:
-            return declared
-        inferred = self._inferred(graph)(tensor)
-        return values.encode_type(inferred.for_people()) if inferred.dtype else declared
+    def _type(self, annotations: Annotations, tensor: Tensor) -> TypeProto | None:
+        stored = self.payload.declared_type(annotations.model.graph, tensor)
+        return annotations.boundary(tensor, stored)
 
     def bind(self, graph: Graph, call: int, body: Ids) -> dict[int, dict[str, object]]:
         records = self.payload.records
@@ -288,14 +284,16 @@ class OnnxSource(Source):
 
     def rewrite(self, model: Model, writer: type[ModelWriter]) -> ModelProto:
         roots = model.root_rows
-        message = writer(model.graph, self.payload).write(self._interface(model.graph, roots))
+        message = writer(model.graph, self.payload).write(
+            self._interface(Annotations(model), roots)
+        )
         if _trained(roots) != _trained(self._stored_roots):
             message.ClearField("training_info")
         return message
 
-    def _interface(self, graph: Graph, roots: list[Root]) -> Interface:
+    def _interface(self, annotations: Annotations, roots: list[Root]) -> Interface:
         """The file's inputs and outputs are the model's feeds and fetches."""
-        feeds, fetches, kept = {}, {}, []
+        graph, feeds, fetches, kept = annotations.model.graph, {}, {}, []
         for root in roots:
             tensor, kind = Tensor(root.id, root.port), graph.kind[root.id]
             name = self.tensor_name(graph, tensor) if root.source == INFERRED else root.name
@@ -303,18 +301,20 @@ class OnnxSource(Source):
                 info = ValueInfoProto()
                 info.CopyFrom(self.payload.records[graph.origin[root.id]])
                 read = next(iter(graph.inputs(root.id)), tensor)
-                now = self._type(graph, read) if graph.node_has(root.id, Trait.RETYPED) else None
-                if now and values.decode_type(now).contradicts(values.decode_type(info.type)):
+                if (now := annotations.boundary(read, info.type)) is not None and now != info.type:
                     info.type.CopyFrom(now)
                 fetches[name] = (info, read)
             elif not any(self.payload.own_names(graph, root.id)[root.port :][:1]):
                 continue  # A function, or a node without outputs.
             elif root.role == "fetch":
-                fetches[name] = (ValueInfoProto(name=name, type=self._type(graph, tensor)), tensor)
+                fetches[name] = (
+                    ValueInfoProto(name=name, type=self._type(annotations, tensor)),
+                    tensor,
+                )
             elif root.role != "feed":
                 kept.append((name, tensor))
             elif kind != Kind.INPUT:
-                feeds[name] = (self._input_info(graph, tensor, name), tensor)
+                feeds[name] = (self._input_info(annotations, tensor, name), tensor)
         return Interface(list(feeds.values()), list(fetches.values()), kept)
 
 

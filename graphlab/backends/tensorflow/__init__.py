@@ -1,7 +1,7 @@
 """TensorFlow graphs, read and written without importing TensorFlow."""
 
 from graphlab.backends.format import Format
-from graphlab.backends.tensorflow import folders, kernels, reader, shape_inference
+from graphlab.backends.tensorflow import folders, kernels, reader
 from graphlab.backends.tensorflow.runtime.program import TensorFlowProgram
 from graphlab.backends.tensorflow.runtime.runtime import TensorFlow
 
@@ -17,5 +17,4 @@ FORMAT = Format(
     cpu_only_ops=kernels.cpu_only_ops,
     program=TensorFlowProgram,
     constants_job=TensorFlow.constants_job,
-    infer_types=shape_inference.infer,
 )

@@ -1,64 +1,56 @@
 """Handing a TensorFlow graph, without its weights, to TensorFlow's shape functions."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
-from graphlab.backends.inference import Typing, all_tensors
-from graphlab.backends.running.child import call
-from graphlab.backends.running.memory import within_memory
+from graphlab.backends.inference import outputs_by_node, runtime_missed
+from graphlab.backends.running.child import RunError, call
+from graphlab.backends.tensorflow.payload import Payload
 from graphlab.backends.tensorflow.runtime import TensorFlow, inferrer
 from graphlab.backends.tensorflow.runtime.session import VARIABLE_OPS
-from graphlab.backends.tensorflow.source import TensorFlowSource
-from graphlab.core.graph import Tensor
+from graphlab.core.meaning.inferrer import Question
+from graphlab.core.meaning.model_types import Typing
+from graphlab.core.meaning.sweep import Swept, sweep
 from graphlab.core.model import Model
 from graphlab.core.traits import Kind, Trait
-from graphlab.core.types import UNKNOWN, TensorType
+from graphlab.core.types import TensorType
+from graphlab.support.errors import MissingExtraError
 
 _SECONDS, _SECONDS_A_NODE = 60, 0.02
-_BYTES_A_NODE = 1 << 17
+_BYTES_A_NODE = 1 << 17  # A shape function may try to compute a huge constant.
 
 
-def infer(model: Model, fed: Mapping[Tensor, TensorType]) -> Typing:
+def infer(model: Model, payload: Payload, question: Question) -> Typing:
     graph, source = model.graph, model.source
-    assert isinstance(source, TensorFlowSource)
-    alike = source.alike(graph).tolist()
-    declared: dict[int, list[TensorType]] = {}
-    for node, port in all_tensors(model):
-        declared.setdefault(node, []).append(model.types(Tensor(alike[node], port)))
-    _size_restored_tensors(model, declared)
-    if all(known.fixed_shape is not None for types in declared.values() for known in types):
-        return Typing(
-            lambda tensor: (
-                declared[tensor.node][tensor.port] if tensor.node in declared else UNKNOWN
-            )
-        )
-    TensorFlow.library.require("Inferring the others")
+    here, outputs = source.inferrer(graph, question), outputs_by_node(model)
+    alike = np.where(graph.of_kind(Kind.ARGUMENT), np.arange(graph.size), source.alike(graph))
+    examples, given_of = alike.tolist(), cache(here.given)
+    given = {node: list(given_of(examples[node])) for node in np.flatnonzero(graph.alive).tolist()}
+    for node in np.flatnonzero(graph.has(Trait.UNKNOWN)).tolist():
+        read = source.output_type if question.trusts_file else source.declared_type
+        given[node] = [read(graph, tensor) for tensor in outputs(node)]
+    _size_restored_tensors(model, given)
+    is_fixed = all(known.fixed_shape is not None for types in given.values() for known in types)
+    if is_fixed and question.trusts_file:
+        return Typing(Swept({t: given[node][t.port] for node in given for t in outputs(node)}))
 
-    records = {}
-    record_of = cache(lambda example: source.payload.node(graph, example).SerializeToString())
+    record_of = cache(lambda example: payload.node(graph, example).SerializeToString())
     asked = graph.ops & ~graph.has(Trait.UNKNOWN | Trait.PLACEHOLDER) & ~graph.mask(graph.calls.dst)
-    for node in np.flatnonzero(asked).tolist():
-        is_constant = graph.node_has(node, Trait.CONSTANT)
-        if node not in declared or (is_constant and not _is_small(declared[node][0])):
-            continue
-        records[node] = record_of(alike[node])
-    bodies = {}
-    for loop in np.flatnonzero(graph.has(Trait.LOOP)).tolist():
-        named = {graph.name_of(function): function for function in graph.functions_of(loop)}
-        bodies[loop] = named.get(str(source.attributes(graph, loop).get("body")), graph.size)
-    roots = np.flatnonzero(
-        graph.of_kind(Kind.FUNCTION) & graph.mask(model.root_table["id"])
-    ).tolist()
-
-    is_one_run = any(known.shape is not None for known in fed.values())
-    timeout = _SECONDS + _SECONDS_A_NODE * graph.size
-    memory = _BYTES_A_NODE * graph.size  # A shape function may try to compute a huge constant.
-    job = replace(graph, changes={}), records, declared, bodies, fed, None if is_one_run else roots
-    found = call(TensorFlow.library, timeout, within_memory, memory, inferrer.infer, *job)
-    return Typing(lambda tensor: found.get(tensor, UNKNOWN))
+    records = {
+        node: record_of(examples[node])
+        for node in np.flatnonzero(asked).tolist()
+        if given[node] and (not graph.node_has(node, Trait.CONSTANT) or _is_small(given[node][0]))
+    }
+    bodies = {loop: here.carried(loop, 0)[0] for loop in np.flatnonzero(graph.has(Trait.LOOP))}
+    job = replace(graph, changes={}), question, records, given, bodies
+    timeout, memory = _SECONDS + _SECONDS_A_NODE * graph.size, _BYTES_A_NODE * graph.size
+    try:
+        TensorFlow.library.require("Inferring the others")
+        return Typing(call(TensorFlow.library, timeout, inferrer.infer, *job, most_bytes=memory))
+    except (MissingExtraError, RunError) as error:
+        return Typing(sweep(here), (runtime_missed(error),))
 
 
 def _size_restored_tensors(model: Model, declared: dict[int, list[TensorType]]) -> None:

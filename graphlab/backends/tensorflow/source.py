@@ -31,6 +31,8 @@ from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.node_changes import check_node_count
 from graphlab.core.graph import AttributeChange, Graph, Tensor
 from graphlab.core.meaning.dialect import NodeSpec, Types
+from graphlab.core.meaning.inferrer import Question
+from graphlab.core.meaning.model_types import Typing
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason
 from graphlab.core.roots import Root
@@ -45,6 +47,7 @@ class TensorFlowSource(Source):
     format = "tensorflow"
     has_control_edges = True
     has_devices = True
+    infers_in_runtime = True
     scopes_are_complete = True
 
     def __init__(self, document: Document, payload: Payload, original: Graph, *, from_log: bool):
@@ -98,6 +101,16 @@ class TensorFlowSource(Source):
 
     def alike(self, graph: Graph) -> Ids:
         return self._stated.alike(graph)
+
+    def declared_type(self, graph: Graph, tensor: Tensor) -> TensorType:
+        return self._stated.declared_type(graph, tensor)
+
+    def ask_runtime(self, model: Model, question: Question) -> Typing:
+        from graphlab.backends.tensorflow.shape_inference import (
+            infer,
+        )  # The runtime imports this module.
+
+        return infer(model, self.payload, question)
 
     def weight_bytes(self, graph: Graph) -> int | None:
         return self._weights.total_bytes(graph)

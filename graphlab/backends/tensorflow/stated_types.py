@@ -10,7 +10,7 @@ from graphlab.backends.tensorflow.values import Shape, decode_shape, dtype_name
 from graphlab.core.columns import Ids
 from graphlab.core.dataflow import HANDS_ON_INPUT
 from graphlab.core.graph import Graph, Tensor
-from graphlab.core.traits import Kind, Trait
+from graphlab.core.traits import RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.types import TensorType
 
 _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
@@ -47,6 +47,13 @@ class StatedTypes:
             attr = self._payload.attr(graph, tensor.node)
         return TensorType(dtype, shape)
 
+    def declared_type(self, graph: Graph, tensor: Tensor) -> TensorType:
+        """Return what the op itself makes sure of. No annotation counts."""
+        attr = self._payload.attr(graph, tensor.node)
+        is_checked = not graph.node_has(tensor.node, RUNS_FUNCTIONS | Trait.UNKNOWN)
+        shape = self._own_shape(graph, tensor, attr) if is_checked else None
+        return TensorType(self._dtype(graph, tensor, attr), shape)
+
     def dtype(self, graph: Graph, tensor: Tensor) -> str | None:
         return self._dtype(graph, tensor, self._payload.attr(graph, tensor.node))
 
@@ -67,13 +74,16 @@ class StatedTypes:
         return dtype_name(output.dtype) if output else None
 
     def _shape(self, graph: Graph, tensor: Tensor, attr: Message) -> Shape | None:
+        inferred = attr["_output_shapes"].list.shape
+        is_current = not graph.node_has(tensor.node, Trait.RETYPED | Trait.CONSTANT)
+        if is_current and tensor.port < len(inferred) and not inferred[tensor.port].unknown_rank:
+            return decode_shape(inferred[tensor.port])
+        return self._own_shape(graph, tensor, attr)
+
+    def _own_shape(self, graph: Graph, tensor: Tensor, attr: Message) -> Shape | None:
         node = tensor.node
         if graph.node_has(node, Trait.CONSTANT):
             return decode_shape(attr["value"].tensor.tensor_shape)
-        inferred = attr["_output_shapes"].list.shape
-        is_current = tensor.port < len(inferred) and not graph.node_has(node, Trait.RETYPED)
-        if is_current and not inferred[tensor.port].unknown_rank:
-            return decode_shape(inferred[tensor.port])
         is_ref_variable = graph.node_has(node, Trait.VARIABLE) and graph.node_has(
             node, Trait.REF_OUTPUT
         )

@@ -1,7 +1,7 @@
 """TFLite flatbuffers. LiteRT's schema is imported only once such a file is recognised."""
 
 from graphlab.backends.format import Format
-from graphlab.backends.tflite import reader, shape_inference
+from graphlab.backends.tflite import reader
 from graphlab.backends.tflite.runtime.program import LiteRTProgram
 from graphlab.backends.tflite.runtime.runtime import LiteRT
 
@@ -15,5 +15,4 @@ FORMAT = Format(
     runtime=LiteRT,
     program=LiteRTProgram,
     constants_job=LiteRT.constants_job,
-    infer_types=shape_inference.infer,
 )

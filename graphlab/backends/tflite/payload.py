@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,8 +60,17 @@ class Payload:
     def type(self, graph: Graph, tensor: Tensor) -> TensorType:
         known = self.made_type(graph, tensor)
         if known is None and (stored := self.tensor_id(graph, tensor)) != ABSENT:
-            known = replace(type_of(self.document.tensors[stored]), native=stored)
+            table = self.document.tensors[stored]
+            known = replace(type_of(table), native=stored)
+            is_open = known.shape == () and not table.hasRank and self._marks_ranks
+            if is_open and graph.kind[tensor.node] != Kind.WEIGHT:
+                return known.with_shape(None)
         return known or TensorType()
+
+    @cached_property
+    def _marks_ranks(self) -> bool:
+        """Older files write a scalar and a tensor of unknown rank alike."""
+        return any(table.hasRank for table in self.document.tensors)
 
     def has_tensor(self, graph: Graph, tensor: Tensor) -> bool:
         return self.tensor_id(graph, tensor) != ABSENT or self.made_type(graph, tensor) is not None

@@ -1,4 +1,7 @@
-"""A TFLite file states every shape, but for one input size, and even where the data decides it."""
+"""A TFLite file states every shape, but for one input size, and even where the data decides it.
+
+LiteRT works out the true ones once all input sizes are numbers. It cannot carry one that is open.
+"""
 
 import tempfile
 from collections.abc import Mapping
@@ -6,23 +9,27 @@ from pathlib import Path
 
 import numpy as np
 
-from graphlab.backends.inference import Typing, all_tensors
+from graphlab.backends.inference import all_tensors, runtime_missed
 from graphlab.backends.running.child import RunError, call
-from graphlab.backends.tflite.runtime import LiteRT, shapes
+from graphlab.backends.tflite.inferrer import TFLiteInferrer
+from graphlab.backends.tflite.payload import Payload
+from graphlab.backends.tflite.runtime import LiteRT
+from graphlab.backends.tflite.runtime.shapes import prepare
 from graphlab.backends.tflite.saving import save_with_indices
-from graphlab.backends.tflite.source import TFLiteSource
 from graphlab.core.graph import MAIN, Tensor
+from graphlab.core.meaning.inferrer import Question
+from graphlab.core.meaning.model_types import Typing
+from graphlab.core.meaning.sweep import sweep
 from graphlab.core.model import Model
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import TensorType
+from graphlab.support.errors import MissingExtraError
 
 _SECONDS = 60
 
 
-def infer(model: Model, fed: Mapping[Tensor, TensorType]) -> Typing:
-    """Ask LiteRT, once all input sizes are given. It cannot carry a size that is open."""
-    graph, source, stated = model.graph, model.source, model.types
-    assert isinstance(source, TFLiteSource)
+def infer(model: Model, payload: Payload, question: Question) -> Typing:
+    graph, stated, fed = model.graph, model.types.stated, question.fed
     rows = np.flatnonzero(graph.of_kind(Kind.INPUT)).tolist()
     inputs = {t: fed.get(t, stated(t)).completed_by(stated(t)) for t in map(Tensor, rows)}
     is_resized = any(known.contradicts(stated(tensor)) for tensor, known in inputs.items())
@@ -30,9 +37,11 @@ def infer(model: Model, fed: Mapping[Tensor, TensorType]) -> Typing:
     notes: tuple[str, ...] = ()
     if all(known.fixed_shape is not None for known in inputs.values()):
         try:
-            prepared = _prepare(model, source, inputs)
-        except RunError as error:
-            notes = (f"LiteRT could not work out the shapes: {error}.",)
+            prepared = _prepare(model, payload, inputs)
+        except (MissingExtraError, RunError) as error:
+            notes = (runtime_missed(error),)
+    if not question.trusts_file:
+        return Typing(sweep(TFLiteInferrer(model.source, graph, question, prepared)), notes)
 
     def type_of(tensor: Tensor) -> TensorType:
         known = inputs.get(tensor) or stated(tensor)
@@ -49,13 +58,13 @@ def infer(model: Model, fed: Mapping[Tensor, TensorType]) -> Typing:
 
 
 def _prepare(
-    model: Model, source: TFLiteSource, inputs: Mapping[Tensor, TensorType]
+    model: Model, payload: Payload, inputs: Mapping[Tensor, TensorType]
 ) -> dict[Tensor, tuple[int, ...]]:
     graph = model.graph
     main = [t for t in all_tensors(model) if graph.scope[t.node] == MAIN]
     with tempfile.TemporaryDirectory(prefix="graphlab-") as folder:
         path = Path(folder, "model.tflite")
-        index = save_with_indices(model, source.payload, source.original, path, main)
+        index = save_with_indices(model, payload, model.source.original, path, main)
         given = {index[tensor]: known.fixed_shape for tensor, known in inputs.items()}
-        found = call(LiteRT.library, _SECONDS, shapes.prepare, path, given)
+        found = call(LiteRT.library, _SECONDS, prepare, path, given)
     return {tensor: found[at] for tensor, at in index.items() if at in found}

@@ -9,6 +9,7 @@ import numpy as np
 from graphlab.backends.tflite import lookup, ops
 from graphlab.backends.tflite.dialect import TFLiteDialect
 from graphlab.backends.tflite.document import ABSENT, Extent
+from graphlab.backends.tflite.inferrer import TFLiteInferrer
 from graphlab.backends.tflite.naming import pytorch_modules
 from graphlab.backends.tflite.payload import Payload
 from graphlab.backends.tflite.saving import save_model
@@ -25,6 +26,8 @@ from graphlab.core.columns import Ids, Mask
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.meaning.dialect import NodeSpec, Types
+from graphlab.core.meaning.inferrer import Inferrer, Question
+from graphlab.core.meaning.model_types import Typing
 from graphlab.core.model import Model
 from graphlab.core.provenance import Stated
 from graphlab.core.reasons import Reason
@@ -36,6 +39,7 @@ from graphlab.core.types import Array, TensorType
 class TFLiteSource(Source):
     format = "tflite"
     stores_all_shapes = True
+    infers_in_runtime = True
     crops_single_outputs = True
     container = "TFLite"
     suffix = ".tflite"
@@ -146,6 +150,16 @@ class TFLiteSource(Source):
             return known.with_shape(new.shape)
         is_stale = graph.node_has(tensor.node, Trait.RETYPED) and graph.kind[tensor.node] == Kind.OP
         return known.with_shape(None) if is_stale else known
+
+    def inferrer(self, graph: Graph, question: Question) -> Inferrer:
+        return TFLiteInferrer(self, graph, question, prepared={})
+
+    def ask_runtime(self, model: Model, question: Question) -> Typing:
+        from graphlab.backends.tflite.shape_inference import (
+            infer,
+        )  # The runtime imports this module.
+
+        return infer(model, self.payload, question)
 
     def weight_bytes(self, graph: Graph) -> int | None:
         """Tensors that share a buffer count once."""

@@ -125,13 +125,13 @@ def _check_stand_ins(model: Model, proposal: Proposal) -> Ids:
     reshaped = []
     for old, new in pairs:
         _check_port(model, graph, new)
-        had, has = model.types(old).dtype, model.types(new).dtype
+        had, has = model.types.for_checks(old).dtype, model.types.for_checks(new).dtype
         if had and has and had != has:
             raise PassError(
                 f"The readers of {graph.label(old.node)!r} need {had}, and the edit gives them "
                 f"{graph.label(new.node)!r}, which is {has}."
             )
-        if model.types(old).contradicts(model.types(new)):
+        if model.types.for_checks(old).contradicts(model.types.for_checks(new)):
             reshaped.append(old.node)
     if not reshaped:
         return int32([])

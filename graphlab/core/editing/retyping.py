@@ -7,6 +7,7 @@ import numpy as np
 from graphlab.core.columns import Ids, Mask, int32
 from graphlab.core.graph import MAIN, AttributeChange, Graph, Tensor
 from graphlab.core.meaning.draft import Draft
+from graphlab.core.meaning.symbols import broadcast_parts, symbols_in
 from graphlab.core.model import Model
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import reach
@@ -37,6 +38,28 @@ def retype(before: Model, graph: Graph, rewritten: Ids, rewired: Ids) -> Graph:
         elif reader < before.graph.size:
             _check_reader(old, new, reader)
     return graph
+
+
+def stale_nodes(model: Model) -> Mask:
+    """Select the nodes whose stated shapes are not to be believed.
+
+    They follow an edit that changed a type, or an annotation that the proved types refute, as when
+    somebody has opened an input's batch by hand.
+    """
+    graph, proved = model.graph, model.types.proved_here
+    open_sizes = symbols_in(*(n for fed in model.fed_tensors for n in proved(fed).shape or ()))
+
+    def is_refuted(tensor: Tensor) -> bool:
+        known, stated = proved(tensor), model.types.stated(tensor)
+        return known.contradicts(stated) or any(
+            isinstance(number, int) and not open_sizes.isdisjoint(broadcast_parts(name))
+            for size, number in zip(known.shape or (), stated.shape or (), strict=False)
+            for name in symbols_in(size)
+        )
+
+    refuted = [tensor.node for tensor in proved if proved[tensor].shape and is_refuted(tensor)]
+    stale = graph.has(Trait.RETYPED)
+    return stale | _following(model, graph, int32(refuted)) if refuted else stale
 
 
 def _following(before: Model, graph: Graph, nodes: Ids) -> Mask:

@@ -46,7 +46,7 @@ class Draft:
         return {tensor.node for tensor in self.model.fed_tensors}
 
     def use_types(self, types: Types) -> None:
-        """Know more than the model does without a runtime."""
+        """Use the proved types, or for a table the expected ones."""
         self._types = types
         self._ops.clear()
 
@@ -88,7 +88,7 @@ class Draft:
 
     def type(self, tensor: Tensor) -> TensorType:
         if tensor.node < self.graph.size:  # A replaced node keeps its type.
-            return (self._types or self.model.types)(tensor)
+            return (self._types or self.model.types.for_checks)(tensor)
         outputs = self.made[tensor.node].spec.outputs or ()
         return outputs[tensor.port] if tensor.port < len(outputs) else UNKNOWN
 

@@ -2,17 +2,19 @@
 
 A small tensor of whole numbers or booleans is an object array of `Size`s. With x of the shape
 (N, 6, 4), `Concat([Shape(x)[:1], [24]])` is `["N", 24]`, and `Size(x)` is `"24*N"`.
+
+Sums and products stay right when they wrap round, but for a multiple of the dtype's range. Nothing
+else does, so a size that may have wrapped is not divided, compared or widened.
 """
 
-import math
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
 
 from graphlab import ops
 from graphlab.core.graph import Tensor
+from graphlab.core.meaning import symbols
 from graphlab.core.meaning.dialect import Facts
 from graphlab.core.types import Array, Shape, Size, TensorType, numpy_dtype
 
@@ -34,39 +36,6 @@ def as_constant(sizes: Array, known: TensorType) -> Array | None:
     if not all(isinstance(size, int) for size in sizes.flat):
         return None
     return sizes.astype(numpy_dtype(known.dtype))
-
-
-def product(sizes: Iterable[Size]) -> Size:
-    number, symbols = 1, []
-    for size in sizes:
-        if size is None:
-            return None
-        factor, more = _factors(size)
-        number *= factor
-        symbols += more
-    if not symbols or number == 0:
-        return number
-    if number < 0:  # A symbol is never negative.
-        return None
-    return "*".join(sorted(symbols) if number == 1 else [str(number), *sorted(symbols)])
-
-
-def quotient(whole: Size, part: Size) -> Size:
-    """Divide, where that leaves no remainder."""
-    if whole is None or part is None:
-        return None
-    (number, symbols), (divisor, others) = _factors(whole), _factors(part)
-    if divisor == 0 or number % divisor or Counter(others) - Counter(symbols):
-        return None
-    return product([number // divisor, *(Counter(symbols) - Counter(others)).elements()])
-
-
-def _factors(size: int | str) -> tuple[int, list[str]]:
-    if isinstance(size, int):
-        return size, []
-    parts = size.split("*")
-    numbers = [int(part) for part in parts if part.isdigit()]
-    return math.prod(numbers), [part for part in parts if not part.isdigit()]
 
 
 def sizes_of(operand: ops.Operand, facts: Facts, partial: Partial) -> Array | None:
@@ -95,7 +64,9 @@ def evaluate(op: ops.Op, result: TensorType, facts: Facts, partial: Partial) -> 
         return None
     if result.dtype != "bool":
         limits = np.iinfo(str(result.dtype))
-        if any(isinstance(n, int) and not limits.min <= n <= limits.max for n in sizes.flat):
+        at_one = dict.fromkeys(symbols.symbols_in(*sizes.flat), 1)
+        numbers = (symbols.substitute(size, at_one) for size in sizes.flat)
+        if any(isinstance(n, int) and not limits.min <= n <= limits.max for n in numbers):
             return None
     return sizes if any(size is not None for size in sizes.flat) or not sizes.size else None
 
@@ -103,11 +74,21 @@ def evaluate(op: ops.Op, result: TensorType, facts: Facts, partial: Partial) -> 
 def _elements(
     op: ops.Op, result: TensorType, facts: Facts, read: Callable[[ops.Operand], Array]
 ) -> object:
+    def unwrapped(operand: ops.Operand) -> Array:
+        dtype = facts.type(operand).dtype if isinstance(operand, Tensor) else result.dtype
+        limit = np.iinfo(np.int64 if dtype == "int64" else np.int32).max
+        return _each(
+            lambda size: (
+                None if isinstance(size, str) and symbols.may_exceed(size, limit) else size
+            ),
+            read(operand),
+        )
+
     match op:
         case ops.Shape():
             return _shape(facts.type(op.x))[op.start : op.stop]
         case ops.Size():
-            return product(_shape(facts.type(op.x)))
+            return symbols.product(_shape(facts.type(op.x)))
         case ops.Rank():
             return len(_shape(facts.type(op.x)))
         case ops.Reshape() | ops.Flatten() | ops.Squeeze() | ops.Unsqueeze():
@@ -127,15 +108,19 @@ def _elements(
         case ops.Expand():
             return np.broadcast_to(read(op.x), result.fixed_shape or ())
         case ops.Product():
-            return product(read(op.x).flat)
+            return symbols.product(read(op.x).flat)
+        case ops.Cast(dtype="bool"):
+            return _each(lambda size: _negated(_equal(size, 0)), unwrapped(op.x))
         case ops.Cast():
-            return _each(_as_flag if op.dtype == "bool" else _as_number, read(op.x))
+            return _each(_as_number, read(op.x) if op.dtype == "int32" else unwrapped(op.x))
         case ops.Not():
-            return _each(lambda flag: None if flag is None else not flag, read(op.x))
+            return _each(_negated, read(op.x))
         case ops.Where():
             return _each(_choose, read(op.condition), read(op.a), read(op.b))
+        case ops.Binary() if type(op) in _WRAPPING:
+            return _each(_WRAPPING[type(op)], read(op.a), read(op.b))
         case ops.Binary() if type(op) in _BINARY:
-            return _each(_BINARY[type(op)], read(op.a), read(op.b))
+            return _each(_BINARY[type(op)], unwrapped(op.a), unwrapped(op.b))
     raise ValueError("It is no arithmetic on sizes.")
 
 
@@ -145,16 +130,15 @@ def _shape(known: TensorType) -> Shape:
     return known.shape
 
 
-def _each(function: Callable[..., object], *operands: Array) -> object:
-    return np.frompyfunc(function, len(operands), 1)(*operands)
+def _each(function: Callable[..., object], *operands: Array) -> Array:
+    return np.array(np.frompyfunc(function, len(operands), 1)(*operands), object)
 
 
-def _as_flag(size: Size) -> bool | None:
-    return bool(size) if isinstance(size, int) else None
+def _negated(flag: Size) -> bool | None:
+    return None if flag is None else not flag
 
 
 def _as_number(size: Size) -> Size:
-    """A symbol survives a cast to int32: no axis is taken to have 2**31 elements."""
     return int(size) if isinstance(size, int) else size
 
 
@@ -164,97 +148,36 @@ def _choose(condition: Size, a: Size, b: Size) -> Size:
     return a if condition else b
 
 
-def _add(a: Size, b: Size) -> Size:
-    if isinstance(a, int) and isinstance(b, int):
-        return a + b
-    if a == 0:
-        return b
-    return a if b == 0 else None
-
-
-def _subtract(a: Size, b: Size) -> Size:
-    if isinstance(b, int):
-        return _add(a, -b)
-    return 0 if a is not None and a == b else None
-
-
 def _divide(a: Size, b: Size) -> Size:
-    if isinstance(a, int) and isinstance(b, int) and a >= 0 and b > 0:
-        return a // b
-    return quotient(a, b) if isinstance(b, int) else None
-
-
-def _equal(a: Size, b: Size) -> bool | None:
-    if a is None or b is None:
+    if not (isinstance(b, int) and b > 0 and symbols.is_length(a)):
         return None
-    if a == b:
-        return True
-    numbers = [size for size in (a, b) if isinstance(size, int)]
-    return False if len(numbers) == 2 or any(number < 0 for number in numbers) else None
+    return a // b if isinstance(a, int) else symbols.quotient(a, b)
 
 
 def _at_least(a: Size, b: Size) -> bool | None:
-    return a >= b if isinstance(a, int) and isinstance(b, int) else None
+    if symbols.is_length(symbols.subtract(a, b)):
+        return True
+    return False if symbols.is_length(symbols.subtract(b, symbols.add(a, 1))) else None
 
 
+def _equal(a: Size, b: Size) -> bool | None:
+    if a is not None and a == b:
+        return True
+    return False if False in (_at_least(a, b), _at_least(b, a)) else None
+
+
+_WRAPPING: dict[type[ops.Op], Callable[[Size, Size], Size]] = {
+    ops.Add: symbols.add,
+    ops.Sub: symbols.subtract,
+    ops.Mul: symbols.multiply,
+}
 _BINARY: dict[type[ops.Op], Callable[[Size, Size], Size]] = {
-    ops.Add: _add,
-    ops.Sub: _subtract,
-    ops.Mul: lambda a, b: product([a, b]),
     ops.Div: _divide,
     ops.Equal: _equal,
     ops.GreaterEqual: _at_least,
+    ops.LessEqual: lambda a, b: _at_least(b, a),
+    ops.Less: lambda a, b: _negated(_at_least(a, b)),
+    ops.Greater: lambda a, b: _negated(_at_least(b, a)),
+    ops.Maximum: lambda a, b: _choose(_at_least(a, b), a, b),
+    ops.Minimum: lambda a, b: _choose(_at_least(a, b), b, a),
 }
-
-
-def shape_from_sizes(op: ops.Op, facts: Facts, partial: Partial) -> Shape | None:
-    """Return the shape of an op that takes it from the values of an input.
-
-    A format's own inference reads constants only, and gives up if one size is dynamic.
-    """
-    match op:
-        case ops.Range(start=start, stop=stop, step=step):
-            found = [sizes_of(operand, facts, partial) for operand in (start, stop, step)]
-            first, last, stride = (None if part is None else part.item() for part in found)
-            return (last,) if (first, stride) == (0, 1) and isinstance(last, str) else None
-        case ops.Flatten() if (shape := facts.type(op.x).shape) is not None:
-            return product(shape[: op.axis]), product(shape[op.axis :])
-        case ops.Reshape() | ops.Fill() | ops.Expand():
-            target = sizes_of(op.shape, facts, partial)
-            if target is None or target.ndim != 1:
-                return None
-            if isinstance(op, ops.Fill):
-                return tuple(target)
-            shape = facts.type(op.x).shape
-            if isinstance(op, ops.Reshape):
-                return reshaped(shape, list(target), op.zero_copies)
-            return None if shape is None else broadcast(shape, tuple(target))
-    return None
-
-
-def reshaped(shape: Shape | None, target: list[Size], zero_copies: bool) -> Shape:
-    for axis, size in enumerate(target):
-        if size == 0 and zero_copies:
-            target[axis] = shape[axis] if shape and axis < len(shape) else None
-    open_axes = [axis for axis, size in enumerate(target) if size in (-1, None)]
-    rest = None
-    if len(open_axes) == 1 and shape is not None:
-        others = product(size for size in target if size not in (-1, None))
-        if -1 in target or isinstance(others, int):  # Beside a size that is 0, any other will do.
-            rest = quotient(product(shape), others)
-    return tuple(rest if axis in open_axes else size for axis, size in enumerate(target))
-
-
-def broadcast(first: Shape, second: Shape) -> Shape:
-    """Return the shape of an element-wise op's result, if the op succeeds."""
-    rank = max(len(first), len(second))
-    first, second = ((1,) * (rank - len(shape)) + shape for shape in (first, second))
-    return tuple(map(_broadcast_size, first, second))
-
-
-def _broadcast_size(a: Size, b: Size) -> Size:
-    if a == b or b == 1:
-        return a
-    if a == 1:
-        return b
-    return next((size for size in (a, b) if isinstance(size, int)), None)

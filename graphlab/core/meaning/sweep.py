@@ -1,43 +1,30 @@
 """Carrying types through a graph: into calls and branches, and round loops until they settle.
 
-The format's makers say what one op does to its inputs. A body that is reached several times gets
+An `Inferrer` says what one op does to its inputs. A body that is reached several times gets
 what holds every time.
 """
 
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from functools import reduce
-from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from graphlab.core.columns import int32
 from graphlab.core.dataflow import Body
-from graphlab.core.graph import MAIN, Graph, Tensor
+from graphlab.core.graph import MAIN, Tensor
+from graphlab.core.meaning.inferrer import Inferrer, Known
 from graphlab.core.traits import Kind, Trait
-from graphlab.core.types import UNKNOWN, TensorType
+from graphlab.core.types import UNKNOWN, UNNAMED, TensorType
 from graphlab.core.walks import back_edges, dependencies, topological_rank
 
-Handle = TypeVar("Handle")
-"""What an `Inferrer` keeps for a tensor."""
-
-_MOST_DEPTH = 50  # Deeper calls, and those past the budget, have the types that the file states.
+_MOST_DEPTH = 50  # Deeper calls, and those past the budget, are not followed.
 _VISITS_A_NODE = 20
 _SPARE_VISITS = 20_000
 _MOST_TRIAL_VISITS = 20_000
 _NO_BODY = Body([], [], int32([]))
 _FOLLOWED = (Trait.CALL | Trait.BRANCH | Trait.LOOP).value
-
-
-class Carried(NamedTuple):
-    """Where one variable of a loop is found."""
-
-    input: int
-    argument: int
-    result: int
-    output: int
+_REF_OUTPUT = Trait.REF_OUTPUT.value
 
 
 class Swept(dict[Tensor, TensorType]):
@@ -50,64 +37,31 @@ class Swept(dict[Tensor, TensorType]):
         return self.get(tensor, UNKNOWN)
 
 
-class Inferrer(ABC, Generic[Handle]):
-    tells_refusals = False
-    refused: set[int]  # The ops that cannot run on the inputs that they were given.
-
-    @abstractmethod
-    def declared(self, node: int) -> list[TensorType]:
-        """Return what the file says of each output."""
-
-    @abstractmethod
-    def stand_in(self, tensor: Tensor, known: TensorType) -> Handle:
-        """Return a handle for a tensor of which only the type is known."""
-
-    @abstractmethod
-    def type_of(self, handle: Handle) -> TensorType: ...
-
-    @abstractmethod
-    def outputs(self, node: int, inputs: Sequence[Handle | None]) -> list[Handle] | None:
-        """Infer one op's outputs, or return None if the format cannot."""
-
-    @abstractmethod
-    def carried(self, loop: int, inputs: int) -> tuple[int, list[Carried]]:
-        """Return the function that is a loop's body, and its variables."""
-
-    def inside(self, call: int) -> AbstractContextManager[object]:
-        """Hold a call's attributes while its function is visited."""
-        return nullcontext()
-
-    def selector(self, predicate: Handle) -> int | None:
-        """Return the function that a branch takes, if that is known."""
-        return None
+def with_symbols(tensor: Tensor, known: TensorType, visit: int = 0) -> TensorType:
+    """Give each unknown size a symbol: it equals itself and no other, and ops can hand it on."""
+    if known.shape is None or None not in known.shape:
+        return known
+    stem, sizes = f"{UNNAMED}{tensor.node}.{tensor.port}.{visit}", enumerate(known.shape)
+    return known.with_shape(tuple(f"{stem}.{axis}" if n is None else n for axis, n in sizes))
 
 
-def sweep(
-    graph: Graph,
-    inferrer: Inferrer[Handle],
-    fed: Mapping[Tensor, TensorType],
-    roots: Sequence[int] | None,
-) -> Swept:
-    """Return the types of all tensors. Of a `fed` one, callers give the value, and so this type.
+def sweep(inferrer: Inferrer) -> Swept:
+    """Return the types of all tensors."""
+    graph, roots = inferrer.graph, inferrer.question.roots
 
-    `roots` are the functions that are also called from outside. None asks about one run of the
-    main graph, so that what it reaches is typed for that run alone.
-    """
-
-    def attempt(forced: Mapping[int, int]) -> _Sweep[Handle]:
+    def attempt(forced: Mapping[int, int]) -> _Sweep:
         inferrer.refused = set()
-        walk = _Sweep(graph, inferrer, fed, forced)
+        walk = _Sweep(inferrer, forced)
         walk.scope(MAIN, [], depth=0)
-        in_this_run = dict(walk.types)
+        in_this_run = len(walk.found)
         walk.unfollowed.update(roots or ())
         unseen = set(walk.unfollowed)
         for function in walk.functions[::-1]:  # Callers first.
             if function in walk.unfollowed or function not in walk.visits:
                 walk.scope(function, [], depth=0)
         if roots is None:
-            walk.types |= {
-                t: known for t, known in in_this_run.items() if graph.scope[t.node] not in unseen
-            }
+            reached = {t for t, _ in walk.found[:in_this_run] if graph.scope[t.node] not in unseen}
+            walk.found[in_this_run:] = [f for f in walk.found[in_this_run:] if f[0] not in reached]
         walk.refused = inferrer.refused
         return walk
 
@@ -123,26 +77,23 @@ def sweep(
             sides = [attempt({**walk.forced, branch: side}) for side in graph.callees(branch)]
             sound = [s for s in sides if scope not in graph.scope[list(s.refused - walk.refused)]]
             walk = sound[0] if len(sound) == 1 else walk
-    found = Swept(walk.types)
+    found = Swept()
+    for tensor, known in walk.found:
+        found[tensor] = found[tensor].either(known) if tensor in found else known
     found.failing_branches = frozenset(walk.failing_branches)
     return found
 
 
-class _Sweep(Generic[Handle]):
-    def __init__(
-        self,
-        graph: Graph,
-        inferrer: Inferrer[Handle],
-        fed: Mapping[Tensor, TensorType],
-        forced: Mapping[int, int],
-    ) -> None:
-        self.graph, self.inferrer, self.fed = graph, inferrer, fed
+class _Sweep:
+    def __init__(self, inferrer: Inferrer, forced: Mapping[int, int]) -> None:
+        self.graph = graph = inferrer.graph
+        self.inferrer, self.fed = inferrer, inferrer.question.fed
         self.forced = forced  # The side that a branch is taken to choose.
         self.rank_open: list[int] = []  # The branches whose sides give different ranks.
         self.refused: set[int] = set()
         self.failing_branches: set[int] = set()
-        self.types: dict[Tensor, TensorType] = {}
-        self.handles: dict[Tensor, Handle] = {}
+        self.found: list[tuple[Tensor, TensorType]] = []  # Once for each visit.
+        self.latest: dict[Tensor, Known] = {}
         self.visits: Counter[int] = Counter()
         self.unfollowed: set[int] = set()  # Called with arguments that the sweep did not see.
         self.active: set[int] = set()
@@ -168,22 +119,23 @@ class _Sweep(Generic[Handle]):
         for row, scope in zip(order.tolist(), graph.scope[order].tolist(), strict=True):
             self.rows.setdefault(scope, []).append(row)
 
-    def scope(self, scope: int, given: Sequence[Handle | None], depth: int) -> list[Handle | None]:
+    def scope(self, scope: int, given: Sequence[Known | None], depth: int) -> list[Known | None]:
         """Visit a body with these arguments, and return its results."""
         rows = self.rows.get(scope, [])
         self.visits[scope] += 1
+        visit = self.visits[scope]
         self.active.add(scope)
         body = self.bodies.get(scope, _NO_BODY)
         arguments = dict(zip(body.arguments, given, strict=False))
         assumed: dict[int, TensorType] = {}  # By the Merge at the head of a loop.
-        is_settled = False
+        is_settled, start = False, len(self.found)
         while not is_settled:
+            del self.found[start:]  # The last round allows for all earlier ones.
             self.budget -= len(rows)
             for row in rows:
                 argument = arguments.get(row)
-                self._record(
-                    row, self._visit(row, assumed, depth) if argument is None else [argument]
-                )
+                outputs = self._visit(row, assumed, depth) if argument is None else [argument]
+                self._record(row, outputs, visit)
             widened = {
                 merge: reduce(TensorType.either, map(self._type, self.graph.inputs(merge)), known)
                 for merge, known in assumed.items()
@@ -192,24 +144,25 @@ class _Sweep(Generic[Handle]):
         self.active.discard(scope)
         return [next(iter(self._inputs(row)), None) for row in body.results]
 
-    def _inputs(self, node: int) -> list[Handle | None]:
-        return [self.handles.get(tensor) if tensor else None for tensor in self.graph.ports(node)]
+    def _inputs(self, node: int) -> list[Known | None]:
+        return [self.latest.get(tensor) if tensor else None for tensor in self.graph.ports(node)]
 
     def _type(self, tensor: Tensor) -> TensorType:
-        handle = self.handles.get(tensor)
-        return TensorType() if handle is None else self.inferrer.type_of(handle)
+        return self.latest[tensor].type if tensor in self.latest else UNKNOWN
 
-    def _record(self, node: int, handles: list[Handle]) -> None:
-        for port, handle in enumerate(handles):
-            tensor, known = Tensor(node, port), self.inferrer.type_of(handle)
+    def _record(self, node: int, outputs: list[Known], visit: int) -> None:
+        for port, known in enumerate(outputs):
+            tensor = Tensor(node, port)
             if tensor in self.fed:
-                handle = self.inferrer.stand_in(tensor, self.fed[tensor].completed_by(known))
-                known = self.inferrer.type_of(handle)
-            self.handles[tensor] = handle
-            self.types[tensor] = self.types[tensor].either(known) if tensor in self.types else known
+                is_input = self.graph.kind[node] == Kind.INPUT  # Any other has sizes of its own.
+                own = known.type if is_input else known.type.with_shape(known.type.numbers)
+                known = Known(self.fed[tensor].completed_by(own))
+            if not self.traits[node] & _REF_OUTPUT:  # A variable may be resized between two reads.
+                known = known.with_type(with_symbols(tensor, known.type, visit))
+            self.latest[tensor] = known
+            self.found.append((tensor, known.type))
 
-    def _visit(self, node: int, assumed: dict[int, TensorType], depth: int) -> list[Handle]:
-        inferrer = self.inferrer
+    def _visit(self, node: int, assumed: dict[int, TensorType], depth: int) -> list[Known]:
         if node in self.comes_back:
             if node not in assumed:
                 entries = [t for t in self.graph.inputs(node) if t != self.comes_back[node]]
@@ -219,23 +172,23 @@ class _Sweep(Generic[Handle]):
         if node in self.callers:
             found = self._run_functions(node, inputs, depth + 1)
         else:
-            found = inferrer.outputs(node, inputs)
+            found = self.inferrer.outputs(node, inputs)
         return self._stand_ins(node, {}) if found is None else found
 
-    def _stand_ins(self, node: int, possible: Mapping[int, Sequence[TensorType]]) -> list[Handle]:
+    def _stand_ins(self, node: int, possible: Mapping[int, Sequence[TensorType]]) -> list[Known]:
         """Each output has one of its `possible` types. The file may say more, if it fits all."""
-        handles = []
-        for port, stated in enumerate(self.inferrer.declared(node)):
-            types = possible.get(port, [stated])
+        outputs = []
+        for port, given in enumerate(self.inferrer.given(node)):
+            types = possible.get(port, [given])
             known = reduce(TensorType.either, types)
-            if not any(map(stated.contradicts, types)):
-                known = known.completed_by(stated)
-            handles.append(self.inferrer.stand_in(Tensor(node, port), known))
-        return handles
+            if not any(map(given.contradicts, types)):
+                known = known.completed_by(given)
+            outputs.append(self.inferrer.stand_in(known))
+        return outputs
 
     def _run_functions(
-        self, node: int, inputs: list[Handle | None], depth: int
-    ) -> list[Handle] | None:
+        self, node: int, inputs: list[Known | None], depth: int
+    ) -> list[Known] | None:
         callees, traits = self.graph.callees(node), self.traits[node]
         functions = self.graph.functions_of(node)
         is_affordable = depth <= _MOST_DEPTH and self.budget > 0
@@ -257,7 +210,7 @@ class _Sweep(Generic[Handle]):
         if taken in results:
             return self._returned(node, [results[taken]])
         for alternatives in zip(*results.values(), strict=False):
-            ranks = {self.inferrer.type_of(h).rank for h in alternatives if h is not None}
+            ranks = {h.type.rank for h in alternatives if h is not None}
             if len(ranks - {None}) > 1:
                 self.rank_open.append(node)
         return self._returned(node, [*results.values()])
@@ -272,18 +225,18 @@ class _Sweep(Generic[Handle]):
         if failing and failing.issuperset(possible):
             refused.add(branch)
 
-    def _returned(self, node: int, choices: list[list[Handle | None]]) -> list[Handle]:
+    def _returned(self, node: int, choices: list[list[Known | None]]) -> list[Known]:
         """Return the outputs of a node that hands on the results of one of these functions."""
         known, only = {}, {}
         for port, results in enumerate(zip(*choices, strict=False)):
-            handles = [handle for handle in results if handle is not None]
-            if len(handles) == len(choices):
-                known[port] = list(map(self.inferrer.type_of, handles))
-                if len(handles) == 1 and known[port][0].shape is not None:
-                    only[port] = handles[0]  # It may know more than a type, such as a value.
+            present = [result for result in results if result is not None]
+            if len(present) == len(choices):
+                known[port] = [result.type for result in present]
+                if len(present) == 1 and known[port][0].shape is not None:
+                    only[port] = present[0]  # It may know more than a type, such as a value.
         return [only.get(port, other) for port, other in enumerate(self._stand_ins(node, known))]
 
-    def _loop(self, node: int, inputs: list[Handle | None], depth: int) -> list[Handle]:
+    def _loop(self, node: int, inputs: list[Known | None], depth: int) -> list[Known]:
         inferrer = self.inferrer
         body, variables = inferrer.carried(node, len(inputs))
         arguments = self.bodies.get(body, _NO_BODY).arguments
@@ -292,22 +245,22 @@ class _Sweep(Generic[Handle]):
             for variable in variables
             if (handle := inputs[variable.input]) is not None and variable.argument < len(arguments)
         }
-        assumed = {variable: inferrer.type_of(handle) for variable, handle in first.items()}
+        assumed = {variable: handle.type for variable, handle in first.items()}
         possible = {variable.output: [known] for variable, known in assumed.items()}
-        is_settled = False
+        is_settled, start = False, len(self.found)
         while not is_settled:
-            given: list[Handle | None] = [None] * len(arguments)
+            del self.found[start:]
+            given: list[Known | None] = [None] * len(arguments)
             for variable, known in assumed.items():
-                argument = Tensor(arguments[variable.argument])
                 is_handle = known.dtype == "resource"  # The same in every turn, and typed within.
                 given[variable.argument] = (
-                    first[variable] if is_handle else inferrer.stand_in(argument, known)
+                    first[variable] if is_handle else inferrer.stand_in(known)
                 )
             returned = dict(enumerate(self.scope(body, given, depth)))
             widened = {}
             for variable, known in assumed.items():
                 result = returned.get(variable.result)
-                found = TensorType() if result is None else inferrer.type_of(result)
+                found = TensorType() if result is None else result.type
                 possible[variable.output].append(found)
                 widened[variable] = known.either(found)
             is_settled, assumed = widened == assumed, widened

@@ -12,7 +12,7 @@ import numpy as np
 
 from graphlab import ops
 from graphlab.core.graph import Tensor
-from graphlab.core.meaning import sizes
+from graphlab.core.meaning import symbols
 from graphlab.core.reasons import Guard
 from graphlab.core.types import Array, Shape, Size
 from graphlab.rewriting.match import Match
@@ -258,7 +258,7 @@ def _axis_before_reshaping(axis: int, before: Shape, after: Shape) -> int | None
     """An axis survives if one before had its size, and as many elements in each of its entries."""
 
     def layout(shape: Shape, at: int) -> tuple[Size, Size]:
-        return shape[at], sizes.product(shape[len(shape) + at + 1 :])
+        return shape[at], symbols.product(shape[len(shape) + at + 1 :])
 
     wanted = layout(after, axis)
     found = (at for at in range(-len(before), 0) if layout(before, at) == wanted)

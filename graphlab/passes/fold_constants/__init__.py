@@ -28,7 +28,6 @@ from graphlab.rewriting.rule_guards import NAMED_OUTPUTS, OVERWRITTEN
 from graphlab.support.errors import MissingExtraError
 from graphlab.support.limits import MAX_GROWTH
 from graphlab.support.notes import Note
-from graphlab.workloads.types import infer_types
 
 _PLAIN_NUMBERS = re.compile(r"(u?int|float|complex)(8|16|32|64|128)")
 _BATCH_BYTES = 64 << 20  # Of the tensors that one call of the runtime reads and computes.
@@ -97,7 +96,7 @@ class FoldConstants(GuardedPass):
                 format_of(model).runtime.library.require("Folding constants")
             except MissingExtraError as error:
                 return edit.skip(str(error))
-            outputs = _output_types(model, computes | constants, infer_types(model).of)
+            outputs = _output_types(model, computes | constants, model.types.proved.of)
             verdicts |= self._judge_types(graph, computes, outputs)
         allowed = computes & ~np.logical_or.reduce(list(verdicts.values()))
         known = _from_constants(graph, constants | hands_on | allowed)
@@ -287,7 +286,7 @@ class _Folding:
 
     def _store(self, node: int, arrays: list[Array]) -> None:
         builder = self.edit.builder
-        builder.draft.use_types(infer_types(self.model).of)
+        builder.draft.use_types(self.model.types.proved.of)
         for array in arrays:
             array.flags.writeable = False
         constants = [builder.constant(array, None, FOLDED, node) for array in arrays]

@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from graphlab import ops
+from graphlab.core.meaning.shapes import takes_all
+from graphlab.core.meaning.symbols import least
 from graphlab.core.reasons import Guard
-from graphlab.core.types import Size
 from graphlab.ops import Operand
 from graphlab.passes.simplify_arithmetic.algebra import holds_only
 from graphlab.rewriting.driver import rewrites
@@ -19,7 +20,6 @@ DYNAMIC_LAYOUT = Guard(
 
 _RESHAPING = (ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze, ops.Transpose)
 _Reshaping = ops.Reshape | ops.Flatten | ops.Squeeze | ops.Unsqueeze | ops.Transpose
-_BEYOND_ANY_AXIS = 2**31 - 1
 
 
 def _only_reshapes(op: _Reshaping, match: Match) -> bool:
@@ -65,20 +65,23 @@ def reshapes_joined(outer: _Reshaping, match: Match) -> Operand | None:
     wanted = match.type(match.output).shape
     if wanted is not None and (joined := rearrange(inner.x, wanted, match)) is not None:
         return joined
-    if isinstance(outer, ops.Reshape):
-        target = match.value(outer.shape)
-        if not outer.zero_copies or (target is not None and target.all()):
-            return replace(outer, x=inner.x)
+    if isinstance(outer, ops.Reshape) and _keeps_its_meaning(outer, match):
+        return replace(outer, x=inner.x)
     match.unless(True, DYNAMIC_LAYOUT, outer.x)
     return None
 
 
-def _takes_all(part: object, size: Size) -> bool:
-    if not isinstance(part, slice) or part.step not in (None, 1):
+def _keeps_its_meaning(reshape: ops.Reshape, match: Match) -> bool:
+    """Tell whether a target gives one shape, whatever the shape of the elements before it.
+
+    It does not if a 0 copies a size, or stands beside a -1: runtimes then look at the input's axes.
+    """
+    target = match.sizes(reshape.shape)
+    if target is None:
         return False
-    if isinstance(size, int):
-        return part.indices(size)[:2] == (0, size)
-    return not part.start and (part.stop is None or part.stop >= _BEYOND_ANY_AXIS)
+    lowest = [least(size) for size in target.flat if size != -1]
+    needed = 1 if reshape.zero_copies or len(lowest) < target.size else 0
+    return all(size is not None and size >= needed for size in lowest)
 
 
 @rewrites(ops.Slice)
@@ -88,7 +91,7 @@ def idle_slice(op: ops.Slice, match: Match) -> Operand | None:
     if ... in op.index:  # The entries after it are about other axes than their own number says.
         sizes = {}
     is_whole = all(
-        part is ... or _takes_all(part, sizes.get(axis)) for axis, part in enumerate(op.index)
+        part is ... or takes_all(part, sizes.get(axis)) for axis, part in enumerate(op.index)
     )
     return op.x if is_whole else None
 

@@ -1,13 +1,16 @@
 """In the child process: TensorFlow's own shape functions, one op at a time. No session runs."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
+from graphlab.backends.tensorflow.dialect import TensorFlowDialect
+from graphlab.backends.tensorflow.payload import Payload
 from graphlab.backends.tensorflow.runtime.hints import Hints
-from graphlab.core.graph import Graph, Tensor
-from graphlab.core.meaning.sweep import Carried, Inferrer, sweep
-from graphlab.core.traits import CHANGES_FRAME, Trait
+from graphlab.backends.tensorflow.schema import full
+from graphlab.backends.tensorflow.values import decode_attribute, decode_tensor
+from graphlab.core.graph import Graph
+from graphlab.core.meaning.inferrer import Carried, Inferrer, Known, Question, is_small
+from graphlab.core.meaning.sweep import Swept, sweep
 from graphlab.core.types import TensorType
 
 LARGEST_SHAPE_BYTES = 1024  # Shape functions read the values of small tensors only.
@@ -15,113 +18,119 @@ LARGEST_SHAPE_BYTES = 1024  # Shape functions read the values of small tensors o
 
 def infer(
     graph: Graph,
+    question: Question,
     records: Mapping[int, bytes],
-    declared: Mapping[int, list[TensorType]],
+    given: Mapping[int, list[TensorType]],
     bodies: Mapping[int, int],
-    fed: Mapping[Tensor, TensorType],
-    roots: Sequence[int] | None,
-) -> dict[Tensor, TensorType]:
-    """`records` has the ops to ask about. All others are taken to be what is `declared`."""
+) -> Swept:
+    """`records` has the ops to ask about. All others are taken to be what is `given`."""
     import tensorflow as tf
 
-    with tf.Graph().as_default() as scratch:
-        return sweep(graph, _Inferrer(tf, scratch, graph, records, declared, bodies), fed, roots)
+    with tf.Graph().as_default():
+        return sweep(_Inferrer(tf, graph, question, records, given, bodies))
 
 
-class _Inferrer(Inferrer[Any]):
-    """A handle is a tensor of a scratch graph, or a `TensorType` until an op needs a tensor.
+class _Inferrer(Inferrer):
+    """Ops are made in a scratch graph, which is slow. So like ops on like inputs share one.
 
-    Making an op is slow, and layers repeat. So like ops on like inputs share their outputs, unless
-    a size is open: TensorFlow would take the open sizes of the two for equal.
+    Only state and small tensors stay linked to their producers there. The others are placeholders,
+    or each shape function that looks for a value would search all that came before it.
     """
 
     def __init__(
         self,
         tf: Any,
-        scratch: Any,
         graph: Graph,
+        question: Question,
         records: Mapping[int, bytes],
-        declared: Mapping[int, list[TensorType]],
+        given: Mapping[int, list[TensorType]],
         bodies: Mapping[int, int],
     ) -> None:
-        self._tf, self._scratch, self._graph = tf, scratch, graph
-        self._records, self._declared, self._bodies = records, declared, bodies
+        super().__init__(graph, TensorFlowDialect(Payload("", []), frozenset()), question)
+        self._tf, self._scratch = tf, tf.compat.v1.get_default_graph()
+        self._records, self._given, self._bodies = records, given, bodies
         self._hints = Hints(graph)
         self._count = 0
-        self._shared: dict[Hashable, list[Any]] = {}
-        self._placeholders: dict[TensorType, Any] = {}
-        self._types: dict[int, TensorType] = {}  # By the identity of a finished output.
+        self._shared: dict[Hashable, list[Known]] = {}
+        self._stand_ins: dict[Hashable, Any] = {}
 
-    def declared(self, node: int) -> list[TensorType]:
-        return self._declared.get(node, [])
+    def given(self, node: int) -> list[TensorType]:
+        return self._given.get(node, [])
 
-    def stand_in(self, tensor: Tensor, known: TensorType) -> Any:
-        return known
+    def key(self, node: int) -> Hashable:
+        return self.graph.op[node], self._records.get(node)
 
-    def type_of(self, handle: Any) -> TensorType:
-        if isinstance(handle, TensorType):
-            return handle
-        if id(handle) not in self._types:
-            sizes = None if handle.shape.rank is None else tuple(handle.shape.as_list())
-            self._types[id(handle)] = TensorType(handle.dtype.base_dtype.name, sizes)
-        return self._types[id(handle)]
+    def attributes(self, node: int) -> dict[str, Any]:
+        attr = full("NodeDef").FromString(self._records.get(node, b"")).attr
+        return {key: decode_attribute(value) for key, value in attr.items() if key[:1] != "_"}
 
     def carried(self, loop: int, inputs: int) -> tuple[int, list[Carried]]:
         return self._bodies[loop], [Carried(port, port, port, port) for port in range(inputs)]
 
-    def outputs(self, node: int, inputs: Sequence[Any]) -> list[Any] | None:
-        if node not in self._records or any(handle is None for handle in inputs):
-            return None
-        if self._graph.node_has(node, CHANGES_FRAME) and inputs:  # The sweep settles loops.
-            return [inputs[0]]
-        if self._graph.node_has(node, Trait.SWITCH) and inputs:  # Also hands on its value.
-            return [inputs[0]] * len(self.declared(node))
-        operands = (h if isinstance(h, TensorType) else id(h) for h in inputs)
-        question = (self._records[node], *self.declared(node), None, *operands)
-        if question in self._shared:
-            return self._shared[question]
-        outputs = self._ask(node, inputs)
-        if outputs is not None and all(self.type_of(h).bytes is not None for h in outputs):
-            self._shared[question] = outputs
-        return outputs
+    def with_stated(self, known: TensorType, stated: TensorType) -> TensorType:
+        """Programs tell TensorFlow sizes with `set_shape`, which only the annotations record."""
+        numbers = known.with_shape(known.numbers).completed_by(stated)
+        return numbers.completed_by(known)
 
-    def _ask(self, node: int, inputs: Sequence[Any]) -> list[Any] | None:
-        record = self._tf.compat.v1.NodeDef.FromString(self._records[node])
+    def constant(self, node: int) -> list[Known]:
+        if (key := self.key(node)) not in self._shared or node not in self._records:
+            self._shared[key] = found = self.ask(node, [])
+            if node in self._records and is_small(found[0].type):
+                tensor = full("NodeDef").FromString(self._records[node]).attr["value"].tensor
+                found[0] = Known(found[0].type, decode_tensor(tensor), native=found[0].native)
+        return self._shared[key]
+
+    def ask(self, node: int, inputs: Sequence[Known | None]) -> list[Known]:
+        present = [each for each in inputs if each is not None]
+        if node not in self._records or len(present) < len(inputs):
+            return super().ask(node, inputs)
+        given = self.given(node)
         try:
-            outputs = self._create(self._graph.op[node], map(self._tensor, inputs), record.attr)
+            tensors = list(map(self._tensor, present))
+            question = self.key(node), *given, *map(id, tensors)
+            if question in self._shared:
+                return self._shared[question]
+            record = self._tf.compat.v1.NodeDef.FromString(self._records[node])
+            outputs = self._create(self.graph.op[node], tensors, record.attr)
         except (ValueError, TypeError, self._tf.errors.OpError):  # As on a branch never taken.
-            return None
-        for output, stated in zip(outputs, self.declared(node), strict=False):
-            if stated.shape is not None and not output.shape.is_fully_defined():
-                with suppress(ValueError):
-                    output.set_shape(stated.shape)
-        return [self._plain(self._hints.informed(node, output)) for output in outputs]
+            return super().ask(node, inputs)
+        found = [
+            _described(self._hints.informed(node, output), known)
+            for output, known in zip(outputs, given, strict=False)
+        ]
+        if not any(map(_is_state, (*tensors, *outputs))):
+            self._shared[question] = found
+        return found
 
-    def _plain(self, output: Any) -> Any:
-        """Of a large tensor of floats, nothing but the type can matter to a shape."""
-        known = self.type_of(output)
-        is_large = (known.bytes or 0) > LARGEST_SHAPE_BYTES
-        is_ref = output.dtype != output.dtype.base_dtype
-        return known if is_large and output.dtype.is_floating and not is_ref else output
+    def _tensor(self, known: Known) -> Any:
+        is_worked_out = known.value is not None and known.sizes is not None
+        if known.native is not None and not is_worked_out:
+            return known.native
+        tf, dtype, numbers = self._tf, known.type.dtype, known.type.numbers
+        if (key := known.key if is_worked_out else (dtype, numbers)) not in self._stand_ins:
+            value = tf.compat.v1.AttrValue
+            attributes = {"dtype": value(type=tf.as_dtype(dtype).as_datatype_enum)}
+            if is_worked_out:
+                attributes["value"] = value(tensor=tf.make_tensor_proto(known.value))
+            else:
+                attributes["shape"] = value(shape=tf.TensorShape(numbers).as_proto())
+            op = "Const" if is_worked_out else "Placeholder"
+            [self._stand_ins[key]] = self._create(op, [], attributes)
+        return self._stand_ins[key]
 
-    def _tensor(self, handle: Any) -> Any:
-        if not isinstance(handle, TensorType):
-            return handle
-        if handle.fixed_shape is None or handle not in self._placeholders:
-            self._placeholders[handle] = self._placeholder(handle)
-        return self._placeholders[handle]
-
-    def _placeholder(self, known: TensorType) -> Any:
-        value, tf = self._tf.compat.v1.AttrValue, self._tf
-        attributes = {
-            "dtype": value(type=tf.as_dtype(known.dtype).as_datatype_enum),
-            "shape": value(shape=tf.TensorShape(known.shape).as_proto()),
-        }
-        return self._create("Placeholder", [], attributes)[0]
-
-    def _create(self, op: str, inputs: Any, attributes: Mapping[str, Any]) -> list[Any]:
+    def _create(self, op: str, inputs: list[Any], attributes: Mapping[str, Any]) -> list[Any]:
         self._count += 1
-        name, inputs = f"n{self._count}", list(inputs)
         own = {key: value for key, value in attributes.items() if not key.startswith("_")}
-        dtypes = [tensor.dtype for tensor in inputs]
+        name, dtypes = f"n{self._count}", [tensor.dtype for tensor in inputs]
         return list(self._scratch.create_op(op, inputs, None, dtypes, name, own).outputs)
+
+
+def _is_state(tensor: Any) -> bool:
+    return tensor.dtype != tensor.dtype.base_dtype or tensor.dtype.name in ("resource", "variant")
+
+
+def _described(output: Any, given: TensorType) -> Known:
+    sizes = None if output.shape.rank is None else tuple(output.shape.as_list())
+    known = TensorType(output.dtype.base_dtype.name, sizes).completed_by(given)
+    is_linked = known.fixed_shape is not None and (known.bytes or 0) <= LARGEST_SHAPE_BYTES
+    return Known(known, native=output if is_linked or _is_state(output) else None)

@@ -1,0 +1,97 @@
+"""The one object that knows a model's types.
+
+A size is *proved* if it follows from the inputs' declared ranks and numbers, from constants, and
+from what ops must do for a run to succeed. It is only *stated* if an annotation gives it, or if two
+inputs merely use one name for it. Rewrites see proved sizes. Tables and costs may use both.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from graphlab.core.graph import Tensor
+from graphlab.core.meaning.dialect import Types
+from graphlab.core.meaning.inferrer import Question
+from graphlab.core.meaning.sweep import Swept, sweep
+from graphlab.core.traits import Kind
+from graphlab.core.types import TensorType
+
+if TYPE_CHECKING:
+    from graphlab.core.model import Model
+
+_MOST_NODES_AT_ONCE = 10_000
+
+
+class Typing(NamedTuple):
+    of: Types
+    notes: tuple[str, ...] = ()  # Why less is known than could be.
+
+
+class ModelTypes:
+    """Each answer is worked out when it is first asked for."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = replace(model)  # The model itself would be kept alive by the circle.
+        self._graph, self._source = model.graph, model.source
+        self._fed = model.fed_tensors
+        self._roots = [r.id for r in model.root_rows if model.graph.kind[r.id] == Kind.FUNCTION]
+        self._stated: dict[Tensor, TensorType] = {}
+        self._expected: Typing | None = None
+        self._for_inputs: tuple[dict[Tensor, TensorType], Typing] | None = None
+        self.asks_runtime = self._source.infers_in_runtime
+        """Whether `proved` and `expected` may start a child process."""
+
+    def stated(self, tensor: Tensor) -> TensorType:
+        """Return what the file says, which may be stale."""
+        if tensor not in self._stated:
+            self._stated[tensor] = self._source.output_type(self._graph, tensor)
+        return self._stated[tensor]
+
+    @cached_property
+    def proved(self) -> Typing:
+        """What holds in every run that succeeds. Each axis of an input has a symbol of its own."""
+        if not self.asks_runtime:
+            return Typing(self.proved_here)
+        return self._source.ask_runtime(self._model, Question(self._fed, self._roots, False))
+
+    @cached_property
+    def proved_here(self) -> Swept:
+        """As much of `proved` as needs no runtime."""
+        return self._sweep(Question(self._fed, self._roots, False))
+
+    def expected(self, inputs: Mapping[Tensor, TensorType] | None = None) -> Typing:
+        """Return what is proved or stated, for these inputs or for any."""
+        if not inputs:
+            self._expected = self._expected or self._expect({})
+            return self._expected
+        if self._for_inputs is None or self._for_inputs[0] != inputs:
+            self._for_inputs = dict(inputs), self._expect(inputs)
+        return self._for_inputs[1]
+
+    def __call__(self, tensor: Tensor) -> TensorType:
+        """Return what is expected, as far as that needs no runtime."""
+        return self.stated(tensor) if self._source.infers_in_runtime else self.expected().of(tensor)
+
+    @property
+    def at_hand(self) -> Types:
+        """As much as a view can show without keeping the user waiting."""
+        if self._expected is not None:
+            return self._expected.of
+        return self if self._graph.size <= _MOST_NODES_AT_ONCE else self.stated
+
+    @property
+    def for_checks(self) -> Types:
+        """What an edit is checked against. No result may depend on it."""
+        return self.stated if self._source.infers_in_runtime else self.proved_here
+
+    def _expect(self, inputs: Mapping[Tensor, TensorType]) -> Typing:
+        question = Question({**self._fed, **inputs}, None if inputs else self._roots, True)
+        if self.asks_runtime:
+            return self._source.ask_runtime(self._model, question)
+        return Typing(self.stated if self._source.infers_in_runtime else self._sweep(question))
+
+    def _sweep(self, question: Question) -> Swept:
+        return sweep(self._source.inferrer(self._graph, question))
