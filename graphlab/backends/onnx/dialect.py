@@ -1,6 +1,6 @@
 """ONNX's ops under one model's opsets: encoding meanings, and checking new nodes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 
 import numpy as np
@@ -9,13 +9,13 @@ from onnx import NodeProto, defs
 from graphlab import ops
 from graphlab.backends.onnx.node_types import REFUSALS, infer_outputs
 from graphlab.backends.onnx.op_table import table_at
-from graphlab.backends.onnx.ops import schema_version, split_label, standard_domains
+from graphlab.backends.onnx.ops import has_kernel, schema_version, split_label, standard_domains
 from graphlab.backends.onnx.values import DTYPE_CODES, encode_attribute
 from graphlab.core.columns import NONE
 from graphlab.core.graph import Tensor
 from graphlab.core.meaning.dialect import Dialect, Facts, NodeSpec, optional
 from graphlab.core.meaning.inferrer import is_small
-from graphlab.core.types import UNKNOWN, type_of_array
+from graphlab.core.types import UNKNOWN, TensorType, type_of_array
 from graphlab.ops import Node, Op
 from graphlab.support.errors import PassError, did_you_mean
 from graphlab.support.notes import Note
@@ -42,6 +42,10 @@ class OnnxDialect(Dialect):
             return node
         node = self._encode(op, facts) if self.decoders else None
         return node if node and schema_version("", node.op, self._opset) else None
+
+    def has_kernel(self, op: str, inputs: Sequence[TensorType | None]) -> bool:
+        codes = tuple(DTYPE_CODES.get(known.dtype or "") if known else None for known in inputs)
+        return has_kernel(op, self._opset, codes)
 
     def _require(self, name: str, domain: str = "") -> None:
         """Refuse an op that only a later opset has, and say which."""

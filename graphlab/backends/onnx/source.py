@@ -72,9 +72,10 @@ class OnnxSource(Source):
         if int(graph.kind[node]) != Kind.OP:
             known = self.output_type(graph, Tensor(node))
             found: dict[str, object] = {"dtype": known.dtype, "shape": known.shape}
-            if (weight := self.payload.weight(graph, node)) is not None:
+            if (weight := self.payload.outline(graph, node)) is not None:
                 key = "value" if graph.kind[node] == Kind.WEIGHT else "default"
-                found[key] = values.plain_value(weight)
+                value = self.payload.value(graph, node)
+                found[key] = values.plain_value(weight) if value is None else value
             return found
         proto = self.payload.node(graph, node)
         found = {"_domain": proto.domain} if domain_of(proto.domain) else {}
@@ -112,28 +113,25 @@ class OnnxSource(Source):
         if isinstance(record, NodeProto):
             is_constant = len(outputs) == 1 and self.original.node_has(origin, Trait.CONSTANT)
             if is_constant and (weight := values.constant_weight(record)) is not None:
-                return values.weight_key(weight, outputs[0])
+                return self.payload.key(weight, outputs[0])
             return values.node_key(record, outputs, self._opsets)
         if isinstance(record, Weight):
             apart = self.payload.data_apart(self.original, origin)
-            return values.weight_key(record, outputs[0], apart)
+            return self.payload.key(record, outputs[0], apart)
         return self._key(self.original, origin)
 
     def _key(self, graph: Graph, node: int) -> Hashable:
         outputs = self.payload.own_names(graph, node)
         weight = self.payload.outline(graph, node)
         if weight is not None and len(outputs) == 1:
-            return values.weight_key(weight, outputs[0], self.payload.data_apart(graph, node))
+            return self.payload.key(weight, outputs[0], self.payload.data_apart(graph, node))
         if graph.kind[node] == Kind.OP:
             return values.node_key(self.payload.node(graph, node), outputs, self._opsets)
         # Inside a body, the type of an argument or a result is only an annotation.
         return self.output_type(graph, Tensor(node)) if graph.scope[node] == MAIN else None
 
     def constant(self, graph: Graph, node: int) -> Array | None:
-        if (made := self.payload.made_value(graph, node)) is not None:
-            return made
-        weight, apart = self.payload.outline(graph, node), self.payload.data_apart(graph, node)
-        return None if weight is None else values.decode_tensor(weight, apart)
+        return self.payload.value(graph, node)
 
     def output_count(self, graph: Graph, node: int) -> int | None:
         return len(self.payload.own_names(graph, node))
@@ -215,7 +213,8 @@ class OnnxSource(Source):
         if like.dtype not in values.DTYPE_CODES:
             raise PassError(f"ONNX has no constant of the dtype {like.dtype}.")
         value = value.astype(values.numpy_dtype(values.DTYPE_CODES[like.dtype]), copy=False)
-        return NodeSpec("Initializer", kind=Kind.WEIGHT, outputs=(like,), value=value)
+        kept = self.payload.external.keep(value)
+        return NodeSpec("Initializer", kind=Kind.WEIGHT, outputs=(like,), value=kept)
 
     def make_constant(self, value: Array, like: TensorType) -> NodeSpec:
         if like.dtype not in values.DTYPE_NAMES.values() and (like.dtype or value.dtype != bool):
