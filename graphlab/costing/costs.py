@@ -177,7 +177,7 @@ def costs_of(run: Run, *, may_inline: bool = True) -> pd.DataFrame:
         figures = figures._replace(peak_bytes=None, peak_node=None, peak_tensors={})
         if "shape" in unknown.values():
             figures = figures._replace(flops=None)
-    table.attrs = figures._asdict() | {"workload": run.workload.describe()}
+    table.attrs = dict(figures._asdict().items())
 
     if may_inline and inlining_helps(run, list(unknown)) and (flat := inlined(run)):
         flat_table = costs_of(flat, may_inline=False)
@@ -185,6 +185,7 @@ def costs_of(run: Run, *, may_inline: bool = True) -> pd.DataFrame:
         is_as_counted = not run.measures or other.counted_once <= figures.counted_once
         if other.flops_share >= figures.flops_share and is_as_counted:
             fold_back(table, model, flat_table, flat.model)
+    table.attrs["workload"] = run.workload.describe()
     return table
 
 

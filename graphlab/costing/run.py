@@ -96,7 +96,10 @@ class Run:
         targets = model.with_pinned(self.fetched) & ~graph.mask(edges.src[is_fed & leaves])
         executed = fan_in(without_mentions(graph), targets, edges[~is_fed & ~leaves])
         _read_captures_at_callers(graph, edges, executed)
-        is_output = (graph.scope == MAIN) & graph.of_kind(Kind.RESULT)
+        called = graph.mask(graph.calls.src[executed[graph.calls.dst]])
+        # The main graph, and the functions that only the outside calls, as a further signature's.
+        self.is_outermost: Mask = (graph.scope == MAIN) | ~called[graph.scope]
+        is_output = self.is_outermost & graph.of_kind(Kind.RESULT)
         used = leaves | (executed & (graph.ops | is_output))[edges.dst]
         # The edges that the run uses. One without a `dst` carries a fetch to the caller.
         self.edges = edges[used]

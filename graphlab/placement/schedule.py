@@ -17,7 +17,6 @@ from graphlab.core.columns import (
     strings,
     text_column,
 )
-from graphlab.core.graph import MAIN
 from graphlab.core.model import Model
 from graphlab.core.tables import describe_nodes
 from graphlab.costing.run import unnamed_fetches
@@ -309,7 +308,7 @@ def caveats(scenario: Scenario, simulated: SimulatedRun) -> list[str]:
         template = "Memory limits are checked without {tensors} of unknown size."
         notes += [Note("unsized_tensors", template, tensors=counted(unsized, "tensor"))]
         notes += run.why_unsized
-    if inside := int((scenario.timed & (graph.scope != MAIN)).sum()):
+    if inside := int((scenario.timed & ~run.is_outermost).sum()):
         template = (
             "The work of {nodes} in functions counts as their callers', one node after another. "
             "Run inline_functions first to schedule them singly."

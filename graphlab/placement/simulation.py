@@ -88,30 +88,30 @@ def simulate(tasks: Tasks, hardware: Hardware, device: Ids) -> SimulatedRun:
 
 def find_pairs(tasks: Tasks, hardware: Hardware, device: Ids) -> Pairs:
     links = tasks.links
-    crosses = (device[links.src] != device[links.dst]) & (links.message != NONE)
-    if crosses.any():
-        crosses &= ~_is_copied(tasks, hardware, device)
-    rows = np.flatnonzero(crosses)
-    keys = pair_keys(links.message[rows], device[links.dst[rows]])
+    sender, receiver = device[links.src], device[links.dst]
+    if tasks.tensors.is_copied.any():
+        sender = _from_copies(tasks, hardware, sender, receiver)
+    rows = np.flatnonzero((sender != receiver) & (links.message != NONE))
+    keys = pair_keys(links.message[rows], receiver[rows])
     _, first, pair = np.unique(keys, return_index=True, return_inverse=True)
     of_link = np.full(len(links), NONE)
     of_link[rows] = pair
     sent, size = links[rows[first]], np.zeros(len(first))
     size[~sent.is_control] = tasks.tensors.sizes(sent.tensor[~sent.is_control])
-    return Pairs(rows[first], device[sent.src], device[sent.dst], size, of_link)
+    return Pairs(rows[first], sender[rows[first]], receiver[rows[first]], size, of_link)
 
 
-def _is_copied(tasks: Tasks, hardware: Hardware, device: Ids) -> Mask:
-    """Select the links from a small constant on a CPU to a CPU, if several CPUs need it."""
+def _from_copies(tasks: Tasks, hardware: Hardware, sender: Ids, receiver: Ids) -> Ids:
+    """Return each link's sender, once a small constant that several CPUs need is on each."""
     links = tasks.links
     is_small = np.r_[tasks.tensors.is_copied, False][links.tensor]
-    rows = np.flatnonzero(is_small & hardware.is_cpu[device[links.src]])
-    reader = device[links.dst[rows]]
+    rows = np.flatnonzero(is_small & hardware.is_cpu[sender])
+    reader = receiver[rows]
     nearest = np.where(hardware.is_cpu[reader], reader, hardware.cpu[reader])
     copies = np.bincount(np.unique(pair_keys(links.src[rows], nearest)) >> 32, minlength=len(tasks))
-    copied = np.zeros(len(links), bool)
-    copied[rows] = (copies[links.src[rows]] > 1) & hardware.is_cpu[reader]
-    return copied
+    found = sender.copy()
+    found[rows] = np.where(copies[links.src[rows]] > 1, nearest, sender[rows])
+    return found
 
 
 def _senders(links: Links, pairs: Pairs, task_count: int) -> Ids:

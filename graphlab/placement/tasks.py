@@ -16,7 +16,7 @@ from graphlab.core.columns import (
     look_up,
     pair_keys,
 )
-from graphlab.core.graph import MAIN, Graph
+from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.problems import refuse
 from graphlab.core.traits import Kind, Trait
@@ -137,7 +137,7 @@ def _tasks(run: Run, hardware: Hardware, times: Times) -> Tasks:
     edges, is_fed, is_handle = _main_edges(graph, run)
 
     # Tasks: the ops, then a source for each input or weight, then a sink for each output.
-    ops = np.flatnonzero(run.executed & graph.ops & (graph.scope == MAIN))
+    ops = np.flatnonzero(run.executed & graph.ops & run.is_outermost)
     from_outside = (is_fed & ~graph.has(Trait.PLACEHOLDER)[edges.src]) | ~graph.ops[edges.src]
     sources = np.unique(edges.src[from_outside])
     leaves = (edges.dst == NONE) | ~graph.ops[edges.dst]
@@ -193,10 +193,10 @@ def _tasks(run: Run, hardware: Hardware, times: Times) -> Tasks:
 
 
 def _main_edges(graph: Graph, run: Run) -> tuple[Edges, Mask, Mask]:
-    """Return the main graph's edges, less those that close loops, and which are fed or handles."""
+    """Return the outermost edges, less those that close loops, and which are fed or handles."""
     edges = run.edges
     closes_loop = graph.has(Trait.NEXT_ITERATION)[edges.src] & graph.has(Trait.MERGE)[edges.dst]
-    kept = (graph.scope[edges.src] == MAIN) & ~(closes_loop & (edges.dst != NONE))
+    kept = run.is_outermost[edges.src] & ~(closes_loop & (edges.dst != NONE))
     return edges[kept], run.is_fed[kept], run.is_handle[kept]
 
 

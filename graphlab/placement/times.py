@@ -101,13 +101,17 @@ def estimate(run: Run, nodes: Ids) -> tuple[Floats, Mask]:
         for node in distinct.tolist()
     ]
     flops, read, written = (as_floats(column)[example_of] for column in zip(*figures, strict=True))
+    repeats = run.repeats[nodes]
     if run.infers and inlining_helps(run, nodes[np.isnan(flops)].tolist()):
-        table = costs_of(run).loc[nodes, ["flops", "bytes_read", "bytes_written"]]
-        flops, read, written = table.to_numpy(float, na_value=np.nan).T
-    is_unknown = np.isnan(flops + read + written) & ~graph.mask(graph.calls.dst)[nodes]
+        table = costs_of(run).loc[nodes, ["flops", "bytes_read", "bytes_written", "calls"]]
+        flops, read, written, calls = table.to_numpy(float, na_value=np.nan).T
+        repeats = np.where(np.isnan(calls), repeats, calls)
+    is_unknown = (
+        np.isnan(flops + read + written) & ~graph.mask(graph.calls.dst)[nodes] & (repeats > 0)
+    )
     flops, moved = np.nan_to_num(flops), np.nan_to_num(read) + np.nan_to_num(written)
     launch = np.where(is_unknown | (flops + moved > 0), _LAUNCH_SECONDS, 0)
-    return np.column_stack([launch, flops, moved]) * run.repeats[nodes, None], is_unknown
+    return np.column_stack([launch, flops, moved]) * repeats[:, None], is_unknown
 
 
 def given_times(seconds: Seconds) -> pd.DataFrame:

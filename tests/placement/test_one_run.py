@@ -27,10 +27,12 @@ def assert_agree(model, machine, **workload):
     sent = gl.analysis.transfers(model, machine=machine, **workload)
     assert costs.attrs["workload"] == run.attrs["workload"] == sent.attrs["workload"]
 
-    main = costs.query("function == '' and kind == 'op'")
+    fetched = model.roots.query("role == 'fetch'")["id"]  # A further signature is a function.
+    outermost = {"", *(model.graph.name_of(node) for node in set(fetched) - set(costs.index))}
+    main = costs[costs["function"].isin(outermost) & (costs["kind"] == "op")]
     fed = model.roots.query("role == 'feed'")["id"]
     assert set(run.index) - set(fed) == set(main.index[main["calls"].fillna(1) > 0]) - set(fed)
-    assert pairs(run.transfers) == pairs(sent.query("function == ''"))
+    assert pairs(run.transfers) == pairs(sent[sent["function"].isin(outermost)])
     placed = gl.analysis.placement(model, machine=machine)["device"]
     steers = run["op"].str.contains("Switch|Enter|Exit|NextIteration") | run.index.isin(fed)
     assert run["device"][~steers].equals(placed[run.index[~steers]])
