@@ -250,7 +250,7 @@ def _finish(
         say(results.as_json(worded_within(found.results, as_flag)))
     else:
         for number, (trace, table) in enumerate(zip(traces, verdicts, strict=True)):
-            say(repr(trace))
+            say(trace.text(as_flag))
             if table is not None:
                 say_verdicts(table)
             if found is not None:

@@ -27,8 +27,7 @@ from graphlab.cli.options import (
 from graphlab.cli.printing import say
 from graphlab.core.tables import records
 from graphlab.costing.overview import overview, sizes_for
-from graphlab.reporting.figures import FLOPS, LATENCY, PEAK, Row, time_change
-from graphlab.reporting.quoting import code
+from graphlab.reporting.figures import FLOPS, LATENCY, PEAK, Row, code, time_change
 from graphlab.reporting.speed import interval, speed_words
 from graphlab.support.files import require_ending, write_atomically
 from graphlab.support.wording import byte_size

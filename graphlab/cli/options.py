@@ -216,7 +216,11 @@ class Verifier(_Options):
         options = {name: value for name, value in vars(self).items() if value is not None}
         calls = list(map(read_inputs, self.inputs))
         options["inputs"] = calls[0] if len(calls) == 1 else calls or None
-        return with_worded_details(gl.verify(*subject, **options))
+        verdicts = with_worded_details(gl.verify(*subject, **options))
+        if self.inputs:  # A report's command can then name them.
+            files = [str(path.absolute()) for path in self.inputs]
+            verdicts.attrs["options"] = verdicts.attrs.get("options", {}) | {"inputs": files}
+        return verdicts
 
 
 @dataclass(frozen=True)

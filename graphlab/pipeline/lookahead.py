@@ -13,6 +13,7 @@ from graphlab.core.reasons import Action
 from graphlab.core.walks import execution_order
 from graphlab.passes import FreezeVariables, Pass
 from graphlab.pipeline.runner import Pipeline, resolve, run
+from graphlab.pipeline.step import cause_of
 from graphlab.pipeline.text import built_in_passes
 from graphlab.rewriting.base import GuardedPass
 from graphlab.rewriting.declarations import options
@@ -34,7 +35,7 @@ def preview(model: Model, on_pass: Callable[[str], object] | None = None) -> pd.
         try:
             step = run(model, cls)[-1]
         except GraphlabError as error:
-            rows.append({"pass": name, "note": str(error).removeprefix(f"Step 1, {name}: ")})
+            rows.append({"pass": name, "note": cause_of(error)})
             continue
         after = step.model.graph
         rewritten = join([d.nodes for d in step.decided if d.action is Action.REWRITTEN])
@@ -46,7 +47,8 @@ def preview(model: Model, on_pass: Callable[[str], object] | None = None) -> pd.
         )
         note = step.notes[0] if step.notes else ""
         rows.append({"pass": name, **dict(zip(_FIGURES, figures, strict=True)), "note": note})
-    table = pd.DataFrame(rows, columns=["pass", *_FIGURES, "note"])
+    table = pd.DataFrame(rows, columns=["pass", *_FIGURES])
+    table["note"] = pd.Series([row["note"] for row in rows], dtype=object)  # They stay notes.
     return table.astype(dict.fromkeys(_FIGURES, "Int64"))
 
 

@@ -31,6 +31,7 @@ class Recipe:
     rooting: str | None  # Without `loading`: what gives `model` the roots that the user chose.
     running: str  # A Python expression for the trace, given `model`.
     model_arguments: tuple[str, ...]
+    plugins: tuple[str, ...]  # The files that define its passes.
     pipeline: str
     obstacles: tuple[str, ...]  # Why there is no command, in sentences.
 
@@ -44,13 +45,14 @@ class Recipe:
     @property
     def code(self) -> str:
         """A script that leaves the result in `trace`."""
-        return f"import graphlab as gl\n\n{self.model_code}\ntrace = {self.running}"
+        return f"{preamble(self.plugins)}\n{self.model_code}\ntrace = {self.running}"
 
     def command(self, verb: str, *more: str) -> str | None:
         """Return a line for a POSIX shell, or None if there are `obstacles`."""
         if self.obstacles:
             return None
-        passes = ["--passes", self.pipeline]
+        passes = [word for file in self.plugins for word in ("--plugin", file)]
+        passes += ["--passes", self.pipeline]
         return shell_line(["graphlab", verb, *self.model_arguments, *passes, *more])
 
 
@@ -66,8 +68,7 @@ def recipe(trace: Trace) -> Recipe:
     obstacles = [absence] if absence else []
     own = _own_passes(trace)
     plugins = {step.name: file for step in trace if (file := plugin_of(step.pass_))}
-    for file in dict.fromkeys(plugins.values()) if arguments else ():
-        arguments += ("--plugin", str(file))
+    files = tuple(map(str, dict.fromkeys(plugins.values())))
     if undefined := [name for name in own if name not in plugins]:
         obstacles.append(
             f"The command line does not know your own passes: {listing(undefined)}. "
@@ -75,16 +76,25 @@ def recipe(trace: Trace) -> Recipe:
         )
     if raised_budget:
         obstacles.append("The command line cannot raise the edge budget.")
-    if shell_line([*arguments, trace.pipeline]) is None:
+    if shell_line([*arguments, *files, trace.pipeline]) is None:
         obstacles.append("A name or the pipeline is too long for a shell, or cannot be typed.")
     return Recipe(
         loading=None if path is None else _loading(model, path, roots | options),
         rooting=_call("model.with_roots", **roots) if roots else None,
         running=_call("gl.run", "model", _pipeline_code(trace, own), **raised_budget),
         model_arguments=arguments,
+        plugins=files,
         pipeline=trace.pipeline,
         obstacles=tuple(obstacles),
     )
+
+
+def preamble(plugins: Sequence[str]) -> str:
+    """Return a script's first lines. Pipeline text knows a pass for as long as a name holds it."""
+    if not plugins:
+        return "import graphlab as gl\n"
+    runs = ", ".join(f"runpy.run_path({file!r})" for file in plugins)
+    return f"import runpy\n\nimport graphlab as gl\n\nplugins = [{runs}]"
 
 
 def shell_line(words: Sequence[str]) -> str | None:

@@ -25,6 +25,7 @@ from graphlab.core.tables import describe_nodes, kind_column, names_or_blank
 from graphlab.pipeline.figures import step_figures
 from graphlab.rewriting.base import Pass, UntilStable
 from graphlab.support.errors import GraphlabError, PassError
+from graphlab.support.notes import Note, remark_of
 from graphlab.support.terminal import printable_lines
 
 _MOST_ROUNDS = 10_000  # Of one stage. Branches nested n deep take n, and real graphs a few.
@@ -97,6 +98,18 @@ class Step:
         return f'<pre style="white-space: pre-wrap">{escape(repr(self))}</pre>'
 
 
+def in_step(index: int, name: str, remark: str) -> Note:
+    return Note("in_step", "Step {step}, {name}: {cause}", step=index, name=name, cause=remark)
+
+
+def cause_of(error: Exception) -> str:
+    """Return the message of a pass's error, without the step that it happened in."""
+    remark = remark_of(error)
+    return (
+        remark.facts["cause"] if isinstance(remark, Note) and remark.code == "in_step" else remark
+    )
+
+
 def run_step(index: int, model: Model, pass_: Pass, edge_budget: int) -> Step:
     """Run one pass. Whatever goes wrong in it is an error that names it."""
     started = time.perf_counter()
@@ -107,7 +120,7 @@ def run_step(index: int, model: Model, pass_: Pass, edge_budget: int) -> Step:
             outcomes = _run_stages(model, pass_, edge_budget)
     except GraphlabError as error:
         if type(error).__str__ is GraphlabError.__str__:
-            error.args = (f"Step {index}, {pass_.name}: {error}",)
+            error.args = (in_step(index, pass_.name, remark_of(error)),)
         raise
     except Exception as error:
         raise PassError(

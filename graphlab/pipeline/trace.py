@@ -15,8 +15,9 @@ from graphlab.core.columns import TEXT
 from graphlab.core.model import Model
 from graphlab.core.names import find_all
 from graphlab.core.tables import SentenceTable, editable_copy
-from graphlab.pipeline.step import Step, decision_table
+from graphlab.pipeline.step import Step, decision_table, in_step
 from graphlab.support.errors import UsageError
+from graphlab.support.notes import Spelling, as_argument, worded
 from graphlab.support.terminal import printable_lines
 from graphlab.support.wording import counted
 
@@ -77,7 +78,7 @@ class Trace:
         for step in self:
             unsafe = [] if step.safe else [f"{step.pass_!r} is unsafe: outputs may have changed."]
             for note in (*step.warnings(self.model), *unsafe):
-                found.setdefault(note, f"Step {step.index}, {step.name}: {note}")
+                found.setdefault(note, in_step(step.index, step.name, note))
         return list(found.values())
 
     def why(self, node: str | int) -> pd.DataFrame:
@@ -121,8 +122,12 @@ class Trace:
         return Trace(steps, tuple(part for part in self.parts if part.last_step < len(steps)))
 
     def __repr__(self) -> str:
+        return self.text(as_argument)
+
+    def text(self, spelling: Spelling) -> str:
         table = self._brief().to_string().splitlines()
-        return printable_lines([self._headline(), *table, *self._remarks()])
+        remarks = [worded(remark, spelling) for remark in self._remarks()]
+        return printable_lines([self._headline(), *table, *remarks])
 
     def _repr_html_(self) -> str:
         remarks = "".join(f"<li>{escape(remark)}</li>" for remark in self._remarks())

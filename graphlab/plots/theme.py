@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import plotly.graph_objects as go
 
-from graphlab.plots import notebook
+from graphlab.plots import browser
 from graphlab.support.wording import shorten, shorten_apart
 
 Figure: TypeAlias = Any  # plotly ships no types.
@@ -95,7 +95,7 @@ def translucent(hex_colour: str) -> str:
 
 def figure(title: str, subtitle: str = "", *, height: int = 360, **layout: Any) -> Figure:
     heading = {"text": title, "subtitle_text": subtitle, "y": 1 - 20 / height}
-    return notebook.Figure(
+    return browser.Figure(
         layout={"template": _TEMPLATE, "title": heading, "height": height, **layout}
     )
 

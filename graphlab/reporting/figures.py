@@ -1,4 +1,4 @@
-"""The figures of a step, and how each is written and compared."""
+"""The figures of a step, how each is written and compared, and how names are quoted."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 
 from graphlab.measuring.totals import coverage, short_count
 from graphlab.placement.scheduling.wording import duration
-from graphlab.support.wording import byte_size, percent
+from graphlab.support.terminal import printable
+from graphlab.support.wording import byte_size, shorten
 
 Row: TypeAlias = Mapping[str, Any]
 
@@ -50,12 +51,14 @@ class Figure:
         return ("+" if after > before else _MINUS) + self.spell(abs(after - before))
 
     def share(self, earlier: Row, later: Row) -> str:
-        """Return the difference as a share of the earlier value, or itself where that was zero."""
+        """Return the difference as a share of the earlier value."""
         change, before = self.change(earlier, later), earlier[self.key]
         if not (change and before):
-            return change
-        share = percent(abs(later[self.key] - before), before)
-        return change[0] + share if share[0].isdigit() else change
+            return change and "from none"
+        share = 100 * abs(later[self.key] - before) / before
+        if share < 0.05 or 99.95 < share < 100:  # Neither none nor all.
+            return f"{change[0]}{'<0.1' if share < 1 else '>99.9'}%"
+        return f"{change[0]}{share:,.{int(share < 1 or 99 < share < 100)}f}%"
 
 
 @dataclass(frozen=True)
@@ -116,3 +119,13 @@ def figures_of(runs: Sequence[Row]) -> list[Figure]:
 
 def time_change(ratio: float) -> str:
     return f"{ratio - 1:+,.0%}".replace("-", _MINUS) if abs(ratio - 1) > 0.005 else "0%"
+
+
+def code(name: str, most: int = 120) -> str:
+    """Quote a name so that nothing in it can end the quotation, or the line."""
+    line = " ".join(shorten(name, most).replace("`", "'").split())
+    return f"`{printable(line) or ' '}`"
+
+
+def joined(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

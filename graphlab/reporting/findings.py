@@ -1,4 +1,4 @@
-"""A run's figures in plain sentences. Names stand between backticks, as in Markdown."""
+"""A run's outcome as a headline and as sentences. Names stand between backticks, as in Markdown."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,14 +9,69 @@ from graphlab.core.model import Model
 from graphlab.core.roots import INFERRED
 from graphlab.core.traits import Trait
 from graphlab.pipeline.trace import Trace
-from graphlab.reporting.figures import Row
-from graphlab.reporting.headlines import differs, is_safe
-from graphlab.reporting.quoting import code, joined
-from graphlab.reporting.speed import estimates, measurements
+from graphlab.reporting.figures import Row, code, joined
+from graphlab.reporting.speed import estimates, gain, hot_spot, left_out, measurements
 from graphlab.reporting.verdicts import Verdicts, named_step
 from graphlab.support.wording import byte_size, counted, percent
 
 COMPARED = {"nodes": "node", "control_edges": "control edge", "transfers": "Send/Recv pair"}
+
+
+def is_safe(run: Row) -> bool:
+    return all(step["safe"] for step in run["steps"])
+
+
+def differs(run: Row) -> bool:
+    return outputs(run) == "differ"
+
+
+def outputs(run: Row) -> str:
+    return Verdicts.of_run(run).outputs
+
+
+def tone(run: Row) -> str:
+    """How far the result can be trusted, as a class of the page's style."""
+    if differs(run):
+        return "bad"
+    if not is_safe(run) or outputs(run) == "not confirmed":
+        return "doubtful"
+    return "good" if outputs(run) == "equal" else "neutral"
+
+
+def headline(run: Row) -> str:
+    """Such as "41% fewer nodes, the same speed, outputs equal; `MatMul` is 84% of the time"."""
+    text = ", ".join(filter(None, (clause(run) for clause in _CLAUSES)))
+    return "; ".join(filter(None, [text[0].upper() + text[1:], left_out(run) or hot_spot(run)]))
+
+
+def node_change(before: int, after: int) -> str:
+    if before == after:
+        return "the same number of nodes"
+    if not before:
+        return "more nodes"
+    return f"{percent(abs(after - before), before)} {'fewer' if after < before else 'more'} nodes"
+
+
+def _size(run: Row) -> str:
+    if not any(step["status"] == "changed" for step in run["steps"]):
+        return "nothing changed"
+    return node_change(run["steps"][0]["nodes"], run["steps"][-1]["nodes"])
+
+
+def _gain(run: Row) -> str:
+    return "" if _size(run) == "nothing changed" else gain(run)
+
+
+def _trust(run: Row) -> str:
+    is_moot = outputs(run) == "not checked" and _size(run) == "nothing changed"
+    return "" if is_moot else f"outputs {outputs(run)}"
+
+
+def _risk(run: Row) -> str:
+    return "" if is_safe(run) else "unsafe options"
+
+
+_CLAUSES = (_size, _gain, _trust, _risk)
 
 
 def findings(run: Row, trace: Trace) -> list[str]:
@@ -40,20 +95,23 @@ def comparison(runs: Sequence[Row]) -> list[str]:
     """Say which of several pipelines did best, and which cannot be trusted. They count from 1."""
     if len(runs) < 2:
         return []
-    sentences = []
+    rivals = [run for run in runs if not differs(run)]
+    sentences = list(_recommendation(runs))
     for figure, noun in COMPARED.items():
-        ends = [run["steps"][-1][figure] for run in runs]
-        if None in ends or (min(ends) == max(ends) and figure != "nodes"):
+        ends = [run["steps"][-1][figure] for run in rivals]
+        if not ends or None in ends or (min(ends) == max(ends) and figure != "nodes"):
             continue
-        if min(ends) == max(ends):
+        if min(ends) == max(ends) and len(rivals) == len(runs):
             sentences.append(f"Every pipeline leaves {counted(ends[0], noun)}.")
-        else:
-            best = _pipelines([end == min(ends) for end in ends], "leaves", "leave")
+        elif min(ends) != max(ends):
+            chosen = [not differs(run) and run["steps"][-1][figure] == min(ends) for run in runs]
+            among = "" if len(rivals) == len(runs) else " of those that are not wrong"
             sentences.append(
-                f"{best} the fewest {noun}s: {min(ends):,}. The most is {max(ends):,}."
+                f"{_pipelines(chosen, 'leaves', 'leave')} the fewest {noun}s{among}: "
+                f"{min(ends):,}. The most is {max(ends):,}."
             )
     for speed in ("faster", "slower"):
-        if any(chosen := [run["steps"][-1]["speed"] == speed for run in runs]):
+        if any(chosen := [run["steps"][-1]["speed"] == speed and not differs(run) for run in runs]):
             sentences.append(f"{_pipelines(chosen, 'is', 'are')} {speed} than the input.")
     if all(run["steps"][-1]["speed"] == "same" for run in runs):
         sentences.append("None is measurably faster or slower than the input.")
@@ -68,6 +126,20 @@ def comparison(runs: Sequence[Row]) -> list[str]:
     if any(wrong := [differs(run) for run in runs]):
         sentences.append(f"{_pipelines(wrong, 'changes', 'change')} the outputs.")
     return sentences
+
+
+def _recommendation(runs: Sequence[Row]) -> Iterator[str]:
+    """Of the pipelines with equal outputs, name the fastest, or else the one with fewest nodes."""
+
+    def merit(run: Row) -> tuple[float, int]:
+        last = run["steps"][-1]
+        return last["latency_ratio"] if last["speed"] in ("faster", "slower") else 1, last["nodes"]
+
+    if right := [run for run in runs if outputs(run) == "equal" and is_safe(run)]:
+        best = min(right, key=merit)
+        number = next(number for number, run in enumerate(runs, 1) if run is best)
+        gains = ", ".join(filter(None, [_size(best), _gain(best)]))
+        yield f"Pipeline {number} is the best whose outputs are equal: {gains}."
 
 
 def _shrinkage(steps: Sequence[Row], ops: Sequence[Row]) -> Iterator[str]:

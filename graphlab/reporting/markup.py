@@ -1,16 +1,23 @@
 """Filling templates. In HTML, every value is escaped unless the template says otherwise."""
 
+import base64
+import gzip
+import html
+import json
 import re
+from collections.abc import Iterable
 from functools import cache
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 from markupsafe import Markup, escape
 
 from graphlab.core.devices import short_device
 from graphlab.placement.scheduling.wording import duration
-from graphlab.reporting.embedding import packed
-from graphlab.reporting.headlines import outputs, tone
-from graphlab.reporting.quoting import code
+from graphlab.plots.browser import plain_figure
+from graphlab.plots.theme import Figure
+from graphlab.reporting.figures import code
+from graphlab.reporting.findings import outputs, tone
 from graphlab.reporting.speed import interval
 from graphlab.support import wording
 
@@ -57,3 +64,21 @@ def _environment(package: str) -> Environment:
         tone=tone,
     )
     return environment
+
+
+def packed(value: object) -> str:
+    """Return JSON as gzip in base64, which listing.js opens. It holds no markup."""
+    text = json.dumps(value, separators=(",", ":"), allow_nan=False)
+    return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
+
+
+def drawable(figures: Iterable[Figure]) -> list[dict[str, Any]]:
+    """Return the figures that have data. Titles become captions, since plotly's do not wrap."""
+    found = []
+    for figure in figures:
+        if figure.data:
+            plain = plain_figure(figure)
+            title = plain["layout"].pop("title")
+            note = html.unescape(title.get("subtitle", {}).get("text", ""))
+            found.append({"title": html.unescape(title["text"]), "note": note, "figure": plain})
+    return found

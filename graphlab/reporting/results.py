@@ -16,10 +16,9 @@ from graphlab.pipeline.recipe import load_options
 from graphlab.pipeline.trace import Trace
 from graphlab.pipeline.variants import numbered
 from graphlab.placement.sends import traffic
-from graphlab.reporting import tallies
+from graphlab.reporting import fates
 from graphlab.reporting.figures import Row
-from graphlab.reporting.findings import comparison, findings
-from graphlab.reporting.headlines import headline
+from graphlab.reporting.findings import comparison, findings, headline
 from graphlab.reporting.performance import Evidence, Performance
 from graphlab.reporting.reproduction import reproduction
 from graphlab.support.arguments import whole_number
@@ -175,8 +174,8 @@ def _run(
         "root_count": len(roots),
         "steps": [row | more for row, more in zip(rows, performance.by_step(), strict=True)],
         "ops": _ops(first, last),
-        "reasons": tallies.reasons(trace),
-        "blockers": tallies.blockers(trace),
+        "reasons": fates.reasons(trace),
+        "blockers": fates.blockers(trace),
         "traffic": records(traffic(last, batch_size=batch_size)) if last.has_devices else [],
         "verification": None if verdicts is None else records(verdicts),
         **performance.values(),

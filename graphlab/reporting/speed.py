@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from graphlab.measuring.totals import coverage, short_count
 from graphlab.placement.scheduling.wording import duration
-from graphlab.reporting.figures import FLOPS, PEAK, Row, time_change
-from graphlab.reporting.quoting import code, joined
+from graphlab.reporting.figures import FLOPS, PEAK, Row, code, joined, time_change
 from graphlab.support.errors import listing
 from graphlab.support.wording import byte_size, counted, percent
 
@@ -36,8 +35,8 @@ def gain(run: Row) -> str:
     clauses = []
     if FLOPS.compares(first, last) and first["flops"]:
         clauses.append(_relative(first["flops"], last["flops"], "fewer", "FLOPs"))
-    if PEAK.compares(first, last) and first["peak_bytes"] not in (0, last["peak_bytes"]):
-        peaks = first["peak_bytes"], last["peak_bytes"]
+    peaks = first["peak_bytes"], last["peak_bytes"]
+    if PEAK.compares(first, last) and peaks[0] and not _is_slight(*peaks):
         clauses.append(_relative(*peaks, "less", "estimated peak memory"))
     return ", ".join(clauses)
 
@@ -77,9 +76,15 @@ def estimates(run: Row) -> Iterator[str]:
         yield _schedule(run["schedule"])
 
 
+def _is_slight(before: int, after: int) -> bool:
+    return abs(after - before) < before / 100
+
+
 def _relative(before: int, after: int, less: str, noun: str) -> str:
     if before == after:
         return f"the same {noun}"
+    if _is_slight(before, after):
+        return f"about the same {noun}"
     return f"{percent(abs(after - before), before)} {less if after < before else 'more'} {noun}"
 
 

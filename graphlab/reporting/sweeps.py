@@ -8,12 +8,10 @@ import pandas as pd
 from graphlab import plots
 from graphlab.core.tables import records, sum_by
 from graphlab.plots.comparisons import without_common_folder
-from graphlab.reporting.embedding import drawable
-from graphlab.reporting.figures import COUNTS, Row
-from graphlab.reporting.findings import COMPARED
-from graphlab.reporting.headlines import node_change
+from graphlab.reporting.figures import COUNTS, Row, code
+from graphlab.reporting.findings import COMPARED, node_change
+from graphlab.reporting.markup import drawable
 from graphlab.reporting.pages import whole_page
-from graphlab.reporting.quoting import code
 from graphlab.support.errors import UsageError
 from graphlab.support.version import __version__
 from graphlab.support.wording import counted
@@ -47,12 +45,14 @@ def sweep_page(table: pd.DataFrame) -> str:
 
     failed = table[table["status"] != "ok"]
     ran = table[table["status"] == "ok"]
-    # Sums are comparable only over the models on which every pipeline ran.
-    common = ran[~ran["model"].isin(failed["model"])]
+    # Sums are comparable only over the models on which every pipeline ran, if it ran at all.
+    gaps = failed[failed["pipeline"].isin(ran["pipeline"])]
+    common = ran[~ran["model"].isin(gaps["model"])]
     totals = _totals(table["pipeline"].unique().tolist(), ran, common)
     best = None
     if len(common):
-        best = min(totals, key=lambda total: (total["after"]["nodes"], not total["safe"]))
+        running = [total for total in totals if total["ran"]]
+        best = min(running, key=lambda total: (total["after"]["nodes"], not total["safe"]))
     return whole_page(
         "sweep.html",
         graphlab=__version__,
@@ -62,6 +62,7 @@ def sweep_page(table: pd.DataFrame) -> str:
         models=table["model"].nunique(),
         common=common["model"].nunique(),
         totals=totals,
+        before=(best or totals[0])["before"],
         columns=[f for f in _FIGURES if f.is_always_shown or ran[f"{f.key}_before"].any()],
         figures=figures,
         runs=len(table),
@@ -73,9 +74,9 @@ def sweep_page(table: pd.DataFrame) -> str:
 def _totals(pipelines: list[str], ran: pd.DataFrame, common: pd.DataFrame) -> list[Row]:
     """A sum with an unknown part is unknown."""
     sums = sum_by(common[_COUNTS], common["pipeline"]).reindex(pipelines)
-    unsafe = set(ran["pipeline"][~ran["safe"].astype(bool)])
+    unsafe, running = set(ran["pipeline"][~ran["safe"].astype(bool)]), set(ran["pipeline"])
     return [
-        {"pipeline": pipeline, "safe": pipeline not in unsafe}
+        {"pipeline": pipeline, "safe": pipeline not in unsafe, "ran": pipeline in running}
         | {end: {f.key: row[f"{f.key}_{end}"] for f in _FIGURES} for end in _ENDS}
         for pipeline, row in zip(pipelines, records(sums), strict=True)
     ]
@@ -123,7 +124,7 @@ def _findings(table: pd.DataFrame, best: Row | None, common: int) -> Iterator[st
         yield f"The pipelines leave different numbers of nodes on {disagreeing:,} of {models}."
     if best is not None:
         sentence = (
-            f"Over the {counted(common, 'model')} with no failure, {code(best['pipeline'], 300)} "
+            f"Over the {counted(common, 'model')} in the sums, {code(best['pipeline'], 300)} "
             f"leaves {best['after']['nodes']:,} of {counted(best['before']['nodes'], 'node')}."
         )
         if has_rivals:
@@ -162,7 +163,7 @@ def _listing(table: pd.DataFrame) -> dict[str, Any]:
     if table["speed"].notna().any():
         kinds |= {"latency_after": "seconds", "latency_ratio": "ratio", "speed": "word"}
     if (table["status"] != "ok").any():
-        kinds["error"] = "name"
+        kinds["error"] = "error"
     return {
         "titles": [_TITLES.get(key, key.replace("_", " ")) for key in kinds],
         "kinds": list(kinds.values()),

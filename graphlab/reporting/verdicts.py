@@ -8,8 +8,7 @@ import pandas as pd
 
 from graphlab.core.tables import records
 from graphlab.pipeline.trace import Trace
-from graphlab.reporting.figures import Row
-from graphlab.reporting.quoting import code, joined
+from graphlab.reporting.figures import Row, code, joined
 from graphlab.support.notes import Note
 from graphlab.support.wording import counted
 

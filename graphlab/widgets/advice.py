@@ -11,10 +11,11 @@ from graphlab.core.reasons import Action, Guard, Reason
 from graphlab.passes import DropTrainingRoots, FreezeVariables, Pass, PruneUnreachable
 from graphlab.pipeline.lookahead import handle
 from graphlab.pipeline.runner import run
-from graphlab.pipeline.step import Step
+from graphlab.pipeline.step import Step, cause_of
 from graphlab.pipeline.trace import Trace
 from graphlab.rewriting.base import PRESERVED, GuardedPass
 from graphlab.support.errors import GraphlabError
+from graphlab.support.notes import join_notes
 
 
 class Remedy(NamedTuple):
@@ -71,11 +72,13 @@ def _by_guards(model: Model, original: GuardedPass, node: int) -> Remedy | str:
         try:
             step = run(model, pass_)[-1]
         except GraphlabError as error:
-            return f"`{name}` cannot remove it. {str(error).removeprefix(f'Step 1, {name}: ')}"
-        if not step.model.graph.holds(node):
+            return join_notes(f"`{name}` cannot remove it.", cause_of(error))
+        # A node that is folded keeps its row, as a constant.
+        if not step.model.graph.holds(node) or _was_rewritten(step, node):
             guards = ", ".join(f"`{guard}`" for guard in off)
             unsafe = f"`{name}` with {guards} off, which is unsafe."
-            return Remedy(unsafe if off else f"`{name}` can now remove it.", [pass_])
+            verb = "rewrite" if step.model.graph.holds(node) else "remove"
+            return Remedy(unsafe if off else f"`{name}` can now {verb} it.", [pass_])
         holding = [reason for reason in _kept_for(step, node) if reason.name not in off]
         if fixed := [reason for reason in holding if not _can_be_off(reason)]:
             return f"No option of `{name}` gets past `{fixed[0].name}`. {fixed[0].sentence}"
@@ -94,6 +97,10 @@ def _frees(model: Model, passes: list[Pass], node: int, fetch: list[str] | None 
 
 def _can_be_off(reason: Reason) -> bool:
     return isinstance(reason, Guard) and not reason.required and reason != PRESERVED
+
+
+def _was_rewritten(step: Step, node: int) -> bool:
+    return any(d.action is Action.REWRITTEN and node in d.nodes for d in step.decided)
 
 
 def _kept_for(step: Step, node: int) -> list[Reason]:

@@ -9,7 +9,7 @@ from graphlab.analysis.comparison.difference import diff
 from graphlab.core.tables import records
 from graphlab.pipeline.runner import run
 from graphlab.pipeline.trace import Trace
-from graphlab.reporting import tallies
+from graphlab.reporting import fates
 from graphlab.reporting.figures import Row
 from graphlab.reporting.verdicts import Verdicts
 from graphlab.widgets.controls import Widget, checkbox, form, show_if, text, whole_number
@@ -39,7 +39,7 @@ class Reductions(View):
     def _draw(self) -> None:
         trace = self.session.so_far
         steps = tuple(trace)[self.session.since + 1 :]
-        reasons = tallies.reasons(Trace(steps)) if steps else []
+        reasons = fates.reasons(trace, self.session.since)
         self._reasons.fill("reasons", steps=steps, reasons=reasons, warnings=trace.warnings)
         by_op = plots.nodes_by_op(trace, since=self.session.since)
         scopes = plots.name_scopes(trace, since=self.session.since)

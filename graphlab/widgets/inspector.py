@@ -67,6 +67,8 @@ class Inspector(View):
             op=graph.op[node],
             kind=Kind(graph.kind[node]).name.lower(),
             device=graph.device[node],
+            module=model.provenance.module[node].as_py(),
+            source=model.provenance.source[node].as_py(),
             function=None if scope in (MAIN, node) else (scope, graph.name_of(scope)),
             is_alive=is_alive,
             is_to_come=bool(having) and not earlier,

@@ -14,6 +14,7 @@ import pytest
 import graphlab as gl
 from graphlab.reporting import fates
 from tests import corpus, graphs
+from tests.backends.onnx.models import parse
 
 
 def table_in(page):
@@ -56,11 +57,40 @@ def test_every_node_and_every_change_of_every_run_is_there(name):
         changes = trace.decisions.query("action != 'kept' and kind != 'function'")
         expected = changes[["step", "name", "function", "action", "target"]].itertuples(index=False)
         told = [story for story in stories(table, run) if story[3] != "kept"]
-        assert Counter(told) >= Counter(map(tuple, expected))
+        unlinked = [(*story[:4], "") for story in told]  # An inlined node also gets a link.
+        assert Counter(told) | Counter(unlinked) >= Counter(map(tuple, expected))
         went = {story[1:3] for story in told if story[3] in ("removed", "bypassed", "merged")}
         gone = model.nodes.drop(trace.model.nodes.index, errors="ignore")
         assert set(zip(gone["name"], gone["function"], strict=True)) <= went
         assert len(went) <= (~trace.model.graph.alive).sum()
+
+
+FOLDING = """g (float[1, 1, 2, 2] x) => (float[1, 1, 2, 2] y)
+    <float[1, 1, 1, 1] w = {2}, float[1, 1, 1, 1] b = {3}> {
+    [negated] nb = Neg(b)
+    [conv] c = Conv(x, w)
+    [add] y = Add(c, nb)
+}"""
+
+
+def test_rows_are_nodes_that_a_step_held_with_their_tensors_and_last_ops():
+    trace = gl.run(gl.load(parse(FOLDING)), "simplify")
+    table = fates.fates([trace]).table
+    held = {node for step in trace for node in step.model.nodes.index}
+    assert len(table["name"]) == len(held)
+    assert table["tensors"][table["name"].index("conv")] == "c"
+    assert "Conv" in [op for event in table["events"][0] for op in event["ops"]]
+    folded = [row["nodes"] for row in fates.reasons(trace) if row["reason"] == "folded"]
+    assert folded == [1]  # It became a weight.
+
+
+def test_an_inlined_node_links_to_its_copy():
+    trace = gl.run(gl.datasets.load("keras_classifier"), "inline_functions,prune_unreachable")
+    nodes = trace[0].model.nodes
+    gone = set(nodes.query("op == 'MatMul'").drop(trace.model.nodes.index, errors="ignore")["name"])
+    links = {story[4] for story in stories(fates.fates([trace]).table) if story[1] in gone} - {""}
+    assert links
+    assert links <= set(trace.model.nodes.query("op == 'MatMul'")["name"])
 
 
 def test_a_kept_node_shows_what_blocked_it():

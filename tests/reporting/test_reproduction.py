@@ -7,11 +7,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import onnx
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 
 import graphlab as gl
+from graphlab.cli import main
 from tests import graphs
+from tests.backends.onnx.models import parse
+from tests.measuring.timed_models import steady_times
 
 
 def block(page, kind):
@@ -66,6 +71,33 @@ def test_a_verified_run(tmp_path, monkeypatch):
     trace = gl.run(gl.load(gl.datasets.path("onnx_branches")), "model_pruner")
     assert_both_reproduce(trace, tmp_path, monkeypatch, verification=gl.verify(trace))
     assert "outputs equal" in Path("reproduced.html").read_text()
+
+
+PLUGIN = """import graphlab as gl
+@gl.rule(gl.ops.Relu)
+def no_relu(op, match):
+    "It is wrong."
+    return op.x
+"""
+
+
+def test_a_plugin_a_fixed_input_and_a_tolerance_are_repeated(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = "g (float[N] x, float s) => (float[N] y) { a = Relu(x) y = Mul(a, s) }"
+    onnx.save(parse(text), "m.onnx")
+    Path("mine.py").write_text(PLUGIN)
+    line = "report m.onnx --plugin mine.py --passes no_relu --passes cleanup --set s=2 "
+    line += "--tolerance 0 --benchmark -o first.json"
+    with steady_times():
+        CliRunner().invoke(main, line.split(), catch_exceptions=False)
+        first = gl.read_results("first.json")
+        exec(first["reproduce"]["code"].replace(".html", ".json"), {})
+    [command] = first["reproduce"]["command"].splitlines()
+    assert "--tolerance 0" in command
+    assert "tolerance=0" in first["reproduce"]["code"]
+    assert gl.read_results("reproduced.json")["comparison"] == first["comparison"]
+    assert first["comparison"][0].startswith("Pipeline 2 is the best")
+    assert not [sentence for sentence in first["comparison"] if "1 leaves" in sentence]
 
 
 def test_a_sweep(tmp_path, monkeypatch):

@@ -40,7 +40,7 @@ def test_sums_cover_only_the_models_on_which_every_pipeline_ran(tmp_path):
     assert "1 of 4 runs failed." in text
     assert "different numbers of nodes on 1 of 2 models" in text
     assert "rash leaves 1 of 1,000 nodes. No other pipeline leaves fewer. It is unsafe" in text
-    assert "1 mild 999 \N{MINUS SIGN}1 " in text
+    assert "1 mild 999 \N{MINUS SIGN}0.1% " in text
     assert "Over 99% fewer nodes in all, with unsafe options, 1 run failed" in text
 
 
@@ -51,7 +51,12 @@ def test_the_best_and_the_worst_model_are_named(tmp_path):
 
 
 def test_where_every_run_failed_the_sums_are_unknown(tmp_path):
-    assert "before unknown 1 mild unknown" in words(sweep_table(("a.pb", "mild")), tmp_path)
+    assert "before unknown 1 mild failed on every model unknown" in words(sweep_table(("a.pb", "mild")), tmp_path)
+
+
+def test_a_pipeline_that_always_fails_does_not_cost_the_others_their_sums(tmp_path):
+    text = words(sweep_table(("a.pb", "broken"), ("a.pb", "mild", 10, 5)), tmp_path)
+    assert "before 10 1 broken failed on every model unknown 2 mild 5" in text
 
 
 def test_a_table_read_back_from_csv_gives_the_same_report(tmp_path):

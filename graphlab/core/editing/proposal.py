@@ -11,20 +11,21 @@ from graphlab.core.columns import NONE, Edges, Ids, Mask, TracedEdges, int32
 from graphlab.core.graph import AttributeChange, Tensor
 from graphlab.core.reasons import Action, Decision
 from graphlab.core.traits import Kind
+from graphlab.support.notes import Note, code_of
 
 
 class ForAnotherFormat(str):
     """Why a pass was skipped, if that leaves nothing to mend. Other notes are warnings."""
 
 
-class WhyTheyStay(str):
+class WhyTheyStay(Note):
     """A note on nodes that a pass had to leave. It is no warning once later steps removed them."""
 
     nodes: Ids
 
     @classmethod
     def of(cls, nodes: Mask, text: str) -> Self:
-        note = cls(text)
+        note = cls(code_of(text) or "nodes_stay", "{text}", text=text)
         note.nodes = int32(np.flatnonzero(nodes))
         return note
 

@@ -9,7 +9,7 @@ const stories = nodes.events.map((events) => {
   for (const event of events) {
     event.text = [event.action, event.pass, ...event.reasons.flat()].join("\n").toLowerCase();
     let row = 0;
-    event.gaps.forEach((gap, at) => (byRow[(row += gap)] ??= []).push({ event, target: event.targets[at] }));
+    event.gaps.forEach((gap, at) => (byRow[(row += gap)] ??= []).push({ event, target: event.targets[at], op: event.ops[at] }));
   }
   return byRow;
 });
@@ -27,10 +27,15 @@ const interest = (row) => (isDisputed(row) ? 0 : ({ unchanged: 3, kept: 2 }[fate
 const everyRow = sorted([...names.keys()], interest, 1);
 const label = (name, row) => (nodes.function[row] ? `${name}@${nodes.function[row]}` : name);
 
+/** The op that a node began as, and those that it ended as. */
+const lastOp = (ofRun, row) => ofRun[row]?.findLast(({ op }) => op)?.op;
+const ops = (row) => [...new Set([nodes.op[row], ...stories.map((ofRun) => lastOp(ofRun, row))])].filter(Boolean);
+const tensors = (row) => nodes.tensors[row].split(" ");
+
 function mentions(row, word) {
   return (
     label(nodes.name[row], row).toLowerCase().includes(word) ||
-    nodes.op[row].toLowerCase().includes(word) ||
+    [...ops(row), nodes.tensors[row], nodes.module[row], nodes.source[row]].join(" ").toLowerCase().includes(word) ||
     fates.some((ofRun) => ofRun[row] === word) ||
     stories.some((ofRun) => ofRun[row]?.some(({ event }) => event.text.includes(word)))
   );
@@ -45,7 +50,7 @@ function find(query) {
     const [name, isInBody] = [nodes.name[row], nodes.function[row] !== ""];
     if (name === query || label(name, row) === query) return isInBody ? 1 : 0;
     if (name === node || label(name, row) === node) return isInBody ? 3 : 2;
-    if (names[row] === lower) return 4;
+    if (names[row] === lower || tensors(row).includes(query)) return 4;
     if (names[row].endsWith(`/${lower}`)) return 5;
     if (names[row].startsWith(lower)) return 6;
     return names[row].includes(lower) ? 7 : 8;
@@ -73,6 +78,12 @@ function story(run, row) {
   return stories.length > 1 ? [element("span", "number in-card", run + 1), ...lines] : lines;
 }
 
+/** A module that the name already tells is left out. */
+function origins(row) {
+  const module = nodes.name[row].includes(nodes.module[row]) ? "" : nodes.module[row];
+  return [module, nodes.source[row]].filter(Boolean);
+}
+
 const searchFor = showListing(listing, {
   columns: [
     {
@@ -82,9 +93,10 @@ const searchFor = showListing(listing, {
       cell: (row) => [
         element("span", "", ...breakable(nodes.name[row])),
         ...(nodes.function[row] ? [element("small", "", " in ", ...breakable(nodes.function[row]))] : []),
+        ...origins(row).map((text) => element("small", "origin", ...breakable(text))),
       ],
     },
-    { title: "op", className: "name op", key: (row) => nodes.op[row], cell: (row) => breakable(nodes.op[row]) },
+    { title: "op", className: "name op", key: (row) => nodes.op[row], cell: (row) => breakable(ops(row).join(" → ")) },
     ...stories.map((_, run) => ({
       title: stories.length > 1 ? `in pipeline ${run + 1}` : "fate and reason",
       className: "name rest",

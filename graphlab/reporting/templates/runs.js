@@ -3,6 +3,7 @@ const listing = document.querySelector(".listing");
 const { titles, kinds, rows } = await unpack(listing);
 const FORMATS = {
   name: breakable,
+  error: breakable,
   count: (value) => [spelled(value)],
   word: (value) => [value],
   large: (value) => [value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 }).replace("B", "G")],
@@ -14,13 +15,14 @@ const FORMATS = {
 showListing(listing, {
   columns: titles.map((title, at) => ({
     title,
-    className: kinds[at] !== "name" ? "n" : at === 0 ? "name rest node" : "name rest",
+    className: kinds[at] === "error" ? "name rest error" : kinds[at] !== "name" ? "n" : at === 0 ? "name rest node" : "name rest",
     key: (row) => row[at],
     cell: (row) => (row[at] === null ? [] : FORMATS[kinds[at]](row[at])),
   })),
   find(query) {
     const words = query.toLowerCase().split(/\s+/);
-    const text = (row) => row.filter((value) => typeof value === "string").join("\n").toLowerCase();
+    const status = (row) => (row[kinds.indexOf("error")] ? "error failed" : "");
+    const text = (row) => [...row.filter((value) => typeof value === "string"), status(row)].join("\n").toLowerCase();
     return rows.filter((row) => words.every((word) => text(row).includes(word)));
   },
   nothing: "No run matches.",
