@@ -1,7 +1,7 @@
 """Where nodes run, and what crosses between devices."""
 
 from collections.abc import Collection
-from typing import Literal
+from typing import Any, Literal
 
 import pandas as pd
 
@@ -16,7 +16,10 @@ from graphlab.plots.steps import StepRows, with_changes
 from graphlab.support.arguments import takes
 from graphlab.support.errors import UsageError
 from graphlab.support.wording import byte_size, counted
-from graphlab.workloads.placer import DEFAULT_DEVICE, place
+from graphlab.workloads.machine import Machine
+from graphlab.workloads.placer import DEFAULT_DEVICE
+from graphlab.workloads.shapes import Shapes
+from graphlab.workloads.workload import Workload
 
 _MEASURES = {"transfers": "Send/Recv pairs", "crossing_edges": "Crossing edges", "bytes": "Bytes"}
 _MOST_DEVICES = 16
@@ -29,26 +32,39 @@ def no_devices(model: Model) -> str:
     return "This format has no device strings."
 
 
+def device_colours(machine: Machine) -> dict[str, str]:
+    """Give the first devices a colour each, by their short names, for every plot and the map."""
+    return dict(zip(map(short_device, machine.devices), theme.COLOURS, strict=False))
+
+
 @takes("Trace")
-def device_load(trace: Trace, *, default_device: str = DEFAULT_DEVICE) -> theme.Figure:
+def device_load(
+    trace: Trace, *, default_device: str = DEFAULT_DEVICE, machine: Machine | None = None
+) -> theme.Figure:
     """The nodes on each device after each step, as the placer would put them."""
     title, rows = "Nodes per device by step", StepRows(trace)
     if not any(step.model.has_devices for step in rows.steps):
         return theme.message(title, no_devices(trace.model))
-    devices = [place(step.model, default_device).device.map(short_device) for step in rows.steps]
-    return rows.stacked(title, devices, others="other device", by_name=True)
+    placed = [Workload(machine=machine).place(step.model, default_device) for step in rows.steps]
+    devices = [each.device.map(short_device) for each in placed]
+    colours = device_colours(machine) if machine else {}
+    return rows.stacked(title, devices, others="other device", colours=colours)
 
 
 @takes("Trace")
-def transfers_by_step(trace: Trace, *, default_device: str = DEFAULT_DEVICE) -> theme.Figure:
+def transfers_by_step(
+    trace: Trace, *, default_device: str = DEFAULT_DEVICE, machine: Machine | None = None
+) -> theme.Figure:
     """Crossing edges and Send/Recv pairs after each step, with the change that it made."""
     title, rows = "What crosses devices by step", StepRows(trace)
     if not any(step.model.has_devices for step in rows.steps):
         return theme.message(title, no_devices(trace.model))
-    if default_device == DEFAULT_DEVICE:
+    if default_device == DEFAULT_DEVICE and machine is None:
         table = trace.steps.iloc[[step.index for step in rows.steps]]
     else:
-        table = pd.DataFrame([device_figures(step.model, default_device) for step in rows.steps])
+        place = Workload(machine=machine).place
+        models = [step.model for step in rows.steps]
+        table = pd.DataFrame([device_figures(m, place(m, default_device)) for m in models])
     columns = {"cross_device_edges": "crossing edges", "transfers": "Send/Recv pairs"}
     if not table[list(columns)].any(axis=None):
         return theme.message(title, "Nothing crosses between devices at any step.")
@@ -70,12 +86,17 @@ def device_matrix(
     *,
     batch_size: int | None = None,
     default_device: str = DEFAULT_DEVICE,
+    machine: Machine | None = None,
+    shapes: Shapes | None = None,
 ) -> theme.Figure:
     """What each device sends to each other one."""
     if measure not in _MEASURES:
         raise UsageError(f"measure takes one of {', '.join(_MEASURES)}, not {measure!r}.")
     title = f"{_MEASURES[measure]} from device to device"
-    table, devices, note = _busiest(model, batch_size, default_device)
+    table, names, note = _busiest(
+        model, batch_size=batch_size, default_device=default_device, machine=machine, shapes=shapes
+    )
+    devices = theme.texts(names, 28)
     if table.empty:
         return theme.message(title, note)
     size = range(len(devices))
@@ -106,13 +127,19 @@ def device_matrix(
 
 
 @takes("Model")
-def device_flow(model: Model, *, default_device: str = DEFAULT_DEVICE) -> theme.Figure:
+def device_flow(
+    model: Model, *, default_device: str = DEFAULT_DEVICE, machine: Machine | None = None
+) -> theme.Figure:
     """Send/Recv pairs as bands, from the senders on the left to the receivers on the right."""
     title = "Flow of Send/Recv pairs"
-    table, devices, note = _busiest(model, None, default_device)
+    table, names, note = _busiest(model, default_device=default_device, machine=machine)
+    devices = theme.texts(names, 28)
     if not (table := table[table["transfers"] > 0]).size:
         return theme.message(title, note or "One run of the fetches sends nothing.")
-    colours = [theme.colour(index) for index in range(len(devices))]
+    by_name = (
+        device_colours(machine) if machine else {n: theme.colour(at) for at, n in enumerate(names)}
+    )
+    colours = [by_name.get(name, theme.GREY) for name in names]
     plot = theme.figure(
         title, f"{note}Senders are on the left.", height=200 + 24 * len(devices), margin_b=16
     )
@@ -163,11 +190,9 @@ def partitions(model: Model, supported: Collection[str]) -> theme.Figure:
     return plot
 
 
-def _busiest(
-    model: Model, batch_size: int | None, default_device: str
-) -> tuple[pd.DataFrame, list[str], str]:
+def _busiest(model: Model, **workload: Any) -> tuple[pd.DataFrame, list[str], str]:
     """Return the traffic with numbered ends, the devices' labels, and what a reader must know."""
-    table = traffic(model, batch_size=batch_size, default_device=default_device)
+    table = traffic(model, **workload)
     if table.empty:
         why = "Nothing crosses between devices." if model.has_devices else no_devices(model)
         return table, [], why
@@ -181,5 +206,5 @@ def _busiest(
     note = (
         f"The busiest {len(devices)} of {len(load):,} devices. " if len(load) > len(devices) else ""
     )
-    labels = theme.texts(map(short_device, devices), 28)
+    labels = list(map(short_device, devices))
     return table[(table["src"] >= 0) & (table["dst"] >= 0)], labels, note

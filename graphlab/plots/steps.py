@@ -1,6 +1,6 @@
 """The frame that the plots by step share: one row for the input and for each step that changed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -35,9 +35,17 @@ class StepRows:
         return theme.rows(title, " ".join(self._left_out), labels, unit, pitch=pitch, legend=legend)
 
     def stacked(
-        self, title: str, columns: Sequence[Labels], others: str, *, by_name: bool = False
+        self,
+        title: str,
+        columns: Sequence[Labels],
+        others: str,
+        *,
+        colours: Mapping[str, str] | None = None,
     ) -> theme.Figure:
-        """Stack each step's nodes by a label. The commonest labels get a colour each."""
+        """Stack each step's nodes by a label. The commonest labels get a colour each.
+
+        With `colours`, they stand in the order of their names, and have any that it gives them.
+        """
         counts = [
             dict(zip(labels.values, _count(step, labels), strict=True))
             for step, labels in zip(self.steps, columns, strict=True)
@@ -45,13 +53,15 @@ class StepRows:
         names = dict.fromkeys(name for row in counts for name in row)
         peaks = {name: max(row.get(name, 0) for row in counts) for name in names}
         ranked = sorted(filter(peaks.get, peaks), key=lambda name: -peaks[name])
-        named = ranked[: len(theme.COLOURS)]
-        named = sorted(named) if by_name else named
+        named = [name for name in ranked if not colours or name in colours][: len(theme.COLOURS)]
+        named = named if colours is None else sorted(named)
         plot = self.figure(title, "nodes", legend=len(named) + (len(ranked) > len(named)))
         for name, label, colour in zip(named, theme.texts(named, 28), theme.COLOURS, strict=False):
             values = [row.get(name, 0) for row in counts]
-            theme.add_bars(plot, label, values, colour, customdata=self.clicks)
-        if rest := ranked[len(named) :]:
+            theme.add_bars(
+                plot, label, values, (colours or {}).get(name, colour), customdata=self.clicks
+            )
+        if rest := [name for name in ranked if name not in named]:
             values = [sum(row.get(name, 0) for name in rest) for row in counts]
             label = counted(len(rest), others)
             theme.add_bars(plot, label, values, theme.GREY, customdata=self.clicks)

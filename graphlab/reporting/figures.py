@@ -4,10 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from graphlab.measuring.totals import coverage, short_count
-from graphlab.placement.scheduling.wording import duration
 from graphlab.support.terminal import printable
-from graphlab.support.wording import byte_size, shorten
+from graphlab.support.wording import byte_size, coverage, duration, short_count, shorten
 
 Row: TypeAlias = Mapping[str, Any]
 

@@ -13,13 +13,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescap
 from markupsafe import Markup, escape
 
 from graphlab.core.devices import short_device
-from graphlab.placement.scheduling.wording import duration
 from graphlab.plots.browser import plain_figure
 from graphlab.plots.theme import Figure
 from graphlab.reporting.figures import code
 from graphlab.reporting.findings import outputs, tone
 from graphlab.reporting.speed import interval
 from graphlab.support import wording
+from graphlab.support.wording import duration
 
 
 def render(package: str, template: str, /, **values: object) -> str:

@@ -7,10 +7,12 @@ import pandas as pd
 
 from graphlab.core.model import Model
 from graphlab.core.tables import records
-from graphlab.measuring.overview import MOST_NODES, UNCOUNTED, Overview, fitting, is_large, overview
+from graphlab.costing.overview import UNCOUNTED, Overview, fitting, overview
+from graphlab.costing.run import MOST_NODES, is_large
 from graphlab.pipeline.trace import Trace
-from graphlab.placement.scheduling import Machine, Schedule, schedule
+from graphlab.placement.schedule import Schedule, schedule
 from graphlab.support.errors import GraphlabError, UsageError
+from graphlab.workloads.machine import Machine
 from graphlab.workloads.types import Shapes, with_stated_shapes
 
 _MOST_NODES_OF_ALL_STEPS = MOST_NODES // 2  # Past this, only the input and the result are counted.

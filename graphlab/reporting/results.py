@@ -11,11 +11,11 @@ from graphlab.analysis.control.control_edges import edge_turnover
 from graphlab.analysis.summaries import op_counts
 from graphlab.core.model import Model
 from graphlab.core.tables import records
-from graphlab.measuring.overview import sizes_for
+from graphlab.costing.overview import sizes_for
 from graphlab.pipeline.recipe import load_options
 from graphlab.pipeline.trace import Trace
 from graphlab.pipeline.variants import numbered
-from graphlab.placement.sends import traffic
+from graphlab.placement.tables import traffic
 from graphlab.reporting import fates
 from graphlab.reporting.figures import Row
 from graphlab.reporting.findings import comparison, findings, headline

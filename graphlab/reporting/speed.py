@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from graphlab.measuring.totals import coverage, short_count
-from graphlab.placement.scheduling.wording import duration
 from graphlab.reporting.figures import FLOPS, PEAK, Row, code, joined, time_change
 from graphlab.support.errors import listing
-from graphlab.support.wording import byte_size, counted, percent
+from graphlab.support.wording import byte_size, counted, coverage, duration, percent, short_count
 
 _WIDEST_SAME = 1.1  # An interval that reaches further cannot tell that the speed is the same.
 _MOST_OPS = 3

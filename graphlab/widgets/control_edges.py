@@ -8,16 +8,19 @@ from graphlab import analysis, plots
 from graphlab.core.model import Model
 from graphlab.pipeline.ablation import ablatable_guards, ablate
 from graphlab.pipeline.text import built_in_passes
+from graphlab.placement.schedule import Schedule
 from graphlab.plots.control_edges import NO_CONTROL_EDGES
 from graphlab.widgets.controls import Widget, column, dropdown, row, show_if
 from graphlab.widgets.elements import Charts, Markup
-from graphlab.widgets.schedule import control_edges_in_time
+from graphlab.widgets.schedule import control_edges_in_time, in_time_caption
+from graphlab.widgets.settings import WorkloadView
 from graphlab.widgets.tables import TableMenu
-from graphlab.widgets.view import View
 
 
-class ControlEdges(View):
+class ControlEdges(WorkloadView):
     """Control edges by step, the cost of each removal, and the guard ablation."""
+
+    follows = ("sizes", "machine")
 
     def _build(self) -> Sequence[Widget]:
         session = self.session
@@ -29,16 +32,18 @@ class ControlEdges(View):
         self._ablations: dict[tuple[Model, str], pd.DataFrame] = {}
         self._subject = Markup()
         ablation = row(self._pass, self.submit("Try each off", self._ablate, "Ablating"))
+
+        def run() -> Schedule:
+            return session.performance.schedule(session.trace, session.step)
+
         tables = {
             "removal costs": self._costs,
-            "in time": lambda: control_edges_in_time(
-                session.performance.schedule(session.trace, session.step)
-            ),
+            "in time": lambda: control_edges_in_time(run()),
             "by step": lambda: analysis.control_edge_changes(session.so_far),
             "new edges": lambda: analysis.new_control_edges(session.so_far),
             "redundant edges": lambda: analysis.redundant_control_edges(self.model),
         }
-        self._menu = TableMenu(self, tables)
+        self._menu = TableMenu(self, tables, {"in time": lambda: in_time_caption(run())})
         self._present = column(self._charts, ablation, self._subject, self._ablation, self._menu)
         return [self._absent, self._present]
 

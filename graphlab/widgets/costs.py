@@ -6,17 +6,16 @@ from typing import NamedTuple
 import pandas as pd
 
 from graphlab import plots
-from graphlab.measuring.totals import Totals, short_count
-from graphlab.placement.scheduling.wording import unnamed_fetches
+from graphlab.costing.costs import Totals
+from graphlab.costing.run import unnamed_fetches
 from graphlab.plots.theme import Figure
 from graphlab.support.errors import listing
-from graphlab.support.wording import byte_size
+from graphlab.support.wording import byte_size, duration, short_count
 from graphlab.widgets.controls import Widget, buttons, checkbox, row, show_if
 from graphlab.widgets.elements import Charts, Markup
 from graphlab.widgets.messages import CONSENT, for_explorer
-from graphlab.widgets.settings import InputSizes
+from graphlab.widgets.settings import WorkloadView
 from graphlab.widgets.table import Table, with_time_units
-from graphlab.widgets.view import View
 
 _NOT_PROFILED = "Time is unknown at this step. Profile runs the model and measures each node."
 _NOT_TIMED = "Latency is unknown. Benchmark runs the input and each changed step, side by side."
@@ -28,8 +27,10 @@ class Page(NamedTuple):
     table: pd.DataFrame | None = None
 
 
-class Costs(View):
+class Costs(WorkloadView):
     """FLOPs, memory, time and latency. The model runs only on a click."""
+
+    follows = ("sizes",)
 
     def _build(self) -> Sequence[Widget]:
         self._pages = {
@@ -40,7 +41,6 @@ class Costs(View):
         }
         self._page = buttons(self._pages)
         self.on_change(self._page, self._redraw)
-        self._sizes = InputSizes(self)
         self._consent = checkbox(CONSENT)
         self._buttons = {
             "time": self.submit("Profile", self._profile, _until_stopped("Profiling")),
@@ -50,11 +50,10 @@ class Costs(View):
         self._totals, self._notes = Markup(), Markup()
         self._charts, self._table = Charts(self.handle_click), Table(on_click=self.handle_click)
         outcome = [self._totals, self._charts, self._notes, self._table]
-        return [row(self._page, self._sizes), self._running, self._messages, *outcome]
+        return [self._page, self._running, self._messages, *outcome]
 
     def _draw(self) -> None:
         chosen = self._page.value
-        self._sizes.draw()
         show_if(chosen in self._buttons, self._running)
         show_if(chosen not in self._buttons, self._totals)
         for name, button in self._buttons.items():
@@ -109,14 +108,12 @@ class Costs(View):
         return Page(notes, [plots.latency(table)], shown)
 
     def _profile(self) -> None:
-        self._sizes.enter()
         self.session.profile(allow_side_effects=self._consent.value)
 
     def _benchmark(self) -> None:
         def count(share: float) -> None:
             self.session.progress(_until_stopped(f"Timing, {share:.0%} done"))
 
-        self._sizes.enter()
         self.session.benchmark(allow_side_effects=self._consent.value, progress=count)
 
 
@@ -155,4 +152,8 @@ def _page(table: pd.DataFrame, figures: Sequence[Figure], columns: list[str]) ->
 
 def _fed(measured: pd.DataFrame) -> str:
     inputs = [f"{name} {list(shape)}" for name, shape in measured.attrs["inputs"].items()]
-    return f"Measured on {listing(inputs, most=4)}." if inputs else ""
+    fed = f" on {listing(inputs, most=4)}" if inputs else ""
+    optimizer = "on" if measured.attrs["runtime_optimizer"] else "off"
+    took = duration(measured.attrs["seconds"]) if measured.attrs.get("seconds") else ""
+    whole = f" A whole run took {took}." if took else ""
+    return f"Measured{fed}, with the runtime's own optimizer {optimizer}.{whole}"

@@ -17,6 +17,7 @@ from graphlab.widgets.model_picker import ModelPicker
 from graphlab.widgets.placement import Placement
 from graphlab.widgets.schedule import Schedules
 from graphlab.widgets.session import Session, is_unattended, still
+from graphlab.widgets.settings import Settings
 from graphlab.widgets.tables import Tables
 from graphlab.widgets.timeline import Timeline
 from graphlab.widgets.view import View
@@ -65,11 +66,17 @@ class Explorer(Session, ipywidgets.VBox):  # type: ignore[misc]
         # ipywidgets' own Tab stops working if the page is reloaded while it is off screen.
         self._tab_bar = Markup(self._clicked_tab)
         self._pane = ipywidgets.Box().add_class("gl-pane")
+        self._settings = Settings(self, _is_part=True)
         inspector = Inspector(self, _is_part=True).add_class("gl-side")
         self.children = [
             Timeline(self, _is_part=True).add_class("gl-timeline"),
             ipywidgets.Box(
-                [ipywidgets.VBox([self._tab_bar, self._pane]).add_class("gl-main"), inspector]
+                [
+                    ipywidgets.VBox([self._tab_bar, self._settings, self._pane]).add_class(
+                        "gl-main"
+                    ),
+                    inspector,
+                ]
             ).add_class("gl-workspace"),
         ]
         self.add_class("gl-explorer")
@@ -114,6 +121,9 @@ class Explorer(Session, ipywidgets.VBox):  # type: ignore[misc]
 
     def _open_view(self) -> None:
         """Views are made when first opened, and only the open one is kept up to date."""
+        self._settings.offer(_TABS[self.tab].follows)
+        self._settings.is_visible = bool(self._settings.follows)
+        self._settings.refresh()
         for title, view in self._views.items():
             view.is_visible = title == self.tab
             show_if(view.is_visible, view)

@@ -7,6 +7,8 @@ import numpy as np
 import traitlets
 
 from graphlab.core.columns import NONE, Ids
+from graphlab.core.devices import short_device
+from graphlab.core.model import Model
 from graphlab.drawing import svg
 from graphlab.drawing.amounts import Amounts
 from graphlab.drawing.colouring import Classes, Colouring, by_path
@@ -16,11 +18,14 @@ from graphlab.drawing.outline import Box, Outline
 from graphlab.drawing.overview import open_overview
 from graphlab.drawing.scene import COLOURS, Scene
 from graphlab.drawing.selection import Side, neighbours, select
+from graphlab.plots.placement import device_colours
+from graphlab.plots.theme import GREY
 from graphlab.support.terminal import printable_line
 from graphlab.support.wording import counted, shorten
 from graphlab.widgets.controls import Widget
 from graphlab.widgets.elements import Element, static
 from graphlab.widgets.view import View
+from graphlab.workloads.machine import Machine
 
 _PAGE = 50
 _LONGEST_ROW = 160
@@ -85,6 +90,8 @@ class GraphView(View):
         """Return the chosen colouring, and what it does not know."""
         session, graph, name = self.session, self.model.graph, self._colour
         known, size = session.performance, self._map.outline.graph.size
+        if name == "device":
+            return _by_device(self.model, known.machine_for(session.trace, session.step), size), ""
         if name is None or name in COLOURS:
             return name, ""
         if name == "critical path":
@@ -217,3 +224,13 @@ class GraphView(View):
 
     def _clicked_page(self, start: str) -> None:
         self._list(self._listing, int(start))
+
+
+def _by_device(model: Model, machine: Machine, size: int) -> Classes:
+    """Colour nodes by where they run on the machine, as the plots of Placement do."""
+    devices, colours = machine.place(model)[0].device, device_colours(machine)
+    used = np.unique(devices.codes[model.graph.ops])
+    names = [short_device(devices.values[code]) for code in used]
+    codes = np.full(size, NONE)
+    codes[np.flatnonzero(model.graph.ops)] = np.searchsorted(used, devices.codes[model.graph.ops])
+    return Classes(codes, {name: colours.get(name, GREY) for name in names})

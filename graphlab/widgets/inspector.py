@@ -13,12 +13,10 @@ from graphlab.core.devices import short_device
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.traits import Kind
-from graphlab.measuring.totals import short_count
 from graphlab.pipeline.step import Step
 from graphlab.pipeline.trace import Trace
-from graphlab.placement.scheduling.wording import duration
 from graphlab.reporting.fates import target_words
-from graphlab.support.wording import byte_size, counted
+from graphlab.support.wording import byte_size, counted, duration, short_count
 from graphlab.widgets.advice import Advice, advise
 from graphlab.widgets.controls import Widget
 from graphlab.widgets.elements import Markup

@@ -17,6 +17,7 @@ from graphlab.workloads.workload import spell_sizes
 _OWN_FAULT = "graphlab failed here, through a fault of its own. Your work is as it was."
 
 SIZES, DEVICES = "Input sizes", "Devices"
+FREE = "Move state too"
 CONSENT = "Allow ops that write files or call Python"
 OPTIMIZER = "With the runtime's own optimizer on"
 _CONTROLS = {
@@ -26,6 +27,7 @@ _CONTROLS = {
     "seconds": "“Profile” under Costs",
     "allow_side_effects": f"“{CONSENT}”",
     "runtime_optimizer": f"“{OPTIMIZER}”",
+    "free": f"“{FREE}” under Schedule",
     "seed": "“Seed”",
     "fetch": "“fetch” under Model",
     "feed": "“feed” under Model",
@@ -75,6 +77,7 @@ class Notice(NamedTuple):
 class Messages(traitlets.HasTraits):
     status = traitlets.Instance(Status, ())
     notice = traitlets.Instance(Notice, ())
+    bad_entry: GraphlabError | None = None  # Of the settings, until it is mended.
     _gesture_place: object = None
 
     @contextmanager

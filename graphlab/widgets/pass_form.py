@@ -16,6 +16,7 @@ from graphlab.widgets.elements import Markup
 
 _TEXT = "pipeline text"
 _EMPTY = object()
+_SETTINGS = {"machine", "shapes", "seconds"}
 
 
 class Entry(NamedTuple):
@@ -24,10 +25,14 @@ class Entry(NamedTuple):
 
 
 class PassForm(ipywidgets.VBox):  # type: ignore[misc]
-    """The options of the pass in `choice`. Each pass keeps what was entered for it."""
+    """The options of the pass in `choice`. Each pass keeps what was entered for it.
 
-    def __init__(self) -> None:
+    `settings` gives the values of the `_SETTINGS` that are left empty.
+    """
+
+    def __init__(self, settings: Callable[[], Mapping[str, object]]) -> None:
         super().__init__()
+        self._settings = settings
         self.choice = dropdown("Pass", (), None, "215px")
         self.toggle = toggle("Options")
         self.summary = Markup().add_class("gl-summary")
@@ -59,6 +64,10 @@ class PassForm(ipywidgets.VBox):  # type: ignore[misc]
         cls = self._passes[name]
         entered = {option: field.read() for option, field in self._fields[cls].items()}
         given = {option: value for option, value in entered.items() if value is not _EMPTY}
+        if left := (entered.keys() & _SETTINGS) - given.keys():
+            given |= {
+                name: v for name, v in self._settings().items() if name in left and v is not None
+            }
         if missing := [o.name for o in options(cls) if o.required and o.name not in given]:
             raise UsageError(f"{name} needs the option {missing[0]}. Enter it under Options.")
         return cls(**given)
@@ -125,7 +134,7 @@ def _entry(option: Option) -> Entry:
         example = '{"name": value}'
     elif Sequence in types:
         parse, example = _parse_list, "a name, an id" if name == "only" else "a, b"
-    line = text(name, example, "340px")
+    line = text(name, "as under Analyses" if name in _SETTINGS else example, "340px")
     return Entry(line, lambda: parse(line.value.strip()) if line.value.strip() else _EMPTY)
 
 

@@ -1,20 +1,19 @@
 """What a session knows of costs and times: the user's settings, measurements and estimates."""
 
 from collections.abc import Callable, Hashable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
 import pandas as pd
 
 from graphlab.core.model import Model
-from graphlab.measuring.costs import cost_table
+from graphlab.costing.costs import cost_table
 from graphlab.pipeline.step import Step
 from graphlab.pipeline.trace import Trace
-from graphlab.placement.scheduling import Machine, Schedule, schedule
-from graphlab.support.errors import UsageError
-from graphlab.workloads.shapes import input_types
-from graphlab.workloads.types import Shapes
+from graphlab.placement.schedule import Schedule, schedule
+from graphlab.workloads.machine import Machine
+from graphlab.workloads.shapes import Shapes
+from graphlab.workloads.workload import Workload
 
 _PLACING_PASSES = ("set_devices", "clear_devices", "place_devices")
 _MOST_ESTIMATES = 8
@@ -24,21 +23,16 @@ _Estimate = TypeVar("_Estimate")
 
 @dataclass(frozen=True, eq=False)
 class Performance:
-    """Measurements are kept by the input sizes that they were made for."""
+    """Measurements and estimates are kept by the input sizes that they were made for."""
 
-    shapes: Shapes = field(default_factory=dict)
-    machine: Machine | None = None
-    measured: Mapping[tuple[Model | Trace, str], pd.DataFrame] = field(default_factory=dict)
+    workload: Workload = field(default_factory=Workload)
+    links: Mapping[str, Any] = field(default_factory=dict)  # For the model's own devices.
+    measured: Mapping[tuple[Model | Trace, Workload], pd.DataFrame] = field(default_factory=dict)
     estimates: dict[Hashable, Any] = field(default_factory=dict)  # A cache, which copies share.
 
     def shapes_for(self, model: Model) -> Shapes | None:
         """Leave out the inputs that a pass, or a choice of other feeds, has taken away."""
-        fitting = {}
-        for name, sizes in self.shapes.items():
-            with suppress(UsageError):
-                input_types(model, {name: sizes})
-                fitting[name] = sizes
-        return fitting or None
+        return self.workload.fitted(model).shapes
 
     def with_measurement(self, subject: Model | Trace, table: pd.DataFrame) -> Self:
         return replace(self, measured={**self.measured, (subject, self._sizes): table})
@@ -60,18 +54,20 @@ class Performance:
         return None
 
     def costs(self, model: Model) -> pd.DataFrame:
-        return self._remember(model, lambda: cost_table(model, self.shapes_for(model)))
+        return self._remember(model, lambda: cost_table(model, self._sizes.fitted(model)))
 
     def has_costs(self, model: Model) -> bool:
         return (model, self._sizes) in self.estimates
 
     def machine_for(self, trace: Trace, step: int) -> Machine:
-        """By default the input's devices stay at hand, even once a pass has emptied them."""
-        if self.machine is not None:
-            return self.machine
-        models = dict.fromkeys([trace[0].model, trace[step].model])
+        """By default it has each device that a step has used so far, even if it is now empty."""
+        if self.workload.machine is not None:
+            return self.workload.machine
+        placing = [each for each in list(trace)[: step + 1] if each.name in _PLACING_PASSES]
+        models = dict.fromkeys(each.model for each in (trace[0], *placing, trace[step]))
         placed = [model for model in models if model.has_devices] or [trace[0].model]
-        return Machine(list(dict.fromkeys(d for m in placed for d in Machine.of(m).devices)))
+        devices = dict.fromkeys(device for model in placed for device in Machine.of(model).devices)
+        return Machine(list(devices), **self.links)
 
     def schedule(self, trace: Trace, step: int) -> Schedule:
         model, times = trace[step].model, self.profile(trace, step)
@@ -94,11 +90,12 @@ class Performance:
         return self.schedule(trace, since)
 
     @property
-    def _sizes(self) -> str:
-        return repr(sorted(self.shapes.items()))
+    def _sizes(self) -> Workload:
+        return replace(self.workload, machine=None)
 
     def _run_key(self, trace: Trace, step: int) -> Hashable:
-        return trace[0].model, trace[step].model, self.machine, id(self.profile(trace, step))
+        machine = self.workload.machine, tuple(self.links.items())
+        return trace[0].model, trace[step].model, machine, id(self.profile(trace, step))
 
     def _remember(self, key: Hashable, compute: Callable[[], _Estimate]) -> _Estimate:
         key = (key, self._sizes)

@@ -16,33 +16,39 @@ from graphlab.widgets.controls import (
     column,
     dropdown,
     form,
-    row,
     show_if,
     text,
-    whole_number,
 )
 from graphlab.widgets.elements import Charts, Markup
 from graphlab.widgets.performance import only_places
 from graphlab.widgets.schedule import estimate
+from graphlab.widgets.settings import WorkloadView
 from graphlab.widgets.tables import TableMenu
 from graphlab.widgets.view import View
-from graphlab.workloads.placer import DEFAULT_DEVICE
+from graphlab.workloads.machine import Machine
 
-_MEASURES = {"Send/Recv pairs": "transfers", "crossing edges": "crossing_edges", "bytes": "bytes"}
+_MEASURES: dict[str, Any] = {
+    "Send/Recv pairs": "transfers",
+    "crossing edges": "crossing_edges",
+    "bytes": "bytes",
+}
 _SELECTORS = {"name scope": "scope", "pattern": "pattern", "op types": "ops"}
 _EXAMPLES = {"scope": "tower_1", "pattern": "dense_[12]/", "ops": "MatMul, Add"}
 _TIMED_AT_ONCE = 20_000
-_POINTS_ON = "Schedule has the timeline, input sizes and assumptions."
+_POINTS_ON = "Schedule has the timeline and the assumptions."
 _MOST_OPS = 200
 
 
-class Placement(View):
+class Placement(WorkloadView):
     """Load and traffic by device. For a format without devices, an accelerator's partitions."""
+
+    follows = ("sizes", "machine")
 
     def _build(self) -> Sequence[Widget]:
         self._charts = Charts(self.handle_click)
         self._menu = self._build_tables()
-        self._devices = column(self._build_settings(), self._charts)
+        self._measure = dropdown("Matrix of", _MEASURES, "Send/Recv pairs")
+        self._devices = column(self.on_change(self._measure, self._redraw), self._charts)
         self._accelerator = Accelerator(self)
         self._what_if = self._build_what_if()
         self._estimate = Markup()
@@ -61,19 +67,14 @@ class Placement(View):
     def _show_example(self) -> None:
         self._which.example = _EXAMPLES[_SELECTORS[self._by.value]]
 
-    def _build_settings(self) -> Widget:
-        self._measure = dropdown("Matrix of", _MEASURES, "Send/Recv pairs")
-        self._batch = text("Batch size", "unknown", "150px")
-        self._default = text("Default device", DEFAULT_DEVICE, "225px")
-        settings = (self._measure, self._batch, self._default)
-        return row(*(self.on_change(setting, self._redraw) for setting in settings))
-
     def _build_tables(self) -> TableMenu:
         tables = {
-            "transfers": lambda: analysis.transfers(self.model, **self._sizing),
-            "where and why": lambda: analysis.placement(self.model, **self._placing),
-            "conflicts": lambda: analysis.placement_conflicts(self.model, **self._placing),
-            "best moves": lambda: analysis.best_moves(self.model, **self._placing).drop(
+            "transfers": lambda: analysis.transfers(self.model, **self._workload),
+            "where and why": lambda: analysis.placement(self.model, machine=self._machine),
+            "conflicts": lambda: analysis.placement_conflicts(
+                self.model, default_device=self._machine.devices[0]
+            ),
+            "best moves": lambda: analysis.best_moves(self.model, **self._workload).drop(
                 columns="ids"
             ),
             "blocked removals": lambda: blocked_by_placement(self.model),
@@ -81,12 +82,12 @@ class Placement(View):
         return TableMenu(self, tables)
 
     @property
-    def _placing(self) -> dict[str, Any]:
-        return {"default_device": self._default.value.strip() or DEFAULT_DEVICE}
+    def _machine(self) -> Machine:
+        return self.session.performance.machine_for(self.session.trace, self.session.step)
 
     @property
-    def _sizing(self) -> dict[str, Any]:
-        return self._placing | {"batch_size": whole_number(self._batch)}
+    def _workload(self) -> dict[str, Any]:
+        return {"machine": self._machine, "shapes": self.session.performance.shapes_for(self.model)}
 
     def _draw(self) -> None:
         trace, model = self.session.so_far, self.model
@@ -97,27 +98,31 @@ class Placement(View):
             self._accelerator.draw()
             return
         self._show_estimate()
+        workload = self._workload
+        machine = workload["machine"]
         self._charts.draw(
-            plots.device_load(trace, **self._placing),
-            plots.transfers_by_step(trace, **self._placing),
-            plots.device_matrix(model, _MEASURES[self._measure.value], **self._sizing),
-            plots.device_flow(model, **self._placing),
+            plots.device_load(trace, machine=machine),
+            plots.transfers_by_step(trace, machine=machine),
+            plots.device_matrix(model, _MEASURES[self._measure.value], **workload),
+            plots.device_flow(model, machine=machine),
         )
         if model.has_devices:
             self._menu.draw()
 
     def _show_estimate(self) -> None:
-        """After a what-if, say what it does to the time of a run."""
+        """After a what-if, or once sizes or a machine are given, tell the time of a run."""
         session, known = self.session, self.session.performance
         trace, since, step = session.trace, session.since, session.step
         self._estimate.say()
-        if trace[since].model is self.model or not only_places(trace, since, step):
-            return
-        if self.model.graph.size > _TIMED_AT_ONCE and not known.has_schedule(trace, step):
-            self._estimate.say("Schedule has the time before and after.")
-            return
+        is_what_if = trace[since].model is not self.model and only_places(trace, since, step)
+        if not known.has_schedule(trace, step):
+            if not (is_what_if or session.shapes or session.machine):
+                return
+            if self.model.graph.size > _TIMED_AT_ONCE:
+                self._estimate.say("Schedule has the time of a run.")
+                return
         try:
-            run, before = known.schedule(trace, step), known.schedule(trace, since)
+            run, before = known.schedule(trace, step), known.schedule_before(trace, since, step)
         except GraphlabError as error:  # The transfers below still hold.
             self._estimate.say(join_notes("The time of a run is unknown.", error))
         else:

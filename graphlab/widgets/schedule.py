@@ -6,25 +6,28 @@ import pandas as pd
 
 from graphlab import plots
 from graphlab.core.devices import short_device
+from graphlab.costing.run import unnamed_fetches
 from graphlab.passes import PlaceDevices
-from graphlab.placement.scheduling import Schedule
-from graphlab.placement.scheduling.wording import duration, time_change, unnamed_fetches
+from graphlab.placement.schedule import Schedule
 from graphlab.support.errors import UsageError
-from graphlab.support.notes import join_notes
-from graphlab.widgets.controls import Widget, row
+from graphlab.support.notes import Note, join_notes
+from graphlab.support.wording import counted, duration, time_change
+from graphlab.widgets.controls import Widget, checkbox, row
 from graphlab.widgets.elements import Charts, Markup
 from graphlab.widgets.export import Target
-from graphlab.widgets.settings import InputSizes, MachineFields
+from graphlab.widgets.messages import FREE
+from graphlab.widgets.settings import WorkloadView
 from graphlab.widgets.table import with_time_units
 from graphlab.widgets.tables import TableMenu
-from graphlab.widgets.view import View
 
 
-class Schedules(View):
+class Schedules(WorkloadView):
     """A simulated run by device, beside the run before the last steps."""
 
+    follows = ("sizes", "machine")
+
     def _build(self) -> Sequence[Widget]:
-        self._machine, self._sizes = MachineFields(self), InputSizes(self)
+        self._free = checkbox(FREE, tooltip="Let variables and other state move")
         self._outcome, self._charts, self._assumed = Markup(), Charts(self.handle_click), Markup()
         self._target = Target("Chrome trace", "schedule.json", "240px")
         tables = {
@@ -33,10 +36,12 @@ class Schedules(View):
             "transfers": self._transfers,
             "control edges": lambda: control_edges_in_time(self._schedule),
         }
-        self._menu = TableMenu(self, tables)
+        self._menu = TableMenu(
+            self, tables, {"control edges": lambda: in_time_caption(self._schedule)}
+        )
         place = self.submit("Place devices", self._place, "Searching for a placement")
         return [
-            row(self._machine, self._sizes, place),
+            row(place, self._free),
             self._messages,
             self._outcome,
             self._charts,
@@ -47,8 +52,6 @@ class Schedules(View):
 
     def _draw(self) -> None:
         session = self.session
-        self._machine.draw()
-        self._sizes.draw()
         run = self._schedule
         before = session.performance.schedule_before(session.trace, session.since, session.step)
         bound = f"No placement beats {duration(run.lower_bound)}."
@@ -57,7 +60,7 @@ class Schedules(View):
         remark = join_notes(remark, *caveats)
         self._outcome.fill("estimate", **estimate(run, before), remark=remark)
         self._charts.draw(plots.timeline(run, before=before))
-        self._assumed.say(*(note for note in run._notes if note not in caveats))
+        self._assumed.say(*(note for note in run.notes if note not in caveats))
         self._menu.draw()
 
     def _follow(self, node: int | None) -> None:
@@ -85,17 +88,16 @@ class Schedules(View):
 
     def _place(self) -> None:
         session = self.session
-        self._machine.enter()
-        self._sizes.enter()
         known, trace, step = session.performance, session.trace, session.step
         machine = known.machine_for(trace, step)
         if len(machine.devices) == 1 and not self.model.has_devices:
-            raise UsageError("There is only one device. List more, such as /gpu:0, /gpu:1.")
+            text = "There is only one device. List more in {option:machine}, as /gpu:0, /gpu:1."
+            raise UsageError(Note("one_device", text))
         times, shapes = known.profile(trace, step), known.shapes_for(self.model)
-        session.apply(PlaceDevices(machine, times, shapes=shapes))
+        session.apply(PlaceDevices(machine, times, shapes=shapes, free=self._free.value))
         placed = session.trace[session.step]
         if placed.status == "changed":  # The view gives the outcome and the run's own notes.
-            session.tell("", *(n for n in placed.notes[1:] if n not in self._schedule._notes))
+            session.tell("", *(n for n in placed.notes[1:] if n not in self._schedule.notes))
 
     def _save(self) -> None:
         path = self._target.take()
@@ -110,9 +112,19 @@ def estimate(run: Schedule, before: Schedule | None) -> dict[str, object]:
         "before": before is not None and duration(before.seconds),
         "now": duration(run.seconds),
         "change": before is not None and time_change(before.seconds, run.seconds),
+        "transfers": [len(each.simulated.pairs.link) for each in runs],
         "unknown": max(each.attrs["basis"]["unknown"] for each in runs),
         "is_measured": bool(run.attrs["basis"]["measured"]),
     }
+
+
+def in_time_caption(run: Schedule) -> str:
+    unknown = run.attrs["basis"]["unknown"]
+    gap = f", in which the time of {counted(unknown, 'node')} is unknown" if unknown else ""
+    return (
+        f"These times are from a simulated run{gap}. An edge that a node waited for saves nothing "
+        "if another chain of nodes takes as long."
+    )
 
 
 def control_edges_in_time(run: Schedule) -> pd.DataFrame:

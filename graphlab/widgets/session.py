@@ -31,8 +31,7 @@ from graphlab.verification import verify
 from graphlab.widgets.messages import Messages, Notice
 from graphlab.widgets.performance import Performance
 from graphlab.workloads.machine import Machine, as_machine
-from graphlab.workloads.shapes import input_types, plain_shapes
-from graphlab.workloads.types import Shapes
+from graphlab.workloads.shapes import Shapes, input_types
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,23 +127,27 @@ class Session(Messages):
 
     @property
     def shapes(self) -> Shapes:
-        """Sizes for open inputs, by name. Costs, schedules, `profile` and `benchmark` use them."""
-        return dict(self.performance.shapes)
+        """Sizes by input or by name, as `shapes=` takes them. Every view's figures are for them."""
+        return dict(self.performance.workload.shapes or {})
 
     @shapes.setter
     def shapes(self, shapes: Shapes | None) -> None:
         input_types(self.model, shapes)
-        self.performance = replace(self.performance, shapes=plain_shapes(shapes))
+        known = self.performance
+        self.performance = replace(known, workload=replace(known.workload, shapes=shapes))
 
     @property
     def machine(self) -> Machine | None:
-        """The machine that runs are simulated on. With None, it has the model's own devices."""
-        return self.performance.machine
+        """The machine of placements and schedules. With None, it has the model's own devices."""
+        known = self.performance
+        return known.machine_for(self.trace, self.step) if known.links else known.workload.machine
 
     @machine.setter
     def machine(self, machine: Machine | None) -> None:
-        checked = None if machine is None else as_machine(machine)
-        self.performance = replace(self.performance, machine=checked)
+        checked, known = None if machine is None else as_machine(machine), self.performance
+        self.performance = replace(
+            known, workload=replace(known.workload, machine=checked), links={}
+        )
 
     def load(self, source: Any) -> None:
         """Start over with a model, a trace, a sample's name, or anything that `gl.load` opens.

@@ -1,128 +1,140 @@
-"""Fields for the session's input sizes and machine, which several views share."""
+"""The one place for the input sizes and the machine, which every view's figures are for."""
 
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import ipywidgets
-
-from graphlab.core.graph import Tensor
 from graphlab.core.model import Model
 from graphlab.pipeline.text import parse_value
-from graphlab.placement.scheduling import Machine
-from graphlab.support.errors import UsageError
-from graphlab.widgets.controls import Widget, text
+from graphlab.support.errors import GraphlabError, UsageError
+from graphlab.support.notes import Note
+from graphlab.support.wording import shorten
+from graphlab.widgets.controls import Field, Widget, row, show_if, text
+from graphlab.widgets.messages import DEVICES, SIZES, sizes_text
 from graphlab.widgets.view import View
-from graphlab.workloads.types import Shapes
+from graphlab.workloads.machine import Machine
+from graphlab.workloads.shapes import Shapes, input_types, named_shapes, plain_shapes, size_names
 
-_EXAMPLE = "{'x': (8, 224, 224, 3)}"
-_GIGA, _MICRO = 1e9, 1e-6
+_LINKS = {"bandwidth": ("Link GB/s", 1e9), "latency": ("Latency µs", 1e-6)}
+_SIZES = re.compile(r"([^\s=,]+)\s*=\s*((?:(?:\d+|\?)(?![^\s,=]*\s*=)[\s,]*)*)")
+_LOCAL_HOST = "/job:localhost/replica:0/task:0"
 
 
-class Setting(ipywidgets.HBox):  # type: ignore[misc]
-    """Text fields that stand for one attribute of the session."""
+class Settings(View):
+    """Fields for the session's `shapes` and `machine`."""
 
-    def __init__(self, view: View, *fields: Widget) -> None:
-        super().__init__(fields, layout={"flex_flow": "row wrap"})
-        self._session = view.session
-        self._shown, self._is_drawing = self._entered, False
-        enter = view.gesture(self.enter, "Working")
+    def _build(self) -> Sequence[Widget]:
+        self._is_drawing = False
+        self._sizes = text(SIZES, width="250px")
+        self._devices = text(DEVICES, "the model's, or /gpu:0, /gpu:1", "250px")
+        self._links = {name: text(label, "assumed", "135px") for name, (label, _) in _LINKS.items()}
+        fields = [self._sizes, self._devices, *self._links.values()]
+        enter = self.gesture(self._enter, "Working")
         for field in fields:
             field.observe(lambda change: self._is_drawing or enter(change), "value")
+        self.add_class("gl-settings").offer(self.follows)
+        return [row(*fields), self._messages]
 
-    def enter(self) -> None:
-        """Hand what was typed to the session. No button goes on past a field that is wrong."""
-        if self._entered != self._shown:
-            self._store(*self._entered)
+    def offer(self, settings: tuple[str, ...]) -> None:
+        """Show the fields that bear on the view at hand."""
+        self.follows = settings
+        show_if(settings, self)
+        show_if("machine" in settings, self._devices, *self._links.values())
 
-    def draw(self) -> None:
+    def _draw(self) -> None:
+        known, self.session.bad_entry = self.session.performance, None
+        machine = known.workload.machine
+        links = known.links if machine is None else machine.arguments()
         self._is_drawing = True
-        self._shown = self._texts()
-        for field, value in zip(self.children, self._shown, strict=True):
-            field.value = value
-        self._is_drawing = False
+        self._sizes.example = _example(self.model)
+        self._sizes.value = _text_of(self.session.shapes)
+        devices = () if machine is None else machine.devices
+        self._devices.value = ", ".join(name.removeprefix(_LOCAL_HOST) for name in devices)
+        for name, field in self._links.items():
+            figure: Any = links.get(name)
+            field.value = "" if figure is None else f"{figure / _LINKS[name][1]:.12g}"
+        self._is_drawing, self._drawn_sizes = False, self._sizes.value
 
-    @property
-    def _entered(self) -> list[str]:
-        return [field.value.strip() for field in self.children]
-
-    def _store(self, *texts: str) -> None:
-        raise NotImplementedError
-
-    def _texts(self) -> list[str]:
-        raise NotImplementedError
-
-
-class InputSizes(Setting):
-    def __init__(self, view: View) -> None:
-        super().__init__(view, text("Input sizes", f"batch, or {_EXAMPLE}", "300px"))
-
-    def _store(self, *texts: str) -> None:
-        entered = texts[0].removeprefix("shapes=").rstrip(".")  # As pasted from a note.
-        value: Any = parse_value(entered) if entered else {}
-        if isinstance(value, int):
-            if not (batched := _with_batch_size(self._session.model, value)):
-                raise UsageError(
-                    f"No input has an open batch size. Give whole shapes, as in {_EXAMPLE}."
-                )
-            value = {**self._session.shapes, **batched}
-        if not isinstance(value, dict):
-            raise UsageError(f"Input sizes takes a batch size, or such as {_EXAMPLE}.")
-        self._session.shapes = value
-
-    def _texts(self) -> list[str]:
-        """A batch size stays one number, which is easier to read and to change than its dict."""
-        if not (shapes := self._session.shapes):
-            return [""]
-        batch = next(iter(next(iter(shapes.values()))), None)
-        is_batch = batch is not None and shapes == _with_batch_size(self._session.model, batch)
-        return [repr(batch if is_batch else shapes)]
+    def _enter(self) -> None:
+        session, known = self.session, self.session.performance
+        try:
+            shapes = session.shapes
+            if self._sizes.value != self._drawn_sizes:  # A pass may have fixed an earlier input.
+                shapes = _read_sizes(self._sizes.value.strip(), self.model, shapes)
+                input_types(self.model, shapes)
+            links: Any = {name: _number(self._links[name], _LINKS[name][1]) for name in _LINKS}
+            devices = self._devices.value.replace(",", " ").split()
+            earlier = known.workload.machine or Machine(["/cpu:0"])
+            machine = replace(earlier, devices=devices or earlier.devices, **links)
+        except GraphlabError as error:
+            session.bad_entry = error
+            raise
+        workload = replace(known.workload, shapes=shapes, machine=machine if devices else None)
+        given = {name: figure for name, figure in links.items() if figure is not None}
+        session.performance = replace(known, workload=workload, links={} if devices else given)
 
 
-class MachineFields(Setting):
-    def __init__(self, view: View) -> None:
-        super().__init__(
-            view,
-            text("Devices", "the model's, or /gpu:0, /gpu:1", "250px"),
-            text("Link GB/s", "assumed", "145px"),
-            text("Latency µs", "assumed", "150px"),
-        )
+class WorkloadView(View):
+    """A view that follows the settings. Outside an explorer, it shows their fields itself."""
 
-    def _store(self, *texts: str) -> None:
-        session, (devices, bandwidth, latency) = self._session, texts
-        if not any(texts):
-            session.machine = None
-            return
-        own = replace(session.performance, machine=None).machine_for(session.trace, session.step)
-        given: dict[str, Any] = {
-            "devices": devices.replace(",", " ").split() or own.devices,
-            "bandwidth": _scaled("Link GB/s", bandwidth, _GIGA),
-            "latency": _scaled("Latency µs", latency, _MICRO),
-        }
-        session.machine = replace(session.machine or own, **given)
+    def __init__(self, subject: Any = None, *, _is_part: bool = False) -> None:
+        self._settings: list[Settings] = []
+        super().__init__(subject, _is_part=_is_part)
+        if not _is_part:
+            self._settings = [Settings(self.session, _is_part=True)]
+            self._settings[0].offer(self.follows)
+            self.children = [*self._settings, *self.children]
 
-    def _texts(self) -> list[str]:
-        machine: Machine | None = self._session.machine
-        if machine is None:
-            return ["", "", ""]
-        return [
-            ", ".join(machine.devices).replace("/job:localhost/replica:0/task:0", ""),
-            "" if machine.bandwidth is None else f"{machine.bandwidth / _GIGA:.12g}",
-            "" if machine.latency is None else f"{machine.latency / _MICRO:.12g}",
-        ]
+    def _start_afresh(self) -> None:
+        super()._start_afresh()
+        self.children = [*self._settings, *self.children]
+
+    def submit(self, label: str, action: Callable[[], object], doing: str, **traits: Any) -> Widget:
+        """No button goes on past a setting that is wrong."""
+
+        def checked() -> None:
+            if self.session.bad_entry is not None:
+                raise self.session.bad_entry
+            action()
+
+        return super().submit(label, checked, doing, **traits)
 
 
-def _with_batch_size(model: Model, size: int) -> Shapes:
-    """Give each input whose first size is open this one. Its other open sizes stay open."""
-    feeds, shapes = model.root_table[model.root_table["role"] == "feed"], {}
-    for name, node, port in zip(feeds["name"], feeds["id"], feeds["port"], strict=True):
-        sizes = model.source.output_type(model.graph, Tensor(int(node), int(port))).numbers
-        if sizes and sizes[0] is None:
-            shapes[name] = (size, *sizes[1:])
-    return shapes
+def _example(model: Model) -> str:
+    names = size_names(model)[:4]
+    return shorten(" ".join(f"{name}=…" for name in names), 60) or "x=8,224,224,3"
 
 
-def _scaled(label: str, entered: str, scale: float) -> float | None:
+def _read_sizes(typed: str, model: Model, earlier: Shapes) -> Shapes:
+    """Take `batch=8 x=1,224,224,3`, a dict, or one number for every open first size."""
+    names = size_names(model)
+    if (pairs := _SIZES.findall(typed)) and not _SIZES.sub("", typed).strip(" ,"):
+        shapes: dict[str, Any] = {}
+        for name, listed in pairs:
+            sizes = [None if size == "?" else int(size) for size in re.findall(r"\d+|\?", listed)]
+            shapes[name] = sizes[0] if name in names and len(sizes) == 1 else sizes
+        return plain_shapes(shapes)
+    value = parse_value(typed) if typed and (typed.isdecimal() or typed[0] == "{") else typed or {}
+    firsts = [shape[0] for shape in named_shapes(model).values() if isinstance(shape[0], str)]
+    if isinstance(value, int) and firsts:
+        return plain_shapes({**earlier, **dict.fromkeys(firsts, value)})
+    if not isinstance(value, dict):
+        template = "{option:shapes} takes such as {example}, not {typed!r}."
+        raise UsageError(Note("bad_sizes", template, example=_example(model), typed=typed))
+    return plain_shapes(value)
+
+
+def _text_of(shapes: Shapes) -> str:
+    is_plain = all(re.fullmatch(r"[^\s=,]+", name) for name in shapes)
+    return sizes_text(shapes) if is_plain else repr(shapes)
+
+
+def _number(field: Field, scale: float) -> float | None:
+    entered = field.value.strip()
     try:
         return float(entered) * scale if entered else None
     except ValueError:
-        raise UsageError(f"{label} takes a number, not {entered!r}.") from None
+        template = "{label} takes a number, not {entered!r}."
+        note = Note("not_a_number", template, label=field.description, entered=entered)
+        raise UsageError(note) from None

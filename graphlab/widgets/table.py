@@ -12,9 +12,8 @@ import pyarrow.compute as pc
 import traitlets
 
 from graphlab.core.columns import TEXT, Mask
-from graphlab.placement.scheduling.wording import time_unit
 from graphlab.support.errors import UsageError
-from graphlab.support.wording import shorten
+from graphlab.support.wording import shorten, time_unit
 from graphlab.widgets.elements import Element, static
 from graphlab.widgets.session import is_unattended
 

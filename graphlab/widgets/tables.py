@@ -15,19 +15,26 @@ from graphlab.widgets.view import View
 
 
 class TableMenu(ipywidgets.VBox):  # type: ignore[misc]
-    def __init__(self, view: View, tables: Mapping[str, Callable[[], pd.DataFrame]]) -> None:
+    def __init__(
+        self,
+        view: View,
+        tables: Mapping[str, Callable[[], pd.DataFrame]],
+        captions: Mapping[str, Callable[[], str]] = {},
+    ) -> None:
+        self.choice, self.caption = buttons(tables), Markup()
         self.table = Table(on_click=view.handle_click)
-        self.choice = buttons(tables)
-        self._session, self._tables = view.session, tables
+        self._session, self._tables, self._captions = view.session, tables, captions
         view.on_change(self.choice, self.draw)
-        super().__init__([self.choice, self.table])
+        super().__init__([self.choice, self.caption, self.table])
 
     def draw(self) -> None:
+        self.caption.say()
         try:
             self.table.show(self._tables[self.choice.value]())
         except BaseException:
             self.table.show(pd.DataFrame())  # The earlier table must not pass for this one.
             raise
+        self.caption.say(self._captions.get(self.choice.value, str)())
         self.table.mark(self._session.state.node)
 
 
@@ -45,20 +52,15 @@ class Tables(View):
     """Nodes, edges and decisions at the shown step."""
 
     def _build(self) -> Sequence[Widget]:
-        self._menu, self._caption = TableMenu(self, tables_of(self.session)), Markup()
-        self._menu.children = [self._menu.choice, self._caption, self._menu.table]
-        self.on_change(self._menu.choice, self._explain)
+        captions = {"nodes": lambda: _uncounted_rows(self.model)}
+        self._menu = TableMenu(self, tables_of(self.session), captions)
         return [self._menu]
 
     def _draw(self) -> None:
         self._menu.draw()
-        self._explain()
 
     def _follow(self, node: int | None) -> None:
         self._menu.table.mark(node)
-
-    def _explain(self) -> None:
-        self._caption.say(_uncounted_rows(self.model) if self._menu.choice.value == "nodes" else "")
 
 
 def _uncounted_rows(model: Model) -> str:

@@ -32,7 +32,7 @@ class Timeline(View):
         session = self.session
         self._is_folded = True
         self._headline, self._steps = Markup(), Markup(self.handle_click)
-        self._form = form = PassForm()
+        self._form = form = PassForm(self._settings)
         apply = self.submit(
             "Apply", lambda: session.apply(form.pipeline()), "Applying", button_style="primary"
         )
@@ -77,6 +77,14 @@ class Timeline(View):
             branches=branch_labels(session.branches),
             branch=session.branch,
         )
+
+    def _settings(self) -> dict[str, object]:
+        known, trace, step = self.session.performance, self.session.trace, self.session.step
+        return {
+            "machine": known.machine_for(trace, step),
+            "shapes": known.shapes_for(self.model),
+            "seconds": known.profile(trace, step),
+        }
 
     def _verdict(self) -> str:
         """What is known of the shown step's outputs stays in sight, whatever the view."""

@@ -6,6 +6,7 @@ import pandas as pd
 from playwright.sync_api import expect
 
 import graphlab as gl
+from graphlab.support.wording import duration
 from tests import graphs, hostile
 
 MARKUP = hostile.NAMES[:5]
@@ -68,8 +69,7 @@ def test_placement_what_ifs_become_steps(lab):
     lab.tab("Placement")
     lab.field("Matrix of").select_option("bytes")
     expect(lab.plot("Bytes from")).to_contain_text("unknown")
-    lab.field("Batch size").fill("10")
-    lab.field("Batch size").press("Enter")
+    lab.field("Input sizes").press_sequentially("10\n")
     expect(lab.plot("Bytes from")).to_contain_text("320 B")
 
     lab.out.get_by_placeholder("tower_1").fill("tower_1")
@@ -79,6 +79,34 @@ def test_placement_what_ifs_become_steps(lab):
     expect(lab.plot("What crosses")).to_contain_text("6 (\N{MINUS SIGN}4)")
     lab.button("Clear devices").click()
     lab.holds("ex.trace.steps['transfers'].tolist()", [10, 6, 0])
+
+
+def test_placement_schedule_and_python_follow_the_same_sizes_and_machine(lab):
+    lab.run("ex = gl.explore(gl.datasets.towers(2, 3)); ex")
+    seen = set()
+    for tab, batch, devices, speed in (
+        ("Placement", 8, "/cpu:0, /gpu:0, /gpu:1", 10),
+        ("Schedule", 50_000, "/gpu:1, /gpu:0", 1),
+    ):
+        lab.tab(tab)
+        typed = {"Input sizes": f"batch={batch}", "Devices": devices, "Link GB/s": str(speed)}
+        with lab.busy():
+            for label, text in typed.items():
+                lab.field(label).fill(text)
+            lab.page.keyboard.press("Enter")
+        machine = f"gl.Machine({devices.split(', ')}, {speed}e9)"
+        workload = f"ex.model, machine={machine}, shapes={{'batch': {batch}}}"
+        seconds, sent = lab.execute(
+            f"run, sent = gl.schedule({workload}), gl.analysis.transfers({workload})",
+            "float(run.seconds), sent['bytes'].tolist()",
+        )
+        line = f"Estimated run: {duration(seconds)}, with {len(sent)} transfers"
+        seen.add((seconds, len(sent)))
+        for title in ("Schedule", "Placement"):
+            lab.tab(title)
+            expect(lab.out.get_by_text("Estimated run").filter(visible=True)).to_contain_text(line)
+        assert lab.value("ex._views['Placement']._menu.table.rows['bytes'].tolist()") == sent
+    assert len({seconds for seconds, _ in seen}) == len({count for _, count in seen}) == 2
 
 
 def test_a_bar_of_the_timeline_selects_its_node_for_the_inspector_and_the_map(lab):

@@ -84,13 +84,16 @@ def test_rows_are_nodes_that_a_step_held_with_their_tensors_and_last_ops():
     assert folded == [1]  # It became a weight.
 
 
-def test_an_inlined_node_links_to_its_copy():
-    trace = gl.run(gl.datasets.load("keras_classifier"), "inline_functions,prune_unreachable")
-    nodes = trace[0].model.nodes
-    gone = set(nodes.query("op == 'MatMul'").drop(trace.model.nodes.index, errors="ignore")["name"])
-    links = {story[4] for story in stories(fates.fates([trace]).table) if story[1] in gone} - {""}
-    assert links
-    assert links <= set(trace.model.nodes.query("op == 'MatMul'")["name"])
+def test_a_node_of_a_branch_that_was_taken_links_to_its_copy():
+    text = """g (float[2] x) => (float[2] y) <bool c = {1}> { y = If(c) <
+        then_branch = t () => (float[2] a) { [taken] a = Neg(x) },
+        else_branch = e () => (float[2] b) { [dead] b = Abs(x) }> }"""
+    trace = gl.run(gl.load(parse(text)), "inference")
+    links = {
+        story[1]: story[4] for story in stories(fates.fates([trace]).table) if story[3] == "removed"
+    }
+    [copy] = trace.model.nodes.query("op == 'Neg'")["name"]
+    assert (links["taken"], links["dead"]) == (copy, "")
 
 
 def test_a_kept_node_shows_what_blocked_it():

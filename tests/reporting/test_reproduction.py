@@ -88,10 +88,10 @@ def test_a_plugin_a_fixed_input_and_a_tolerance_are_repeated(tmp_path, monkeypat
     Path("mine.py").write_text(PLUGIN)
     line = "report m.onnx --plugin mine.py --passes no_relu --passes cleanup --set s=2 "
     line += "--tolerance 0 --benchmark -o first.json"
-    with steady_times():
-        CliRunner().invoke(main, line.split(), catch_exceptions=False)
-        first = gl.read_results("first.json")
-        exec(first["reproduce"]["code"].replace(".html", ".json"), {})
+    steady_times(monkeypatch, [1])
+    CliRunner().invoke(main, line.split(), catch_exceptions=False)
+    first = gl.read_results("first.json")
+    exec(first["reproduce"]["code"].replace(".html", ".json"), {})
     [command] = first["reproduce"]["command"].splitlines()
     assert "--tolerance 0" in command
     assert "tolerance=0" in first["reproduce"]["code"]

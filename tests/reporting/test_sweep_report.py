@@ -51,7 +51,9 @@ def test_the_best_and_the_worst_model_are_named(tmp_path):
 
 
 def test_where_every_run_failed_the_sums_are_unknown(tmp_path):
-    assert "before unknown 1 mild failed on every model unknown" in words(sweep_table(("a.pb", "mild")), tmp_path)
+    assert "before unknown 1 mild failed on every model unknown" in words(
+        sweep_table(("a.pb", "mild")), tmp_path
+    )
 
 
 def test_a_pipeline_that_always_fails_does_not_cost_the_others_their_sums(tmp_path):

@@ -29,9 +29,10 @@ def titles(view):
     return [figure["layout"]["title"]["text"] for figure in view._charts.figures]
 
 
-def enter(setting, *texts):
-    for field, text in zip(setting.children, texts, strict=False):
-        field.value = text
+def enter(ex, **texts):
+    bar = ex._settings
+    for name, text in texts.items():
+        ({"sizes": bar._sizes, "devices": bar._devices} | bar._links)[name].value = text
 
 
 def inspected(ex, node):
@@ -49,9 +50,11 @@ def coloured(ex, colour):
 def test_costs_are_unknown_until_a_batch_size_is_typed(ex):
     view = opened(ex, "Costs")
     assert words(view._totals).startswith("FLOPs unknown")
+    assert "“Input sizes” (" in words(view._notes)
     assert "Costs says why" in coloured(ex, "FLOPs")[1][0]
-    enter(opened(ex, "Costs")._sizes, "5")
-    assert ex.shapes == {"x": (5, 100)}
+    opened(ex, "Costs")
+    enter(ex, sizes="5")
+    assert ex.shapes == {"n": 5}
     assert titles(view) == ["FLOPs by op type", "FLOPs by scope"]
     ex.apply("common_subgraph_elimination")
     assert words(view._totals).startswith("FLOPs 200.5 k → 100.5 k")
@@ -69,21 +72,53 @@ def test_a_run_of_all_ends_is_called_that():
     assert "of its ends" not in words(opened(ex, "Schedule")._outcome)
 
 
-def test_a_batch_size_stays_a_number_in_every_view(ex):
-    enter(opened(ex, "Costs")._sizes, "5")
-    assert [opened(ex, tab)._sizes._entered for tab in ("Costs", "Schedule")] == [["5"], ["5"]]
-    ex.shapes = {"x": (5, 100), "w": (100, 100)}
-    assert opened(ex, "Costs")._sizes._entered == [repr(ex.shapes)]
+@pytest.mark.parametrize(
+    ("typed", "shapes"),
+    [
+        ("n = 5, w=100, 100", {"n": 5, "w": (100, 100)}),
+        ("x=?,100 n=2", {"x": (None, 100), "n": 2}),
+        ("{'x': (5, 100)}", {"x": (5, 100)}),
+    ],
+)
+def test_sizes_are_typed_by_name_or_by_input_and_read_back(ex, typed, shapes):
+    opened(ex, "Costs")
+    enter(ex, sizes=typed)
+    assert ex.shapes == shapes
+    shown = ex._settings._sizes.value
+    ex.shapes = None
+    enter(ex, sizes=shown)
+    assert ex.shapes == shapes
+
+
+def test_a_link_speed_leaves_the_devices_to_the_model():
+    ex = gl.explore(gl.datasets.towers(2, 3))
+    opened(ex, "Placement")
+    enter(ex, bandwidth="10")
+    ex.apply(gl.passes.SetDevices("/gpu:2", scope="tower_1"))
+    assert (ex.machine.bandwidth, ex.machine.devices[-1][-5:]) == (1e10, "GPU:2")
+    bars = opened(ex, "Placement")._charts.figures[0]["data"]
+    colours = {bar["name"]: bar["marker"]["color"] for bar in bars if bar["type"] == "bar"}
+    view = opened(ex, "Graph")
+    view.handle_click("colour:device")
+    legend = dict(view._canvas.picture["legend"])
+    assert legend["GPU:2"] == colours["GPU:2"]
+
+
+def test_a_part_alone_has_the_fields_that_it_follows():
+    view = gl.widgets.Schedules(gl.load(onnx.parser.parse_model(BRANCHES)))
+    view.children[0]._sizes.value = "n=3"
+    assert view.session.shapes == {"n": 3}
+    assert "unknown" not in words(view._outcome)
 
 
 @pytest.mark.parametrize(
     ("typed", "message"),
-    [("-1", "list of sizes"), ("{'z': (1,)}", "no input"), ("[1]", "batch size"), ("{", "{")],
+    [("-1", "takes such as n="), ("z=1", "no input"), ("n=1 m", "takes"), ("{", "{")],
 )
 def test_wrong_sizes_get_a_message_and_run_nothing(ex, monkeypatch, typed, message):
     monkeypatch.setattr(session, "profile", None)
     view = opened(ex, "Costs")
-    enter(view._sizes, typed)
+    enter(ex, sizes=typed)
     press(view, "Profile")
     assert message in words(view._messages)
     assert (ex.shapes, ex.status.detail) == ({}, "")
@@ -97,7 +132,7 @@ def test_a_profile_is_made_on_request_and_holds_for_its_step_and_sizes(ex):
     assert "press Profile" in coloured(ex, "time")[1][0]
     press(opened(ex, "Costs"), "Profile")
     assert titles(view) == ["Time by op type", "Time by scope"]
-    assert "Measured on x [64, 100]" in words(view._notes)
+    assert "x [64, 100], w [100, 100], with the runtime's own optimizer off" in words(view._notes)
     assert "of all nodes' time" in inspected(ex, "left")
     assert coloured(ex, "time")[1][0].endswith("measured")
     assert "the profile's times" in words(opened(ex, "Schedule")._outcome)
@@ -149,10 +184,11 @@ def test_an_exported_report_has_what_was_measured_of_its_steps(ex, tmp_path):
     assert exported("later.json") == (None, False)
 
 
-def test_the_timelines_form_takes_a_machine_pins_and_freed_state(ex):
+def test_the_timelines_form_has_the_settings_and_takes_pins_and_freed_state(ex):
+    ex.shapes, ex.machine = {"n": 8}, ["/gpu:0", "/gpu:1"]
     form = ex.children[0]._form
     form.choice.value = "place_devices"
-    typed = {"machine": "['/gpu:0', '/gpu:1']", "pin": "{'left': '/gpu:1'}", "free": "True"}
+    typed = {"pin": "{'left': '/gpu:1'}", "free": "True"}
     for field in inside(form):
         if getattr(field, "description", None) in typed:
             field.value = typed[field.description]
@@ -172,10 +208,10 @@ def test_placing_devices_shows_the_time_before_and_after(ex):
     ex.shapes = {"x": (100_000, 100)}
     view = opened(ex, "Schedule")
     press(view, "Place devices")
-    assert "only one device" in words(view._messages)
-    enter(view._machine, "/gpu:0, /gpu:1", "fast")
-    assert "takes a number" in words(view._messages)
-    enter(view._machine, "/gpu:0, /gpu:1", "1000", "0")
+    assert ex.status.text.code == "one_device"
+    enter(ex, devices="/gpu:0, /gpu:1", bandwidth="fast")
+    assert ex.status.text.code == "not_a_number"
+    enter(ex, bandwidth="1000", latency="0")
     assert ex.machine == gl.Machine(["/gpu:0", "/gpu:1"], 1e12, 0)
     press(view, "Place devices")
     # Each product takes 361 µs and the sum 242. Side by side, a transfer of 40 µs is added.
@@ -215,7 +251,7 @@ def test_a_what_if_and_a_control_edge_are_given_in_time():
     assert edge["saved without it, µs"] > 0
     view = opened(ex, "Placement")
     press(view, "Clear devices")
-    assert "longer), from shapes and assumed speeds" in words(view._estimate)
+    assert "longer), with 4 → 0 transfers, from shapes" in words(view._estimate)
 
 
 def test_a_step_that_removes_no_node_says_what_it_did():

@@ -184,7 +184,7 @@ def test_digits_are_a_name_before_they_are_an_id():
 
 def test_the_node_table_accounts_for_rows_that_are_not_nodes():
     ex = gl.explore("keras_classifier")
-    counts = re.findall("[0-9][0-9,]*", words(opened(ex, "Tables")._caption))
+    counts = re.findall("[0-9][0-9,]*", words(opened(ex, "Tables")._menu.caption))
     counts = [int(count.replace(",", "")) for count in counts]
     assert (counts[0], sum(counts)) == (ex.trace.steps["nodes"][0], len(ex.model.nodes))
 

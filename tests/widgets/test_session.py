@@ -120,5 +120,6 @@ def test_the_form_builds_each_pass_that_needs_no_option(ex):
             built[name] = form.pipeline()
         except gl.GraphlabError as error:
             assert "needs the option" in str(error)
+    assert built.pop("place_devices").machine == gl.Machine.of(ex.model)
     assert len(built) >= 10
     assert built == {name: form._passes[name]() for name in built}
