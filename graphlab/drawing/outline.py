@@ -97,6 +97,14 @@ class Outline:
         self._runs: dict[tuple[Box, Graph], Mask] = {}
         self.root = Box(Shape.MODEL, model.name, self._body(MAIN))
 
+    @cached_property
+    def runs(self) -> Mask:
+        """The network and the functions that it calls: no chores, and no spare copies."""
+        graph, calls = self.graph, self._calls
+        in_body = np.flatnonzero(graph.scope != MAIN)
+        network = graph.alive & (graph.scope == MAIN) & (self.chore == NONE)
+        return reach(network, np.r_[calls.dst, graph.scope[in_body]], np.r_[calls.src, in_body])
+
     def fits(self, trace: Trace) -> bool:
         """Tell whether a trace has just these nodes. Steps that add none share their names."""
         return trace.model.graph.name is self.graph.name

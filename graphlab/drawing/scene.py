@@ -82,7 +82,7 @@ class Scene:
     def changed(self) -> Ids:
         """The nodes that were removed, added or rewritten, those of the network first."""
         nodes = np.flatnonzero(self._change.codes != NONE)
-        return nodes[np.argsort(self.outline.chore[nodes], kind="stable")]
+        return nodes[np.lexsort((self.outline.chore[nodes], ~self.outline.runs[nodes]))]
 
     def boxes(self, placed: Placed) -> list[BoxLook]:
         """Outer boxes come first."""

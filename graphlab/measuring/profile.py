@@ -11,7 +11,7 @@ import pandas as pd
 from graphlab.backends.registry import format_of
 from graphlab.backends.running.child import RunError, call
 from graphlab.backends.running.node_times import KernelTime, NodeTimes, measure
-from graphlab.core.columns import TEXT
+from graphlab.core.columns import TEXT, text_column
 from graphlab.core.model import Model
 from graphlab.core.tables import describe_nodes
 from graphlab.measuring.timing_options import duration, engine_for
@@ -89,6 +89,7 @@ def profile(
 def _table(model: Model, kernels: Sequence[KernelTime]) -> pd.DataFrame:
     nodes = np.flatnonzero(model.graph.ops)
     table = pd.DataFrame(describe_nodes(model.graph, nodes), index=pd.Index(nodes, name="id"))
+    table["module"] = text_column(model.provenance.module.take(nodes))
     seen = pd.DataFrame([k for k in kernels if k.node is not None], columns=KernelTime._fields)
     by_node = seen.sort_values("seconds", ascending=False).groupby("node")
     table["seconds"] = by_node["seconds"].sum().reindex(nodes).astype("Float64")

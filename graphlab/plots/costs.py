@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from graphlab.core.columns import strings
+from graphlab.core.provenance import paths_in_modules, scopes_of
 from graphlab.measuring.totals import short_count
 from graphlab.plots import theme
 from graphlab.support.arguments import whole_number
@@ -206,7 +208,11 @@ def _scopes(table: pd.DataFrame, amounts: pd.Series) -> pd.Series:
     """Label each node with its outermost scope that has at most half of the whole."""
     rows = table.loc[amounts.index]
     functions = rows["function"].map(lambda name: name and f"{without_tracing_prefix(name)}()/")
-    paths = (functions.astype(str) + rows["name"].str.lstrip("/")).str.split("/")
+    inside = rows["name"].str.lstrip("/")
+    if "module" in rows:  # A user's own table may have only names.
+        names, modules = (strings(rows[column].tolist()) for column in ("name", "module"))
+        inside = paths_in_modules(names, scopes_of(modules)).to_pylist()
+    paths = (functions.astype(str) + inside).str.split("/")
     labels = paths.map(lambda parts: parts[0])
     for depth in range(2, _DEEPEST_SCOPE):
         is_large = amounts.groupby(labels).transform("sum") > _LARGEST_SHARE * amounts.sum()
