@@ -203,7 +203,7 @@ class GraphView(View):
 
     def _clicked_search(self, text: str) -> None:
         if text := text.strip():
-            nodes = search(self._map.outline.graph, text)
+            nodes = search(self._map.outline, text)
             self._list(Listing(f"{counted(len(nodes), 'node')} found", nodes))
         else:
             self._list(None)
