@@ -35,6 +35,7 @@ from graphlab.core.types import UNKNOWN, Size, TensorType
 
 class OnnxInferrer(SourceInferrer):
     tells_refusals = True
+    runs_every_node = True
 
     def __init__(
         self, source: Source, payload: Payload, graph: Graph, question: Question, memory: Memory

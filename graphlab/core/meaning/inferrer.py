@@ -82,6 +82,8 @@ def is_small(known: TensorType) -> bool:
 
 class Inferrer(ABC):
     tells_refusals = False
+    runs_every_node = False
+    """A run goes through all that the main graph's outputs need, whichever of them it is for."""
 
     def __init__(self, graph: Graph, dialect: Dialect, question: Question) -> None:
         self.graph, self.dialect, self.question = graph, dialect, question

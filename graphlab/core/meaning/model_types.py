@@ -7,17 +7,25 @@ inputs merely use one name for it. Rewrites see proved sizes. Tables and costs m
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain, repeat
 from typing import TYPE_CHECKING, NamedTuple
 
-from graphlab.core.graph import Tensor
+import numpy as np
+
+from graphlab import ops
+from graphlab.core.graph import MAIN, Tensor
+from graphlab.core.meaning import ties
 from graphlab.core.meaning.dialect import Types
+from graphlab.core.meaning.draft import Draft
 from graphlab.core.meaning.inferrer import Question
 from graphlab.core.meaning.sweep import Swept, sweep
+from graphlab.core.meaning.symbols import substitute
 from graphlab.core.traits import Kind
-from graphlab.core.types import TensorType
+from graphlab.core.types import Shape, Size, TensorType
+from graphlab.core.walks import execution_order, fan_in
 
 if TYPE_CHECKING:
     from graphlab.core.model import Model
@@ -93,5 +101,47 @@ class ModelTypes:
             return self._source.ask_runtime(self._model, question)
         return Typing(self.stated if self._source.infers_in_runtime else self._sweep(question))
 
+    def sizes_that_run(self, shapes: Mapping[Tensor, Sequence[int]]) -> dict[Tensor, Shape]:
+        """Return these shapes of the inputs, with the sizes mended that others decide.
+
+        A mask that is added to the scores of a cache gets the length `past + seq`, for example.
+        """
+        own = {tensor: self.proved_here(tensor).shape or () for tensor in shapes}
+        numbers = {
+            name: number
+            for tensor, shape in shapes.items()
+            for name, number in zip(own[tensor], shape, strict=False)
+            if isinstance(name, str)
+        }
+        found: dict[Tensor, Shape] = {}
+        for tensor, shape in shapes.items():
+            tied = [substitute(self._ties.get(str(name)), numbers) for name in own[tensor]]
+            sizes = zip(shape, chain(tied, repeat(None)), strict=False)
+            found[tensor] = tuple(new if isinstance(new, int) else old for old, new in sizes)
+        return found
+
+    @cached_property
+    def _ties(self) -> dict[str, Size]:
+        sizes = [size for tensor in self._fed for size in self.proved_here(tensor).shape or ()]
+        names = [size for size in sizes if isinstance(size, str)]
+        kinds = (*ties.TYING, *ties.BROADCASTING)
+        return ties.input_sizes(self._decoded(self.proved_here, *kinds), names) if names else {}
+
     def _sweep(self, question: Question) -> Swept:
-        return sweep(self._source.inferrer(self._graph, question))
+        inferrer = self._source.inferrer(self._graph, question)
+        found = sweep(inferrer)
+        reshapes = self._source.dialect.select(self._graph, ops.Reshape) & self._graph.alive
+        shapes = (found(Tensor(node)).shape or () for node in np.flatnonzero(reshapes).tolist())
+        is_open = any(map(ties.is_inner, chain.from_iterable(shapes)))
+        if inferrer.runs_every_node and is_open:
+            learned = ties.inner_sizes(self._decoded(found, *ties.TYING))
+            return sweep(inferrer, learned) if learned else found
+        return found
+
+    def _decoded(self, types: Swept, *kinds: type[ops.Op]) -> ties.Decoded:
+        graph, draft = self._graph, Draft(self._model)
+        draft.use_types(types)
+        needed = fan_in(graph, self._model.in_role("fetch")) & (graph.scope == MAIN)
+        order = execution_order(graph)
+        nodes = order[(needed & self._source.dialect.select(graph, *kinds))[order]].tolist()
+        return ties.Decoded(list(filter(None, map(draft.op, nodes))), draft, types.sizes.get)

@@ -1,6 +1,6 @@
 """The shape of an op's result, from its meaning. It holds in every run in which the op succeeds."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import reduce
 from itertools import combinations
 
@@ -199,7 +199,9 @@ def _sliced_shape(shape: Shape, index: Index) -> Shape | None:
     return tuple(found)
 
 
-def reshaped(shape: Shape | None, target: Sequence[Size], zero_copies: bool) -> Shape:
+def reshaped(
+    shape: Shape | None, target: Sequence[Size], zero_copies: bool, nonzero: Collection[Size] = ()
+) -> Shape:
     """Return the sizes of a reshape's result that hold for empty tensors too.
 
     A target size that turns out to be 0 changes what the target means. So each size is worked out
@@ -223,6 +225,8 @@ def reshaped(shape: Shape | None, target: Sequence[Size], zero_copies: bool) -> 
         return numbers
     found = list(usual)
     for zeros in _choices_of_zeros(names):
+        if any(symbols.substitute(size, zeros) == 0 for size in target if size in nonzero):
+            continue
         before, asked, expected = (
             tuple(symbols.substitute(size, zeros) for size in sizes)
             for sizes in (shape or (), target, usual)

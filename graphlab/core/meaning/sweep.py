@@ -7,6 +7,7 @@ what holds every time.
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import reduce
+from types import MappingProxyType
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from graphlab.core.dataflow import Body
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.meaning.inferrer import Inferrer, Known
 from graphlab.core.traits import Kind, Trait
-from graphlab.core.types import UNKNOWN, UNNAMED, TensorType
+from graphlab.core.types import UNKNOWN, UNNAMED, Array, Size, TensorType
 from graphlab.core.walks import back_edges, dependencies, topological_rank
 
 _MOST_DEPTH = 50  # Deeper calls, and those past the budget, are not followed.
@@ -33,6 +34,9 @@ class Swept(dict[Tensor, TensorType]):
     failing_branches: frozenset[int] = frozenset()
     """The functions that hold an op which refuses its inputs, so that no run gets through them."""
 
+    sizes: Mapping[Tensor, Array] = MappingProxyType({})
+    """What is known of the values of the main graph's small tensors."""
+
     def __call__(self, tensor: Tensor) -> TensorType:
         return self.get(tensor, UNKNOWN)
 
@@ -45,13 +49,13 @@ def with_symbols(tensor: Tensor, known: TensorType, visit: int = 0) -> TensorTyp
     return known.with_shape(tuple(f"{stem}.{axis}" if n is None else n for axis, n in sizes))
 
 
-def sweep(inferrer: Inferrer) -> Swept:
-    """Return the types of all tensors."""
+def sweep(inferrer: Inferrer, learned: Mapping[str, Size] = MappingProxyType({})) -> Swept:
+    """Return the types of all tensors. `learned` tells what an earlier sweep's symbols are."""
     graph, roots = inferrer.graph, inferrer.question.roots
 
     def attempt(forced: Mapping[int, int]) -> _Sweep:
         inferrer.refused = set()
-        walk = _Sweep(inferrer, forced)
+        walk = _Sweep(inferrer, forced, learned)
         walk.scope(MAIN, [], depth=0)
         in_this_run = len(walk.found)
         walk.unfollowed.update(roots or ())
@@ -80,14 +84,21 @@ def sweep(inferrer: Inferrer) -> Swept:
     found = Swept()
     for tensor, known in walk.found:
         found[tensor] = found[tensor].either(known) if tensor in found else known
+    found.sizes = {
+        tensor: known.sizes
+        for tensor, known in walk.latest.items()
+        if known.sizes is not None and graph.scope[tensor.node] == MAIN
+    }
     found.failing_branches = frozenset(walk.failing_branches)
     return found
 
 
 class _Sweep:
-    def __init__(self, inferrer: Inferrer, forced: Mapping[int, int]) -> None:
+    def __init__(
+        self, inferrer: Inferrer, forced: Mapping[int, int], learned: Mapping[str, Size]
+    ) -> None:
         self.graph = graph = inferrer.graph
-        self.inferrer, self.fed = inferrer, inferrer.question.fed
+        self.inferrer, self.fed, self.learned = inferrer, inferrer.question.fed, learned
         self.forced = forced  # The side that a branch is taken to choose.
         self.rank_open: list[int] = []  # The branches whose sides give different ranks.
         self.refused: set[int] = set()
@@ -157,8 +168,11 @@ class _Sweep:
                 is_input = self.graph.kind[node] == Kind.INPUT  # Any other has sizes of its own.
                 own = known.type if is_input else known.type.with_shape(known.type.numbers)
                 known = Known(self.fed[tensor].completed_by(own))
-            if not self.traits[node] & _REF_OUTPUT:  # A variable may be resized between two reads.
-                known = known.with_type(with_symbols(tensor, known.type, visit))
+            # A variable may be resized between two reads, so its sizes get no symbols.
+            if None in (known.type.shape or ()) and not self.traits[node] & _REF_OUTPUT:
+                named = with_symbols(tensor, known.type, visit).shape or ()
+                shape = tuple(self.learned.get(str(size), size) for size in named)
+                known = known.with_type(known.type.with_shape(shape))
             self.latest[tensor] = known
             self.found.append((tensor, known.type))
 

@@ -8,7 +8,7 @@ import hashlib
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache, reduce
 from typing import TypeAlias
 
@@ -173,13 +173,11 @@ def broadcast_parts(size: str) -> set[str]:
     return set(size.removeprefix(BROADCAST).split("|")) if size.startswith(BROADCAST) else {size}
 
 
-def plainest(sizes: Iterable[Size]) -> Size:
-    """Choose among sizes that are equal: a number, or else what is nearest to the first input."""
+def plainest(sizes: Sequence[Size]) -> Size:
+    """Choose among sizes that are equal: a number, or else the last that comes from the inputs."""
+    known = [size for size in reversed(sizes) if size is not None]
 
-    def distance(size: int | str) -> tuple[object, ...]:
-        if isinstance(size, int):
-            return (-1,)
-        parts = {part for name in symbols_in(size) for part in broadcast_parts(name)}
-        return (*min((UNNAMED in part, "'" in part) for part in parts), len(size), size)
+    def is_unnamed(size: Size) -> bool:
+        return UNNAMED in str(size).replace(BROADCAST, "")
 
-    return min((size for size in sizes if size is not None), key=distance, default=None)
+    return min(known, key=lambda size: (isinstance(size, str), is_unnamed(size)), default=None)
