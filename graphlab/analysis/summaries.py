@@ -1,5 +1,6 @@
 """A first look at a model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
 from typing import Any
@@ -18,6 +19,7 @@ from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import TensorType
 from graphlab.costing.weights import find_parameters, total_of, variable_type
 from graphlab.support.arguments import takes
+from graphlab.support.errors import listing
 from graphlab.support.terminal import printable_lines
 from graphlab.workloads.types import types_at_hand
 
@@ -48,6 +50,8 @@ class Summary:
     problems: pd.DataFrame
     warnings: list[str]
     unused_parameters: int | None = 0  # In weights that the file holds, but no fetch uses.
+    opset: int | None = None  # In a format that has one.
+    sizes: Sequence[str] = ()  # The names that the file gives its inputs' open sizes.
 
     def to_dict(self) -> dict[str, Any]:
         """Return the summary as values that `json.dumps` takes."""
@@ -71,6 +75,10 @@ class Summary:
             f"edges: {self.data_edges:,} data, {self.control_edges:,} control",
             f"parameters: {parameters}",
         ]
+        if self.opset is not None:
+            lines.append(f"opset: {self.opset}")
+        if self.sizes:
+            lines.append(f"sizes: {listing(self.sizes, most=_ROWS_SHOWN)}")
         for title in ("inputs", "outputs", "ops", "devices", "problems"):
             if len(table := getattr(self, title)):
                 lines += ["", f"{title}:", *_aligned(table)]
@@ -94,6 +102,8 @@ def summary(model: Model) -> Summary:
     draft, slots = Draft(model), model.source.parameters_and_slots(graph)[1]
     draft.use_types(types_at_hand(model))
     parameters = find_parameters(draft)
+    inputs = _tensors(model, roots[roots["role"] == "feed"])
+    sizes = (size for shape in inputs["shape"] for size in shape or () if isinstance(size, str))
     return Summary(
         name=model.name,
         format=model.format,
@@ -108,7 +118,7 @@ def summary(model: Model) -> Summary:
             variable_type(model, n).elements for n in np.flatnonzero(slots).tolist()
         ),
         ops=op_counts(model),
-        inputs=_tensors(model, roots[roots["role"] == "feed"]),
+        inputs=inputs,
         outputs=_tensors(model, fetches),
         likely_outputs=[] if len(named) else likely_outputs(model),
         devices=devices if (devices["device"] != "").any() else devices[:0],
@@ -118,6 +128,8 @@ def summary(model: Model) -> Summary:
         problems=model.problems.reset_index(drop=True),
         warnings=list(model.warnings),
         unused_parameters=parameters.unused,
+        opset=model.source.dialect.opset,
+        sizes=list(dict.fromkeys(sizes)),
     )
 
 
@@ -132,7 +144,7 @@ def _tensors(model: Model, roots: pd.DataFrame) -> pd.DataFrame:
     types = [
         TensorType()
         if graph.kind[node] == Kind.FUNCTION
-        else model.source.output_type(graph, Tensor(node, port))
+        else _with_size_names(model, Tensor(node, port))
         for node, port in zip(first["id"], first["port"], strict=True)
     ]
     types += [TensorType()] * (len(roots) - len(first))
@@ -144,6 +156,13 @@ def _tensors(model: Model, roots: pd.DataFrame) -> pd.DataFrame:
             "source": roots["source"].to_numpy(),
         }
     )
+
+
+def _with_size_names(model: Model, tensor: Tensor) -> TensorType:
+    stated = model.types.stated(tensor)
+    if not model.fed[tensor.node] or stated.fixed_shape is not None:
+        return stated
+    return stated.completed_by(model.types(tensor).for_people())
 
 
 def _counts(column: str, values: Any) -> pd.DataFrame:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from functools import cached_property, partial
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -50,7 +49,6 @@ ONLY_STATED = Note(
     "only_stated_shapes", "On a graph this large, only the shapes that its file states are used."
 )
 _HANDLE = TensorType("uint8", (0,))
-_latest: WeakKeyDictionary[Model, tuple[object, Typing]] = WeakKeyDictionary()
 
 
 class Run:
@@ -237,12 +235,7 @@ class Run:
 
     @cached_property
     def _inferred(self) -> Typing:
-        """Inferred once for all the machines and placements that are tried."""
-        shapes, typing = _latest.get(self.model, (None, None))
-        if typing is None or typing.notes or shapes != self.input_shapes:  # A failure may pass.
-            typing = infer_types(self.model, self.input_shapes)
-            _latest[self.model] = self.input_shapes, typing
-        return typing
+        return infer_types(self.model, self.input_shapes)
 
     @property
     def _failing_branches(self) -> frozenset[int]:

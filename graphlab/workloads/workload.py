@@ -26,6 +26,7 @@ from graphlab.workloads.shapes import (
     named_shapes,
     plain_shapes,
     with_numbers,
+    with_tied_sizes,
 )
 
 Values: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
@@ -67,13 +68,13 @@ class Workload:
         """Return the type of each input of which the workload tells more than the file does.
 
         A value's shape wins over a given one. A number for one input's named size is taken for the
-        other inputs that have that name.
+        other inputs that have that name, and for the sizes that the graph ties to it.
         """
         given = input_types(model, self.shapes)
         for name, value in self.values(model).items() if self.inputs is not None else ():
             tensor = model.source.find_tensor(model.graph, name)
             given[tensor] = model.source.output_type(model.graph, tensor).with_shape(value.shape)
-        return with_numbers(model, given, _numbers_in(model, given))
+        return with_numbers(model, given, with_tied_sizes(model, _numbers_in(model, given)))
 
     def input_shapes(self, model: Model) -> dict[str, tuple[int | None, ...]]:
         """Return the same sizes as `shapes=` takes them by input."""
@@ -134,7 +135,7 @@ def _numbers_in(model: Model, given: Mapping[Tensor, TensorType]) -> dict[str, i
     seen: dict[str, set[int]] = {}
     for tensor, shape in named_shapes(model).items() if given else ():
         sizes = given[tensor].numbers if tensor in given else None
-        stated = model.types(tensor).shape or ()  # Without the "batch" that is only implied.
+        stated = model.types(tensor).for_people().shape or ()  # Less an implied "batch".
         for name, own, size in zip(shape, stated, sizes or (), strict=False):
             if isinstance(name, str) and name == own and size is not None:
                 seen.setdefault(name, set()).add(size)

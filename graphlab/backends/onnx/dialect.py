@@ -33,19 +33,19 @@ class OnnxDialect(Dialect):
 
     def __init__(self, opsets: Mapping[str, int], own_ops: frozenset[str]) -> None:
         self._opsets, self._own_ops = opsets, own_ops
-        self._opset = opsets.get("", 0)
-        self.table = table_at(self._opset)
+        self.opset: int = opsets.get("", 0)
+        self.table = table_at(self.opset)
 
     def encode(self, op: Op, facts: Facts) -> Node | None:
         if node := _fused(op):
             self._require(node.op)
             return node
         node = self._encode(op, facts) if self.decoders else None
-        return node if node and schema_version("", node.op, self._opset) else None
+        return node if node and schema_version("", node.op, self.opset) else None
 
     def has_kernel(self, op: str, inputs: Sequence[TensorType | None]) -> bool:
         codes = tuple(DTYPE_CODES.get(known.dtype or "") if known else None for known in inputs)
-        return has_kernel(op, self._opset, codes)
+        return has_kernel(op, self.opset, codes)
 
     def _require(self, name: str, domain: str = "") -> None:
         """Refuse an op that only a later opset has, and say which."""
@@ -80,7 +80,7 @@ class OnnxDialect(Dialect):
                 return self._with_axes(op, axes, {})
             case ops.Reduce(axes=axes) if axes != ():
                 return self._with_axes(op, axes, {"keepdims": int(op.keep_dims)})
-            case ops.Softmax() if op.axis == -1 or self._opset >= _FIRST_WITH_SOFTMAX_AXIS:
+            case ops.Softmax() if op.axis == -1 or self.opset >= _FIRST_WITH_SOFTMAX_AXIS:
                 return Node("Softmax", [op.x], {"axis": op.axis})
             case ops.Transpose():
                 return Node("Transpose", [op.x], {"perm": list(op.order)})
@@ -96,7 +96,7 @@ class OnnxDialect(Dialect):
                 return Node("Range", [op.start, op.stop, op.step])
             case ops.Shape(start=None, stop=None):
                 return Node("Shape", [op.x])
-            case ops.Shape() if self._opset >= _FIRST_WITH_SHAPE_RANGE:
+            case ops.Shape() if self.opset >= _FIRST_WITH_SHAPE_RANGE:
                 return Node("Shape", [op.x], {"start": op.start, "end": op.stop})
         return self.encode_plain(op)
 
@@ -110,7 +110,7 @@ class OnnxDialect(Dialect):
         name = type(op).__name__
         if axes is None:
             return Node(name, [op.x], attributes)
-        if "axes" in defs.get_schema(name, self._opset).attributes:
+        if "axes" in defs.get_schema(name, self.opset).attributes:
             return Node(name, [op.x], {**attributes, "axes": list(axes)})
         return Node(name, [op.x, _indices(axes)], attributes)
 
@@ -127,7 +127,7 @@ class OnnxDialect(Dialect):
         if is_plain and (op.bias is None or not fits_gemm):
             product = Node("MatMul", [op.a, op.b])
             return product if op.bias is None else Node("Add", [product, op.bias])
-        if fits_gemm and (op.bias is not None or self._opset >= _FIRST_WITH_OPTIONAL_BIAS):
+        if fits_gemm and (op.bias is not None or self.opset >= _FIRST_WITH_OPTIONAL_BIAS):
             return Node("Gemm", [op.a, op.b, op.bias], attributes)
         return None
 
@@ -136,12 +136,12 @@ class OnnxDialect(Dialect):
         value = facts.value(shape) if isinstance(shape, Tensor) else shape
         if op.zero_copies or (isinstance(value, np.ndarray) and value.all()):
             return Node("Reshape", [op.x, shape])
-        has_allowzero = self._opset >= _FIRST_WITH_ALLOWZERO
+        has_allowzero = self.opset >= _FIRST_WITH_ALLOWZERO
         return Node("Reshape", [op.x, shape], {"allowzero": 1}) if has_allowzero else None
 
     def _slice(self, op: ops.Slice) -> Node | None:
         parts = [part for part in op.index if isinstance(part, slice) and (part.step or 1) > 0]
-        if len(parts) != len(op.index) or self._opset < _FIRST_WITH_SLICE_INPUTS:
+        if len(parts) != len(op.index) or self.opset < _FIRST_WITH_SLICE_INPUTS:
             return None
         bounds = [
             (part.start or 0, _END if part.stop is None else part.stop, axis, part.step or 1)

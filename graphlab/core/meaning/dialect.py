@@ -103,6 +103,8 @@ class Dialect(ABC):
 
     table: Mapping[str, Row]
     """All that the format says about what its ops compute. An op without a row is opaque."""
+    opset: int | None = None
+    """The version of the standard ops, in a format that has one."""
     reference_mark: str | None = None
     """Starts the value of an attribute that a function leaves to its callers."""
 
