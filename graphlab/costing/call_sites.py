@@ -88,6 +88,7 @@ def fold_back(table: pd.DataFrame, model: Model, flat_table: pd.DataFrame, flat:
         mean = (total / weights.groupby(nodes).sum()).round().astype("Int64")
         table.loc[mean.index, column] = mean
     calls = sum_by(copies["calls"], nodes)
+    calls = calls[calls.index.isin(in_bodies)]  # A call still needs what its body ignores.
     table.loc[calls.index, "calls"] = calls
     parameters = sum_by(copies["parameters"], nodes)
     table["parameters"] = parameters.reindex(table.index, fill_value=0)

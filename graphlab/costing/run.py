@@ -7,7 +7,6 @@ import numpy as np
 
 from graphlab import ops
 from graphlab.backends.inference import Typing
-from graphlab.backends.registry import format_of
 from graphlab.core.columns import (
     NONE,
     Edges,
@@ -172,7 +171,7 @@ class Run:
     @property
     def why_unsized(self) -> list[str]:
         """Why a size that inference could find may be unknown."""
-        return [] if self.infers or not format_of(self.model).infer_types else [ONLY_STATED]
+        return [] if self.infers or not self.model.source.infers_in_runtime else [ONLY_STATED]
 
     def value_types(self, nodes: Ids, ports: Ids) -> tuple[list[TensorType], Ids]:
         """Return the types of what some tensors hold, and for each tensor the index of its own."""
@@ -188,7 +187,7 @@ class Run:
 
     def states_most_shapes(self, nodes: Ids) -> bool:
         """An exported MetaGraph has the results of TensorFlow's inference in it already."""
-        if not format_of(self.model).infer_types:  # Its inference needs no runtime.
+        if not self.model.source.infers_in_runtime:  # Its inference needs no runtime.
             return False
         distinct, counts = np.unique(self._alike[nodes], return_counts=True)
         is_stated = [self.model.types(Tensor(node)).shape is not None for node in distinct.tolist()]

@@ -254,8 +254,6 @@ class Schedule(pd.DataFrame):
             notes.append(Note("assumed_machine", "Assumed: {figures}", figures=assumed))
         return notes
 
-    _notes = notes
-
     @cached_property
     def bounds(self) -> Bounds:
         scenario = self.scenario

@@ -145,10 +145,3 @@ def tensor_bytes(run: Run, edges: Edges, batch_size: int | None) -> "pd.arrays.I
     carried = np.zeros(len(edges))
     carried[edges.data] = as_floats(map(size, types))[index]
     return pd.array(carried, "Int64")
-
-
-def traffic(model: Model, *, batch_size: int | None = None) -> pd.DataFrame:
-    """Forwards to the new home of this name."""
-    from graphlab.placement import tables
-
-    return tables.traffic(model, batch_size=batch_size)

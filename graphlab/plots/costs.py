@@ -9,11 +9,10 @@ import pandas as pd
 
 from graphlab.core.columns import strings
 from graphlab.core.provenance import paths_in_modules, scopes_of
-from graphlab.measuring.totals import short_count
 from graphlab.plots import theme
 from graphlab.support.arguments import whole_number
 from graphlab.support.errors import UsageError
-from graphlab.support.wording import byte_size, counted, without_tracing_prefix
+from graphlab.support.wording import byte_size, counted, short_count, without_tracing_prefix
 
 _DEEPEST_SCOPE = 16
 _LARGEST_SHARE = 0.5  # A scope with more is split into its parts.

@@ -1,3 +1,0 @@
-"""Forwards to the new homes of these names."""
-
-from graphlab.costing.overview import *  # noqa: F403
