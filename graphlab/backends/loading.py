@@ -16,7 +16,7 @@ from graphlab.backends.content import Content
 from graphlab.backends.reading import Reading, Selection
 from graphlab.backends.registry import FORMATS, format_of
 from graphlab.core.model import Model
-from graphlab.core.roots import choose_roots
+from graphlab.core.source import choose_roots
 from graphlab.support.errors import FormatError, LimitError, UsageError, did_you_mean
 from graphlab.support.files import user_path
 from graphlab.support.notes import join_notes

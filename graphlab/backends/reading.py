@@ -9,8 +9,8 @@ from pathlib import Path
 
 from graphlab.backends.content import Content
 from graphlab.core.graph import Graph
+from graphlab.core.model import ModelSource
 from graphlab.core.roots import Root
-from graphlab.core.source import Source
 from graphlab.support.errors import UsageError
 from graphlab.support.notes import Note
 
@@ -32,7 +32,7 @@ class Selection:
 @dataclass(eq=False)
 class Reading:
     graph: Graph
-    source: Source
+    source: ModelSource
     roots: list[Root]  # Those that the file names.
     warnings: list[str] = field(default_factory=list)
     name: str | None = None  # The default is the file's.

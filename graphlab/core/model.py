@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from html import escape
 from pathlib import Path
 
@@ -14,15 +15,17 @@ import pandas as pd
 from graphlab.core.columns import TEXT, Mask, int32
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.listing import list_nodes, surroundings
-from graphlab.core.meaning.model_types import ModelTypes
+from graphlab.core.meaning.inferrer import Inferrer, Question, SourceInferrer
+from graphlab.core.meaning.model_types import ModelTypes, Typing
 from graphlab.core.names import find_all
 from graphlab.core.problems import Problem, find_problems
 from graphlab.core.provenance import Provenance
-from graphlab.core.roots import INFERRED, Root, choose_roots, root_rows
-from graphlab.core.source import Source
+from graphlab.core.roots import INFERRED, Root, root_rows
+from graphlab.core.source import Source, choose_roots
 from graphlab.core.tables import describe_nodes, edge_table, editable_copy, node_table
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import UNKNOWN, Array, TensorType
+from graphlab.core.variables import Variables
 from graphlab.support.arguments import whole_number
 from graphlab.support.digest import Digest
 from graphlab.support.errors import UsageError, listing
@@ -54,7 +57,7 @@ class Model:
     )
 
     graph: Graph
-    source: Source
+    source: ModelSource
     root_table: pd.DataFrame  # One row a `Root`.
     name: str = "model"
     path: Path | None = None
@@ -72,7 +75,7 @@ class Model:
 
     @property
     def format(self) -> str:
-        """One of "tensorflow", "tflite" and "onnx"."""
+        """One of "tensorflow", "tflite", "onnx" and "torch"."""
         return self.source.format
 
     @property
@@ -211,7 +214,11 @@ class Model:
 
     @cached_property
     def types(self) -> ModelTypes:
-        return ModelTypes(self)
+        graph, source = self.graph, self.source
+        # With the model itself in place of a copy, a circle would keep it alive.
+        ask_runtime = partial(source.ask_runtime, replace(self))
+        inferrer = partial(source.inferrer, graph)
+        return ModelTypes(graph, source, self.root_rows, inferrer, ask_runtime)
 
     @property
     def fed_tensors(self) -> dict[Tensor, TensorType]:
@@ -265,3 +272,47 @@ class Model:
         if self.flaws:
             facts.append(("problems", f"{len(self.flaws):,}; see .problems"))
         return facts + [("warning", warning) for warning in self.warnings]
+
+
+class ModelSource(Source):
+    """What a format subclasses: a `Source` that also answers for a whole model, and saves it."""
+
+    @abstractmethod
+    def save(self, model: Model, path: Path) -> None:
+        """Write the model atomically, choosing the container by the name."""
+
+    def companions(self, path: Path) -> list[Path]:
+        """Return the other files that saving a model there may write."""
+        return []
+
+    def unmet_needs(self, model: Model, path: Path) -> list[str]:
+        """Return a sentence for each thing that the model, as saved there, needs to run."""
+        return []
+
+    def chosen_options(self) -> dict[str, str]:
+        """Return the arguments of `load` that chose this part of the file."""
+        return {}
+
+    def load_choices(self, model: Model) -> dict[str, dict[str, bool]]:
+        """Return the values that the file has for such arguments, and whether each is in use."""
+        return {}
+
+    def root_warnings(self, model: Model) -> list[str]:
+        """Return a sentence for each thing that is amiss with the inputs and outputs as chosen."""
+        return []
+
+    def unobserved_writers(self, model: Model, roots: Mask) -> Mask:
+        """Select the PINNED nodes that only write state which nothing the roots need reads."""
+        return np.zeros_like(roots)
+
+    def variables(self, model: Model, checkpoint: Path | None) -> Variables | None:
+        """Open the model's stored variables, or return None if there are none at hand."""
+        return None
+
+    def inferrer(self, graph: Graph, question: Question) -> Inferrer:
+        """Return what types one node after another, without a runtime."""
+        return SourceInferrer(self, graph, question)
+
+    def ask_runtime(self, model: Model, question: Question) -> Typing:
+        """Answer with the help of a child process, in a format that `infers_in_runtime`."""
+        raise NotImplementedError

@@ -5,12 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TYPE_CHECKING
 
 from graphlab.core.columns import Ids, Mask
-
-if TYPE_CHECKING:
-    from graphlab.core.model import Model
+from graphlab.core.model import Model
 
 
 class Action(StrEnum):

@@ -1,34 +1,22 @@
-"""What core and the passes may ask of a file format."""
-
-from __future__ import annotations
+"""What core and the passes may ask a file about the nodes of a graph."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import numpy as np
+import pandas as pd
 
 from graphlab.core.columns import Ids, Mask
-from graphlab.core.graph import AttributeChange, Graph, Tensor
-from graphlab.core.meaning.dialect import Dialect, NodeSpec, Types
-from graphlab.core.meaning.inferrer import Inferrer, Question, SourceInferrer
-from graphlab.core.meaning.model_types import Typing
+from graphlab.core.graph import MAIN, AttributeChange, Graph, Tensor
+from graphlab.core.meaning.dialect import Dialect, NodeSpec
 from graphlab.core.names import find_in_main, split_port
 from graphlab.core.provenance import Provenance, Stated, provenance_after_edits, provenance_in_file
+from graphlab.core.roots import INFERRED, ITERATORS, USER, Root, root_table, with_roots
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import Array, TensorType
 from graphlab.support.errors import UsageError
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from graphlab.core.editing.edit import Edit
-    from graphlab.core.model import Model
-    from graphlab.core.reasons import Reason
-    from graphlab.core.roots import Root
-    from graphlab.core.variables import Variables
 
 
 class Source(ABC):
@@ -38,7 +26,7 @@ class Source(ABC):
     through the id, and lays `graph.changes` over it.
     """
 
-    format: ClassVar[str]  # "tensorflow", "tflite" or "onnx"; selects the runtime.
+    format: ClassVar[str]  # The name of its `Format`.
     has_control_edges: ClassVar[bool] = False
     has_devices: ClassVar[bool] = False
     scopes_are_complete: ClassVar[bool] = False  # A name without a scope means the top level.
@@ -96,14 +84,6 @@ class Source(ABC):
         is_own = is_own or graph.node_has(tensor.node, Trait.CONSTANT)
         return known if is_own else known.with_shape(None)
 
-    def inferrer(self, graph: Graph, question: Question) -> Inferrer:
-        """Return what types one node after another, without a runtime."""
-        return SourceInferrer(self, graph, question)
-
-    def ask_runtime(self, model: Model, question: Question) -> Typing:
-        """Answer with the help of a child process, in a format that `infers_in_runtime`."""
-        raise NotImplementedError
-
     @abstractmethod
     def weight_bytes(self, graph: Graph) -> int | None:
         """Return the bytes of the alive constants, weights and variables, or None if unknown."""
@@ -134,18 +114,6 @@ class Source(ABC):
             self.original, self.stated_provenance(), scopes_are_complete=self.scopes_are_complete
         )
 
-    def chosen_options(self) -> dict[str, str]:
-        """Return the arguments of `load` that chose this part of the file."""
-        return {}
-
-    def load_choices(self, model: Model) -> dict[str, dict[str, bool]]:
-        """Return the values that the file has for such arguments, and whether each is in use."""
-        return {}
-
-    def root_warnings(self, model: Model) -> list[str]:
-        """Return a sentence for each thing that is amiss with the inputs and outputs as chosen."""
-        return []
-
     def find_tensor(self, graph: Graph, name: str) -> Tensor:
         """Resolve a name that a user gave for a tensor of the main graph."""
         node_name, port = split_port(name)
@@ -172,10 +140,6 @@ class Source(ABC):
         """Select the edges that carry the name of a variable, table or iterator, and no tensor."""
         return np.zeros(len(graph.edges), bool)
 
-    def unobserved_writers(self, model: Model, roots: Mask) -> Mask:
-        """Select the PINNED nodes that only write state which nothing the roots need reads."""
-        return np.zeros_like(roots)
-
     # Building
 
     @abstractmethod
@@ -194,14 +158,6 @@ class Source(ABC):
         """Describe the change that gives an input these types."""
         return AttributeChange({}, outputs=tuple(outputs))
 
-    @abstractmethod
-    def crop(self, edit: Edit, tensors: Sequence[Tensor], reason: Reason, type_of: Types) -> None:
-        """Make outputs of one node inputs of the model, under the names that they have now.
-
-        Unless the format `crops_single_outputs`, no other output of the node is read, and
-        afterwards nothing needs the node's inputs.
-        """
-
     def make_no_op(self) -> NodeSpec:
         """Describe a node that only waits. Formats with control edges have one."""
         raise NotImplementedError
@@ -215,20 +171,50 @@ class Source(ABC):
         """Return, by body node, the attributes that take their value from the call."""
         return {}
 
-    def variables(self, model: Model, checkpoint: Path | None) -> Variables | None:
-        """Open the model's stored variables, or return None if there are none at hand."""
+
+def choose_roots(
+    graph: Graph,
+    source: Source,
+    earlier: Sequence[Root],
+    fetch: Sequence[str] | str | None,
+    feed: Sequence[str] | str | None,
+) -> pd.DataFrame:
+    """Combine the earlier roots with the user's, and infer those that nobody names."""
+    fetch, feed, named = _names("fetch", fetch), _names("feed", feed), []
+    for role, names in (("fetch", fetch), ("feed", feed)):
+        for tensor in dict.fromkeys(source.find_tensor(graph, name) for name in names or ()):
+            name = source.tensor_name(graph, tensor)
+            if role == "feed" and graph.kind[tensor.node] == Kind.RESULT:
+                tensor = next(iter(graph.inputs(tensor.node)), tensor)  # Others may read it too.
+            named.append(Root(name, role, USER, *tensor, fed=role == "feed"))
+    roots = [
+        root
+        for root in earlier
+        if not (fetch and root.role == "fetch")
+        and not (feed is not None and root.role == "feed" and root.source in (USER, INFERRED))
+    ] + named
+
+    in_main = graph.alive & (graph.scope == MAIN)
+    fed = graph.mask([root.id for root in roots if root.fed])
+    unnamed = graph.has(Trait.PLACEHOLDER) & in_main & ~fed
+    inferred = _inferred(graph, unnamed, "feed")
+    if not any(root.role == "fetch" for root in roots):
+        known = graph.mask([root.id for root in roots]) | graph.mask(graph.edges.src) | unnamed
+        sinks = graph.ops & in_main & ~known
+        inferred += _inferred(graph, sinks, "fetch")
+    table = root_table([root for root in roots if root.source != ITERATORS] + inferred)
+    return with_roots(table, source.implied_roots(graph, table))
+
+
+def _names(role: str, names: Sequence[str] | str | None) -> list[str] | None:
+    if names is None:
         return None
+    listed = list(names) if np.iterable(names) and not isinstance(names, str) else [names]
+    if not all(isinstance(name, str) for name in listed):
+        raise UsageError(f'{role}= takes tensor names, such as {role}=["y:0"], not {names!r}.')
+    return [str(name) for name in listed]
 
-    # Writing
 
-    @abstractmethod
-    def save(self, model: Model, path: Path) -> None:
-        """Write the model atomically, choosing the container by the name."""
-
-    def companions(self, path: Path) -> list[Path]:
-        """Return the other files that saving a model there may write."""
-        return []
-
-    def unmet_needs(self, model: Model, path: Path) -> list[str]:
-        """Return a sentence for each thing that the model, as saved there, needs to run."""
-        return []
+def _inferred(graph: Graph, nodes: np.ndarray, role: str) -> list[Root]:
+    ids = np.flatnonzero(nodes).tolist()
+    return [Root(graph.name_of(node), role, INFERRED, node, fed=role == "feed") for node in ids]

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from graphlab.core.columns import NONE, Edges, Ids, Labels
+from graphlab.core.columns import NONE, Edges, Ids, Labels, Strings
 from graphlab.core.graph import Graph
 from graphlab.core.provenance import Provenance
 from graphlab.pipeline.trace import Trace
@@ -23,7 +23,8 @@ def every_node(trace: Trace) -> Graph:
 
 def every_provenance(trace: Trace) -> Provenance:
     """Return where each node came from, as the first step that has it tells."""
-    parts, known = [], 0
+    parts: list[list[Strings]] = []
+    known = 0
     for step in trace:
         if step.model.graph.size > known or not parts:
             parts.append([column[known:] for column in step.model.provenance])

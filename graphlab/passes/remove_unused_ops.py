@@ -9,6 +9,7 @@ import numpy as np
 from graphlab import ops
 from graphlab.analysis.control.removal_cost import drives_control
 from graphlab.core.columns import Mask, int32, pair_keys
+from graphlab.core.editing.cropping import Crops
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
@@ -20,7 +21,7 @@ from graphlab.core.types import TensorType
 from graphlab.core.walks import dependencies, fan_in, on_cycle
 from graphlab.passes.prune_unreachable import UNUSED_FUNCTION, remove_with_functions
 from graphlab.rewriting.base import PRESERVED, GuardedPass, Stage, UntilStable
-from graphlab.support.errors import PassError
+from graphlab.support.errors import PassError, UsageError
 from graphlab.workloads.types import infer_types
 
 UNUSED = Reason("unused", "Nothing that stays reads any of its outputs.")
@@ -151,6 +152,8 @@ class RemoveUnusedOps(GuardedPass):
         going = self.screen_candidates(edit, candidates, verdicts)
         for node, tensors in groupby(feeds, lambda feed: feed.node):
             if going[node]:
+                if not isinstance(model.source, Crops):
+                    raise UsageError(f"A {model.source.container} cannot start at an inner tensor.")
                 model.source.crop(edit, list(tensors), CROPPED, partial(_type_at_cut, model))
         return bool(going.any())
 

@@ -19,15 +19,15 @@ from graphlab.backends.onnx.recognition import Syntax
 from graphlab.backends.onnx.saving import save_message
 from graphlab.backends.onnx.writer import TRAINING_INFO, Interface, ModelWriter
 from graphlab.core.columns import NONE, Ids, Mask
+from graphlab.core.editing.cropping import Crops
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.meaning.dialect import NodeSpec, Types
 from graphlab.core.meaning.inferrer import Inferrer, Memory, Question
-from graphlab.core.model import Model
+from graphlab.core.model import Model, ModelSource
 from graphlab.core.provenance import Stated, ancestors
 from graphlab.core.reasons import Reason
 from graphlab.core.roots import INFERRED, USER, Root
-from graphlab.core.source import Source
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import UNKNOWN, Array, TensorType
 from graphlab.support.errors import PassError, UsageError, listing
@@ -36,7 +36,7 @@ _HOLDS_WEIGHT = Trait.CONSTANT | Trait.OPTIONAL_INPUT
 _UNKNOWN_SIZE = -1
 
 
-class OnnxSource(Source):
+class OnnxSource(ModelSource, Crops):
     format = "onnx"
     has_captures = True
     suffix = ".onnx"

@@ -27,23 +27,23 @@ from graphlab.backends.tensorflow.values import (
 from graphlab.backends.tensorflow.variables import StoredVariables, has_only_local_variables
 from graphlab.backends.tensorflow.weights import Weights
 from graphlab.core.columns import Ids, Mask
+from graphlab.core.editing.cropping import Crops
 from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.node_changes import check_node_count
 from graphlab.core.graph import AttributeChange, Graph, Tensor
 from graphlab.core.meaning.dialect import NodeSpec, Types
 from graphlab.core.meaning.inferrer import Question
 from graphlab.core.meaning.model_types import Typing
-from graphlab.core.model import Model
+from graphlab.core.model import Model, ModelSource
 from graphlab.core.reasons import Reason
 from graphlab.core.roots import Root
-from graphlab.core.source import Source
 from graphlab.core.traits import Trait
 from graphlab.core.types import Array, TensorType
 from graphlab.core.variables import Variables
 from graphlab.support.errors import PassError
 
 
-class TensorFlowSource(Source):
+class TensorFlowSource(ModelSource, Crops):
     format = "tensorflow"
     has_control_edges = True
     has_devices = True

@@ -23,20 +23,20 @@ from graphlab.backends.tflite.values import (
     tensor_meaning,
 )
 from graphlab.core.columns import Ids, Mask
+from graphlab.core.editing.cropping import Crops
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.meaning.dialect import NodeSpec, Types
 from graphlab.core.meaning.inferrer import Inferrer, Question
 from graphlab.core.meaning.model_types import Typing
-from graphlab.core.model import Model
+from graphlab.core.model import Model, ModelSource
 from graphlab.core.provenance import Stated
 from graphlab.core.reasons import Reason
-from graphlab.core.source import Source
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import Array, TensorType
 
 
-class TFLiteSource(Source):
+class TFLiteSource(ModelSource, Crops):
     format = "tflite"
     stores_all_shapes = True
     infers_in_runtime = True

@@ -6,19 +6,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from graphlab import ops
 from graphlab.core.dataflow import HANDS_ON_INPUT
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.meaning import shapes, sizes
 from graphlab.core.meaning.dialect import Dialect
+from graphlab.core.source import Source
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import UNKNOWN, Array, Shape, TensorType
 from graphlab.support.errors import PassError
-
-if TYPE_CHECKING:
-    from graphlab.core.source import Source
 
 _MOST_REMEMBERED = 50_000
 _CONSTANT, _SWITCH, _UNKNOWN = Trait.CONSTANT.value, Trait.SWITCH.value, Trait.UNKNOWN.value

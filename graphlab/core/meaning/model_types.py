@@ -7,28 +7,26 @@ inputs merely use one name for it. Rewrites see proved sizes. Tables and costs m
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, repeat
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from graphlab import ops
-from graphlab.core.graph import MAIN, Tensor
+from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.meaning import ties
 from graphlab.core.meaning.dialect import Types
-from graphlab.core.meaning.draft import Draft
-from graphlab.core.meaning.inferrer import Question
+from graphlab.core.meaning.facts import GraphFacts
+from graphlab.core.meaning.inferrer import Inferrer, Question
 from graphlab.core.meaning.sweep import Swept, sweep
 from graphlab.core.meaning.symbols import substitute
+from graphlab.core.roots import Root
+from graphlab.core.source import Source
 from graphlab.core.traits import Kind
-from graphlab.core.types import Shape, Size, TensorType
+from graphlab.core.types import UNKNOWN, Shape, Size, TensorType
 from graphlab.core.walks import execution_order, fan_in
-
-if TYPE_CHECKING:
-    from graphlab.core.model import Model
 
 _MOST_NODES_AT_ONCE = 10_000
 
@@ -41,11 +39,19 @@ class Typing(NamedTuple):
 class ModelTypes:
     """Each answer is worked out when it is first asked for."""
 
-    def __init__(self, model: Model) -> None:
-        self._model = replace(model)  # The model itself would be kept alive by the circle.
-        self._graph, self._source = model.graph, model.source
-        self._fed = model.fed_tensors
-        self._roots = [r.id for r in model.root_rows if model.graph.kind[r.id] == Kind.FUNCTION]
+    def __init__(
+        self,
+        graph: Graph,
+        source: Source,
+        roots: Sequence[Root],
+        inferrer: Callable[[Question], Inferrer],
+        ask_runtime: Callable[[Question], Typing],
+    ) -> None:
+        self._graph, self._source = graph, source
+        self._fed = {Tensor(root.id, root.port): UNKNOWN for root in roots if root.fed}
+        self._fetched = [root.id for root in roots if root.role == "fetch"]
+        self._roots = [root.id for root in roots if graph.kind[root.id] == Kind.FUNCTION]
+        self._inferrer, self._ask_runtime = inferrer, ask_runtime
         self._stated: dict[Tensor, TensorType] = {}
         self._expected: Typing | None = None
         self._for_inputs: tuple[dict[Tensor, TensorType], Typing] | None = None
@@ -63,7 +69,7 @@ class ModelTypes:
         """What holds in every run that succeeds. Each axis of an input has a symbol of its own."""
         if not self.asks_runtime:
             return Typing(self.proved_here)
-        return self._source.ask_runtime(self._model, Question(self._fed, self._roots, False))
+        return self._ask_runtime(Question(self._fed, self._roots, False))
 
     @cached_property
     def proved_here(self) -> Swept:
@@ -98,7 +104,7 @@ class ModelTypes:
     def _expect(self, inputs: Mapping[Tensor, TensorType]) -> Typing:
         question = Question({**self._fed, **inputs}, None if inputs else self._roots, True)
         if self.asks_runtime:
-            return self._source.ask_runtime(self._model, question)
+            return self._ask_runtime(question)
         return Typing(self.stated if self._source.infers_in_runtime else self._sweep(question))
 
     def sizes_that_run(self, shapes: Mapping[Tensor, Sequence[int]]) -> dict[Tensor, Shape]:
@@ -128,7 +134,7 @@ class ModelTypes:
         return ties.input_sizes(self._decoded(self.proved_here, *kinds), names) if names else {}
 
     def _sweep(self, question: Question) -> Swept:
-        inferrer = self._source.inferrer(self._graph, question)
+        inferrer = self._inferrer(question)
         found = sweep(inferrer)
         reshapes = self._source.dialect.select(self._graph, ops.Reshape) & self._graph.alive
         shapes = (found(Tensor(node)).shape or () for node in np.flatnonzero(reshapes).tolist())
@@ -139,9 +145,9 @@ class ModelTypes:
         return found
 
     def _decoded(self, types: Swept, *kinds: type[ops.Op]) -> ties.Decoded:
-        graph, draft = self._graph, Draft(self._model)
-        draft.use_types(types)
-        needed = fan_in(graph, self._model.in_role("fetch")) & (graph.scope == MAIN)
+        graph, fed = self._graph, {tensor.node for tensor in self._fed}
+        facts = GraphFacts(graph, self._source, fed, types)
+        needed = fan_in(graph, graph.mask(self._fetched)) & (graph.scope == MAIN)
         order = execution_order(graph)
         nodes = order[(needed & self._source.dialect.select(graph, *kinds))[order]].tolist()
-        return ties.Decoded(list(filter(None, map(draft.op, nodes))), draft, types.sizes.get)
+        return ties.Decoded(list(filter(None, map(facts.op, nodes))), facts, types.sizes.get)

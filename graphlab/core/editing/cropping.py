@@ -1,0 +1,21 @@
+"""The one edit that each format makes in its own way."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from graphlab.core.editing.edit import Edit
+from graphlab.core.graph import Tensor
+from graphlab.core.meaning.dialect import Types
+from graphlab.core.reasons import Reason
+
+
+class Crops(ABC):
+    """A source whose models can start at any tensor."""
+
+    @abstractmethod
+    def crop(self, edit: Edit, tensors: Sequence[Tensor], reason: Reason, type_of: Types) -> None:
+        """Make outputs of one node inputs of the model, under the names that they have now.
+
+        Unless the format `crops_single_outputs`, no other output of the node is read, and
+        afterwards nothing needs the node's inputs.
+        """
