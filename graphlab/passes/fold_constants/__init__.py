@@ -104,7 +104,7 @@ class FoldConstants(GuardedPass):
             edit, computes & ~graph.consumers(~known[graph.edges.src] & graph.edges.data), verdicts
         )
         if (foldable := allowed & known).any():
-            _Folding(self, edit, foldable, hands_on & known, outputs).run()
+            _Folding(self, edit, computes, foldable, hands_on & known, outputs).run()
         return edit
 
     def _judge_types(
@@ -161,12 +161,13 @@ class _Folding:
         self,
         options: FoldConstants,
         edit: Edit,
+        computes: Mask,
         foldable: Mask,
         hands_on: Mask,
         outputs: dict[int, list[TensorType]],
     ) -> None:
         self.options, self.edit, self.foldable, self.outputs = options, edit, foldable, outputs
-        self.model = edit.model
+        self.model, self.computes = edit.model, computes  # Those on constants, foldable or not.
         self.graph = graph = _without(hands_on, self.model.graph)
         self.is_wanted = graph.mask(self.model.root_table["id"]) | graph.producers(
             ~foldable[graph.edges.dst] & ~hands_on[graph.edges.dst]
@@ -227,7 +228,7 @@ class _Folding:
             arrays = [values[Tensor(node, port)] for port in range(len(self.outputs[node]))]
             if problem := _problem(arrays, self.outputs[node]):
                 self.failed[node] = problem
-            elif self._spend(sum(array.nbytes for array in arrays) - _bytes(self.outputs[node])):
+            elif self._spend(_surplus(arrays, self.outputs[node])):
                 self._store(node, arrays)
                 continue
             else:
@@ -260,16 +261,11 @@ class _Folding:
         return sorted(chosen)
 
     def _unpacking(self) -> Mask:
-        """Select the nodes that would take more room than the packed weights behind them."""
-        edges = self.graph.edges[self.foldable[self.graph.edges.dst]]
+        """Select the nodes that help to unpack weights, and would take more room as constants."""
+        edges = self.graph.edges[self.computes[self.graph.edges.dst]]
         derived = reach(guards.packed_weights(self.model, edges), edges.src, edges.dst)
-        return self.graph.mask(
-            [
-                node
-                for node in np.flatnonzero(derived & self.foldable).tolist()
-                if self._growth(node) >= guards.LEAST_WEIGHTS
-            ]
-        )
+        helping = np.flatnonzero(reach(derived, edges.dst, edges.src) & self.foldable).tolist()
+        return self.graph.mask([n for n in helping if self._growth(n) >= guards.LEAST_WEIGHTS])
 
     def _growth(self, node: int) -> float:
         return _bytes(self.outputs[node]) - self.freed[node]
@@ -289,7 +285,8 @@ class _Folding:
         builder.draft.use_types(self.model.types.proved.of)
         for array in arrays:
             array.flags.writeable = False
-        constants = [builder.constant(array, None, FOLDED, node) for array in arrays]
+        typed = zip(arrays, self.outputs[node], strict=True)
+        constants = [builder.constant(array, known.dtype, FOLDED, node) for array, known in typed]
         if len(constants) == 1:
             self.edit.replace(node, constants[0], FOLDED)
         else:
@@ -303,10 +300,18 @@ def _without(hands_on: Mask, graph: Graph) -> Graph:
     return replace(graph, edges=Edges(data.src[rows], data.src_port[rows], data.dst, data.dst_port))
 
 
+def _surplus(arrays: list[Array], expected: list[TensorType]) -> int:
+    """Return the bytes of results whose size was not known before they were computed."""
+    found = [known.with_shape(array.shape) for array, known in zip(arrays, expected, strict=True)]
+    return _bytes(found) - _bytes(expected)
+
+
 def _problem(values: list[object], expected: list[TensorType]) -> str | None:
     for value, known in zip(values, expected, strict=True):
         if isinstance(value, Failure):
             return value.message
-        if not isinstance(value, np.ndarray) or type_of_array(value).contradicts(known):
+        # numpy has no bfloat16, so a runtime may hand it over as float32.
+        wanted = TensorType(None, known.shape) if known.dtype == "bfloat16" else known
+        if not isinstance(value, np.ndarray) or type_of_array(value).contradicts(wanted):
             return f"the runtime's result is not of the type {known.for_people()}"
     return None
