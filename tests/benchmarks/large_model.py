@@ -51,7 +51,7 @@ def rows(sizes=((4096, 36), (11_000, 5))):
         with tempfile.TemporaryDirectory() as folder:
             source, target = build(Path(folder), side, layers), Path(folder, "out", "model.onnx")
             before = sum(os.times()[2:4])
-            command = ("optimize", source, "-p", "inference,simplify", "-o", target)
+            command = ("optimize", source, "--passes", "inference,simplify", "-o", target)
             peak = peak_bytes(sys.executable, "-m", "graphlab", *command)
             seconds = sum(os.times()[2:4]) - before
             assert set(models.ops(onnx.load(target, load_external_data=False))) == {"MatMul"}

@@ -35,24 +35,24 @@ NORMALIZED = "h = MatMul(x, w) y = BatchNormalization(h, one, m0, m, v)"
         (
             SCALED,
             np.float32([[1.7e9], [1.7e9 + 256]]),
-            dict(w=[[1]], m=1.7e9, s=1 / 300),
+            {"w": [[1]], "m": 1.7e9, "s": 1 / 300},
             "cancels",
         ),
-        (SCALED, np.float32([[1.7e9 + 256]]), dict(w=[[2**-30]], m=1.583, s=3e6), "cancels"),
-        (SCALED, np.float16([[7]]), dict(w=[[100, 1]], m=[600, 0], s=[100, 1]), "cancels"),
-        (SCALED, np.float16([[7, 7]]), dict(w=[[100], [-100]], m=0, s=100), "overflows"),
-        (SCALED, np.float16([[1e4]]), dict(w=[[1, 1e-4]], m=0, s=[1, 1e-4]), "underflows"),
-        (SCALED, np.float32([[1e30]]), dict(w=[[1, 1e-30]], m=0, s=[1, 1e-20]), "underflows"),
+        (SCALED, np.float32([[1.7e9 + 256]]), {"w": [[2**-30]], "m": 1.583, "s": 3e6}, "cancels"),
+        (SCALED, np.float16([[7]]), {"w": [[100, 1]], "m": [600, 0], "s": [100, 1]}, "overflows"),
+        (SCALED, np.float16([[7, 7]]), {"w": [[100], [-100]], "m": 0, "s": 100}, "overflows"),
+        (SCALED, np.float16([[1e4]]), {"w": [[1, 1e-4]], "m": 0, "s": [1, 1e-4]}, "underflows"),
+        (SCALED, np.float32([[1e30]]), {"w": [[1, 1e-30]], "m": 0, "s": [1, 1e-20]}, "underflows"),
         (
             "h = MatMul(x, w) c = Add(h, m) y = Sub(c, m)",  # It rounds to whole numbers.
             np.float32([[2.7]]),
-            dict(w=[[1]], m=3 * 2**22),
+            {"w": [[1]], "m": 3 * 2**22},
             "cancels",
         ),
         (
             NORMALIZED,
             np.float32([[1e6 + 1]]),
-            dict(w=[[1]], one=[1], m0=[0], m=[1e6], v=[9]),
+            {"w": [[1]], "one": [1], "m0": [0], "m": [1e6], "v": [9]},
             "cancels",
         ),
     ],
@@ -66,8 +66,8 @@ def test_a_fold_that_would_cost_digits_is_held(lines, x, weights, guard, tmp_pat
 @pytest.mark.parametrize(
     "weights",
     [
-        dict(w=[[1, 2]], one=[1, 1], m0=[0, 5000], m=[6000, 1], v=[9e6, 1]),
-        dict(w=[[1, 1e-30]], one=[1, 1e-20], m0=[0, 0.5], m=[0, 0], v=[1, 0]),
+        {"w": [[1, 2]], "one": [1, 1], "m0": [0, 5000], "m": [6000, 1], "v": [9e6, 1]},
+        {"w": [[1, 1e-30]], "one": [1, 1e-20], "m0": [0, 0.5], "m": [0, 0], "v": [1, 0]},
     ],
     ids=["a wide spread", "a dead channel"],
 )
@@ -146,7 +146,8 @@ def test_a_cast_to_float8_still_saturates(middle, tmp_path):
 @pytest.mark.parametrize("code", [1, 2, 5, 9, 10, 16, 17, 19])
 def test_two_reshapes_become_one_op_that_has_a_kernel(code, tmp_path):
     proto = models.parse(
-        f"""{OPSET_21} g (float[2,3] x) => (float[1,2,3] y) <int64[1] a = {{6}}, int64[3] b = {{1,2,3}}>
+        f"""{OPSET_21} g (float[2,3] x) => (float[1,2,3] y)
+        <int64[1] a = {{6}}, int64[3] b = {{1,2,3}}>
         {{ q = Cast<to={code}>(x) r = Reshape(q, a) s = Reshape(r, b) y = Cast<to=1>(s) }}"""
     )
     _, saved = models.optimize(proto, "simplify", tmp_path)
@@ -199,7 +200,8 @@ def test_a_new_tflite_op_has_a_version_that_litert_runs(tmp_path):
 
 def test_a_bfloat16_weight_folds_and_is_not_widened(tmp_path):
     proto = models.parse(
-        "g (float[2,16] x) => (float[2,8] y) { t = Transpose(w) c = Cast<to=1>(t) y = MatMul(x, c) }"
+        """g (float[2,16] x) => (float[2,8] y)
+        { t = Transpose(w) c = Cast<to=1>(t) y = MatMul(x, c) }"""
     )
     bits = (np.arange(128, dtype="f").view("u4") >> 16).astype("u2").tobytes()
     proto.graph.initializer.append(

@@ -21,7 +21,8 @@ IMAGE = RANDOM.random((1, 128, 3, 3), "f")
 def normalized_convolutions(kernels, more=""):
     """Each kernel has 576 KiB."""
     lines = " ".join(
-        f"c{n} = Conv<pads=[1,1,1,1]>(h{n}, {kernel}) h{n + 1} = BatchNormalization(c{n}, s{n}, v, v, v)"
+        f"c{n} = Conv<pads=[1,1,1,1]>(h{n}, {kernel}) "
+        f"h{n + 1} = BatchNormalization(c{n}, s{n}, v, v, v)"
         for n, kernel in enumerate(kernels)
     )
     weights = dict.fromkeys(kernels, RANDOM.normal(0, 0.03, (128, 128, 3, 3)).astype("f"))
@@ -129,13 +130,13 @@ def test_temporary_weights_go_with_the_last_model_that_has_them(external, tmp_pa
 
 def test_external_weights_are_compared_by_value(external, tmp_path):
     inner = gl.load(onnx.load(external))
-    assert not gl.diff(inner, gl.load(external))
+    assert gl.diff(inner, gl.load(external)).empty
     copy = gl.save(gl.run(gl.load(external), "cleanup").model, tmp_path / "o.onnx")
     before = gl.load(onnx.load(copy))
     with copy.with_name("o.onnx.data").open("r+b") as file:
         file.seek(100_000)
         file.write(b"\x01\x02\x03\x04")
-    assert gl.diff(before, gl.load(copy)).nodes["name"].tolist() == ["w"]
+    assert gl.diff(before, gl.load(copy))["name"].tolist() == ["w"]
 
 
 def test_nothing_folds_from_data_that_changed_after_loading(external):
