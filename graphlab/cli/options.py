@@ -1,28 +1,36 @@
 """The options that several commands share, and the objects that they stand for."""
 
+import math
 import re
 import sys
 import warnings
+import zipfile
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import click
+import numpy as np
 import pandas as pd
 
 import graphlab as gl
-from graphlab.cli.input_files import read_inputs
 from graphlab.cli.printing import say, with_worded_details
+from graphlab.core.types import Array
 from graphlab.costing.overview import fitting, sizes_for
 from graphlab.pipeline.plugins import load_plugin
 from graphlab.pipeline.runner import resolve
 from graphlab.pipeline.text import parse_value
+from graphlab.support.errors import FormatError, LimitError
 from graphlab.support.files import user_path
+from graphlab.support.limits import MAX_TENSOR_BYTES
 from graphlab.workloads.shapes import input_types
 from graphlab.workloads.types import Shapes
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+_REMEDY = "Write it with numpy.savez(path, name=array, ...)."
+_DAMAGE = (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
 class _Path(click.Path):
@@ -312,3 +320,39 @@ def _decorate(command: Command, *decorators: Callable[[Command], Command]) -> Co
     for decorator in reversed(decorators):
         command = decorator(command)
     return command
+
+
+def read_inputs(path: Path) -> dict[str, Array]:
+    """Return the arrays of an .npz file by name. Pickled objects are refused, not run."""
+    try:
+        archive = zipfile.ZipFile(path)
+    except OSError as error:
+        raise FormatError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except _DAMAGE as error:
+        raise FormatError(f"{path} is not an .npz file. {_REMEDY}") from error
+    with archive:
+        members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+        if not members:
+            raise FormatError(f"{path} holds no arrays. {_REMEDY}")
+        return {name: _read_array(path, archive, name, member) for name, member in members.items()}
+
+
+def _read_array(path: Path, archive: zipfile.ZipFile, name: str, member: zipfile.ZipInfo) -> Array:
+    try:
+        with archive.open(member) as file:
+            is_first_version = np.lib.format.read_magic(file) == (1, 0)
+            if is_first_version:
+                shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+            else:
+                shape, _, dtype = np.lib.format.read_array_header_2_0(file)
+            if dtype.hasobject:
+                raise ValueError("it holds Python objects; save text with dtype=str")
+            if math.prod(shape) * dtype.itemsize > MAX_TENSOR_BYTES:
+                raise LimitError(
+                    f"The input {name!r} in {path} is past the limit of "
+                    f"{MAX_TENSOR_BYTES >> 30} GiB."
+                )
+            file.seek(0)
+            return np.lib.format.read_array(file, allow_pickle=False)
+    except _DAMAGE as error:
+        raise FormatError(f"Cannot read the input {name!r} in {path}: {error}.") from error

@@ -12,6 +12,7 @@ USER = "user"
 INFERRED = "inferred"
 ASSETS = "assets"  # Each of its roots is fed the path of the file that its key names.
 ITERATORS = "iterators"  # Its roots start an iterator that the fetches read.
+OBJECT_GRAPH = "object graph"  # Its roots keep what Python objects in the file refer to.
 LOCAL_VARIABLES = "local_variables"  # Its roots set variables that no checkpoint holds.
 
 

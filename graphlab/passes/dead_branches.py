@@ -18,6 +18,7 @@ from graphlab.core.walks import back_edges, marks_above, reach, reach_when
 from graphlab.rewriting.anchors import Anchors
 from graphlab.rewriting.base import GuardedPass, Stage, UntilStable
 from graphlab.rewriting.known_values import KnownValues
+from graphlab.support.notes import Note
 
 DEAD = Reason("dead", "It is on a branch that is never taken.")
 BRANCH_KNOWN = Reason("branch_known", "Its predicate is a constant, so it always takes one branch.")
@@ -184,11 +185,12 @@ class DeadBranches(GuardedPass):
                 or graph.kind[node] == Kind.INPUT
             ):
                 name = model.source.tensor_name(graph, Tensor(node))
-                edit.note(
-                    f"The input {name!r} looks like a training flag: it decides {count:,} of the "
-                    f"branch nodes. To drop the unused side, fix it first with "
-                    f"set_constants({{{name!r}: False}}), or --set on the command line."
+                text = (
+                    "The input {name!r} looks like a training flag: it decides {count:,} of the "
+                    "branch nodes. To drop the unused side, first run the pass "
+                    "set_constants({{{name!r}: False}})."
                 )
+                edit.note(Note("training_flag", text, name=name, count=count))
         return edit
 
 

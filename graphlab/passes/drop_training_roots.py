@@ -7,12 +7,18 @@ from graphlab.analysis.outputs import bookkeeping, likely_outputs
 from graphlab.core.editing.edit import Edit
 from graphlab.core.model import Model
 from graphlab.core.problems import Flaw
-from graphlab.core.roots import INFERRED, ITERATORS, USER, Root
+from graphlab.core.roots import INFERRED, ITERATORS, OBJECT_GRAPH, USER, Root
 from graphlab.core.walks import fan_in
 from graphlab.rewriting.base import Pass, Stage
 from graphlab.support.errors import UsageError, listing
 from graphlab.support.notes import Note, join_notes
 from graphlab.workloads.signatures import repeated_signatures
+
+_OBJECTS_DROPPED = Note(
+    "objects_dropped",
+    "Without its Python objects, the saved model runs only through a signature, as in "
+    "tf.saved_model.load(path).signatures[key](...), and cannot be called or trained in Python.",
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,6 +72,8 @@ class DropTrainingRoots(Pass):
             counts = roots["source"][dropped].value_counts()
             sources = listing([f"{count:,} from {source}" for source, count in counts.items()])
             edit.note(f"Dropped the roots that only training needs: {sources}.")
+            if OBJECT_GRAPH in counts:
+                edit.note(_OBJECTS_DROPPED)
         return edit.drop_roots(dropped)
 
 

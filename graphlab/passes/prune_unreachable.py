@@ -10,6 +10,7 @@ from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import fan_in
 from graphlab.rewriting.base import PRESERVED, GuardedPass
 from graphlab.support.errors import listing
+from graphlab.support.notes import Note
 
 UNREACHABLE = Reason("unreachable", "No root needs it.")
 IS_ROOT = Reason(PRESERVED.name, PRESERVED.sentence)  # Here it is no guard that could be off.
@@ -55,8 +56,9 @@ def remove_with_functions(edit: Edit, nodes: Mask, reason: Reason) -> Edit:
         edges = graph.edges
         of_tables_in_use = initializers[edges.dst] & (edges.dst_port == 0) & ~nodes[edges.src]
         if names := [repr(name) for name in graph.names_of(edges.dst[of_tables_in_use])]:
-            edit.note(
-                f"Removed {listing(names)}, which filled a lookup table that is still in use. "
-                "Add it to fetch= to keep it."
+            text = (
+                "Removed {names}, which filled a lookup table that is still in use. "
+                "Name it with {option:fetch} to keep it."
             )
+            edit.note(Note("table_unfilled", text, names=listing(names)))
     return edit.remove(functions, UNUSED_FUNCTION).remove(nodes & ~graph.inside(functions), reason)

@@ -3,7 +3,7 @@
 Where a plot does not apply to a model, the figure says why instead of showing empty axes.
 """
 
-from graphlab.plots.comparisons import compare, sweep
+from graphlab.plots.comparisons import compare, latency, sweep
 from graphlab.plots.control_edges import (
     ablation,
     control_edges_by_step,
@@ -18,10 +18,8 @@ from graphlab.plots.placement import (
     partitions,
     transfers_by_step,
 )
-from graphlab.plots.reductions import nodes_by_op, nodes_by_step
+from graphlab.plots.reductions import name_scopes, nodes_by_op, nodes_by_step
 from graphlab.plots.schedule import timeline
-from graphlab.plots.scopes import name_scopes
-from graphlab.plots.timing import latency
 
 __all__ = [
     "ablation",

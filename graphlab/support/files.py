@@ -14,6 +14,7 @@ from typing import NamedTuple
 from graphlab.support.errors import FormatError, UsageError
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # From Linux's headers.
+_LONGEST_NAME = 255
 
 
 class _Move(NamedTuple):
@@ -26,7 +27,12 @@ def user_path(path: str | os.PathLike[str]) -> Path:
     """Expand `~`. Path.expanduser would raise for a file that is called `~draft.pb`."""
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"A path is needed here, not a {type(path).__name__}.")
-    return Path(os.path.expanduser(path))  # noqa: PTH111
+    if "\0" in os.fspath(path):
+        raise UsageError(f"{os.fspath(path)!r:.200} is no path: it has a null character.")
+    expanded = Path(os.path.expanduser(path))  # noqa: PTH111
+    if any(len(os.fsencode(part)) > _LONGEST_NAME for part in expanded.parts):
+        raise FormatError(f"A name in {path} is too long: the limit is {_LONGEST_NAME} bytes.")
+    return expanded
 
 
 @contextmanager

@@ -41,7 +41,7 @@ class Note(str):
 
 
 def join_notes(*remarks: object, by: str = " ") -> Note:
-    """Join notes, errors and plain text, less those that are empty. It has the first one's code."""
+    """Join the notes, errors and texts that are not empty. It has the first code among them."""
     parts = {f"part_{at}": remark for at, remark in enumerate(filter(None, remarks))}
     code = next(filter(None, map(code_of, remarks)), "")
     return Note(code, by.join(f"{{{name}}}" for name in parts), **parts)

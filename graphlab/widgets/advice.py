@@ -8,6 +8,7 @@ from graphlab.analysis.retention import keepers
 from graphlab.core.columns import NONE
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action, Guard, Reason
+from graphlab.core.traits import Trait
 from graphlab.passes import DropTrainingRoots, FreezeVariables, Pass, PruneUnreachable
 from graphlab.pipeline.lookahead import handle
 from graphlab.pipeline.runner import run
@@ -16,6 +17,8 @@ from graphlab.pipeline.trace import Trace
 from graphlab.rewriting.base import PRESERVED, GuardedPass
 from graphlab.support.errors import GraphlabError
 from graphlab.support.notes import join_notes
+
+_FREEZING = "Not tried: `inference` turns variables into constants, and removes their handling."
 
 
 class Remedy(NamedTuple):
@@ -37,10 +40,20 @@ def advise(trace: Trace, node: int) -> Advice:
         needs_runtime = isinstance(step.pass_, FreezeVariables)  # Selecting must not start one.
         if was_held and isinstance(step.pass_, GuardedPass) and not needs_runtime:
             found.append(_by_guards(trace.model, step.pass_, node))
+    if _is_for_variables(trace, node):  # Freezing may start a runtime, so it is not tried.
+        found.append(_FREEZING)
     return Advice(
         [entry for entry in found if isinstance(entry, Remedy)],
         [entry for entry in found if isinstance(entry, str)],
     )
+
+
+def _is_for_variables(trace: Trace, node: int) -> bool:
+    """Tell whether the node is a variable or reads one, and freezing has not been tried."""
+    graph = trace.model.graph
+    near = [node, *graph.edges.src[graph.edges.into(node)]]
+    was_tried = any(isinstance(step.pass_, FreezeVariables) for step in trace)
+    return bool(graph.has(Trait.VARIABLE)[near].any()) and not was_tried
 
 
 def _by_pruning(trace: Trace, node: int) -> Iterator[Remedy]:

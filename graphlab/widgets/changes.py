@@ -49,7 +49,8 @@ class Reductions(View):
 class Preview(View):
     def _build(self) -> Sequence[Widget]:
         self._passes, self._decisions = Markup(self.handle_click), Table(on_click=self.handle_click)
-        return [self._decisions, self._passes]  # Under the long list, they would be out of sight.
+        self._heading = Markup()
+        return [self._heading, self._decisions, self._passes]
 
     def _draw(self) -> None:
         self._rows = records(self.session.preview())
@@ -61,6 +62,7 @@ class Preview(View):
     def _clicked_list(self, name: str) -> None:
         has_control_edges = self.model.source.has_control_edges
         self._passes.fill("preview", rows=self._rows, listed=name, control=has_control_edges)
+        self._heading.say(name and f"What `{name}` would decide.")
         show_if(name, self._decisions)
         if name:
             decisions = run(self.model, name)[-1].decisions

@@ -13,13 +13,14 @@ from graphlab.reporting.spreadsheets import write_table
 from graphlab.reporting.verdicts import Verdicts
 from graphlab.support.errors import UsageError
 from graphlab.support.files import user_path
-from graphlab.support.notes import Note
+from graphlab.support.notes import Note, code_of
 from graphlab.widgets.controls import Widget, checkbox, dropdown, form, row, text
 from graphlab.widgets.elements import Markup
 from graphlab.widgets.tables import tables_of
 from graphlab.widgets.view import View
 
 _EVERY_BRANCH = "report on every branch"
+_LOSSES = ("objects_dropped", "gradients_differ")  # Of uses that the saved model had before.
 _UNFILTERED = "It has every row. The filters under Tables do not apply to it."
 
 
@@ -77,7 +78,9 @@ class Export(View):
         if what == "model":
             path = self._target.take(self.model.source.companions)
             needs = write(self.model, path)[1]
-            session.tell(f"Saved {path.resolve()}", *filter(None, [self._doubt(), needs]))
+            notes = dict.fromkeys(note for step in session.so_far for note in step.notes)
+            losses = [note for note in notes if code_of(note) in _LOSSES]
+            session.tell(f"Saved {path.resolve()}", *filter(None, [self._doubt(), needs, *losses]))
         elif what in self._tables:
             write_table(self._tables[what](), path := self._target.take())
             session.tell(f"Saved {path.resolve()}. {_UNFILTERED}")

@@ -22,7 +22,6 @@ from graphlab.widgets.controls import Widget
 from graphlab.widgets.elements import Markup
 from graphlab.widgets.session import Session
 from graphlab.widgets.view import View
-from graphlab.workloads.types import infer_types, types_at_hand
 
 _MOST_NEIGHBOURS, _MOST_ATTRIBUTES, _MOST_ROOTS = 8, 24, 3
 _MORE_NEIGHBOURS = 200
@@ -75,7 +74,7 @@ class Inspector(View):
             outputs=_outputs(model, node, min(output_count, _MOST_NEIGHBOURS)),
             output_count=output_count,
             shape_notes=self._inferred.get(model, ()),
-            can_infer=model.format == "tensorflow" and model not in self._inferred,
+            can_infer=model.types.asks_runtime and model not in self._inferred,
             cost=node_cost(self.session, node) if is_alive else None,
             neighbours=_neighbours(graph, node, self._first_listed),
             history=_history(so_far, node),
@@ -95,7 +94,7 @@ class Inspector(View):
 
     def _clicked_infer(self, _: str) -> None:
         if self._holder is not None:
-            self._inferred[self._holder] = infer_types(self._holder).notes
+            self._inferred[self._holder] = self._holder.types.expected().notes
             self._redraw()
 
     def _clicked_estimate(self, _: str) -> None:
@@ -114,7 +113,7 @@ class Inspector(View):
 
 
 def _outputs(model: Model, node: int, count: int) -> list[dict[str, Any]]:
-    types = (types_at_hand(model)(Tensor(node, port)).for_people() for port in range(count))
+    types = (model.types.at_hand(Tensor(node, port)).for_people() for port in range(count))
     return [
         {"type": str(known), "bytes": known.bytes, "has_rank": known.rank is not None}
         for known in types
@@ -221,8 +220,8 @@ def node_cost(session: Session, node: int) -> NodeCost | None:
 
 
 def _is_quick(model: Model) -> bool:
-    """The other formats' shapes may take a child process."""
-    return model.format == "onnx" and not model.flaws and model.graph.size <= _ESTIMATED_AT_ONCE
+    may_wait = model.types.asks_runtime or model.flaws
+    return not may_wait and model.graph.size <= _ESTIMATED_AT_ONCE
 
 
 def _estimated(row: Any) -> str:

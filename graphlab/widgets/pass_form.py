@@ -157,7 +157,8 @@ def _unticked(boxes: Widget) -> list[str]:
     return [box.description for box in boxes.children if not box.value]
 
 
-def _hint(sentence: str) -> Markup:
-    hint = Markup()
-    hint.say(sentence)
+def _hint(sentence: str) -> Widget:
+    """It keeps to one line, so that the guards under the options are in sight."""
+    hint = Markup().add_class("gl-summary")
+    hint.fill("summary", summary=sentence)
     return hint

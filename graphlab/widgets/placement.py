@@ -16,6 +16,7 @@ from graphlab.widgets.controls import (
     column,
     dropdown,
     form,
+    row,
     show_if,
     text,
 )
@@ -48,7 +49,7 @@ class Placement(WorkloadView):
         self._charts = Charts(self.handle_click)
         self._menu = self._build_tables()
         self._measure = dropdown("Matrix of", _MEASURES, "Send/Recv pairs")
-        self._devices = column(self.on_change(self._measure, self._redraw), self._charts)
+        self._devices = column(row(self.on_change(self._measure, self._redraw)), self._charts)
         self._accelerator = Accelerator(self)
         self._what_if = self._build_what_if()
         self._estimate = Markup()
@@ -58,7 +59,7 @@ class Placement(WorkloadView):
     def _build_what_if(self) -> Widget:
         self._by = self.on_change(dropdown("Move", _SELECTORS, "name scope"), self._show_example)
         self._which = text("", width="110px")
-        self._to = text("to", "/gpu:0", "120px")
+        self._to = text("to", "/gpu:0", "170px")
         self._show_example()
         move = self.submit("Move", self._move, "Moving")
         clear = self.submit("Clear devices", lambda: self.session.apply(ClearDevices), "Clearing")

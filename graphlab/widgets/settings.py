@@ -26,9 +26,10 @@ class Settings(View):
 
     def _build(self) -> Sequence[Widget]:
         self._is_drawing = False
-        self._sizes = text(SIZES, width="250px")
-        self._devices = text(DEVICES, "the model's, or /gpu:0, /gpu:1", "250px")
-        self._links = {name: text(label, "assumed", "135px") for name, (label, _) in _LINKS.items()}
+        self._sizes = text(SIZES, width="240px")
+        self._sizes.layout.flex = "1 1 auto"
+        self._devices = text(DEVICES, "the model's, or /gpu:0, /gpu:1", "255px")
+        self._links = {name: text(label, "assumed", "152px") for name, (label, _) in _LINKS.items()}
         fields = [self._sizes, self._devices, *self._links.values()]
         enter = self.gesture(self._enter, "Working")
         for field in fields:

@@ -11,7 +11,6 @@ import graphlab as gl
 from graphlab.backends.running.child import ChildLostError, call
 from graphlab.backends.running.stopwatch import Lap
 from graphlab.measuring import latency
-from graphlab.plots import timing
 from tests import corpus
 from tests.measuring.timed_models import FORMATS, chain, loop, working_threads, writer
 
@@ -103,7 +102,7 @@ def test_a_model_that_hangs_costs_only_its_row():
     table = quick({"a": loop(1), "endless": loop(2**62), "b": loop(1)}, timeout=2)
     assert list(table["seconds"].notna()) == [True, False, True]
     assert "time limit" in table["detail"][1] and pd.isna(table["change"][1])
-    assert "did not run" in timing.latency(table).data[1].text[1]
+    assert "did not run" in gl.plots.latency(table).data[1].text[1]
 
 
 @pytest.mark.parametrize("victim", [0, 1, 2])
@@ -183,7 +182,7 @@ def test_the_plot_shows_intervals_and_keeps_names_as_text(raced):
     table = quick({"<b>a</b>": loop(1), "b": loop(1)})
     table.loc[1, ["seconds", "low", "high", "ratio"]] = [0.002, 0.0015, 0.003, 2]
     table.loc[1, "change"] = "slower"
-    figure = timing.latency(table)
+    figure = gl.plots.latency(table)
     assert figure.layout.yaxis.ticktext[0] == "&lt;b&gt;a&lt;/b&gt;"
     assert (figure.data[0].error_x.arrayminus[1], figure.data[0].error_x.array[1]) == (0.5, 1)
     assert figure.data[1].text[1].strip() == "2 ms, slower (+100%)"

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 import graphlab as gl
 from graphlab.backends.running import child
 from graphlab.cli import main
-from graphlab.costing import overview
+from graphlab.costing import run
 from tests import graphs
 from tests.backends.onnx.models import parse
 from tests.measuring.timed_models import steady_times
@@ -142,7 +142,7 @@ def test_no_runtime_starts_unasked(name, tmp_path):
 
 
 def test_a_large_graph_is_counted_only_when_asked(run_of, monkeypatch):
-    monkeypatch.setattr(overview, "MOST_NODES", 1)
+    monkeypatch.setattr(run, "MOST_NODES", 1)
     trace = gl.run(gl.load(parse("g (float[4] x) => (float[4] y) { a = Neg(x) y = Abs(a) }")), [])
     assert run_of(trace, batch_size=2)["steps"][0]["flops"] is None
     assert run_of(trace, shapes={})["steps"][0]["flops"] == 8

@@ -7,7 +7,9 @@ import pytest
 
 import graphlab as gl
 from graphlab.widgets import inspector
+from graphlab.widgets.advice import advise
 from tests import corpus, graphs
+from tests.widgets.gestures import onnx_model
 
 
 def card_of(trace, node):
@@ -87,3 +89,12 @@ def test_every_neighbour_can_be_listed(consumers):
         view.handle_click(more[1])
         seen |= set(re.findall(r">(y[0-9]+)<", view._card.html))
     assert len(seen) == consumers
+
+
+def test_a_node_that_a_trial_folds_has_a_remedy():
+    text = """(float[600, 600] x) => (float[600, 600] y) <int64[2] s = {600, 600}> {
+        [fill] w = ConstantOfShape(s)
+        y = MatMul(x, w) }"""
+    trace = gl.run(onnx_model(text), "fold_constants")
+    [remedy] = advise(trace, trace.model.nodes.query("name == 'fill'").index[0]).remedies
+    assert "ConstantOfShape" not in set(gl.run(trace, remedy.passes).model.nodes["op"])

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import graphlab as gl
+from graphlab.support.notes import code_of
 from graphlab.widgets import session
 from graphlab.widgets.timeline import branch_labels
 from tests import corpus, graphs
@@ -308,3 +309,56 @@ def test_another_saver_can_be_chosen_and_the_roots_stay(ex):
     assert ex.status.text == ""
     assert "fetch=['y'], saver='save_1'" in ex.code()
     assert 'true" data-click="load:saver:save_1' in opened(ex, "Model")._load_choices.html
+
+
+def test_odd_names_to_export_to_get_a_file_in_the_folder_or_a_message(ex):
+    save(ex, "model", "outdir/")
+    assert gl.load("outdir/optimized.pb").nodes.equals(gl.load(gl.save(ex.model, "m.pb")).nodes)
+    for name in ("n" * 300 + ".pb", "a\0.pb"):
+        save(ex, "model", name)
+        assert (ex.status.kind, ex.status.detail) == ("error", "")
+
+
+def test_a_saved_model_that_lost_its_python_objects_says_so(ex):
+    ex.load("keras_classifier")
+    ex.apply("drop_training_roots,prune_unreachable")
+    save(ex, "model", "served")
+    assert list(map(code_of, ex.notice.warnings)) == ["objects_dropped"]
+
+
+def test_none_is_a_value_of_an_option_and_an_empty_field_is_not(ex):
+    form = timeline(ex)._form
+    form.choice.value = "fold_constants"
+    assert form.pipeline().max_growth is not None
+    next(w for w in inside(form) if getattr(w, "description", "") == "max_growth").value = "None"
+    assert form.pipeline().max_growth is None
+
+
+def test_the_op_chart_shows_the_steps_that_are_shown(ex):
+    ex.apply("prune_unreachable,model_pruner")
+    ex.step = 2
+    by_op = opened(ex, "Reductions")._charts.figures[1]
+    assert [sum(bars["x"]) for bars in by_op["data"] if bars.get("name") == "went"] == [1]
+
+
+def test_a_filter_can_exclude_and_outlasts_another_table(ex):
+    menu = opened(ex, "Tables")._menu
+    menu.table.filter(data_in="!=1", op="!=Neg")
+    menu.choice.value = "edges"
+    menu.choice.value = "nodes"
+    assert menu.table.rows["name"].tolist() == ["x"]
+
+
+def test_a_note_names_a_control_that_chooses_among_meta_graphs(ex):
+    ex.load(corpus.path("savedmodel/two-metagraphs"))
+    assert "“Tags” under Model" in words(timeline(ex)._messages)
+    opened(ex, "Model").handle_click("load:tags:serve")
+    assert "tags='serve'" in ex.code()
+
+
+def test_a_click_on_a_step_is_for_the_branch_that_was_shown(ex):
+    ex.apply("prune_unreachable,model_pruner")
+    ex.step = 0
+    ex.apply("debug_stripper")  # It came before the click, which waited.
+    timeline(ex).handle_click("step:2:0")
+    assert (ex.branch, ex.step) == (0, 2)

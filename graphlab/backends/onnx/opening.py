@@ -8,6 +8,7 @@ from graphlab.backends.onnx.recognition import Syntax, syntax_of
 from graphlab.backends.reading import Reading, Selection, read_exported
 from graphlab.support.errors import FormatError, MissingExtraError, UsageError, import_extra
 from graphlab.support.limits import MAX_PROTOBUF_BYTES
+from graphlab.support.notes import Note
 
 _MOST_INLINE_BYTES = MAX_PROTOBUF_BYTES * 3 // 4  # The rest is room for the nodes.
 
@@ -36,10 +37,11 @@ def read(content: Content, selection: Selection) -> Reading | None:
         return None
     selection.refuse_saver(content)
     if selection != Selection():
-        raise UsageError(
-            f"{content.label} is an ONNX model, which has no tags or signatures. "
-            "Choose its outputs with fetch=."
+        text = (
+            "{label} is an ONNX model, which has no tags or signatures. "
+            "Choose its outputs with {option:fetch}."
         )
+        raise UsageError(Note("no_signatures", text, label=content.label))
     return read_model(content, message, raw_data, syntax)
 
 

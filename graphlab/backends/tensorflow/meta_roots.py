@@ -11,14 +11,13 @@ from graphlab.backends.tensorflow.schema import Message, shell
 from graphlab.core.columns import Mask, strings
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.names import split_port
-from graphlab.core.roots import ASSETS, INFERRED, ITERATORS, LOCAL_VARIABLES, Root
+from graphlab.core.roots import ASSETS, INFERRED, ITERATORS, LOCAL_VARIABLES, OBJECT_GRAPH, Root
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import fan_in, fan_out
 from graphlab.support.errors import UsageError, listing
 
 INIT_SIGNATURE = "__saved_model_init_op"
 DEFAULT_SIGNATURE = "serving_default"
-OBJECT_GRAPH = "object graph"
 VARIABLE_COLLECTIONS = ("variables", LOCAL_VARIABLES, "model_variables", "trainable_variables")
 _TRAIN_SIGNATURE = "__saved_model_train_op"
 _INIT_COLLECTIONS = ("table_initializer", "saved_model_main_op", "legacy_init_op")
