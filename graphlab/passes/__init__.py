@@ -1,5 +1,6 @@
 """The passes. Each is a frozen dataclass whose fields are its options."""
 
+from graphlab.backends.onnx.passes import SetOpset
 from graphlab.passes.clear_devices import ClearDevices
 from graphlab.passes.common_subgraph_elimination import CommonSubgraphElimination
 from graphlab.passes.dead_branches import DeadBranches
@@ -11,6 +12,7 @@ from graphlab.passes.fold_batch_norms import FoldBatchNorms
 from graphlab.passes.fold_constants import FoldConstants
 from graphlab.passes.fold_shapes import FoldShapes
 from graphlab.passes.freeze_variables import FreezeVariables
+from graphlab.passes.fuse import Fuse
 from graphlab.passes.grappler import Grappler
 from graphlab.passes.inline_functions import InlineFunctions
 from graphlab.passes.model_pruner import ModelPruner
@@ -46,6 +48,8 @@ __all__ = [  # noqa: RUF022 - menus and the reference list the passes in this or
     "FoldConstants",
     "FoldBatchNorms",
     "SimplifyArithmetic",
+    "SetOpset",
+    "Fuse",
     "StripMetadata",
     "SetDevices",
     "ClearDevices",

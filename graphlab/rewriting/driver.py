@@ -354,6 +354,8 @@ def _replace(edit: Edit, match: Match, answer: Any, rule: Rule) -> bool:
         growth = match.check_growth(_constant_bytes(draft, added()), read)
     is_changed = builder.replace(node, tensor, rule.reason)
     if is_changed:
+        for port, other in enumerate(match.further_outputs, 1):
+            builder.replace(other.node, Tensor(node, port), rule.reason)
         shared.room -= growth
         edit.proposal.growth += growth
     if is_changed and not rule.exact and ROUNDING not in edit.proposal.notes:

@@ -1,24 +1,26 @@
 """What a rule can ask about the surroundings of its node."""
 
 from collections.abc import Collection, Sequence
-from functools import cached_property
+from functools import cache, cached_property, reduce
 from typing import Any, TypeVar, overload
 
 import numpy as np
 
+from graphlab import ops
 from graphlab.core.columns import NONE, Mask
-from graphlab.core.graph import Tensor
-from graphlab.core.meaning import sizes
+from graphlab.core.graph import MAIN, Tensor
+from graphlab.core.meaning import sizes, symbols
 from graphlab.core.meaning.draft import Draft
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
-from graphlab.core.traits import Trait
-from graphlab.core.types import Array, TensorType, type_of_array
+from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import Array, Size, TensorType, type_of_array
 from graphlab.ops import Node, Op, Operand
 from graphlab.rewriting import rule_guards as guards
 
 SomeOp = TypeVar("SomeOp", bound=Op)
 
+_MOST_DEPTH = 16  # Of the ops through which a shape is worked out.
 _SHAPE_BYTES = 64  # A shape, or some axes, take no more room than a node, and are always allowed.
 
 
@@ -61,6 +63,11 @@ class Round:
         return set(self._first.graph.scope[guards.BRANCH_FAILS.holds(self._first)].tolist())
 
     @cached_property
+    def input_lengths(self) -> dict[str, Op]:
+        inputs = np.flatnonzero(self.graph.of_kind(Kind.INPUT)).tolist()
+        return _lengths(list(map(Tensor, inputs)), self.draft)
+
+    @cached_property
     def reader_counts(self) -> np.ndarray:
         return self.graph.count(self.graph.edges.src)
 
@@ -68,10 +75,23 @@ class Round:
 class Match:
     """A rule's argument `match`. A method that cannot answer ends the rule for this node."""
 
-    __all__ = ("absorb", "constants", "output", "peek", "type", "unless", "value")
+    __all__ = (
+        "absorb",
+        "also_replace",
+        "broadcast",
+        "constants",
+        "output",
+        "peek",
+        "shape",
+        "sizes",
+        "type",
+        "unless",
+        "value",
+    )
 
     def __init__(self, shared: Round, node: int) -> None:
         self.round, self.draft, self.node = shared, shared.draft, node
+        self.further_outputs: Sequence[Tensor] = ()
 
     @property
     def output(self) -> Tensor:
@@ -162,6 +182,62 @@ class Match:
             return self.draft.type(operand)
         return type_of_array(np.asarray(operand))
 
+    def sizes(self, operand: Operand) -> Array | None:
+        """Return the elements of a shape that the graph computes: numbers, symbols, or None."""
+
+        @cache
+        def worked_out(tensor: Tensor, depth: int = _MOST_DEPTH) -> Array | None:
+            found, known = self._partial(tensor), self.type(tensor)
+            if found is not None or tensor.node in self.draft.fed or not sizes.holds_sizes(known):
+                return found
+            op = self.draft.op(tensor.node) if depth and not tensor.port else None
+            return op and sizes.evaluate(op, known, self.draft, lambda t: worked_out(t, depth - 1))
+
+        return sizes.sizes_of(operand, self.draft, worked_out)
+
+    def broadcast(self, *some: Size) -> Size:
+        """Return what sizes of `match.type` broadcast to. Two open ones give a third."""
+        one: Size = 1
+        return reduce(symbols.broadcast_size, some, one)
+
+    def shape(self, wanted: Sequence[Size], among: Sequence[Tensor]) -> Operand:
+        """Return an operand that holds some sizes when the model runs, as for an Expand.
+
+        Open sizes are read from the model's inputs, so that layers can share them, or else from
+        the tensors `among`. If neither has one, the node is kept as `open_size`.
+        """
+        if all(isinstance(size, int) for size in wanted):
+            return np.array(wanted, np.int64)
+        inputs = self.round.input_lengths if self.round.graph.scope[self.node] == MAIN else {}
+        near = _lengths(among, self.draft)
+        parts = [
+            np.array([size], np.int64)
+            if isinstance(size, int)
+            else _length(size, inputs) or _length(size, near | inputs)
+            for size in wanted
+        ]
+        self.round.refuse_if(any(part is None for part in parts), guards.OPEN_SIZE, self.node)
+        return ops.Concat(parts, 0)
+
+    def also_replace(self, *tensors: Tensor) -> None:
+        """Let the further outputs of the op that the rule returns replace these tensors."""
+        graph = self.round.graph
+        for tensor in tensors:
+            self._check_absorbed(tensor.node, (guards.FED, guards.OTHER_OUTPUTS))
+            self.round.refuse_if(tensor.node >= graph.size, guards.NEEDED_BEFORE, self.node)
+        pending, later = [tensor.node for tensor in tensors], {self.node}
+        while pending:
+            fresh = set(graph.readers(pending.pop())) - later
+            later |= fresh
+            pending += fresh
+        needed = [each for each in self.draft.inputs(self.node) if each and each not in tensors]
+        while needed:
+            node = needed.pop().node
+            is_later = node in later or Tensor(node) in tensors
+            self.round.refuse_if(is_later, guards.NEEDED_BEFORE, node)
+            needed += filter(None, self.draft.inputs(node) if node >= graph.size else ())
+        self.further_outputs = tensors
+
     def unless(
         self, condition: object, guard: Reason | str, node: Tensor | int | None = None
     ) -> None:
@@ -176,9 +252,6 @@ class Match:
         tensors = [Tensor(node), *filter(None, self.draft.inputs(node))]
         is_quantized = any(self.draft.type(tensor).is_quantized for tensor in tensors)
         self.round.refuse_if(is_quantized, guards.QUANTIZED, node)
-
-    def sizes(self, operand: Operand) -> Array | None:
-        return sizes.sizes_of(operand, self.draft, self._partial)
 
     def evaluate(self, op: Op, result: TensorType) -> Array | None:
         return sizes.evaluate(op, result, self.draft, self._partial)
@@ -242,3 +315,26 @@ class Match:
     def _has_kernel(self, op: str, inputs: Sequence[Operand]) -> bool:
         types = [self.draft.type(x) if isinstance(x, Tensor) else None for x in inputs]
         return self.draft.source.dialect.has_kernel(op, types)
+
+
+def _lengths(tensors: Sequence[Tensor], draft: Draft) -> dict[str, Op]:
+    """By open size: an op that reads it from one of the tensors."""
+    return {
+        size: ops.Shape(tensor, axis, axis + 1)
+        for tensor in tensors
+        for axis, size in enumerate(draft.type(tensor).shape or ())
+        if isinstance(size, str)
+    }
+
+
+def _length(size: Size, lengths: dict[str, Op]) -> Op | None:
+    """Read an open size, or broadcast it from some that can be read."""
+    if not isinstance(size, str) or size in lengths:
+        return lengths.get(str(size))
+    found = None
+    lacking = whole = symbols.broadcast_parts(size)
+    for other in sorted(lengths, key=len, reverse=True):
+        if lacking & (parts := symbols.broadcast_parts(other)) and parts <= whole:
+            lacking, length = lacking - parts, lengths[other]
+            found = ops.Where(ops.Equal(found, 1), length, found) if found else length
+    return None if lacking else found

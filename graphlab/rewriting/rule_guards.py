@@ -147,6 +147,10 @@ INEXPRESSIBLE = Guard(
     "The model's format or opset has no op for the result, at these types.",
     required=True,
 )
+OPEN_SIZE = Guard("open_size", "It needs a size that no tensor at hand has.", required=True)
+NEEDED_BEFORE = Guard(
+    "needed_before", "The new node would need one of its own outputs as an input.", required=True
+)
 ALL = (
     *OF_ANY_NODE,
     *OF_AN_ABSORBED_NODE,

@@ -23,8 +23,8 @@ def _tensorflow(text: str, options: str = "") -> Example:
     return Example(lambda: graphs.model(text, fetch="y"), options)
 
 
-def _onnx(text: str, options: str = "") -> Example:
-    head = '<ir_version: 10, opset_import: ["": 18, "local": 1]>'
+def _onnx(text: str, options: str = "", opset: int = 18) -> Example:
+    head = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]>'
     return Example(lambda: gl.load(onnx.parser.parse_model(head + text)), options)
 
 
@@ -114,6 +114,15 @@ EXAMPLES = {
     "simplify_arithmetic": _onnx(
         """g (float[2,3] x) => (float[2,3] y) <float one = {1}>
         { a = Mul(x, one) y = Exp(a) }"""
+    ),
+    "set_opset": _onnx(
+        "g (float[2,3] x) => (float[2,1] y) { y = ReduceMean<axes = [1]>(x) }", "(23)", opset=13
+    ),
+    "fuse": _onnx(
+        """g (float[4] x) => (float[4] y)
+        <float root = {1.4142135}, float one = {1}, float two = {2}>
+        { a = Div(x, root) b = Erf(a) c = Add(b, one) d = Mul(x, c) y = Div(d, two) }""",
+        opset=20,
     ),
     "strip_metadata": Example(_with_stack_trace),
     "set_devices": _tensorflow(_TWO_BRANCHES.format("", ""), "('/gpu:0', ops=[Exp])"),

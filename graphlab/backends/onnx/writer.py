@@ -63,6 +63,7 @@ class ModelWriter:
         self._lent = TensorNames(graph, payload).lent
         self._fresh = FreshNames()
         self._domains: set[str] = set()
+        self._new_domains: set[str] = set()
         self._rows = rows_in_order(graph)
         self._kinds, self._origins = graph.kind.tolist(), graph.origin.tolist()
         self._ancestors = graph.origin[ancestors(graph)].tolist()
@@ -239,6 +240,7 @@ class ModelWriter:
             node.CopyFrom(self.payload.records[row])
         else:
             node.CopyFrom(self.payload.node(graph, row))
+            self._new_domains.add(domain_of(node.domain))
             if origin != row:
                 node.name = graph.name_of(row)
             ancestor = self._ancestors[row]
@@ -343,11 +345,17 @@ class ModelWriter:
                 del notes[index]
 
     def _import_domains(self, owner: ModelProto | FunctionProto) -> None:
-        """Import the domains that inlining brought in."""
+        """Import the domains that edits brought in, and the opset that the model was given."""
         known = {"": FALLBACK_OPSET} | self.payload.opsets
-        imported = {domain_of(entry.domain) for entry in owner.opset_import}
-        for domain in sorted((known.keys() - imported) & set(map(domain_of, self._domains))):
-            owner.opset_import.add(domain=domain, version=known[domain])
+        imported = {domain_of(entry.domain): entry for entry in owner.opset_import}
+        stored = self.payload.message.opset_import
+        if "" in imported and any(
+            not domain_of(e.domain) and e.version != known[""] for e in stored
+        ):
+            imported[""].version = known[""]
+        is_needed = known.keys() | self._new_domains
+        for domain in sorted((is_needed - imported.keys()) & set(map(domain_of, self._domains))):
+            owner.opset_import.add(domain=domain, version=known.get(domain, 1))
         self._domains.clear()
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -56,24 +57,27 @@ class Builder:
 
     def expression(self, operand: Operand, reason: Reason, near: int) -> Tensor:
         """Add ops and constants from the inside out. A bare number takes its neighbour's dtype."""
-        if isinstance(operand, Op):
-            if (encoded := self.source.dialect.encode(operand, self.draft)) is None:
-                raise InexpressibleError(f"This model has no op for {operand!r:.200}.")
-            operand = encoded
+
+        @cache  # An op that several others read is added once.
+        def build(part: Tensor | Op | Node) -> Tensor:
+            if isinstance(part, Tensor):
+                return self.checked(part)
+            node = self.source.dialect.encode(part, self.draft) if isinstance(part, Op) else part
+            if node is None:
+                raise InexpressibleError(f"This model has no op for {part!r:.200}.")
+            inputs = [build(x) if isinstance(x, Tensor | Op | Node) else x for x in node.inputs]
+            beside = next((x for x in inputs[::-1] if isinstance(x, Tensor)), Tensor(near))
+            inputs = [
+                x if isinstance(x, Tensor | None) else self._literal(x, beside, reason, near)
+                for x in inputs
+            ]
+            return self.node(replace(node, inputs=inputs), reason, near)
+
         if isinstance(operand, Tensor):
             return self.checked(operand)
-        if not isinstance(operand, Node):
-            return self._literal(operand, Tensor(near), reason, near)
-        inputs = [
-            self.expression(part, reason, near) if isinstance(part, Tensor | Op | Node) else part
-            for part in operand.inputs
-        ]
-        beside = next((part for part in inputs[::-1] if isinstance(part, Tensor)), Tensor(near))
-        inputs = [
-            part if isinstance(part, Tensor | None) else self._literal(part, beside, reason, near)
-            for part in inputs
-        ]
-        return self.node(replace(operand, inputs=inputs), reason, near)
+        if isinstance(operand, Op | Node):
+            return build(operand)
+        return self._literal(operand, Tensor(near), reason, near)
 
     def _literal(self, value: object, beside: Tensor, reason: Reason, near: int) -> Tensor:
         if isinstance(value, np.ndarray):
