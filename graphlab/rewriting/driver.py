@@ -28,7 +28,7 @@ from graphlab.ops import Binary, Node, Op, Operand
 from graphlab.rewriting import rule_guards as guards
 from graphlab.rewriting.base import GuardedPass, Stage
 from graphlab.rewriting.match import Match, NoMatch, Refusal, Round
-from graphlab.rewriting.patterns import Chain, Named, Variable, last_ops, parts_of
+from graphlab.rewriting.patterns import Named, Variable, chains_of, last_ops, parts_of
 from graphlab.rewriting.search import Found, Reading, Search, nearness
 from graphlab.rewriting.step_types import StepTypes
 from graphlab.support.errors import GraphlabError, PassError, UsageError, did_you_mean
@@ -87,7 +87,7 @@ def rewrites(*kinds: Operand, exact: bool = True) -> Callable[[RuleFunction], Ru
                 f"{did_you_mean(name, names)}"
             )
         # A sum or a product also matches in groupings that round differently.
-        is_exact = exact and not any(isinstance(part, Op) and Chain.of(part) for part in parts)
+        is_exact = exact and not any(isinstance(part, Op) and chains_of(part) for part in parts)
         return Rule(last_ops(kinds[0]), function, reason, is_exact, kinds[0], parameters)
 
     return declare

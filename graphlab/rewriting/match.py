@@ -191,7 +191,9 @@ class Match:
             if found is not None or tensor.node in self.draft.fed or not sizes.holds_sizes(known):
                 return found
             op = self.draft.op(tensor.node) if depth and not tensor.port else None
-            return op and sizes.evaluate(op, known, self.draft, lambda t: worked_out(t, depth - 1))
+            if op is None:
+                return None
+            return sizes.evaluate(op, known, self.draft, lambda t: worked_out(t, depth - 1))
 
         return sizes.sizes_of(operand, self.draft, worked_out)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
+from itertools import product
 from typing import Literal, TypeAlias
 
 from graphlab import ops
@@ -174,28 +175,38 @@ class Chain:
     number: Near
     rest: Term | None  # The variable that stands for whatever number there is.
 
-    @classmethod
-    def of(cls, op: Op) -> Chain | None:
-        operation = next((each for each in (SUM, PRODUCT) if isinstance(op, each.kinds)), None)
-        if operation is None or operation.terms(op, plain_number) is None:
-            return None
-        terms, rests, total, tolerance = [], [], float(operation.neutral), 0.0
-        pending: list[Term] = [(op, 1)]
-        while pending:
-            part, sign = pending.pop(0)
-            if (number := plain_number(part)) is not None:
-                total = operation.combine(total, number, sign)
-                tolerance += part.tolerance if isinstance(part, Near) else 0
-            elif isinstance(part, Variable) and part.kind == "number":
-                rests.append((part, sign))
-            elif (inner := operation.terms(part, plain_number)) is not None:
-                pending[:0] = [(each, sign * own) for each, own in inner]
-            else:
-                terms.append((part, sign))
-        if len(rests) > 1:
-            raise UsageError("A sum or a product can have only one variable of `numbers`.")
-        terms.sort(key=lambda term: (isinstance(term[0], Optional), isinstance(term[0], Variable)))
-        return cls(operation, terms, Near(total, tolerance), next(iter(rests), None))
+
+def chains_of(op: Op) -> list[Chain]:
+    """Return a sum or a product, once for each choice among its alternatives. Else nothing."""
+    operation = next((each for each in (SUM, PRODUCT) if isinstance(op, each.kinds)), None)
+    if operation is None or operation.terms(op, plain_number) is None:
+        return []
+    return [_chain(operation, terms) for terms in _opened(operation, op, 1)]
+
+
+def _opened(operation: Operation, part: Operand, sign: int) -> list[list[Term]]:
+    if isinstance(part, Either):
+        return [terms for each in part.patterns for terms in _opened(operation, each, sign)]
+    if (inner := operation.terms(part, plain_number)) is None:
+        return [[(part, sign)]]
+    choices = product(*(_opened(operation, each, sign * own) for each, own in inner))
+    return [[term for terms in choice for term in terms] for choice in choices]
+
+
+def _chain(operation: Operation, parts: list[Term]) -> Chain:
+    terms, rests, total, tolerance = [], [], float(operation.neutral), 0.0
+    for part, sign in parts:
+        if (number := plain_number(part)) is not None:
+            total = operation.combine(total, number, sign)
+            tolerance += part.tolerance if isinstance(part, Near) else 0
+        elif isinstance(part, Variable) and part.kind == "number":
+            rests.append((part, sign))
+        else:
+            terms.append((part, sign))
+    if len(rests) > 1:
+        raise UsageError("A sum or a product can have only one variable of `numbers`.")
+    terms.sort(key=lambda term: (isinstance(term[0], Optional), isinstance(term[0], Variable)))
+    return Chain(operation, terms, Near(total, tolerance), next(iter(rests), None))
 
 
 def plain_number(pattern: object) -> float | None:
@@ -236,11 +247,14 @@ def last_ops(pattern: object) -> tuple[type[Op] | str, ...]:
             return tuple(kind for each in pattern.patterns for kind in last_ops(each))
         case Node():
             return (pattern.op,)
-        case Op() if (chain := Chain.of(pattern)) is not None:
-            needed = [term for term, _ in chain.terms if not isinstance(term, Optional)]
-            is_plain = len(needed) == 1 and isinstance(needed[0], Op | Node | Named | Either)
-            can_vanish = is_plain and (chain.rest or chain.number.value == chain.operation.neutral)
-            return (*chain.operation.kinds, *(last_ops(needed[0]) if can_vanish else ()))
+        case Op() if chains := chains_of(pattern):
+            kinds: list[type[Op] | str] = [*chains[0].operation.kinds]
+            for chain in chains:  # All but one term may be missing, and with them the operation.
+                needed = [term for term, _ in chain.terms if not isinstance(term, Optional)]
+                if len(needed) == 1 and isinstance(needed[0], Op | Node | Named):
+                    can_vanish = chain.rest or chain.number.value == chain.operation.neutral
+                    kinds += last_ops(needed[0]) if can_vanish else ()
+            return tuple(kinds)
         case Op():
             return (type(pattern),)
     raise UsageError("A pattern must end in an op, as in @gl.rule(ops.Relu(x) * y).")

@@ -26,6 +26,7 @@ from graphlab.rewriting.patterns import (
     Optional,
     Term,
     Variable,
+    chains_of,
     field_values,
     plain_number,
 )
@@ -36,7 +37,7 @@ _TELLING = 3  # The weight of any other op, in judging how near a miss is.
 _MOST_SPARE_NODES = 4  # Of a sum or a product, beyond two for each term.
 _ROUNDING = {"float16": 1e-3, "float32": 2e-7, "float64": 1e-15}
 
-_chain_of = lru_cache(maxsize=1024)(Chain.of)
+_chains_of = lru_cache(maxsize=1024)(chains_of)
 
 
 class Miss(NamedTuple):
@@ -164,18 +165,17 @@ class Search:
 
     def _computed(self, pattern: Op | Node, subject: Any, found: Found, at: int) -> Iterator[Found]:
         op = self._op(subject)
-        chain = _chain_of(pattern) if isinstance(pattern, Op) else None
+        chains = _chains_of(pattern) if isinstance(pattern, Op) else []
         is_other_power = (
             isinstance(pattern, ops.Pow)
             and isinstance(op, ops.Pow)
             and self._number(op.b) != plain_number(pattern.b)
         )
         # A quotient of whole numbers is no product.
-        is_regrouped = chain and (
-            self._type.dtype in _ROUNDING or type(pattern) in (ops.Add, ops.Mul)
-        )
-        if chain and is_regrouped and not is_other_power:
-            yield from self._chain(chain, subject, found, at)
+        is_regrouped = self._type.dtype in _ROUNDING or type(pattern) in (ops.Add, ops.Mul)
+        if chains and is_regrouped and not is_other_power:
+            for chain in chains:
+                yield from self._chain(chain, subject, found, at)
             return
         is_tensor = isinstance(subject, Tensor)
         node, own = (subject.node, (subject.node,)) if is_tensor else (at, ())

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
-from onnx import ModelProto, NodeProto, defs, helper, numpy_helper
+from onnx import ModelProto, NodeProto, ValueInfoProto, defs, helper, numpy_helper
 from onnx.version_converter import ConvertError, convert_version
 
 from graphlab.backends.onnx.node_types import REFUSALS
@@ -94,7 +94,7 @@ def _alone(proto: NodeProto, draft: Draft, node: int, old: int, new: int) -> Mod
     if any(attribute.ref_attr_name for attribute in proto.attribute):
         raise PassError("An attribute comes with each call. Run inline_functions first.")
 
-    def described(name: str, tensor: Tensor) -> object:
+    def described(name: str, tensor: Tensor) -> ValueInfoProto:
         known = draft.type(tensor)
         return helper.make_value_info(name, encode_type(TensorType(known.dtype, known.numbers)))
 
@@ -119,7 +119,8 @@ def _adopt(edit: Edit, node: int, alone: ModelProto, converted: ModelProto, reas
     builder, (given,), made = edit.builder, alone.graph.node, converted.graph.node
     if [_summary(each) for each in made] == [_summary(given)]:
         return
-    tensors = dict(zip(given.input, builder.draft.inputs(node), strict=True))
+    pairs = zip(given.input, builder.draft.inputs(node), strict=True)
+    tensors = {name: tensor for name, tensor in pairs if tensor}
     for weight in converted.graph.initializer:
         if weight.name not in tensors:
             tensors[weight.name] = edit.constant(numpy_helper.to_array(weight), reason, near=node)

@@ -181,7 +181,7 @@ def _ungrouped(key: Tensor, value: Tensor, match: Match) -> tuple[Tensor, Tensor
 
 def _unrepeated(tensor: Tensor, match: Match) -> Tensor | None:
     join = match.peek(tensor, ops.Reshape)
-    repeat = join and match.peek(join.x, ops.Expand, ops.Tile)
+    repeat = join and (match.peek(join.x, ops.Expand) or match.peek(join.x, ops.Tile))
     lift = repeat and match.peek(repeat.x, ops.Unsqueeze)
     if not (join and repeat and lift) or lift.axes not in ((2,), (-3,)):
         return None

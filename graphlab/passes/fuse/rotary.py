@@ -95,9 +95,11 @@ def stretched(
 
 def _whole(first: Tensor, second: Tensor, match: Match) -> Tensor | None:
     """Return the tensor whose last axis has these two halves."""
-    parts = [match.peek(half, ops.Slice, ops.Split) for half in (first, second)]
-    if parts[0] is None or not (shape := match.type(whole := parts[0].x).shape):
+    parts = [match.peek(half, ops.Slice) or match.peek(half, ops.Split) for half in (first, second)]
+    if parts[0] is None:
         return None
+    whole: Tensor = parts[0].x
+    shape = match.type(whole).shape or (None,)
     if not isinstance(size := shape[-1], int) or size % 2 or not size:
         return None
     if any(match.type(half).shape != (*shape[:-1], size // 2) for half in (first, second)):

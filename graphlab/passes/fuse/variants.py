@@ -40,14 +40,13 @@ def heads_in_attention(transpose: ops.Transpose, match: Match) -> Op | None:
     op = match.peek(transpose.x, ops.Attention)
     if op is None or op.heads or op.past_key or transpose.order != _HEADS_FIRST:
         return None
-    parts = [_heads_joined(each, match) for each in (op.query, op.key, op.value)]
-    if None in parts:
+    query, key, value = (_heads_joined(each, match) for each in (op.query, op.key, op.value))
+    if not (query and key and value):
         return None
     match.absorb(transpose.x, ops.Attention)
-    shapes = [match.type(each).shape or () for each in (op.query, op.value)]
+    shapes = [match.type(each).numbers or () for each in (op.query, op.value)]
     heads, key_heads, size = shapes[0][1], shapes[1][1], shapes[1][3]
-    joined = ops.Attention(*parts, mask=op.mask, scale=op.scale, causal=op.causal)
-    joined = replace(joined, heads=heads, key_heads=key_heads)  # type: ignore[arg-type]
+    joined = replace(op, query=query, key=key, value=value, heads=heads, key_heads=key_heads)
     return ops.Reshape(joined, [0, 0, heads, size], zero_copies=True)
 
 
