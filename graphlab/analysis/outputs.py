@@ -4,7 +4,6 @@ import numpy as np
 import pyarrow.compute as pc
 
 from graphlab import ops
-from graphlab.backends.tensorflow.customary_names import DEFAULT_SIGNATURE, named_as_bookkeeping
 from graphlab.core.columns import Ids, Mask, int32
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
@@ -24,6 +23,9 @@ _NOT_AN_OUTPUT = (
     | Trait.DEBUG_SINK
     | CONTROL_FLOW
 ) & ~(Trait.MERGE | Trait.EXIT)
+DEFAULT_SIGNATURE = "serving_default"
+
+_BOOKKEEPING = r"(^|/)(gradients|save|report_uninitialized_\w+)(_\d+)?/|/Initializer/"
 
 
 @takes("Model")
@@ -103,3 +105,13 @@ def _variable_writers(graph: Graph) -> Mask:
 
 def _tensor_names(model: Model, nodes: Ids) -> list[str]:
     return [model.source.tensor_name(model.graph, Tensor(node)) for node in nodes.tolist()]
+
+
+# What TensorFlow's own libraries call the nodes that they add around a model.
+
+
+def named_as_bookkeeping(graph: Graph) -> Mask:
+    """Select gradients, savers, initializers and summaries."""
+    in_scope = np.asarray(pc.match_substring_regex(graph.name, _BOOKKEEPING, ignore_case=True))
+    named: Mask = in_scope | graph.op.where(lambda op: "Summary" in op)
+    return named

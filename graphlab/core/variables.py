@@ -1,4 +1,4 @@
-"""What freezing may ask of a model's stored variables."""
+"""What freezing and exposing may ask of a model's stored variables."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping
@@ -49,3 +49,19 @@ class Variables(ABC):
     @abstractmethod
     def added_input(self, node: int) -> Array | None:
         """Return the value of one more input that the node takes as `by_value` describes it."""
+
+    @abstractmethod
+    def is_assignment(self, op: str) -> bool:
+        """Tell whether the op makes its input 1 the variable's value."""
+
+    @abstractmethod
+    def write_by_value(self, op: str, state: TensorType) -> NodeSpec | None:
+        """Describe the node that computes what a write leaves in the variable, if there is one."""
+
+    @abstractmethod
+    def state_input(self, state: TensorType) -> NodeSpec:
+        """Describe the input that takes a variable's place."""
+
+    @abstractmethod
+    def state_output(self, state: TensorType) -> NodeSpec:
+        """Describe the output that gives its last value."""

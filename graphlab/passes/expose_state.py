@@ -6,7 +6,6 @@ from os import PathLike
 
 import numpy as np
 
-from graphlab.backends.tensorflow import state_ops
 from graphlab.core.columns import NONE, Mask
 from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.proposal import WhyTheyStay
@@ -200,7 +199,7 @@ def _is_plain(model: Model, stored: Variables, variable: int, uses: Uses, live: 
         if graph.node_has(node, CONTROL_FLOW | RUNS_FUNCTIONS | Trait.IDENTITY_N):
             return False
         if node in uses.writers:
-            by_value = state_ops.write_by_value(graph.op[node], state)
+            by_value = stored.write_by_value(graph.op[node], state)
         else:
             by_value = stored.by_value(node, {port: state})
         if port != 0 or by_value is None:
@@ -243,7 +242,7 @@ def _add_interface(
     first = edit.model.source.make_constant(stored.value(variable), state)
     initial = edit.add_node(f"{stem}/initial", first, STATE)
     edit.add_root(Root(f"{stem}/initial", "keep", INFERRED, initial))
-    given = edit.add_node(f"{stem}/in", state_ops.state_input(state), STATE)
+    given = edit.add_node(f"{stem}/in", stored.state_input(state), STATE)
     outputs: dict[int, tuple[str, int]] = {}  # Signatures may end with different writes.
     for source, running in calls.items():
         if not running[variable]:
@@ -255,7 +254,7 @@ def _add_interface(
             continue
         if write not in outputs:
             name = f"{stem}/out_{len(outputs)}" if outputs else f"{stem}/out"
-            spec = state_ops.state_output(state)
+            spec = stored.state_output(state)
             outputs[write] = name, edit.add_node(name, spec, STATE, inputs=[Tensor(write)])
         name, node = outputs[write]
         edit.add_root(Root(name, "fetch", source, node, key=_key(f"{stem}/out")))
@@ -276,7 +275,7 @@ def _rewire(
     readers = [use for use in uses.ports if use.node not in uses.writers]
     hand_on_values(edit, stored, {variable: Uses(ports=readers)}, USES_STATE)
     for write in history.writes:
-        spec = state_ops.write_by_value(graph.op[write], stored.type(variable))
+        spec = stored.write_by_value(graph.op[write], stored.type(variable))
         assert spec is not None  # A guard holds the variables for which it is None.
         edit.replace_with([write], spec, USES_STATE)
 
@@ -288,13 +287,13 @@ def _rewire(
             continue
         if src != variable:
             edit.wait(dst, src, NONE)  # It may have waited for something through the handle.
-        if not (dst in history.writes and dst_port == 0 and state_ops.is_assignment(graph.op[dst])):
+        if not (dst in history.writes and dst_port == 0 and stored.is_assignment(graph.op[dst])):
             before = history.write_before(dst)
-            port = 0 if state_ops.is_assignment(graph.op[dst]) else dst_port
+            port = 0 if stored.is_assignment(graph.op[dst]) else dst_port
             edit.connect(given if before is None else before, 0, dst, port)
     edit.disconnect(rows)
 
     # An assignment's value moves to input 0, since it no longer gets the variable.
-    assigns = graph.mask([w for w in history.writes if state_ops.is_assignment(graph.op[w])])
+    assigns = graph.mask([w for w in history.writes if stored.is_assignment(graph.op[w])])
     values = np.flatnonzero(assigns[edges.dst] & (edges.dst_port == 1) & ~carriers[edges.src])
     edit.disconnect(values).connect(edges.src[values], edges.src_port[values], edges.dst[values], 0)

@@ -12,7 +12,8 @@ import numpy as np
 from graphlab.backends.tensorflow.document import VARIABLES, Document, checkpoint_prefix
 from graphlab.backends.tensorflow.payload import Payload
 from graphlab.backends.tensorflow.savers import ASSIGN_OPS, Entry, restored_entries, savers
-from graphlab.backends.tensorflow.values import decode_shape, dtype_name
+from graphlab.backends.tensorflow.schema import full
+from graphlab.backends.tensorflow.values import decode_shape, dtype_name, encode_shape
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.meaning.dialect import NodeSpec
 from graphlab.core.model import Model
@@ -45,6 +46,7 @@ _TYPE_LIST_AND_FIRST_PORT = {
 _STALE = dict.fromkeys(
     ("_output_shapes", "_read_only_resource_inputs", "_handle_dtypes", "_handle_shapes")
 )
+_OP_OF_UPDATE = {"AssignAdd": "AddV2", "AssignSub": "Sub"}
 
 
 def has_only_local_variables(model: Model) -> bool:
@@ -245,6 +247,23 @@ class StoredVariables(Variables):
         if shape is None or fill is None or math.prod(shape.tolist()) * 8 > MAX_TENSOR_BYTES:
             return None
         return np.full(shape, fill)
+
+    def is_assignment(self, op: str) -> bool:
+        return op.removesuffix("VariableOp") == "Assign"
+
+    def write_by_value(self, op: str, state: TensorType) -> NodeSpec | None:
+        if self.is_assignment(op):
+            return NodeSpec("Identity", {"T": state.dtype})
+        update = _OP_OF_UPDATE.get(op.removesuffix("VariableOp"))
+        return NodeSpec(update, {"T": state.dtype}) if update else None
+
+    def state_input(self, state: TensorType) -> NodeSpec:
+        shape = full("AttrValue")(shape=encode_shape(state.numbers))
+        return NodeSpec("Placeholder", {"dtype": state.dtype, "shape": shape})
+
+    def state_output(self, state: TensorType) -> NodeSpec:
+        shapes = full("AttrValue")(list={"shape": [encode_shape(state.numbers)]})
+        return NodeSpec("Identity", {"T": state.dtype, "_output_shapes": shapes})
 
     def _constant(self, tensor: Tensor) -> Array | None:
         is_fixed = self._graph.node_has(tensor.node, Trait.CONSTANT)
