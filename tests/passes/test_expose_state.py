@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import graphlab as gl
-from graphlab.backends.tensorflow import state_ops
+from graphlab.backends.tensorflow import variables
 from tests import oracle
 from tests.backends.tensorflow.test_state import checkpointed, saved_runnable
 from tests.oracle import tf, v1
@@ -158,6 +158,6 @@ def test_verification_hands_the_state_on_and_judges_the_next_one(tmp_path, monke
             tf.negative(old, name="y")
     model = gl.load(tmp_path / "c", fetch="y")
     assert set(gl.verify(gl.run(model, PIPELINE))["verdict"]) == {"equal"}
-    monkeypatch.setitem(state_ops._OP_OF_UPDATE, "AssignAdd", "Sub")
+    monkeypatch.setitem(variables._OP_OF_UPDATE, "AssignAdd", "Sub")
     wrong = gl.verify(gl.run(model, "expose_state"))
     assert wrong["verdict"].tolist() == ["different"]
