@@ -18,12 +18,24 @@ _SHAPE_STEPS = 4  # As in Shape, Gather, Mul, Unsqueeze, Concat.
 
 
 def families(model: Model, graph: Graph) -> Ids:
-    """By node: its position in `ops.Family`, or NONE."""
+    """By node: its position in `ops.Family`, or NONE. A call has its body's most telling."""
     table, places = model.source.dialect.table, {f: n for n, f in enumerate(ops.Family)}
     found = [table[op].meaning.family if op in table else None for op in graph.op.values]
-    codes = np.array([places[f] if f else NONE for f in found], np.int8)[graph.op.codes]
-    codes[graph.has(RUNS_FUNCTIONS | Trait.SWITCH | Trait.MERGE)] = places[ops.Family.CONTROL_FLOW]
-    return np.where(graph.ops, codes, np.int8(NONE))
+    codes: Ids = np.array([places[f] if f else NONE for f in found], np.int8)[graph.op.codes]
+    codes[graph.has(Trait.BRANCH | Trait.LOOP | Trait.SWITCH | Trait.MERGE)] = places[
+        ops.Family.CONTROL_FLOW
+    ]
+    is_call = graph.has(Trait.CALL)
+    codes[is_call | ~graph.ops] = NONE
+    if is_call.any():
+        inner, calls = (
+            np.flatnonzero(graph.scope != MAIN),
+            graph.calls[is_call[graph.calls.dst]],
+        )
+        src, dst = np.r_[inner, calls.src], np.r_[graph.scope[inner], calls.dst]
+        for place in reversed(places.values()):
+            codes[reach((codes == place) & ~is_call, src, dst) & is_call] = place
+    return codes
 
 
 def weights(model: Model, graph: Graph) -> Mask:
@@ -131,11 +143,13 @@ def _seeds(model: Model, graph: Graph, paths: Paths) -> list[Mask]:
     def with_role(*roles: str) -> Mask:
         return graph.mask(roots["id"][roots["role"].isin(roles)])
 
-    if not graph.has(Trait.VARIABLE).any() and not _meaning(model, graph, ops.WriteSummary).any():
-        return [np.zeros(graph.size, bool)]  # Then a scope named "save" is just a name.
-    training = paths.having("gradients|gradient_tape") | _meaning(model, graph, ops.OptimizerStep)
-    saving = paths.having("save") | with_role("save", "restore")
-    starting = paths.having("Initializer|checkpoint_initializer|report_uninitialized_[a-z]+")
+    def in_scope(pattern: str) -> Mask:
+        """Without variables, a scope named "save" is just a name."""
+        return paths.having(pattern) if graph.has(Trait.VARIABLE).any() else graph.mask([])
+
+    training = in_scope("gradients|gradient_tape") | _meaning(model, graph, ops.OptimizerStep)
+    saving = in_scope("save") | with_role("save", "restore")
+    starting = in_scope("Initializer|checkpoint_initializer|report_uninitialized_[a-z]+")
     starting |= _meaning(model, graph, ops.IsInitialized) | _first_assignments(model, graph)
     starting |= with_role("init") | (paths.having("init") & graph.has(Trait.NO_OP))
     return [training, starting & ~saving, saving, _meaning(model, graph, ops.WriteSummary)]

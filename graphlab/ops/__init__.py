@@ -85,9 +85,9 @@ from graphlab.ops.layers import (
     RMSNorm,
     RotaryEmbedding,
     Softmax,
+    Weighted,
 )
 from graphlab.ops.layers import Channels as Channels
-from graphlab.ops.layers import Weighted as Weighted
 from graphlab.ops.movement import (
     BatchToSpace,
     Concat,
@@ -209,6 +209,7 @@ __all__ = [
     "Unary",
     "Unsqueeze",
     "View",
+    "Weighted",
     "Where",
     "WriteSummary",
 ]

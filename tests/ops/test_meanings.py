@@ -178,3 +178,17 @@ def test_every_meaning_is_exported():
 
     own = {kind.__name__ for kind in below(ops.Op) if kind.__module__.startswith("graphlab.ops")}
     assert own <= set(ops.__all__)
+
+
+def test_a_function_has_the_family_of_its_most_telling_op():
+    proto = parse(
+        """g (float[2,2] x) => (float[2,2] y) { a = local.block(x)  y = local.plain(a) }
+        FUNCTION block (a) => (c) { b = local.dense(a)  c = Relu(b) }
+        FUNCTION dense (a) => (b) { b = MatMul(a, a) }
+        FUNCTION plain (a) => (b) { b = Neg(a) }"""
+    )
+    model = gl.load(proto)
+    by_op = dict(
+        zip(model.nodes["op"], families(model, model.graph)[model.nodes.index], strict=True)
+    )
+    assert [by_op[op] for op in ("block", "dense", "plain")] == [0, 0, -1]

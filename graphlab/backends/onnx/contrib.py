@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from onnx import NodeProto, defs
 
 from graphlab import ops
-from graphlab.backends.onnx.node_types import infer_outputs
+from graphlab.backends.onnx.node_types import REFUSALS, infer_outputs
 from graphlab.backends.onnx.ops import op_label
 from graphlab.backends.onnx.protos import domain_of
 from graphlab.backends.onnx.values import decode_attribute, encode_attribute
@@ -348,7 +348,7 @@ def output_types(
     call = _Call({item.name: decode_attribute(item) for item in node.attribute}, inputs, values)
     try:
         shapes = list(contrib.shapes(call))
-    except (*BROKEN, ZeroDivisionError):
+    except (*BROKEN, *REFUSALS, ZeroDivisionError):
         shapes = []
     left_out = TensorType("uint8" if node.op_type == "QuantizeLinear" else "float32")
     types = [
