@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
+from graphlab import ops
 from graphlab.core.columns import text_column
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.meaning.draft import Draft
@@ -32,6 +33,7 @@ MEASURE_ADVICE = Note(
     "With {measure}, a run supplies the shapes that it shows.",
     measure=Option("measure", True),
 )
+LEAST_SHARE = 0.5  # A sum that covers less would mislead.
 COUNTED_ONCE = Note(
     "counted_once",
     "The data decides how often some branches or loops run, and FLOPs take each once.",
@@ -152,11 +154,13 @@ def costs_of(run: Run, *, may_inline: bool = True) -> pd.DataFrame:
     computing = {node: flops[node] for node in order if flops[node] != 0}
     unknown = {node: missing[node] for node in computing if missing[node]}
     total, share = _sum([n and n * (execution.calls[node] or 1) for node, n in computing.items()])
+    is_layer = draft.source.dialect.select(graph, ops.Layer)
+    layers_share = _sum([n for node, n in computing.items() if is_layer[node]])[1]
     weights, weights_share = _sum(list(parameters.values()))
     peak_bytes, peak_share, peak_node, peak_tensors = _peak(buffers, liveness)
     counted_once = sum(execution.calls[node] is None for node in computing)
     figures = Totals(
-        flops=total,
+        flops=total if min(share, layers_share) >= LEAST_SHARE else None,
         flops_share=share,
         counted_once=counted_once,
         parameters=weights,

@@ -7,7 +7,13 @@ import pandas as pd
 from graphlab.backends.registry import format_of
 from graphlab.core.graph import Tensor
 from graphlab.core.model import Model
-from graphlab.costing.costs import MEASURE_ADVICE, Totals, cost_table, stated_cost_table
+from graphlab.costing.costs import (
+    LEAST_SHARE,
+    MEASURE_ADVICE,
+    Totals,
+    cost_table,
+    stated_cost_table,
+)
 from graphlab.costing.run import MOST_NODES, is_large
 from graphlab.support.notes import Note, code_of
 from graphlab.workloads.shapes import (
@@ -18,7 +24,6 @@ from graphlab.workloads.shapes import (
 )
 from graphlab.workloads.workload import Workload, spell_sizes
 
-_LEAST_SHARE = 0.5  # A sum that covers less says nothing of the whole.
 _MOST = 2**63 - 1  # That a table can hold.
 
 _NOT_COUNTED = Note(
@@ -72,9 +77,9 @@ def overview(model: Model, shapes: Shapes | None) -> Overview:
     if lacks_shapes and shapes is None and format_of(model).infer_types:
         notes.append(_ONLY_STATED)
     totals = totals._replace(notes=notes)
-    if totals.flops_share < _LEAST_SHARE or (totals.flops or 0) > _MOST:
+    if (totals.flops or 0) > _MOST:
         totals = totals._replace(flops=None)
-    if totals.peak_share < _LEAST_SHARE or (totals.peak_bytes or 0) > _MOST:
+    if totals.peak_share < LEAST_SHARE or (totals.peak_bytes or 0) > _MOST:
         totals = totals._replace(peak_bytes=None, peak_node=None, peak_tensors={})
     return Overview(totals, table)
 

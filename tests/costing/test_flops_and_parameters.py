@@ -96,9 +96,10 @@ def test_quantizing_and_fusing_keep_the_products_and_the_parameters(network, for
     quantization = pytest.importorskip("onnxruntime.quantization")
 
     class OneImage(quantization.CalibrationDataReader):
-        def get_next(self, rest=[{"x": np.ones((1, 3, 8, 8), "f")}]):  # noqa: B006
-            return rest.pop() if rest else None
+        def get_next(self):
+            return next(images, None)
 
+    images = iter([{"x": np.ones((1, 3, 8, 8), "f")}])
     path = tmp_path / "int8.onnx" if form else network
     if form:
         quantization.quantize_static(
@@ -109,3 +110,11 @@ def test_quantizing_and_fusing_keep_the_products_and_the_parameters(network, for
     layers = costs[costs["op"].str.contains("Conv|Gemm")]
     assert layers["flops"].sum() == 2 * (64 * (432 + 256) + 160)
     assert (costs.attrs["flops_share"], parameters(model)) == (1, 432 + 16 + 256 + 170)
+
+
+def test_a_sum_without_most_layers_is_no_total():
+    text = """g (float[4,4] x) => (float[4,4] y) {
+        a = Neg(x)  b = Abs(a)  c = Exp(b)  d = Relu(c)  e = custom.Own(d)  y = MatMul(e, e)
+    }"""
+    costs = gl.costs(gl.load(parse(text.replace("=> (float[4,4] y)", "=> (float[?,?] y)"))))
+    assert (costs["flops"].sum(), costs.attrs["flops"]) == (64, None)

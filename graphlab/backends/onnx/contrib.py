@@ -252,6 +252,7 @@ _POOL = like(ops.Reduction, flops=count.pooling(lambda node: node.attributes["ke
 _CONV = _Contrib(_conv(1), _twin("Conv", (0, 1)))
 _OPS: dict[str, dict[str, _Contrib]] = {
     "": {
+        "LayerNormalization": _Contrib(like(ops.Normalization), _same, 1),  # Before opset 17.
         "SimplifiedLayerNormalization": _Contrib(like(ops.RMSNorm), _same, 1),
         "MemcpyFromHost MemcpyToHost": _Contrib(like(ops.Bookkeeping), _same),
     },

@@ -307,7 +307,7 @@ TABLE = op_table(
 
 @cache
 def table_at(opset: int) -> dict[str, Row]:
-    table = TABLE | contrib.rows()
+    table = contrib.rows() | TABLE
     if opset < _FIRST_WITH_BROADCASTING:
         return {op: row._replace(is_exact=False) for op, row in table.items()}
     if opset < _FIRST_WITH_SOFTMAX_AXIS:

@@ -226,6 +226,7 @@ CASES = [
     case(
         "RotaryEmbedding", [STEPS, np.zeros((2, 5), "i8"), floats(9, 4), floats(9, 4)], 3 * 160, 72
     ),
+    case("::LayerNormalization", [STEPS, floats(16)], 7 * 160, 16),
     case("::SimplifiedLayerNormalization", [STEPS, floats(16)], 4 * 160, 16),
     case(
         "SkipLayerNormalization",
