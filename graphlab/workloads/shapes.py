@@ -1,13 +1,11 @@
 """The sizes that a user gives: a shape for an input, or a number for a named size."""
 
 from collections.abc import Mapping, Sequence
-from itertools import islice
 from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphlab import ops
 from graphlab.core.graph import Tensor
 from graphlab.core.meaning import symbols
 from graphlab.core.model import Model
@@ -22,7 +20,6 @@ BATCH = "batch"
 """Stands for an input's first size, where that is open and the file gives it no name."""
 
 _MOST_SIZE = 2**31 - 1
-_MOST_TENSORS_FOLLOWED = 50  # From the inputs on. A mask meets what it masks early.
 
 
 def plain_shapes(shapes: object) -> dict[str, int | tuple[int | None, ...]]:
@@ -71,7 +68,7 @@ def named_shapes(model: Model) -> dict[Tensor, Shape]:
     for tensor in input_names(model):
         declared = model.source.output_type(model.graph, tensor)
         if declared.shape and declared.fixed_shape is None:
-            first, *others = _shape(model, tensor) or declared.shape
+            first, *others = model.types(tensor).for_people().shape or declared.shape
             found[tensor] = (BATCH if first is None else first, *others)
     return found
 
@@ -88,12 +85,12 @@ def with_tied_sizes(
     """Add the named sizes that follow from these, as a mask's length does from `past + seq`.
 
     Args:
-        sums_only: Leave out a size that merely broadcasts with another, and so could also be 1.
+        sums_only: Leave out a size that is tied to a single other: it may broadcast, and be 1.
     """
     found, names = dict(numbers), size_names(model) if numbers else []
     if found.keys() >= set(names):
         return found
-    ties = [(name, size) for name in names for size in _met_by(model, name, sums_only)]
+    ties = [tie for tie in model.types.tied_sizes if _is_formula(tie[1]) or not sums_only]
     ties += [(name, name) for name in names if _is_formula(name)]  # Files name sizes "past + 1".
     for _ in names:
         for name, size in ties:
@@ -105,28 +102,6 @@ def with_tied_sizes(
     return found
 
 
-def _met_by(model: Model, name: str, sums_only: bool) -> list[str]:
-    """Return the sizes that an axis of this name is combined with, or is read at by index."""
-    graph, select = model.graph, model.source.dialect.select
-    combines, picks = select(graph, ops.Elementwise), select(graph, ops.Lookup, ops.Expand)
-    carriers = [tensor for tensor in input_names(model) if name in _shape(model, tensor)]
-    met: list[str] = []
-    for tensor in islice(carriers, _MOST_TENSORS_FOLLOWED):
-        own = _shape(model, tensor)
-        axis = own.index(name) - len(own)
-        for reader in graph.readers(tensor.node):
-            output = Tensor(reader)
-            is_carried = name in _shape(model, output)
-            if is_carried and output not in carriers:
-                carriers.append(output)
-            if combines[reader]:
-                sizes = [_size_at(model, other, axis) for other in graph.inputs(reader)]
-                met += [size for size in sizes if _is_formula(size) or not sums_only]
-            elif picks[reader] and not is_carried:
-                met += filter(_is_formula, [_size_at(model, output, axis)])
-    return [size for size in dict.fromkeys(met) if size and size != name]
-
-
 def _solved(size: Size, symbol: str, number: int) -> dict[str, int]:
     """Return the symbol's value at which the size is that number, if it is a plain multiple."""
     offset = symbols.substitute(size, {symbol: 0})
@@ -135,18 +110,8 @@ def _solved(size: Size, symbol: str, number: int) -> dict[str, int]:
     return {symbol: value} if isinstance(value, int) and value >= 0 else {}
 
 
-def _is_formula(size: str) -> bool:
-    return bool(size) and symbols.symbols_in(size) != {size}
-
-
-def _shape(model: Model, tensor: Tensor) -> Shape:
-    return model.types(tensor).for_people().shape or ()
-
-
-def _size_at(model: Model, tensor: Tensor, axis: int) -> str:
-    """Return the name or formula of a size, counted from the last, or "" if it has none."""
-    shape = _shape(model, tensor)
-    return size if len(shape) >= -axis and isinstance(size := shape[axis], str) else ""
+def _is_formula(size: Size) -> bool:
+    return isinstance(size, str) and symbols.symbols_in(size) != {size}
 
 
 def input_names(model: Model) -> dict[Tensor, str]:

@@ -126,12 +126,27 @@ class ModelTypes:
             found[tensor] = tuple(new if isinstance(new, int) else old for old, new in sizes)
         return found
 
+    @property
+    def tied_sizes(self) -> list[tuple[str, Size]]:
+        """Pairs of an input's named size and what the others make it, in the file's names."""
+        pairs = (TensorType(shape=pair).for_people().shape or () for pair in self._ties.items())
+        return [(name, size) for name, size in pairs if isinstance(name, str) and size != name]
+
     @cached_property
     def _ties(self) -> dict[str, Size]:
         sizes = [size for tensor in self._fed for size in self.proved_here(tensor).shape or ()]
         names = [size for size in sizes if isinstance(size, str)]
-        kinds = (*ties.TYING, *ties.BROADCASTING)
-        return ties.input_sizes(self._decoded(self.proved_here, *kinds), names) if names else {}
+        if not names:
+            return {}
+        graph, types = self._graph, self.proved_here
+        is_lookup = self._source.dialect.select(graph, ops.Lookup) & graph.alive
+        lookups = [
+            (types(x).shape or (), types(Tensor(node)).shape or ())
+            for node in np.flatnonzero(is_lookup).tolist()
+            for x in graph.inputs(node)[:1]
+        ]
+        decoded = self._decoded(types, *ties.TYING, *ties.BROADCASTING)
+        return ties.input_sizes(decoded, names, lookups)
 
     def _sweep(self, question: Question) -> Swept:
         inferrer = self._inferrer(question)

@@ -4,7 +4,7 @@ A sweep only looks forward. But if `Reshape(x, [n, -1, 64])` is later joined to 
 then its -1 was 3. And a mask that is added to the scores of `past + seq` keys is as long as they.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from math import prod
 from typing import NamedTuple
@@ -64,13 +64,16 @@ def inner_sizes(graph: Decoded) -> dict[str, Size]:
     return found
 
 
-def input_sizes(graph: Decoded, names: Sequence[str]) -> dict[str, Size]:
+def input_sizes(
+    graph: Decoded, names: Sequence[str], lookups: Iterable[tuple[Shape, Shape]]
+) -> dict[str, Size]:
     """Solve for those of the inputs' symbols that the others decide, later ones first.
 
-    Sizes that broadcast are made equal, which is one of the ways in which they run.
+    Sizes that broadcast are made equal, which is one of the ways in which they run. So is an
+    axis that is read at a sum of positions. `lookups` has the shapes before and after each reading.
     """
     solved: dict[str, Size] = {}
-    for a, b in dict.fromkeys(_pairs(graph)):
+    for a, b in dict.fromkeys([*_pairs(graph), *_read_whole(lookups, names)]):
         a, b = (symbols.substitute(_without_broadcasts(size), solved) for size in (a, b))
         difference = symbols.subtract(a, b)
         for name in symbols.symbols_in(difference):  # Of batch * seq = batch'2 * seq, seq cancels.
@@ -102,6 +105,16 @@ def _pairs(graph: Decoded) -> Iterator[tuple[Size, Size]]:
             yield from (p for p in zip(known[0][::-1], other[::-1], strict=False) if 1 not in p)
     for reshape in _reshapes(graph):
         yield symbols.product(reshape.before), symbols.product(reshape.after)
+
+
+def _read_whole(
+    lookups: Iterable[tuple[Shape, Shape]], names: Sequence[str]
+) -> Iterator[tuple[Size, Size]]:
+    """Pair a mask's length with the `past + seq` positions that are gathered from it."""
+    for before, after in lookups:
+        for own, read in zip(before[::-1], after[::-1], strict=False):
+            if own in names and own not in after and " + " in str(read):
+                yield own, read
 
 
 def _without_broadcasts(size: Size) -> Size:
