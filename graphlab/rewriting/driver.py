@@ -334,7 +334,8 @@ def _replace(edit: Edit, match: Match, answer: Any, rule: Rule) -> bool:
             f"A rule returns a tensor, an op, an array or None. For {draft.graph.label(node)!r} "
             f"it returned {answer!r:.100}."
         )
-    shared.check((guards.OTHER_OUTPUTS, *guards.OF_ANY_NODE), node)
+    is_itself = isinstance(answer, Node) and (answer.id, answer.op) == (node, draft.op_name(node))
+    shared.check((*(() if is_itself else [guards.OTHER_OUTPUTS]), *guards.OF_ANY_NODE), node)
     shared.refuse_if(draft.graph.scope[node] in shared.failing_scopes, guards.BRANCH_FAILS, node)
     match.check_quantization(node)
     with builder.all_or_nothing() as added:
@@ -355,7 +356,8 @@ def _replace(edit: Edit, match: Match, answer: Any, rule: Rule) -> bool:
     is_changed = builder.replace(node, tensor, rule.reason)
     if is_changed:
         for port, other in enumerate(match.further_outputs, 1):
-            builder.replace(other.node, Tensor(node, port), rule.reason)
+            if other is not None:
+                builder.replace(other.node, Tensor(node, port), rule.reason)
         shared.room -= growth
         edit.proposal.growth += growth
     if is_changed and not rule.exact and ROUNDING not in edit.proposal.notes:

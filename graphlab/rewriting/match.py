@@ -15,6 +15,7 @@ from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import Array, Size, TensorType, type_of_array
+from graphlab.core.walks import execution_order
 from graphlab.ops import Node, Op, Operand
 from graphlab.rewriting import rule_guards as guards
 
@@ -68,6 +69,13 @@ class Round:
         return _lengths(list(map(Tensor, inputs)), self.draft)
 
     @cached_property
+    def turns(self) -> np.ndarray:
+        """By node: its place in an order in which each comes after all that it reads."""
+        order, turns = execution_order(self.graph), np.zeros(self.graph.size, np.int64)
+        turns[order] = np.arange(len(order))
+        return turns
+
+    @cached_property
     def reader_counts(self) -> np.ndarray:
         return self.graph.count(self.graph.edges.src)
 
@@ -80,8 +88,12 @@ class Match:
         "also_replace",
         "broadcast",
         "constants",
+        "is_constant",
+        "is_one_node",
+        "is_only_reader",
         "output",
         "peek",
+        "readers",
         "shape",
         "sizes",
         "type",
@@ -91,7 +103,7 @@ class Match:
 
     def __init__(self, shared: Round, node: int) -> None:
         self.round, self.draft, self.node = shared, shared.draft, node
-        self.further_outputs: Sequence[Tensor] = ()
+        self.further_outputs: Sequence[Tensor | None] = ()
 
     @property
     def output(self) -> Tensor:
@@ -157,6 +169,19 @@ class Match:
         meaning = draft.meaning(node)
         return draft.op(node) if meaning and not set(kinds).isdisjoint(meaning.__mro__) else None
 
+    def readers(self, tensor: Tensor) -> list[Tensor]:
+        """Return the first output of each node that reads a tensor in the rule's own body."""
+        graph = self.round.graph
+        return [
+            Tensor(node)
+            for node in (graph.readers(tensor.node) if tensor.node < graph.size else ())
+            if graph.scope[node] == graph.scope[self.node] and tensor in self.draft.inputs(node)
+        ]
+
+    def is_constant(self, operand: Operand) -> bool:
+        """Tell whether an operand is a constant, without reading its value."""
+        return not isinstance(operand, Tensor) or self.draft.constant(operand) is not None
+
     def constants(self, *operands: Operand) -> list[Array]:
         """Return the values of constants. If one is none, the node is kept as `not_constant`."""
         found = []
@@ -221,15 +246,16 @@ class Match:
         self.round.refuse_if(any(part is None for part in parts), guards.OPEN_SIZE, self.node)
         return ops.Concat(parts, 0)
 
-    def also_replace(self, *tensors: Tensor) -> None:
-        """Let the further outputs of the op that the rule returns replace these tensors."""
-        graph = self.round.graph
+    def also_replace(self, *outputs: Tensor | None) -> None:
+        """Let the further outputs of the op that the rule returns replace these. None skips one."""
+        graph, turn, tensors = self.round.graph, self.round.turns, list(filter(None, outputs))
         for tensor in tensors:
             self._check_absorbed(tensor.node, (guards.FED, guards.OTHER_OUTPUTS))
             self.round.refuse_if(tensor.node >= graph.size, guards.NEEDED_BEFORE, self.node)
         pending, later = [tensor.node for tensor in tensors], {self.node}
         while pending:
-            fresh = set(graph.readers(pending.pop())) - later
+            readers = set(graph.readers(pending.pop())) - later
+            fresh = {node for node in readers if turn[node] < turn[self.node]}
             later |= fresh
             pending += fresh
         needed = [each for each in self.draft.inputs(self.node) if each and each not in tensors]
@@ -238,7 +264,7 @@ class Match:
             is_later = node in later or Tensor(node) in tensors
             self.round.refuse_if(is_later, guards.NEEDED_BEFORE, node)
             needed += filter(None, self.draft.inputs(node) if node >= graph.size else ())
-        self.further_outputs = tensors
+        self.further_outputs = outputs
 
     def unless(
         self, condition: object, guard: Reason | str, node: Tensor | int | None = None
@@ -268,7 +294,8 @@ class Match:
     def check_growth(self, new_bytes: int, still_read: Collection[Tensor]) -> int:
         """Return by how much new constants outweigh those that go, if the model has that room."""
         growth, draft, seen = new_bytes, self.draft, {tensor.node for tensor in still_read}
-        pending = list(draft.inputs(self.node)) if new_bytes > _SHAPE_BYTES else []
+        replaced = [self.output, *self.further_outputs] if new_bytes > _SHAPE_BYTES else []
+        pending = [tensor for old in replaced if old for tensor in draft.inputs(old.node)]
         while pending:
             tensor = pending.pop()
             if tensor is None or tensor.node in seen or not self._goes_with_reader(tensor):
@@ -286,6 +313,7 @@ class Match:
         return self.is_only_reader(tensor) and not is_root
 
     def is_only_reader(self, tensor: Tensor) -> bool:
+        """Tell whether the node that gives a tensor is read just once."""
         return tensor.node >= self.round.graph.size or self.round.reader_counts[tensor.node] == 1
 
     def _partial(self, tensor: Tensor) -> Array | None:

@@ -23,6 +23,7 @@ from graphlab.support.notes import Note
 _FIRST_WITH_SLICE_INPUTS = 10
 _FIRST_WITH_OPTIONAL_BIAS = 11
 _FIRST_WITH_SOFTMAX_AXIS = 13
+_FIRST_WITH_SPLIT_INPUT = 13
 _FIRST_WITH_ALLOWZERO = 14
 _FIRST_WITH_SHAPE_RANGE = 15
 _END = np.iinfo(np.int64).max
@@ -86,6 +87,10 @@ class OnnxDialect(Dialect):
                 return Node("Transpose", [op.x], {"perm": list(op.order)})
             case ops.Concat():
                 return Node("Concat", op.parts, {"axis": op.axis})
+            case ops.Split(parts=tuple()) if self.opset >= _FIRST_WITH_SPLIT_INPUT:
+                return Node("Split", [op.x, _indices(op.parts)], {"axis": op.axis})
+            case ops.Split(parts=tuple(parts)):
+                return Node("Split", [op.x], {"axis": op.axis, "split": list(parts)})
             case ops.Gather():
                 return Node("Gather", [op.x, _indices(op.indices)], {"axis": op.axis})
             case ops.Slice():

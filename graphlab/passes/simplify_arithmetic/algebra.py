@@ -181,7 +181,7 @@ def transpose_fused(product: ops.MatMul, match: Match) -> ops.Op | None:
     for side in ("a", "b"):
         operand = getattr(product, side)
         transpose = match.peek(operand, ops.Transpose)
-        if transpose and transpose.order == (1, 0) and match.draft.constant(transpose.x) is None:
+        if transpose and transpose.order == (1, 0) and not match.is_constant(transpose.x):
             flag = f"transpose_{side}"
             fused = replace(product, **{side: transpose.x, flag: not getattr(product, flag)})
             if match.is_one_node(fused):
