@@ -1,6 +1,6 @@
 """The formats. Nothing else outside a format's folder imports from it."""
 
-from graphlab.backends import onnx, tensorflow, tflite
+from graphlab.backends import onnx, tensorflow, tflite, torch
 from graphlab.backends.format import Format
 from graphlab.core.model import Model
 
@@ -10,6 +10,7 @@ FORMATS: dict[str, Format] = {
         tensorflow.FORMAT,
         tflite.FORMAT,
         onnx.FORMAT,
+        torch.FORMAT,
     )
 }
 

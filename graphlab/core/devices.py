@@ -17,6 +17,7 @@ _PART = re.compile(
     rf"|device:(?P<type>{_NAME}|\*)(?::(?P<index>{_NUMBER}))?"
     rf"|(?P<legacy_type>cpu|gpu|CPU|GPU):(?P<legacy_index>{_NUMBER})"
 )
+_PYTORCH = re.compile(r"(?P<type>cpu|cuda|meta|mps|xpu|xla|hpu|mtia)(?::(?P<index>[0-9]{1,9}))?")
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,13 @@ class Device:
     def parse(cls, name: str) -> Device:
         """Parse the parts in any order. The last repeat wins, and `*` leaves a field open.
 
-        Also takes `CPU:1` and `/device:cpu:1`, which TensorFlow's Python importer repairs.
+        Also takes `CPU:1` and `/device:cpu:1`, which TensorFlow's Python importer repairs, and
+        PyTorch's `cpu` and `cuda:1`.
         """
         found: dict[str, Any] = {}
+        if torch := _PYTORCH.fullmatch(name):
+            kind = "GPU" if torch["type"] == "cuda" else torch["type"].upper()
+            return cls(type=kind, index=int(torch["index"] or 0))
         for part in filter(None, name.split("/")):
             if not (match := _PART.fullmatch(part)):
                 raise UsageError(

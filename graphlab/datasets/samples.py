@@ -52,6 +52,7 @@ _SAMPLES = {
     "onnx_decoder": _Sample(
         "onnx_decoder.onnx", "A tiny language model with a cache, exported from PyTorch to ONNX."
     ),
+    "torch_decoder": _Sample("torch_decoder.pt2", "The same language model, from torch.export."),
     "control_gates": _Sample(
         "control_gates.pb", "Gates with many control inputs and many control consumers.", ("y",)
     ),

@@ -1,6 +1,7 @@
 """The passes. Each is a frozen dataclass whose fields are its options."""
 
 from graphlab.backends.onnx.passes import SetOpset
+from graphlab.backends.torch.passes import Functionalize
 from graphlab.passes.clear_devices import ClearDevices
 from graphlab.passes.common_subgraph_elimination import CommonSubgraphElimination
 from graphlab.passes.dead_branches import DeadBranches
@@ -39,6 +40,7 @@ __all__ = [  # noqa: RUF022 - menus and the reference list the passes in this or
     "SetConstants",
     "SetShapes",
     "DropTrainingRoots",
+    "Functionalize",
     "DebugStripper",
     "InlineFunctions",
     "DeadBranches",

@@ -17,5 +17,8 @@ class ClearDevices(GuardedPass):
     tolerated_flaws = frozenset(Flaw)
 
     def propose(self, model: Model) -> Edit:
-        placed = model.graph.device.where(bool) & self.chosen_nodes(model)
+        source = model.source
+        # Where a file holds no requests, its devices say where its tensors are.
+        fixed = {"", *(() if source.has_devices else source.original.device.values)}
+        placed = ~model.graph.device.where(fixed.__contains__) & self.chosen_nodes(model)
         return Edit(model).rewrite(placed, DEVICE_CLEARED, device="")

@@ -14,7 +14,7 @@ from graphlab.rewriting.base import GuardedPass
 from graphlab.rewriting.shared_guards import CUSTOM_GRADIENT, note_lost_gradients
 
 DEBUG_SINK = Reason(
-    "debug_sink", "It only asserted or printed; a NoOp keeps its place in the order."
+    "debug_sink", "It only asserted or printed. Where others may wait for it, a NoOp stays."
 )
 DEBUG_TAP = Reason("debug_tap", "It only checked or printed the value that it hands on.")
 
@@ -36,6 +36,9 @@ class DebugStripper(GuardedPass):
         if not (sinks | taps).any():
             return edit
 
+        if not source.has_control_edges:  # Then nothing waits for a sink.
+            edit.remove(sinks, DEBUG_SINK)
+            sinks = graph.mask([])
         in_the_way = model.preserved | drives_control(graph) | receives_ref(graph)
         demoted = (sinks[edges.dst] & edges.data) | (taps[edges.dst] & (edges.dst_port > 0))
         plain = taps & (graph.count(edges.dst) == 1) & ~in_the_way & ~graph.producers(demoted)

@@ -51,6 +51,7 @@ def _cleanup() -> Plan:
 
 def _simplify() -> Plan:
     """Repeat clean-up, inlining, dead branches and folding until nothing changes. Roots stay."""
+    yield passes.Functionalize()
     yield from _until_stable(
         (
             *CLEANUP_PASSES,
@@ -69,6 +70,7 @@ def _inference() -> Plan:
     yield passes.DropTrainingRoots()
     yield passes.PruneUnreachable()
     yield passes.RemoveUnusedOps()
+    yield passes.Functionalize()
     yield passes.DebugStripper()
     yield passes.InlineFunctions()
     # A training branch may write the variables, so it has to go before they are frozen.

@@ -51,6 +51,9 @@ def run(
         plan = entry.plan() if isinstance(entry, Preset) else _alone(entry)
         pass_: Pass | None = next(plan)
         while pass_ is not None:
+            if isinstance(entry, Preset) and not pass_.is_called_for(steps[-1].model):
+                pass_ = _advance(plan, changed=False)
+                continue
             step = run_step(len(steps), steps[-1].model, pass_, edge_budget)
             steps.append(step)
             if on_step is not None:

@@ -80,6 +80,10 @@ class Pass:
         )
         return f"{self.name}({options})" if options else self.name
 
+    def is_called_for(self, model: Model) -> bool:
+        """False if a preset should leave it out for this model, with no step to show for it."""
+        return True
+
     def step_stages(self) -> Iterator[Stage]:
         """Yield the parts of one step. Each sees the model that the one before it left."""
         yield self.propose

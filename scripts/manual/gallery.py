@@ -35,6 +35,16 @@ def _with_stack_trace() -> gl.Model:
     return gl.load(model)
 
 
+def _in_place() -> gl.Model:
+    import torch
+
+    class Residual(torch.nn.Module):
+        def forward(self, x: torch.Tensor) -> torch.Tensor:
+            return x.exp().add_(x)
+
+    return gl.load(torch.export.export(Residual(), (torch.ones(4),)))
+
+
 def _with_checkpoint(text: str, options: str = "") -> Example:
     """The graph's variable `v` is 3 in a checkpoint, which the pass is given."""
 
@@ -80,6 +90,7 @@ EXAMPLES = {
     ),
     "set_shapes": _onnx("g (float[N,4] x) => (float[N,4] y) { y = Neg(x) }", "({x: [8, 4]})"),
     "drop_training_roots": Example(_training),
+    "functionalize": Example(_in_place),
     "debug_stripper": _tensorflow("x = Placeholder(); check = CheckNumerics(x); y = Neg(check)"),
     "inline_functions": _onnx(
         """g (float[4] x) => (float[4] y) { y = local.f(x) }

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from graphlab import ops
 from graphlab.backends.registry import format_of
 from graphlab.backends.running.base import Failure
 from graphlab.backends.running.child import MAX_SECONDS
@@ -76,13 +77,15 @@ class FoldConstants(GuardedPass):
         yield UntilStable(self.propose)
 
     def propose(self, model: Model) -> Edit:
-        graph, edit = model.graph, Edit(model)
+        graph, dialect, edit = model.graph, model.source.dialect, Edit(model)
         is_lifted = self.max_growth is None or not self.is_guard_on(guards.GROWS_MODEL)
         edit.proposal.max_growth = math.inf if is_lifted else self.max_growth or 0
         hands_on = graph.has(COPIES_INPUT & ~Trait.DEBUG_TAP | Trait.ENTER) & ~model.fed
         hands_on &= graph.count(graph.edges.dst[graph.edges.data]) == 1
         constants = graph.has(Trait.CONSTANT) & ~model.fed
-        computes = graph.ops & graph.consumers(graph.edges.data) & ~hands_on & ~constants
+        # A format may give the sizes of a fill or a range as attributes, and so no inputs.
+        computes = graph.consumers(graph.edges.data) | dialect.select(graph, ops.Fill, ops.Range)
+        computes &= graph.ops & ~hands_on & ~constants
         computes &= _from_constants(graph, constants | hands_on | computes) & self.chosen_nodes(
             model
         )

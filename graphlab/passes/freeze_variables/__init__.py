@@ -109,7 +109,8 @@ class FreezeVariables(GuardedPass):
     def propose(self, model: Model) -> Edit:
         graph, edit = model.graph, Edit(model)
         _note_assets(edit)
-        variables = graph.has(Trait.VARIABLE) & (graph.scope == MAIN)
+        # A variable that is a weight, and no op, has its value in the file and stays to be written.
+        variables = graph.has(Trait.VARIABLE) & graph.ops & (graph.scope == MAIN)
         if not variables.any():
             return edit
         stored = self._stored(model)
