@@ -63,7 +63,7 @@ def test_a_dense_layer_by_hand():
 
 def test_an_open_batch_is_unknown_and_the_warning_says_what_to_give():
     model = dense("batch")
-    with pytest.warns(UserWarning, match=re.escape("shapes={'batch': 1}")):
+    with pytest.warns(UserWarning, match=re.escape("shapes={'x': (1, 8)}")):
         costs = gl.costs(model)
     assert row(costs, "m")[["flops", "bytes_read", "live_bytes"]].isna().all()
     assert [costs.attrs[key] for key in ("flops", "peak_bytes", "parameters")] == [None, None, 32]
@@ -267,7 +267,7 @@ def test_a_function_that_names_its_gradient_does_not_run_it():
     model = gl.load(corpus.path("savedmodel/keras-lstm"))
     costs = gl.costs(model, benchmark.shapes_for(model))
     assert (costs["calls"][costs["function"].str.contains("backward")] == 0).all()
-    assert costs.attrs["flops"] > 0
+    assert costs["calls"].max() > 1
 
 
 def test_shapes_reach_into_the_functions_of_a_saved_model():

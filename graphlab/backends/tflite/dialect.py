@@ -27,22 +27,23 @@ from graphlab.ops import Node, Op
 from graphlab.support.errors import FormatError, PassError, did_you_mean, import_extra
 
 _ABOUT_THE_TENSOR = ("tensor_type", "quantization", "sparsity")
+
+
+def _ops(*kinds: type[Op]) -> list[str]:
+    return [op for op, row in TABLE.items() if op.isupper() and issubclass(row.meaning, kinds)]
+
+
 _SAME_SHAPE = (
-    *("ABS", "CEIL", "COS", "EXP", "FLOOR", "LOG", "NEG", "ROUND", "RSQRT", "SIGN", "SIN", "SQRT"),
-    *("SQUARE", "ELU", "GELU", "HARD_SWISH", "LEAKY_RELU", "LOGISTIC", "RELU", "RELU6", "TANH"),
-    *("RELU_0_TO_1", "RELU_N1_TO_1", "SOFTMAX", "LOG_SOFTMAX"),
-    *("LOGICAL_NOT", "ZEROS_LIKE", "CAST", "DEQUANTIZE"),
+    *(op for op in _ops(ops.Unary, ops.Activation, ops.Softmax) if op != "PRELU"),
+    *("CEIL", "ROUND", "SIGN", "ZEROS_LIKE", "CAST", "DEQUANTIZE"),
 )
 _COMPARISONS = ("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
-_BROADCASTING = (
-    *("ADD", "SUB", "MUL", "DIV", "POW", "MAXIMUM", "MINIMUM", "FLOOR_DIV", "FLOOR_MOD"),
-    *("SQUARED_DIFFERENCE", "LOGICAL_AND", "LOGICAL_OR", *_COMPARISONS),
-)
+_BROADCASTING = (*_ops(ops.Binary), "FLOOR_DIV", "FLOOR_MOD", "NOT_EQUAL")
 _ONE_DTYPE = (*_BROADCASTING, "ADD_N", "CONCATENATION", "PACK")
 _TWO_INPUTS = (
-    *("BATCH_MATMUL", "BROADCAST_TO", "EXPAND_DIMS", "FILL", "GATHER", "GATHER_ND", "MIRROR_PAD"),
-    *("PAD", "PRELU", "SPLIT", "TILE", "TRANSPOSE", "ARG_MAX", "ARG_MIN", "MEAN", "SUM"),
-    *("REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"),
+    *_ops(ops.Reduce, ops.Product, ops.Expand, ops.Fill, ops.Gather, ops.Tile, ops.Transpose),
+    *("BATCH_MATMUL", "EXPAND_DIMS", "GATHER_ND", "MIRROR_PAD", "PAD", "PRELU", "SPLIT"),
+    *("ARG_MAX", "ARG_MIN", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"),
 )
 _INPUT_COUNTS: dict[str, tuple[int, ...]] = {
     **dict.fromkeys((*_SAME_SHAPE, "SHAPE", "RANK", "SQUEEZE", "QUANTIZE", "UNPACK"), (1,)),
@@ -59,15 +60,8 @@ _FOR_FRACTIONS = (  # Whole numbers must be quantized.
     *("LOGISTIC", "TANH", "SOFTMAX", "LOG_SOFTMAX"),
 )
 _TAKES_INDICES = (
-    "RESHAPE",
-    "TRANSPOSE",
-    "EXPAND_DIMS",
-    "GATHER",
+    *_ops(ops.Reduce, ops.Reshape, ops.Transpose, ops.Unsqueeze, ops.Gather, ops.Tile, ops.Slice),
     "PAD",
-    "TILE",
-    "SLICE",
-    "MEAN",
-    "SUM",
 )
 # The schema's default for these is 0, which fails or, for a softmax, ignores the input.
 _NEEDED_OPTIONS = ("beta", "stride_w", "stride_h", "stride_d", "filter_width", "filter_height")

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from graphlab import ops
 from graphlab.core.columns import Edges, Mask
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.meaning.draft import Draft
@@ -48,7 +49,7 @@ def _acts(model: Model) -> Mask:
 def _dequantizes(model: Model) -> Mask:
     graph, edges = model.graph, model.graph.edges
     found = graph.op.where(_UNPACKS.search)
-    casts = edges[graph.has(Trait.CAST)[edges.dst] & (edges.dst_port == 0)]
+    casts = edges[model.source.dialect.select(graph, ops.Cast)[edges.dst] & (edges.dst_port == 0)]
     for cast, *weight in zip(
         *(c.tolist() for c in (casts.dst, casts.src, casts.src_port)), strict=True
     ):
