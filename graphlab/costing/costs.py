@@ -256,7 +256,8 @@ def _example_sizes(run: Run, inputs: dict[str, Tensor]) -> Shapes:
             example |= {size: 1 for size in shape if isinstance(size, str)}
         elif shape is not None:
             example[name] = tuple(size if isinstance(size, int) else 1 for size in shape)
-    return dict(list(example.items())[:_MOST_SUGGESTED])
+    tied = dict(run.model.types.tied_sizes) if len(inputs) > _FEW_INPUTS else {}
+    return {name: example[name] for name in list(example)[:_MOST_SUGGESTED] if name not in tied}
 
 
 def _gaps(draft: Draft, missing: dict[int, str]) -> list[str]:

@@ -4,9 +4,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from graphlab.backends.registry import format_of
-from graphlab.core.graph import Tensor
 from graphlab.core.model import Model
+from graphlab.core.types import UNKNOWN, TensorType
 from graphlab.costing.costs import (
     LEAST_SHARE,
     MEASURE_ADVICE,
@@ -74,7 +73,7 @@ def overview(model: Model, shapes: Shapes | None) -> Overview:
     codes = set(map(code_of, totals.notes))
     notes = [note for note in totals.notes if code_of(note) != MEASURE_ADVICE.code]
     lacks_shapes = "no_shape" in codes and not codes & {"open_inputs", "open_batches"}
-    if lacks_shapes and shapes is None and format_of(model).infer_types:
+    if lacks_shapes and shapes is None and model.source.infers_in_runtime:
         notes.append(_ONLY_STATED)
     totals = totals._replace(notes=notes)
     if (totals.flops or 0) > _MOST:
@@ -89,32 +88,24 @@ def fitting(model: Model, shapes: Shapes) -> Shapes:
     return Workload(shapes=shapes).fitted(model).shapes or {}
 
 
-def batched(model: Model, batch_size: int) -> Shapes:
-    """Return shapes for the inputs whose first size is open."""
-    feeds = model.root_table[model.root_table["role"] == "feed"]
-    found = {}
-    for name, node, port in zip(feeds["name"], feeds["id"], feeds["port"], strict=True):
-        sizes = model.source.output_type(model.graph, Tensor(node, port)).numbers
-        if sizes and sizes[0] is None:
-            found[name] = (batch_size, *sizes[1:])
-    return found
-
-
 def sizes_for(
     model: Model, shapes: Shapes | None, batch_size: int | None = None, timed: Shapes | None = None
 ) -> Shapes | None:
     """Choose the sizes to count with: the user's, then a measurement's, then a batch's."""
-    input_types(model, shapes)
-    implied = {} if batch_size is None or is_large(model) else batched(model, batch_size)
-    if shapes is None and timed is None and not implied:
+    given, names = input_types(model, shapes), input_names(model)
+    others = input_types(model, fitting(model, timed or {}))
+    if batch_size is not None and not is_large(model):
+        for tensor in names.keys() - others.keys():
+            if (sizes := model.types.stated(tensor).numbers) and sizes[0] is None:
+                others[tensor] = TensorType(shape=(batch_size, *sizes[1:]))
+    if shapes is None and timed is None and not others:
         return None
-    # A shape wins over a named size, so none is added for an input that the user has sized.
-    given = input_types(model, shapes)
-    sized = {name for tensor, name in input_names(model).items() if tensor in given}
-    others = {**implied, **fitting(model, timed or {})}
-    return plain_shapes(
-        {name: others[name] for name in others if name not in sized} | dict(shapes or {})
-    )
+    chosen = {}
+    for tensor in filter(others.__contains__, names):
+        own, other = given.get(tensor, UNKNOWN).numbers, others[tensor].numbers or ()
+        pairs = zip(own or other, other, strict=False)
+        chosen[names[tensor]] = [size if mine is None else mine for mine, size in pairs]
+    return plain_shapes(chosen | dict(shapes or {}))
 
 
 def shape_flags(shapes: Shapes) -> list[str]:

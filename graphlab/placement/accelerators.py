@@ -12,6 +12,7 @@ from graphlab.core.columns import (
     Edges,
     Ids,
     Mask,
+    int32,
     pair_keys,
     text_column,
 )
@@ -110,7 +111,7 @@ def _state_order(graph: Graph) -> Edges:
     touches_state = graph.has(Trait.STATEFUL) & graph.consumers(graph.edges.data)
     nodes = np.flatnonzero(_computes(graph) & (touches_state | graph.has(RUNS_FUNCTIONS)))
     place = {row: at for rows in rows_in_order(graph).values() for at, row in enumerate(rows)}
-    nodes = nodes[np.lexsort(([place[node] for node in nodes.tolist()], graph.scope[nodes]))]
+    nodes = nodes[np.lexsort((int32([place[node] for node in nodes.tolist()]), graph.scope[nodes]))]
     is_same_body = graph.scope[nodes[:-1]] == graph.scope[nodes[1:]]
     return Edges.of(nodes[:-1][is_same_body], CONTROL, nodes[1:][is_same_body], CONTROL)
 

@@ -144,4 +144,4 @@ def tensor_bytes(run: Run, edges: Edges, batch_size: int | None) -> "pd.arrays.I
     types, index = run.value_types(edges.src[edges.data], edges.src_port[edges.data])
     carried = np.zeros(len(edges))
     carried[edges.data] = as_floats(map(size, types))[index]
-    return pd.array(carried, "Int64")
+    return pd.array(carried, "Float64").astype("Int64")
