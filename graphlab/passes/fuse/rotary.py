@@ -5,7 +5,7 @@ import numpy as np
 from graphlab import ops
 from graphlab.core.graph import Tensor
 from graphlab.core.reasons import Guard
-from graphlab.core.types import Shape
+from graphlab.core.types import Shape, Size
 from graphlab.ops import Op, Operand
 from graphlab.passes.fuse.formulas import PRECISION, check_precision
 from graphlab.rewriting.driver import rule
@@ -89,8 +89,17 @@ def stretched(
     padded = (*[1] * (len(wanted) - len(shape)), *shape)
     if len(shape) >= len(wanted) and shape[-len(wanted) :] == wanted:
         return operand
-    pairs = zip(padded[-len(wanted) :], wanted, strict=True)
-    return ops.Expand(operand, match.shape([1 if a == b else b for a, b in pairs], among))
+    at_hand = [size for tensor in among for size in match.type(tensor).shape or ()]
+
+    def lacking(own: Size, goal: Size) -> Size:
+        """Of two open sizes that give the goal, the operand needs only the other."""
+        if own == goal or not isinstance(own, str) or isinstance(goal, int):
+            return 1 if own == goal else goal
+        others = (size for size in at_hand if size != goal and match.broadcast(own, size) == goal)
+        return next(others, goal)
+
+    target = list(map(lacking, padded[-len(wanted) :], wanted))
+    return ops.Expand(operand, match.shape(target, among))
 
 
 def _whole(first: Tensor, second: Tensor, match: Match) -> Tensor | None:

@@ -71,7 +71,8 @@ def cache_in_attention(op: ops.Attention, match: Match) -> Op | None:
     if op.heads or op.past_key or op.causal or list(map(len, parts)) != [2, 2]:
         return None
     (past_key, key), (past_value, value) = parts
-    if (match.type(key).shape or ())[2:3] != (match.type(value).shape or (None,) * 3)[2:3]:
+    lengths = {(match.type(each).numbers or (None,) * 2)[-2] for each in (key, value)}
+    if len(lengths) > 1:
         return None
     match.also_replace(op.key, op.value)
     return replace(op, key=key, value=value, past_key=past_key, past_value=past_value)
