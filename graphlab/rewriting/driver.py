@@ -29,7 +29,8 @@ from graphlab.rewriting import rule_guards as guards
 from graphlab.rewriting.base import GuardedPass, Stage
 from graphlab.rewriting.match import Match, NoMatch, Refusal, Round
 from graphlab.rewriting.patterns import Named, Variable, chains_of, last_ops, parts_of
-from graphlab.rewriting.search import Found, Reading, Search, nearness
+from graphlab.rewriting.reading import Decoded, Reading
+from graphlab.rewriting.search import Found, Search, nearness
 from graphlab.rewriting.step_types import StepTypes
 from graphlab.support.errors import GraphlabError, PassError, UsageError, did_you_mean
 from graphlab.support.notes import Note, code_of, remark_of
@@ -179,7 +180,7 @@ class RulePass(GuardedPass):
         patterns = _PatternRound(edit, shared)
         for node in reversed(nodes) if NEAR_MISS in self.guards else ():
             patterns.try_at(node, by_pattern(graph.op[node]))
-        refusals = patterns.refusals()
+        refusals: dict[int, Refusal] = {}
         for node in nodes:
             try:
                 for _ in range(0 if node in patterns.taken else _MOST_TRIES):
@@ -188,7 +189,7 @@ class RulePass(GuardedPass):
                         break
             except Refusal as refusal:
                 refusals[node] = refusal
-        self._record(edit, refusals, types)
+        self._record(edit, patterns.refusals() | refusals, types)
         return edit
 
     def _record(self, edit: Edit, refusals: dict[int, Refusal], types: StepTypes) -> None:
@@ -233,18 +234,14 @@ class _PatternRound:
     """Applies patterns, and collects the matches that a guard held back or that missed."""
 
     def __init__(self, edit: Edit, shared: Round) -> None:
-        self._edit, self._shared, self._reading = edit, shared, Reading(shared.draft)
+        self._edit, self._shared, self._decoded = edit, shared, Decoded(shared.draft)
         self._held: dict[int, tuple[Refusal, Found]] = {}
-        self._missed: dict[int, tuple[Rule, Found]] = {}
+        self._unmatched: list[tuple[int, Rule, Search]] = []
         self.taken: set[int] = set()  # The nodes of the matches that were replaced.
 
     def try_at(self, node: int, rules: Sequence[Rule]) -> None:
-        if node in self.taken:
-            return
-        searches = [(rule, Search(self._reading, node, exact=rule.exact)) for rule in rules]
-        unmatched = []
-        for rule, search in searches:
-            found = None
+        for rule in () if node in self.taken else rules:
+            search, found = Search(Reading(self._decoded, Tensor(node), exact=rule.exact)), None
             for found in islice(search.matches(rule.pattern), _MOST_MATCHES):
                 try:
                     if self._apply(rule, found, node):
@@ -252,10 +249,8 @@ class _PatternRound:
                         return
                 except Refusal as refusal:
                     self._held.setdefault(node, (refusal, found))
-            unmatched += [(rule, search)] if found is None and node not in self._held else []
-        misses = [(r, near) for r, search in unmatched if (near := search.near_miss(r.pattern))]
-        if misses:
-            self._missed[node] = max(misses, key=lambda miss: nearness(miss[1]))
+            if found is None:
+                self._unmatched.append((node, rule, search))
 
     def _apply(self, rule: Rule, found: Found, node: int) -> bool:
         match = Match(self._shared, node)
@@ -267,19 +262,26 @@ class _PatternRound:
         return _replace(self._edit, match, answer, rule)
 
     def refusals(self) -> dict[int, Refusal]:
-        """Leave out what only overlaps a better match: a whole one, or a nearer miss."""
-        refusals, spoken_for = {}, set(self.taken)
+        """Tell of the last round alone, and not of what overlaps a match or a nearer miss."""
+        refusals: dict[int, Refusal] = {}
+        spoken_for: set[int] = set()
+        if self._edit.builder.replacements:
+            return refusals
         for node, (refusal, found) in self._held.items():
             if spoken_for.isdisjoint(found.nodes):
                 refusals[node] = refusal
                 spoken_for.update(found.nodes)
-        for node, (rule, found) in sorted(self._missed.items(), key=lambda m: -nearness(m[1][1])):
-            if found.miss and spoken_for.isdisjoint(found.nodes):
-                text = "It would match the rule {rule}, but {what}."
-                why = Note(found.miss.what.code, text, rule=rule.reason.name, what=found.miss.what)
-                blocker = found.miss.node if found.miss.node < self._shared.graph.size else NONE
-                refusals[node] = Refusal(replace(NEAR_MISS, sentence=why), blocker)
-                spoken_for.update(found.nodes)
+        misses = [
+            (node, rule, near)
+            for node, rule, search in self._unmatched
+            if node not in spoken_for and (near := search.near_miss(rule.pattern))
+        ]
+        for node, rule, near in sorted(misses, key=lambda miss: -nearness(miss[2])):
+            if near.miss and spoken_for.isdisjoint(near.nodes):
+                what, text = near.miss.what(), "It would match the rule {rule}, but {what}."
+                why = Note(what.code, text, rule=rule.reason.name, what=what)
+                refusals[node] = Refusal(replace(NEAR_MISS, sentence=why), near.miss.node)
+                spoken_for.update(near.nodes)
         return refusals
 
 

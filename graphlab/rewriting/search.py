@@ -5,7 +5,7 @@ misses is the same search, which may then get past one difference.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -13,10 +13,9 @@ import numpy as np
 
 from graphlab import ops
 from graphlab.core.graph import Tensor
-from graphlab.core.meaning.draft import Draft
 from graphlab.core.traits import Trait
-from graphlab.core.types import bits_of
 from graphlab.ops import Node, Op, Operand
+from graphlab.ops.base import Arithmetic
 from graphlab.rewriting.patterns import (
     PRODUCT,
     Chain,
@@ -30,19 +29,18 @@ from graphlab.rewriting.patterns import (
     field_values,
     plain_number,
 )
+from graphlab.rewriting.reading import ROUNDING, Cut, Reading
 from graphlab.support.notes import Note
 
 _EVERYDAY_OPS = (ops.Binary, ops.MatMul, ops.Movement, ops.Where, ops.Cast)
 _TELLING = 3  # The weight of any other op, in judging how near a miss is.
-_MOST_SPARE_NODES = 4  # Of a sum or a product, beyond two for each term.
-_ROUNDING = {"float16": 1e-3, "float32": 2e-7, "float64": 1e-15}
 
 _chains_of = lru_cache(maxsize=1024)(chains_of)
 
 
 class Miss(NamedTuple):
     node: int
-    what: Note
+    what: Callable[[], Note]  # Most misses are never told.
     weight: int  # Of the part of the pattern that is not there.
 
 
@@ -61,40 +59,11 @@ class Found(NamedTuple):
         return Found(self.bound, self.nodes + nodes, self.weight + weight, self.miss)
 
 
-class _Cut(NamedTuple):
-    """One way to read nodes as a sum or a product."""
-
-    terms: tuple[Term, ...]
-    numbers: tuple[tuple[float, int, int], ...]  # Each with its sign, and the node that reads it.
-    nodes: tuple[int, ...]
-
-
-class Reading:
-    """A draft's ops and numbers, decoded once for all the searches of a round."""
-
-    def __init__(self, draft: Draft) -> None:
-        self.draft = draft
-        self.op = lru_cache(maxsize=None)(self._op)
-        self.number = lru_cache(maxsize=None)(self._number)
-
-    def _op(self, tensor: Tensor) -> Op | None:
-        return None if tensor.port else self.draft.op(tensor.node)
-
-    def _number(self, tensor: Tensor) -> float | None:
-        draft = self.draft
-        if draft.constant(tensor) is None or draft.type(tensor).elements != 1:
-            return None
-        value = draft.value(tensor)
-        return None if value is None or value.dtype.kind not in "iuf" else value.item()
-
-
 class Search:
     """The matches that end at one node."""
 
-    def __init__(self, reading: Reading, node: int, *, exact: bool) -> None:
-        self._reading, self._draft, self._last = reading, reading.draft, Tensor(node)
-        self._type = self._draft.type(self._last)
-        self._skips_casts = not exact and self._type.dtype in _ROUNDING
+    def __init__(self, reading: Reading) -> None:
+        self._read, self._draft, self._last = reading, reading.draft, reading.last
         self._may_miss = False
 
     def matches(self, pattern: Operand) -> Iterator[Found]:
@@ -115,11 +84,11 @@ class Search:
         self, found: Found, node: int, weight: int, code: str, text: str, **facts: object
     ) -> Iterator[Found]:
         if self._may_miss and found.miss is None:
-            miss = Miss(node, Note(code, text, **facts), weight)
+            miss = Miss(node, lambda: Note(code, text, **facts), weight)
             yield Found(found.bound, found.nodes, found.weight, miss)
 
     def _match(self, pattern: Any, subject: Any, found: Found, reader: int) -> Iterator[Found]:
-        """`subject` is a tensor, or a part of an op, as the Sqrt in an Rsqrt. `reader` reads it."""
+        """`subject` is a part of the formula, and `reader` the node that reads it."""
         match pattern:
             case Variable():
                 yield from self._variable(pattern, subject, found, reader)
@@ -132,7 +101,7 @@ class Search:
                 for each in self._match(pattern.pattern, subject, found, reader):
                     yield each.binding(pattern.name, subject)
             case Op() | Node():
-                subject, skipped = self._behind_copies(subject)
+                subject, skipped = self._read.behind_copies(subject)
                 found = found.adding(0, skipped)
                 if found.bound.get(pattern) == subject:
                     yield found
@@ -140,9 +109,9 @@ class Search:
                     for each in self._computed(pattern, subject, found, reader):
                         yield each.binding(pattern, subject)
             case Near() | int() | float():
-                if (number := self._number(subject)) is None:
+                if (number := self._read.number(subject)) is None:
                     yield from self._other_op(pattern, subject, found, reader, "a number")
-                elif self._is_near(number, pattern):
+                elif self._read.is_near(number, pattern):
                     yield found.adding(1)
                 else:
                     yield from self._other_number(
@@ -152,7 +121,9 @@ class Search:
     def _variable(self, pattern: Variable, subject: Any, found: Found, at: int) -> Iterator[Found]:
         if not isinstance(subject, Tensor):
             return
-        value = self._number(subject) if pattern.kind == "number" else self._uncast(subject)
+        value = (
+            self._read.number(subject) if pattern.kind == "number" else self._read.uncast(subject)
+        )
         if value is None or (pattern.kind == "constant" and self._draft.constant(subject) is None):
             yield from self._other_op(pattern, subject, found, at, f"a {pattern.kind}")
         elif pattern.name not in found.bound:
@@ -164,16 +135,14 @@ class Search:
             yield from self._missing(found, at, 2, "other_tensor", text, name=pattern.name)
 
     def _computed(self, pattern: Op | Node, subject: Any, found: Found, at: int) -> Iterator[Found]:
-        op = self._op(subject)
+        op = self._read.op(subject)
         chains = _chains_of(pattern) if isinstance(pattern, Op) else []
         is_other_power = (
             isinstance(pattern, ops.Pow)
             and isinstance(op, ops.Pow)
-            and self._number(op.b) != plain_number(pattern.b)
+            and self._read.number(op.b) != plain_number(pattern.b)
         )
-        # A quotient of whole numbers is no product.
-        is_regrouped = self._type.dtype in _ROUNDING or type(pattern) in (ops.Add, ops.Mul)
-        if chains and is_regrouped and not is_other_power:
+        if chains and self._read.can_regroup(pattern, subject) and not is_other_power:
             for chain in chains:
                 yield from self._chain(chain, subject, found, at)
             return
@@ -186,15 +155,23 @@ class Search:
         elif isinstance(op, type(pattern)):
             found = found.adding(_own_weight(pattern), own)
             for each in self._both_ways(op, node):
-                pairs = [(k, v, getattr(each, k)) for k, v in field_values(pattern).items()]
-                yield from self._fields(pairs, found, node)
+                yield from self._fields(list(self._pairs(pattern, each, node)), found, node)
             return
         if subject != self._last:
             yield from self._other_op(pattern, subject, found, at, _name(pattern))
 
+    def _pairs(self, pattern: Op, op: Op, node: int) -> Iterator[tuple[str, Any, Any]]:
+        for name, wanted in field_values(pattern).items():
+            given = getattr(op, name)
+            if name in ("axis", "axes"):
+                given = self._read.from_the_end(given, op, node)
+                is_plain = isinstance(wanted, int | tuple | list)
+                wanted = self._read.from_the_end(wanted, op, node) if is_plain else wanted
+            yield name, wanted, given
+
     def _both_ways(self, op: Op, node: int) -> list[Op]:
         if isinstance(op, ops.Binary) and self._draft.traits(node) & Trait.COMMUTATIVE.value:
-            return [op, type(op)(op.b, op.a)] if self._type.dtype != "string" else [op]
+            return [op, type(op)(op.b, op.a)] if self._read.dtype(op.a) != "string" else [op]
         return [op]
 
     def _native(self, pattern: Node, node: int, found: Found) -> Iterator[Found]:
@@ -216,9 +193,6 @@ class Search:
             for each in self._match(wanted, given, found, at):
                 yield from self._fields(rest, each, at)
             return
-        if name in ("axis", "axes"):
-            given = self._from_the_end(given, at)
-            wanted = wanted if isinstance(wanted, Variable) else self._from_the_end(wanted, at)
         if isinstance(wanted, Optional) and given is None:
             wanted = None
         if isinstance(wanted, Variable):
@@ -227,30 +201,17 @@ class Search:
         if self._is_same(given, wanted):
             yield from self._fields(rest, found, at)
             return
-        text, given = (
-            "{name} is {given}, not {wanted}",
-            "given" if isinstance(given, Tensor) else given,
-        )
-        wanted = "given" if isinstance(wanted, Op | Node) else wanted
-        for each in self._missing(
-            found, at, 1, "other_field", text, name=name, given=given, wanted=wanted
-        ):
+        words = {
+            key: "set" if isinstance(each, Tensor | Op | Node) else each
+            for key, each in (("given", given), ("wanted", wanted))
+        }
+        text = "{name} is {given}, not {wanted}"
+        for each in self._missing(found, at, 1, "other_field", text, name=name, **words):
             yield from self._fields(rest, each, at)
-
-    def _from_the_end(self, axes: Any, node: int) -> Any:
-        """Count axes backwards, so that 2 of 3 is -1 as well."""
-        tensors = [Tensor(node), *self._draft.inputs(node)[:1]]
-        ranks = [self._draft.type(tensor).rank for tensor in tensors if tensor]
-        if axes is None or None in ranks:
-            return axes
-        rank = max(filter(None, ranks), default=0)
-        if isinstance(axes, int):
-            return axes - rank if axes >= 0 else axes
-        return tuple(sorted(axis - rank if axis >= 0 else axis for axis in axes))
 
     def _is_same(self, given: Any, wanted: Any) -> bool:
         if isinstance(given, float) and plain_number(wanted) is not None:
-            tolerance = _ROUNDING["float32"] + getattr(wanted, "tolerance", 0)
+            tolerance = ROUNDING["float32"] + getattr(wanted, "tolerance", 0)
             return math.isclose(given, plain_number(wanted) or 0, rel_tol=tolerance)
         if isinstance(given, list | tuple) and isinstance(wanted, list | tuple):
             return list(given) == list(wanted)
@@ -262,7 +223,7 @@ class Search:
         """Try the op as one that stands in the wanted one's place, in its way, or for all of it."""
         if not (self._may_miss and found.miss is None and isinstance(subject, Tensor)):
             return
-        node, op = subject.node, self._op(subject)
+        node, op = subject.node, self._read.op(subject)
         inputs = self._draft.inputs(node)
 
         def missing(weight: int, code: str, text: str) -> Found:
@@ -275,7 +236,7 @@ class Search:
             swapped = missing(_own_weight(pattern), "other_op", instead).adding(0, (node,))
             yield from self._match(pattern.x, op.x, swapped, node)
         if isinstance(pattern, Op | Node) and inputs and inputs[0]:
-            extra = missing(_TELLING, "extra_op", "{given} stands in the way, behind {wanted}")
+            extra = missing(_TELLING, "extra_op", "an extra {given} follows {wanted}")
             yield from self._match(pattern, inputs[0], extra.adding(0, (node,)), node)
 
     def _other_number(
@@ -291,8 +252,8 @@ class Search:
     def _chain(self, chain: Chain, subject: Any, found: Found, at: int) -> Iterator[Found]:
         spare = self._may_miss and found.miss is None
         fewest = sum(not isinstance(term, Optional) for term, _ in chain.terms) - spare
-        start = _Cut((), (), ())
-        for cut in self._cuts(chain, [(subject, 1, at)], start, len(chain.terms) + spare):
+        most = len(chain.terms) + spare
+        for cut in self._read.cuts(chain.operation, [(subject, 1, at)], Cut(), most):
             is_bare = not cut.nodes and isinstance(subject, Tensor)
             if len(cut.terms) < fewest or (is_bare and subject == self._last and _is_any(chain)):
                 continue
@@ -300,39 +261,7 @@ class Search:
             for each in self._chain_number(chain, cut, found.adding(not is_bare, cut.nodes), node):
                 yield from self._terms(chain, chain.terms, cut.terms, each, node)
 
-    def _cuts(
-        self, chain: Chain, pending: list[tuple[Any, int, int]], cut: _Cut, most_terms: int
-    ) -> Iterator[_Cut]:
-        """Yield each way to open brackets, most first. `pending` has terms with their readers."""
-        numbers = [(self._number(part), sign, at) for part, sign, at in pending]
-        pending = [term for term, (n, _, _) in zip(pending, numbers, strict=True) if n is None]
-        if len(pending) < len(numbers):
-            known = tuple((n, sign, at) for n, sign, at in numbers if n is not None)
-            cut = _Cut(cut.terms, cut.numbers + known, cut.nodes)
-        if len(cut.terms) + len(pending) > most_terms:
-            return
-        if not pending:
-            yield cut
-            return
-        (part, sign, at), *rest = pending
-        inner, skipped = self._behind_copies(part)
-        terms = chain.operation.terms(op := self._op(inner), self._number)
-        is_exact = self._type.dtype in _ROUNDING or isinstance(op, ops.Add | ops.Sub | ops.Mul)
-        is_text = self._type.dtype == "string"
-        if (
-            terms
-            and is_exact
-            and not is_text
-            and len(cut.nodes) < 2 * most_terms + _MOST_SPARE_NODES
-        ):
-            own = (inner.node,) if isinstance(inner, Tensor) else ()
-            opened = [(each, sign * its, own[0] if own else at) for each, its in terms]
-            wider = _Cut(cut.terms, cut.numbers, cut.nodes + own + skipped)
-            yield from self._cuts(chain, opened + rest, wider, most_terms)
-        closed = _Cut((*cut.terms, (part, sign)), cut.numbers, cut.nodes)
-        yield from self._cuts(chain, rest, closed, most_terms)
-
-    def _chain_number(self, chain: Chain, cut: _Cut, found: Found, node: int) -> Iterator[Found]:
+    def _chain_number(self, chain: Chain, cut: Cut, found: Found, node: int) -> Iterator[Found]:
         operation, wanted = chain.operation, chain.number.value
         total: float = operation.neutral
         for number, sign, _ in cut.numbers:
@@ -342,7 +271,7 @@ class Search:
             value = operation.combine(operation.neutral, operation.combine(total, wanted, -1), sign)
             if found.bound.get(variable.name, value) == value:
                 yield found.binding(variable.name, value)
-        elif self._is_near(total, chain.number):
+        elif self._read.is_near(total, chain.number):
             yield found.adding(wanted != operation.neutral)
         else:
             _, sign, node = cut.numbers[0] if len(cut.numbers) == 1 else (0, 1, node)
@@ -378,56 +307,6 @@ class Search:
             ):
                 yield from self._terms(chain, rest, given, each, at)
 
-    # Reading the graph
-
-    def _op(self, subject: Any) -> Op | None:
-        return self._reading.op(subject) if isinstance(subject, Tensor) else subject
-
-    def _number(self, subject: Any) -> float | None:
-        """A number with axes may raise the result's rank, which only a known rank would show."""
-        if not isinstance(subject, Tensor):
-            return plain_number(subject)
-        number = self._reading.number(subject)
-        is_safe = (
-            number is None or self._type.rank is not None or not self._draft.type(subject).rank
-        )
-        return number if is_safe else None
-
-    def _is_near(self, number: float, pattern: Any) -> bool:
-        tolerance = getattr(pattern, "tolerance", 0) + _ROUNDING.get(self._type.dtype or "", 0)
-        return math.isclose(number, plain_number(pattern) or 0, rel_tol=tolerance)
-
-    def _cast_from(self, tensor: Tensor) -> Tensor | None:
-        """Return what a cast converts, if it only changes the precision of work in between."""
-        op = self._reading.op(tensor) if self._skips_casts else None
-        if not isinstance(op, ops.Cast) or tensor.node in self._draft.fed:
-            return None
-        dtypes, least = (op.dtype, self._draft.type(op.x).dtype), bits_of(self._type.dtype) or 0
-        is_wide = all(dtype in _ROUNDING and (bits_of(dtype) or 0) >= least for dtype in dtypes)
-        return op.x if is_wide else None
-
-    def _behind_copies(self, subject: Any) -> tuple[Any, tuple[int, ...]]:
-        skipped: tuple[int, ...] = ()
-        while (
-            isinstance(subject, Tensor)
-            and subject != self._last
-            and len(skipped) < _MOST_SPARE_NODES
-        ):
-            is_identity = self._draft.traits(subject.node) & Trait.IDENTITY.value
-            source = (
-                self._draft.inputs(subject.node)[0] if is_identity else self._cast_from(subject)
-            )
-            if source is None:
-                break
-            subject, skipped = source, (*skipped, subject.node)
-        return subject, skipped
-
-    def _uncast(self, tensor: Tensor) -> Tensor:
-        """Return a tensor as it was before it was widened."""
-        is_wider = self._skips_casts and self._draft.type(tensor).dtype != self._type.dtype
-        source = self._cast_from(tensor) if is_wider else None
-        return source if source and self._draft.type(source).dtype == self._type.dtype else tensor
-
 
 def nearness(found: Found) -> int:
     return found.weight - (found.miss.weight if found.miss else 0)
@@ -451,17 +330,24 @@ def _own_weight(pattern: object) -> int:
     return 1 if isinstance(pattern, _EVERYDAY_OPS + PRODUCT.kinds) else _TELLING
 
 
+@lru_cache(maxsize=1024)
 def _weight(pattern: object) -> int:
     """Return how much it tells that the least which a pattern needs is there."""
     match pattern:
         case Op():
-            return _own_weight(pattern) + sum(map(_weight, field_values(pattern).values()))
+            return _own_weight(pattern) + _total_weight(field_values(pattern).values())
         case Node():
-            return _TELLING + _weight(pattern.inputs)
+            return _TELLING + _total_weight(pattern.inputs)
         case Named():
             return _weight(pattern.pattern)
         case Either():
             return min(map(_weight, pattern.patterns))
-        case list() | tuple():
-            return sum(map(_weight, pattern))
     return 0
+
+
+def _total_weight(parts: Iterable[object]) -> int:
+    return sum(
+        _total_weight(part) if isinstance(part, list | tuple) else _weight(part)
+        for part in parts
+        if isinstance(part, Arithmetic | list | tuple)
+    )
