@@ -10,6 +10,10 @@ INSTALLS_BESIDE := test-wheel-beside test-git-beside
 # uv compiles nothing, so without a cache each child process would compile TensorFlow anew.
 unexport PYTHONDONTWRITEBYTECODE
 
+# A folder of wheels that pip is told of, as for a CPU build of PyTorch, serves uv too.
+UV_FIND_LINKS ?= $(PIP_FIND_LINKS)
+export UV_FIND_LINKS
+
 .PHONY: lab dev test test-full test-lowest lint bench docs $(INSTALLS) $(INSTALLS_BESIDE)
 
 lab: $(VENV)/.base

@@ -1,6 +1,7 @@
 """The passes. Each is a frozen dataclass whose fields are its options."""
 
-from graphlab.backends.onnx.passes import SetOpset
+from graphlab.backends.onnx.passes import OnnxRuntime, SetOpset
+from graphlab.backends.tensorflow.passes import Grappler
 from graphlab.backends.torch.passes import Functionalize
 from graphlab.passes.clear_devices import ClearDevices
 from graphlab.passes.common_subgraph_elimination import CommonSubgraphElimination
@@ -14,11 +15,9 @@ from graphlab.passes.fold_constants import FoldConstants
 from graphlab.passes.fold_shapes import FoldShapes
 from graphlab.passes.freeze_variables import FreezeVariables
 from graphlab.passes.fuse import Fuse
-from graphlab.passes.grappler import Grappler
 from graphlab.passes.inline_functions import InlineFunctions
 from graphlab.passes.model_pruner import ModelPruner
 from graphlab.passes.noop_elimination import NoopElimination
-from graphlab.passes.onnx_runtime import OnnxRuntime
 from graphlab.passes.place_devices import PlaceDevices
 from graphlab.passes.prune_unreachable import PruneUnreachable
 from graphlab.passes.remove_unused_ops import RemoveUnusedOps

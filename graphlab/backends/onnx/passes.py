@@ -1,16 +1,30 @@
 """The passes for ONNX alone."""
 
+import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Literal
 
+from graphlab.backends.onnx import runtime as onnx
+from graphlab.backends.onnx.runtime.session import LEVELS, optimize
+from graphlab.backends.running.child import call
 from graphlab.core.editing.apply import Outcome, apply
 from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.proposal import ForAnotherFormat
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason
 from graphlab.rewriting.base import Pass, Stage
+from graphlab.rewriting.external import ExternalPass, adopt, align
+from graphlab.support.errors import listing
 
 CONVERTED = Reason("converted", "The new opset writes this op in another way.")
+_NOTES = {
+    "extended": "The result may have fused ops that only ONNX Runtime knows.",
+    **dict.fromkeys(
+        ["layout", "all"], "The result may run only in ONNX Runtime, on this kind of processor."
+    ),
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,3 +52,38 @@ class SetOpset(Pass):
         from graphlab.backends.onnx.opsets import set_opset
 
         return apply(set_opset(model, self.opset, CONVERTED))
+
+
+@dataclass(frozen=True, repr=False)
+class OnnxRuntime(ExternalPass):
+    """Run ONNX Runtime's own optimizer, in a child process. Needs the `onnx` extra.
+
+    Constant folding executes ops of the model. The decisions are inferred from a diff.
+    """
+
+    level: Literal["basic", "extended", "layout", "all"] = "basic"
+    """Each level includes those before it. Only "basic" keeps to standard ops."""
+    _: KW_ONLY
+    timeout: float = 600
+    """Seconds that ONNX Runtime may take."""
+
+    def __post_init__(self) -> None:
+        self._require("level", self.level in LEVELS, f"one of {', '.join(map(repr, LEVELS))}")
+        self._check_timeout(self.timeout)
+
+    def _optimize(self, model: Model) -> Edit | Outcome:
+        if model.format != "onnx":
+            return Edit(model).skip(ForAnotherFormat("ONNX Runtime only takes ONNX models."))
+        from graphlab.backends.onnx.exchange import annotated_tensors, export, take_back
+
+        library = onnx.OnnxRuntime.library
+        library.require("Running ONNX Runtime's optimizer")
+        with tempfile.TemporaryDirectory(prefix="graphlab-") as folder:
+            path = Path(folder, "optimized.onnx")
+            call(library, self.timeout, optimize, *export(model, name_nodes=True), self.level, path)
+            after = take_back(model, path.read_bytes(), align)
+        notes = [_NOTES[self.level]] if self.level in _NOTES else []
+        if lost := sorted(annotated_tensors(model) - annotated_tensors(after)):
+            names = listing(list(map(repr, lost)))
+            notes.append(f"ONNX Runtime dropped the quantization annotation of {names}.")
+        return adopt(model, after, tuple(notes))

@@ -1,3 +1,5 @@
+"""The passes for TensorFlow alone."""
+
 import tempfile
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
