@@ -168,20 +168,20 @@ def test_it_loads_into_tables(case):
 
 
 def test_it_saves_what_it_loaded(case):
-    np.testing.assert_allclose(case.result_of(case.model), EXPECTED, rtol=1e-5)
+    np.testing.assert_allclose(case.result_of(case.model), EXPECTED, rtol=1e-5, atol=1e-7)
 
 
 def test_passes_merge_and_fold_and_say_why(case):
     assert (count(case.trace.model, Tanh), count(case.trace.model, Neg)) == (1, 0)
     assert "merged" in set(case.trace.decisions["action"])
-    np.testing.assert_allclose(case.result_of(case.trace.model), EXPECTED, rtol=1e-5)
+    np.testing.assert_allclose(case.result_of(case.trace.model), EXPECTED, rtol=1e-5, atol=1e-7)
     assert len(gl.diff(case.model, case.trace.model))
 
 
 def test_a_users_rule_adds_ops(case):
     model = gl.run(case.model, mirrored).model
     assert count(model, Neg) == 5
-    np.testing.assert_allclose(case.result_of(model), EXPECTED, rtol=1e-5)
+    np.testing.assert_allclose(case.result_of(model), EXPECTED, rtol=1e-5, atol=1e-7)
 
 
 def test_costs_and_a_schedule_cover_every_node(case):

@@ -401,7 +401,7 @@ _QUANTIZED = "per_tensor.default per_tensor.tensor per_channel.default"
 TABLE = op_table(
     {
         **{_aten(names): row for names, row in _ATEN.items()},
-        **{f"_operator.{name}": like(ops.Bookkeeping) for name in _ON_NUMBERS.split()},
+        **{f"operator.{name}": like(ops.Bookkeeping) for name in _ON_NUMBERS.split()},
         "torch.sym_max torch.sym_min torch.sym_not torch.sym_float torch.sym_sum": like(
             ops.Bookkeeping
         ),

@@ -175,7 +175,7 @@ class _Reader:
             raise LimitError(f"{self.label} nests bodies more than {_MOST_DEPTH} deep.")
         check_node_count(len(self.rows) + len(body["nodes"]), self.label)
         for node in body["nodes"]:
-            op, row = node["target"].removeprefix("torch.ops."), len(self.rows)
+            op, row = node["target"].removeprefix("torch.ops.").removeprefix("_"), len(self.rows)
             record = Record(node, row, _values(body, node["outputs"]))
             captured = _captured(op, node, known)
             record.captures = captured is not None

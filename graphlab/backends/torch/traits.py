@@ -28,7 +28,7 @@ STAYS = Trait.PINNED | Trait.MUST_RUN
 
 _Arguments = Mapping[str, Any]
 _WRITES = STAYS | Trait.STATEFUL | Trait.EFFECT | Trait.IN_PLACE
-_ON_NUMBERS = ("_operator.", "math.", "torch.sym_")
+_ON_NUMBERS = ("operator.", "math.", "torch.sym_")
 _PURE_AROUND_BODIES = {
     f"higher_order.{name}"
     for name in ("cond", "while_loop", "map_impl", "scan", "associative_scan", "flex_attention")

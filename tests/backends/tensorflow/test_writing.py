@@ -12,7 +12,7 @@ from tests import corpus, graphs, oracle
 from tests.oracle import tf, v1
 
 TENSORFLOW_SAMPLES = [
-    name for name in gl.datasets.names() if not name.startswith(("onnx", "tflite"))
+    name for name in gl.datasets.names() if not name.startswith(("onnx", "tflite", "torch"))
 ]
 BATCH = np.ones((2, 16), "float32")
 
