@@ -23,7 +23,7 @@ from graphlab.measuring.entrants import Entrant, Preparer, entrants_of
 from graphlab.measuring.timing_options import duration, engine_for
 from graphlab.measuring.workload import describe_inputs
 from graphlab.pipeline.trace import Trace
-from graphlab.verification import _checkpoint
+from graphlab.verification import checkpoint_of
 from graphlab.workloads.types import Shapes
 
 COLUMNS = {
@@ -81,7 +81,7 @@ def benchmark(
     for entrant in entrants:
         format_of(entrant.model).runtime.library.require(f"Timing {entrant.model.name}")
     engine = engine_for([e.model for e in entrants], runtime_optimizer, threads, providers)
-    checkpoint = _checkpoint(models) if isinstance(models, Trace) else None
+    checkpoint = checkpoint_of(models) if isinstance(models, Trace) else None
 
     with _reporter(progress) as advance, tempfile.TemporaryDirectory(prefix="graphlab-") as folder:
         settings = Settings(Path(folder), timeout, 0, allow_side_effects, checkpoint)

@@ -16,12 +16,13 @@ from graphlab.backends.running.program import Engine, Program
 from graphlab.backends.running.stopwatch import Lap
 from graphlab.core.model import Model
 from graphlab.core.types import Array, TensorType
-from graphlab.measuring.workload import SizedInputs, find_workload, left_out
+from graphlab.measuring.workload import left_out
 from graphlab.pipeline.trace import Trace
 from graphlab.support.errors import GraphlabError, UsageError, listing
 from graphlab.verification.pairs import Pair
-from graphlab.workloads.inputs import optional_inputs
+from graphlab.workloads.calls import find_calls
 from graphlab.workloads.types import Shapes
+from graphlab.workloads.workload import Workload, optional_inputs
 
 
 @dataclass(eq=False)
@@ -85,11 +86,11 @@ class Preparer:
         model, runtime = entrant.model, self._runtime_for(entrant)
         entrant.file_bytes = _file_bytes(model, self._settings.folder)
         if self._leader is None:
-            inputs = SizedInputs(model, runtime, self._inputs, self._shapes)
+            workload, settled = Workload(self._inputs, self._shapes), {}
         else:
-            inputs = SizedInputs(model, runtime, None, None, _same_feeds(self._leader, entrant))
+            workload, settled = Workload(), _same_feeds(self._leader, entrant)
         try:
-            entrant.calls = find_workload(model, runtime, inputs).calls
+            entrant.calls = find_calls(model, runtime, workload, settled).calls
             if self._leader is None:
                 entrant.remarks = left_out(model, entrant.calls)
             else:

@@ -7,14 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphlab.backends.registry import format_of
-from graphlab.backends.running.base import Call, Failure, Outputs, Runtime, Settings
-from graphlab.backends.running.child import RunError
+from graphlab.backends.running.base import Call, Outputs, Runtime, Settings
 from graphlab.core.model import Model
-from graphlab.core.types import Array
 from graphlab.support.errors import listing
-from graphlab.verification.experiment import design
-from graphlab.workloads.inputs import Inputs
-from graphlab.workloads.shapes import input_types
+from graphlab.workloads import workload as workloads
+from graphlab.workloads.calls import find_calls
 from graphlab.workloads.signatures import roots_of_one_run
 from graphlab.workloads.types import Shapes
 
@@ -39,7 +36,7 @@ def workload(
     runtime_type.library.require(f"Running {model.name}")
     with tempfile.TemporaryDirectory(prefix="graphlab-") as folder:
         runtime = runtime_type(model, Settings(Path(folder), timeout, 0, allow_side_effects, None))
-        yield find_workload(model, runtime, SizedInputs(model, runtime, inputs, shapes))
+        yield Workload(runtime, *find_calls(model, runtime, workloads.Workload(inputs, shapes)))
 
 
 def describe_inputs(calls: Sequence[Call]) -> dict[str, tuple[int, ...]]:
@@ -56,57 +53,3 @@ def left_out(model: Model, calls: Sequence[Call]) -> list[str]:
 def _fetches(model: Model) -> list[str]:
     roots = roots_of_one_run(model)
     return list(roots["name"][roots["role"] == "fetch"].unique())
-
-
-def _distinct(calls: Sequence[Call]) -> list[Call]:
-    """Two signatures may name the same tensors. One call serves for both."""
-    first: dict[object, Call] = {}
-    for call in calls:
-        first.setdefault((frozenset(call.feeds), frozenset(call.fetches)), call)
-    return list(first.values())
-
-
-class SizedInputs(Inputs):
-    """Plain values of the sizes that the user chose. `settled` ones are fed as they are."""
-
-    def __init__(
-        self,
-        model: Model,
-        runtime: Runtime,
-        given: object,
-        shapes: Shapes | None,
-        settled: Mapping[str, Array] | None = None,
-    ) -> None:
-        super().__init__([model], runtime, given, batch_size=1)
-        self._given[0].update(settled or {})
-        self._sized = input_types(model, shapes)
-
-    def learn_types(self, model: Model, names: Sequence[str]) -> None:
-        super().learn_types(model, names)
-        self.stop_aiming()
-        for name in names:
-            if known := self._sized.get(model.source.find_tensor(model.graph, name)):
-                self._types[name] = known
-
-
-def find_workload(model: Model, runtime: Runtime, inputs: Inputs) -> Workload:
-    """Try one guess at the open sizes after another. Keep the calls that succeed."""
-    problems, wanted = [], set(_fetches(model))
-    for guess in inputs.guesses:
-        experiment = design(runtime, inputs, guess, model, model, {})
-        planned = zip(experiment.turns, experiment.calls, strict=True)
-        calls = [call for turn, call in planned if turn == 0 and not call.reads_state]
-        calls = _distinct([call for call in calls if wanted.intersection(call.fetches)])
-        answered = []
-        for call, outputs in zip(calls, runtime.run(model, calls) if calls else [], strict=True):
-            problems += [value.message for value in outputs.values() if isinstance(value, Failure)]
-            if fetches := [
-                name for name in call.fetches if not isinstance(outputs.get(name), Failure)
-            ]:
-                answered.append((call._replace(fetches=fetches), outputs))
-        if answered:
-            return Workload(runtime, *map(list, zip(*answered, strict=True)))
-        problems += experiment.skipped.values()
-        if not experiment.is_guess:
-            break
-    raise RunError(problems[0] if problems else "it has no fetches")

@@ -1,5 +1,14 @@
-"""Comparing two values that a runtime returned."""
+"""When two values that a runtime returned count as the same.
 
+1. Two floats agree if they differ by at most the tolerance times the earlier one's size.
+2. A sum that cancels keeps the rounding of its terms, so no size counts as less than the lower
+   quartile of its tensor.
+3. They also agree if the earlier one moves a tenth as far when inputs and weights are nudged.
+
+All three ask only the earlier model, so no element's allowance depends on another's error.
+"""
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,148 +16,139 @@ import numpy as np
 from graphlab.backends.running.base import Failure, Value
 from graphlab.backends.running.samples import Condensed, Drift
 from graphlab.core.types import Array
+from graphlab.support.notes import join_notes
 
-_EPSILONS = 8  # The least tolerance, for types such as float16, unless the user asks for none.
-_NOISE_SPREAD = 8  # Rounding errors in one tensor are within this factor of each other.
-_LARGE = 100.0  # Sizes this large, and this many times the next below, are masks or markers.
+_EPSILONS = 8  # The least tolerance, unless the user asks for none.
+_NUDGE_FACTOR = 10  # A step rounds in many places, and a nudge in few.
+_MOST_MAGNIFIED = 100  # Times the tolerance and the tensor's largest size. No rounding is past it.
+_SIZES_SORTED = 1 << 16
+
+
+class Tolerance(NamedTuple):
+    relative: float
+    epsilon: float = 0  # Of the narrowest float that the value was computed in, if that is known.
+    quantile: float = 0.25
 
 
 class Gap(NamedTuple):
     """How a value differs from the expected one."""
 
     error: float | None  # The largest absolute error, where there is such a thing.
-    complaint: str = ""  # A clause to follow the tensor's name. Empty if within the tolerance.
+    complaint: str = ""  # A clause to follow the tensor's name. Empty if the two agree.
     is_of_kind: bool = False  # The type or shape differs, so that no values were compared.
-    is_faint: bool = False  # It would pass as rounding, if the rest of the tensor showed any.
+    may_be_rounding: bool = False  # A nudge could still excuse it.
+    is_flat: bool = False  # Both were one and the same number throughout.
 
 
-def compare(expected: Value, actual: Value, tolerance: float) -> Gap:
+def compare(
+    expected: Value, actual: Value, tolerance: Tolerance, nudged: Sequence[Value] = ()
+) -> Gap:
+    """`nudged` has what the earlier model gave in place of `expected` after each nudge."""
     if isinstance(actual, Failure):
-        return Gap(None, f"can no longer be computed: {actual.message}")
+        return Gap(None, join_notes("can no longer be computed:", actual.message))
     if expected is None:
         return Gap(None)
     if type(expected) is not type(actual):
         return Gap(None, "is no longer the same kind of value", is_of_kind=True)
+    nudged = [value for value in nudged if type(value) is type(expected)]
     if isinstance(expected, Drift):
-        return _compare_drifts(expected, actual, tolerance)
+        return _compare_drifts(expected, actual, tolerance, nudged)
     if isinstance(expected, Condensed) and not np.array_equal(expected[0], actual[0]):
         return _other_shape(expected[0].tolist(), actual[0].tolist())
     if isinstance(expected, list):
         if len(expected) != len(actual):
             return Gap(None, f"has {len(actual):,} elements instead of {len(expected):,}")
-        return worst([compare(*pair, tolerance) for pair in zip(expected, actual, strict=True)])
+        whole = [value for value in nudged if len(value) == len(expected)]
+        parts = zip(expected, actual, *whole, strict=True)
+        return worst([compare(old, new, tolerance, moved) for old, new, *moved in parts])
     if expected.dtype.kind in "OSU" and actual.dtype.kind in "OSU":
         is_same = expected.shape == actual.shape and expected.tolist() == actual.tolist()
         return Gap(None, "" if is_same else "holds other strings")
     if expected.dtype != actual.dtype or expected.shape != actual.shape:
         return Gap(None, f"is {_describe(actual)} instead of {_describe(expected)}", True)
-    return _compare_numbers(expected, actual, tolerance)
+    return _compare_numbers(expected, actual, tolerance, nudged)
 
 
-def worst(gaps: list[Gap]) -> Gap:
+def worst(gaps: Sequence[Gap]) -> Gap:
     return max(gaps, key=severity, default=Gap(None))
 
 
 def severity(gap: Gap) -> tuple[bool, bool, float]:
-    return bool(gap.complaint), not gap.is_faint, -1 if gap.error is None else gap.error
+    return bool(gap.complaint), not gap.may_be_rounding, -1 if gap.error is None else gap.error
 
 
-def says_nothing(value: Value) -> bool:
-    """Tell whether a value is all NaN, as it would be whatever the model computed."""
-    value = value[1] if isinstance(value, Condensed) else value
-    is_float = isinstance(value, np.ndarray) and value.dtype.kind in "fc"
-    return is_float and value.size > 0 and bool(np.isnan(value).all())
-
-
-def is_blank(value: Value) -> bool:
-    """Tell whether a value is empty or has nothing finite, so that agreeing on it shows little."""
-    if not isinstance(value, np.ndarray):
+def is_flat(values: Sequence[Value]) -> bool:
+    """Tell whether several numbers are all one and the same, as behind a dead ReLU."""
+    arrays = [value[1] if isinstance(value, Condensed) else value for value in values]
+    if not all(isinstance(each, np.ndarray) and each.dtype.kind in "biuf" for each in arrays):
         return False
-    return not value.size or (value.dtype.kind in "fc" and not np.isfinite(value).any())
+    arrays = [each for each in arrays if each.size]
+    is_one = all((each == arrays[0].flat[0]).all() for each in arrays)
+    return is_one and sum(each.size for each in arrays) > 1
 
 
-def _compare_drifts(expected: Drift, actual: Drift, tolerance: float) -> Gap:
+def _compare_drifts(
+    expected: Drift, actual: Drift, tolerance: Tolerance, nudged: Sequence[Drift]
+) -> Gap:
     """State is judged by its change, which a small learning rate makes far smaller than it."""
     if expected.shape != actual.shape:
         return _other_shape(list(expected.shape), list(actual.shape))
-    rounding = 2 * np.maximum(expected.rounding, actual.rounding)
-    old, new, rounding = np.broadcast_arrays(expected.change, actual.change, rounding)
-    return _compare_numbers(old, new, tolerance, rounding if tolerance else None)
+    slack = 2 * np.maximum(expected.rounding, actual.rounding)
+    old, new, slack = np.broadcast_arrays(expected.change, actual.change, slack)
+    return _compare_numbers(old, new, tolerance, [each.change for each in nudged], slack)
 
 
 def _compare_numbers(
-    expected: Array, actual: Array, tolerance: float, slack: Array | None = None
+    expected: Array,
+    actual: Array,
+    tolerance: Tolerance,
+    nudged: Sequence[Array],
+    slack: Array | float = 0,
 ) -> Gap:
     if fields := expected.dtype.names:  # TensorFlow's quantized types are records of one integer.
         expected, actual = expected[fields[0]], actual[fields[0]]
-    differs = (expected != actual) & ~((expected != expected) & (actual != actual))
+    differs = expected != actual
     if not differs.any():
         return Gap(0.0)
     if expected.dtype.kind in "biu":  # Python's integers are exact, where floats are not.
         errors = abs(expected[differs].astype(object) - actual[differs].astype(object))
         return Gap(float(errors.max()), f"differs by up to {errors.max():,}")
-
-    wide = np.complex128 if expected.dtype.kind == "c" else np.float64
-    old, new = expected[differs].astype(wide), actual[differs].astype(wide)
-    if np.isnan(old).any() or np.isnan(new).any():
+    if (np.isnan(expected) != np.isnan(actual)).any():
         return Gap(None, "has NaN in other places")
-    with np.errstate(all="ignore"):
-        errors = np.abs(old - new)
+
+    # numpy does not take TensorFlow's bfloat16 for a float.
+    epsilon = float(np.finfo(expected.dtype).eps) if expected.dtype.kind in "fc" else 2.0**-7
+    wide = np.result_type(expected.dtype if expected.dtype.kind in "fc" else np.float32, np.float32)
+    old = expected.astype(wide, copy=False)
+    errors = _distance(old, actual)
     error = float(errors.max())
-    if slack is not None:
-        errors = np.maximum(errors - slack[differs], 0)
-    gap = Gap(error, f"differs by up to {error:.3g}")
-    if not (tolerance and np.isfinite(error)):
+    gap = Gap(error, f"differs by up to {error:.3g}" if error else "")
+    if not (tolerance.relative and np.isfinite(error)):
         return gap
-    tolerance, sizes = max(tolerance, _EPSILONS * _epsilon(expected)), np.abs(old)
-    is_close = errors <= tolerance * sizes
-    if is_close.all():
+    relative = max(tolerance.relative, _EPSILONS * max(epsilon, tolerance.epsilon))
+    sizes = np.where(np.isfinite(old), np.abs(old), 0)
+    allowed = relative * _raised(sizes, tolerance.quantile) + slack
+    if (errors <= allowed).all():
         return Gap(error)
-    if not _is_cancellation(expected, sizes, errors, tolerance):
+    if error > _MOST_MAGNIFIED * relative * sizes.max() and sizes.any():
         return gap
-    is_normal = sizes >= np.finfo(np.float32).tiny
-    if not is_close.any() and is_normal.any() and _is_mostly_exact(expected, differs):
-        return gap._replace(is_faint=True)
-    return Gap(error)
+    if moves := [_distance(old, each) for each in nudged if each.shape == old.shape]:
+        moved = np.nan_to_num(np.maximum.reduce(moves), posinf=0)
+        allowed = np.maximum(allowed, _NUDGE_FACTOR * _raised(moved, tolerance.quantile))
+    return Gap(error) if (errors <= allowed).all() else gap._replace(may_be_rounding=True)
 
 
-def _epsilon(tensor: Array) -> float:
-    return float(np.finfo(tensor.dtype).eps) if tensor.dtype.kind in "fc" else 2.0**-7
+def _distance(old: Array, new: Array) -> Array:
+    """An infinity is at no distance from itself, nor is NaN from anything."""
+    with np.errstate(all="ignore"):
+        return np.asarray(np.nan_to_num(np.abs(old - new.astype(old.dtype)), posinf=np.inf))
 
 
-def _is_mostly_exact(tensor: Array, differs: Array) -> bool:
-    """Rounding would not spare so many values. Repeats count once: they may be saturated."""
-    agreeing = int(np.count_nonzero(np.unique(tensor[~differs])))
-    return agreeing >= max(2, int(np.count_nonzero(differs)))
-
-
-def _is_cancellation(tensor: Array, sizes: Array, errors: Array, tolerance: float) -> bool:
-    """Tell whether the differing elements, given their sizes and errors, may be rounded sums.
-
-    A sum that cancels is small but keeps the rounding error of its terms. So an element may also
-    be off by as much as the tensor's larger elements show rounding to be, and by a few epsilons.
-    """
-    is_close = errors <= tolerance * sizes
-    ordinary = _ordinary_sizes(tensor)
-    typical, largest = ordinary[(len(ordinary) - 1) // 2], ordinary[-1]
-    noise = _NOISE_SPREAD * errors[is_close & (sizes <= largest)].max(initial=0)
-    least = max(_EPSILONS * _epsilon(tensor), tolerance / 100) * min(typical, _LARGE)
-    floor = max(noise, least)
-    return bool((errors <= tolerance * sizes + floor).all())
-
-
-def _ordinary_sizes(tensor: Array) -> Array:
-    """Return the distinct sizes in order, less zeros and masks such as -1e9."""
-    sizes: Array = np.unique(
-        np.abs(tensor if tensor.dtype.kind == "c" else tensor.astype(np.float64))
-    )
-    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
-    # A large tensor may well have one lone element near zero, below a gap.
-    least = 1 if len(sizes) < 8 else 2
-    is_leap = (sizes[least:] > _LARGE) & (sizes[least:] > _LARGE * sizes[least - 1 : -1])
-    if is_leap.any():
-        return sizes[: least + int(is_leap.argmax())]
-    return sizes if sizes.size else np.array([1 / _LARGE])
+def _raised(sizes: Array, quantile: float) -> Array:
+    """Zeros do not count for the quantile, and a repeated size, such as a mask's, counts once."""
+    sample = np.unique(sizes.flat[:: sizes.size // _SIZES_SORTED | 1])
+    sample = sample[sample > 0]
+    return np.maximum(sizes, sample[int(quantile * (sample.size - 1))]) if sample.size else sizes
 
 
 def _other_shape(expected: list[int], actual: list[int]) -> Gap:

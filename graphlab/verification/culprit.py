@@ -15,8 +15,8 @@ from graphlab.core.model import Model
 from graphlab.core.reasons import Action
 from graphlab.core.traits import Kind
 from graphlab.core.walks import reach
-from graphlab.pipeline.step import Step
 from graphlab.support.errors import GraphlabError
+from graphlab.verification.change import Change
 
 
 class _Move(NamedTuple):
@@ -25,12 +25,12 @@ class _Move(NamedTuple):
     target: int
 
 
-def find_culprit(before: Model, step: Step, goes_wrong: Callable[[Model], bool]) -> str | None:
+def find_culprit(change: Change, goes_wrong: Callable[[Model], bool]) -> str | None:
     """Return the node whose bypass, merge or rewrite is the first to make the model go wrong."""
-    moves = _replayable(before, step)
+    before, moves = change.before, _replayable(change)
 
     def is_wrong_after(count: int) -> bool:
-        return goes_wrong(_replay(before, step.model, moves[:count]))
+        return goes_wrong(_replay(before, change.after, moves[:count]))
 
     try:
         if not moves or not is_wrong_after(len(moves)):
@@ -41,12 +41,10 @@ def find_culprit(before: Model, step: Step, goes_wrong: Callable[[Model], bool])
     return before.graph.label(moves[count - 1].node)
 
 
-def _replayable(before: Model, step: Step) -> list[_Move]:
-    graph, after = before.graph, step.model.graph
-    if step.model.source is not before.source:
-        return []  # An external pass's decisions are guesses, and its payload is elsewhere.
+def _replayable(change: Change) -> list[_Move]:
+    graph, after = change.before.graph, change.after.graph
     moves: dict[int, _Move] = {}
-    for decision in step.decided:
+    for decision in change.decisions or ():
         action = decision.action
         targets = [NONE] * len(decision.nodes) if decision.targets is None else decision.targets
         for node, target in zip(decision.nodes.tolist(), map(int, targets), strict=True):

@@ -1,211 +1,265 @@
-"""The calls that put one step to the test."""
+"""The calls that put a change to the test, and what the earlier model makes of them."""
 
-import hashlib
-import pickle
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from graphlab.backends.running.base import Call, Failure, Outputs, Runtime
+from graphlab.backends.running.base import ONLY_SETS_UP, Call, Failure, Outputs
 from graphlab.backends.running.child import RunError
-from graphlab.core.columns import Mask
-from graphlab.core.graph import Tensor
+from graphlab.backends.running.samples import tells_something
 from graphlab.core.model import Model
-from graphlab.core.roots import INFERRED, USER
-from graphlab.core.traits import Kind, Trait
+from graphlab.core.roots import Root
+from graphlab.core.traits import Trait
 from graphlab.core.types import Array
-from graphlab.core.walks import fan_in, fan_out
-from graphlab.workloads.inputs import Guess, Inputs, optional_inputs
+from graphlab.core.walks import fan_in
+from graphlab.support.notes import Note, code_of
+from graphlab.verification.sides import Side
+from graphlab.workloads.calls import (
+    Found,
+    causes_effects,
+    feed_names,
+    find_rounds,
+    group_fetches,
+    own_inputs,
+    why_none_ran,
+)
+from graphlab.workloads.inputs import Inputs, Round
+from graphlab.workloads.workload import optional_inputs
 
 
-@dataclass(frozen=True, eq=False)
+class Slot(NamedTuple):
+    """One output of one call."""
+
+    call: int
+    name: str
+
+
 class Experiment:
-    calls: Sequence[Call]  # As the earlier model gets them.
-    turns: Sequence[int]  # The round of each call.
-    fetches: Sequence[str]
-    skipped: Mapping[str, str]  # The fetches that are not run, and why.
-    barred: Mapping[str, str]  # Those among them that only the later model must not run.
-    variables: Sequence[str] = ()  # And tables. Read at first, and after each call that may write.
-    flags: Sequence[str] = ()
-    fixed: Sequence[str] = ()  # Fed to the earlier model, and constants in the later one.
-    cuts: Sequence[str] = ()  # Fetched from the earlier model, and fed to the later one.
-    is_guess: bool = False  # Some input has a size that the model does not give.
-    new_writes: Sequence[str] = ()  # Fetches that only the later model has, run for their effect.
-    lost_variables: Sequence[str] = ()  # Read like the others, but only the earlier model has them.
+    """Making one runs the earlier model, and raises `RunError` if that cannot be done.
+
+    `fixed` values are fed to the earlier model, and are constants in the later one. The `cuts` are
+    fetched from the earlier model, and fed to the later one. State is read at first, and after
+    each call that may write.
+    """
+
+    def __init__(
+        self,
+        earlier: Side,
+        later: Side,
+        describe: Callable[[Sequence[str]], Inputs],
+        given: Sequence[Mapping[str, Array]],
+        fixed: Mapping[str, Array],
+        run: Callable[[Sequence[Call]], list[Outputs]],
+    ) -> None:
+        self.earlier, self.later, self.fixed, self._run = earlier, later, fixed, run
+        self._before, self._after = earlier.model, later.renamed
+        self.inputs = describe(self._names_to_feed(given))
+        self.cuts = self._find_cuts()
+        self._plan_calls()
+        self._plan_state()
+        self.calls: list[Call] = []
+        self.round_of: list[int] = []  # By call.
+        self.expected: list[Outputs] = []
+        self.found = Found([], [])
+        if self._groups:
+            self._run_earlier()
 
     @cached_property
-    def key(self) -> bytes:
-        return calls_key(self.calls)
+    def slots(self) -> list[Slot]:
+        """The results that the later model has to repeat."""
+        uncompared = {*self.cuts, *self.lost_state} - set(self.fetches)
+        return [
+            Slot(call, name)
+            for call, outputs in enumerate(self.expected)
+            for name, value in outputs.items()
+            if name not in uncompared and not isinstance(value, Failure) and not _is_all_nan(value)
+        ]
 
-    def later_calls(self, after: Model, expected: Sequence[Outputs]) -> list[Call]:
+    @cached_property
+    def left_out(self) -> dict[str, str]:
+        """The outputs that never had a value that tells something, each with a clause on why."""
+        told = {name for call, name in self.slots if tells_something(self.expected[call][name])}
+        reasons = {name: why for name, why in self._refused.items() if code_of(why) != ONLY_SETS_UP}
+        for name in (name for name in self.fetches if name not in told):
+            if all(isinstance(outputs[name], Failure) for outputs in self.found.outputs):
+                reasons[name] = why_none_ran(self.inputs, self.found, name)
+            else:
+                text = (
+                    "it is empty or infinite, or only NaN; give other inputs with {option:inputs}"
+                )
+                reasons[name] = Note("tells_nothing", text)
+        return reasons
+
+    def later_calls(self, after: Model | None = None) -> list[Call]:
         """Return the same calls for the later model, without the feeds that it has lost."""
-        roots = after.root_table
-        feeds = {*roots["name"][roots["role"] == "feed"], *optional_inputs(after), *_inputs(after)}
-        feeds -= set(self.fixed)
+        after = after or self._after
+        others = (
+            f"{source}/{key}" for source, key in self.earlier.runtime.other_inputs(self._before)
+        )
+        feeds = {*_names(after, "feed"), *optional_inputs(after), *others} - set(self.fixed)
+        only_earlier = {*self.cuts, *self.lost_state} - set(self.fetches)
+        new_writes = _new_writes(self._before, after)
         calls = []
-        for call, outputs in zip(self.calls, expected, strict=True):
+        for call, outputs in zip(self.calls, self.expected, strict=True):
             values = {name: value for name, value in call.feeds.items() if name in feeds}
-            cuts = [name for name in self.cuts if name in outputs]
-            values |= {n: outputs[n] for n in cuts if not isinstance(outputs[n], Failure)}
-            fetches = [n for n in call.fetches if n not in self.cuts or n in self.fetches]
-            if call.reads_state:
-                fetches = [name for name in fetches if name not in self.lost_variables]
-            if self.new_writes and not call.reads_state:
-                own = set(roots["name"][roots["source"] == call.signature])
-                fetches += [name for name in self.new_writes if name in own]
-            calls.append(call._replace(feeds=values, fetches=fetches))
+            cuts = [name for name in self.cuts if not isinstance(outputs.get(name), Failure | None)]
+            fetches = [name for name in call.fetches if name not in only_earlier]
+            if not call.reads_state:
+                fetches += [root.name for root in new_writes if root.source == call.signature]
+            calls.append(
+                call._replace(feeds=values | {n: outputs[n] for n in cuts}, fetches=fetches)
+            )
         return calls
 
-
-def calls_key(calls: Sequence[Call]) -> bytes:
-    digest = hashlib.sha256()
-    for call in calls:
-        digest.update(repr((list(call.fetches), call.signature, call.reads_state)).encode())
-        for name, value in call.feeds.items():
-            digest.update(repr((name, value.dtype, value.shape)).encode())
-            digest.update(
-                pickle.dumps(value.tolist()) if value.dtype == object else value.tobytes()
-            )
-    return digest.digest()
-
-
-def design(
-    runtime: Runtime,
-    inputs: Inputs,
-    guess: Guess,
-    before: Model,
-    after: Model,
-    fixed: Mapping[str, Array],
-) -> Experiment:
-    """Plan rounds of calls: one for each signature, and one for each fetch with an effect."""
-    graph, roots = before.graph, before.root_table
-    fetches, feeds = _fetches(before, after), roots[roots["role"] == "feed"]
-    is_input = set(_inputs(before))
-    optional = _optional_to_feed(before, after, inputs)
-    cuts: list[str] = []
-    if not runtime.feeds_any_tensor:
-        if inner := [name for name in fixed if name not in {*is_input, *optional_inputs(before)}]:
-            raise RunError(f"{runtime.library.title} cannot feed the inner tensor {inner[0]!r}")
-        cuts = [
-            name for name in _inputs(after) if name not in is_input and name in set(feeds["name"])
+    def _names_to_feed(self, given: Sequence[Mapping[str, Array]]) -> list[str]:
+        """An input with a default is fed if the user says so, or the later model still has it."""
+        before, runtime = self._before, self.earlier.runtime
+        defaults = {*optional_inputs(before), *_names(before, "feed", Trait.OPTIONAL_INPUT)}
+        kept = {*optional_inputs(self._after), *_names(self._after, "feed")}.union(*given)
+        names = [*feed_names(before, runtime), *optional_inputs(before)]
+        if not runtime.feeds_any_tensor and (inner := self.fixed.keys() - set(names)):
+            raise RunError(f"{runtime.library.title} cannot feed the inner tensor {min(inner)!r}")
+        lost = defaults - kept
+        return [
+            name for name in dict.fromkeys(names) if name not in lost and name not in self.fixed
         ]
-        feeds = feeds[feeds["name"].isin(is_input)]
 
-    names = [name for name in dict.fromkeys([*feeds["name"], *optional]) if name not in fixed]
-    inputs.learn_types(before, names)
-    rounds = inputs.rounds(names, guess)
-    if defaults := [name for name in optional if not inputs.is_given(name)]:
-        rounds.append({name: value for name, value in rounds[0].items() if name not in defaults})
+    def _find_cuts(self) -> list[str]:
+        if self.earlier.runtime.feeds_any_tensor:
+            return []
+        computed = set(_names(self._before, "feed")) - set(own_inputs(self._before))
+        return [name for name in own_inputs(self._after) if name in computed]
 
-    has_effect = _has_effect(before)
-    groups: list[tuple[str, set[str], list[str]]] = []
-    skipped: dict[str, str] = {}
-    barred: dict[str, str] = {}
-    for source, group in fetches.groupby("source", sort=False):
-        # A tensor that one signature feeds, another may compute.
-        is_signature = source not in (USER, INFERRED) and (feeds["source"] == source).any()
-        is_own = feeds["source"].isin([source, USER]) | feeds["name"].isin(is_input)
-        fed = {*(feeds[is_own] if is_signature else feeds)["name"], *optional, *fixed}
-        fed &= {*rounds[0], *fixed}
-        refused = runtime.obstacles(before, fed)
-        if after.graph is not graph:  # A pass may have added what must not run.
-            remaining = {*after.root_table["name"], *optional_inputs(after), *fixed}
-            later = runtime.obstacles(after, fed & remaining)
-            barred |= {n: later[n] for n in group["name"] if n in later and n not in refused}
-            refused = later | refused
-        skipped |= {name: refused[name] for name in group["name"] if name in refused}
-        group = group[~group["name"].isin(list(refused))].drop_duplicates("name")
-        alone = has_effect[group["id"]] & runtime.feeds_any_tensor & (not is_signature)
-        together = [group["name"][~alone].tolist(), *([name] for name in group["name"][alone])]
-        groups += [(str(source), fed, part) for part in together if part]
+    def _plan_calls(self) -> None:
+        """Call for the earlier fetches, less those that the step left in place but let go of."""
+        before, after, kept = self._before, self._after, set(_names(self._after, "fetch"))
+        shares_ids = self.later.runtime is self.earlier.runtime
+        fetches = [
+            root
+            for root in before.root_rows
+            if root.role == "fetch"
+            and (root.name in kept or not (shares_ids and after.graph.holds(root.id)))
+        ]
+        runtime = self.earlier.runtime
+        groups, self._refused = group_fetches(before, runtime, fetches, self.inputs, self.fixed)
+        self.barred: dict[str, str] = {}  # A pass may have added what must not run.
+        if after.graph is not before.graph:
+            remaining = {*after.root_table["name"], *optional_inputs(after), *self.fixed}
+            for feeds in {frozenset(group.feeds) for group in groups}:
+                obstacles = self.later.obstacles(feeds & remaining)
+                own = (n for group in groups if group.feeds == feeds for n in group.fetches)
+                self.barred |= {name: obstacles[name] for name in own if name in obstacles}
+        groups = [
+            g._replace(fetches=[n for n in g.fetches if n not in self.barred]) for g in groups
+        ]
+        self._groups = [group for group in groups if group.fetches]
+        self.fetches = dict.fromkeys(name for group in self._groups for name in group.fetches)
 
-    run = list(dict.fromkeys(name for _, _, part in groups for name in part))
-    writing, variables, lost = _state(runtime, before, after, run)
-    reading = Call({}, [*variables, *lost], reads_state=True)
-    calls = [(0, reading)] if reading.fetches else []
-    for turn, values in enumerate(rounds):
-        values = values | dict(fixed)
-        for source, fed, part in groups:
-            given = {name: value for name, value in values.items() if name in fed}
-            calls.append((turn, Call(given, list(dict.fromkeys([*part, *cuts])), source)))
-            if reading.fetches and not writing.isdisjoint(part):
-                calls.append((turn, reading))
-    return Experiment(
-        [call for _, call in calls],
-        [turn for turn, _ in calls],
-        run,
-        {name: why for name, why in skipped.items() if name not in run},
-        {name: why for name, why in barred.items() if name not in run},
-        [name for name in variables if name not in run],
-        [name for name in names if inputs.is_flag(name) and len(rounds) > 1],
-        list(fixed),
-        cuts,
-        any(map(inputs.is_guessed, names)),
-        _new_writes(before, after),
-        [name for name in lost if name not in run],
-    )
+    def _plan_state(self) -> None:
+        """Read what writing fetches reach, and the tables that any does: made-up keys miss them."""
+        self._writers: set[str] = set()
+        reached: set[str] = set()
+        held = []
+        for model in (self._before, self._after):
+            graph, state = model.graph, self.earlier.runtime.readable_state(model)
+            held.append(graph.names_of(np.flatnonzero(state)))
+            if not state.any():
+                continue
+            roots, has_effect = (
+                [r for r in model.root_rows if r.name in self.fetches],
+                causes_effects(model),
+            )
+            self._writers.update(root.name for root in roots if has_effect[root.id])
+            used = fan_in(graph, graph.mask([root.id for root in roots if has_effect[root.id]]))
+            tables = state & ~graph.has(Trait.VARIABLE)
+            used |= tables & fan_in(graph, graph.mask([root.id for root in roots]))
+            reached.update(graph.names_of(np.flatnonzero(state & used)))
+        names, kept = [name for name in held[0] if name in reached], set(held[1])
+        self.state = [name for name in names if name in kept]
+        self.lost_state = [name for name in names if name not in kept]
+
+    def _run_earlier(self) -> None:
+        """Keep what the model answered. A call that fails stops at no set place, so a model with
+        state, or with a stream of random numbers, has to run again without such calls."""
+        answers: dict[str, list[tuple[Call, Outputs]]] = {}
+        runs: list[list[tuple[Call, Outputs]]] = []
+
+        def attempt(rounds: Sequence[Round]) -> list[Outputs]:
+            planned = [self._calls_of(each) for each in rounds]
+            calls = [*self._reading(), *(call for some in planned for call in some)]
+            runs.append(list(zip(calls, self._run(calls), strict=True)))
+            results = iter(runs[-1][len(self._reading()) :])
+            answers.update(
+                {repr(r): [next(results) for _ in c] for r, c in zip(rounds, planned, strict=True)}
+            )
+            return [self._fetched(answers[repr(each)]) for each in rounds]
+
+        runtime = self.earlier.runtime
+        self.found = find_rounds(self._before, runtime, self.inputs, attempt, self.inputs.rounds)
+        kept = [(0, *pair) for pair in runs[0][: len(self._reading())]]
+        for each in self.found.rounds:
+            number, answered = kept[-1][0] + 1 if kept else 1, _answered(answers[repr(each)])
+            kept += [(number, *pair) for pair in answered]
+        self.round_of = [number for number, _, _ in kept]
+        self.calls, self.expected = [call for _, call, _ in kept], [out for _, _, out in kept]
+        is_pruned = not any(_starts_with([call for call, _ in run], self.calls) for run in runs)
+        if is_pruned and has_state(self._before):
+            self.expected = self._run(self.calls)
+
+    def _reading(self) -> list[Call]:
+        names = [*self.state, *self.lost_state]
+        return [Call({}, names, reads_state=True)] if names else []
+
+    def _calls_of(self, round_: Round) -> list[Call]:
+        values, calls = self.inputs.values(round_) | dict(self.fixed), []
+        for group in self._groups:
+            call = group.call(values)
+            calls.append(call._replace(fetches=list(dict.fromkeys([*call.fetches, *self.cuts]))))
+            calls += self._reading() if self._writers.intersection(group.fetches) else []
+        return calls
+
+    def _fetched(self, results: Sequence[tuple[Call, Outputs]]) -> Outputs:
+        outputs = {k: v for call, each in results if not call.reads_state for k, v in each.items()}
+        return {name: outputs[name] for name in self.fetches}
 
 
-def _new_writes(before: Model, after: Model) -> list[str]:
-    roots = after.root_table[after.root_table["role"] == "fetch"]
-    is_write = after.graph.has(Trait.EFFECT)[roots["id"]]
-    return list(roots["name"][is_write & ~roots["name"].isin(before.root_table["name"])].unique())
-
-
-def _has_effect(model: Model) -> Mask:
+def has_state(model: Model) -> bool:
     graph = model.graph
-    return fan_out(graph, graph.has(Trait.EFFECT) & ~graph.has(Trait.DEBUG_SINK | Trait.DEBUG_TAP))
+    return bool((graph.has(Trait.STATEFUL) & ~graph.has(Trait.PLACEHOLDER) & graph.alive).any())
 
 
-def _state(
-    runtime: Runtime, before: Model, after: Model, fetches: Sequence[str]
-) -> tuple[set[str], list[str], list[str]]:
-    """Return the fetches that may write in either model, and the state to read: shared, and lost.
-
-    That is what those fetches reach, and the tables that any does: made-up keys miss their entries.
-    """
-    writing: set[str] = set()
-    reached: set[str] = set()
-    held = []
-    for model in (before, after):
-        graph, roots, state = model.graph, model.root_table, runtime.readable_state(model)
-        roots = roots[roots["name"].isin(fetches)]
-        writers = roots[_has_effect(model)[roots["id"]]]
-        writing.update(writers["name"])
-        used = fan_in(graph, graph.mask(writers["id"]))
-        if (tables := state & ~graph.has(Trait.VARIABLE)).any():
-            used |= tables & fan_in(graph, graph.mask(roots["id"]))
-        reached.update(graph.names_of(np.flatnonzero(state & used)))
-        held.append(graph.names_of(np.flatnonzero(state)))
-    names, kept = [name for name in held[0] if name in reached], set(held[1])
-    return writing, [n for n in names if n in kept], [n for n in names if n not in kept]
+def _answered(results: Sequence[tuple[Call, Outputs]]) -> list[tuple[Call, Outputs]]:
+    """Leave out the fetches that failed, and the reading of state after a call that did."""
+    kept, has_run = [], True
+    for call, outputs in results:
+        made = {name: value for name, value in outputs.items() if not isinstance(value, Failure)}
+        if call.reads_state:
+            kept += [(call, outputs)] if has_run else []
+        elif has_run := bool(made):
+            kept.append(
+                (call if len(made) == len(outputs) else call._replace(fetches=list(made)), made)
+            )
+    return kept
 
 
-def _fetches(before: Model, after: Model) -> pd.DataFrame:
-    """Return the earlier fetches, less those that the step left in place but let go of."""
-    fetches = before.root_table[before.root_table["role"] == "fetch"]
-    is_kept = fetches["name"].isin(after.root_table["name"][after.root_table["role"] == "fetch"])
-    is_gone = np.array([not after.graph.holds(node) for node in fetches["id"]], bool)
-    return fetches[is_kept | is_gone]
+def _starts_with(calls: Sequence[Call], start: Sequence[Call]) -> bool:
+    return len(calls) >= len(start) and all(a is b for a, b in zip(calls, start, strict=False))
 
 
-def _inputs(model: Model) -> list[str]:
-    """Return the feeds that the model cannot compute."""
-    graph, roots = model.graph, model.root_table
-    is_input = graph.has(Trait.PLACEHOLDER) | graph.of_kind(Kind.INPUT)
-    names = roots["name"][(roots["role"] == "feed") & is_input[roots["id"]]]
-    return list(dict.fromkeys(names))
+def _is_all_nan(value: object) -> bool:
+    is_float = isinstance(value, np.ndarray) and value.dtype.kind in "fc" and value.size > 0
+    return is_float and bool(np.isnan(value).all())  # type: ignore[call-overload]
 
 
-def _optional_to_feed(before: Model, after: Model, inputs: Inputs) -> list[str]:
-    """Return the inputs with defaults that are flags, or that the user gave."""
-    graph, source, remaining = before.graph, before.source, optional_inputs(after)
-    return [
-        name
-        for name, node in optional_inputs(before).items()
-        if inputs.is_given(name)
-        or (name in remaining and source.output_type(graph, Tensor(node)).dtype == "bool")
-    ]
+def _names(model: Model, role: str, traits: Trait | None = None) -> list[str]:
+    roots = (root for root in model.root_rows if root.role == role)
+    return [r.name for r in roots if traits is None or model.graph.node_has(r.id, traits)]
+
+
+def _new_writes(before: Model, after: Model) -> list[Root]:
+    """Return the fetches that only the later model has, and that are run for their effect."""
+    known = set(before.root_table["name"])
+    roots = (root for root in after.root_rows if root.role == "fetch" and root.name not in known)
+    return [root for root in roots if after.graph.node_has(root.id, Trait.EFFECT)]

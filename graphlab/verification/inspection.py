@@ -1,31 +1,50 @@
-"""Looking where the edit was, since an output may not show what went wrong there."""
+"""Looking where the change is, since an output may not show what went wrong there."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from graphlab.backends.running.base import Call, Inlet, Runtime, Sightings, Value
-from graphlab.backends.running.child import RunError
-from graphlab.core.columns import Mask, pair_keys
-from graphlab.core.graph import MAIN
-from graphlab.core.model import Model
-from graphlab.core.traits import Trait
+from graphlab.backends.running.base import Call, Inlet, Observations, Value
+from graphlab.backends.running.samples import tells_something
+from graphlab.core.columns import NONE, Mask, pair_keys
+from graphlab.core.graph import MAIN, Tensor
+from graphlab.core.reasons import Action
+from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import Array
 from graphlab.core.walks import fan_in, reach
-from graphlab.rewriting.external import ExternalPass
-from graphlab.support.errors import GraphlabError
-from graphlab.verification import ordering, rounding
-from graphlab.verification.alone import Workbench
-from graphlab.verification.branches import decided_predicates
-from graphlab.verification.changes import Changes
-from graphlab.verification.comparison import Gap, compare, says_nothing, worst
-from graphlab.verification.numbering import self_evident
-from graphlab.workloads.inputs import Inputs
+from graphlab.support.notes import Note
+from graphlab.verification import ordering
+from graphlab.verification.change import Change, Crossing
+from graphlab.verification.comparison import Gap, Tolerance, compare, is_flat, worst
+from graphlab.verification.experiment import Experiment, has_state
+from graphlab.verification.pieces import Pieces
+from graphlab.verification.sides import Side
+from graphlab.workloads.landmarks import follows_from_inputs
 
 REPEATS = 5  # A random output, such as a sampled class, can come out the same by chance.
-_INEXACT_FACTOR = 10  # Inner values have no activation yet to damp what a fusion rounds.
+NUDGES = 4  # So can a nudged one.
+_INNER_FACTOR = 10  # There are thousands of inner values, and no activation has damped them yet.
 _VALUES_MATCHED = 64  # Of those that a loop gave one inlet.
+
+_DOUBTS = {
+    "inner_difference": "Inside the model, what {reader!r} reads in place of {name!r} {why}",
+    "piece_difference": "Run alone on made-up values, what stands in place of {name!r} {why}",
+    "unreached": "No input reaches the change before {reader!r}, and it cannot run alone: {why}",
+    "unreached_body": "No input reaches the new node {name!r}",
+    "flat_output": "{name!r} is the same number on every input, so its change shows nowhere",
+    "dropped_branch": "The change dropped a side of {name!r} that no input took, but one might",
+    "unreached_write": "No input reaches the changed write {name!r}, and it cannot run alone",
+    "lost_write": "The fetches no longer cause the write {name!r}",
+    "lost_order": "{name!r} no longer waits for {first!r}, though they use the same state",
+}
+
+
+class Doubt(NamedTuple):
+    name: str
+    note: Note
 
 
 @dataclass
@@ -35,218 +54,330 @@ class Findings:
     changes: int = 0
     ran: int = 0
     ran_alone: int = 0
-    doubts: list[tuple[str, str]] = field(default_factory=list)  # A name, and a sentence about it.
+    doubts: list[Doubt] = field(default_factory=list)
     inner: str | None = None  # The first tensor that differs.
+    culprit: str | None = None  # The changed weight or node just before it.
     race: ordering.Race | None = None
 
 
 class Inspection:
+    """Each crossing is settled by the graph, else by watching it, else by running its piece."""
+
     def __init__(
         self,
-        runtime: Runtime,
-        inputs: Inputs,
-        changes: Changes,
-        calls: tuple[Sequence[Call], Sequence[Call]],
-        compared: set[str],
+        change: Change,
+        experiment: Experiment,
         tolerance: float,
+        epsilons: Array,
+        batch_size: int,
     ) -> None:
-        """`calls` are those of the earlier and the later model, and `compared` their fetches."""
-        self._runtime, self._inputs, self._changes = runtime, inputs, changes
-        self._before, self._after = changes.before, changes.step.model
-        self._calls, self._compared = calls, compared
-        self._is_external = isinstance(changes.step.pass_, ExternalPass)
-        self._may_round = rounding.may_round(changes.step)
-        self._tolerance = tolerance * _INEXACT_FACTOR if self._may_round else tolerance
+        self._change, self._experiment, self._batch_size = change, experiment, batch_size
+        self._tolerance = Tolerance(tolerance * _INNER_FACTOR, quantile=0.75)
+        self._epsilons = epsilons
+        self._old, self._new = change.before.graph, change.after.graph
+        self._calls, self._later_calls = experiment.calls, experiment.later_calls()
+        self._needed_before = self._needed(experiment.earlier, self._calls)
+        self._needed_after = self._needed(experiment.later, self._later_calls)
+        self._changed = change.nodes & self._needed_after
+        self._crossings = change.unproven(
+            [each for each in change.crossings if self._needed_after[_inlets(each)[1].node]]
+        )
+
+    def first_difference(self) -> Findings:
+        """Only say where it begins, for outputs that are known to differ."""
+        found = Findings()
+        self._note_differences(found, dict(self._watched.gaps), {})
+        return found
+
+    def origin_of_output(self, name: str) -> str | None:
+        """Name the change that an output comes straight from, if there is one."""
+        crossing = self._output(name)
+        if crossing is None or not self._change.unproven([crossing]):
+            return None
+        return self._change.origin_of(crossing)
 
     def findings(self) -> Findings:
-        changes = self._changes
-        needed = self._needed(self._after, self._calls[1])
-        changed = changes.nodes & needed
-        inlets = [inlet for inlet in changes.inlets if needed[inlet.node]]
-        evident = self_evident(changes, inlets) if inlets else set()
-        inlets = [inlet for inlet in inlets if inlet not in evident]
+        seen, gaps, flat = self._watched
+        ran = self._changed & (~self._conditional | seen.ran)
+        ran[[_inlets(c)[1].node for c in self._crossings if self._is_idle_side(c, seen)]] = False
+        unseen = [crossing for crossing in self._crossings if crossing not in gaps]
+        flat_outputs = self._flat_outputs()
+        alone: dict[Crossing, Gap | str] = {}
+        if unseen or flat or flat_outputs:
+            tolerance = self._tolerance._replace(epsilon=self._epsilons.max())
+            pieces = Pieces(self._change, self._experiment, tolerance, self._batch_size)
+            alone = pieces.unreached(unseen) | pieces.masked([*flat_outputs, *flat])
 
-        seen = self._watch(self._after, changed & self._conditional, inlets)
-        ran = changed & (~self._conditional | seen.ran)
-        ran[[inlet.node for inlet in inlets if self._is_idle_side(inlet, seen)]] = False
-        gaps = self._gaps(inlets, seen)
-        unseen = [inlet for inlet in inlets if inlet not in gaps]
-        bench = Workbench(self._runtime, self._inputs, changes, self._calls, self._tolerance)
-        alone = bench.compare(unseen) if unseen else {}
-
-        found = Findings(int(changed.sum()), int(ran.sum()))
-        tried = [inlet for inlet, result in alone.items() if isinstance(result, Gap)]
-        found.ran_alone = int((self._behind(tried) & changed & ~ran).sum())
-        self._note_differences(found, gaps | alone, alone, ran)
-        self._note_decided_branches(found, needed)
-        self._note_state(found, needed, changed & ~ran)
+        found = Findings(int(self._changed.sum()), int(ran.sum()))
+        tried = [crossing for crossing in unseen if isinstance(alone[crossing], Gap)]
+        found.ran_alone = int((self._behind(tried) & self._changed & ~ran).sum())
+        self._note_differences(found, gaps, alone)
+        for crossing in unseen:
+            if isinstance(why := alone[crossing], str) and not ran[_inlets(crossing)[1].node]:
+                found.doubts.append(self._doubt_at("unreached", crossing, why))
+        for crossing, name in flat_outputs.items():
+            if not isinstance(gap := alone.get(crossing), Gap) or gap.is_flat:
+                found.doubts.append(_doubt("flat_output", name))
+        found.doubts += self._unreached_bodies(ran)
+        found.doubts += self._dropped_branches()
+        self._note_state(found, self._changed & ~ran)
         return found
 
     def _note_differences(
-        self,
-        found: Findings,
-        results: dict[Inlet, Gap | str],
-        alone: dict[Inlet, Gap | str],
-        ran: Mask,
+        self, found: Findings, gaps: dict[Crossing, Gap], alone: dict[Crossing, Gap | str]
     ) -> None:
-        unreached = []
-        for inlet, result in sorted(results.items()):
-            name, reader = self._name(inlet), self._after.graph.label(inlet.node)
-            if isinstance(result, str):
-                if not ran[inlet.node]:
-                    why = f"No input reaches the change before {reader!r}, and it cannot run alone"
-                    unreached.append((name, f"{why}: {result}"))
-            # Another optimizer may keep a node's name while it changes the layout around it.
-            elif result.complaint and not (self._is_external and result.is_of_kind):
-                where = "Run alone on made-up values" if inlet in alone else "Inside the model"
-                text = f"{where}, what {reader!r} reads in place of {name!r} {result.complaint}"
-                found.doubts.append((name, text))
-                found.inner = found.inner or name
-        found.doubts += unreached
+        for code, outcomes in (("inner_difference", gaps), ("piece_difference", alone)):
+            for crossing, gap in outcomes.items():
+                # Another optimizer may keep a node's name while it changes the layout around it.
+                if not isinstance(gap, Gap) or (gap.is_of_kind and self._change.is_by_another_tool):
+                    continue
+                if gap.complaint:
+                    found.doubts.append(self._doubt_at(code, crossing, gap.complaint))
+                    if found.inner is None:
+                        found.inner = found.doubts[-1].name
+                        found.culprit = self._change.origin_of(crossing)
 
-    def _note_decided_branches(self, found: Findings, needed: Mask) -> None:
+    @cached_property
+    def _watched(self) -> "_Watched":
+        """Compare the crossings at which both models showed values."""
+        earlier, later = self._experiment.earlier, self._experiment.later
+        inlets = [_inlets(each)[1] for each in self._crossings]
+        seen = later.watch(self._later_calls, inlets, self._changed & self._conditional)
+        shown = {inlet for values in seen.values for inlet in values}
+        crossings = [each for each in self._crossings if each.new_inlet in shown]
+
+        def watch_earlier(side: Side, calls: Sequence[Call], some: Sequence[Crossing]) -> _Values:
+            return _by_crossing(side.watch(calls, [_inlets(each)[0] for each in some]), some, 0)
+
+        expected = watch_earlier(earlier, self._calls, crossings)
+        actual = _by_crossing(seen, crossings, 1)
+        gaps = {
+            crossing: gap
+            for crossing in crossings
+            if (gap := self._compare(crossing, expected[crossing], actual[crossing])) is not None
+        }
+        nudged: list[_Values] = []
+        for seed in range(NUDGES):
+            if not (close := [each for each, gap in gaps.items() if gap.may_be_rounding]):
+                break
+            epsilon = max(self._epsilons[each.old.node] for each in close)
+            nudged.append(watch_earlier(*earlier.nudged(self._calls, epsilon, seed), close))
+            for each in close:
+                moved = [values[each] for values in nudged]
+                gaps[each] = self._compare(each, expected[each], actual[each], moved) or gaps[each]
+            if any(gap.complaint and not gap.may_be_rounding for gap in gaps.values()):
+                break  # The verdict is settled.
+        # What the earlier model itself does not repeat is no evidence, and is tried alone.
+        for _ in range(REPEATS if has_state(earlier.model) else 0):
+            suspects = [each for each, gap in gaps.items() if gap.complaint]
+            for each, again in watch_earlier(earlier, self._calls, suspects).items():
+                if (own := self._compare(each, expected[each], again)) and own.complaint:
+                    del gaps[each]
+        flat = [
+            each
+            for each, gap in gaps.items()
+            if not gap.complaint
+            and self._varies[each.old.node]
+            and is_flat([value for values in expected[each] for value in values])
+        ]
+        return _Watched(seen, gaps, flat)
+
+    def _compare(
+        self,
+        crossing: Crossing,
+        expected: list[list[Value]],
+        actual: list[list[Value]],
+        nudged: Sequence[list[list[Value]]] = (),
+    ) -> Gap | None:
+        """Each list has the values of each call. Returns None if no call had any that tell."""
+        tolerance = self._tolerance._replace(epsilon=self._epsilons[crossing.old.node])
+        gaps = [
+            _compare_sets(old, new, tolerance, moved)
+            for old, new, *moved in zip(expected, actual, *nudged, strict=True)
+            if new and any(_is_empty(value) or tells_something(value) for value in old)
+        ]
+        return worst(gaps) if gaps else None
+
+    def _flat_outputs(self) -> dict[Crossing, str]:
+        """Return the outputs that are computed anew, and were the same number on all inputs."""
+        experiment, found = self._experiment, {}
+        if is_flat([value for call in self._calls for value in call.feeds.values()]):
+            return {}  # The user asked for just that.
+        values: dict[str, list[Value]] = {}
+        for call, name in experiment.slots:
+            values.setdefault(name, []).append(experiment.expected[call][name])
+        for name, seen in values.items():
+            if (
+                is_flat(seen)
+                and (crossing := self._output(name))
+                and self._varies[crossing.old.node]
+            ):
+                found[crossing] = name
+        return {crossing: found[crossing] for crossing in self._change.unproven(list(found))}
+
+    def _output(self, name: str) -> Crossing | None:
+        """Return the tensors that an output of the main graph is, in the two models."""
+        tensors = []
+        for graph, ends in zip((self._old, self._new), self._fetches, strict=True):
+            if (end := ends.get(name)) is None or graph.kind[end.node] == Kind.FUNCTION:
+                return None
+            tensors.append(
+                graph.inputs(end.node)[0] if graph.kind[end.node] == Kind.RESULT else end
+            )
+        return Crossing(tensors[0], tensors[1])
+
+    @cached_property
+    def _fetches(self) -> list[dict[str, Tensor]]:
+        return [
+            {r.name: Tensor(r.id, r.port) for r in model.root_rows if r.role == "fetch"}
+            for model in (self._change.before, self._experiment.later.renamed)
+        ]
+
+    def _unreached_bodies(self, ran: Mask) -> Iterator[Doubt]:
+        """A body that another tool wrote anew has no boundary of its own to compare."""
+        if self._change.is_by_another_tool:
+            is_new = self._change.difference.added & self._new.of_kind(Kind.FUNCTION)
+            unreached = self._new.inside(is_new) & self._changed & ~ran & self._new.ops
+            for node in np.flatnonzero(unreached)[:1].tolist():
+                yield _doubt("unreached_body", self._new.label(node))
+
+    def _dropped_branches(self) -> Iterator[Doubt]:
         """If the inputs took both sides, the results have already put the decision to the test."""
-        if self._is_external:  # It may have renamed the node, or lowered it.
+        change, old, new = self._change, self._old, self._new
+        chooses = Trait.BRANCH | Trait.SWITCH
+        merged = change.decided(Action.MERGED)[: old.size] if change.decisions else False
+        gone = old.has(chooses) & ~change.in_earlier(new.has(chooses)) & ~np.asarray(merged)
+        gone &= self._needed_before & (old.scope == MAIN)
+        is_new = change.redefined & new.has(chooses)
+        if not gone.any() or (change.is_by_another_tool and is_new.any()):  # Renamed, or lowered.
             return
-        graph = self._before.graph
-        predicates = decided_predicates(self._changes, self._needed_before, needed)
-        switches = graph.mask([inlet.node for inlet in predicates]) & graph.has(Trait.SWITCH)
-        seen = self._watch(self._before, switches, predicates)
+        still_reads = change.in_earlier(self._needed_after & new.consumers(new.edges.data))
+        is_used = old.producers(old.edges.data & still_reads[old.edges.dst]) | still_reads
+        is_used |= change.before.in_role("fetch")
+        switches = old.has(Trait.SWITCH)
+        nodes = np.flatnonzero(gone & is_used).tolist()
+        predicates = [Inlet(node, 1 if switches[node] else 0) for node in nodes]
+        predicates = [each for each in predicates if self._varies[each.source(old).node]]
+        watched = old.mask([each.node for each in predicates]) & switches
+        seen = self._experiment.earlier.watch(self._calls, predicates, watched)
         for inlet in predicates:
             sides = {str(value) for values in seen.values for value in values.get(inlet, [])}
             if len(sides) == 1 and (seen.ran[inlet.node] or not switches[inlet.node]):
-                name = graph.label(inlet.node)
-                text = f"The step dropped a side of {name!r} that no input took, but one might"
-                found.doubts.append((name, text))
+                yield _doubt("dropped_branch", old.label(inlet.node))
 
-    def _note_state(self, found: Findings, needed: Mask, unreached: Mask) -> None:
-        changes, old, new = self._changes, self._before.graph, self._after.graph
-        writes = ordering.writers(new) | new.mask(np.flatnonzero(ordering.writers(old)))
-        for node in np.flatnonzero(unreached & changes.rebuilt & writes)[:1]:
-            name = new.label(node)
-            text = f"No input reaches the changed write {name!r}, and it cannot run alone"
-            found.doubts.append((name, text))
-        if not self._before.source.has_control_edges:
+    def _note_state(self, found: Findings, unreached: Mask) -> None:
+        change, old, new = self._change, self._old, self._new
+        writes = ordering.writers(new) | change.in_later(ordering.writers(old))
+        for node in np.flatnonzero(unreached & change.rebuilt & writes)[:1].tolist():
+            found.doubts.append(_doubt("unreached_write", new.label(node)))
+        if not change.before.source.has_control_edges:
             return
-        needed_before = self._needed_before
-        for node in ordering.lost_writes(changes, needed_before, needed)[:1]:
-            name = old.label(node)
-            found.doubts.append((name, f"The fetches no longer cause the write {name!r}"))
-        found.race = next(ordering.lost_orders(changes, needed_before, needed), None)
+        needed = (self._needed_before, self._needed_after)
+        for node in ordering.lost_writes(change, *needed)[:1].tolist():
+            found.doubts.append(_doubt("lost_write", old.label(node)))
+        found.race = next(ordering.lost_orders(change, *needed), None)
         if found.race is not None:
             first, second = map(new.label, found.race)
-            text = f"{second!r} no longer waits for {first!r}, though they use the same state"
-            found.doubts.append((second, text))
+            found.doubts.append(_doubt("lost_order", second, first=first))
 
-    def _needed(self, model: Model, calls: Sequence[Call]) -> Mask:
+    def _needed(self, side: Side, calls: Sequence[Call]) -> Mask:
         """Select what the compared fetches depend on, short of the tensors that are fed."""
-        graph, edges, roots = model.graph, model.graph.edges, model.root_table
+        graph, edges, roots = side.model.graph, side.model.graph.edges, side.renamed.root_table
         by_feeds: dict[frozenset[str], set[str]] = {}
         for call in calls:
             if not call.reads_state:
-                by_feeds.setdefault(frozenset(call.feeds), set()).update(call.fetches)
+                feeds = frozenset(call.feeds if side.runtime.feeds_any_tensor else ())
+                by_feeds.setdefault(feeds, set()).update(call.fetches)
         needed = graph.mask([])
         for feeds, fetches in by_feeds.items():
-            fed = np.array([model.source.find_tensor(graph, n) for n in feeds]).reshape(-1, 2)
+            fed = np.array(list(map(side.tensor, feeds))).reshape(-1, 2)
             live = edges[~np.isin(pair_keys(edges.src, edges.src_port), pair_keys(*fed.T))]
-            wanted = roots["name"].isin((fetches & self._compared) - feeds)
+            wanted = roots["name"].isin((fetches & self._experiment.fetches.keys()) - feeds)
             needed |= fan_in(graph, graph.mask(roots["id"][wanted]), live)
         return needed
 
     @cached_property
-    def _needed_before(self) -> Mask:
-        return self._needed(self._before, self._calls[0])
+    def _varies(self) -> Mask:
+        return follows_from_inputs(self._change.before)
 
     @cached_property
     def _conditional(self) -> Mask:
         """The later model's nodes that need not run when something depends on them."""
-        graph = self._after.graph
+        graph = self._new
         after_switch = reach(graph.has(Trait.SWITCH), graph.edges.src, graph.edges.dst)
         return np.asarray(after_switch | (graph.scope != MAIN))
 
-    def _is_idle_side(self, inlet: Inlet, seen: Sightings) -> bool:
+    def _is_idle_side(self, crossing: Crossing, seen: Observations) -> bool:
         """A Merge runs even if nothing arrives at the inlet that changed."""
-        graph = self._after.graph
-        if not graph.node_has(inlet.node, Trait.MERGE):
+        inlet = _inlets(crossing)[1]
+        if not self._new.node_has(inlet.node, Trait.MERGE):
             return False
         unwatched = Trait.ENTER | Trait.NEXT_ITERATION | Trait.REF_OUTPUT
         is_seen = any(inlet in values for values in seen.values)
-        return not (is_seen or graph.node_has(inlet.source(graph).node, unwatched))
+        return not (is_seen or self._new.node_has(crossing.new.node, unwatched))
 
-    def _behind(self, inlets: Sequence[Inlet]) -> Mask:
-        """Select the inlets' nodes, and the rebuilt nodes that lead to them."""
-        graph = self._after.graph
-        edges = graph.edges[self._changes.rebuilt[graph.edges.src]]
-        return reach(graph.mask([inlet.node for inlet in inlets]), edges.dst, edges.src)
+    def _behind(self, crossings: Sequence[Crossing]) -> Mask:
+        """Select the readers of crossings, and the rebuilt nodes that lead to them."""
+        edges = self._new.edges[self._change.rebuilt[self._new.edges.src]]
+        readers = self._new.mask([_inlets(each)[1].node for each in crossings])
+        return reach(readers, edges.dst, edges.src)
 
-    def _watch(
-        self, model: Model, nodes: Mask | None, inlets: Sequence[Inlet], *, nudges: bool = False
-    ) -> Sightings:
-        calls = self._calls[1] if model is self._after else self._calls[0]
-        calls = rounding.nudged(calls) if nudges else calls
-        nodes = model.graph.mask([]) if nodes is None else nodes
-        nothing = Sightings(model.graph.mask([]), [{} for _ in calls])
-        try:
-            return (
-                self._runtime.watch(model, calls, nodes, inlets)
-                if nodes.any() or inlets
-                else nothing
-            )
-        except (RunError, GraphlabError):  # What was not seen is then tried alone.
-            return nothing
-
-    def _gaps(self, inlets: Sequence[Inlet], seen: Sightings) -> dict[Inlet, Gap]:
-        """Compare the inlets at which both models showed values, and the earlier no random ones."""
-        inlets = [inlet for inlet in inlets if any(inlet in values for values in seen.values)]
-        expected = self._watch(self._before, None, inlets)
-        gaps = self._between(inlets, expected, seen)
-        suspects = [inlet for inlet, gap in gaps.items() if gap.complaint]
-        for _ in range(REPEATS if self._before.graph.has(Trait.STATEFUL).any() else 0):
-            again = self._between(suspects, expected, self._watch(self._before, None, suspects))
-            for inlet, gap in again.items():
-                if gap.complaint:
-                    suspects.remove(inlet)
-                    del gaps[inlet]
-        if self._may_round:
-            nudged = self._watch(self._before, None, suspects, nudges=True)
-            for inlet, own in self._between(suspects, expected, nudged).items():
-                if rounding.is_explained(gaps[inlet], own):
-                    gaps[inlet] = Gap(gaps[inlet].error)
-        return gaps
-
-    def _between(
-        self, inlets: Sequence[Inlet], expected: Sightings, actual: Sightings
-    ) -> dict[Inlet, Gap]:
-        gaps: dict[Inlet, Gap] = {}
-        for old, new in zip(expected.values, actual.values, strict=True):
-            for inlet in inlets:
-                if inlet in new and not all(map(says_nothing, old.get(inlet, []))):
-                    gap = _compare_sets(old[inlet], new[inlet], self._tolerance)
-                    gaps[inlet] = worst([gap, gaps.get(inlet, gap)])
-        return gaps
-
-    def _name(self, inlet: Inlet) -> str:
-        graph = self._before.graph
-        tensor = inlet.source(graph)
-        if graph.scope[tensor.node] == MAIN:
-            return self._before.source.tensor_name(graph, tensor)
-        return graph.label(tensor.node)
+    def _doubt_at(self, code: str, crossing: Crossing, why: str) -> Doubt:
+        name = self._old.label(crossing.old.node)
+        if self._old.scope[crossing.old.node] == MAIN:
+            name = self._change.before.source.tensor_name(self._old, crossing.old)
+        reader = crossing.new_inlet.node if crossing.new_inlet else NONE
+        return _doubt(code, name, reader="" if reader == NONE else self._new.label(reader), why=why)
 
 
-def _compare_sets(expected: list[Value], actual: list[Value], tolerance: float) -> Gap:
+_Values = dict[Crossing, list[list[Value]]]
+"""By crossing and by call: the distinct values that arrived."""
+
+
+class _Watched(NamedTuple):
+    later: Observations
+    gaps: dict[Crossing, Gap]
+    flat: list[Crossing]  # They agree, but were the same number on all inputs.
+
+
+def _doubt(code: str, name: str, **facts: str) -> Doubt:
+    return Doubt(name, Note(code, _DOUBTS[code], name=name, **facts))
+
+
+def _inlets(crossing: Crossing) -> tuple[Inlet, Inlet]:
+    assert crossing.old_inlet is not None and crossing.new_inlet is not None
+    return crossing.old_inlet, crossing.new_inlet
+
+
+def _by_crossing(seen: Observations, crossings: Sequence[Crossing], side: int) -> _Values:
+    return {c: [values.get(_inlets(c)[side], []) for values in seen.values] for c in crossings}
+
+
+def _is_empty(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and not value.size
+
+
+def _compare_sets(
+    expected: list[Value], actual: list[Value], tolerance: Tolerance, nudged: Sequence[list[Value]]
+) -> Gap:
     """A body's values come in no set order, and a step may merge or drop some of its calls."""
 
-    def first_stray(values: list[Value], others: list[Value]) -> int | None:
-        for index, value in enumerate(values[:_VALUES_MATCHED]):
-            nearest_first = others[index:] + others[:index]
-            if all(compare(other, value, tolerance).complaint for other in nearest_first):
-                return index
-        return None
+    def gap(old: int, new: int) -> Gap:
+        moved = [values[old] for values in nudged if len(values) == len(expected)]
+        return compare(expected[old], actual[new], tolerance, moved)
+
+    def nearest_first(start: int, count: int) -> Iterator[int]:
+        return (at % count for at in range(start, start + count))
 
     if len(expected) == len(actual) == 1:
-        return compare(expected[0], actual[0], tolerance)
-    new = first_stray(actual, expected)
-    old = None if new is None else first_stray(expected, actual)
-    return (
-        Gap(None) if new is None or old is None else compare(expected[old], actual[new], tolerance)
+        return gap(0, 0)
+    olds, news = (range(min(len(values), _VALUES_MATCHED)) for values in (expected, actual))
+    new_strays = (
+        n for n in news if all(gap(o, n).complaint for o in nearest_first(n, len(expected)))
     )
+    old_strays = (
+        o for o in olds if all(gap(o, n).complaint for n in nearest_first(o, len(actual)))
+    )
+    new = next(new_strays, None)
+    old = None if new is None else next(old_strays, None)
+    return Gap(None) if new is None or old is None else gap(old, new)

@@ -1,324 +1,323 @@
 """From the runs of two models to a verdict."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import pairwise
 
 import numpy as np
 
-from graphlab.backends.running.base import Call, Failure, Outputs, Runtime
+from graphlab.backends.running.base import Call, Outputs, Runtime
 from graphlab.backends.running.child import ChildLostError, RunError
+from graphlab.backends.running.samples import Drift
 from graphlab.core.columns import NONE
 from graphlab.core.editing.apply import apply
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
-from graphlab.core.traits import Trait
 from graphlab.core.types import Array
-from graphlab.passes import ExposeState, SetConstants
-from graphlab.pipeline.step import Step
-from graphlab.support.errors import GraphlabError, MissingExtraError
+from graphlab.support.errors import GraphlabError, MissingExtraError, listing
+from graphlab.support.notes import join_notes, remark_of
 from graphlab.verification import rounding, verdicts
-from graphlab.verification.changes import Changes, narrowed_inputs
-from graphlab.verification.comparison import Gap, compare, severity, worst
+from graphlab.verification.change import Change
+from graphlab.verification.comparison import Gap, Tolerance, compare, severity, worst
 from graphlab.verification.culprit import find_culprit
-from graphlab.verification.experiment import Experiment, calls_key, design
-from graphlab.verification.exposed_state import with_state_stored
-from graphlab.verification.inspection import REPEATS, Inspection
+from graphlab.verification.experiment import Experiment, Slot, has_state
+from graphlab.verification.inspection import NUDGES, REPEATS, Inspection
 from graphlab.verification.ordering import Race
-from graphlab.verification.verdicts import Slot, Verdict
-from graphlab.workloads.inputs import Inputs, convert
+from graphlab.verification.sides import Draws, Side, calls_key, match_draws
+from graphlab.verification.verdicts import Verdict
+from graphlab.workloads.calls import describe_inputs
+from graphlab.workloads.workload import Workload, user_values
+
+_RUNS_KEPT = 4
 
 
 class Judge:
-    """Judges the steps of one trace in order, and runs no model twice for the same purpose."""
+    """Holds what all comparisons of one `verify` share."""
 
-    def __init__(self, runtime: Runtime, inputs: Inputs, tolerance: float) -> None:
-        self._runtime, self._inputs, self._tolerance = runtime, inputs, tolerance
-        self._runs: dict[tuple[Graph, bytes, int], list[Outputs] | RunError] = {}
+    def __init__(
+        self,
+        models: Sequence[Model],
+        runtime: Runtime,
+        workload: Workload,
+        tolerance: float,
+        batch_size: int,
+    ) -> None:
+        """`models` are all that will be compared, with the first one's names for their inputs."""
+        self.runtime, self.tolerance, self.batch_size = runtime, tolerance, batch_size
+        self._workload, self._last = workload, models[-1]
+        self._given = user_values(models, workload.inputs)
+        self._runs: dict[tuple[Graph, bytes], list[Outputs]] = {}
         self._lost: dict[bytes, ChildLostError] = {}  # Calls that hung once would hang again.
-        self._repeatable: set[tuple[Graph, bytes]] = set()
-        self._guess = inputs.guesses[0]
-        self._searched: set[tuple[str, ...]] = set()
 
-    def step(self, before: Model, step: Step) -> Verdict:
-        if isinstance(step.pass_, ExposeState) and step.model.graph is not before.graph:
-            return self.pair(before, with_state_stored(before, step.model))
-        return self._judge(before, step.model, step)
+    def judge(
+        self,
+        change: Change,
+        later: Side | None = None,
+        fixed: Mapping[str, Array] | None = None,
+        *,
+        explains: bool = True,
+        inspects: bool = True,
+    ) -> Verdict:
+        """`later` runs a model from another file.
 
-    def pair(self, before: Model, after: Model) -> Verdict:
-        """Judge two models whose ids have nothing to do with each other, by their results alone."""
-        return self._judge(before, after, None)
-
-    def _judge(self, before: Model, after: Model, step: Step | None) -> Verdict:
-        self._runs = {key: run for key, run in self._runs.items() if key[0] is before.graph}
-        if foreign := self._runtime.foreign_ops(after) - self._runtime.foreign_ops(before):
-            title = self._runtime.library.title
-            return verdicts.unloadable(f"{min(foreign)} is not one of {title}'s ops")
-        if step is not None and (narrowed := narrowed_inputs(before, step)):
-            return verdicts.changed_interface(narrowed)
+        Unless it `explains`, no culprit is sought, and unless it `inspects`, only results count.
+        """
+        before, after, runtime = change.before, change.after, self.runtime
+        if foreign := runtime.foreign_ops(after) - runtime.foreign_ops(before):
+            return verdicts.unloadable(
+                f"{min(foreign)} is not one of {runtime.library.title}'s ops"
+            )
+        draws = match_draws(change, runtime)
+        earlier = Side(before, runtime, seeds=draws.earlier)
+        later = replace(later or Side(after, runtime), seeds=draws.later)
+        models = list(dict.fromkeys([before, later.renamed]))
+        describe = partial(
+            describe_inputs,
+            models,
+            runtime,
+            self._workload,
+            given=self._given,
+            batch_size=self.batch_size,
+            sized_like=self._last,
+        )
         try:
-            experiment, expected = self._baseline(before, after, _fixed(before, step))
+            run = partial(self._run, earlier)
+            experiment = Experiment(earlier, later, describe, self._given, fixed or {}, run)
         except MissingExtraError:
             raise
         except (RunError, GraphlabError) as error:
-            cause = str(error).rstrip(".")
-            return Verdict("not_run", None, None, None, f"The earlier model cannot run: {cause}.")
+            text = "The earlier model cannot run: {why}."
+            why = remark_of(error) if isinstance(error, RunError) else str(error).rstrip(".")
+            return verdicts.about("not_run", None, "cannot_run", text, why=why)
+        return _Hearing(self, change, experiment, draws, explains).verdict(inspects=inspects)
 
-        slots = verdicts.telling_slots(experiment, expected)
-        compared = {name for _, name in slots}.intersection(experiment.fetches)
-        if not compared:
-            return self._without_results(before, after, experiment, expected)
-        verdict = self._by_results(before, after, step, experiment, expected, slots)
-        if verdict.verdict == "equal":
-            verdict = verdicts.unconfirmed(experiment, expected, slots) or verdict
-        if verdict.verdict == "different" or step is None or after.graph is before.graph:
+    def _run(self, side: Side, calls: Sequence[Call]) -> list[Outputs]:
+        key = side.model.graph, calls_key(calls)
+        if key[1] in self._lost:
+            raise self._lost[key[1]]
+        if key not in self._runs:
+            try:
+                self._runs[key] = side.run(calls)
+            except ChildLostError as error:
+                self._lost[key[1]] = error
+                raise
+        self._runs = dict([*self._runs.items(), (key, self._runs[key])][-_RUNS_KEPT:])
+        return self._runs[key]
+
+
+class _Hearing:
+    """One comparison, once the earlier model has run."""
+
+    def __init__(
+        self, judge: Judge, change: Change, experiment: Experiment, draws: Draws, explains: bool
+    ) -> None:
+        self._judge, self._change, self._experiment = judge, change, experiment
+        self._draws, self._explains = draws, explains
+        self._is_same = change.before.graph is change.after.graph
+
+    def verdict(self, *, inspects: bool) -> Verdict:
+        experiment = self._experiment
+        if not any(slot.name in experiment.fetches for slot in experiment.slots):
+            return self._without_results()
+        verdict = self._by_results()
+        if verdict.verdict == "different":
             return verdict
+        if verdict.verdict == "equal" and (reservation := self._reservation()):
+            verdict = reservation._replace(detail=join_notes(reservation.detail, verdict.detail))
+        if self._is_same or not inspects:
+            return verdict
+        found = self._inspection.findings()
+        if found.race is not None and (forced := self._in_the_other_order(found.race)):
+            return forced
+        return verdicts.with_findings(verdict, found)
 
-        calls = (experiment.calls, experiment.later_calls(after, expected))
-        found = Inspection(
-            self._runtime, self._inputs, Changes(before, step), calls, compared, self._tolerance
-        ).findings()
-        if found.race is not None and verdict.verdict == "equal":
-            verdict = (
-                self._against_the_odds(after, found.race, experiment, expected, slots) or verdict
-            )
-        return verdict if verdict.verdict == "different" else verdicts.with_findings(verdict, found)
-
-    def _without_results(
-        self, before: Model, after: Model, experiment: Experiment, expected: list[Outputs]
-    ) -> Verdict:
+    def _without_results(self) -> Verdict:
         """Whatever the inputs, a model that loaded should still load.
 
         But a runtime may check a body only when it runs, so inlining can bring out an old fault.
         """
-        old, new = (
-            np.count_nonzero(g.ops & (g.scope != MAIN)) for g in (before.graph, after.graph)
-        )
-        if after.graph is not before.graph and new >= old:
-            why = self._why_unloadable(after)
-            if why and not self._why_unloadable(before):
+        experiment, graphs = self._experiment, (self._change.before.graph, self._change.after.graph)
+        old, new = (np.count_nonzero(graph.ops & (graph.scope != MAIN)) for graph in graphs)
+        if not self._is_same and new >= old:
+            why = _why_unloadable(experiment.later)
+            if why and not _why_unloadable(experiment.earlier):
                 return verdicts.unloadable(why)
-        return (
-            verdicts.barred(experiment)
-            if experiment.barred
-            else verdicts.not_run(experiment, expected)
-        )
+        if experiment.barred:
+            return verdicts.barred(experiment)
+        return verdicts.left_out("not_run", experiment.left_out)
 
-    def _why_unloadable(self, model: Model) -> str:
-        try:
-            self._run(model, [], 0)
-        except (RunError, GraphlabError) as error:
-            return str(error).rstrip(".")
-        return ""
+    def _by_results(self) -> Verdict:
+        experiment, calls = self._experiment, self._experiment.later_calls()
+        earlier, later = experiment.earlier, experiment.later
+        is_certain = self._is_same and not has_state(earlier.model)
+        actual = experiment.expected if is_certain else later.attempt(calls)
+        gaps = self._gaps(experiment.slots, actual)
+        past_tolerance = [slot for slot, gap in gaps.items() if gap.complaint]
+        gaps |= self._less_rounding(gaps, actual)
+        if not (differing := [slot for slot, gap in gaps.items() if gap.complaint]):
+            magnified = past_tolerance[0].name if past_tolerance else None
+            return verdicts.equal(experiment, worst(list(gaps.values())).error, magnified)
 
-    def _by_results(
-        self,
-        before: Model,
-        after: Model,
-        step: Step | None,
-        experiment: Experiment,
-        expected: list[Outputs],
-        slots: list[Slot],
-    ) -> Verdict:
-        calls = experiment.later_calls(after, expected)
-        key, is_same = calls_key(calls), after.graph is before.graph
+        # A fault shows in every run, and chance neither always nor in one model only.
+        repeats = REPEATS if has_state(earlier.model) else 0
+        again = partial(earlier.attempt, experiment.calls)
+        steady = [] if self._is_same else self._always(differing, again, repeats, differ=False)
+        faults = self._always(steady, partial(later.attempt, calls), repeats, differ=True)
+        sure = [s for s in faults if gaps[s].error is None or not self._has_other_draws(s)]
+        if sure:
+            slot = max(sure, key=lambda s: (s.name in experiment.fetches, severity(gaps[s])))
+            return self._different(slot, gaps[slot])
 
-        def gaps_after(repeat: int) -> dict[Slot, Gap]:
-            if is_same and (before.graph, experiment.key) not in self._repeatable:
-                repeat += 1
-            return self._gaps(slots, expected, self._attempt(after, calls, repeat))
+        if faults:
+            code, slots = "other_draws", faults
+            text = "{tensor!r} differs, but its random ops cannot be given the same draws"
+        elif unsteady := set(differing) - set(steady):
+            code, slots = "earlier_varies", list(unsteady)
+            text = "The earlier model does not always give the same {tensor!r}"
+        else:
+            code, slots = "later_varies", differing
+            text = "The later model does not always give the same {tensor!r}, though the earlier"
+            text += " one did in every run: by chance, or because the step lost an order"
+        name = min(slots, key=lambda slot: (slot.name not in experiment.fetches, slot)).name
+        text += "; {agree:,} of {count:,} results agree."
+        agree = len(gaps) - len(differing)
+        return verdicts.about("inconclusive", name, code, text, agree=agree, count=len(gaps))
 
-        def gaps_before(repeat: int) -> dict[Slot, Gap]:
-            return self._gaps(slots, expected, self._attempt(before, experiment.calls, repeat))
-
-        gaps = gaps_after(0)
-        differing = [slot for slot in slots if gaps[slot].complaint]
-        magnified = set()
-        if (
-            differing
-            and not is_same
-            and (rounding.may_round(step) or self._runtime.settings.optimizes)
-        ):
-            actual = self._attempt(after, calls, 0)
-            magnified = self._magnified(before, experiment, differing, expected, actual)
-            differing = [slot for slot in differing if slot not in magnified]
-        has_run = not isinstance(self._runs.get((after.graph, key, 0)), RunError)
-        suspects = [] if is_same else differing
-        if has_run and not is_same:  # Chance does not stop a model from loading.
-            repeats = REPEATS if _may_be_random(before) else 1
-            suspects = _always(differing, gaps_before, repeats, differ=False)
-        by_itself = set(differing) - set(suspects)
-        if has_run and _may_be_random(before):  # Nor does it miss the same value every time.
-            suspects = _always(suspects, gaps_after, REPEATS, differ=True)
-        if suspects:
-            slot = max(suspects, key=lambda s: (s[1] in experiment.fetches, severity(gaps[s])))
-            if step is None:
-                return verdicts.different(experiment, slot, gaps[slot])
-            culprit = self._culprit(before, step, experiment, expected, slot, gaps[slot])
-            cause = verdicts.lost_feeds(before, after)
-            return verdicts.different(experiment, slot, gaps[slot], culprit, cause)
-
-        if differing:
-            return verdicts.inconclusive(experiment, slots, differing, by_itself)
-        self._repeatable.add((after.graph, key))
-        opening = "The graph is unchanged, and runs" if is_same else "Compared"
-        error = worst(list(gaps.values())).error
-        detail = verdicts.coverage(opening, experiment, expected, slots)
-        if magnified:
-            detail += (
-                f" {min(magnified)[1]!r} is past the tolerance, but moves about as much when the "
-                "inputs change in their last bit."
+    def _gaps(
+        self, slots: Sequence[Slot], actual: list[Outputs], nudged: Sequence[list[Outputs]] = ()
+    ) -> dict[Slot, Gap]:
+        expected, tolerance = self._experiment.expected, self._judge.tolerance
+        return {
+            Slot(call, name): compare(
+                expected[call][name],
+                actual[call][name],
+                Tolerance(tolerance, self._epsilon_of.get(name, 0)),
+                [outputs[call][name] for outputs in nudged],
             )
-        return Verdict("equal", None, error, None, detail)
+            for call, name in slots
+        }
 
-    def _magnified(
-        self,
-        before: Model,
-        experiment: Experiment,
-        slots: list[Slot],
-        expected: list[Outputs],
-        actual: list[Outputs],
-    ) -> set[Slot]:
-        """Return the results whose difference is rounding that the model itself magnifies."""
-        loose = self._tolerance * rounding.MOST_MAGNIFIED
-        gaps = {(i, name): compare(expected[i][name], actual[i][name], loose) for i, name in slots}
-        if not (
-            near := [slot for slot in slots if gaps[slot].is_faint or not gaps[slot].complaint]
-        ):
-            return set()
-        nudged = self._attempt(before, rounding.nudged(experiment.calls), 0)
+    def _less_rounding(self, gaps: Mapping[Slot, Gap], actual: list[Outputs]) -> dict[Slot, Gap]:
+        """Judge again what is just past the tolerance, by how far a nudge moves it."""
+        experiment, found = self._experiment, {}
+        if any(gap.complaint and not gap.may_be_rounding for gap in gaps.values()):
+            return {}
+        by_epsilon: dict[float, list[Slot]] = {}
+        for slot in (slot for slot, gap in gaps.items() if gap.complaint):
+            by_epsilon.setdefault(self._epsilon_of.get(slot.name, 0), []).append(slot)
+        for epsilon, slots in by_epsilon.items():
+            nudged: list[list[Outputs]] = []
+            while slots and len(nudged) < NUDGES:
+                side, calls = experiment.earlier.nudged(experiment.calls, epsilon, len(nudged))
+                nudged.append(side.attempt(calls))
+                found |= self._gaps(slots, actual, nudged)
+                slots = [slot for slot in slots if found[slot].complaint]
+        return found
 
-        def own_gap(call: int, name: str) -> Gap:
-            old, new = expected[call][name], actual[call][name]
-            return compare(old, rounding.where_differing(old, new, nudged[call][name]), loose)
+    def _always(
+        self, slots: list[Slot], run: Callable[[], list[Outputs]], repeats: int, *, differ: bool
+    ) -> list[Slot]:
+        """Return the slots that differ in every repeated run, or that agree in every one."""
+        for _ in range(repeats):
+            gaps = self._gaps(slots, run()) if slots else {}
+            slots = [slot for slot in slots if bool(gaps[slot].complaint) == differ]
+        return slots
 
-        return {slot for slot in near if rounding.is_explained(gaps[slot], own_gap(*slot))}
+    def _has_other_draws(self, slot: Slot) -> bool:
+        if self._experiment.calls[slot.call].reads_state:
+            return bool(self._draws.unsure.any())
+        return bool(self._draws.unsure[self._nodes_of[slot.name]])
 
-    def _against_the_odds(
-        self,
-        after: Model,
-        race: Race,
-        experiment: Experiment,
-        expected: list[Outputs],
-        slots: list[Slot],
-    ) -> Verdict | None:
+    def _different(self, slot: Slot, gap: Gap) -> Verdict:
+        change, experiment = self._change, self._experiment
+        verdict = verdicts.different(experiment, slot, gap, _lost_feeds(change))
+        if not self._explains:
+            return verdict
+        if change.is_by_another_tool:
+            found = self._inspection.first_difference()
+            culprit = found.culprit
+            if culprit is None and slot.name in experiment.fetches:
+                culprit = self._inspection.origin_of_output(slot.name)
+            verdict = verdicts.with_culprit(verdict, culprit, "It begins at {!r}.")
+            return verdict._replace(inner=found.inner)
+
+        def goes_wrong(model: Model) -> bool:
+            side = replace(experiment.earlier, model=model)
+            found = self._gaps([slot], side.attempt(experiment.later_calls(model)))[slot]
+            return bool(found.complaint) and (found.error is None) == (gap.error is None)
+
+        culprit = None if experiment.cuts else find_culprit(change, goes_wrong)
+        return verdicts.with_culprit(verdict, culprit)
+
+    def _reservation(self) -> Verdict | None:
+        """Return a reason why results that agree do not show the models to be equal."""
+        experiment = self._experiment
+        if experiment.barred:
+            return verdicts.barred(experiment)
+        if experiment.left_out:
+            return verdicts.left_out("inconclusive", experiment.left_out)
+        for results, state in pairwise(experiment.expected):
+            if any(value is not None for value in results.values()):
+                continue  # Its values answer for the state that matters.
+            for name in experiment.lost_state:
+                if isinstance(drift := state.get(name), Drift) and np.any(drift.change):
+                    text = "{fetch!r} gives no value but writes {tensor!r}, and the later model"
+                    text += " has no variable of that name to compare."
+                    fetch = next(iter(results))
+                    return verdicts.about("inconclusive", name, "lost_state", text, fetch=fetch)
+        return None
+
+    def _in_the_other_order(self, race: Race) -> Verdict | None:
         """Force the order that the step no longer rules out, and see whether a result changes."""
-        graph = after.graph
-        if (
-            graph.scope[race.first] == MAIN
-            and len(after.root_table.query("role == 'fetch'")["id"].unique()) > 1
-        ):
+        experiment, after = self._experiment, self._change.after
+        if after.graph.scope[race.first] == MAIN and after.in_role("fetch").sum() > 1:
             return None  # The new edge might run the second node in a call that does not need it.
         try:
             forced = apply(Edit(after).wait(race.first, on=race.second, cause=NONE)).model
         except GraphlabError:
             return None
-        actual = self._attempt(forced, experiment.later_calls(forced, expected), 0)
-        for slot, gap in self._gaps(slots, expected, actual).items():
+        later, calls = experiment.later, experiment.later_calls()
+        agreeing = self._always(experiment.slots, partial(later.attempt, calls), 1, differ=False)
+        for slot, gap in self._gaps(agreeing, replace(later, model=forced).attempt(calls)).items():
             if gap.complaint and gap.error is not None:
-                first, second = map(graph.label, race)
+                first, second = map(after.graph.label, race)
                 cause = f" when {second!r} runs before {first!r}, for which it no longer waits"
-                return verdicts.different(experiment, slot, gap, cause=cause)._replace(
-                    culprit=second
-                )
+                return verdicts.different(experiment, slot, gap, cause)._replace(culprit=second)
         return None
 
-    def _baseline(
-        self, before: Model, after: Model, fixed: Mapping[str, Array]
-    ) -> tuple[Experiment, list[Outputs]]:
-        """Run the earlier model. Values aimed at its thresholds may make it loop on or crash."""
-        try:
-            return self._search_sizes(before, after, fixed)
-        except ChildLostError:
-            if not self._inputs.stop_aiming():
-                raise
-        return self._search_sizes(before, after, fixed)
+    @cached_property
+    def _inspection(self) -> Inspection:
+        judge = self._judge
+        return Inspection(
+            self._change, self._experiment, judge.tolerance, self._epsilons, judge.batch_size
+        )
 
-    def _search_sizes(
-        self, before: Model, after: Model, fixed: Mapping[str, Array]
-    ) -> tuple[Experiment, list[Outputs]]:
-        """Where sizes are unknown, find some that the earlier model accepts."""
-        tried = []
-        for guess in dict.fromkeys([self._guess, *self._inputs.guesses]):
-            experiment = design(self._runtime, self._inputs, guess, before, after, fixed)
-            if experiment.key in self._lost:
-                raise self._lost[experiment.key]
-            try:
-                expected = self._run(before, experiment.calls, 0) if experiment.calls else []
-            except ChildLostError as error:
-                self._lost[experiment.key] = error
-                raise
-            computed = {name for _, name in verdicts.telling_slots(experiment, expected)}
-            tried.append((len(computed), guess, experiment, expected))
-            is_settled = not experiment.is_guess or tuple(experiment.fetches) in self._searched
-            if is_settled or computed.issuperset(experiment.fetches):
-                break
-        _, self._guess, experiment, expected = max(tried, key=lambda attempt: attempt[0])
-        self._searched.add(tuple(experiment.fetches))
-        return experiment, expected
+    @cached_property
+    def _epsilons(self) -> Array:
+        return rounding.narrow_epsilons(self._change.before)
 
-    def _run(self, model: Model, calls: Sequence[Call], repeat: int) -> list[Outputs]:
-        key = (model.graph, calls_key(calls), repeat)
-        if key not in self._runs:
-            try:
-                self._runs[key] = self._runtime.run(model, calls)
-            except RunError as error:
-                self._runs[key] = error
-        if isinstance(result := self._runs[key], RunError):
-            raise result
-        return result
+    @cached_property
+    def _nodes_of(self) -> dict[str, int]:
+        return {root.name: root.id for root in self._change.before.root_rows}
 
-    def _attempt(self, model: Model, calls: Sequence[Call], repeat: int) -> list[Outputs]:
-        """Run a model. If it cannot be written or loaded, each of its outputs says so."""
-        try:
-            return self._run(model, calls, repeat)
-        except (RunError, GraphlabError) as error:
-            return [dict.fromkeys(call.fetches, Failure(str(error).rstrip("."))) for call in calls]
-
-    def _gaps(
-        self, slots: Sequence[Slot], expected: list[Outputs], actual: list[Outputs]
-    ) -> dict[Slot, Gap]:
-        return {
-            (call, name): compare(expected[call][name], actual[call][name], self._tolerance)
-            for call, name in slots
-        }
-
-    def _culprit(
-        self,
-        before: Model,
-        step: Step,
-        experiment: Experiment,
-        expected: list[Outputs],
-        slot: Slot,
-        gap: Gap,
-    ) -> str | None:
-        def goes_wrong(model: Model) -> bool:
-            actual = self._attempt(model, experiment.later_calls(model, expected), 0)
-            found = self._gaps([slot], expected, actual)[slot]
-            return bool(found.complaint) and (found.error is None) == (gap.error is None)
-
-        return None if experiment.cuts else find_culprit(before, step, goes_wrong)
+    @cached_property
+    def _epsilon_of(self) -> dict[str, float]:
+        return {name: float(self._epsilons[node]) for name, node in self._nodes_of.items()}
 
 
-def _fixed(before: Model, step: Step | None) -> dict[str, Array]:
-    """Return the inputs that the step made constants, to be fed to the earlier model."""
-    if step is None or not isinstance(step.pass_, SetConstants):
-        return {}
-    graph, source = before.graph, before.source
-    names = [source.tensor_name(graph, source.find_tensor(graph, key)) for key in step.pass_.values]
-    values = step.pass_.values.values()
-    return {name: convert(before, name, value) for name, value in zip(names, values, strict=True)}
+def _why_unloadable(side: Side) -> str:
+    try:
+        side.run([])
+    except RunError as error:
+        return remark_of(error)
+    return ""
 
 
-def _always(
-    slots: list[Slot], gaps_in: Callable[[int], dict[Slot, Gap]], repeats: int, *, differ: bool
-) -> list[Slot]:
-    """Return the slots that differ in every repeated run, or that agree in every one."""
-    for repeat in range(1, repeats + 1):
-        gaps = gaps_in(repeat) if slots else {}
-        slots = [slot for slot in slots if bool(gaps[slot].complaint) == differ]
-    return slots
-
-
-def _may_be_random(model: Model) -> bool:
-    graph = model.graph
-    return bool((graph.has(Trait.STATEFUL) & ~graph.has(Trait.PLACEHOLDER) & graph.ops).any())
+def _lost_feeds(change: Change) -> str:
+    feeds = (root for root in change.before.root_rows if root.role == "feed")
+    lost = {repr(root.name): None for root in feeds if change.difference.partner[root.id] == NONE}
+    if lost and change.decisions is not None:
+        return f"; the step removed the feed {listing(list(lost), most=3)}"
+    return ""

@@ -11,13 +11,13 @@ from graphlab.core.model import Model
 from graphlab.core.reasons import Action
 from graphlab.core.traits import RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.walks import back_edges, components, reach, topological_rank
-from graphlab.verification.changes import Changes
+from graphlab.verification.change import Change
 
 _HANDS_ON = Trait.IDENTITY | Trait.SWITCH | Trait.ENTER
 
 
 class Race(NamedTuple):
-    """Two nodes that use the same state, and at least one of which writes it."""
+    """Two later nodes that use the same state, and at least one of which writes it."""
 
     first: int
     second: int
@@ -31,33 +31,31 @@ def writers(graph: Graph) -> Mask:
     return reach(direct, np.r_[inner, graph.calls.src], np.r_[graph.scope[inner], graph.calls.dst])
 
 
-def lost_writes(changes: Changes, needed_before: Mask, needed_after: Mask) -> Ids:
+def lost_writes(change: Change, needed_before: Mask, needed_after: Mask) -> Ids:
     """Return the writes that the fetches caused and no longer do, though the state is still there.
 
     A write that was removed from the main graph, or with its body, may have been in a dead branch.
     """
-    old, new = changes.before.graph, changes.step.model.graph
-    alive, intact = new.alive[: old.size], (new.alive & ~changes.redefined)[: old.size]
-    lost = writers(old) & needed_before & ~needed_after[: old.size] & ~old.has(RUNS_FUNCTIONS)
-    bypassed = old.mask([])
-    for decision in changes.step.decided:
-        if decision.action is Action.BYPASSED:
-            bypassed[decision.nodes[decision.nodes < old.size]] = True
-    lost &= alive | bypassed | old.inside(needed_after[: old.size])
+    old, new = change.before.graph, change.after.graph
+    still_needed = change.in_earlier(needed_after)
+    lost = writers(old) & needed_before & ~still_needed & ~old.has(RUNS_FUNCTIONS)
+    bypassed = change.decided(Action.BYPASSED)[: old.size] if change.decisions else False
+    lost &= change.in_earlier(new.alive) | bypassed | old.inside(still_needed)
+    intact = change.in_earlier(new.alive & ~change.redefined)
     if not lost.any():
         return np.flatnonzero(lost)
-    holders, users = _state_users(changes.before, lost)
+    holders, users = _state_users(change.before, lost)
     return np.unique(users[intact[holders] & lost[users]])
 
 
-def lost_orders(changes: Changes, needed_before: Mask, needed_after: Mask) -> Iterator[Race]:
+def lost_orders(change: Change, needed_before: Mask, needed_after: Mask) -> Iterator[Race]:
     """Yield the pairs of which the second had to wait for the first, and no longer has to."""
-    old, new = changes.before.graph, changes.step.model.graph
-    stays = needed_before & (needed_after & ~changes.redefined)[: old.size]
+    old, new = change.before.graph, change.after.graph
+    stays = needed_before & change.in_earlier(needed_after & ~change.redefined)
     writes = writers(old) & stays
     if not writes.any():
         return
-    holders, users = _state_users(changes.before, writes)
+    holders, users = _state_users(change.before, writes)
     holders, users = holders[stays[users]], users[stays[users]]
     nodes = np.unique(users).tolist()
     bit = {node: 1 << place for place, node in enumerate(nodes)}
@@ -65,11 +63,12 @@ def lost_orders(changes: Changes, needed_before: Mask, needed_after: Mask) -> It
     for holder, user in zip(holders.tolist(), users.tolist(), strict=True):
         sharing[holder] = sharing.get(holder, 0) | bit[user]
     writing = sum(bit[node] for node in nodes if writes[node])
-    above_old, above_new = _above(old, bit), _above(new, bit)
+    partner = change.difference.partner.tolist()
+    above_old, above_new = _above(old, bit), _above(new, {partner[n]: bit[n] for n in nodes})
     for holder, user in zip(holders.tolist(), users.tolist(), strict=True):
         rivals = sharing[holder] if writes[user] else sharing[holder] & writing
-        if lost := above_old[user] & ~above_new[user] & rivals:
-            yield Race(nodes[lost.bit_length() - 1], user)
+        if lost := above_old[user] & ~above_new[partner[user]] & rivals:
+            yield Race(partner[nodes[lost.bit_length() - 1]], partner[user])
 
 
 def _state_users(model: Model, writes: Mask) -> tuple[Ids, Ids]:

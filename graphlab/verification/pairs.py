@@ -1,13 +1,10 @@
-"""Two models from different files: matching their interfaces, and running each its own way."""
+"""Two models from different files: matching their inputs and outputs."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import pandas as pd
 
-from graphlab.backends.running.base import Call, Outputs, Runtime
-from graphlab.core.columns import TEXT, Mask
+from graphlab.backends.running.base import Runtime
 from graphlab.core.graph import Tensor
 from graphlab.core.model import Model
 from graphlab.core.roots import INFERRED
@@ -44,8 +41,8 @@ class Pair:
         elif _guesses_fetches(before):
             before = _fetching_like(before, after)
         self.before, self.after = before, after
-        by_key = all((_ends(model)["key"] != "").any() for model in (before, after))
-        self._old, self._new = _ports(before, by_key), _ports(after, by_key)
+        self._by_key = all((_ends(model)["key"] != "").any() for model in (before, after))
+        self._old, self._new = _ports(before, self._by_key), _ports(after, self._by_key)
 
     def interface_changes(self, runtime: Runtime) -> list[tuple[str, str]]:
         """Return each input or output that is gone, new or of another type, with a sentence."""
@@ -65,66 +62,30 @@ class Pair:
                 changes.append((port, f"is {now} instead of {was}"))
             elif was.quantization != now.quantization:
                 changes.append((port, "has another scale or zero point"))
-        return [(port.name, f"The {port} {what}") for port, what in changes]
+        found = [(port.name, f"The {port} {what}") for port, what in changes]
+        if runtime.orders_outputs and not self._by_key:
+            found += reordered_outputs(self.before, self.after)
+        return found
 
     def names(self) -> dict[str, str]:
         """Return the later model's name for each of the earlier one's inputs and outputs."""
         return {self._old[port][0]: self._new[port][0] for port in self._old if port in self._new}
 
 
-class PairRuntime(Runtime):
-    """Presents the later model under the earlier one's names, and runs it from its own state."""
-
-    def __init__(self, earlier: Runtime, pair: Pair) -> None:
-        super().__init__(earlier.first, earlier.settings)
-        self.library, self.feeds_any_tensor = earlier.library, earlier.feeds_any_tensor
-        folder = earlier.settings.folder / "later"
-        folder.mkdir()
-        self._earlier, self._after = earlier, pair.after
-        self._later = earlier.for_other(pair.after, replace(earlier.settings, folder=folder))
-        self._new_names = pair.names()
-        self._old_names = {new: old for old, new in self._new_names.items()}
-        roots = pair.after.root_table
-        names = pd.array([self._old_names.get(name, name) for name in roots["name"]], TEXT)
-        self.stand_in = replace(pair.after, root_table=roots.assign(name=names))
-
-    def run(self, model: Model, calls: Sequence[Call]) -> list[Outputs]:
-        if model is not self.stand_in:
-            return self._earlier.run(model, calls)
-        renamed = [
-            call._replace(
-                feeds={self._new(name): value for name, value in call.feeds.items()},
-                fetches=call.fetches if call.reads_state else list(map(self._new, call.fetches)),
-            )
-            for call in calls
-        ]
-        return [
-            {old: outputs[new] for old, new in zip(call.fetches, later.fetches, strict=True)}
-            for call, later, outputs in zip(
-                calls, renamed, self._later.run(self._after, renamed), strict=True
-            )
-        ]
-
-    def obstacles(self, model: Model, fed: Collection[str]) -> dict[str, str]:
-        if model is not self.stand_in:
-            return self._earlier.obstacles(model, fed)
-        found = self._later.obstacles(self._after, list(map(self._new, fed)))
-        return {old: found[new] for old, new in self._new_names.items() if new in found}
-
-    def foreign_ops(self, model: Model) -> set[str]:
-        return self._earlier.foreign_ops(model)
-
-    def input_types(self, model: Model, names: Sequence[str]) -> list[TensorType]:
-        return self._earlier.input_types(model, names)
-
-    def encoded_strings(self, model: Model, name: str) -> list[bytes]:
-        return self._earlier.encoded_strings(model, name)
-
-    def readable_state(self, model: Model) -> Mask:
-        return self._earlier.readable_state(model)
-
-    def _new(self, name: str) -> str:
-        return self._new_names.get(name, name)
+def reordered_outputs(before: Model, after: Model) -> list[tuple[str, str]]:
+    """Return the first output, of those that both have, that is now in another place."""
+    old, new = (
+        list(
+            dict.fromkeys(r.name for r in m.root_rows if r.role == "fetch" and r.source != INFERRED)
+        )
+        for m in (before, after)
+    )
+    both = set(old) & set(new)
+    old, new = ([name for name in names if name in both] for names in (old, new))
+    text = "The output {!r} comes where {!r} did, and callers may take outputs by position"
+    return [(was, text.format(now, was)) for was, now in zip(old, new, strict=True) if was != now][
+        :1
+    ]
 
 
 def _ends(model: Model) -> pd.DataFrame:

@@ -1,50 +1,69 @@
-"""Telling rounding from a fault in a model that magnifies it, as the log of a small sum does."""
+"""How finely a model computes, and nudging it by that much to see what rounding does to it."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from graphlab.backends.running.base import Call, Value
+from graphlab import ops
+from graphlab.backends.running.base import Call
+from graphlab.core.editing.apply import apply
+from graphlab.core.editing.edit import Edit
+from graphlab.core.graph import Tensor
+from graphlab.core.model import Model
+from graphlab.core.traits import Trait
 from graphlab.core.types import Array
-from graphlab.pipeline.step import Step
-from graphlab.rewriting.external import ExternalPass
-from graphlab.verification.comparison import Gap
+from graphlab.core.walks import reach
+from graphlab.workloads.landmarks import follows_from_inputs, value_flow
 
-MOST_MAGNIFIED = 100  # Times the tolerance. Past it, no difference is put down to rounding.
-_SPREAD = 10  # A step rounds in many places, and a nudge only in one.
-
-
-def may_round(step: Step | None) -> bool:
-    """Tell whether a step may round differently. Another tool's may, as may another file."""
-    if step is None or isinstance(step.pass_, ExternalPass):
-        return True
-    return not getattr(step.pass_, "exact", True)
+_EPSILONS = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
+_LARGEST_WEIGHT, _MOST_WEIGHTS = 4096, 1000  # Biases and scales are enough to upset every sum.
 
 
-def nudged(calls: Sequence[Call]) -> list[Call]:
-    """Return the calls with each float moved to one of its two neighbours."""
-    generator = np.random.default_rng(0)
+def narrow_epsilons(model: Model) -> Array:
+    """Return by node the epsilon of the narrowest float that its values passed through, or 0.
 
-    def nudge(value: Array) -> Array:
-        if value.dtype.kind != "f":
-            return value
-        towards = np.where(generator.random(value.shape) < 0.5, -np.inf, np.inf)
-        return np.where(value == 0, value, np.nextafter(value, towards.astype(value.dtype)))
+    A weight that is only stored narrowly, and widened before it is used, does not count.
+    """
+    graph, source, edges = model.graph, model.source, model.graph.edges
+    varies, casts = follows_from_inputs(model), source.dialect.select(graph, ops.Cast)
+    origins = model.in_role("feed") | (casts & varies)
+    origins |= graph.producers(varies[edges.dst] & ~varies[edges.src])
+    nodes = np.flatnonzero(origins)
+    dtypes = np.array([source.output_type(graph, Tensor(n)).dtype for n in nodes.tolist()], object)
+    epsilons = np.zeros(graph.size)
+    for dtype, epsilon in _EPSILONS.items():
+        if (narrow := nodes[dtypes == dtype]).size:
+            epsilons[reach(graph.mask(narrow), *value_flow(model))] = epsilon
+    return epsilons
 
+
+def nudged_calls(calls: Sequence[Call], epsilon: float, seed: int) -> list[Call]:
+    random = np.random.default_rng(seed)
     return [
-        call._replace(feeds={name: nudge(value) for name, value in call.feeds.items()})
+        call._replace(feeds={name: _nudged(v, epsilon, random) for name, v in call.feeds.items()})
         for call in calls
     ]
 
 
-def where_differing(expected: Value, actual: Value, of_nudge: Value) -> Value:
-    """Keep what a nudge did to the elements that differ. Large ones say nothing of tiny ones."""
-    values = (expected, actual, of_nudge)
-    if all(isinstance(value, np.ndarray) and value.shape == expected.shape for value in values):
-        return np.where(expected != actual, of_nudge, expected)
-    return of_nudge
+def nudged_model(model: Model, epsilon: float, seed: int) -> Model:
+    """Tokens cannot be nudged, and a deep model forgets a nudge that only its inputs got."""
+    graph, source, edit = model.graph, model.source, Edit(model)
+    random, count = np.random.default_rng(seed), 0
+    for node in np.flatnonzero(graph.has(Trait.CONSTANT)).tolist():
+        known = source.output_type(graph, Tensor(node))
+        if "float" not in str(known.dtype) or not 0 < (known.elements or 0) <= _LARGEST_WEIGHT:
+            continue
+        if (value := source.constant(graph, node)) is not None and count < _MOST_WEIGHTS:
+            edit.rewrite([node], "nudged", attributes={"value": _nudged(value, epsilon, random)})
+            count += 1
+    return apply(edit, protect_roots=False).model
 
 
-def is_explained(gap: Gap, of_nudge: Gap) -> bool:
-    """Tell whether nudged inputs move the earlier model about as far as the step did."""
-    return gap.error is not None and gap.error <= _SPREAD * (of_nudge.error or 0)
+def _nudged(value: Array, epsilon: float, random: np.random.Generator) -> Array:
+    """Change each float in its last bit. Round numbers stay: they may be counts or thresholds."""
+    if value.dtype.kind != "f":
+        return value
+    step = max(epsilon, float(np.finfo(value.dtype).eps)) * random.choice([-1, 1], value.shape)
+    with np.errstate(all="ignore"):
+        moved = (value.astype(float) * (1 + step)).astype(value.dtype)
+        return np.where((value.astype(float) * 16 % 1 == 0) | ~np.isfinite(moved), value, moved)

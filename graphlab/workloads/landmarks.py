@@ -1,95 +1,198 @@
-"""The numbers at which a model's behaviour turns: its thresholds, and the sizes of its tables."""
+"""The numbers at which a model's behaviour turns, found in its own constants."""
 
 import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csgraph
 
+from graphlab import ops
+from graphlab.core.columns import Ids, Mask
 from graphlab.core.graph import Tensor
 from graphlab.core.model import Model
 from graphlab.core.traits import Kind, Trait
-from graphlab.core.types import Array
-from graphlab.core.walks import adjacency
+from graphlab.core.types import Array, numpy_dtype
+from graphlab.core.walks import adjacency, reach
 
-# The three formats spell these alike, but for case and underscores.
-_ORDERS = re.compile(r"(less|greater)(or)?(equal)?|m(in|ax)(imum)?|clip(byvalue)?|(floor)?mod")
-_EQUATES = re.compile(r"(not)?equal")
-_LOOKS_UP = re.compile(r"(resource)?gather(v2)?|embeddinglookup")
-_DIVIDES = re.compile(r"r?sqrt|log|reciprocal|(l2|lp|layer|instance|group|rms)normalization")
+# These have no meaning in `ops`, and the formats spell them alike but for case and underscores.
+_CLIPS = re.compile(r"(clip|clamp)(byvalue)?|(floor)?mod")
+_DIFFERS = re.compile(r"notequal")
+_COMPARISONS = (ops.Less, ops.LessEqual, ops.Greater, ops.GreaterEqual, ops.Maximum, ops.Minimum)
+_POLES = (ops.Sqrt, ops.Rsqrt, ops.Log, ops.Reciprocal, ops.Normalization)
 _MOST_READERS = 100
 _MOST_VALUES = 8  # A constant with more is a weight.
 _MOST_HOPS = 3
-_KEEPS_VALUE = Trait.IDENTITY | Trait.CAST | Trait.SQUEEZE | Trait.ENTER
 
 
 class Landmark(NamedTuple):
-    kind: str  # "threshold", "match", "rows", or "pole" where an epsilon may guard zero
-    value: float
+    """What values or sizes are held against."""
+
+    kind: str  # A "threshold", a "match", a table's "rows", or a "pole" at zero.
+    number: float = 0
 
 
-def find_landmarks(model: Model, feed: int) -> list[Landmark]:
-    """Return what the values that follow from a feed are held against, nearest first."""
+class Landmarks:
+    """Answers for any number of one model's tensors."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self._graph = model, model.graph
+        self._found: dict[tuple[int, int], list[Landmark]] = {}
+
+    def of_values(self, node: int) -> list[Landmark]:
+        """Return what the values that follow from a node are held against, nearest first."""
+        if not self._turning.any():
+            return []
+        order = csgraph.breadth_first_order(self._value_links, node, return_predecessors=False)
+        follows = self._graph.mask(order)
+        found = []
+        for reader in order[self._turning[order]][:_MOST_READERS].tolist():
+            for port, tensor in enumerate(self._graph.inputs(reader)):
+                if not follows[tensor.node] or port == 0:
+                    found += self._at(reader, port) if reader != node else []
+        return list(dict.fromkeys(found))
+
+    def sets_a_size(self, node: int) -> bool:
+        """Tell whether a node's values decide how large a tensor is, or how long a loop runs."""
+        return bool(self._size_setters[node])
+
+    @cached_property
+    def of_sizes(self) -> set[Landmark]:
+        """What open sizes are compared with, or cut off at."""
+        graph, (src, dst) = self._graph, self._flow
+        varies = reach(self._model.in_role("feed"), graph.edges.src, graph.edges.dst)
+        varies |= graph.of_kind(Kind.ARGUMENT)
+        measured = self._select(ops.Measure) & reach(varies, graph.edges.src, graph.edges.dst)
+        arithmetic = ~self._select(ops.Reshape, ops.Expand, ops.Fill, ops.Layer)[dst]
+        readers = reach(measured, src[arithmetic], dst[arithmetic]) & self._turning
+        readers |= self._select(ops.Slice) & varies
+        return {
+            landmark._replace(number=abs(int(landmark.number)))
+            for reader in np.flatnonzero(readers).tolist()
+            for port in range(len(graph.inputs(reader)))
+            for landmark in self._at(reader, port)
+            if landmark.kind in ("threshold", "match") and landmark.number % 1 == 0
+        }
+
+    def _at(self, reader: int, port: int) -> list[Landmark]:
+        if (reader, port) not in self._found:
+            self._found[reader, port] = list(self._find(reader, port))
+        return self._found[reader, port]
+
+    def _find(self, reader: int, port: int) -> Iterator[Landmark]:
+        graph, source = self._graph, self._model.source
+        operand = self._origin(graph.inputs(reader)[port])
+        if self._poles[reader]:
+            yield Landmark("pole")
+        elif self._lookups[reader]:
+            if port < 2 and (rows := self._rows(operand)):
+                yield Landmark("rows", rows)
+        elif self._casts[reader]:
+            dtype = numpy_dtype(source.output_type(graph, Tensor(reader)).dtype)
+            if dtype is not None and dtype.kind in "iu" and dtype.itemsize < 4:
+                yield Landmark("threshold", np.iinfo(dtype).max)
+        elif (value := self._small_constant(operand)) is not None:
+            kind = "match" if self._matches[reader] else "threshold"
+            yield from (Landmark(kind, n) for n in np.unique(value[np.isfinite(value)]).tolist())
+
+    def _origin(self, tensor: Tensor) -> Tensor:
+        for _ in range(_MOST_HOPS):
+            if self._keeps_value[tensor.node]:
+                tensor = next(iter(self._graph.inputs(tensor.node)), tensor)
+        return tensor
+
+    def _small_constant(self, tensor: Tensor) -> Array | None:
+        graph, source = self._graph, self._model.source
+        if not graph.node_has(tensor.node, Trait.CONSTANT):
+            return None
+        elements = source.output_type(graph, tensor).elements
+        if elements is None or elements > _MOST_VALUES:
+            return None
+        value = source.constant(graph, tensor.node)
+        return value if value is not None and value.dtype.kind in "iuf" else None
+
+    def _rows(self, table: Tensor) -> int | None:
+        graph, source = self._graph, self._model.source
+        shape: object = source.output_type(graph, table).shape
+        if graph.node_has(table.node, Trait.VARIABLE):  # A handle is a scalar.
+            shape = shape or source.attributes(graph, table.node).get("shape")
+        elif not (
+            graph.node_has(table.node, Trait.CONSTANT) or graph.kind[table.node] == Kind.WEIGHT
+        ):
+            return None
+        return shape[0] if isinstance(shape, Sequence) and shape else None
+
+    def _select(self, *kinds: type[ops.Op]) -> Mask:
+        return self._model.source.dialect.select(self._graph, *kinds)
+
+    def _named(self, pattern: re.Pattern[str]) -> Mask:
+        return self._graph.op.where(lambda op: pattern.fullmatch(op.lower().replace("_", "")))
+
+    @cached_property
+    def _poles(self) -> Mask:
+        return self._select(*_POLES)
+
+    @cached_property
+    def _lookups(self) -> Mask:
+        return self._select(ops.Lookup) & ~self._select(ops.Slice)
+
+    @cached_property
+    def _casts(self) -> Mask:
+        return self._select(ops.Cast)
+
+    @cached_property
+    def _matches(self) -> Mask:
+        return self._select(ops.Equal) | self._named(_DIFFERS)
+
+    @cached_property
+    def _keeps_value(self) -> Mask:
+        copies = self._graph.has(Trait.IDENTITY | Trait.ENTER | Trait.VARIABLE_READ)
+        return copies | self._select(ops.Cast, ops.Squeeze, ops.Dequantize)
+
+    @cached_property
+    def _turning(self) -> Mask:
+        compares = self._select(*_COMPARISONS) | self._named(_CLIPS) | self._matches
+        return (compares | self._poles | self._lookups | self._casts) & self._graph.ops
+
+    @cached_property
+    def _flow(self) -> tuple[Ids, Ids]:
+        return value_flow(self._model)
+
+    @cached_property
+    def _value_links(self) -> object:
+        """What a table hands out has nothing of the index's size."""
+        src, dst = self._flow
+        onward = ~self._lookups[src]
+        tables = [n for n in np.flatnonzero(self._lookups).tolist() if self._reads_table(n)]
+        onward |= ~self._graph.mask(tables)[src]
+        return adjacency(self._graph.size, src[onward], dst[onward])
+
+    def _reads_table(self, lookup: int) -> bool:
+        return any(self._at(lookup, port) for port in range(len(self._graph.inputs(lookup)[:1])))
+
+    @cached_property
+    def _size_setters(self) -> Mask:
+        graph, edges = self._graph, self._graph.edges
+        first = self._select(ops.Range, ops.Fill, ops.RandomUniform) | graph.has(Trait.LOOP)
+        later = self._select(ops.Range, ops.Expand, ops.Tile, ops.Pad)
+        sets = np.where(edges.dst_port == 0, first[edges.dst], later[edges.dst]) & edges.data
+        src, dst = self._flow
+        return reach(graph.producers(sets), dst, src)
+
+
+def value_flow(model: Model) -> tuple[Ids, Ids]:
+    """Return the links along which values travel, into bodies and out of them. Shapes are none."""
     graph = model.graph
-    candidates = graph.ops & graph.op.where(_kind)
-    if not candidates.any():
-        return []
-    distance = _distances(model, feed)
-    readers = np.flatnonzero(candidates & np.isfinite(distance))
-    found = []
-    for node in readers[np.argsort(distance[readers], kind="stable")][:_MOST_READERS].tolist():
-        kind, inputs = _kind(graph.op[node]), graph.inputs(node)
-        if kind == "pole":
-            found.append(Landmark(kind, 0))
-            continue
-        if kind == "rows":
-            tables = [t for t in inputs[:2] if not np.isfinite(distance[t.node])]
-            found += [Landmark(kind, rows) for t in tables if (rows := _rows(model, t))]
-            continue
-        for value in (_small_constant(model, tensor) for tensor in inputs):
-            if value is not None and value.dtype.kind in "iuf":
-                found += [Landmark(kind, n) for n in np.unique(value[np.isfinite(value)]).tolist()]
-    return list(dict.fromkeys(found))
-
-
-def _kind(op: str) -> str:
-    name = op.lower().replace("_", "")
-    kinds = {"threshold": _ORDERS, "match": _EQUATES, "rows": _LOOKS_UP, "pole": _DIVIDES}
-    return next((kind for kind, pattern in kinds.items() if pattern.fullmatch(name)), "")
-
-
-def _distances(model: Model, feed: int) -> Array:
-    """Count the steps from a feed along values, into bodies and out of them, but not shapes."""
-    graph = model.graph
-    edges = graph.edges[graph.edges.data & ~graph.has(Trait.SHAPE)[graph.edges.dst]]
+    measures = model.source.dialect.select(graph, ops.Measure)
+    edges = graph.edges[graph.edges.data & ~measures[graph.edges.dst]]
     arguments = np.flatnonzero(graph.of_kind(Kind.ARGUMENT))
-    src = np.r_[edges.src, graph.calls.dst, graph.scope[arguments]]
-    dst = np.r_[edges.dst, graph.calls.src, arguments]
-    links = adjacency(graph.size, src, dst)
-    return np.asarray(csgraph.dijkstra(links, indices=[feed], unweighted=True)[0])
+    return (
+        np.r_[edges.src, graph.calls.dst, graph.scope[arguments]],
+        np.r_[edges.dst, graph.calls.src, arguments],
+    )
 
 
-def _origin(model: Model, tensor: Tensor) -> Tensor:
-    graph = model.graph
-    for _ in range(_MOST_HOPS):
-        if graph.node_has(tensor.node, _KEEPS_VALUE):
-            tensor = next(iter(graph.inputs(tensor.node)), tensor)
-    return tensor
-
-
-def _small_constant(model: Model, tensor: Tensor) -> Array | None:
-    graph, source, tensor = model.graph, model.source, _origin(model, tensor)
-    if not graph.node_has(tensor.node, Trait.CONSTANT):
-        return None
-    elements = source.output_type(graph, tensor).elements
-    if elements is None or elements > _MOST_VALUES:
-        return None
-    return source.constant(graph, tensor.node)
-
-
-def _rows(model: Model, table: Tensor) -> int | None:
-    graph, source, table = model.graph, model.source, _origin(model, table)
-    shape: object = source.output_type(graph, table).shape
-    if not shape and graph.node_has(table.node, Trait.VARIABLE):  # A handle is a scalar.
-        shape = source.attributes(graph, table.node).get("shape")
-    return shape[0] if isinstance(shape, tuple | list) and shape else None
+def follows_from_inputs(model: Model) -> Mask:
+    """Select the nodes whose values depend on those of an input."""
+    return reach(model.in_role("feed"), *value_flow(model))

@@ -44,6 +44,7 @@ class Workload:
     timeout: float = 60
     seed: int = 0
     allow_side_effects: bool = False
+    device: str = "cpu"  # Where the model really runs, if its runtime gives a choice.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shapes", plain_shapes(self.shapes) or None)
@@ -107,6 +108,7 @@ class Workload:
             allow_side_effects=self.allow_side_effects,
             checkpoint=checkpoint,
             optimizes=self.engine.optimizes,
+            device=self.device,
         )
 
     def describe(self) -> str:
@@ -121,7 +123,7 @@ class Workload:
         """Values may be large, so they count as the same only if they are the same object."""
         shapes = frozenset((self.shapes or {}).items())
         settings = (repr(self.engine), self.timeout, self.seed, self.allow_side_effects)
-        return (id(self.inputs), shapes, self.machine, settings)
+        return (id(self.inputs), shapes, self.machine, self.device, settings)
 
 
 def spell_sizes(sizes: int | Sequence[int | None]) -> str:

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import graphlab as gl
-from graphlab.verification.comparison import compare as compare_values
 from tests.backends.onnx.models import parse
 from tests.oracle import tf, v1
 from tests.verification.test_inspection import WHY, bypassing, check, tensorflow
@@ -26,18 +25,6 @@ def test_a_tiny_element_beside_exact_ones_is_judged_by_its_own_size(wrong):
     before, after = (gl.load(parse(text, w=weights)) for weights in (old, new))
     assert check(before, replacing("w", new))["verdict"] == "different"
     assert compare(before, after).verdict == "different"
-
-
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [
-        ([1, 2, 3, 1e-8], [1, 2, 3.0000002, 2e-8]),
-        ([1, 2, 3, 0], [1, 2, 3, 1e-8]),
-    ],
-    ids=["others round too", "a sum that cancels"],
-)
-def test_a_tiny_element_may_still_round(old, new):
-    assert not compare_values(np.float32(old), np.float32(new), 1e-4).complaint
 
 
 def test_a_rounded_remainder_beside_exact_values_is_no_difference():
@@ -148,4 +135,4 @@ def test_what_a_refused_call_wrote_before_it_failed_is_no_difference():
 
     row = compare(counting(True), counting(False))
     assert row.verdict == "equal"
-    assert "refused the inputs for 1 of 4" in row.detail
+    assert "refused 2 more" in row.detail

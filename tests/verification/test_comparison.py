@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from graphlab.verification.comparison import compare
+from graphlab.verification.comparison import Tolerance, compare
 
 NAN, INF = float("nan"), float("inf")
 
@@ -18,7 +18,9 @@ NAN, INF = float("nan"), float("inf")
         ([-1e9, -1e9, -1e9, 0.5], [-1e9, -1e9, -1e9, -0.5], "differs by up to 1"),
         ([-1e5, -1e5 + 1, -1e5 + 2, 1.0], [-1e5 + 1, -1e5, -1e5, 2.0], "differs by up to 2"),
         ([640.0, 480.0, 320.0, 0.01], [640.0, 480.0, 320.0, 0.02], "differs by up to 0.01"),
-        ([0.5, 0.2, 1e-4], [0.500003, 0.2, 1.065e-4], ""),
+        ([0.5, 0.4, 0.3, 0.2, 1e-4], [0.5, 0.4, 0.3, 0.2, 1.065e-4], ""),
+        ([1.0, 2.0, 3.0, 0.0], [1.0, 2.0, 3.0, 1e-8], ""),
+        ([100.0, 1.0, 1.0], [100.009, 1.05, 1.05], "differs by up to 0.05"),
         ([1.0, NAN], [NAN, 1.0], "has NaN in other places"),
         ([INF], [-INF], "differs by up to inf"),
         ([2**62], [2**62 + 1], "differs by up to 1"),
@@ -28,4 +30,4 @@ NAN, INF = float("nan"), float("inf")
     ],
 )
 def test_values(expected, actual, complaint):
-    assert compare(np.array(expected), np.array(actual), 1e-4).complaint == complaint
+    assert compare(np.array(expected), np.array(actual), Tolerance(1e-4)).complaint == complaint

@@ -299,7 +299,7 @@ def test_a_changed_constant_behind_a_dead_relu_is_named():
         node = model.graph.inputs(model.nodes.query("op == 'Add'").index[0])[1].node
         like = model.source.output_type(model.graph, Tensor(node))
         spec = model.source.make_constant(np.array(-60, np.float32), like)
-        return gl.Edit(model)._replace([node], spec, WHY)
+        return gl.Edit(model).replace_with([node], spec, WHY)
 
     assert check(text, change)[["verdict", "inner"]].tolist() == ["inconclusive", "k"]
 

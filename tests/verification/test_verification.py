@@ -84,7 +84,7 @@ def test_a_lost_update_shows_on_a_later_call():
         with tf.control_dependencies([update]):
             tf.identity(before, name="y")
     model = gl.load(graph, fetch="y")
-    assert "1 fetch and 1 variable" in check(model, "cleanup")["detail"]
+    assert "1 fetch and 1 variable" in gl.verify(gl.run(model))["detail"].sum()
     row = check(model, bypassing("square"))
     assert row[["verdict", "tensor", "culprit"]].tolist() == ["different", "y", "square"]
     assert not row["detail"].startswith("In round 1")
@@ -125,10 +125,22 @@ def test_a_decoder_gets_strings_that_it_accepts(decode):
 RANDOM = 'k = Const(value=[4]); u = RandomUniform(k, T="int32"); i = Identity(u); y = Neg(i)'
 
 
-def test_a_random_output_is_inconclusive_but_hides_no_other():
-    assert check(RANDOM)[["verdict", "tensor"]].tolist() == ["inconclusive", "y"]
-    both = graphs.model(f"{RANDOM}; x = Placeholder(); r = Relu(x); z = Neg(r)", fetch=["y", "z"])
-    assert check(both, bypassing("r"))[["verdict", "tensor"]].tolist() == ["different", "z"]
+def test_both_sides_get_the_same_random_draws():
+    assert check(RANDOM)["verdict"] == "equal"
+    assert check(RANDOM.replace("Identity", "Square"), bypassing("i"))["verdict"] == "different"
+
+
+def test_an_output_that_varies_is_inconclusive_but_hides_no_other():
+    clock = "t = Timestamp(); i = Identity(t); now = Identity(i)"
+    model = graphs.model(f"{clock}; x = Placeholder(); r = Relu(x); z = Neg(r)", fetch=["now", "z"])
+    row = check(model, tolerance=0)
+    assert (row["verdict"], row["tensor"], row["detail"].code) == (
+        "inconclusive",
+        "now",
+        "earlier_varies",
+    )
+    row = check(model, bypassing("r"), tolerance=0)
+    assert row[["verdict", "tensor"]].tolist() == ["different", "z"]
 
 
 @pytest.mark.parametrize(
@@ -150,7 +162,11 @@ def test_what_cannot_run_says_why(text, why):
 
 def test_a_remote_path_is_found_among_packed_strings():
     row = check(gl.load(tf.data.TFRecordDataset(["local.tfrecord", "nowhere://b.tfrecord"])))
-    assert "left out 'dataset'" in row["detail"]
+    assert (row["verdict"], row["tensor"], row["detail"].code) == (
+        "inconclusive",
+        "dataset",
+        "left_out",
+    )
     assert "uses the network" in row["detail"]
 
 
@@ -177,9 +193,9 @@ def test_a_file_is_written_only_with_consent(tmp_path):
         ({"inputs": {"x": np.zeros(3)}}, r"float32\[\?, 3\], but .* \[3\]"),
         ({"inputs": {"x": "text"}}, "cannot hold"),
         ({"inputs": [1]}, "takes a dict"),
-        ({"seed": -1}, "seed takes"),
-        ({"batch_size": 0}, "batch_size takes"),
-        ({"timeout": float("nan")}, "timeout takes"),
+        ({"seed": -1}, "seed= takes"),
+        ({"batch_size": 0}, "batch_size= takes"),
+        ({"timeout": float("nan")}, "timeout= takes"),
     ],
 )
 def test_bad_options_are_refused(options, message):
@@ -192,7 +208,7 @@ def test_bad_options_are_refused(options, message):
     ("name", "verdict"),
     [
         ("graphdef/frozen-kws-lstm-while.pb", "equal"),
-        ("graphdef/frozen-lstm-unrolled.pb", "inconclusive"),  # Its dropout is always on.
+        ("graphdef/frozen-lstm-unrolled.pb", "equal"),  # Its dropout is always on.
         ("savedmodel/half-plus-two-pbtxt", "equal"),
         ("savedmodel/half-plus-two-tf2", "equal"),
         ("savedmodel/decision-forest-custom-ops", "not_run"),

@@ -1,7 +1,9 @@
-"""What verification asks of a runtime."""
+"""What graphlab asks of a runtime. Only `run` is required."""
 
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -12,8 +14,13 @@ from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.pieces import Piece
 from graphlab.core.types import Array, TensorType
+from graphlab.support.errors import UsageError
+from graphlab.support.notes import Note
 
 T = TypeVar("T")
+
+ONLY_SETS_UP = "only_sets_up"
+"""The code of the obstacle to a fetch that was guessed, and is no output but an initializer."""
 
 
 class Call(NamedTuple):
@@ -38,18 +45,18 @@ Outputs: TypeAlias = dict[str, Value]
 
 
 class Inlet(NamedTuple):
-    """One data input of a node. It is the same place in two models, whatever arrives there."""
+    """One data input of a node."""
 
     node: int
     port: int
 
     def source(self, graph: Graph) -> Tensor:
-        edges = graph.edges[graph.edges.into(self.node)]
-        row = edges.dst_port.tolist().index(self.port)
-        return Tensor(int(edges.src[row]), int(edges.src_port[row]))
+        tensor = graph.ports(self.node)[self.port]
+        assert tensor is not None
+        return tensor
 
 
-class Sightings(NamedTuple):
+class Observations(NamedTuple):
     """What went on inside a model."""
 
     ran: Mask  # Known to have run, among the nodes that were asked about.
@@ -64,6 +71,7 @@ class Settings:
     allow_side_effects: bool
     checkpoint: Path | None
     optimizes: bool = False  # In `run`. Looking inside a model needs it as it is written.
+    device: str = "cpu"
 
 
 class Runtime(ABC):
@@ -71,9 +79,18 @@ class Runtime(ABC):
 
     library: Library
     feeds_any_tensor = False  # Else only a model's inputs can be fed.
+    orders_outputs = True  # Callers may take outputs by their position.
+    uses_gpus = False
 
     def __init__(self, first: Model, settings: Settings) -> None:
+        if settings.device != "cpu" and not self.uses_gpus:
+            text = "graphlab runs {title} on the CPU only, so {option:device} cannot be {device!r}."
+            raise UsageError(
+                Note("cpu_only", text, title=self.library.title, device=settings.device)
+            )
         self.first, self.settings = first, settings
+        self.library = self.library._replace(sees_gpus=settings.device != "cpu")
+        self._most_bytes = sys.maxsize
 
     @abstractmethod
     def run(self, model: Model, calls: Sequence[Call]) -> list[Outputs]:
@@ -81,7 +98,7 @@ class Runtime(ABC):
 
     def watch(
         self, model: Model, calls: Sequence[Call], nodes: Mask, inlets: Sequence[Inlet]
-    ) -> Sightings:
+    ) -> Observations:
         """Make the calls, and see which of the nodes run and what arrives at the inlets."""
         raise RunError(f"{self.library.title} cannot look inside a model")
 
@@ -90,6 +107,19 @@ class Runtime(ABC):
     ) -> list[list[Value]]:
         """Return a piece's outputs for each list of values for its inputs."""
         raise RunError(f"{self.library.title} cannot run a part of a model")
+
+    def seed_attributes(self, model: Model, node: int, seed: int) -> Mapping[str, object] | None:
+        """Return what fixes the draws of a stateful node, if it is a random op without a seed."""
+        return None
+
+    @contextmanager
+    def within(self, most_bytes: int) -> Iterator[None]:
+        """Give each job less memory than the user allows, for as long as this lasts."""
+        self._most_bytes = most_bytes
+        try:
+            yield
+        finally:
+            self._most_bytes = sys.maxsize
 
     def for_other(self, model: Model, settings: Settings) -> "Runtime":
         """Return a runtime for a model from another file, which has its own stored state."""
@@ -100,7 +130,10 @@ class Runtime(ABC):
         return set()
 
     def other_inputs(self, model: Model) -> dict[tuple[str, str], TensorType]:
-        """Return, by signature and key, the inputs that callers give but that are no roots."""
+        """Return, by signature and key, the inputs that callers give but that are no roots.
+
+        A call feeds one under the name `signature/key`.
+        """
         return {}
 
     def obstacles(self, model: Model, fed: Collection[str]) -> dict[str, str]:
@@ -120,7 +153,8 @@ class Runtime(ABC):
         return model.graph.mask([])
 
     def _in_child(self, function: Callable[..., T], *arguments: object) -> T:
-        return call(self.library, self.settings.timeout, function, *arguments)
+        seconds = self.settings.timeout
+        return call(self.library, seconds, function, *arguments, most_bytes=self._most_bytes)
 
 
 def piece_calls(

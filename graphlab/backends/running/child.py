@@ -30,7 +30,6 @@ _OUT_OF_MEMORY = re.compile(  # As the runtimes and C++ say it.
     r"bad_alloc|MemoryError|OOM when|[Oo]ut of memory|(Failed|Unable) to allocate|allocate memory"
 )
 _ENVIRONMENT = {
-    "CUDA_VISIBLE_DEVICES": "-1",
     "ORT_DISABLE_TELEMETRY": "1",  # ONNX Runtime would report each session to Microsoft.
     "TF_CPP_MIN_LOG_LEVEL": "3",
     "TF_ENABLE_ONEDNN_OPTS": "0",  # It rewrites graphs, whatever the session's options say.
@@ -42,6 +41,7 @@ class Library(NamedTuple):
     title: str
     module: str
     extra: str
+    sees_gpus: bool = False
 
     def require(self, purpose: str) -> None:
         """Say how to install the library if it is missing, without importing it if it is not."""
@@ -114,12 +114,13 @@ class _Child:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed by stop.
         self._retirement: threading.Timer | None = None
         paths = [*filter(None, sys.path), str(Path(__file__).parents[2])]
+        hidden = {} if library.sees_gpus else {"CUDA_VISIBLE_DEVICES": "-1"}
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", f"import {__name__} as child; child._serve()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(paths)},
+            env=os.environ | _ENVIRONMENT | hidden | {"PYTHONPATH": os.pathsep.join(paths)},
         )
 
     @classmethod

@@ -1,13 +1,13 @@
-"""In the child process: shrinking values that are too large to send, with no element ignored."""
+"""The values that a child sends back. Large ones are shrunk, with no element ignored."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from graphlab.backends.running.base import Value
+from graphlab.backends.running.base import Failure, Value
 from graphlab.core.types import Array
 
-_MOST_ELEMENTS = 1 << 14
+_MOST_ELEMENTS = 1 << 12
 
 
 class Drift(NamedTuple):
@@ -29,6 +29,14 @@ def condensed(value: Value) -> Value:
 
 class Condensed(list[Array]):
     """The parts of a large tensor. The first is its shape."""
+
+
+def tells_something(value: Value) -> bool:
+    """A failure, an empty tensor or one with no finite number comes out alike from any model."""
+    value = value[1] if isinstance(value, Condensed) else value
+    if not isinstance(value, np.ndarray):
+        return not isinstance(value, Failure)
+    return value.size > 0 and (value.dtype.kind not in "fc" or bool(np.isfinite(value).any()))
 
 
 def drift(value: Value, previous: Value) -> Value:

@@ -52,7 +52,7 @@ def test_a_cropped_model_is_fed_what_the_original_computed():
     assert result["detail"].str.contains("'normalized' as the earlier model computed it").any()
 
 
-def test_an_input_keeps_its_default_unless_it_is_given():
+def test_an_input_with_a_default_gets_other_values_too():
     proto = parse(
         """g (float[2] x, int64[1] shape, float[2] k) => (float[2] y) {
             [shift] s = Add(x, k)
@@ -61,13 +61,13 @@ def test_an_input_keeps_its_default_unless_it_is_given():
         shape=np.array([2]),
         k=X * 0,
     )
-    assert verdicts(gl.load(proto), bypassing("shift")) == {"equal"}
-    assert verdicts(gl.load(proto), bypassing("shift"), {"k": X}) == {"different"}
+    assert verdicts(gl.load(proto), bypassing("shift")) == {"different"}
+    assert verdicts(gl.load(proto), bypassing("shift"), {"k": X * 0}) == {"equal"}
 
 
-def test_a_random_output_is_inconclusive_even_if_its_node_moves():
+def test_a_random_output_is_equal_even_if_its_node_moves():
     proto = parse("g (float[2] x) => (float[2] y) { dead = Neg(x) y = RandomNormalLike(x) }")
-    assert verdicts(gl.load(proto), "prune_unreachable") == {"inconclusive"}
+    assert verdicts(gl.load(proto), "prune_unreachable") == {"equal"}
 
 
 @pytest.mark.parametrize(

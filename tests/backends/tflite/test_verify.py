@@ -100,12 +100,13 @@ def test_strings():
     assert verdicts(verify(file)) == {"equal"}
 
 
-def test_a_random_output_is_inconclusive():
+def test_a_random_output_gets_the_same_draws():
     file = programs.chain("CAST")
     shape = file.main.weight("shape", [2], "int32")
     noise = file.main.op("RANDOM_UNIFORM", [shape], "noise", schema.RandomOptionsT())
     file.main.returns(file.main.op("ADD", [1, noise], "y"))
-    assert verdicts(verify(file, "model_pruner")) == {"inconclusive"}
+    assert verdicts(verify(file, "model_pruner")) == {"equal"}
+    assert verdicts(verify(file, Bypass("y"))) == {"different"}
 
 
 def test_a_custom_op_is_named_as_the_reason_for_not_running():

@@ -1,6 +1,7 @@
 """Preparing ONNX models for the child process."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,9 +12,9 @@ from graphlab.backends.onnx.runtime import session
 from graphlab.backends.running.base import (
     Call,
     Inlet,
+    Observations,
     Outputs,
     Runtime,
-    Sightings,
     Value,
     arrivals,
     piece_calls,
@@ -24,8 +25,10 @@ from graphlab.core.graph import MAIN
 from graphlab.core.model import Model
 from graphlab.core.pieces import Piece
 from graphlab.core.roots import INFERRED, USER, Root, with_roots
-from graphlab.core.traits import Kind, Trait
-from graphlab.core.types import Array, TensorType
+from graphlab.core.traits import Kind
+from graphlab.core.types import Array
+
+_RANDOM = re.compile("Bernoulli|Multinomial|Random(Normal|Uniform)(Like)?|Dropout")
 
 
 class OnnxRuntime(Runtime):
@@ -39,7 +42,7 @@ class OnnxRuntime(Runtime):
 
     def watch(
         self, model: Model, calls: Sequence[Call], nodes: Mask, inlets: Sequence[Inlet]
-    ) -> Sightings:
+    ) -> Observations:
         """Only the main graph can give more outputs. The profiler tells which bodies ran."""
         from graphlab.backends.onnx.pieces import export_watched
 
@@ -52,7 +55,7 @@ class OnnxRuntime(Runtime):
         profile = self.settings.folder / "profile" if nodes.any() else None
         results, rows = self._in_child(session.watch, *exported, calls, profile)
         ran = nodes & np.isin(graph.scope, graph.scope[rows])
-        return Sightings(ran, [arrivals(outputs, names) for outputs in results])
+        return Observations(ran, [arrivals(outputs, names) for outputs in results])
 
     def run_piece(
         self, model: Model, piece: Piece, trials: Sequence[Sequence[Array]]
@@ -72,16 +75,11 @@ class OnnxRuntime(Runtime):
         content, data_folder = export_piece(model, piece, {}, fetch.fetches)
         return Job(content, session.run, (content, data_folder, [fetch], False))
 
-    def input_types(self, model: Model, names: Sequence[str]) -> list[TensorType]:
-        """Make up no value for an input with a default, often a weight, unless it is a flag."""
-        graph = model.graph
-        has_default = set(
-            model.root_table["name"][graph.has(Trait.OPTIONAL_INPUT)[model.root_table["id"]]]
-        )
-        return [
-            TensorType(None, ()) if name in has_default and known.dtype != "bool" else known
-            for name, known in zip(names, super().input_types(model, names), strict=True)
-        ]
+    def seed_attributes(self, model: Model, node: int, seed: int) -> Mapping[str, object] | None:
+        op = model.graph.op[node]
+        if not _RANDOM.fullmatch(op) or "seed" in model.attributes(node):
+            return None
+        return {"seed": seed if op == "Dropout" else float(seed)}
 
 
 def _with_interface(model: Model, calls: Sequence[Call]) -> Model:

@@ -1,8 +1,9 @@
 """What the child process does with ONNX Runtime."""
 
+import ctypes
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from graphlab.core.types import Array
 
 LEVELS = ("basic", "extended", "layout", "all")
 _FATAL_ONLY = 4
+_BFLOAT16, _BFLOAT16_CODE = "tensor(bfloat16)", 16
 
 
 def run(
@@ -43,10 +45,7 @@ def watch(
 
 
 def _reseed() -> None:
-    """A random op's numbers follow from the seed and its node's position.
-
-    With one seed for all runs, it would look repeatable, and moving it would look like a fault.
-    """
+    """Else a random op without a seed would look repeatable, and moving it like a fault."""
     import onnxruntime
 
     onnxruntime.set_seed(secrets.randbits(31))
@@ -71,6 +70,7 @@ def _open(
     options.log_severity_level = _FATAL_ONLY
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # CI shares its cores.
     options.use_deterministic_compute = True
+    options.enable_cpu_mem_arena = False  # It doubles as it grows, and never shrinks.
     if result is not None:
         options.optimized_model_filepath = str(result)
     if profile is not None:
@@ -90,10 +90,41 @@ def _open(
 def _call(session: Any, call: Call) -> Outputs:
     try:
         feeds = {name: _feed(value) for name, value in call.feeds.items()}
-        values = session.run(list(call.fetches), feeds)
+        ends = (*session.get_inputs(), *session.get_outputs())
+        if narrow := {end.name for end in ends if end.type == _BFLOAT16}:
+            values = _run_with_bfloat16(session, call.fetches, feeds, narrow)
+        else:
+            values = session.run(list(call.fetches), feeds)
         return dict(zip(call.fetches, map(_plain, values), strict=True))
     except Exception as error:  # Its error classes share no other base.
         return dict.fromkeys(call.fetches, Failure(brief(error)))
+
+
+def _run_with_bfloat16(
+    session: Any, fetches: Sequence[str], feeds: Mapping[str, Array], narrow: Collection[str]
+) -> list[Array]:
+    """numpy has no such type, but its bits are the upper half of a float32's."""
+    from onnxruntime import OrtValue
+
+    def packed(name: str) -> Any:
+        if name not in narrow:
+            return OrtValue.ortvalue_from_numpy(feeds[name])
+        return OrtValue.ortvalue_from_numpy_with_onnx_type(bits[name], _BFLOAT16_CODE)
+
+    def unpacked(value: Any) -> Array:
+        if value.data_type() != _BFLOAT16:
+            return np.asarray(value.numpy())
+        data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+        wide = np.frombuffer(data, np.uint16).astype(np.uint32) << 16
+        return wide.view(np.float32).reshape(value.shape())
+
+    bits = {  # The runtime borrows these arrays, so they must outlive the run.
+        name: np.array(np.array(value, np.float32).view(np.uint32) + 0x8000 >> 16, np.uint16)
+        for name, value in feeds.items()
+        if name in narrow
+    }
+    results = session.run_with_ort_values(list(fetches), {name: packed(name) for name in feeds})
+    return list(map(unpacked, results))
 
 
 def _feed(value: Array) -> Array:

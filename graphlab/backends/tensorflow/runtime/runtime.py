@@ -1,6 +1,6 @@
 """Preparing TensorFlow models for the child process."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -9,12 +9,13 @@ import numpy as np
 
 from graphlab.backends.format import Job
 from graphlab.backends.running.base import (
+    ONLY_SETS_UP,
     Call,
     Inlet,
+    Observations,
     Outputs,
     Runtime,
     Settings,
-    Sightings,
     Value,
     piece_calls,
 )
@@ -35,11 +36,13 @@ from graphlab.core.roots import INFERRED, LOCAL_VARIABLES
 from graphlab.core.traits import Trait
 from graphlab.core.types import Array, TensorType
 from graphlab.core.walks import fan_out
+from graphlab.support.notes import Note
 
 
 class TensorFlow(Runtime):
     library = Library("TensorFlow", "tensorflow", "tensorflow")
     feeds_any_tensor = True
+    orders_outputs = False
     _earlier: "TensorFlow | None" = None
 
     def run(self, model: Model, calls: Sequence[Call]) -> list[Outputs]:
@@ -47,11 +50,11 @@ class TensorFlow(Runtime):
 
     def watch(
         self, model: Model, calls: Sequence[Call], nodes: Mask, inlets: Sequence[Inlet]
-    ) -> Sightings:
+    ) -> Observations:
         plan = taps.plan(model, nodes, inlets)
         calls = [call._replace(fetches=[]) if call.reads_state else call for call in calls]
         ran, values = self._in_child(taps.watch, *self.prepare(model), calls, plan)
-        return Sightings(model.graph.mask(ran), values)
+        return Observations(model.graph.mask(ran), values)
 
     def run_piece(
         self, model: Model, piece: Piece, trials: Sequence[Sequence[Array]]
@@ -71,6 +74,13 @@ class TensorFlow(Runtime):
         path.write_bytes(content)
         return Job(content, session.run, (path, None, [], [fetch], False))
 
+    def seed_attributes(self, model: Model, node: int, seed: int) -> Mapping[str, object] | None:
+        signature = _source(model).payload.signature(model.graph.op[node])
+        if signature is None or not any(attribute.name == "seed2" for attribute in signature.attr):
+            return None
+        given = model.attributes(node)
+        return None if given.get("seed") or given.get("seed2") else {"seed": 1, "seed2": seed}
+
     def for_other(self, model: Model, settings: Settings) -> Runtime:
         """A model that came without values for its variables gets the first model's."""
         if _source(model).document.checkpoint is None and self._checkpoint is not None:
@@ -89,7 +99,7 @@ class TensorFlow(Runtime):
         fetches = roots[roots["role"] == "fetch"]
         resets = fan_out(graph, _initializers(model))
         for node in fetches["id"][(fetches["source"] == INFERRED) & resets[fetches["id"]]]:
-            reasons.setdefault(node, "it would reset the variables")
+            reasons[node] = Note(ONLY_SETS_UP, "it would reset the variables")
         return {
             name: reasons[node]
             for name, node in zip(fetches["name"], fetches["id"], strict=True)

@@ -19,7 +19,6 @@ def run(
     indices: Mapping[str, int],
     signatures: Mapping[str, Mapping[str, str]],
     calls: Sequence[Call],
-    seed: int,
     optimizes: bool,
     condenses: bool,
 ) -> list[Outputs]:
@@ -33,13 +32,12 @@ def run(
         interpreter = _open(path, keep_tensors=True)  # Else later tensors reuse their memory.
 
     results, has_run = [], False
-    for turn, call in enumerate(calls):
+    for call in calls:
         try:
             if (keys := signatures.get(call.signature)) is None:
                 outputs = _call_main(interpreter, indices, call)
             else:
-                random = np.random.default_rng([seed, turn])
-                outputs = _call_signature(interpreter, keys, call, random)
+                outputs = _call_signature(interpreter, keys, call)
             has_run = True
         except _REFUSALS as error:
             outputs = dict.fromkeys(call.fetches, Failure(brief(error)))
@@ -84,13 +82,8 @@ def _read(interpreter: Any, index: int) -> Value:
         return Failure(brief(error))
 
 
-def _call_signature(
-    interpreter: Any, keys: Mapping[str, str], call: Call, random: np.random.Generator
-) -> Outputs:
-    """Its inputs are no roots of the model, so they are made up here, at their stored sizes."""
-    runner = interpreter.get_signature_runner(call.signature)
-    details = sorted(runner.get_input_details().items())
-    outputs = runner(**{key: _made_up(detail, random) for key, detail in details})
+def _call_signature(interpreter: Any, keys: Mapping[str, str], call: Call) -> Outputs:
+    outputs = interpreter.get_signature_runner(call.signature)(**by_key(call))
     return {
         name: np.asarray(outputs[keys[name]]) if keys[name] in outputs else None
         for name in call.fetches
@@ -98,11 +91,7 @@ def _call_signature(
     }
 
 
-def _made_up(detail: Mapping[str, Any], random: np.random.Generator) -> Array:
-    dtype, shape = np.dtype(detail["dtype"]), tuple(detail["shape"])
-    if dtype.kind in "fc":
-        return np.asarray(random.normal(size=shape), dtype)
-    if detail["quantization_parameters"]["scales"].size:
-        limits = np.iinfo(dtype)
-        return np.asarray(random.integers(limits.min, limits.max, shape, endpoint=True), dtype)
-    return np.asarray(random.integers(2, size=shape)).astype(dtype)  # Valid as an index, too.
+def by_key(call: Call) -> dict[str, Array]:
+    """Return the feeds of a call to a signature that is not the main graph's."""
+    start = f"{call.signature}/"
+    return {n.removeprefix(start): value for n, value in call.feeds.items() if n.startswith(start)}

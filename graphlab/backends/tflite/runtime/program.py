@@ -10,8 +10,8 @@ import numpy as np
 
 from graphlab.backends.running.base import Call, Runtime
 from graphlab.backends.running.program import Engine, NoProfilerError, Program, Recording, Run
-from graphlab.backends.tflite.runtime.interpreter import _made_up
-from graphlab.backends.tflite.runtime.runtime import LiteRT, _other_signatures
+from graphlab.backends.tflite.runtime.interpreter import by_key
+from graphlab.backends.tflite.runtime.runtime import LiteRT, other_signatures
 from graphlab.backends.tflite.saving import save_to_run
 from graphlab.backends.tflite.source import TFLiteSource
 from graphlab.core.model import Model
@@ -24,10 +24,10 @@ class LiteRTProgram(Program):
     def __init__(
         self, runtime: Runtime, model: Model, calls: Sequence[Call], engine: Engine, folder: Path
     ) -> None:
-        source, others = model.source, _other_signatures(runtime.first)
+        source, others = model.source, other_signatures(runtime.first)
         assert isinstance(source, TFLiteSource)
         self.engine, self._path = engine, folder / "model.tflite"
-        self._signatures = [call.signature for call in calls if call.signature in others]
+        self._others = [call for call in calls if call.signature in others]
         # One invocation of the main graph computes all its outputs.
         self._main = next((call for call in calls if call.signature not in others), None)
         names = [] if self._main is None else self._main.feeds
@@ -48,9 +48,8 @@ class LiteRTProgram(Program):
                     )
             interpreter.allocate_tensors()
             calls.append(partial(_invoke, interpreter, inputs))
-        for signature in self._signatures:
-            values = _signature_inputs(interpreter.get_signature_runner(signature))
-            calls.append(partial(_invoke_signature, interpreter, signature, values))
+        for call in self._others:
+            calls.append(partial(_invoke_signature, interpreter, call.signature, by_key(call)))
         yield lambda: [call() for call in calls]
 
     def record(self) -> list[Recording]:
@@ -77,9 +76,3 @@ def _invoke(interpreter: Any, inputs: dict[int, Array]) -> None:
 def _invoke_signature(interpreter: Any, signature: str, inputs: dict[str, Array]) -> None:
     """The runner is not kept, since the main graph refuses to run while one exists."""
     interpreter.get_signature_runner(signature)(**inputs)
-
-
-def _signature_inputs(runner: Any) -> dict[str, Array]:
-    random = np.random.default_rng(0)
-    details = sorted(runner.get_input_details().items())
-    return {key: _made_up(detail, random) for key, detail in details}

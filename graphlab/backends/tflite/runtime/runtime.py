@@ -1,6 +1,6 @@
 """Preparing TFLite models for the child process."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +10,9 @@ from graphlab.backends.running.base import (
     Call,
     Failure,
     Inlet,
+    Observations,
     Outputs,
     Runtime,
-    Sightings,
     Value,
     arrivals,
     piece_calls,
@@ -41,9 +41,9 @@ class LiteRT(Runtime):
 
     def watch(
         self, model: Model, calls: Sequence[Call], nodes: Mask, inlets: Sequence[Inlet]
-    ) -> Sightings:
+    ) -> Observations:
         """Only the main graph's tensors can be read. They also tell which bodies ran."""
-        graph, signatures = model.graph, _other_signatures(self.first)
+        graph, signatures = model.graph, other_signatures(self.first)
         names = {
             inlet: model.source.tensor_name(graph, inlet.source(graph))
             for inlet in inlets
@@ -67,7 +67,7 @@ class LiteRT(Runtime):
                 entered += model.root_table["id"][
                     model.root_table["source"] == call.signature
                 ].tolist()
-        return Sightings(nodes & _bound_to_run(model, graph.mask(entered)), values)
+        return Observations(nodes & _bound_to_run(model, graph.mask(entered)), values)
 
     def run_piece(
         self, model: Model, piece: Piece, trials: Sequence[Sequence[Array]]
@@ -75,18 +75,22 @@ class LiteRT(Runtime):
         path = self.settings.folder / "piece.tflite"
         inputs, outputs, calls = piece_calls(piece, trials)
         indices = dict(zip(inputs + outputs, save_piece(model, piece, path), strict=True))
-        results = self._in_child(interpreter.run, path, indices, {}, calls, 0, False, True)
+        results = self._in_child(interpreter.run, path, indices, {}, calls, False, True)
         return [list(result.values()) for result in results]
 
     @staticmethod
     def constants_job(model: Model, piece: Piece, fetch: Call, path: Path) -> Job:
         indices = dict(zip(fetch.fetches, save_piece(model, piece, path), strict=True))
-        return Job(
-            path.read_bytes(), interpreter.run, (path, indices, {}, [fetch], 0, False, False)
-        )
+        return Job(path.read_bytes(), interpreter.run, (path, indices, {}, [fetch], False, False))
+
+    def seed_attributes(self, model: Model, node: int, seed: int) -> Mapping[str, object] | None:
+        if model.graph.op[node] not in ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"):
+            return None
+        given = model.attributes(node)
+        return None if given.get("seed") or given.get("seed2") else {"seed": 1, "seed2": seed}
 
     def other_inputs(self, model: Model) -> dict[tuple[str, str], TensorType]:
-        source, others = model.source, _other_signatures(model)
+        source, others = model.source, other_signatures(model)
         assert isinstance(source, TFLiteSource)
         return {
             (text(signature.signatureKey), text(entry.name)): type_of(
@@ -102,13 +106,13 @@ class LiteRT(Runtime):
         assert isinstance(source, TFLiteSource)
         if source.document.external:
             raise RunError("some of its weights are in other files, which graphlab does not open")
-        signatures = _other_signatures(self.first)
+        signatures = other_signatures(self.first)
         in_main = [call for call in calls if call.signature not in signatures]
         names = {name for call in in_main for name in (*call.feeds, *call.fetches)}
         indices = save_to_run(model, source.payload, source.original, path, names)
-        seed, optimizes = self.settings.seed, self.settings.optimizes and not is_watching
+        optimizes = self.settings.optimizes and not is_watching
         return self._in_child(
-            interpreter.run, path, indices, signatures, calls, seed, optimizes, is_watching
+            interpreter.run, path, indices, signatures, calls, optimizes, is_watching
         )
 
 
@@ -155,7 +159,7 @@ def _bound_to_run(model: Model, entered: Mask) -> Mask:
     return graph.inside(functions)
 
 
-def _other_signatures(model: Model) -> dict[str, dict[str, str]]:
+def other_signatures(model: Model) -> dict[str, dict[str, str]]:
     """For each signature that is not the main graph's: the key of each output, by name."""
     roots = model.root_table[model.graph.of_kind(Kind.FUNCTION)[model.root_table["id"]]]
     return {

@@ -1,0 +1,377 @@
+"""Finding calls that a model answers: which outputs go together, and inputs that it accepts."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from graphlab.backends.running.base import Call, Failure, Outputs, Runtime, Value
+from graphlab.backends.running.child import ChildLostError, RunError
+from graphlab.backends.running.samples import tells_something
+from graphlab.core.columns import Mask
+from graphlab.core.graph import Tensor
+from graphlab.core.model import Model
+from graphlab.core.roots import INFERRED, USER, Root
+from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import Array, TensorType
+from graphlab.core.walks import fan_out
+from graphlab.support.errors import listing
+from graphlab.support.notes import Note, code_of, remark_of
+from graphlab.workloads.inputs import Guess, Input, Inputs, InputShapes, Round
+from graphlab.workloads.landmarks import Landmark, Landmarks
+from graphlab.workloads.shapes import named_shapes
+from graphlab.workloads.signatures import roots_of_one_run
+from graphlab.workloads.values import OMITTED, PLAIN_CHOICES, Choice, choices_for
+from graphlab.workloads.workload import Workload, optional_inputs, user_values
+
+_MOST_FLAGS_COMBINED = 5
+_MOST_INPUTS_STUDIED = 100
+_MOST_DEFAULT_ELEMENTS = 1 << 16  # An input with a larger default is a weight.
+_PARTS_OF_A_ROUND, _MOST_PARTS = 4, 16
+_LARGE_GUESSES = 2  # The last ones, which are tried only if the others fail.
+_LEAST_BOUND, _CHEAP_BOUND, _MOST_BOUND = 3, 64, 8192
+_BYTES_FOR_A_TRY = 1 << 29  # And four times the weights.
+
+
+class Group(NamedTuple):
+    """Outputs that one call fetches together."""
+
+    signature: str
+    feeds: Collection[str]
+    fetches: Sequence[str]
+
+    def call(self, values: Mapping[str, Array]) -> Call:
+        feeds = {name: value for name, value in values.items() if name in self.feeds}
+        return Call(feeds, self.fetches, self.signature)
+
+
+class Found(NamedTuple):
+    """The rounds that were tried at the best sizes, each with the value of every output."""
+
+    rounds: list[Round]
+    outputs: list[Outputs]
+    blew_up: str = ""  # Why some were given up: they took too much time or memory.
+
+    def at(self, guess: Guess) -> "Found":
+        own = [at for at, each in enumerate(self.rounds) if each.guess == guess]
+        return Found([self.rounds[at] for at in own], [self.outputs[at] for at in own])
+
+
+Attempt = Callable[[Sequence[Round]], list[Outputs]]
+"""Loads the model, and returns all the outputs of each round."""
+
+
+class Answered(NamedTuple):
+    calls: Sequence[Call]  # One for each signature, and for each fetch with an effect.
+    outputs: Sequence[Outputs]
+
+
+def find_calls(
+    model: Model, runtime: Runtime, workload: Workload, settled: Mapping[str, Array] | None = None
+) -> Answered:
+    """Return one run of the model, with batches of 1 where the workload does not say.
+
+    `settled` values are fed as they are. Fetches that fail are left out; if all do, it raises
+    `RunError`.
+    """
+    given = user_values([model], workload.inputs)[0] | dict(settled or {})
+    names = [*feed_names(model, runtime), *(n for n in optional_inputs(model) if n in given)]
+    inputs = describe_inputs([model], runtime, workload, names, given=[given], batch_size=1)
+    wanted = set(roots_of_one_run(model).query("role == 'fetch'")["name"])
+    fetches = [root for root in model.root_rows if root.role == "fetch" and root.name in wanted]
+    groups, refused = group_fetches(model, runtime, fetches, inputs)
+    # Two signatures may name the same tensors. One call serves for both.
+    groups = list({(frozenset(g.feeds), frozenset(g.fetches)): g for g in groups[::-1]}.values())[
+        ::-1
+    ]
+    if not groups:
+        raise RunError(next(iter(refused.values()), "it has no fetches"))
+
+    def attempt(rounds: Sequence[Round]) -> list[Outputs]:
+        calls = [group.call(values) for values in map(inputs.values, rounds) for group in groups]
+        results = iter(runtime.run(model, calls))
+        return [{k: v for _ in groups for k, v in next(results).items()} for _ in rounds]
+
+    found = find_rounds(model, runtime, inputs, attempt, lambda guess: [Round(guess)])
+    best, outputs = max(zip(*found[:2], strict=True), key=lambda pair: _score([pair[1]]))
+    values, calls = inputs.values(best), []
+    for group in groups:
+        if made := [name for name in group.fetches if not isinstance(outputs[name], Failure)]:
+            calls.append(group.call(values)._replace(fetches=made))
+    if not calls:
+        raise RunError(why_none_ran(inputs, found, next(iter(outputs))))
+    return Answered(calls, [{name: outputs[name] for name in call.fetches} for call in calls])
+
+
+def find_rounds(
+    model: Model,
+    runtime: Runtime,
+    inputs: Inputs,
+    attempt: Attempt,
+    rounds_for: Callable[[Guess], list[Round]],
+) -> Found:
+    """Try the rounds at the likeliest sizes, and look for others if an output tells nothing."""
+    search = _Search(model, runtime, inputs, attempt)
+    first = inputs.guesses()[0]
+    found = search.in_earnest(rounds_for(first))
+    for guesses in inputs.guesses()[:-_LARGE_GUESSES], inputs.guesses()[-_LARGE_GUESSES:]:
+        if _score(found.outputs)[0] < len(found.outputs[0]):
+            rounds = [each for guess in guesses for each in inputs.plain_rounds(guess)]
+            tried = search.on_chance([each for each in rounds if each not in found.rounds])
+            found = max([found, *map(tried.at, guesses)], key=lambda some: _score(some.outputs))
+    if (guess := found.rounds[0].guess) != first and len(rounds_for(guess)) > 1:
+        found = search.in_earnest(rounds_for(guess))
+
+    # One unfit size or range should not cost the others of its round.
+    usual = _score(found.outputs[:1])[1]
+    pairs = zip(found.rounds, found.outputs, strict=True)
+    refused = [each for each, outputs in pairs if _score([outputs])[1] < usual]
+    parts = [part for each in refused for part in each.parts()[:_PARTS_OF_A_ROUND]]
+    more = search.on_chance(parts[:_MOST_PARTS])
+    return Found(found.rounds + more.rounds, found.outputs + more.outputs, found.blew_up)
+
+
+class _Search:
+    """Made-up values may make a model loop on or eat the machine, so they get little memory."""
+
+    def __init__(self, model: Model, runtime: Runtime, inputs: Inputs, attempt: Attempt) -> None:
+        self._runtime, self._inputs, self._attempt = runtime, inputs, attempt
+        self._most_bytes = _BYTES_FOR_A_TRY + 4 * (model.source.weight_bytes(model.graph) or 0)
+
+    def in_earnest(self, rounds: list[Round]) -> Found:
+        """If the rounds blow up, do with the tamest, and with all the memory that is allowed."""
+        if not self._inputs.made_up:
+            return Found(rounds, self._attempt(rounds))
+        try:
+            with self._runtime.within(self._most_bytes):
+                outputs = self._attempt(rounds)
+        except RunError as error:
+            why = remark_of(error)
+            if not (isinstance(error, ChildLostError) or code_of(why) == "memory_limit"):
+                raise
+        else:
+            why = next(filter(None, map(_out_of_memory, outputs)), "")
+            if not _out_of_memory(outputs[0]):
+                return Found(rounds, outputs, why)
+        tame = self._inputs.plain_rounds(rounds[0].guess)[: len(rounds)]
+        return Found(tame, self._attempt(tame), why)
+
+    def on_chance(self, rounds: list[Round]) -> Found:
+        """Try rounds that may well be wrong for the model."""
+        try:
+            with self._runtime.within(self._most_bytes):
+                return Found(rounds, self._attempt(rounds) if rounds else [])
+        except RunError:
+            return Found([], [])
+
+
+def _score(outputs: Sequence[Outputs]) -> tuple[int, int]:
+    """Count the outputs that told something in some round, and those that were computed at all."""
+
+    def count(test: Callable[[Value], bool]) -> int:
+        return len({name for each in outputs for name, value in each.items() if test(value)})
+
+    return count(tells_something), count(lambda value: not isinstance(value, Failure))
+
+
+def _out_of_memory(outputs: Outputs) -> str:
+    failures = (value.message for value in outputs.values() if isinstance(value, Failure))
+    return next((why for why in failures if code_of(why) == "memory_limit"), "")
+
+
+def why_none_ran(inputs: Inputs, found: Found, output: str) -> Note:
+    """Say how an output failed, on which inputs, and what the user could give instead."""
+    fed = [
+        f"{name!r} is {TensorType(inputs.inputs[name].type.dtype, shape)}"
+        for name, shape in inputs.shapes(found.rounds[0]).items()
+        if name in inputs.inputs and inputs.inputs[name].choices[0] != OMITTED
+    ]
+    text = "it fails ({why})"
+    if inputs.open_sizes:
+        text += " at every size that was tried, such as where {fed}; give {sizes} with"
+        text += " {option:shapes}, or values with {option:inputs}"
+    elif fed:
+        text += "; if the inputs are at fault ({fed}), give others with {option:inputs}"
+    why, sizes = found.outputs[0][output].message, listing(list(map(repr, inputs.open_sizes)))
+    return Note("no_inputs_run", text, why=why, fed=listing(fed, most=4), sizes=sizes)
+
+
+def group_fetches(
+    model: Model,
+    runtime: Runtime,
+    fetches: Sequence[Root],
+    inputs: Inputs,
+    fixed: Collection[str] = (),
+) -> tuple[list[Group], dict[str, str]]:
+    """Plan a call for each signature, and for each fetch with an effect.
+
+    Also returns the fetches that must not run, each with a clause that says why.
+    """
+    feeds = [root for root in model.root_rows if root.role == "feed"]
+    at_hand = {*inputs.made_up, *inputs.given, *fixed}
+    for_all = {*own_inputs(model), *fixed, *(set(inputs.inputs) - {root.name for root in feeds})}
+    apart_inputs: dict[str, set[str]] = {}
+    for signature, key in runtime.other_inputs(model):
+        apart_inputs.setdefault(signature, set()).add(f"{signature}/{key}")
+        for_all.discard(f"{signature}/{key}")
+    by_signature: dict[str, dict[str, int]] = {}
+    for root in fetches:
+        by_signature.setdefault(root.source, {})[root.name] = root.id
+    has_effect, groups, refused = causes_effects(model), [], {}
+    for signature, nodes in by_signature.items():
+        # A tensor that one signature feeds, another may compute.
+        is_signature = signature not in (USER, INFERRED) and any(
+            r.source == signature for r in feeds
+        )
+        fed = for_all | {r.name for r in feeds if not is_signature or r.source in (signature, USER)}
+        fed = apart_inputs.get(signature, fed) & at_hand
+        obstacles = runtime.obstacles(model, fed)
+        refused |= {name: obstacles[name] for name in nodes if name in obstacles}
+        names = [name for name in nodes if name not in obstacles]
+        can_part = runtime.feeds_any_tensor and not is_signature
+        apart = [name for name in names if can_part and has_effect[nodes[name]]]
+        parts = [
+            [n for n in names if not (can_part and has_effect[nodes[n]])],
+            *([n] for n in apart),
+        ]
+        groups += [Group(signature, fed, part) for part in parts if part]
+    made = {name for group in groups for name in group.fetches}
+    return groups, {name: why for name, why in refused.items() if name not in made}
+
+
+def causes_effects(model: Model) -> Mask:
+    graph = model.graph
+    return fan_out(graph, graph.has(Trait.EFFECT) & ~graph.has(Trait.DEBUG_SINK | Trait.DEBUG_TAP))
+
+
+def own_inputs(model: Model) -> list[str]:
+    """Return the feeds that the model cannot compute."""
+    is_input = model.graph.has(Trait.PLACEHOLDER) | model.graph.of_kind(Kind.INPUT)
+    return list({r.name: None for r in model.root_rows if r.role == "feed" and is_input[r.id]})
+
+
+def feed_names(model: Model, runtime: Runtime) -> list[str]:
+    """Return the feeds that the runtime can be given."""
+    if not runtime.feeds_any_tensor:
+        return own_inputs(model)
+    return list({root.name: None for root in model.root_rows if root.role == "feed"})
+
+
+def describe_inputs(
+    models: Sequence[Model],
+    runtime: Runtime,
+    workload: Workload,
+    names: Sequence[str],
+    *,
+    given: Sequence[Mapping[str, Array]],
+    batch_size: int,
+    sized_like: Model | None = None,
+) -> Inputs:
+    """Work out the choices for these inputs of the first model.
+
+    The other models are later forms of it, which may have other thresholds. They and the model
+    that it is `sized_like` may have fixed a size that was open.
+    """
+    model, landmarks = models[0], [Landmarks(each) for each in models]
+    feeds = [_tensors_by_name(each) for each in models]
+    later = {each: _tensors_by_name(each) for each in [*models[1:], sized_like or model]}
+    sized = Workload(shapes=workload.shapes).fitted(model).input_types(model)
+    named = named_shapes(model)
+    inputs, flags, defaults = {}, [], []
+    for name, known in zip(names, runtime.input_types(model, names), strict=True):
+        tensor = model.source.find_tensor(model.graph, name)
+        known = sized.get(tensor, known)
+        for other, tensors in later.items():
+            if name in tensors:
+                fixed = other.source.output_type(other.graph, tensors[name])
+                known = known.completed_by(TensorType(shape=fixed.numbers))
+        if known.fixed_shape is None:
+            known = known.completed_by(TensorType(shape=named.get(tensor)))
+        marks, sets_a_size = [], False
+        if name not in given[0] and len(inputs) < _MOST_INPUTS_STUDIED:
+            for found, tensors in zip(landmarks, feeds, strict=True):
+                if name in tensors:
+                    marks += found.of_values(tensors[name].node)
+                    sets_a_size |= found.sets_a_size(tensors[name].node)
+        choices = choices_for(name, known, marks, sets_a_size=sets_a_size)
+        samples = runtime.encoded_strings(model, name) if known.dtype == "string" else []
+        inputs[name] = Input(known, choices, samples)
+        is_flag = known.dtype == "bool" and (known.shape is None or known.elements == 1)
+        if is_flag and name not in given[0]:
+            flags.append(name)
+        is_fed = runtime.feeds_any_tensor and model.fed[tensor.node]
+        if model.graph.node_has(tensor.node, Trait.OPTIONAL_INPUT) and not is_fed:
+            defaults.append(name)
+    for name, choices in _combinations(flags, workload.seed):
+        inputs[name] = inputs[name]._replace(choices=choices)
+    for name in defaults:
+        inputs[name] = inputs[name]._replace(choices=_beside_default(inputs[name], name in flags))
+    inputs |= {
+        f"{signature}/{key}": Input(known, choices_for(key, known, []))
+        for (signature, key), known in runtime.other_inputs(model).items()
+    }
+    has_open_sizes = any(each.type.fixed_shape is None for each in inputs.values())
+    return Inputs(
+        inputs,
+        seed=workload.seed,
+        batch_size=batch_size,
+        given=given,
+        is_exhaustive=not isinstance(workload.inputs, Mapping | None),
+        bounds=_bounds([found.of_sizes for found in landmarks]) if has_open_sizes else [],
+        tie=partial(_tied, model, feeds[0]) if len(named) > 1 else dict,
+    )
+
+
+def _tied(model: Model, feeds: Mapping[str, Tensor], shapes: InputShapes) -> InputShapes:
+    tied = model.types.sizes_that_run(
+        {feeds[n]: shape for n, shape in shapes.items() if n in feeds}
+    )
+    found = {
+        name: TensorType(shape=tied[feeds[name]]).fixed_shape for name in shapes if name in feeds
+    }
+    return {
+        name: shape for name, shape in found.items() if shape and len(shape) == len(shapes[name])
+    }
+
+
+def _tensors_by_name(model: Model) -> dict[str, Tensor]:
+    found = {name: Tensor(node) for name, node in optional_inputs(model).items()}
+    return found | {r.name: Tensor(r.id, r.port) for r in model.root_rows if r.role == "feed"}
+
+
+def _combinations(flags: Sequence[str], seed: int) -> Iterator[tuple[str, list[Choice]]]:
+    """Count in binary from all false. Too many flags for that are all set, and then drawn."""
+    count = max(2 ** min(len(flags), _MOST_FLAGS_COMBINED), PLAIN_CHOICES)
+    bits = np.arange(count)[:, None] >> np.arange(min(len(flags), 62)) & 1
+    if len(flags) > _MOST_FLAGS_COMBINED:
+        bits = np.random.default_rng(seed).integers(2, size=(count, len(flags)))
+        bits[0], bits[1] = 0, 1
+    for name, column in zip(flags, bits.T.tolist(), strict=True):
+        yield name, [Choice("between", bit, bit) for bit in column]
+
+
+def _beside_default(described: Input, is_flag: bool) -> list[Choice]:
+    """An input with a default is mostly left at that, since other values may be senseless."""
+    known, choices = described.type, described.choices
+    if is_flag:
+        return [*choices, OMITTED]
+    is_small = (known.elements or 0) <= _MOST_DEFAULT_ELEMENTS
+    return [*[OMITTED] * PLAIN_CHOICES, choices[0] if is_small else OMITTED]
+
+
+def _bounds(by_model: Sequence[set[Landmark]]) -> list[Landmark]:
+    """Choose the sizes to try. A large one is dear, so a model must have gained or lost it."""
+    found = {
+        mark for marks in by_model for mark in marks if _LEAST_BOUND <= mark.number <= _MOST_BOUND
+    }
+    shared = found.intersection(*by_model)
+
+    def largest(marks: set[Landmark], kind: str, count: int) -> list[Landmark]:
+        return sorted((mark for mark in marks if mark.kind == kind), reverse=True)[:count]
+
+    cheap = {mark for mark in found if mark.number <= _CHEAP_BOUND}
+    chosen = largest(found - shared, "threshold", 1) + largest(cheap, "threshold", 1)
+    return list(
+        dict.fromkeys(chosen + largest(found - shared, "match", 1) + largest(found, "match", 2))
+    )
