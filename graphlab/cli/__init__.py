@@ -105,11 +105,13 @@ def summary(model: Path, shapes: Shapes | None, as_json: bool, **options: Any) -
 
 @main.command()
 @job_options
+@shapes
 @output("The model to write. Its ending chooses the container.")
 def optimize(output: Path, as_json: bool, **options: Any) -> None:
     """Run passes and save the result.
 
     Repeated --passes run one after another. If --verify finds a difference, nothing is written.
+    If it cannot confirm every step, the model is written and the status is 3.
     """
     options["passes"] = [",".join(filter(str.strip, options["passes"]))]
     job = Job(options)
@@ -256,7 +258,10 @@ def _finish(
             if found is not None:
                 say(f"{found.runs[number]['headline']}.")
         say(f"Wrote {written}" if written else "Nothing was written.")
-    sys.exit(status.DIFFERENT if any(map(_differs, verdicts)) else 0)
+    if any(map(_differs, verdicts)):
+        sys.exit(status.DIFFERENT)
+    is_confirmed = all(table is None or (table["verdict"] == "equal").all() for table in verdicts)
+    sys.exit(0 if is_confirmed else status.UNCONFIRMED)
 
 
 def _differs(verdicts: pd.DataFrame | None) -> bool:

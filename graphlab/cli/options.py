@@ -148,6 +148,7 @@ def verify_options(command: Command) -> Command:
             is_flag=True,
             help="Let verification run ops that write files or call Python.",
         ),
+        click.option("--device", metavar="NAME", help="Where PyTorch runs, such as cuda:0."),
     )
 
 
@@ -218,6 +219,8 @@ class Verifier(_Options):
     timeout: float | None
     runtime_optimizer: bool
     allow_side_effects: bool
+    device: str | None
+    shapes: Shapes | None
 
     def verify(self, *subject: gl.Trace | gl.Model) -> pd.DataFrame:
         """Return the verdicts, with their remedies spelled as flags."""

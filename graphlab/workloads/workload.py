@@ -17,6 +17,7 @@ from graphlab.core.model import Model
 from graphlab.core.traits import Trait
 from graphlab.core.types import Array, TensorType
 from graphlab.support.errors import UsageError, did_you_mean, listing
+from graphlab.support.notes import Note
 from graphlab.workloads.machine import Machine, as_machine
 from graphlab.workloads.placer import DEFAULT_DEVICE, Placed, place
 from graphlab.workloads.shapes import (
@@ -190,7 +191,6 @@ def _feeds_called(models: Sequence[Model], key: object) -> list[tuple[Model, str
             return [(model, name) for name in dict.fromkeys(found)]
         known += names
     known = list(dict.fromkeys(known))
-    raise UsageError(
-        f"inputs names {key!r}, which is not a feed.{did_you_mean(str(key), known)} "
-        f"The feeds are: {listing(known) or 'none'}. Name others with feed=."
-    )
+    text = "{option:inputs} names {key!r}, which is not a feed.{hint} The feeds are: {feeds}."
+    facts = {"key": key, "hint": did_you_mean(str(key), known), "feeds": listing(known) or "none"}
+    raise UsageError(Note("unknown_feed", f"{text} Name others with {{option:feed}}.", **facts))
