@@ -222,12 +222,12 @@ class Verifier(_Options):
     device: str | None
     shapes: Shapes | None
 
-    def verify(self, *subject: gl.Trace | gl.Model) -> pd.DataFrame:
+    def verify(self, first: gl.Trace | gl.Model, after: gl.Model | None = None) -> pd.DataFrame:
         """Return the verdicts, with their remedies spelled as flags."""
         options = {name: value for name, value in vars(self).items() if value is not None}
         calls = list(map(read_inputs, self.inputs))
         options["inputs"] = calls[0] if len(calls) == 1 else calls or None
-        verdicts = with_worded_details(gl.verify(*subject, **options))
+        verdicts = with_worded_details(gl.verify(first, after, **options))
         if self.inputs:  # A report's command can then name them.
             files = [str(path.absolute()) for path in self.inputs]
             verdicts.attrs["options"] = verdicts.attrs.get("options", {}) | {"inputs": files}

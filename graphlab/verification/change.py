@@ -218,7 +218,7 @@ class _Numbers:
                     commutes[node]
                     and model.source.output_type(graph, Tensor(node)).dtype != "string"
                 ):
-                    inputs = sorted(filter(None, inputs))
+                    inputs.sort(key=str)
                 key = (graph.op[node], keys[node], tuple(inputs))
             self.by_node[node] = self._number(key)
 

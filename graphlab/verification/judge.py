@@ -201,7 +201,8 @@ class _Hearing:
 
     def _less_rounding(self, gaps: Mapping[Slot, Gap], actual: list[Outputs]) -> dict[Slot, Gap]:
         """Judge again what is just past the tolerance, by how far a nudge moves it."""
-        experiment, found = self._experiment, {}
+        experiment = self._experiment
+        found: dict[Slot, Gap] = {}
         if any(gap.complaint and not gap.may_be_rounding for gap in gaps.values()):
             return {}
         by_epsilon: dict[float, list[Slot]] = {}

@@ -218,7 +218,8 @@ def group_fetches(
     by_signature: dict[str, dict[str, int]] = {}
     for root in fetches:
         by_signature.setdefault(root.source, {})[root.name] = root.id
-    has_effect, groups, refused = causes_effects(model), [], {}
+    has_effect, groups = causes_effects(model), []
+    refused: dict[str, str] = {}
     for signature, nodes in by_signature.items():
         # A tensor that one signature feeds, another may compute.
         is_signature = signature not in (USER, INFERRED) and any(
@@ -278,7 +279,8 @@ def describe_inputs(
     later = {each: _tensors_by_name(each) for each in [*models[1:], sized_like or model]}
     sized = Workload(shapes=workload.shapes).fitted(model).input_types(model)
     named = named_shapes(model)
-    inputs, flags, defaults = {}, [], []
+    inputs: dict[str, Input] = {}
+    flags, defaults = [], []
     for name, known in zip(names, runtime.input_types(model, names), strict=True):
         tensor = model.source.find_tensor(model.graph, name)
         known = sized.get(tensor, known)
@@ -319,6 +321,7 @@ def describe_inputs(
         given=given,
         is_exhaustive=not isinstance(workload.inputs, Mapping | None),
         bounds=_bounds([found.of_sizes for found in landmarks]) if has_open_sizes else [],
+        example=runtime.example_sizes(model),
         tie=partial(_tied, model, feeds[0]) if len(named) > 1 else dict,
     )
 

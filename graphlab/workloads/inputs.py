@@ -41,6 +41,7 @@ class Guess(NamedTuple):
     last: int
     rank: int  # For an input that does not even declare that.
     follows_given: bool = True  # A size that a given value has too takes its number from there.
+    follows_example: bool = False
 
 
 class Round(NamedTuple):
@@ -70,15 +71,17 @@ class Inputs:
         given: Sequence[Mapping[str, Array]] = (),
         is_exhaustive: bool = False,
         bounds: Sequence[Landmark] = (),
+        example: Mapping[str, int] = {},
         tie: Callable[[InputShapes], InputShapes] = dict,
     ) -> None:
         """`given` has the user's values for each call. If it `is_exhaustive`, those are all.
 
-        `bounds` are what sizes are held against, and `tie` mends those that the others decide.
+        `bounds` are what sizes are held against, `example` has sizes that are known to run,
+        and `tie` mends those that the others decide.
         """
         self.inputs, self._seed, self._batch_size = inputs, seed, batch_size
         self._given, self._is_exhaustive = given or [{}], is_exhaustive
-        self._bounds, self._tie = bounds, tie
+        self._bounds, self._example, self._tie = bounds, example, tie
         self.given = {name for values in given for name in values}
         self.made_up = [
             name
@@ -104,6 +107,8 @@ class Inputs:
         guesses = [Guess(size, size, size, 1)]
         if not self.open_sizes:
             return guesses
+        if self._example:
+            return [*guesses, guesses[0]._replace(follows_example=True)]
         shapes = dict.fromkeys(value.shape for value in self._given[0].values() if value.size > 1)
         for shape in list(shapes)[:2]:
             guesses += [Guess(shape[0], at, shape[-1], len(shape)) for at in shape[:2]]
@@ -184,7 +189,8 @@ class Inputs:
 
     def shapes(self, round_: Round) -> InputShapes:
         """Return the shape of each input that is given or made up."""
-        numbers = {**self._sizes_of_given(round_), **round_.sizes}
+        example = self._example if round_.guess.follows_example else {}
+        numbers = {**example, **self._sizes_of_given(round_), **round_.sizes}
         given = {name: value.shape for name, value in self._given[round_.given].items()}
         templates = {n: self._template(n, round_.guess) for n in self.inputs if n not in given}
         for template in templates.values():
@@ -208,7 +214,7 @@ class Inputs:
         """Return a round's values. An input for which none can be made up is left out."""
         shapes, given = self.shapes(round_), self._given[round_.given]
         sequences = [shape[-1] for name, shape in shapes.items() if self._is_sequence(name)]
-        values = {}
+        values: dict[str, Array] = {}
         for name, each in self.inputs.items():
             choice, shape = round_.choices.get(name, each.choices[0]), shapes[name]
             if name in given or choice == OMITTED:

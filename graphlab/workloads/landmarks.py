@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csgraph
@@ -160,7 +160,7 @@ class Landmarks:
         return value_flow(self._model)
 
     @cached_property
-    def _value_links(self) -> object:
+    def _value_links(self) -> Any:
         """What a table hands out has nothing of the index's size."""
         src, dst = self._flow
         onward = ~self._lookups[src]

@@ -19,6 +19,7 @@ BODIES = {
     "longer": "n = Neg(x) y = Abs(n)",
     "wrong": "y = Relu(x)",
     "random": "y = RandomNormalLike(x)",
+    "empty": "s = Constant<value = int64[1] {0}>() y = Slice(x, s, s)",
     "unknown": "y = custom.Mystery(x)",
     "picky": "s = Constant<value = int64[1] {7}>() y = Reshape(x, s)",
 }
@@ -45,10 +46,12 @@ def graphlab(line, status=0):
         ("base.onnx longer.onnx --max-growth 99%", 1, "Nodes grew past the limit of 99%"),
         ("longer.onnx base.onnx --max-growth 0", 0, "-50.00%"),
         ("base.onnx wrong.onnx", 1, "'y' differs"),
-        ("random.onnx random.onnx", 3, "inconclusive"),
+        ("random.onnx random.onnx", 0, "outputs are equal"),
+        ("empty.onnx empty.onnx", 3, "inconclusive"),
         ("unknown.onnx unknown.onnx", 3, "not run"),
         ("unknown.onnx longer.onnx --max-growth 0", 1, "grew past"),
-        ("picky.onnx picky.onnx", 3, "give others with --inputs"),
+        ("picky.onnx picky.onnx", 3, "give 'N' with --shape, or values with --inputs"),
+        ("picky.onnx picky.onnx --shape N=7", 0, "outputs are equal"),
         ("base.onnx missing.onnx", 2, "missing.onnx"),
         ("base.onnx base.onnx --max-growth nan", 2, "not a percentage"),
         ("base.onnx base.onnx --tolerance 2", 2, "--tolerance takes"),
@@ -75,7 +78,8 @@ def test_the_inputs_decide():
     np.savez("seven.npz", x=np.arange(7))
     graphlab("check base.onnx wrong.onnx --inputs positive.npz")
     graphlab("check base.onnx wrong.onnx --inputs positive.npz --inputs negative.npz", 1)
-    assert "not run" in graphlab("optimize picky.onnx -o out.onnx --verify")
+    assert "not run" in graphlab("optimize picky.onnx -o out.onnx --verify", 3)
+    assert Path("out.onnx").exists()
     for command in ("optimize picky.onnx -o out.onnx", "report picky.onnx -o out.md"):
         assert "Outputs were equal" in graphlab(f"{command} --inputs seven.npz")
 

@@ -144,6 +144,10 @@ class Runtime(ABC):
         graph, source = model.graph, model.source
         return [source.output_type(graph, source.find_tensor(graph, name)) for name in names]
 
+    def example_sizes(self, model: Model) -> Mapping[str, int]:
+        """Return numbers for the named sizes with which the model is known to run."""
+        return {}
+
     def encoded_strings(self, model: Model, name: str) -> list[bytes]:
         """Return values for a string input that the model decodes, or none for plain text."""
         return []

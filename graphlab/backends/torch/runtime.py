@@ -14,10 +14,9 @@ from graphlab.backends.running.base import (
     Call,
     Failure,
     Inlet,
+    Observations,
     Outputs,
     Runtime,
-    Settings,
-    Sightings,
     Value,
     piece_calls,
 )
@@ -49,10 +48,7 @@ class PyTorch(Runtime):
     """It runs a program eagerly, as `torch.export.load(path).module()` does."""
 
     library = Library("PyTorch", "torch.export.pt2_archive", "torch")
-
-    def __init__(self, first: Model, settings: Settings) -> None:
-        super().__init__(first, settings)
-        self.device = "cpu"
+    uses_gpus = True
 
     def run(self, model: Model, calls: Sequence[Call]) -> list[Outputs]:
         refusals = [refusal(model, call) for call in calls]
@@ -60,7 +56,7 @@ class PyTorch(Runtime):
         results: Iterator[Outputs] = iter([])
         if taken:
             with self._scratch_file() as path:
-                staged = stage(model, taken, self.device, path)
+                staged = stage(model, taken, self.settings.device, path)
                 results = iter(self._in_child(session.run, staged, taken, self.settings.seed))
         return [
             next(results) if why is None else dict.fromkeys(call.fetches, Failure(why))
@@ -69,22 +65,25 @@ class PyTorch(Runtime):
 
     def watch(
         self, model: Model, calls: Sequence[Call], nodes: Mask, inlets: Sequence[Inlet]
-    ) -> Sightings:
+    ) -> Observations:
         graph = model.graph
         sources = {inlet: inlet.source(graph) for inlet in inlets}
         with self._scratch_file() as path:
-            staged = stage(model, calls, self.device, path)
+            staged = stage(model, calls, self.settings.device, path)
             ran, seen = self._in_child(session.watch, staged, calls, self.settings.seed, sources)
         # Rows that are no ops, and ops without outputs, run with their body.
-        return Sightings(nodes & np.isin(graph.scope, [MAIN, *graph.scope[[*ran]]]), seen)
+        return Observations(nodes & np.isin(graph.scope, [MAIN, *graph.scope[[*ran]]]), seen)
 
     def run_piece(
         self, model: Model, piece: Piece, trials: Sequence[Sequence[Array]]
     ) -> list[list[Value]]:
         inputs, outputs, calls = piece_calls(piece, trials)
         with self._scratch_file() as path:
-            staged, _ = _stage_piece(model, piece, inputs, outputs, self.device, path)
+            staged, _ = _stage_piece(model, piece, inputs, outputs, self.settings.device, path)
             return self._in_child(session.run_condensed, staged, calls, self.settings.seed)
+
+    def example_sizes(self, model: Model) -> Mapping[str, int]:
+        return _source(model).sizes.example
 
     @staticmethod
     def constants_job(model: Model, piece: Piece, fetch: Call, path: Path) -> Job:
@@ -159,7 +158,7 @@ class TorchProgram(Program):
         if why := next(filter(None, (refusal(model, call) for call in calls)), None):
             raise RunError(why)
         self.engine, self._calls = engine, calls
-        self._staged = stage(model, calls, runtime.device, folder / "model")
+        self._staged = stage(model, calls, runtime.settings.device, folder / "model")
         rows = np.flatnonzero(model.graph.ops).tolist()
         self._ops: Mapping[int, str] = {row: model.graph.op[row] for row in rows}
 
