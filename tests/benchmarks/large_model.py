@@ -12,6 +12,20 @@ import onnx
 import psutil
 
 from tests.backends.onnx import models
+from tests.benchmarks.meter import in_own_process
+
+
+def kernel(layer, side):
+    return np.random.default_rng(layer).random((side, side), "f") - np.float32(0.5)
+
+
+def scale(side):
+    return np.array(3.5 / side**0.5, "f")
+
+
+def run(path, x):
+    (result,) = models.run(path, h0=x).values()
+    return result
 
 
 def build(folder, side, layers):
@@ -21,14 +35,14 @@ def build(folder, side, layers):
         for n in range(layers)
     )
     text = f"g (float[1,{side}] h0) => (float[1,{side}] h{layers}) {{ {lines} }}"
-    proto = models.parse(text, s=np.array(3.5 / side**0.5, "f"))
+    proto = models.parse(text, s=scale(side))
     with (folder / "weights").open("wb") as file:
         for n in range(layers):
             weight = proto.graph.initializer.add(name=f"w{n}", data_type=1, dims=[side, side])
             weight.data_location = onnx.TensorProto.EXTERNAL
             weight.external_data.add(key="location", value="weights")
             weight.external_data.add(key="offset", value=str(file.tell()))
-            (np.random.default_rng(n).random((side, side), "f") - np.float32(0.5)).tofile(file)
+            kernel(n, side).tofile(file)
     onnx.save(proto, folder / "model.onnx")
     return folder / "model.onnx"
 
@@ -55,8 +69,10 @@ def rows(sizes=((4096, 36), (11_000, 5))):
             peak = peak_bytes(sys.executable, "-m", "graphlab", *command)
             seconds = sum(os.times()[2:4]) - before
             assert set(models.ops(onnx.load(target, load_external_data=False))) == {"MatMul"}
-            x = np.ones((1, side), "f")
-            expected, found = (models.run(path, h0=x)[f"h{layers}"] for path in (source, target))
+            expected = x = np.ones((1, side), "f")
+            for n in range(layers):  # The runtime would hold the original's weights three times.
+                expected = expected @ kernel(n, side).T * scale(side)
+            found = in_own_process(run, target, x)
             np.testing.assert_allclose(found, expected, atol=1e-4 * abs(expected).max())
         weight = side * side * 4
         table.append(

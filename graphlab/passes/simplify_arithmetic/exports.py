@@ -1,4 +1,4 @@
-"""Rules for what ONNX's exporters spell out, though one op can say it."""
+"""Rules for what exporters spell out, though one op can say it. They name their formats' ops."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -44,6 +44,41 @@ def pad_folded(conv: Node, match: Match) -> Node | None:
     pads = (own + border[:, 2:].reshape(-1)).tolist()
     attributes = {**conv.attributes, "auto_pad": None, "pads": pads}
     return Node(conv.op, [pad.x, *conv.inputs[1:]], attributes)
+
+
+@rule("Conv2D", "DepthwiseConv2dNative", "CONV_2D", "DEPTHWISE_CONV_2D")
+def pad_is_same(conv: Node, match: Match) -> Node | None:
+    """The Pad before it added just the zeros that the padding SAME does, which it now has."""
+    settings = conv.attributes
+    pad = match.peek(conv.inputs[0], "Pad", "PAD")
+    if not pad or settings.get("padding") != "VALID" or settings.get("data_format") == "NCHW":
+        return None
+    x, widths = pad.inputs[0], match.value(pad.inputs[1])
+    kernel, shape = match.type(conv.inputs[1]).fixed_shape, match.type(x).shape or (None,) * 4
+    if widths is None or widths.shape != (4, 2) or not kernel or not len(kernel) == len(shape) == 4:
+        return None
+    if "strides" in settings:
+        sides, strides = kernel[:2], settings["strides"][1:3]
+        dilations = settings.get("dilations", [1] * 4)[1:3]
+    else:
+        sides, strides = kernel[1:3], [settings[f"stride_{axis}"] for axis in "hw"]
+        dilations = [settings.get(f"dilation_{axis}_factor", 1) for axis in "hw"]
+    reaches = [(side - 1) * dilation + 1 for side, dilation in zip(sides, dilations, strict=True)]
+    if widths[::3].any() or not all(map(_is_same, widths[1:3], shape[1:3], reaches, strides)):
+        return None
+    return replace(conv, inputs=[x, *conv.inputs[1:]], attributes={**settings, "padding": "SAME"})
+
+
+def _is_same(widths: Array, size: Size, reach: int, stride: int) -> bool:
+    """Tell whether a border gives the windows of SAME. With a stride, those depend on the size."""
+    known = size if isinstance(size, int) else 1 if stride == 1 else 0
+    if min(known, stride) < 1 or widths.min() < 0:
+        return False
+    windows = -(-known // stride)
+    needed = max((windows - 1) * stride + reach - known, 0)
+    return bool(
+        widths[0] == needed // 2 and (known + widths.sum() - reach) // stride + 1 == windows
+    )
 
 
 @rule("LSTM", "GRU", "RNN")
@@ -155,4 +190,4 @@ def _counts_rows(indices: Tensor, data: Tensor, match: Match) -> bool:
     return holds_only(0, counting.start, match) and holds_only(1, counting.step, match)
 
 
-RULES = (pad_folded, zero_state_dropped, sequence_skipped, scatter_of_all)
+RULES = (pad_folded, pad_is_same, zero_state_dropped, sequence_skipped, scatter_of_all)

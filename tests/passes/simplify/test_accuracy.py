@@ -133,6 +133,13 @@ def test_adding_zero_goes_unless_the_sign_of_zero_shows(zero, op, before, after,
     assert (op in models.ops(saved)) == (is_seen and np.signbit(zero) == (op == "Sub"))
 
 
+@pytest.mark.parametrize("format", ["tensorflow", "tflite"])
+def test_adding_zero_clears_the_sign_of_zero_in_every_format(format, tmp_path):
+    model = alike.build(format, "zero = Sub(half, half); y = Add(x, zero)")
+    found = alike.run(gl.run(model, "simplify").model, tmp_path, np.float32([-0.0, -1]))
+    assert np.signbit(found).tolist() == [False, True]
+
+
 @pytest.mark.parametrize("middle", ["b = Cast<to=1>(a) c = Cast<to=19>(b)", "c = Cast<to=19>(a)"])
 def test_a_cast_to_float8_still_saturates(middle, tmp_path):
     proto = models.parse(

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import graphlab as gl
+from tests import formats_alike as alike
 from tests import oracle
 from tests.backends.onnx import models
+from tests.backends.tflite import models as tflite_models
 
 PIPELINE = "fold_batch_norms,simplify_arithmetic,model_pruner,prune_unreachable"
 
@@ -89,6 +91,52 @@ def test_parts_of_a_sequence_come_straight_from_its_tensor(seed, tmp_path):
     ops = left(text, feeds, tmp_path, opset=[11, 18][seed // 8 % 2], **weights)
     assert set(ops) <= {"Slice", "Split", "Gather", "Identity"}
     assert len(ops) <= len(positions)
+
+
+def padded_convolution(format, shape, widths, kernel, stride, dilation):
+    if format == "tensorflow":
+        tf = pytest.importorskip("tensorflow")
+        with tf.Graph().as_default() as graph:
+            x = tf.pad(tf.compat.v1.placeholder("float32", shape, "x"), widths)
+            tf.nn.conv2d(
+                x, kernel.transpose(1, 2, 3, 0), stride, "VALID", dilations=dilation, name="y"
+            )
+        return gl.load(graph, fetch="y")
+    file, schema = tflite_models.File(), tflite_models.schema
+    main = file.main
+    padded = main.tensor("padded", (np.sum(widths, 1) + shape).tolist())
+    main.op("PAD", [main.input("x", shape), main.weight("widths", widths, "int32")], padded)
+    options = schema.Conv2DOptionsT(schema.Padding.VALID, stride, stride, 0, dilation, dilation)
+    inputs = [padded, main.weight("w", kernel), main.weight("b", [1, 2])]
+    main.returns(main.op("CONV_2D", inputs, main.tensor("y", (1, 1, 1, 2)), options))
+    return gl.load(file.bytes())
+
+
+@pytest.mark.parametrize("format", ["tensorflow", "tflite"])
+@pytest.mark.parametrize(
+    ("size", "border", "stride", "dilation", "folds"),
+    [
+        (4, (1, 1), 1, 1, True),
+        (1, (2, 2), 1, 2, True),
+        (4, (0, 1), 2, 1, True),
+        (5, (1, 1), 2, 1, True),
+        (4, (1, 1), 2, 1, False),
+        (4, (1, 2), 1, 1, False),
+        (4, (2, 0), 1, 1, False),
+    ],
+)
+def test_a_border_that_is_same_padding_goes(
+    format, size, border, stride, dilation, folds, tmp_path
+):
+    random = np.random.default_rng(0)
+    x, kernel = random.random((1, size, size, 3), "f"), random.random((2, 3, 3, 3), "f")
+    model = padded_convolution(
+        format, x.shape, [(0, 0), border, border, (0, 0)], kernel, stride, dilation
+    )
+    result = gl.run(model, "simplify_arithmetic").model
+    assert {"Pad", "PAD"}.isdisjoint(result.nodes["op"]) == folds
+    expected, found = (alike.run(each, tmp_path, x) for each in (model, result))
+    np.testing.assert_allclose(found, expected, rtol=1e-5, strict=True)
 
 
 def test_a_sequence_that_is_read_whole_becomes_one_split(tmp_path):
