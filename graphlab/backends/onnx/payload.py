@@ -198,7 +198,7 @@ class Payload:
             return ValueInfoProto(type=self.declared_type(graph, tensor))
         stored = self._stored_entry(int(graph.origin[node]), port)
         if graph.node_has(node, Trait.RETYPED):
-            return _without_shape(stored) if stored and graph.kind[node] == Kind.RESULT else None
+            return _without_shape(stored) if stored and graph.kind[node] != Kind.OP else None
         if not (change and port < len(change.outputs or ())) or (
             stored and graph.kind[node] == Kind.OP
         ):

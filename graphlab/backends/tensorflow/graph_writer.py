@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphlab.backends.tensorflow.annotations import forget_argument_shape, forget_output_shapes
 from graphlab.backends.tensorflow.node_columns import COLOCATION_PREFIX
 from graphlab.backends.tensorflow.payload import Payload
 from graphlab.backends.tensorflow.registry import output_at
@@ -97,6 +98,8 @@ class GraphWriter:
             dtype = (
                 self.payload.node(self.graph, node).attr["T"].type if declared.name == name else 0
             )
+            if dtype and is_argument and self.graph.node_has(node, Trait.RETYPED):
+                forget_argument_shape(function, index)
             if dtype not in (0, declared.type):
                 declared.CopyFrom(type(declared)(name=name, type=dtype))
                 if is_argument:
@@ -151,7 +154,7 @@ class GraphWriter:
         node.attr.pop("_class", None)
         is_set = row in graph.changes and "_output_shapes" in graph.changes[row].values
         if graph.node_has(row, Trait.RETYPED) and not is_set:
-            node.attr.pop("_output_shapes", None)
+            forget_output_shapes(graph, row, node)
         for anchor in graph.colocations.src[graph.colocations.into(row)].tolist():
             node.attr["_class"].list.s.append(
                 f"{COLOCATION_PREFIX}{graph.name_of(anchor)}".encode()

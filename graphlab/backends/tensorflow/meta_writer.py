@@ -56,7 +56,8 @@ class _Losses:
         removed = was_in_main & ~original.mask(graph.origin[stored])
         self.removed = set(original.names_of(np.flatnonzero(removed)))
         stored = stored[was_in_main[graph.origin[stored]]]
-        replaced = stored[graph.traits[stored] != original.traits[graph.origin[stored]]]
+        changed = graph.traits[stored] ^ original.traits[graph.origin[stored]]
+        replaced = stored[(changed & ~np.uint64(Trait.RETYPED)).astype(bool)]
         self.replaced = set(graph.names_of(replaced))  # Still there, but as another kind of op.
         self._graph = graph
         self.valueless = set(graph.names_of(replaced[graph.has(Trait.NO_OP)[replaced]]))

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from google.protobuf import text_format
 
+from graphlab.backends.tensorflow.annotations import restate_interface, with_stale_shapes_marked
 from graphlab.backends.tensorflow.document import (
     ASSET_FOLDERS,
     KERAS_METADATA,
@@ -96,12 +97,14 @@ def save_model(
         )
 
     meta, is_changed = document.meta, model.graph is not original
+    model = with_stale_shapes_marked(model, payload) if is_changed else model
     writer = GraphWriter(model.graph, payload, original)
     writer.write_library(meta.graph_def.library)
     nodes, has_new_objects = writer.main_nodes(), False
     if kind != "GraphDef":
         if is_changed:
             repair(meta, model, original, document.signature)
+            restate_interface(meta, model)
         has_user_roots = is_changed and (model.root_table["source"] == USER).any()
         if has_user_roots or (kind != document.kind and not meta.signature_def):
             declare_interface(meta, model, document.meta)

@@ -1,7 +1,7 @@
 """Writing a model as a TFLite file."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +14,12 @@ from graphlab.backends.tflite.packing import pack
 from graphlab.backends.tflite.payload import Payload
 from graphlab.backends.tflite.schema import Table, items, schema
 from graphlab.backends.tflite.subgraph_writer import Pools, SubgraphWriter
+from graphlab.core.editing.retyping import stale_nodes
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.roots import INFERRED, USER
-from graphlab.core.traits import Kind
+from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import Shape
 from graphlab.support.errors import FormatError, listing
 from graphlab.support.files import staged, write_atomically, write_chunks
 
@@ -39,11 +41,22 @@ def save_model(model: Model, payload: Payload, original: Graph, path: Path) -> N
             f"Cannot write {path}: {document.label} has fields that the installed schema lacks, "
             f"in {listing(sorted(document.newer))}, and they would be lost. Upgrade ai-edge-litert."
         )
-    table = writer.write()
+    table = writer.write(_in_place_of_stale_shapes(model))
     with staged(path) as draft:
         write_chunks(draft, pack(table, writer.pools.compact(table), document))
         metadata.append_unexplained(document, draft)
         metadata.append_files(document, draft)
+
+
+def _in_place_of_stale_shapes(model: Model) -> dict[Tensor, Shape | None]:
+    graph, types = model.graph, model.types
+    proved = types.proved.of if graph.has(Trait.RETYPED).any() else types.proved_here
+    stale = np.flatnonzero(stale_nodes(model) & graph.of_kind(Kind.OP, Kind.ARGUMENT)).tolist()
+    return {
+        tensor: proved(tensor).numbers
+        for node in stale
+        for tensor in (Tensor(node, p) for p in range(model.source.output_count(graph, node) or 0))
+    }
 
 
 def save_to_run(
@@ -90,9 +103,10 @@ class _ModelWriter:
         self.early = newly_early_results(graph, original)
         self.moves: list[tuple[int, dict[int, int]]] = []
 
-    def write(self) -> Table:
+    def write(self, shapes: Mapping[Tensor, Shape | None] | None = None) -> Table:
+        """`shapes` take the place of those that the file states."""
         table = copy.copy(self.document.model)
-        table.subgraphs = list(map(self._subgraph, self.scopes))
+        table.subgraphs = [self._subgraph(scope, shapes or {}) for scope in self.scopes]
         if table.signatureDefs is not None:
             written = map(self.signatures.get, self.payload.signatures)
             table.signatureDefs = list(filter(None, written))
@@ -108,11 +122,14 @@ class _ModelWriter:
         tensor = find_tensor(self.payload, self.graph, name)
         return self._main.index(self._main.computed(tensor))
 
-    def _subgraph(self, scope: int) -> Table:
+    def _subgraph(self, scope: int, shapes: Mapping[Tensor, Shape | None]) -> Table:
         graph, payload = self.graph, self.payload
         number = payload.main if scope == MAIN else payload.site(graph, scope).subgraph
         writer = SubgraphWriter(graph, payload, self.pools, number, self.scopes[scope])
         self.moves.append((number, writer.write_operators()))
+        for tensor, shape in shapes.items():
+            if graph.scope[tensor.node] == scope and payload.has_tensor(graph, tensor):
+                writer.restate(tensor, shape)
 
         rows = writer.rows_of(Kind.INPUT, Kind.ARGUMENT)
         if scope == MAIN:  # The file's own inputs, then the new ones as the user listed them.

@@ -22,8 +22,8 @@ from graphlab.backends.tflite.values import (
 )
 from graphlab.core.columns import Ids
 from graphlab.core.graph import Graph, Tensor
-from graphlab.core.traits import Kind
-from graphlab.core.types import Array
+from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import Array, Shape, TensorType
 from graphlab.support.errors import FormatError
 
 _FIRST_VERSIONS = {"BROADCAST_TO": 2}  # LiteRT has version 1 of every other op that it runs.
@@ -148,6 +148,18 @@ class SubgraphWriter:
             for index, row in enumerate(order)
             if self.payload.is_original(row) and self.payload.sites[row].operator in old_index
         }
+
+    def restate(self, tensor: Tensor, shape: Shape | None) -> None:
+        """Open sizes keep their stored numbers, which a custom op may allocate its output by."""
+        table = self.tensors[self.index(tensor)]
+        stored = items(table.shape)
+        if shape is None and not self.graph.node_has(tensor.node, Trait.RETYPED):
+            shape = (None,) * len(stored) or None
+        set_shape(table, TensorType(shape=shape))
+        if shape is not None and len(shape) == len(stored):
+            table.shape = [
+                old if new is None else new for old, new in zip(stored, shape, strict=True)
+            ]
 
     def input(self, row: int) -> int:
         index = self.index(Tensor(row))

@@ -23,8 +23,7 @@ def retype(before: Model, graph: Graph, rewritten: Ids, rewired: Ids) -> Graph:
         return graph
     stale = _following(before, graph, np.r_[rewritten, rewired])
     marked = stale & graph.of_kind(Kind.OP, Kind.RESULT)
-    flags = np.where(marked, np.uint64(Trait.RETYPED), np.uint64(0))
-    graph = replace(graph, traits=graph.traits | flags)
+    graph = marked_retyped(graph, stale)
 
     is_constant = graph.has(Trait.CONSTANT)[rewritten]
     is_constant &= before.graph.has(Trait.CONSTANT)[rewritten]
@@ -38,6 +37,13 @@ def retype(before: Model, graph: Graph, rewritten: Ids, rewired: Ids) -> Graph:
         elif reader < before.graph.size:
             _check_reader(old, new, reader)
     return graph
+
+
+def marked_retyped(graph: Graph, nodes: Mask) -> Graph:
+    """Say that the shapes which the file states for these nodes no longer count."""
+    nodes = nodes & graph.of_kind(Kind.OP, Kind.ARGUMENT, Kind.RESULT) & ~graph.has(Trait.RETYPED)
+    flags = np.where(nodes, np.uint64(Trait.RETYPED), np.uint64(0))
+    return replace(graph, traits=graph.traits | flags) if nodes.any() else graph
 
 
 def stale_nodes(model: Model) -> Mask:
