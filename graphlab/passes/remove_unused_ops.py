@@ -11,6 +11,7 @@ from graphlab.analysis.control.removal_cost import drives_control
 from graphlab.core.columns import Mask, int32, pair_keys
 from graphlab.core.editing.cropping import Crops
 from graphlab.core.editing.edit import Edit
+from graphlab.core.editing.retyping import stale_nodes
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.problems import Flaw
@@ -22,7 +23,6 @@ from graphlab.core.walks import dependencies, fan_in, on_cycle
 from graphlab.passes.prune_unreachable import UNUSED_FUNCTION, remove_with_functions
 from graphlab.rewriting.base import PRESERVED, GuardedPass, Stage, UntilStable
 from graphlab.support.errors import PassError, UsageError
-from graphlab.workloads.types import infer_types
 
 UNUSED = Reason("unused", "Nothing that stays reads any of its outputs.")
 ORPHANED_CONSTANT = Reason("orphaned_constant", "Only nodes that were removed read this constant.")
@@ -245,8 +245,13 @@ def _optional_feeds(model: Model, states: list[_State]) -> Mask:
 
 
 def _type_at_cut(model: Model, tensor: Tensor) -> TensorType:
-    """Inference may start a runtime, so it is only asked where the file does not give the rank."""
-    stated = model.source.output_type(model.graph, tensor)
-    return (
-        stated if stated.shape is not None else stated.completed_by(infer_types(model).of(tensor))
-    )
+    """A new input's sizes count as proved from then on, so a stale annotation must not give them.
+
+    Inference may start a runtime, so it is only asked where the file does not give the rank.
+    """
+    stated = model.types.stated(tensor)
+    if stated.shape is None:
+        return stated.completed_by(model.types.expected().of(tensor))
+    if stale_nodes(model)[tensor.node]:
+        return stated.with_shape(model.types.proved.of(tensor).shape)
+    return stated

@@ -1,6 +1,8 @@
 """The types that a saved file states. The loaded file's may be stale, so they are written anew."""
 
+from collections import Counter
 from functools import cached_property
+from itertools import repeat
 
 from onnx import TypeProto
 
@@ -11,7 +13,7 @@ from graphlab.core.editing.retyping import stale_nodes
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.meaning import symbols
 from graphlab.core.model import Model
-from graphlab.core.types import Size, TensorType
+from graphlab.core.types import UNKNOWN, Size, TensorType
 
 
 class Annotations:
@@ -20,13 +22,13 @@ class Annotations:
 
     def inner(self, tensor: Tensor, stored: TypeProto) -> TypeProto:
         """Return a type that says only what is proved."""
-        proved = self.model.types.proved_here
-        stated, known = decode_type(stored), proved(tensor).for_people()
+        stated = decode_type(stored, symbols=True)
         if not stored.HasField("tensor_type"):
             return encode_type(without_item_shapes(stated))
+        known, graph = self._proved(tensor, stated), self.model.graph
         # A runtime that learns more may see that a branch cannot run, and refuse the whole model.
-        if proved.failing_branches or self.model.graph.scope[tensor.node] != MAIN:
-            known = known.either(decode_type(stored, symbols=True))
+        if self.model.types.proved_here.failing_branches or graph.scope[tensor.node] != MAIN:
+            known = known.either(stated)
         return _with_type(stored, known)
 
     def boundary(self, tensor: Tensor, stored: TypeProto | None) -> TypeProto | None:
@@ -34,34 +36,50 @@ class Annotations:
 
         Callers rely on it. So where nothing is proved, what the file states stays unless stale.
         """
-        known = self.model.types.proved_here(tensor).for_people()
         if stored is None or not stored.WhichOneof("value"):
+            known = self._proved(tensor, UNKNOWN)
             return encode_type(known) if known.dtype else stored
         if not stored.HasField("tensor_type"):
             return stored
         stated = decode_type(stored, symbols=True)
-        if known.fixed_shape is None and stated.shape and self._stale[tensor.node]:
-            stated = stated.with_shape(
-                tuple(n if isinstance(n, str) else None for n in stated.shape)
-            )
-        if known.shape is None:
-            known = known.with_shape(stated.shape)
-        elif stated.shape is not None and known.rank == stated.rank:
-            known = known.with_shape(tuple(map(self._size, known.shape, stated.shape)))
-        return _with_type(stored, known)
+        known = self._proved(tensor, stated)
+        if stated.shape is None or known.rank not in (None, stated.rank):
+            return _with_type(stored, known)
+        pairs = zip(known.shape or repeat(None), stated.shape, strict=False)
+        shape = tuple(self._size(tensor, *pair) for pair in pairs)
+        return _with_type(stored, known.with_shape(shape))
 
-    def _size(self, proved: Size, stated: Size) -> Size:
-        """A name of the file's own stays, unless it claims something about an input's size."""
-        if not (isinstance(proved, str) and isinstance(stated, str)):
-            return stated if proved is None else proved
-        claim = symbols.formula(stated)
-        is_own = symbols.symbols_in(claim).isdisjoint(self._input_names)
-        return stated if is_own or claim == proved else proved
+    def _proved(self, tensor: Tensor, stated: TensorType) -> TensorType:
+        """Add no name that several inputs use. A runtime would share buffers on its word."""
+        known = self.model.types.proved_here(tensor).for_people()
+        if known.shape is None or known.fixed_shape is not None:
+            return known
+        claims = stated.shape if stated.shape and stated.rank == known.rank else repeat(None)
+        sizes: list[Size] = []
+        for size, claim in zip(known.shape, claims, strict=False):
+            if isinstance(size, str) and symbols.formula(size) == symbols.formula(str(claim)):
+                sizes.append(claim if isinstance(claim, str) else None)
+            else:
+                is_shared = any(self._uses[name] > 1 for name in symbols.symbols_in(size))
+                sizes.append(None if is_shared else size)
+        return known.with_shape(tuple(sizes))
+
+    def _size(self, tensor: Tensor, proved: Size, stated: Size) -> Size:
+        """A name of the file's own stays, unless it claims something else of an input's size."""
+        if isinstance(proved, int) or stated is None:
+            return proved
+        if isinstance(stated, int):
+            return stated if proved is None and not self._stale[tensor.node] else proved
+        is_own = self._uses.keys().isdisjoint(symbols.symbols_in(symbols.formula(stated)))
+        return stated if is_own or proved is None else proved
 
     @cached_property
-    def _input_names(self) -> set[str]:
-        types = map(self.model.types.proved_here, self.model.fed_tensors)
-        return symbols.symbols_in(*(size for known in types for size in known.shape or ()))
+    def _uses(self) -> Counter[str]:
+        """By name: how many of the inputs' axes have it."""
+        types = (self.model.types.proved_here(fed).for_people() for fed in self.model.fed_tensors)
+        return Counter(
+            size for known in types for size in known.shape or () if isinstance(size, str)
+        )
 
     @cached_property
     def _stale(self) -> Mask:

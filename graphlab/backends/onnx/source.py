@@ -314,7 +314,7 @@ class OnnxSource(ModelSource, Crops):
                 kept.append((name, tensor))
             elif kind != Kind.INPUT:
                 feeds[name] = (self._input_info(annotations, tensor, name), tensor)
-        return Interface(list(feeds.values()), list(fetches.values()), kept)
+        return Interface(list(feeds.values()), list(fetches.values()), kept, annotations.inner)
 
 
 def _nested_bodies(graph: Graph, node: int) -> Iterator[int]:

@@ -1,7 +1,7 @@
 """From rows and edges back to a ModelProto."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,6 +54,8 @@ class Interface(NamedTuple):
     feeds: Sequence[tuple[ValueInfoProto, Tensor]] = ()  # Fed, although the graph computes them.
     fetches: Sequence[tuple[ValueInfoProto, Tensor]] = ()
     kept: Sequence[tuple[str, Tensor]] = ()
+    restated: Callable[[Tensor, TypeProto], TypeProto] = lambda tensor, stored: stored
+    """Gives any other tensor's annotation, in place of the file's."""
 
 
 class ModelWriter:
@@ -81,6 +83,7 @@ class ModelWriter:
 
     def write(self, interface: Interface) -> ModelProto:
         """Return the model. `names` then holds the names of the main graph's tensors."""
+        self._restated = interface.restated
         graph, message = self.graph, _hollow(self.payload.message)
         for row in np.flatnonzero(graph.of_kind(Kind.FUNCTION) & ~graph.has(Trait.NESTED)).tolist():
             function = message.functions.add()
@@ -199,6 +202,9 @@ class ModelWriter:
         info = getattr(body, field).add()
         info.CopyFrom(self.payload.declared(self.graph, Tensor(row)) or info)
         info.name = name
+        if self.graph.scope[row] != MAIN and info.HasField("type"):
+            tensor = next(iter(self.graph.inputs(row)), Tensor(row))
+            info.type.CopyFrom(self._restated(tensor, info.type))
 
     def _write_rows(self, body: _Body, rows: list[int], depth: int, fed: set[Tensor]) -> None:
         for row in rows:
@@ -306,13 +312,13 @@ class ModelWriter:
         self._domains.add("")
 
     def _write_value_info(self, body: _Body, scope: int) -> None:
-        """Keep the file's types of the tensors that stay, under their present names."""
+        """Keep the file's entries for the tensors that stay, under their present names."""
         graph, payload = self.graph, self.payload
         stored = payload.message.graph if scope == MAIN else payload.records[self._origins[scope]]
         if not stored.value_info:
             return
         renamed = {
-            name: self.names[row, port]
+            name: Tensor(row, port)
             for row in self._rows.get(scope, [])
             if self._origins[row] != NONE
             and not graph.node_has(row, Trait.RETYPED)
@@ -322,9 +328,11 @@ class ModelWriter:
         }
         declared = {info.name for info in body.output if isinstance(info, ValueInfoProto)}
         for info in stored.value_info:
-            if info.name in renamed and renamed[info.name] not in declared:
+            if (tensor := renamed.get(info.name)) and self.names[tensor] not in declared:
                 body.value_info.append(info)
-                body.value_info[-1].name = renamed[info.name]
+                body.value_info[-1].name = self.names[tensor]
+                if info.HasField("type"):
+                    body.value_info[-1].type.CopyFrom(self._restated(tensor, info.type))
 
     def _write_annotations(self, body: _Body) -> None:
         """Keep the quantization of the tensors that stay. Parameters may be in an outer graph."""

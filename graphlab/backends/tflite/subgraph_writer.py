@@ -22,7 +22,7 @@ from graphlab.backends.tflite.values import (
 )
 from graphlab.core.columns import Ids
 from graphlab.core.graph import Graph, Tensor
-from graphlab.core.traits import Kind, Trait
+from graphlab.core.traits import Kind
 from graphlab.core.types import Array, Shape, TensorType
 from graphlab.support.errors import FormatError
 
@@ -153,7 +153,7 @@ class SubgraphWriter:
         """Open sizes keep their stored numbers, which a custom op may allocate its output by."""
         table = self.tensors[self.index(tensor)]
         stored = items(table.shape)
-        if shape is None and not self.graph.node_has(tensor.node, Trait.RETYPED):
+        if shape is None and ops.is_custom(self.graph.op[tensor.node]):
             shape = (None,) * len(stored) or None
         set_shape(table, TensorType(shape=shape))
         if shape is not None and len(shape) == len(stored):

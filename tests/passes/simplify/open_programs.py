@@ -75,7 +75,11 @@ def turn(w, random, x, z, rank):
 def lift(w, random, x, z, rank):
     axis = int(random.integers(rank + 1))
     lifted = w.unsqueeze(x, axis)
-    return (lifted, rank + 1) if rank < 4 and random.random() < 0.6 else (w.squeeze(lifted, axis), rank)
+    return (
+        (lifted, rank + 1)
+        if rank < 4 and random.random() < 0.6
+        else (w.squeeze(lifted, axis), rank)
+    )
 
 
 def cut(w, random, x, z, rank):
@@ -108,7 +112,9 @@ def count(w, random, x, z, rank):
         lambda: w.op("Equal", a, b),
         lambda: w.op("Sub", w.op("Add", a, b), b),
         lambda: w.op("Equal", a, w.op("Div", w.op("Mul", a, factor), factor)),
-        lambda: w.op("GreaterEqual", w.op("Mul", a, factor), w.constant(np.int32([pick(random, 0, 1)]))),
+        lambda: w.op(
+            "GreaterEqual", w.op("Mul", a, factor), w.constant(np.int32([pick(random, 0, 1)]))
+        ),
         lambda: w.slice(w.shape(w.shape(w.squeeze(x, None))), 0, 0, 1),
     )()
     return w.op("Add", x, w.cast(number, "float32")), rank
@@ -127,10 +133,17 @@ STEPS = (*[regroup] * 4, turn, lift, cut, join, broadcast, broadcast, count, cou
 
 def agrees(stated, shape):
     """Tell whether a stated shape, with None or -1 for an open size, is true."""
-    return len(stated) == len(shape) and all(s in (None, -1, n) for s, n in zip(stated, shape, strict=True))
+    return len(stated) == len(shape) and all(
+        s in (None, -1, n) for s, n in zip(stated, shape, strict=True)
+    )
 
 
-class Onnx:
+class Written:
+    def original(self):
+        return self.runner(self.content)
+
+
+class Onnx(Written):
     suffix, x, z = ".onnx", "x", "z"
 
     def __init__(self, seed):
@@ -142,6 +155,21 @@ class Onnx:
         graph = helper.make_graph(self.nodes, "g", inputs, ends, self.weights)
         self.proto = helper.make_model(graph, ir_version=8, opset_imports=opsets)
         self.content, self.options = self.proto.SerializeToString(), {}
+
+    def original(self):
+        """ONNX Runtime joins an empty part whatever its other sizes, and leaves gaps unwritten."""
+        joins = [node for node in self.nodes if node.op_type == "Concat"]
+        names = list({name for node in self.nodes for name in node.output})
+        outputs, inner = self.runner(self.content), self.runner(self.content, names)
+
+        def run(values):
+            found = dict(zip(names, inner(values), strict=True))
+            for node in joins:
+                parts = [found[name] for name in node.input if name in found]
+                np.concatenate(parts or [[]], node.attribute[0].i)
+            return outputs(values)
+
+        return run
 
     def annotated(self, values):
         graph = self.proto.graph
@@ -159,6 +187,7 @@ class Onnx:
         proto, options = onnx.load_from_string(content), onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level, options.intra_op_num_threads = 4, 1
+        options.enable_mem_reuse = False  # It takes sizes of one name for equal, in any model.
         for name in set(names or ()) - {end.name for end in proto.graph.output}:
             proto.graph.output.add(name=name)
         session = onnxruntime.InferenceSession(proto.SerializeToString(), options)
@@ -213,7 +242,9 @@ class Onnx:
         return self.op("Expand", x, shape)
 
     def fill(self, shape, number):
-        return self.op("ConstantOfShape", shape, value=numpy_helper.from_array(np.float32([number])))
+        return self.op(
+            "ConstantOfShape", shape, value=numpy_helper.from_array(np.float32([number]))
+        )
 
     def sum(self, x, axis):
         return self.op("ReduceSum", x, self.index([axis]))
@@ -223,7 +254,7 @@ class Onnx:
         return self.squeeze(lifted, 0)
 
 
-class TensorFlow:
+class TensorFlow(Written):
     suffix = ".pb"
 
     def __init__(self, seed):
@@ -312,7 +343,7 @@ class TensorFlow:
         return self.raw.PlaceholderWithDefault(input=x, shape=None)
 
 
-class TFLite:
+class TFLite(Written):
     """Its tensors are written without a rank, but for the inputs and the vectors of sizes."""
 
     suffix = ".tflite"
@@ -354,8 +385,12 @@ class TFLite:
                     running.set_tensor(index, value)
             running.invoke()
             shapes = {d["index"]: d["shape"] for d in running.get_tensor_details()}
-            wanted = [d["index"] for d in running.get_output_details()] if indices is None else indices
-            return [running.get_tensor(i) if shapes[i].all() else np.zeros(shapes[i]) for i in wanted]
+            wanted = (
+                [d["index"] for d in running.get_output_details()] if indices is None else indices
+            )
+            return [
+                running.get_tensor(i) if shapes[i].all() else np.zeros(shapes[i]) for i in wanted
+            ]
 
         return run
 
@@ -371,7 +406,9 @@ class TFLite:
         name, dtype = f"t{len(self.dtypes)}", dtype or self.dtypes[inputs[0]]
         rank = self.ranks[inputs[0]] if rank is None else rank
         is_sizes = dtype == "int32"  # RESHAPE looks at its target's rank before that is computed.
-        shape = {"shape": [1], "shapeSignature": [-1], "hasRank": True} if is_sizes else {"shape": ()}
+        shape = (
+            {"shape": [1], "shapeSignature": [-1], "hasRank": True} if is_sizes else {"shape": ()}
+        )
         output = self.main.op(op, inputs, self.main.tensor(name, dtype=dtype, **shape), options)
         self.dtypes[output], self.ranks[output] = dtype, rank
         return output
@@ -411,7 +448,9 @@ class TFLite:
 
     def slice(self, x, axis, start, stop):
         others = [int(each != axis) for each in range(self.ranks[x])]
-        bounds = [self.index([n if own else 0 for own in np.logical_not(others)]) for n in (start, stop)]
+        bounds = [
+            self.index([n if own else 0 for own in np.logical_not(others)]) for n in (start, stop)
+        ]
         mask = sum(flag << bit for bit, flag in enumerate(others))
         options = self.schema.StridedSliceOptionsT(mask, mask)
         return self._add("STRIDED_SLICE", [x, *bounds, self.index([1] * len(others))], options)
@@ -430,7 +469,7 @@ class TFLite:
         return self._add("SUM", [x, self.index([axis])], self.schema.ReducerOptionsT(True))
 
     def opaque(self, x):
-        return self._add("SELECT", [self.op("Equal", x, x), x, x], dtype="float32")
+        return self._add("BITCAST", [self._add("BITCAST", [x], dtype="uint32")], dtype="float32")
 
 
 FORMATS = {"onnx": Onnx, "tensorflow": TensorFlow, "tflite": TFLite}

@@ -19,7 +19,7 @@ def check(format, seed, folder):
     counts, outputs = Counter(), []
     with suppress(Exception):  # The runtime refuses some programs at any size.
         written = programs.FORMATS[format](seed)
-        before = written.runner(written.content)
+        before = written.original()
         for values in map(programs.feed, programs.SIZES):
             with suppress(Exception):
                 outputs.append((values, before(values)))
