@@ -13,6 +13,7 @@ from graphlab.core.editing.retyping import stale_nodes
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.meaning import symbols
 from graphlab.core.model import Model
+from graphlab.core.traits import Kind
 from graphlab.core.types import UNKNOWN, Size, TensorType
 
 
@@ -25,7 +26,13 @@ class Annotations:
         stated = decode_type(stored, symbols=True)
         if not stored.HasField("tensor_type"):
             return encode_type(without_item_shapes(stated))
-        known, graph = self._proved(tensor, stated), self.model.graph
+        graph = self.model.graph
+        if graph.kind[tensor.node] == Kind.RESULT:
+            if not self._stale[tensor.node]:  # A loop that makes no turn takes its shape from it.
+                return stored
+            tensor = next(iter(graph.inputs(tensor.node)), tensor)
+            return _with_type(stored, self._proved(tensor, stated).either(stated))
+        known = self._proved(tensor, stated)
         # A runtime that learns more may see that a branch cannot run, and refuse the whole model.
         if self.model.types.proved_here.failing_branches or graph.scope[tensor.node] != MAIN:
             known = known.either(stated)

@@ -75,6 +75,8 @@ class OnnxInferrer(SourceInferrer):
     def given(self, node: int) -> list[TensorType]:
         if node in self._inputs:
             return [self._inputs[node]]
+        if self.kinds[node] == Kind.ARGUMENT and self._payload.steers_loop(self.graph, node):
+            return [self.source.output_type(self.graph, Tensor(node))]
         found = super().given(node)
         return found if self.question.trusts_file else list(map(without_item_shapes, found))
 

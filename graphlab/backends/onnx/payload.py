@@ -197,7 +197,7 @@ class Payload:
         if change and graph.kind[node] == Kind.WEIGHT:
             return ValueInfoProto(type=self.declared_type(graph, tensor))
         stored = self._stored_entry(int(graph.origin[node]), port)
-        if graph.node_has(node, Trait.RETYPED):
+        if graph.node_has(node, Trait.RETYPED) and not self.steers_loop(graph, node):
             return _without_shape(stored) if stored and graph.kind[node] != Kind.OP else None
         if not (change and port < len(change.outputs or ())) or (
             stored and graph.kind[node] == Kind.OP
@@ -207,6 +207,18 @@ class Payload:
         info.CopyFrom(stored or info)
         info.type.CopyFrom(encode_type((change.outputs or ())[port].for_people()))
         return info
+
+    def steers_loop(self, graph: Graph, node: int) -> bool:
+        """Tell a body's counter and condition, which the runtime makes in the declared shape."""
+        if graph.kind[node] != Kind.ARGUMENT:
+            return False
+        scope = int(graph.scope[node])
+        if not any(
+            graph.op[caller] == "Loop" for caller in graph.calls.dst[graph.calls.src == scope]
+        ):
+            return False
+        names = [info.name for info in self.records[graph.origin[scope]].input[:2]]
+        return self.records[graph.origin[node]].name in names
 
     def _stored_entry(self, origin: int, port: int) -> ValueInfoProto | None:
         if origin == NONE:

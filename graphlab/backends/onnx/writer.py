@@ -203,8 +203,7 @@ class ModelWriter:
         info.CopyFrom(self.payload.declared(self.graph, Tensor(row)) or info)
         info.name = name
         if self.graph.scope[row] != MAIN and info.HasField("type"):
-            tensor = next(iter(self.graph.inputs(row)), Tensor(row))
-            info.type.CopyFrom(self._restated(tensor, info.type))
+            info.type.CopyFrom(self._restated(Tensor(row), info.type))
 
     def _write_rows(self, body: _Body, rows: list[int], depth: int, fed: set[Tensor]) -> None:
         for row in rows:
