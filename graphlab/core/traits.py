@@ -1,4 +1,4 @@
-"""What passes may know about a node. Each format says which of its ops have which traits."""
+"""What passes may know about a node beside its meaning: state, control flow, and handing on."""
 
 from enum import IntEnum, IntFlag, auto
 
@@ -25,11 +25,6 @@ class Trait(IntFlag):
     CONSTANT = auto()
     PLACEHOLDER = auto()
     OPTIONAL_INPUT = auto()  # Hands on a default unless it is fed.
-    FILL = auto()
-    CAST = auto()
-    SQUEEZE = auto()
-    LOGICAL_NOT = auto()
-    SHAPE = auto()  # Reads only its input's shape.
     COMMUTATIVE = auto()
     DROPOUT = auto()  # Output 0 is input 0, unless it has an input 2 that is true.
 

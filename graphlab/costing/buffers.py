@@ -108,7 +108,7 @@ class Buffers:
             return 0
         if self._picks[node]:  # It reads only the elements that it returns.
             inputs, table = self.inputs(node), self.draft.source.dialect.table
-            port = min(table[self.draft.op_name(node)].weights or [0])
+            port = min(table[self.draft.op_name(node)].weights or [0])  # That of the table.
             return self._total([*self.outputs(node), *inputs[:port], *inputs[port + 1 :]])
         return self._total(self.inputs(node))
 

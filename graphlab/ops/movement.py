@@ -17,8 +17,11 @@ class Movement(Bookkeeping):
     family = Family.MOVEMENT
 
 
+@dataclass(frozen=True, eq=False)
 class View(Movement):
-    """The same elements, in any other shape."""
+    """The elements of x, in any other shape."""
+
+    x: Operand
 
     is_view = True
 
@@ -31,7 +34,6 @@ class Lookup(Movement):
 class Reshape(View):
     """x in another shape, in which -1 takes up the rest."""
 
-    x: Operand
     shape: Operand
     zero_copies: bool = False
     """A size of 0 stands for x's own size on that axis, as in ONNX."""
@@ -41,7 +43,6 @@ class Reshape(View):
 class Flatten(View):
     """x as a matrix, whose rows run over the axes before `axis`."""
 
-    x: Operand
     axis: int
 
 
@@ -49,7 +50,6 @@ class Flatten(View):
 class Squeeze(View):
     """x without these axes of size 1. None means all of them."""
 
-    x: Operand
     axes: tuple[int, ...] | None
 
 
@@ -57,7 +57,6 @@ class Squeeze(View):
 class Unsqueeze(View):
     """x with axes of size 1 at these places of the result."""
 
-    x: Operand
     axes: tuple[int, ...]
 
 

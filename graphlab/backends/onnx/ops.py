@@ -17,11 +17,6 @@ _NAMES = {
     Trait.IDENTITY: "Identity",
     Trait.SUM: "Sum",
     Trait.CONSTANT: "Constant",
-    Trait.FILL: "ConstantOfShape",
-    Trait.CAST: "Cast",
-    Trait.SQUEEZE: "Squeeze",
-    Trait.LOGICAL_NOT: "Not",
-    Trait.SHAPE: "Shape Size",
     # Min and Max are left out: which NaN or zero they return depends on the order.
     Trait.COMMUTATIVE: "Add Mul Sum And Or Xor Equal BitwiseAnd BitwiseOr BitwiseXor",
     Trait.STATEFUL: "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform "

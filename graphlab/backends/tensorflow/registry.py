@@ -24,11 +24,6 @@ _OPS_BY_TRAIT = {
     Trait.CONFIGURED_STATE: "MutableDenseHashTable MutableDenseHashTableV2 "
     "AnonymousMutableDenseHashTable",
     Trait.LOOP: "While StatelessWhile",
-    Trait.FILL: "Fill",
-    Trait.CAST: "Cast",
-    Trait.SQUEEZE: "Squeeze",
-    Trait.LOGICAL_NOT: "LogicalNot",
-    Trait.SHAPE: "Shape Size Rank",
     Trait.VARIABLE: "Variable VariableV2 AutoReloadVariable VarHandleOp _VarHandlesOp",
     Trait.VARIABLE_READ: "ReadVariableOp _ReadVariablesOp ResourceGather ResourceGatherNd",
     Trait.SWITCH: "Switch RefSwitch _SwitchN",

@@ -182,7 +182,7 @@ class _Reader:
             traits |= Trait.TAKES_REF | Trait.EFFECT | _NOT_PURE
         if callees and not self._fits(traits, inputs, outputs, list(callees.values())):
             traits |= Trait.NO_INLINE
-        if op == "CAST" and not traits & ~Trait.CAST and self._changes_nothing(inputs, outputs):
+        if op == "CAST" and not traits and self._changes_nothing(inputs, outputs):
             traits |= Trait.IDENTITY
         is_named = outputs and outputs[0] != ABSENT
         name = self.names[outputs[0]] if is_named else f"{op}#{row}"

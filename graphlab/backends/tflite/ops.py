@@ -22,11 +22,6 @@ _OPS_BY_TRAIT = {
     Trait.REF_OUTPUT: (STATE,),
     Trait.IDENTITY: (IDENTITY,),
     Trait.SUM: ("ADD_N",),
-    Trait.FILL: ("FILL",),
-    Trait.CAST: ("CAST",),
-    Trait.SQUEEZE: ("SQUEEZE",),
-    Trait.LOGICAL_NOT: ("LOGICAL_NOT",),
-    Trait.SHAPE: ("SHAPE", "RANK"),
     Trait.COMMUTATIVE: ("ADD", "MUL", "EQUAL", "NOT_EQUAL", "LOGICAL_AND", "LOGICAL_OR"),
     Trait.STATEFUL: (
         *(STATE, *HANDLES, *READERS, *WRITERS, "CALL_ONCE"),
