@@ -58,6 +58,8 @@ class Format:
     constants_job: Callable[[Model, Piece, Call, Path], Job]
     """Describes the run of a piece without inputs. The path is free for a scratch file."""
 
+    checked_providers: Callable[[Any], Sequence[Any] | None] | None = None
+    """Checks `providers=`, where the runtime has any, and returns them for an `Engine`."""
     cpu_only_ops: Callable[[], Collection[str]] = frozenset
     """Lists the ops that have no GPU kernel, where those are known."""
 

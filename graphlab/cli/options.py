@@ -65,7 +65,7 @@ def _shapes(context: click.Context, option: click.Parameter, texts: Sequence[str
         name, _, listed = text.rpartition("=")
         sizes = [size.strip() for size in listed.split(",")] if listed else []
         if not (name and all(re.fullmatch(r"\?|[0-9]{1,10}", size) for size in sizes)):
-            raise click.BadParameter(f"{text!r} is not a name and sizes, such as x=8,224,224,3.")
+            raise click.BadParameter(f"{text!r} is not a name and sizes, such as x=8,32 or past=8.")
         shapes[name] = tuple(None if size == "?" else int(size) for size in sizes)
     return shapes or None
 
@@ -76,7 +76,7 @@ shapes = click.option(
     multiple=True,
     callback=_shapes,
     metavar="NAME=SIZES",
-    help="An input's sizes for FLOPs, memory and time, such as x=8,224,224,3. Repeatable.",
+    help="An input's shape, such as x=8,224,224,3, or a named size, such as past=2048. Repeatable.",
 )
 benchmark = click.option("--benchmark", is_flag=True, help="Run the models, and time them.")
 
@@ -243,6 +243,7 @@ class Timer(_Options):
     batch_size: int | None
     benchmark: bool
     threads: int | None
+    device: str | None
     timeout: float | None
     allow_side_effects: bool
 
@@ -278,6 +279,7 @@ class Timer(_Options):
             "inputs": read_inputs(self.inputs[0]) if self.inputs else None,
             "shapes": sizes_for(model, self.shapes, self.batch_size),
             "threads": self.threads,
+            "device": self.device,
             "timeout": self.timeout,
             "allow_side_effects": self.allow_side_effects,
         }

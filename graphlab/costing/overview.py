@@ -92,7 +92,7 @@ def sizes_for(
     model: Model, shapes: Shapes | None, batch_size: int | None = None, timed: Shapes | None = None
 ) -> Shapes | None:
     """Choose the sizes to count with: the user's, then a measurement's, then a batch's."""
-    given, names = input_types(model, shapes), input_names(model)
+    given, names = Workload(shapes=shapes).input_types(model), input_names(model)
     others = input_types(model, fitting(model, timed or {}))
     if batch_size is not None and not is_large(model):
         for tensor in names.keys() - others.keys():
@@ -103,8 +103,9 @@ def sizes_for(
     chosen = {}
     for tensor in filter(others.__contains__, names):
         own, other = given.get(tensor, UNKNOWN).numbers, others[tensor].numbers or ()
-        pairs = zip(own or other, other, strict=False)
-        chosen[names[tensor]] = [size if mine is None else mine for mine, size in pairs]
+        if own is None or None in own:
+            pairs = zip(own or other, other, strict=False)
+            chosen[names[tensor]] = [size if mine is None else mine for mine, size in pairs]
     return plain_shapes(chosen | dict(shapes or {}))
 
 

@@ -10,7 +10,6 @@ from graphlab.backends.registry import format_of
 from graphlab.backends.running import node_times
 from graphlab.backends.running.base import Inlet, Value
 from graphlab.backends.running.child import RunError, call
-from graphlab.backends.running.program import Engine
 from graphlab.backends.running.samples import Condensed
 from graphlab.core.columns import int32, text_column
 from graphlab.core.graph import Tensor
@@ -22,7 +21,9 @@ from graphlab.core.types import TensorType
 from graphlab.support.arguments import takes
 from graphlab.support.errors import UsageError
 from graphlab.support.notes import Note
-from graphlab.workloads.types import Shapes, infer_types
+from graphlab.workloads.calls import running
+from graphlab.workloads.shapes import Shapes
+from graphlab.workloads.types import infer_types
 from graphlab.workloads.workload import Values, Workload
 
 
@@ -98,8 +99,6 @@ def measure_shapes(
     model: Model, workload: Workload, wanted: set[Tensor]
 ) -> dict[Tensor, TensorType]:
     """Return the shapes of those tensors that the run shows. One in a loop has what always held."""
-    from graphlab.measuring.workload import workload as running
-
     graph = model.graph
     inlets: dict[Tensor, Inlet] = {}
     edges = graph.edges[graph.edges.data & graph.of_kind(Kind.OP)[graph.edges.dst]]
@@ -107,9 +106,7 @@ def measure_shapes(
         if (src, src_port) in wanted:
             inlets.setdefault(Tensor(src, src_port), Inlet(dst, dst_port))
     try:
-        with running(
-            model, workload.input_shapes(model), workload.inputs, timeout=workload.timeout
-        ) as (runtime, calls, outputs):
+        with running(model, workload) as (runtime, (calls, outputs)):
             seen = runtime.watch(model, calls, graph.mask([]), list(inlets.values())).values
     except RunError as error:
         template = "Cannot run {model}: {error}. Give it {option:shapes} or {option:inputs}."
@@ -131,14 +128,9 @@ def measure_shapes(
 
 def measured_calls(model: Model, workload: Workload) -> dict[int, int]:
     """Return how often the runtime's profiler, if it has one, sees each node in a run."""
-    from graphlab.measuring.workload import workload as running
-
     try:
-        with running(
-            model, workload.input_shapes(model), workload.inputs, timeout=workload.timeout
-        ) as (runtime, calls, _):
-            engine = Engine(optimizes=False, threads=1)
-            program = format_of(model).prepare_timing(runtime, model, calls, engine)
+        with running(model, workload) as (runtime, (calls, _)):
+            program = format_of(model).prepare_timing(runtime, model, calls, workload.engine)
             kernels = call(program.library, workload.timeout, node_times.measure, program).kernels
     except RunError:  # The calls stay unknown, and the totals say so.
         return {}

@@ -12,19 +12,19 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from graphlab.backends.registry import format_of
-from graphlab.backends.running.base import Settings
 from graphlab.backends.running.child import RunError, call
 from graphlab.backends.running.stopwatch import Lap, race
 from graphlab.core.columns import TEXT
 from graphlab.core.model import Model
 from graphlab.core.tables import SentenceTable
 from graphlab.measuring import latency
-from graphlab.measuring.entrants import Entrant, Preparer, entrants_of
-from graphlab.measuring.timing_options import duration, engine_for
-from graphlab.measuring.workload import describe_inputs
+from graphlab.measuring.candidates import Candidate, Preparer, candidates_of
+from graphlab.measuring.timing import checked_seconds, engine_for, what_was_timed
 from graphlab.pipeline.trace import Trace
+from graphlab.support.notes import Note, join_notes
 from graphlab.verification import checkpoint_of
-from graphlab.workloads.types import Shapes
+from graphlab.workloads.shapes import Shapes
+from graphlab.workloads.workload import Workload
 
 COLUMNS = {
     "step": "Int64",
@@ -39,8 +39,9 @@ COLUMNS = {
     "load_seconds": "Float64",
     "peak_bytes": "Int64",
     "file_bytes": "Int64",
-    "detail": TEXT,
+    "detail": object,
 }
+_NO_REFERENCE = Note("no_reference", "The first row has no time to compare with.")
 _LEAST_LOADS, _MOST_LOADS = 6, 15
 _MOST_BYTES_AT_ONCE = 1 << 30  # Of the files that are loaded beside the first.
 
@@ -54,6 +55,7 @@ def benchmark(
     runtime_optimizer: bool = True,
     threads: int = 1,
     providers: Sequence[Any] | None = None,
+    device: str = "cpu",
     timeout: float = 60,
     allow_side_effects: bool = False,
     progress: bool | Callable[[float], object] = True,
@@ -67,37 +69,44 @@ def benchmark(
     Args:
         models: A trace, or a dict of models or paths by name.
         inputs: Values by feed name. Others are made up.
-        shapes: Sizes for the inputs that are made up, such as `{"x": (8, 224, 224, 3)}`.
+        shapes: Sizes for those, by input or by name, such as `{"batch": 8}`.
         seconds: About how long to spend on each model. More gives narrower intervals.
         runtime_optimizer: Keep the runtime's own optimizer on, as deployed.
         threads: How many threads the runtime may use.
         providers: ONNX Runtime's execution providers. The default is the CPU.
+        device: Where PyTorch runs the model, such as "cuda:0".
         timeout: Seconds that one model may take to load and to make a few runs.
         allow_side_effects: Also run ops that write files, call Python or use the network.
         progress: Show a progress bar, or else call this function with the share that is done.
     """
-    seconds, timeout = duration("seconds", seconds), duration("timeout", timeout)
-    entrants = entrants_of(models)
-    for entrant in entrants:
-        format_of(entrant.model).runtime.library.require(f"Timing {entrant.model.name}")
-    engine = engine_for([e.model for e in entrants], runtime_optimizer, threads, providers)
+    seconds = checked_seconds("seconds", seconds)
+    candidates = candidates_of(models)
+    for candidate in candidates:
+        format_of(candidate.model).runtime.library.require(f"Timing {candidate.model.name}")
+    engine = engine_for([each.model for each in candidates], runtime_optimizer, threads, providers)
+    workload = Workload(
+        inputs,
+        shapes,
+        engine=engine,
+        timeout=checked_seconds("timeout", timeout),
+        allow_side_effects=allow_side_effects,
+        device=device,
+    )
+    workload.input_types(candidates[0].model)  # A name that it lacks is an error.
     checkpoint = checkpoint_of(models) if isinstance(models, Trace) else None
 
     with _reporter(progress) as advance, tempfile.TemporaryDirectory(prefix="graphlab-") as folder:
-        settings = Settings(Path(folder), timeout, 0, allow_side_effects, checkpoint)
-        preparer = Preparer(settings, engine, inputs, shapes)
-        for share in _measure(entrants, preparer, seconds, timeout):
+        preparer = Preparer(workload, Path(folder), checkpoint)
+        for share in _measure(candidates, preparer, seconds, workload.timeout):
             advance(share)
 
-    rows = [_row(entrant, entrants[0]) for entrant in entrants]
+    rows = [_row(candidate, candidates[0]) for candidate in candidates]
     table = SentenceTable(rows, columns=list(COLUMNS), dtype=object).astype(COLUMNS)
-    timed = [entrant for entrant in entrants if entrant.laps]
-    table.attrs = {
-        "inputs": describe_inputs(timed[0].calls) if timed else {},
-        "loads": len(timed[0].laps) if timed else 0,
-        "threads": engine.threads,
-        "runtime_optimizer": engine.optimizes,
-    }
+    first = next((candidate for candidate in candidates if candidate.laps), None)
+    table.attrs = what_was_timed(
+        workload, (first or candidates[0]).model, first.calls if first else ()
+    )
+    table.attrs["loads"] = len(first.laps) if first else 0
     return table
 
 
@@ -112,18 +121,18 @@ def _reporter(progress: bool | Callable[[float], object]) -> Iterator[Callable[[
 
 
 def _measure(
-    entrants: Sequence[Entrant], preparer: Preparer, seconds: float, timeout: float
+    candidates: Sequence[Candidate], preparer: Preparer, seconds: float, timeout: float
 ) -> Iterator[float]:
-    """Fill in the entrants' laps, and yield the share that is done."""
+    """Fill in the candidates' laps, and yield the share that is done."""
     preparing = 1 / (_LEAST_LOADS + 1)  # It takes about as long as one load of each.
-    for count, entrant in enumerate(entrants, 1):
-        preparer.prepare(entrant)
-        yield preparing * count / len(entrants)
+    for count, candidate in enumerate(candidates, 1):
+        preparer.prepare(candidate)
+        yield preparing * count / len(candidates)
 
-    budget, spent = seconds * len(entrants), 0.0
+    budget, spent = seconds * len(candidates), 0.0
     for load in range(1, _MOST_LOADS + 1):
         start = time.perf_counter()
-        _race_all(entrants, seconds / _MOST_LOADS, timeout, load)
+        _race_all(candidates, seconds / _MOST_LOADS, timeout, load)
         spent += time.perf_counter() - start
         done = max(load / _MOST_LOADS, min(load / _LEAST_LOADS, spent / budget))
         if done >= 1:
@@ -132,35 +141,35 @@ def _measure(
     yield 1.0
 
 
-def _race_all(entrants: Sequence[Entrant], seconds: float, timeout: float, seed: int) -> None:
+def _race_all(candidates: Sequence[Candidate], seconds: float, timeout: float, seed: int) -> None:
     """Give each model that runs one more lap. If a race fails, find out which are to blame."""
 
-    def laps_of(group: Sequence[Entrant]) -> list[Lap]:
-        programs = [entrant.program for entrant in group if entrant.program]
+    def laps_of(group: Sequence[Candidate]) -> list[Lap]:
+        programs = [candidate.program for candidate in group if candidate.program]
         limit = (timeout + seconds) * len(programs)
         return call(programs[0].library, limit, race, programs, seconds, seed)
 
-    def fails_alone(entrant: Entrant) -> bool:
+    def fails_by_itself(candidate: Candidate) -> bool:
         try:
-            laps_of([entrant])
+            laps_of([candidate])
         except RunError as error:
-            entrant.withdraw(error)
-        return entrant.program is None
+            candidate.withdraw(error)
+        return candidate.program is None
 
-    first = entrants[0]
-    pending = _groups([entrant for entrant in entrants[1:] if entrant.program])
+    first = candidates[0]
+    pending = _groups([candidate for candidate in candidates[1:] if candidate.program])
     is_first_timed = False
-    forgiven: set[Entrant] = set()
+    forgiven: set[Candidate] = set()
     while pending:
         others = pending.pop(0)
         group = [first, *others] if first.program else others
         try:
             laps = dict(zip(group, laps_of(group), strict=True)) if group else {}
         except RunError as error:
-            if len(group) > 1 and any(list(map(fails_alone, group))):
-                pending.append([entrant for entrant in others if entrant.program])
+            if len(group) > 1 and any(list(map(fails_by_itself, group))):
+                pending.append([candidate for candidate in others if candidate.program])
             elif len(others) > 1:  # They fail only together, as when memory runs out.
-                pending += [[entrant] for entrant in others]
+                pending += [[candidate] for candidate in others]
             elif len(group) > 1 and group[-1] not in forgiven:
                 forgiven.add(group[-1])  # The child may have been killed from outside.
                 pending.append(others)
@@ -168,44 +177,44 @@ def _race_all(entrants: Sequence[Entrant], seconds: float, timeout: float, seed:
                 group[-1].withdraw(error)
                 pending.append([])
             continue
-        for entrant in others:
-            entrant.laps.append(laps[entrant])
+        for candidate in others:
+            candidate.laps.append(laps[candidate])
             if first in laps:
-                entrant.reference_laps.append(laps[first])
+                candidate.reference_laps.append(laps[first])
         if first in laps and not is_first_timed:
             first.laps.append(laps[first])
             is_first_timed = True
 
 
-def _groups(entrants: Sequence[Entrant]) -> list[list[Entrant]]:
+def _groups(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
     """Divide the models so that a long trace of a large model is not all in memory at once."""
-    groups: list[list[Entrant]] = [[]]
+    groups: list[list[Candidate]] = [[]]
     held = 0
-    for entrant in entrants:
-        size = entrant.file_bytes or 0
+    for candidate in candidates:
+        size = candidate.file_bytes or 0
         if groups[-1] and held + size > _MOST_BYTES_AT_ONCE:
             groups.append([])
             held = 0
-        groups[-1].append(entrant)
+        groups[-1].append(candidate)
         held += size
     return groups
 
 
-def _row(entrant: Entrant, first: Entrant) -> dict[str, object]:
+def _row(candidate: Candidate, first: Candidate) -> dict[str, object]:
     row: dict[str, object] = dict.fromkeys(COLUMNS)
-    row |= {"step": entrant.step, "name": entrant.name, "file_bytes": entrant.file_bytes}
-    row["detail"] = " ".join(entrant.remarks)
-    if not entrant.laps:
+    row |= {"step": candidate.step, "name": candidate.name, "file_bytes": candidate.file_bytes}
+    row["detail"] = join_notes(*candidate.remarks)
+    if not candidate.laps:
         return row
-    times = [lap.seconds for lap in entrant.laps]
+    times = [lap.seconds for lap in candidate.laps]
     row |= zip(("seconds", "low", "high"), latency.latency(times), strict=True)
-    row["load_seconds"] = statistics.median(lap.load_seconds for lap in entrant.laps)
-    if peaks := [lap.peak_bytes for lap in entrant.laps if lap.peak_bytes is not None]:
+    row["load_seconds"] = statistics.median(lap.load_seconds for lap in candidate.laps)
+    if peaks := [lap.peak_bytes for lap in candidate.laps if lap.peak_bytes is not None]:
         row["peak_bytes"] = statistics.median_low(peaks)
     if not first.laps:
-        row["detail"] = " ".join([*entrant.remarks, "The first row has no time to compare with."])
+        row["detail"] = join_notes(*candidate.remarks, _NO_REFERENCE)
         return row
-    reference = first.laps if entrant is first else entrant.reference_laps
+    reference = first.laps if candidate is first else candidate.reference_laps
     ratio = latency.ratio(times, [lap.seconds for lap in reference])
     row |= zip(("ratio", "ratio_low", "ratio_high"), ratio, strict=True)
     return row | {"change": latency.change(ratio)}

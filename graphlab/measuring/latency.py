@@ -15,30 +15,30 @@ MARGIN = 0.02  # A smaller difference is `same`, however sure.
 _TRIMMED = 0.2  # Of the loads, at each end.
 
 
-class Estimate(NamedTuple):
+class Interval(NamedTuple):
     value: float
     low: float
     high: float
 
 
-def latency(loads: Sequence[Sequence[float]]) -> Estimate:
-    """Estimate the time of one run, from each load's times."""
+def latency(loads: Sequence[Sequence[float]]) -> Interval:
+    """Interval the time of one run, from each load's times."""
     return _estimate([float(np.median(np.log(times))) for times in loads])
 
 
-def ratio(loads: Sequence[Sequence[float]], reference: Sequence[Sequence[float]]) -> Estimate:
+def ratio(loads: Sequence[Sequence[float]], reference: Sequence[Sequence[float]]) -> Interval:
     """Compare each run with the reference's in the same turn, which met the same noise."""
     pairs = zip(loads, reference, strict=True)
     return _estimate([float(np.median(np.log(own) - np.log(other))) for own, other in pairs])
 
 
-def change(relative: Estimate) -> str:
+def change(relative: Interval) -> str:
     if relative.low > 1 + MARGIN:
         return "slower"
     return "faster" if relative.high < 1 / (1 + MARGIN) else "same"
 
 
-def _estimate(logarithms: Sequence[float]) -> Estimate:
+def _estimate(logarithms: Sequence[float]) -> Interval:
     """Tukey and McLaughlin's interval of a trimmed mean, which one disturbed load cannot widen."""
     low, high = mstats.trimmed_mean_ci(logarithms, (_TRIMMED, _TRIMMED), alpha=1 - CONFIDENCE)
-    return Estimate(*np.exp([(low + high) / 2, low, high]).tolist())
+    return Interval(*np.exp([(low + high) / 2, low, high]).tolist())

@@ -14,11 +14,13 @@ from graphlab.backends.running.node_times import KernelTime, NodeTimes, measure
 from graphlab.core.columns import TEXT, text_column
 from graphlab.core.model import Model
 from graphlab.core.tables import describe_nodes
-from graphlab.measuring.timing_options import duration, engine_for
-from graphlab.measuring.workload import describe_inputs, left_out, workload
+from graphlab.measuring.timing import checked_seconds, engine_for, left_out_notes, what_was_timed
 from graphlab.support.arguments import takes
 from graphlab.support.errors import UsageError, listing
-from graphlab.workloads.types import Shapes
+from graphlab.support.notes import Note
+from graphlab.workloads.calls import running
+from graphlab.workloads.shapes import Shapes
+from graphlab.workloads.workload import Workload
 
 _WORTH_A_NOTE = 0.05  # Of the run's time.
 _MUCH_OVERHEAD = 0.25
@@ -34,6 +36,7 @@ def profile(
     runtime_optimizer: bool = False,
     threads: int = 1,
     providers: Sequence[Any] | None = None,
+    device: str = "cpu",
     timeout: float = 60,
     allow_side_effects: bool = False,
 ) -> pd.DataFrame:
@@ -46,26 +49,30 @@ def profile(
 
     Args:
         inputs: Values by feed name. Others are made up.
-        shapes: Sizes for the inputs that are made up, such as `{"x": (8, 224, 224, 3)}`.
+        shapes: Sizes for those, by input or by name, such as `{"batch": 8}`.
         runtime_optimizer: Turn the runtime's optimizer on. It fuses and renames nodes.
         threads: How many threads one node may use. Nodes run one at a time.
         providers: ONNX Runtime's execution providers. The default is the CPU.
+        device: Where PyTorch runs the model, such as "cuda:0".
         timeout: Seconds that the model may take to load and to make all its runs.
         allow_side_effects: Also run ops that write files, call Python or use the network.
     """
-    timeout = duration("timeout", timeout)
     engine = engine_for([model], runtime_optimizer, threads, providers)
+    workload = Workload(
+        inputs,
+        shapes,
+        engine=engine,
+        timeout=checked_seconds("timeout", timeout),
+        allow_side_effects=allow_side_effects,
+        device=device,
+    )
     try:
-        with workload(
-            model, shapes, inputs, timeout=timeout, allow_side_effects=allow_side_effects
-        ) as (runtime, calls, _):
+        with running(model, workload) as (runtime, (calls, _)):
             program = format_of(model).prepare_timing(runtime, model, calls, engine)
-            times = call(program.library, timeout, measure, program)
+            times = call(program.library, workload.timeout, measure, program)
     except RunError as error:
-        raise UsageError(
-            f"Cannot profile {model.name}: {error}. If it needs other inputs, give it shapes= or "
-            "inputs=."
-        ) from error
+        text = "Cannot profile {model}: {error}."
+        raise UsageError(Note("cannot_profile", text, model=model.name, error=error)) from error
 
     table = _table(model, times.kernels)
     unmatched: dict[str, float] = defaultdict(float)
@@ -76,10 +83,8 @@ def profile(
     table.attrs = {
         "seconds": times.seconds,
         "unmatched": dict(unmatched),
-        "inputs": describe_inputs(calls),
-        "threads": engine.threads,
-        "runtime_optimizer": engine.optimizes,
-        "notes": [*times.notes, *left_out(model, calls), *notes],
+        **what_was_timed(workload, model, calls),
+        "notes": [*times.notes, *left_out_notes(model, calls), *notes],
     }
     for note in times.notes:
         warnings.warn(note, stacklevel=3)
@@ -104,24 +109,29 @@ def _notes(
 ) -> list[str]:
     if not (times.kernels and times.seconds):
         return []
-    notes = []
+    notes: list[str] = []
     if optimizes:
-        notes.append(
-            f"{runtime}'s optimizer was on. A fused kernel's time is on the node whose name it "
+        text = (
+            "{runtime}'s optimizer was on. A fused kernel's time is on the node whose name it "
             "kept, and the other nodes in it have none."
         )
+        notes.append(Note("optimizer_on", text, runtime=runtime))
     if (share := sum(unmatched.values()) / times.seconds) >= _WORTH_A_NOTE:
-        notes.append(
-            f"{share:.0%} of the run is in kernels that {runtime} added or renamed, which belong "
-            f"to no node: {listing(list(unmatched))}."
+        text = (
+            "{share:.0%} of the run is in kernels that {runtime} added or renamed, which belong "
+            "to no node: {ops}."
         )
+        ops = listing(list(unmatched))
+        notes.append(Note("unmatched_kernels", text, share=share, runtime=runtime, ops=ops))
     between = 1 - sum(kernel.seconds for kernel in times.kernels) / times.seconds
     if between >= _MUCH_OVERHEAD:
-        notes.append(f"{between:.0%} of the run is between kernels, in {runtime} and its profiler.")
+        text = "{share:.0%} of the run is between kernels, in {runtime} and its profiler."
+        notes.append(Note("between_kernels", text, share=between, runtime=runtime))
     tiny = [k.seconds for k in times.kernels if k.seconds < _TINY_KERNEL_SECONDS * k.calls]
     if (share := sum(tiny) / times.seconds) >= _MUCH_OVERHEAD:
-        notes.append(
-            f"{share:.0%} of the run is in kernels of under {_TINY_KERNEL_SECONDS * 1e6:.0f} µs, "
-            "whose times are largely the profiler's own work. gl.benchmark times a run without it."
+        text = (
+            "{share:.0%} of the run is in kernels of under {limit:.0f} µs, whose times are largely "
+            "the profiler's own work. gl.benchmark times a run without it."
         )
+        notes.append(Note("tiny_kernels", text, share=share, limit=_TINY_KERNEL_SECONDS * 1e6))
     return notes

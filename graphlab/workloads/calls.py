@@ -1,11 +1,15 @@
 """Finding calls that a model answers: which outputs go together, and inputs that it accepts."""
 
+import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from graphlab.backends.registry import format_of
 from graphlab.backends.running.base import Call, Failure, Outputs, Runtime, Value
 from graphlab.backends.running.child import ChildLostError, RunError
 from graphlab.backends.running.samples import tells_something
@@ -65,6 +69,17 @@ Attempt = Callable[[Sequence[Round]], list[Outputs]]
 class Answered(NamedTuple):
     calls: Sequence[Call]  # One for each signature, and for each fetch with an effect.
     outputs: Sequence[Outputs]
+
+
+@contextmanager
+def running(model: Model, workload: Workload) -> Iterator[tuple[Runtime, Answered]]:
+    """Start a runtime, with a scratch folder that lasts as long as the block, and `find_calls`."""
+    runtime_type = format_of(model).runtime
+    runtime_type.library.require(f"Running {model.name}")
+    workload.input_types(model)  # A name that the model lacks is an error.
+    with tempfile.TemporaryDirectory(prefix="graphlab-") as folder:
+        runtime = runtime_type(model, workload.settings(Path(folder)))
+        yield runtime, find_calls(model, runtime, workload)
 
 
 def find_calls(

@@ -9,7 +9,7 @@ from graphlab.backends.inference import all_tensors
 from graphlab.backends.running.child import RunError
 from graphlab.core.graph import MAIN
 from graphlab.costing.tensors import measure_shapes
-from graphlab.measuring.workload import workload
+from graphlab.workloads.calls import running
 from graphlab.workloads.types import infer_types
 from graphlab.workloads.workload import Workload
 from tests import corpus
@@ -28,7 +28,7 @@ def compare(model):
     """Infer for the input sizes of one run. Raises `RunError` if the model does not run."""
     graph = model.graph
     feeds = set(model.roots.query("role == 'feed'")["name"])
-    with workload(model, timeout=SECONDS) as (_, calls, _):
+    with running(model, Workload(timeout=SECONDS)) as (_, (calls, _)):
         inputs = {
             name: value for call in calls for name, value in call.feeds.items() if name in feeds
         }

@@ -121,3 +121,17 @@ def test_times_survive_a_pause_in_every_run():
     times = undisturbed(list(map(run, range(5))))
     assert times.kernels == [(0, "A", 10, 1), (1, "B", 20, 1)]
     assert times.seconds == 36
+
+
+def test_a_decoder_is_timed_at_the_sizes_that_are_named():
+    pytest.importorskip("onnxruntime")
+    decoder, sizes = gl.datasets.load("onnx_decoder"), {"batch": 2, "seq": 1, "past": 9}
+    for table in (
+        gl.profile(decoder, shapes=sizes),
+        gl.benchmark(decoder, shapes=sizes, seconds=0.01),
+    ):
+        assert table.attrs["inputs"]["attention_mask"] == (2, 10)
+        assert table.attrs["workload"] == "batch=2, seq=1, past=9"
+        assert table.attrs["left_out"] == []
+    with pytest.raises(gl.UsageError, match="on the CPU only"):
+        gl.profile(decoder, device="cuda:0")

@@ -2,7 +2,7 @@
 
 from graphlab.backends.format import Format
 from graphlab.backends.onnx import opening, recognition
-from graphlab.backends.onnx.runtime.program import OnnxProgram
+from graphlab.backends.onnx.runtime.program import OnnxProgram, checked_providers
 from graphlab.backends.onnx.runtime.runtime import OnnxRuntime
 
 FORMAT = Format(
@@ -16,5 +16,6 @@ FORMAT = Format(
     looks_like_model=recognition.looks_like_model,
     runtime=OnnxRuntime,
     program=OnnxProgram,
+    checked_providers=checked_providers,
     constants_job=OnnxRuntime.constants_job,
 )

@@ -10,6 +10,7 @@ from typing import Any
 from graphlab.backends.onnx.runtime.runtime import OnnxRuntime, _with_interface
 from graphlab.backends.onnx.runtime.session import _FATAL_ONLY, _feed
 from graphlab.backends.running.base import Call, Runtime
+from graphlab.backends.running.child import call
 from graphlab.backends.running.program import (
     WARM_UP_RUNS,
     Engine,
@@ -22,8 +23,11 @@ from graphlab.backends.running.program import (
     profiled_runs,
 )
 from graphlab.core.model import Model
+from graphlab.support.errors import UsageError, did_you_mean, listing
 
 _NODE_ID = re.compile(r"#(\d+)#[^#]*$")
+
+_ANSWER_SECONDS = 60
 
 
 class OnnxProgram(Program):
@@ -89,6 +93,24 @@ class OnnxProgram(Program):
             if name not in session.get_providers():
                 raise RuntimeError(f"ONNX Runtime could not start {name}")
         return session
+
+
+def checked_providers(providers: Any) -> Sequence[Any] | None:
+    """Refuse a provider that this ONNX Runtime lacks. The CPU alone is the default, None."""
+    listed = [providers] if isinstance(providers, str) else providers
+    if not (isinstance(listed, list | tuple) and listed):
+        raise UsageError(
+            f"providers takes a list such as ['CPUExecutionProvider'], not {providers!r:.100}."
+        )
+    OnnxProgram.library.require("Choosing providers")
+    available = call(OnnxProgram.library, _ANSWER_SECONDS, available_providers)
+    for name in map(provider_name, listed):
+        if name not in available:
+            raise UsageError(
+                f"This ONNX Runtime has no provider {name!r:.100}.{did_you_mean(name, available)} "
+                f"It has: {listing(available)}."
+            )
+    return None if list(listed) == ["CPUExecutionProvider"] else tuple(listed)
 
 
 def provider_name(provider: Any) -> str:

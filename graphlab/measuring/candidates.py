@@ -6,27 +6,26 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from graphlab.backends.loading import load, write
 from graphlab.backends.registry import format_of
-from graphlab.backends.running.base import Call, Runtime, Settings
+from graphlab.backends.running.base import Call, Runtime
 from graphlab.backends.running.child import RunError
-from graphlab.backends.running.program import Engine, Program
+from graphlab.backends.running.program import Program
 from graphlab.backends.running.stopwatch import Lap
 from graphlab.core.model import Model
 from graphlab.core.types import Array, TensorType
-from graphlab.measuring.workload import left_out
+from graphlab.measuring.timing import left_out_notes
 from graphlab.pipeline.trace import Trace
 from graphlab.support.errors import GraphlabError, UsageError, listing
+from graphlab.support.notes import Note, remark_of
 from graphlab.verification.pairs import Pair
 from graphlab.workloads.calls import find_calls
-from graphlab.workloads.types import Shapes
 from graphlab.workloads.workload import Workload, optional_inputs
 
 
 @dataclass(eq=False)
-class Entrant:
+class Candidate:
     """One row of a benchmark, as it is filled in."""
 
     name: str
@@ -41,15 +40,16 @@ class Entrant:
 
     def withdraw(self, error: Exception) -> None:
         self.program, self.laps, self.reference_laps = None, [], []
-        self.remarks = [f"It did not run: {str(error).rstrip('.')}."]
+        text = "It did not run: {why}" if str(error).endswith(".") else "It did not run: {why}."
+        self.remarks = [Note("did_not_run", text, why=remark_of(error))]
 
 
-def entrants_of(subject: object) -> list[Entrant]:
+def candidates_of(subject: object) -> list[Candidate]:
     if isinstance(subject, Trace):
         steps = [step for step in subject if step.status in ("input", "changed")]
-        return [Entrant(step.name, step.index, step.model) for step in steps]
+        return [Candidate(step.name, step.index, step.model) for step in steps]
     if isinstance(subject, Model):
-        return [Entrant(subject.name, None, subject)]
+        return [Candidate(subject.name, None, subject)]
     if not (isinstance(subject, Mapping) and subject):
         given = "an empty dict" if isinstance(subject, Mapping) else f"a {type(subject).__name__}"
         raise UsageError(
@@ -63,7 +63,7 @@ def entrants_of(subject: object) -> list[Entrant]:
                 f"{type(value).__name__}."
             )
     return [
-        Entrant(str(name), None, value if isinstance(value, Model) else load(value))
+        Candidate(str(name), None, value if isinstance(value, Model) else load(value))
         for name, value in subject.items()
     ]
 
@@ -71,45 +71,40 @@ def entrants_of(subject: object) -> list[Entrant]:
 class Preparer:
     """The first model that runs settles the inputs and the outputs for those after it."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        engine: Engine,
-        inputs: Mapping[str, Any] | None,
-        shapes: Shapes | None,
-    ) -> None:
-        self._settings, self._engine, self._inputs, self._shapes = settings, engine, inputs, shapes
+    def __init__(self, workload: Workload, folder: Path, checkpoint: Path | None) -> None:
+        self._workload, self._folder, self._checkpoint = workload, folder, checkpoint
         self._runtime: Runtime | None = None
-        self._leader: Entrant | None = None
+        self._leader: Candidate | None = None
 
-    def prepare(self, entrant: Entrant) -> None:
-        model, runtime = entrant.model, self._runtime_for(entrant)
-        entrant.file_bytes = _file_bytes(model, self._settings.folder)
+    def prepare(self, candidate: Candidate) -> None:
+        model, runtime = candidate.model, self._runtime_for(candidate)
+        candidate.file_bytes = _file_bytes(model, self._folder)
         if self._leader is None:
-            workload, settled = Workload(self._inputs, self._shapes), {}
+            workload, settled = self._workload, {}
         else:
-            workload, settled = Workload(), _same_feeds(self._leader, entrant)
+            workload = replace(self._workload, inputs=None, shapes=None)
+            settled = _same_feeds(self._leader, candidate)
         try:
-            entrant.calls = find_calls(model, runtime, workload, settled).calls
+            candidate.calls = find_calls(model, runtime, workload, settled).calls
             if self._leader is None:
-                entrant.remarks = left_out(model, entrant.calls)
+                candidate.remarks = left_out_notes(model, candidate.calls)
             else:
-                _match_job(self._leader, entrant)
-            entrant.program = format_of(model).prepare_timing(
-                runtime, model, entrant.calls, self._engine
+                _match_job(self._leader, candidate)
+            candidate.program = format_of(model).prepare_timing(
+                runtime, model, candidate.calls, self._workload.engine
             )
         except (RunError, GraphlabError) as error:
-            entrant.withdraw(error)
+            candidate.withdraw(error)
         else:
-            self._leader = self._leader or entrant
+            self._leader = self._leader or candidate
 
-    def _runtime_for(self, entrant: Entrant) -> Runtime:
+    def _runtime_for(self, candidate: Candidate) -> Runtime:
         """The steps of a trace share one, and with it their variables' values."""
-        model, first = entrant.model, self._runtime
-        if first is not None and entrant.step is not None:
+        model, first = candidate.model, self._runtime
+        if first is not None and candidate.step is not None:
             return first
-        folder = Path(tempfile.mkdtemp(dir=self._settings.folder))
-        settings = replace(self._settings, folder=folder)
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        settings = replace(self._workload.settings(folder, self._checkpoint), optimizes=False)
         if first is not None and first.first.format == model.format:
             return first.for_other(model, settings)
         runtime = format_of(model).runtime(model, settings)
@@ -133,32 +128,32 @@ def _root_names(model: Model, role: str) -> list[str]:
     return list(dict.fromkeys(model.root_table["name"][model.root_table["role"] == role]))
 
 
-def _feeds(entrant: Entrant) -> dict[str, Array]:
-    return {name: value for call in entrant.calls for name, value in call.feeds.items()}
+def _feeds(candidate: Candidate) -> dict[str, Array]:
+    return {name: value for call in candidate.calls for name, value in call.feeds.items()}
 
 
-def _counterparts(leader: Entrant, entrant: Entrant, role: str) -> dict[str, str]:
+def _counterparts(leader: Candidate, candidate: Candidate, role: str) -> dict[str, str]:
     """Match feeds or fetches by signature key or name. Between files, else by their order."""
-    theirs, own = _root_names(leader.model, role), _root_names(entrant.model, role)
+    theirs, own = _root_names(leader.model, role), _root_names(candidate.model, role)
     matched = {name: name for name in theirs if name in own}
-    if entrant.step is not None:
+    if candidate.step is not None:
         return matched
-    if leader.model.format == entrant.model.format:
-        keyed = Pair(leader.model, entrant.model).names()
+    if leader.model.format == candidate.model.format:
+        keyed = Pair(leader.model, candidate.model).names()
         matched |= {name: keyed[name] for name in theirs if keyed.get(name) in own}
     if not matched and len(theirs) == len(own):
         return dict(zip(theirs, own, strict=True))
     return matched
 
 
-def _same_feeds(leader: Entrant, entrant: Entrant) -> dict[str, Array]:
+def _same_feeds(leader: Candidate, candidate: Candidate) -> dict[str, Array]:
     """Return those of the leader's values that the model can take, under its own names."""
-    names = {name: name for name in optional_inputs(entrant.model)}
-    names |= _counterparts(leader, entrant, "feed")
+    names = {name: name for name in optional_inputs(candidate.model)}
+    names |= _counterparts(leader, candidate, "feed")
     feeds = {}
     for name, value in _feeds(leader).items():
         if name in names:
-            theirs, own = _declared(leader.model, name), _declared(entrant.model, names[name])
+            theirs, own = _declared(leader.model, name), _declared(candidate.model, names[name])
             # A TFLite file states sizes even where it takes others.
             if own == theirs or not own.contradicts(theirs.with_shape(value.shape)):
                 feeds[names[name]] = value
@@ -170,24 +165,26 @@ def _declared(model: Model, name: str) -> TensorType:
     return source.output_type(graph, source.find_tensor(graph, name))
 
 
-def _match_job(leader: Entrant, entrant: Entrant) -> None:
+def _match_job(leader: Candidate, candidate: Candidate) -> None:
     """Fetch what the leader does, and say where the two jobs still differ."""
-    names = _counterparts(leader, entrant, "fetch")
+    names = _counterparts(leader, candidate, "fetch")
     asked = dict.fromkeys(name for call in leader.calls for name in call.fetches)
-    made = dict.fromkeys(name for call in entrant.calls for name in call.fetches)
+    made = dict.fromkeys(name for call in candidate.calls for name in call.fetches)
     if failed := [names[name] for name in asked if name in names and names[name] not in made]:
         raise RunError(f"it fails at, or must not run, {listing(failed)}")
     wanted = {names[name] for name in asked if name in names}
     if wanted:
         calls = [
             call._replace(fetches=[name for name in call.fetches if name in wanted])
-            for call in entrant.calls
+            for call in candidate.calls
         ]
-        entrant.calls = [call for call in calls if call.fetches]
+        candidate.calls = [call for call in calls if call.fetches]
     if lost := [name for name in asked if name not in names]:
-        entrant.remarks.append(f"It lacks outputs of {leader.name}: {listing(lost)}.")
-    shared = _same_feeds(leader, entrant)
-    if own := [name for name in _feeds(entrant) if name not in shared]:
-        entrant.remarks.append(
-            f"What {leader.name} was fed does not fit, so it has values of its own: {listing(own)}."
+        text = "It lacks outputs of {first}: {names}."
+        candidate.remarks.append(
+            Note("lacks_outputs", text, first=leader.name, names=listing(lost))
         )
+    shared = _same_feeds(leader, candidate)
+    if own := [name for name in _feeds(candidate) if name not in shared]:
+        text = "What {first} was fed does not fit, so it has values of its own: {names}."
+        candidate.remarks.append(Note("own_inputs", text, first=leader.name, names=listing(own)))

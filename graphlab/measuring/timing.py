@@ -1,0 +1,58 @@
+"""What `profile` and `benchmark` share: their options, and the record of what was timed."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+from graphlab.backends.registry import format_of
+from graphlab.backends.running.base import Call
+from graphlab.backends.running.child import MAX_SECONDS
+from graphlab.backends.running.program import Engine
+from graphlab.core.model import Model
+from graphlab.support.arguments import whole_number
+from graphlab.support.errors import UsageError, listing
+from graphlab.support.notes import Note
+from graphlab.workloads.signatures import roots_of_one_run
+from graphlab.workloads.workload import Workload
+
+_MOST_THREADS = 1024
+
+
+def checked_seconds(option: str, value: Any) -> float:
+    if not (isinstance(value, Real) and 0.001 <= float(value) <= MAX_SECONDS):
+        raise UsageError(f"{option} takes a number from 0.001 to {MAX_SECONDS:,}, not {value!r}.")
+    return float(value)
+
+
+def engine_for(models: Sequence[Model], optimizes: bool, threads: int, providers: Any) -> Engine:
+    if whole_number("threads", threads) > _MOST_THREADS:
+        raise UsageError(f"threads takes at most {_MOST_THREADS:,}, not {threads:,}.")
+    if providers is not None:
+        checks = (format_of(model).checked_providers for model in models)
+        if (check := next(filter(None, checks), None)) is None:
+            raise UsageError(f"providers is for ONNX models, and this one is {models[0].format}.")
+        providers = check(providers)
+    return Engine(bool(optimizes), int(threads), providers)
+
+
+def what_was_timed(workload: Workload, model: Model, calls: Sequence[Call]) -> dict[str, Any]:
+    """Return the `attrs` that say what a table of times is for."""
+    return {
+        "workload": workload.describe(),
+        "inputs": {name: value.shape for call in calls for name, value in call.feeds.items()},
+        "left_out": left_out(model, calls),
+        "threads": workload.engine.threads,
+        "runtime_optimizer": workload.engine.optimizes,
+        "device": workload.device,
+    }
+
+
+def left_out(model: Model, calls: Sequence[Call]) -> list[str]:
+    """Return the fetches that the calls do not make."""
+    made, roots = {name for call in calls for name in call.fetches}, roots_of_one_run(model)
+    return [name for name in roots["name"][roots["role"] == "fetch"].unique() if name not in made]
+
+
+def left_out_notes(model: Model, calls: Sequence[Call]) -> list[str]:
+    missing, text = left_out(model, calls), "Left out, as they fail or must not run: {fetches}."
+    return [Note("left_out", text, fetches=listing(missing))] if missing else []
