@@ -5,12 +5,11 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
-from graphlab.backends.onnx.ordering import rows_in_order
 from graphlab.core.columns import Mask
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.meaning.draft import Draft
 from graphlab.core.traits import Trait
-from graphlab.core.walks import back_edges, topological_rank
+from graphlab.core.walks import back_edges, rows_in_order, topological_rank
 from graphlab.costing.trips import frame_turns, known_value, loop_calls, product
 
 

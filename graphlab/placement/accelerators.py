@@ -5,7 +5,6 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from graphlab.backends.onnx.ordering import rows_in_order
 from graphlab.core.columns import (
     CONTROL,
     TEXT,
@@ -20,7 +19,7 @@ from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.tables import describe_nodes
 from graphlab.core.traits import RUNS_FUNCTIONS, Trait
-from graphlab.core.walks import back_edges, longest_paths
+from graphlab.core.walks import back_edges, longest_paths, rows_in_order
 from graphlab.costing.run import Run
 from graphlab.placement.sends import tensor_bytes
 from graphlab.support.arguments import takes

@@ -20,7 +20,6 @@ from graphlab.backends.onnx.containers import MAX_BODY_DEPTH
 from graphlab.backends.onnx.fresh_names import FreshNames
 from graphlab.backends.onnx.naming import TensorNames
 from graphlab.backends.onnx.ops import FALLBACK_OPSET, output_types
-from graphlab.backends.onnx.ordering import rows_in_order
 from graphlab.backends.onnx.payload import Payload
 from graphlab.backends.onnx.protos import (
     Weight,
@@ -37,6 +36,7 @@ from graphlab.core.dataflow import Body
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.provenance import ancestors
 from graphlab.core.traits import Kind, Trait
+from graphlab.core.walks import rows_in_order
 from graphlab.support.errors import FormatError, LimitError
 
 TRAINING_INFO = "training_info"
