@@ -4,7 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from graphlab.backends.running.child import Library
 
@@ -50,7 +50,7 @@ class NoProfilerError(Exception):
 class Program(ABC):
     """It is made in the parent, with its files in a folder of its own, and pickled to the child."""
 
-    library: ClassVar[Library]  # Whose child runs it.
+    library: Library  # Whose child runs it.
     engine: Engine
 
     @abstractmethod

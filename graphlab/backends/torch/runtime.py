@@ -149,15 +149,12 @@ def _stage_piece(
 class TorchProgram(Program):
     """Timing a program. Only the constructor runs in the parent."""
 
-    library = PyTorch.library
-
     def __init__(
         self, runtime: Runtime, model: Model, calls: Sequence[Call], engine: Engine, folder: Path
     ) -> None:
-        assert isinstance(runtime, PyTorch)
         if why := next(filter(None, (refusal(model, call) for call in calls)), None):
             raise RunError(why)
-        self.engine, self._calls = engine, calls
+        self.library, self.engine, self._calls = runtime.library, engine, calls
         self._staged = stage(model, calls, runtime.settings.device, folder / "model")
         rows = np.flatnonzero(model.graph.ops).tolist()
         self._ops: Mapping[int, str] = {row: model.graph.op[row] for row in rows}

@@ -191,9 +191,11 @@ class InputSizes:
 
     @cached_property
     def example(self) -> dict[str, int]:
-        """The symbols' values in the exporter's example, with which all guards hold."""
+        """The sizes of the exporter's example, with which all guards hold."""
         shapes = {name: tuple(map(_hint, sizes)) for name, sizes in self._inputs.items()}
-        return {name: n for name, n in self.bind(shapes).items() if isinstance(n, int)}
+        sizes = {read_size(stored, self.ties): n for _, stored, n in self._given(shapes)}
+        found = {**sizes, **self.bind(shapes)}.items()
+        return {size: n for size, n in found if isinstance(size, str) and isinstance(n, int)}
 
     def refusal(self, shapes: Mapping[str, Shape]) -> str | None:
         """Say in a clause why the program does not take inputs of these shapes."""

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence, Set
 from typing import NamedTuple
 
+import numpy as np
+
 from graphlab.core.dataflow import HANDS_ON_INPUT
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.meaning.dialect import NodeSpec, Types
 from graphlab.core.source import Source
 from graphlab.core.traits import RUNS_FUNCTIONS, Trait
-from graphlab.core.types import UNKNOWN, Array, TensorType, in_memory
-from graphlab.ops import Node, Op
+from graphlab.core.types import UNKNOWN, Array, TensorType, in_memory, type_of_array
+from graphlab.ops import Node, Op, Operand
 
 _HANDS_ON = (HANDS_ON_INPUT & ~Trait.DEBUG_TAP).value  # A check must still see the value.
 _HAS_NO_MEANING = (RUNS_FUNCTIONS | Trait.UNKNOWN).value
@@ -68,7 +70,9 @@ class GraphFacts:
             self._ops[node] = None if self.meaning(node) is None else decode(self.node(node), self)
         return self._ops[node]
 
-    def type(self, tensor: Tensor) -> TensorType:
+    def type(self, tensor: Operand) -> TensorType:
+        if isinstance(tensor, np.ndarray):  # A number that a format gives as an attribute.
+            return type_of_array(tensor)
         if tensor.node < self.graph.size:  # A replaced node keeps its type.
             return self._types(tensor)
         outputs = self.made[tensor.node].spec.outputs or ()
@@ -106,7 +110,9 @@ class GraphFacts:
             return False
         return self.source.dialect.is_left_to_call(self.node(node))
 
-    def value(self, tensor: Tensor) -> Array | None:
+    def value(self, tensor: Operand) -> Array | None:
+        if isinstance(tensor, np.ndarray):
+            return tensor
         if (node := self.constant(tensor)) is None:
             return None
         if node in self.made:

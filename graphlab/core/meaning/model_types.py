@@ -121,7 +121,7 @@ class ModelTypes:
         }
         found: dict[Tensor, Shape] = {}
         for tensor, shape in shapes.items():
-            tied = [substitute(self._ties.get(str(name)), numbers) for name in own[tensor]]
+            tied = [substitute(substitute(size, self._ties), numbers) for size in own[tensor]]
             sizes = zip(shape, chain(tied, repeat(None)), strict=False)
             found[tensor] = tuple(new if isinstance(new, int) else old for old, new in sizes)
         return found

@@ -16,7 +16,7 @@ from graphlab.core.meaning.dialect import Facts
 from graphlab.core.meaning.sizes import Partial, sizes_of
 from graphlab.core.types import BROADCAST, UNNAMED, Shape, Size
 
-TYING = (ops.Concat, ops.Stack, ops.MatMul, ops.Reshape)
+TYING = (ops.Concat, ops.Stack, ops.MatMul, ops.Attention, ops.Reshape)
 BROADCASTING = (ops.Binary, ops.Where, ops.AddN, ops.Expand)
 
 
@@ -136,6 +136,9 @@ def _equal_sizes(op: ops.Op, facts: Facts) -> list[Shape]:
         a, b = (facts.type(x).shape or () for x in (op.a, op.b))
         if min(len(a), len(b)) >= 2:
             return [(a[-2 if op.transpose_a else -1], b[-1 if op.transpose_b else -2])]
+    if isinstance(op, ops.Attention):  # There is a value for each key.
+        keys, values = (facts.type(x).shape or () for x in (op.key, op.value))
+        return [(keys[-2], values[-2])] if min(len(keys), len(values)) >= 2 else []
     return []
 
 

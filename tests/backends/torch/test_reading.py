@@ -153,7 +153,7 @@ def test_one_of_several_programs_is_chosen_and_the_others_stay(tmp_path):
     model = gl.run(gl.load(zipped(contents), signature="other"), "inference").model
     after = gl.save(model, tmp_path / "after.pt2")
     assert len(gl.load(after, signature="other").nodes) == len(model.nodes)
-    assert gl.diff(gl.load(SAMPLE), gl.load(after)).nodes["change"].isin(["same"]).all()
+    assert gl.diff(gl.load(SAMPLE), gl.load(after)).empty
     with pytest.raises(gl.UsageError, match="model, other"):
         gl.load(after, signature="third")
 

@@ -30,7 +30,7 @@ def test_a_module_gets_the_line_that_exports_it():
 
 def test_the_decoder_verifies_with_no_inputs_given():
     verdicts = gl.verify(gl.run(gl.datasets.load("torch_decoder"), "inference,simplify"))
-    assert set(verdicts["status"]) <= {"equal", "unchanged"} and "equal" in set(verdicts["status"])
+    assert set(verdicts["verdict"]) <= {"equal", "unchanged"} and "equal" in set(verdicts["verdict"])
 
 
 def test_a_buffers_update_is_verified():
@@ -40,14 +40,14 @@ def test_a_buffers_update_is_verified():
 
     model = gl.load(exported(counting, X, total=torch.zeros(4)))
     verdicts = gl.verify(gl.run(model, ["functionalize", "simplify_arithmetic", subtract]))
-    assert list(verdicts["status"]) == ["equal", "equal", "different"]
+    assert list(verdicts["verdict"]) == ["equal", "equal", "different"]
 
 
 def test_inputs_outside_the_guards_do_not_run():
     sizes = [{0: torch.export.Dim("rows", max=4)}]
     trace = gl.run(gl.load(exported(lambda _, x: (x * 1).sin(), X, sizes=sizes)), "simplify")
     verdicts = gl.verify(trace, inputs={"inputs_0": np.ones((9, 4))})
-    assert "equal" not in set(verdicts["status"])
+    assert "equal" not in set(verdicts["verdict"])
     assert "at most 4" in " ".join(map(str, verdicts["detail"]))
 
 
