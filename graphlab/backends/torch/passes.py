@@ -91,6 +91,8 @@ def _take_back(model: Model, source: TorchSource, before: Package, archive: Arch
     graph, new_records = read_program(model.name, program, weights, updated)
     results = [row for row, record in enumerate(new_records) if "user_output" in record.stored]
     names = _earlier_names(graph, new_records, before.program)
+    inputs = np.flatnonzero(graph.of_kind(Kind.INPUT)).tolist()
+    names |= {row: old.name_of(node) for row, (node, _) in zip(inputs, feeds(model), strict=True)}
     names |= {row: root.name for row, root in zip(results, outputs, strict=True)}
     graph = replace(
         graph, name=strings([names.get(r, graph.name_of(r)) for r in range(graph.size)])

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from graphlab.backends.torch.archive import Archive, Weight, examples_entry, write_archive
-from graphlab.backends.torch.values import Json
+from graphlab.backends.torch.values import Json, decode
 from graphlab.backends.torch.writer import GraphWriter, Interface, Written, fill_in
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.model import Model
@@ -40,7 +40,8 @@ class Package(NamedTuple):
         """Return it with plain lists of inputs and outputs, which need no class to be loaded."""
         module = self.program["graph_module"]
         inputs, outputs = _of_callers(module)
-        call = {"inputs": [], "outputs": [], "forward_arg_names": None}
+        names = [_name_of(*each) for each in inputs]
+        call: Json = {"inputs": [], "outputs": [], "forward_arg_names": names}
         call |= {"in_spec": _flat_inputs(len(inputs)), "out_spec": _flat_outputs(len(outputs))}
         module = module | {"module_call_graph": [{"fqn": "", "signature": call}]}
         program = self.program | {"graph_module": module, "guards_code": []}
@@ -103,6 +104,11 @@ def _of_callers(module: Json) -> tuple[list[tuple[Json, Json]], list[Json]]:
         [(argument, spec) for argument, spec in inputs if _GIVEN_BY_CALLERS & spec.keys()],
         [argument for argument, spec in outputs if "user_output" in spec],
     )
+
+
+def _name_of(argument: Json, spec: Json) -> str:
+    constant = spec.get("constant_input")
+    return str(constant["name"] if constant else decode(argument, lambda _, name: name))
 
 
 def _assemble(stored: Json, written: Written, same_inputs: bool, same_outputs: bool) -> Json:

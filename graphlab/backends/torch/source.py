@@ -14,7 +14,7 @@ from graphlab.backends.torch.reader import UNTYPED, Payload, Value
 from graphlab.backends.torch.saving import package
 from graphlab.backends.torch.schemas import schema_of, with_defaults
 from graphlab.backends.torch.sizes import Bindings, InputSizes, read_size
-from graphlab.backends.torch.traits import ALIAS, CLONE, op_traits
+from graphlab.backends.torch.traits import ALIAS, CLONE, aliased_ports, op_traits
 from graphlab.backends.torch.values import DTYPES, SCALARS, Json, Port
 from graphlab.core.columns import NONE, Ids, Mask
 from graphlab.core.editing.cropping import Crops
@@ -88,7 +88,7 @@ class TorchSource(ModelSource, Crops):
     def attributes(self, graph: Graph, node: int) -> dict[str, object]:
         if graph.kind[node] == Kind.OP:
             return dict(self.arguments(graph, node))
-        known = self.output_type(graph, Tensor(node))
+        known = self.declared_type(graph, Tensor(node))
         found: dict[str, object] = {"dtype": known.dtype, "shape": known.shape}
         if (value := self.constant(graph, node)) is not None:
             found["value"] = value
@@ -243,13 +243,14 @@ class TorchSource(ModelSource, Crops):
         return known
 
     def output_type(self, graph: Graph, tensor: Tensor) -> TensorType:
-        if graph.node_has(tensor.node, Trait.RETYPED):
-            return UNKNOWN
-        return self.type_for(graph, tensor, self.bindings(graph))
+        known = self.declared_type(graph, tensor)
+        return known.with_shape(known.numbers)
 
     def declared_type(self, graph: Graph, tensor: Tensor) -> TensorType:
         """The exporter has proved its types for all inputs that the program's guards let in."""
-        return self.output_type(graph, tensor)
+        if graph.node_has(tensor.node, Trait.RETYPED):
+            return UNKNOWN
+        return self.type_for(graph, tensor, self.bindings(graph))
 
     def inferrer(self, graph: Graph, question: Question) -> Inferrer:
         return _Inferrer(self, graph, question)
@@ -287,9 +288,11 @@ class TorchSource(ModelSource, Crops):
     def crop(self, edit: Edit, tensors: Sequence[Tensor], reason: Reason, type_of: Types) -> None:
         graph = edit.model.graph
         for tensor in tensors:
-            name, known = self.tensor_name(graph, tensor), type_of(tensor)
-            stored = self.stored_value(graph, tensor)
-            if graph.node_has(tensor.node, Trait.STATEFUL) or (stored and stored.kind in SCALARS):
+            name, stored = self.tensor_name(graph, tensor), self.stored_value(graph, tensor)
+            known = self.declared_type(graph, tensor).completed_by(type_of(tensor))
+            is_view = aliased_ports(graph.op[tensor.node], self.arguments(graph, tensor.node))
+            is_shared = is_view and graph.node_has(tensor.node, Trait.STATEFUL)
+            if is_shared or (stored and stored.kind in SCALARS):
                 raise PassError(
                     f"{name!r} cannot become an input: it is a size, or shares storage with a "
                     "write in place. Feed another tensor, or run functionalize first."

@@ -215,7 +215,7 @@ class GraphWriter:
         return self.model.types(tensor) != self.source.read_type(stored, self._bound)
 
     def _new_meta(self, tensor: Tensor) -> Json | None:
-        known = self.source.output_type(self.graph, tensor)
+        known = self.source.declared_type(self.graph, tensor)
         known = self.model.types(tensor) if known.shape is None else known
         sizes = [self.source.stored_size(size) for size in known.shape or ()]
         if known.dtype not in DTYPE_CODES or known.shape is None or None in sizes:

@@ -66,8 +66,7 @@ def test_guards_tie_the_inputs_sizes():
 
 
 def test_costs_count_tied_weights_once_and_agree_with_the_onnx_export():
-    cache = (1, 2, 5, 8)
-    shapes = {"input_ids": (1, 3), **{f"past_{number}": cache for number in range(4)}}
+    shapes = {"input_ids": (1, 3), "past_0": (1, 2, 5, 8)}  # The other inputs' sizes follow.
     costs = gl.costs(gl.load(SAMPLE), shapes=shapes)
     assert costs["flops"].notna().all()
     onnx = gl.costs(gl.datasets.load("onnx_decoder"), shapes={"batch": 1, "seq": 3, "past": 5})

@@ -30,7 +30,7 @@ def test_a_module_gets_the_line_that_exports_it():
 
 def test_the_decoder_verifies_with_no_inputs_given():
     verdicts = gl.verify(gl.run(gl.datasets.load("torch_decoder"), "inference,simplify"))
-    assert set(verdicts["verdict"]) <= {"equal", "unchanged"} and "equal" in set(verdicts["verdict"])
+    assert set(verdicts["verdict"]) - {"unchanged"} == {"equal"}
 
 
 def test_a_buffers_update_is_verified():
