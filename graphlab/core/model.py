@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from html import escape
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -211,6 +212,12 @@ class Model:
         graph = self.graph
         computed = graph.mask(graph.edges.dst)
         return graph.has(Trait.SWITCH) | (self.fed & computed)
+
+    def with_same_types(self, **fields: Any) -> Model:
+        """Return a copy that differs in nothing that a type follows from, and so shares them."""
+        copy = replace(self, **fields)
+        vars(copy)["types"] = self.types
+        return copy
 
     @cached_property
     def types(self) -> ModelTypes:

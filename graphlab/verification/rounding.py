@@ -56,7 +56,7 @@ def nudged_model(model: Model, epsilon: float, seed: int) -> Model:
         if (value := source.constant(graph, node)) is not None and count < _MOST_WEIGHTS:
             edit.rewrite([node], "nudged", attributes={"value": _nudged(value, epsilon, random)})
             count += 1
-    return apply(edit, protect_roots=False).model
+    return model.with_same_types(graph=apply(edit).model.graph)
 
 
 def _nudged(value: Array, epsilon: float, random: np.random.Generator) -> Array:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from graphlab.backends.running.base import Call, Failure, Inlet, Observations, Outputs, Runtime
 from graphlab.backends.running.child import RunError
-from graphlab.core.columns import NONE, TEXT, Mask
+from graphlab.core.columns import NONE, TEXT, Mask, int32
 from graphlab.core.editing.apply import apply
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import MAIN, Tensor
@@ -46,12 +46,13 @@ class Side:
 
     @cached_property
     def seeded(self) -> Model:
+        if not self.seeds:
+            return self.model
         edit = Edit(self.model)
-        for node, seed in self.seeds.items():
-            if self.model.graph.holds(node):
-                attributes = self.runtime.seed_attributes(self.model, node, seed)
-                edit.rewrite([node], "seeded", attributes=attributes)
-        return apply(edit, protect_roots=False).model if self.seeds else self.model
+        for node in filter(self.model.graph.holds, self.seeds):
+            attributes = self.runtime.seed_attributes(self.model, node, self.seeds[node])
+            edit.set_node(int32([node]), "seeded", attributes=attributes)
+        return self.model.with_same_types(graph=apply(edit).model.graph)
 
     def tensor(self, name: str) -> Tensor:
         return self.model.source.find_tensor(self.model.graph, self._own(name))

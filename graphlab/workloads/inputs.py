@@ -202,7 +202,14 @@ class Inputs:
             name: tuple(s if isinstance(s, int) else numbers[s] + next(extras) for s in template)
             for name, template in templates.items()
         }
-        tied = wanted | self._tie(wanted | given)
+        # Finding ties takes a sweep of the graph, and one length beside the batch has none.
+        lengths = {
+            s
+            for n in self.inputs
+            for s in self._template(n, round_.guess)[1:]
+            if isinstance(s, str)
+        }
+        tied = wanted | (self._tie(wanted | given) if len(lengths) > 1 else {})
         return given | {
             name: tuple(
                 s if isinstance(s, int) else n for s, n in zip(own, tied[name], strict=True)

@@ -68,7 +68,7 @@ def named_shapes(model: Model) -> dict[Tensor, Shape]:
     for tensor in input_names(model):
         declared = model.source.output_type(model.graph, tensor)
         if declared.shape and declared.fixed_shape is None:
-            first, *others = model.types(tensor).for_people().shape or declared.shape
+            first, *others = model.types.for_checks(tensor).for_people().shape or declared.shape
             found[tensor] = (BATCH if first is None else first, *others)
     return found
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -91,4 +92,5 @@ def _with_interface(model: Model, calls: Sequence[Call]) -> Model:
     outputs = set(roots["name"][roots["role"] == "fetch"])
     wanted = dict.fromkeys(name for call in calls for name in call.fetches if name not in outputs)
     more = [Root(name, "fetch", USER, *model.source.find_tensor(graph, name)) for name in wanted]
-    return replace(model, root_table=with_roots(roots, more))
+    copy = partial(replace, model) if computed.any() else model.with_same_types
+    return copy(root_table=with_roots(roots, more))
