@@ -17,7 +17,7 @@ from graphlab.core.roots import INFERRED
 from graphlab.core.tables import records
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import TensorType
-from graphlab.costing.weights import find_parameters, total_of, variable_type
+from graphlab.costing.counts import find_parameters, total_of, variable_type
 from graphlab.support.arguments import takes
 from graphlab.support.errors import listing
 from graphlab.support.terminal import printable_lines

@@ -16,10 +16,9 @@ from graphlab.core.tables import describe_nodes, kind_column, listed_nodes
 from graphlab.core.traits import RUNS_FUNCTIONS, Trait
 from graphlab.costing.buffers import Buffers, Liveness
 from graphlab.costing.call_sites import fold_back, inlined, inlining_helps
+from graphlab.costing.counts import count_flops, find_parameters
 from graphlab.costing.execution import Execution
-from graphlab.costing.flops import count_flops
 from graphlab.costing.run import Run
-from graphlab.costing.weights import find_parameters
 from graphlab.support.arguments import takes
 from graphlab.support.errors import listing
 from graphlab.support.notes import Note, Option

@@ -27,6 +27,7 @@ from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import TensorType, bits_of
 from graphlab.core.walks import fan_in, follow
 from graphlab.costing.buffers import Buffers
+from graphlab.costing.counts import variable_type
 from graphlab.costing.execution import (
     Execution,
     calls_by_function,
@@ -34,7 +35,6 @@ from graphlab.costing.execution import (
     without_mentions,
 )
 from graphlab.costing.tensors import measured_calls, measured_types
-from graphlab.costing.weights import variable_type
 from graphlab.support.notes import Note
 from graphlab.workloads.shapes import input_names
 from graphlab.workloads.signatures import roots_of_one_run

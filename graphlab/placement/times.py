@@ -22,7 +22,7 @@ from graphlab.core.traits import CONTROL_FLOW, Trait
 from graphlab.core.walks import reach, topological_rank
 from graphlab.costing.call_sites import inlining_helps
 from graphlab.costing.costs import costs_of
-from graphlab.costing.flops import count_flops
+from graphlab.costing.counts import count_flops
 from graphlab.costing.run import Run, as_floats
 from graphlab.support.errors import FormatError, UsageError
 from graphlab.support.files import user_path
