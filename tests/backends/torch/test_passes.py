@@ -53,7 +53,7 @@ def test_the_decoder_loses_a_quarter_of_its_calls_and_is_called_as_before(tmp_pa
 def test_fixed_sizes_fold_and_are_saved(tmp_path):
     model = gl.datasets.load("torch_decoder")
     batch, seq = model.attributes("input_ids")["shape"]
-    shapes = {batch: 2, seq: 3, model.attributes("past_0")["shape"][2]: 4}
+    shapes = {batch: 2, seq: 3} | {model.attributes(f"past_{n}")["shape"][2]: 4 for n in range(4)}
     fixed = gl.run(model, [gl.passes.SetShapes(shapes), "inference", "simplify"]).model
     assert not {"sym_size", "arange"} & set(calls(fixed))
     after = assert_alike(model.path, fixed, tmp_path, *decoder_inputs(2, 3, 4))
