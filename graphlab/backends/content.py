@@ -27,14 +27,14 @@ _PIECE_BYTES = 1 << 22
 _HELD_FOR_HASHING_BYTES = 256 << 20
 _WORTH_A_THREAD_BYTES = 1 << 20
 _GZIP_MAGIC = b"\x1f\x8b\x08"
-_NOT_ONE_MESSAGE = re.compile(rb"....TFL3|.{12,64}brain\.Event:", re.DOTALL)  # TFLite, or a log.
+_NOT_ONE_MESSAGE = re.compile(rb"....TFL3|PK\x03\x04|.{12,64}brain\.Event:", re.DOTALL)
 _TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # Ends the sorted table in a checkpoint.
 _EXPORT_KERAS = (
     'Load it in Keras and give it to gl.load, or open what model.export("folder") writes.'
 )
 _OPEN_META = "Open the .meta file beside it, or the SavedModel folder above it."
 _OPEN_ORIGINAL = "Open the model that it was converted from."
-_EXPORT_ONNX = "Export the model to ONNX, and open that."
+_EXPORT_ONNX = "Export the model with torch.export or to ONNX, and open that."
 _OTHER_FORMATS = {  # By how the content starts.
     rb"....ORTM": "is in ONNX Runtime's ORT format. Open the .onnx file that it was made from.",
     rb"....ET\d\d": f"is an ExecuTorch program. {_EXPORT_ONNX}",
@@ -137,7 +137,7 @@ class Content:
         if data.startswith(b"PK\x03\x04"):
             if b"config.json" in data[:_SNIFFED_BYTES]:
                 return f"is a .keras archive, which holds layers, not a graph. {_EXPORT_KERAS}"
-            return "is a zip archive. Unpack it; export a PyTorch model to ONNX."
+            return "is a zip archive. Unpack it, and open the model inside."
         if data[257:262] == b"ustar":
             return "is a tar archive. Unpack it, and open the model inside."
         if data.endswith(_TABLE_MAGIC):

@@ -42,9 +42,9 @@ def load(
     Args:
         source: A path, bytes, a binary file, a protobuf message, a `tf.Graph`, a Keras model, a
             `tf.Module`, a concrete function, a `tf.function` with an input signature, a
-            `tf.data.Dataset`, the result of `torch.onnx.export`, an onnx-ir model, or a
-            `(nodes, edges)` pair of DataFrames. TensorFlow traces a live model, which runs its
-            Python code.
+            `tf.data.Dataset`, the result of `torch.export.export` or `torch.onnx.export`, an
+            onnx-ir model, or a `(nodes, edges)` pair of DataFrames. TensorFlow traces a live
+            model, which runs its Python code.
         fetch: The outputs that you need. They replace the file's own.
         feed: Tensors that you will feed. `remove_unused_ops` crops the graph at them.
         tags: Which MetaGraph of a SavedModel to open. The default is the first.
@@ -145,8 +145,6 @@ def _content(source: Any) -> Content:
         return Content.of_bytes(bytes(source.SerializeToString()), f"The {type(source).__name__}")
     if not hasattr(source, "read"):
         remedy = "Pass a path, bytes, a file, a graph, a model, a function or a dataset."
-        if hasattr(source, "state_dict"):
-            remedy = "Pass what torch.onnx.export(model, example_inputs, dynamo=True) returns."
         raise UsageError(f"A {type(source).__name__} has no graph to load. {remedy}")
     name = getattr(source, "name", None)
     path = Path(name) if isinstance(name, str) and Path(name).is_file() else None

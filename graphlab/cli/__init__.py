@@ -54,7 +54,7 @@ from graphlab.workloads.types import Shapes
 @click.group(cls=status.Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(gl.__version__, prog_name="graphlab")
 def main() -> None:
-    """Optimize TensorFlow, TFLite and ONNX graphs, with every decision explained."""
+    """Optimize TensorFlow, TFLite, ONNX and PyTorch graphs, with every decision explained."""
 
 
 main.add_command(check)

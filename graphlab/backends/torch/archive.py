@@ -54,12 +54,9 @@ class Archive:
 
     def __init__(self, origin: Path | bytes, label: str) -> None:
         self._origin, self.label = origin, label
-        self._file: IO[bytes] = (
-            origin.open("rb") if isinstance(origin, Path) else io.BytesIO(origin)
-        )
-        weakref.finalize(self, self._file.close)
+        self._for_hashing = self._open_file()
         try:
-            self._zip = zipfile.ZipFile(self._file)
+            self._zip = zipfile.ZipFile(self._open_file())
         except (*_ZIP_FAULTS, OSError, ValueError) as error:
             raise FormatError(
                 f"{label} is a zip archive that is cut short or damaged. Copy or export it again."
@@ -70,6 +67,12 @@ class Archive:
             for info in self._zip.infolist()
             if not info.is_dir()
         }
+
+    def _open_file(self) -> io.BufferedIOBase:
+        origin = self._origin
+        file = origin.open("rb") if isinstance(origin, Path) else io.BytesIO(origin)
+        weakref.finalize(self, file.close)
+        return file
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Archive, (self._origin, self.label)
@@ -158,13 +161,8 @@ class Archive:
         }
 
     def sha256(self) -> str:
-        digest, position = hashlib.sha256(), 0
-        while True:
-            self._file.seek(position)  # Entries are read through the same file.
-            if not (piece := self._file.read(_PIECE_BYTES)):
-                return digest.hexdigest()
-            digest.update(piece)
-            position += len(piece)
+        self._for_hashing.seek(0)
+        return hashlib.file_digest(self._for_hashing, "sha256").hexdigest()
 
 
 @dataclass(frozen=True, eq=False)

@@ -125,12 +125,14 @@ class TorchDialect(Dialect):
                 return (TensorType("int64", ()),)
             if isinstance(op, ops.Fill):
                 dtype = node.attributes.get("dtype")
-            outputs[0] = TensorType("bool" if isinstance(op, _TESTS) else dtype, _shape(op, facts))
+            outputs[0] = TensorType(
+                "bool" if isinstance(op, _TESTS) else dtype, plain_shape(op, facts)
+            )
         elif schema and schema.is_pointwise and types and len(outputs) == 1:
             parts = [tensor for tensor in node.inputs if tensor is not None]
             keeps_dtype = len(dtypes) == 1 and _gives_floats(node.op, types[0])
             outputs[0] = TensorType(
-                types[0].dtype if keeps_dtype else None, _shape(ops.AddN(parts), facts)
+                types[0].dtype if keeps_dtype else None, plain_shape(ops.AddN(parts), facts)
             )
         return tuple(outputs)
 
@@ -139,20 +141,6 @@ def _gives_floats(op: str, given: TensorType) -> bool:
     name = base_name(op)
     is_test = name.startswith(("is", "logical_")) or name in ("ne", "signbit")
     return "float" in (given.dtype or "") and not is_test
-
-
-def _shape(op: Op, facts: Facts) -> Any:
-    return plain_shape(op, _WithLiterals(facts))
-
-
-class _WithLiterals:
-    """The facts of a graph, and of the numbers that are operands."""
-
-    def __init__(self, facts: Facts) -> None:
-        self._facts, self.value = facts, facts.value
-
-    def type(self, tensor: Operand) -> TensorType:
-        return _type(tensor, self._facts)
 
 
 def _completed(node: Node, schema: Schema) -> dict[str, Any]:

@@ -117,7 +117,7 @@ def _quotient(call: _Call) -> _Fields:
 
 
 def _cast(call: _Call) -> _Fields:
-    _require(call.setting("memory_format") in (None, "preserve"))
+    _require(call.setting("memory_format") in (None, "preserve") and not call.setting("copy"))
     _require(call.setting("layout") in (None, "strided") and not call.setting("pin_memory"))
     like_this = call.arguments.get("other", call.x)
     return call.x, str(call.setting("dtype") or call.type(like_this).dtype or "")

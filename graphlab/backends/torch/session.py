@@ -33,6 +33,7 @@ class Staged(NamedTuple):
 def _load(path: Path) -> Any:
     """PyTorch logs why an archive does not load, and raises an error that only says so."""
     import torch
+    import torch.ao.quantization.fx._decomposed  # Registers the ops of quantized programs.
 
     causes: list[BaseException] = []
 

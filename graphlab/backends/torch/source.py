@@ -1,5 +1,7 @@
 """The `Source` of a torch.export program."""
 
+import gzip
+import shutil
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -28,7 +30,7 @@ from graphlab.core.provenance import Stated, source_line
 from graphlab.core.reasons import Reason
 from graphlab.core.roots import USER, Root
 from graphlab.core.traits import Kind, Trait
-from graphlab.core.types import UNKNOWN, Array, Shape, Size, TensorType, in_memory
+from graphlab.core.types import UNKNOWN, Array, Shape, Size, TensorType, in_memory, type_of_array
 from graphlab.core.walks import fan_in, fan_out
 from graphlab.support.errors import PassError
 from graphlab.support.files import staged
@@ -304,7 +306,12 @@ class TorchSource(ModelSource, Crops):
     def save(self, model: Model, path: Path) -> None:
         contents = package(self, model)
         with staged(path) as draft:
-            contents.write(draft)
+            if path.suffix.lower() != ".gz":
+                contents.write(draft)
+                return
+            contents.write(plain := draft.with_suffix(""))
+            with plain.open("rb") as given, gzip.GzipFile(draft, "wb", mtime=0) as packed:
+                shutil.copyfileobj(given, packed)
 
 
 def _sizes_of(value: Value) -> list[Json]:
@@ -361,7 +368,9 @@ class _Inputs:
     def __init__(self, tensors: Sequence[Tensor | None], known: Sequence[Known | None]) -> None:
         self._types = {t: k.type for t, k in zip(tensors, known, strict=True) if k is not None}
 
-    def type(self, tensor: Tensor) -> TensorType:
+    def type(self, tensor: ops.Operand) -> TensorType:
+        if isinstance(tensor, np.ndarray):
+            return type_of_array(tensor)
         return self._types.get(tensor, UNKNOWN)
 
     def value(self, tensor: Tensor) -> Any:

@@ -117,7 +117,7 @@ class GraphWriter:
         weights, fed = dict[str, Weight](), set(interface.inputs)
         stored = sorted(body.captured.keys() - fed, key=lambda tensor: self._position(tensor.node))
         lifted = [self._lift(body, tensor, weights) for tensor in stored]
-        specs = [self._effect_spec(*pair) for pair in zip(effects, outputs, strict=False)]
+        specs = [self._effect_spec(body, *pair) for pair in zip(effects, outputs, strict=False)]
         main = body.json(self.source.payload.program["graph_module"]["graph"], [], [])
         return Written(main, lifted, inputs, specs, outputs[len(effects) :], weights)
 
@@ -160,11 +160,15 @@ class GraphWriter:
         stored = self._record(row).stored
         return self.graph.kind[row] == Kind.RESULT and bool(stored) and "user_output" not in stored
 
-    def _effect_spec(self, row: int, argument: Json) -> tuple[Json, Json]:
+    def _effect_spec(self, body: _Body, row: int, argument: Json) -> tuple[Json, Json]:
         ((kind, facts),) = self._record(row).stored.items()
         facts = facts | {"arg": argument["as_tensor"]}
-        if self.device is not None and kind == "user_input_mutation":
-            facts["user_input_name"] = f"n{self.model.find(facts['user_input_name'])}_0"
+        if kind == "user_input_mutation":
+            name, inputs = facts["user_input_name"], self.source.interface[0]
+            target = next(t for t in inputs if self._record(t.node).values[0].name == name)
+            if self.graph.kind[target.node] != Kind.INPUT:
+                raise FormatError(f"Cannot write the model: it updates {name!r}, which is fixed.")
+            facts["user_input_name"] = body.values[target].name
         return argument, {kind: facts}
 
     def _lift(self, body: _Body, tensor: Tensor, weights: dict[str, Weight]) -> tuple[Json, Json]:

@@ -113,6 +113,11 @@ def test_an_unchanged_model_keeps_its_program_and_other_entries(tmp_path):
         assert after[name] == entries(io.BytesIO(given))[name]
 
 
+def test_it_is_gzipped_on_request(tmp_path):
+    path = gl.save(gl.load(SAMPLE), tmp_path / "after.pt2.gz")
+    assert path.read_bytes()[:2] == b"\x1f\x8b" and gl.diff(gl.load(SAMPLE), gl.load(path)).empty
+
+
 def test_a_model_can_be_saved_over_its_file_and_pickled(tmp_path):
     model = gl.load(path := shutil.copy(SAMPLE, tmp_path))
     weight = model.constant("norm.weight")
