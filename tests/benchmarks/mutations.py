@@ -3,11 +3,14 @@
     GRAPHLAB_CORPUS=... python -m tests.benchmarks.mutations [--seed N] [part of a file name]...
 
 Whether an edit can change a result is decided by `mutation_oracle`, which shares nothing with
-`verify`. An edit after which the model no longer runs is too easy, so another is drawn. The exit
-status is 1 if 2% or more of those that can change a result are called equal.
+`verify`. An edit after which the model no longer runs is too easy, so another is drawn. Each edit
+that can change a result is verified as a step, and between two saved files. Every other one is made
+in a model with two more outputs that it cannot change: an early tensor and a constant. The exit
+status is 1 if 1% or more are called equal, in any of these settings.
 """
 
 import argparse
+import math
 import sys
 import tempfile
 import zlib
@@ -20,15 +23,15 @@ import pandas as pd
 import graphlab as gl
 from graphlab.backends.registry import format_of
 from graphlab.backends.running.child import RunError, call
-from graphlab.core.graph import Tensor
+from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.reasons import Reason
-from graphlab.core.traits import Trait
-from graphlab.core.walks import fan_in
+from graphlab.core.traits import CONTROL_FLOW, Trait
+from graphlab.core.walks import fan_in, fan_out
 from tests import corpus
 from tests.benchmarks import mutation_oracle
 
 PLANTED = Reason("planted", "A mistake, made on purpose.")
-TARGET = 0.02
+TARGET = 0.01
 DRAWS_A_MUTANT = 5
 SECONDS = 120
 
@@ -111,7 +114,7 @@ def change_a_constant(model, needed, random):
     else:
         value *= 1.01
     spec = source.make_constant(value, source.output_type(graph, Tensor(node)))
-    return node, gl.Edit(model)._replace([node], spec, PLANTED), None
+    return node, gl.Edit(model).replace_with([node], spec, PLANTED), None
 
 
 def drop_a_control_edge(model, needed, random):
@@ -133,9 +136,43 @@ def pick(candidates, random):
     return int(random.choice(np.flatnonzero(candidates)))
 
 
-def mutants(name, folder, seed):
-    """Yield a row for each edit that leaves the model running."""
+def with_more_outputs(model, spared):
+    """Add outputs that agree whatever happens to the `spared` nodes and to all behind them."""
+    graph = model.graph
+    safe = fan_in(graph, model.in_role("fetch")) & ~fan_out(graph, spared) & (graph.scope == MAIN)
+    safe &= graph.producers(graph.edges.data) & ~graph.has(CONTROL_FLOW | Trait.STATEFUL)
+    safe &= ~fan_out(graph, graph.has(Trait.SWITCH | Trait.ENTER)) & ~model.rooted
+    kinds = (graph.ops & graph.consumers(graph.edges.data), graph.has(Trait.CONSTANT))
+    more = [node for kind in kinds for node in np.flatnonzero(safe & kind)[:1].tolist()]
+    names = [model.source.tensor_name(graph, Tensor(node)) for node in more]
+    return [*model.roots.query("role == 'fetch'")["name"].unique(), *names]
+
+
+def verdicts(model, edit, fetches, folder, seed):
+    """Return the verdict on an edit as a step, and between two files."""
+    before = model.with_roots(fetch=fetches) if fetches else model
+
+    def planted(_):  # Other roots change no id, so the same edit applies.
+        edit.model, edit.proposal.roots = before, before.root_table
+        return edit
+
+    trace = gl.run(before, planted)
+    paths = [Path(folder, f"{name}{model.source.suffix}") for name in ("before", "after")]
+    roots = before.roots.query("role == 'fetch'")["name"].unique().tolist()
+    files = [
+        gl.load(gl.save(step.model, path), fetch=roots if model.source.has_control_edges else None)
+        for step, path in zip(trace, paths, strict=True)
+    ]
+    return {
+        setting: gl.verify(*subject, seed=seed, timeout=SECONDS)["verdict"].item()
+        for setting, subject in (("step", [trace]), ("files", files))
+    }
+
+
+def mutants(name, folder, seed, share):
+    """Yield two rows for each edit that leaves the model running, and can change a result."""
     count, hints = MODELS[name]
+    count = math.ceil(count * share)
     model = gl.load(corpus.path(name))
     library = format_of(model).runtime.library
     random = np.random.default_rng(zlib.crc32(name.encode()) + seed)
@@ -166,39 +203,38 @@ def mutants(name, folder, seed):
             continue
         if outcome == "broken" or trace[1].status != "changed":
             continue
-        row = gl.verify(trace, seed=seed, timeout=SECONDS).iloc[0]
-        yield {
-            "format": model.format,
-            "model": name,
-            "kind": kind.__name__,
-            "node": model.graph.label(node),
-            "can_change": outcome == "changes",
-            "verdict": row["verdict"],
-        }
+        if outcome == "changes":
+            fetches = with_more_outputs(model, model.graph.mask([node])) if made % 2 else None
+            for setting, verdict in verdicts(model, edit, fetches, folder, seed).items():
+                yield {
+                    "format": model.format,
+                    "kind": kind.__name__,
+                    "node": model.graph.label(node),
+                    "setting": setting,
+                    "outputs": "several" if len(fetches or ends[1]) > 1 else "one",
+                    "verdict": verdict,
+                }
         if (made := made + 1) == count:
             return
 
 
-def main(wanted, seed):
+def main(wanted, seed, share):
     rows = []
     for name in MODELS:
         if not wanted or any(part in name for part in wanted):
             with tempfile.TemporaryDirectory() as folder:
-                found = list(mutants(name, folder, seed))
-            tally = Counter((row["can_change"], row["verdict"]) for row in found)
+                found = list(mutants(name, folder, seed, share))
+            tally = Counter((row["setting"], row["outputs"], row["verdict"]) for row in found)
             print(name, dict(tally), flush=True)
             for row in found:
-                if row["can_change"] and row["verdict"] == "equal":
-                    print(f"  missed: {row['kind']} at {row['node']}", flush=True)
+                if row["verdict"] == "equal":
+                    print("  missed: {kind} at {node}, as {setting}".format(**row), flush=True)
             rows += found
     table = pd.DataFrame(rows)
-    harmful = table[table["can_change"]]
-    print(pd.crosstab(table["can_change"], table["verdict"], margins=True))
-    for column in ("format", "kind"):
-        print(pd.crosstab(harmful[column], harmful["verdict"], margins=True))
-    missed = int((harmful["verdict"] == "equal").sum())
-    print(f"Equal for {missed} of {len(harmful)} that can change a result.")
-    return missed >= TARGET * len(harmful)
+    for columns in (["setting", "outputs"], ["format"], ["kind"]):
+        print(pd.crosstab([table[column] for column in columns], table["verdict"], margins=True))
+    missed = (table["verdict"] == "equal").groupby([table["setting"], table["outputs"]]).mean()
+    return bool(missed.max() >= TARGET)
 
 
 if __name__ == "__main__":
@@ -207,5 +243,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", help="parts of file names")
     parser.add_argument("--seed", type=int, default=0, help="for the edits, and for verify")
+    parser.add_argument("--share", type=float, default=1, help="of the edits, for a quick run")
     options = parser.parse_args()
-    sys.exit(main(options.names, options.seed))
+    sys.exit(main(options.names, options.seed, options.share))
