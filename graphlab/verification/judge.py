@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from graphlab.backends.running.base import Call, Outputs, Runtime
-from graphlab.backends.running.child import ChildLostError, RunError
+from graphlab.backends.running.child import RunError, TimeLimitError
 from graphlab.backends.running.samples import Drift
 from graphlab.core.columns import NONE
 from graphlab.core.editing.apply import apply
@@ -48,8 +48,8 @@ class Judge:
         self.runtime, self.tolerance, self.batch_size = runtime, tolerance, batch_size
         self._workload, self._last = workload, models[-1]
         self._given = user_values(models, workload.inputs)
-        self._runs: dict[tuple[Graph, bytes], list[Outputs]] = {}
-        self._lost: dict[bytes, ChildLostError] = {}  # Calls that hung once would hang again.
+        self._runs: dict[tuple[Graph, bytes, int], list[Outputs]] = {}
+        self._lost: dict[bytes, TimeLimitError] = {}  # Calls that hung once would hang again.
 
     def judge(
         self,
@@ -94,13 +94,13 @@ class Judge:
         return _Hearing(self, change, experiment, draws, explains).verdict(inspects=inspects)
 
     def _run(self, side: Side, calls: Sequence[Call]) -> list[Outputs]:
-        key = side.model.graph, calls_key(calls)
+        key = side.model.graph, calls_key(calls), side.runtime.most_bytes
         if key[1] in self._lost:
             raise self._lost[key[1]]
         if key not in self._runs:
             try:
                 self._runs[key] = side.run(calls)
-            except ChildLostError as error:
+            except TimeLimitError as error:
                 self._lost[key[1]] = error
                 raise
         self._runs = dict([*self._runs.items(), (key, self._runs[key])][-_RUNS_KEPT:])

@@ -155,22 +155,20 @@ class _Search:
         self._most_bytes = _BYTES_FOR_A_TRY + 4 * (model.source.weight_bytes(model.graph) or 0)
 
     def in_earnest(self, rounds: list[Round]) -> Found:
-        """If the rounds blow up, do with the tamest, and with all the memory that is allowed."""
+        """If the rounds make the runtime hang or crash, do with the tamest."""
         if not self._inputs.made_up:
             return Found(rounds, self._attempt(rounds))
         try:
             with self._runtime.within(self._most_bytes):
                 outputs = self._attempt(rounds)
+            if _out_of_memory(outputs[0]):  # It is the model that is large, not the values.
+                outputs = self._attempt(rounds)
+            return Found(rounds, outputs, next(filter(None, map(_out_of_memory, outputs)), ""))
         except RunError as error:
-            why = remark_of(error)
-            if not (isinstance(error, ChildLostError) or code_of(why) == "memory_limit"):
+            if not (isinstance(error, ChildLostError) or code_of(error) == "memory_limit"):
                 raise
-        else:
-            why = next(filter(None, map(_out_of_memory, outputs)), "")
-            if not _out_of_memory(outputs[0]):
-                return Found(rounds, outputs, why)
-        tame = self._inputs.plain_rounds(rounds[0].guess)[: len(rounds)]
-        return Found(tame, self._attempt(tame), why)
+            tame = self._inputs.plain_rounds(rounds[0].guess)[: len(rounds)]
+            return Found(tame, self._attempt(tame), remark_of(error))
 
     def on_chance(self, rounds: list[Round]) -> Found:
         """Try rounds that may well be wrong for the model."""

@@ -90,7 +90,7 @@ class Runtime(ABC):
             )
         self.first, self.settings = first, settings
         self.library = self.library._replace(sees_gpus=settings.device != "cpu")
-        self._most_bytes = sys.maxsize
+        self.most_bytes = sys.maxsize
 
     @abstractmethod
     def run(self, model: Model, calls: Sequence[Call]) -> list[Outputs]:
@@ -115,11 +115,11 @@ class Runtime(ABC):
     @contextmanager
     def within(self, most_bytes: int) -> Iterator[None]:
         """Give each job less memory than the user allows, for as long as this lasts."""
-        self._most_bytes = most_bytes
+        self.most_bytes = most_bytes
         try:
             yield
         finally:
-            self._most_bytes = sys.maxsize
+            self.most_bytes = sys.maxsize
 
     def for_other(self, model: Model, settings: Settings) -> "Runtime":
         """Return a runtime for a model from another file, which has its own stored state."""
@@ -158,7 +158,7 @@ class Runtime(ABC):
 
     def _in_child(self, function: Callable[..., T], *arguments: object) -> T:
         seconds = self.settings.timeout
-        return call(self.library, seconds, function, *arguments, most_bytes=self._most_bytes)
+        return call(self.library, seconds, function, *arguments, most_bytes=self.most_bytes)
 
 
 def piece_calls(

@@ -1,0 +1,102 @@
+"""What verification costs: beside optimizing, and as graphs grow.
+
+    python -m tests.benchmarks.verify_cost [MODEL]...
+
+For each model it runs `graphlab optimize --passes inference,simplify` with and without `--verify`.
+Without models it verifies generated graphs of two sizes. Times are processor times, children
+included. The status is 1 if a target is missed.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+import graphlab as gl
+from tests import graphs
+from tests.backends.onnx.models import parse
+
+MOST_TIMES_OPTIMIZE, MOST_BYTES, MOST_GROWTH = 5, 3e9, 15
+SMALL, LARGE = 3_000, 30_000
+
+
+def command(model, *flags):
+    """Return the status, the seconds, and the most memory that its processes had at one time."""
+    with tempfile.TemporaryDirectory() as folder:
+        line = ["optimize", model, "--passes", "inference,simplify", "-o", Path(folder, model.name)]
+        start, peak = sum(psutil.Process().cpu_times()[2:4]), 0
+        process = psutil.Popen(
+            [sys.executable, "-m", "graphlab", *line, *flags], stdout=subprocess.DEVNULL
+        )
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(each.memory_info().rss for each in family))
+            time.sleep(0.05)
+    return process.returncode, sum(psutil.Process().cpu_times()[2:4]) - start, peak
+
+
+def beside_optimize(model):
+    (_, plain, _), (status, seconds, peak) = command(model), command(model, "--verify")
+    print(
+        f"{model.name}: status {status}, {seconds:.1f} s against {plain:.1f} s, "
+        f"{seconds / plain:.1f} times, {peak / 1e9:.2f} GB",
+        flush=True,
+    )
+    return not status and seconds <= MOST_TIMES_OPTIMIZE * plain and peak <= MOST_BYTES
+
+
+def wide(count):
+    """Each branch has a double negation, whose removal only a run can vouch for."""
+    branches = range(count // 4)
+    nodes = " ".join(
+        f"s{n} = Elu<alpha = {n}.5>(x) a{n} = Neg(s{n}) b{n} = Neg(a{n}) t{n} = Sin(b{n})"
+        for n in branches
+    )
+    ends = ", ".join(f"t{n}" for n in branches)
+    return gl.load(parse(f"g (float[N, 4] x) => (float[N, 4] y) {{ {nodes} y = Sum({ends}) }}"))
+
+
+def functions(count):
+    numbers = range(count // 4)
+    calls = " ".join(f"h{n + 1} = own.f{n}(h{n})" for n in numbers)
+    body = "(x) => (y) { a = Neg(x) b = Neg(a) y = Sin(b) }"
+    bodies = " ".join(f'<domain: "own", opset_import: ["": 18]> f{n} {body}' for n in numbers)
+    main = f"g (float[N, 4] h0) => (float[N, 4] h{len(numbers)}) {{ {calls} }}"
+    return gl.load(parse(f'<ir_version: 10, opset_import: ["": 18, "own": 1]> {main} {bodies}'))
+
+
+def chain(count):
+    links = range(count // 3)
+    nodes = "; ".join(f"a{n} = Neg(h{n}); b{n} = Neg(a{n}); h{n + 1} = Sin(b{n})" for n in links)
+    return graphs.model(f"h0 = Placeholder(shape=(None, 4)); {nodes}", fetch=f"h{len(links)}")
+
+
+def seconds_so_far():
+    own = psutil.Process()
+    return sum(sum(each.cpu_times()[:4]) for each in (own, *own.children()))
+
+
+def growth(build):
+    seconds = []
+    for count in (12, SMALL, LARGE):  # The first starts the runtime.
+        trace = gl.run(build(count), "simplify_arithmetic")
+        start = seconds_so_far()
+        verdict = gl.verify(trace, timeout=600)["verdict"].item()
+        seconds.append(seconds_so_far() - start)
+    _, small, large = seconds
+    print(
+        f"{build.__name__}: {verdict}, {small:.1f} s to {large:.1f} s, {large / small:.1f} times",
+        flush=True,
+    )
+    return verdict == "equal" and large <= MOST_GROWTH * small
+
+
+if __name__ == "__main__":
+    models = list(map(Path, sys.argv[1:]))
+    met = list(map(beside_optimize, models) if models else map(growth, (wide, functions, chain)))
+    sys.exit(not all(met))
