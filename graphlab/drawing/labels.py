@@ -10,7 +10,6 @@ from graphlab.core.model import Model
 from graphlab.core.traits import Kind, Trait
 from graphlab.drawing.outline import Box, Shape
 from graphlab.support.wording import shorten, shorten_apart, signed, without_tracing_prefix
-from graphlab.workloads.types import types_at_hand
 
 TITLE_SIZE, NOTE_SIZE = 12, 9.5
 _LONGEST = 26
@@ -25,7 +24,7 @@ class Caption(NamedTuple):
 
 def tensor_label(model: Model, tensor: Tensor) -> str:
     """Say what an edge carries: its shape, if that is known."""
-    shape = types_at_hand(model)(tensor).for_people().shape
+    shape = model.types.at_hand(tensor).for_people().shape
     if not shape or set(shape) == {None}:
         return ""
     sizes = ("?" if size is None else str(size) for size in shape)

@@ -7,6 +7,7 @@ import numpy as np
 from graphlab import ops
 from graphlab.core.dataflow import HANDS_ON_INPUT
 from graphlab.core.graph import Tensor
+from graphlab.core.meaning.draft import Draft
 from graphlab.core.model import Model
 from graphlab.core.traits import Trait
 from graphlab.core.types import Array
@@ -24,6 +25,7 @@ class KnownValues:
             model.graph, ops.Cast, ops.Not, ops.Squeeze
         )
         self._seen_through |= model.graph.has(HANDS_ON_INPUT)
+        self._draft = Draft(model)
         self._traced: dict[int, Traced] = {}
 
     def of(self, tensor: Tensor) -> Traced:
@@ -63,9 +65,12 @@ class KnownValues:
         meaning = self._source.dialect.table[graph.op[node]].meaning
         if meaning is ops.Not:
             return np.asarray(np.logical_not(value))
-        result = self._source.output_type(graph, Tensor(node))
         if meaning is ops.Squeeze:
-            return value.reshape([1] * len(result.shape or ()))
+            squeeze = self._draft.op(node)
+            if not isinstance(squeeze, ops.Squeeze):
+                return None
+            return value.reshape([1] * (value.ndim - len(squeeze.axes or value.shape)))
+        result = self._source.output_type(graph, Tensor(node))
         if result.dtype == "bool":
             return value.astype(bool)
         # Runtimes disagree on casts that overflow, so only exact ones count as known.

@@ -195,6 +195,25 @@ def onnx_chain(nodes):
     return gl.load(make.make_model(make.make_graph(steps, "chain", [x], [y], [weight])))
 
 
+def tensorflow_open_batch(nodes):
+    """Each layer takes its batch from the one before, and TensorFlow would search back for it."""
+    import tensorflow as tf
+
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder("float32", [None, 4], "x")
+        with tf.name_scope("layer"):
+            tf.tanh(tf.reshape(tf.reshape(x, [tf.shape(x)[0], 2, 2]), [-1, 4]), "y")
+    first, *layer = graph.as_graph_def().node
+    chain = tf.compat.v1.GraphDef(node=[first])
+    for number in range(nodes // len(layer)):
+        last = chain.node[-1].name
+        for node in layer:
+            chain.node.append(node)
+            chain.node[-1].name = f"{number}{node.name}"
+            chain.node[-1].input[:] = [last if i == "x" else f"{number}{i}" for i in node.input]
+    return gl.load(chain)
+
+
 def tensorflow_training(nodes):
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "tiled.meta")).write_bytes(tiled(nodes))
@@ -211,7 +230,7 @@ def _processor_seconds():
 
 def growth(nodes="3000"):
     misses = 0
-    for build in (onnx_chain, tensorflow_training):
+    for build in (onnx_chain, tensorflow_open_batch, tensorflow_training):
         infer_types(build(30))  # Starts what there is to start.
         figures = []
         for size in (int(nodes), 10 * int(nodes)):

@@ -1,6 +1,7 @@
 """In the child process: TensorFlow's own shape functions, one op at a time. No session runs."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from graphlab.backends.tensorflow.dialect import TensorFlowDialect
@@ -94,10 +95,11 @@ class _Inferrer(Inferrer):
             outputs = self._create(self.graph.op[node], tensors, record.attr)
         except (ValueError, TypeError, self._tf.errors.OpError):  # As on a branch never taken.
             return super().ask(node, inputs)
-        found = [
-            _described(self._hints.informed(node, output), known)
-            for output, known in zip(outputs, given, strict=False)
-        ]
+        for output, known in zip(outputs, given, strict=False):
+            if known.shape is not None and not output.shape.is_fully_defined():
+                with suppress(ValueError):
+                    output.set_shape(known.shape)
+        found = [_described(self._hints.informed(node, output)) for output in outputs]
         if not any(map(_is_state, (*tensors, *outputs))):
             self._shared[question] = found
         return found
@@ -129,8 +131,8 @@ def _is_state(tensor: Any) -> bool:
     return tensor.dtype != tensor.dtype.base_dtype or tensor.dtype.name in ("resource", "variant")
 
 
-def _described(output: Any, given: TensorType) -> Known:
+def _described(output: Any) -> Known:
     sizes = None if output.shape.rank is None else tuple(output.shape.as_list())
-    known = TensorType(output.dtype.base_dtype.name, sizes).completed_by(given)
+    known = TensorType(output.dtype.base_dtype.name, sizes)
     is_linked = known.fixed_shape is not None and (known.bytes or 0) <= LARGEST_SHAPE_BYTES
     return Known(known, native=output if is_linked or _is_state(output) else None)
