@@ -132,7 +132,8 @@ def test_a_cache_proves_the_head_count_and_ties_the_mask():
             <int64[1] four = {4}> { b = Shape<end=1>(past) s = Shape<start=1, end=2>(x)
             t = Concat<axis=0>(b, s, rest, four) r = Reshape<allowzero=1>(x, t)
             k = Transpose<perm=[0,2,1,3]>(r) all = Concat<axis=2>(past, k)
-            keys = Transpose<perm=[0,1,3,2]>(all) scores = MatMul(k, keys) y = Add(scores, mask) }"""
+            keys = Transpose<perm=[0,1,3,2]>(all) scores = MatMul(k, keys)
+            y = Add(scores, mask) }"""
         )
     )
     assert proved(model, "scores") == ("B'2", 2, "S", "P + S")

@@ -43,7 +43,8 @@ def infer(model: Model, payload: Payload, question: Question) -> Typing:
         for node in np.flatnonzero(asked).tolist()
         if given[node] and (not graph.node_has(node, Trait.CONSTANT) or _is_small(given[node][0]))
     }
-    bodies = {loop: here.carried(loop, 0)[0] for loop in np.flatnonzero(graph.has(Trait.LOOP))}
+    loops = np.flatnonzero(graph.has(Trait.LOOP)).tolist()
+    bodies = {loop: here.carried(loop, 0)[0] for loop in loops}
     job = replace(graph, changes={}), question, records, given, bodies
     timeout, memory = _SECONDS + _SECONDS_A_NODE * graph.size, _BYTES_A_NODE * graph.size
     try:

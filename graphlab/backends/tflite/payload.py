@@ -62,13 +62,13 @@ class Payload:
         if known is None and (stored := self.tensor_id(graph, tensor)) != ABSENT:
             table = self.document.tensors[stored]
             known = replace(type_of(table), native=stored)
-            is_open = known.shape == () and not table.hasRank and self._marks_ranks
+            is_open = known.shape == () and not table.hasRank and self.marks_ranks
             if is_open and graph.kind[tensor.node] != Kind.WEIGHT:
                 return known.with_shape(None)
         return known or TensorType()
 
     @cached_property
-    def _marks_ranks(self) -> bool:
+    def marks_ranks(self) -> bool:
         """Older files write a scalar and a tensor of unknown rank alike."""
         return any(table.hasRank for table in self.document.tensors)
 

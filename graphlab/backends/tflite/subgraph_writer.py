@@ -202,6 +202,8 @@ class SubgraphWriter:
     def finish(self, inputs: list[int], outputs: list[int]) -> Table:
         self._link_scale_tensors()
         self._free_boundary_names()
+        for tensor in self.tensors:  # Or an older file's scalars would read as of unknown rank.
+            tensor.hasRank &= self.payload.marks_ranks
         table = copy.copy(self.stored)
         table.tensors, table.operators = self.tensors, self.operators
         table.inputs, table.outputs = inputs, outputs

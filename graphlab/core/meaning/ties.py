@@ -46,8 +46,8 @@ def inner_sizes(graph: Decoded) -> dict[str, Size]:
     reshapes = list(_reshapes(graph))
     ratios: dict[object, Fraction] = {}
     for kind, factor, size in map(_stretch, reshapes):
-        if kind and isinstance(number := found.get(str(size)), int):
-            ratios[kind] = number / factor
+        if kind and isinstance(length := found.get(str(size)), int):
+            ratios[kind] = length / factor
     for kind, factor, size in map(_stretch, reshapes):
         if kind in ratios and is_inner(size):
             found[str(size)] = int(ratios[kind] * factor)
