@@ -12,6 +12,7 @@ from graphlab.analysis.outputs import likely_outputs
 from graphlab.core.devices import canonical_device
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.meaning.draft import Draft
+from graphlab.core.meaning.symbols import symbols_in
 from graphlab.core.model import Model
 from graphlab.core.roots import INFERRED
 from graphlab.core.tables import records
@@ -103,7 +104,8 @@ def summary(model: Model) -> Summary:
     draft.use_types(types_at_hand(model))
     parameters = find_parameters(draft)
     inputs = _tensors(model, roots[roots["role"] == "feed"])
-    sizes = (size for shape in inputs["shape"] for size in shape or () if isinstance(size, str))
+    listed = (size for shape in inputs["shape"] for size in shape or ())
+    sizes = (name for size in listed for name in sorted(symbols_in(size)))
     return Summary(
         name=model.name,
         format=model.format,

@@ -15,12 +15,7 @@ from graphlab.costing.costs import (
 )
 from graphlab.costing.run import MOST_NODES, is_large
 from graphlab.support.notes import Note, code_of
-from graphlab.workloads.shapes import (
-    Shapes,
-    input_names,
-    input_types,
-    plain_shapes,
-)
+from graphlab.workloads.shapes import Shapes, input_names, input_types, plain_shapes
 from graphlab.workloads.workload import Workload, spell_sizes
 
 _MOST = 2**63 - 1  # That a table can hold.

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import cached_property, partial
 
 import numpy as np
+import pandas as pd
 
 from graphlab import ops
 from graphlab.backends.inference import Typing
@@ -78,13 +79,9 @@ class Run:
 
         graph, roots = model.graph, roots_of_one_run(model)
         feeds, fetches = (roots[roots["role"] == role] for role in ("feed", "fetch"))
-        # A training op is run for its effect; the value of any other fetch goes to the caller.
-        read = fetches[~fetches["training"] & graph.ops[fetches["id"]]]
-        read = read.drop_duplicates(["id", "port"])
-        read = read[np.array([model.source.output_count(graph, n) != 0 for n in read["id"]], bool)]
-        edges = Edges.concat([graph.edges, Edges.of(read["id"], read["port"], NONE, 0)])
+        edges = Edges.concat([graph.edges, _edges_to_caller(model, fetches)])
         leaves = edges.dst == NONE
-        is_handle = np.r_[model.source.handle_edges(graph), np.zeros(len(read), bool)]
+        is_handle = np.r_[model.source.handle_edges(graph), np.zeros(leaves.sum(), bool)]
         fed_tensors = pair_keys(feeds["id"], feeds["port"])
         is_fed = np.isin(pair_keys(edges.src, edges.src_port), fed_tensors)
         is_fed |= (graph.mask(feeds["id"]) & graph.has(Trait.PLACEHOLDER))[edges.src]
@@ -112,8 +109,8 @@ class Run:
         """Every tensor's type for this workload."""
         model = self.model
         if not self.infers:
-            alike = self._alike
-            return Typing(lambda t: model.types(Tensor(int(alike[t.node]), t.port)))
+            types, alike = model.types, self._alike.tolist()
+            return Typing(lambda tensor: types(Tensor(alike[tensor.node], tensor.port)))
         if not self.measures:
             return self._inferred
         inferred = self._inferred.of
@@ -142,10 +139,8 @@ class Run:
     def repeats(self) -> Floats:
         """By node: how often it runs. Where the data decides, it counts once."""
         graph = self.model.graph
-        if self.infers and graph.has(Trait.ENTER | Trait.LOOP).any():
-            return np.array(
-                [1 if calls is None else calls for calls in self.execution.calls], float
-            )
+        if graph.has(Trait.ENTER | Trait.LOOP).any():  # Only their turns need the nodes in order.
+            return np.nan_to_num(as_floats(self.execution.calls), nan=1)
         counts = calls_by_function(self.draft, self.fetched, self.nodes, self._failing_branches)
         by_function = np.zeros(graph.size + 1)  # MAIN, which is -1, has the last place.
         by_function[list(counts)] = [1 if calls is None else calls for calls in counts.values()]
@@ -198,15 +193,21 @@ class Run:
 
         A large graph repeats its layers, steps or towers, so few nodes stand for all.
         """
-        graph = self.model.graph
-        if self.infers:
-            return np.arange(graph.size)
+        graph, kinds = self.model.graph, self._alike
+        if (kinds == np.arange(graph.size)).all():
+            return kinds
         data = graph.edges[graph.edges.data]
-        operands = number_rows(data.dst_port, self._alike[data.src], data.src_port)
         further = data[data.src_port > 0]
+        if self.infers:  # Then nodes that are alike may differ in their types.
+            same_type, examples = np.arange(graph.size), dict[object, int]()
+            for node in np.flatnonzero(self.nodes & graph.ops & ~graph.mask(further.src)).tolist():
+                known = self.draft.type(Tensor(node))
+                same_type[node] = examples.setdefault((known.dtype, known.numbers), node)
+            kinds = number_rows(kinds, same_type)
+        operands = number_rows(data.dst_port, kinds[data.src], data.src_port)
         inputs = number_sets(graph.size, data.dst, operands)
         outputs = number_sets(graph.size, further.src, further.src_port)
-        return pick_examples(number_rows(self._alike, inputs, outputs, self.model.fed))
+        return pick_examples(number_rows(kinds, inputs, outputs, self.model.fed))
 
     def _is_open(self, tensor: Tensor) -> bool:
         known = self.typing.of(tensor)
@@ -240,6 +241,14 @@ class Run:
     def _failing_branches(self) -> frozenset[int]:
         types = self._inferred.of if self.infers else None
         return types.failing_branches if isinstance(types, Swept) else frozenset()
+
+
+def _edges_to_caller(model: Model, fetches: pd.DataFrame) -> Edges:
+    """A training op is run for its effect. The value of any other fetch goes to the caller."""
+    graph = model.graph
+    read = fetches[~fetches["training"] & graph.ops[fetches["id"]]].drop_duplicates(["id", "port"])
+    read = read[np.array([model.source.output_count(graph, n) != 0 for n in read["id"]], bool)]
+    return Edges.of(read["id"], read["port"], NONE, 0)
 
 
 def _read_captures_at_callers(graph: Graph, edges: Edges, executed: Mask) -> None:

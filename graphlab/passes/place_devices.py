@@ -4,12 +4,7 @@ from os import PathLike
 
 import numpy as np
 
-from graphlab.core.columns import (
-    NONE,
-    Ids,
-    Labels,
-    Mask,
-)
+from graphlab.core.columns import NONE, Ids, Labels, Mask
 from graphlab.core.devices import Device, canonical_device
 from graphlab.core.editing.edit import Edit
 from graphlab.core.model import Model

@@ -5,16 +5,7 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from graphlab.core.columns import (
-    CONTROL,
-    TEXT,
-    Edges,
-    Ids,
-    Mask,
-    int32,
-    pair_keys,
-    text_column,
-)
+from graphlab.core.columns import CONTROL, TEXT, Edges, Ids, Mask, int32, pair_keys, text_column
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.tables import describe_nodes

@@ -8,13 +8,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from graphlab.core.columns import (
-    NONE,
-    TEXT,
-    Edges,
-    Floats,
-    Mask,
-)
+from graphlab.core.columns import NONE, TEXT, Edges, Floats, Mask
 from graphlab.core.devices import Device
 from graphlab.core.model import Model
 from graphlab.core.traits import Trait
@@ -27,12 +21,7 @@ from graphlab.placement.times import Seconds
 from graphlab.support.arguments import takes, whole_number
 from graphlab.support.errors import UsageError
 from graphlab.workloads.machine import Machine
-from graphlab.workloads.placer import (
-    DEFAULT_DEVICE,
-    Placed,
-    find_default_device,
-    place_around,
-)
+from graphlab.workloads.placer import DEFAULT_DEVICE, Placed, find_default_device, place_around
 from graphlab.workloads.shapes import Shapes
 from graphlab.workloads.workload import Values, Workload
 

@@ -11,12 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from graphlab.core.columns import (
-    CONTROL,
-    Ids,
-    strings,
-    text_column,
-)
+from graphlab.core.columns import CONTROL, Ids, strings, text_column
 from graphlab.core.model import Model
 from graphlab.core.tables import describe_nodes
 from graphlab.costing.run import unnamed_fetches
@@ -333,10 +328,12 @@ def parallelism(
     named = _named_models(models)
     machine = machine_for(named[0][1], machine)
     require_same_nodes(named[0][1].graph, profiled_names(seconds))
-    times, figures = given_times(seconds), {}
+    times, figures, workload = given_times(seconds), {}, Workload(shapes=shapes)
+    workload.input_types(named[0][1])  # A name that it lacks is an error. A step may fix a size.
     for _, model in named:
         if model not in figures:  # A step that changes nothing hands on the same model.
-            figures[model] = _figures(schedule(model, machine, times, shapes, inputs=inputs))
+            sizes = workload.fitted(model).shapes
+            figures[model] = _figures(schedule(model, machine, times, sizes, inputs=inputs))
     table = pd.DataFrame([{"name": name, **figures[model]} for name, model in named])
     return table.set_index("name") if isinstance(models, Mapping) else table.rename_axis("step")
 

@@ -3,13 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from graphlab.core.columns import (
-    NONE,
-    Labels,
-    int32,
-    strings,
-    text_column,
-)
+from graphlab.core.columns import NONE, Labels, int32, strings, text_column
 from graphlab.core.model import Model
 from graphlab.core.tables import describe_nodes, names_or_blank
 from graphlab.costing.run import Run

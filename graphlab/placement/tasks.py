@@ -7,15 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from graphlab.core.columns import (
-    NONE,
-    Edges,
-    Floats,
-    Ids,
-    Mask,
-    look_up,
-    pair_keys,
-)
+from graphlab.core.columns import NONE, Edges, Floats, Ids, Mask, look_up, pair_keys
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.problems import refuse

@@ -17,7 +17,7 @@ Shapes: TypeAlias = Mapping[str, int | Sequence[int | None]]
 """`{"x": (8, 224, 224, 3)}` by input, `{"batch": 8}` by the name of a size, or both."""
 
 BATCH = "batch"
-"""Stands for an input's first size, where that is open and the file gives it no name."""
+"""Stands for each open first size that has no name, and for all of them if none has this one."""
 
 _MOST_SIZE = 2**31 - 1
 
@@ -45,7 +45,7 @@ def input_types(model: Model, shapes: object) -> dict[Tensor, TensorType]:
         if tensors and not isinstance(sizes, int):
             given |= {tensor: _with_shape(model, tensor, name, sizes) for tensor in tensors}
         else:
-            numbers[name] = _named_size(model, name, sizes, is_input=bool(tensors))
+            numbers |= _named_sizes(model, name, sizes, is_input=bool(tensors))
     return with_numbers(model, given, with_tied_sizes(model, numbers, sums_only=True))
 
 
@@ -68,7 +68,10 @@ def named_shapes(model: Model) -> dict[Tensor, Shape]:
     for tensor in input_names(model):
         declared = model.source.output_type(model.graph, tensor)
         if declared.shape and declared.fixed_shape is None:
-            first, *others = model.types.for_checks(tensor).for_people().shape or declared.shape
+            known = model.types.for_checks(tensor).for_people()  # A pass has worked it out already.
+            if None in (known.shape or ()):  # No proof trusts a name such as "past + 1".
+                known = model.types(tensor).for_people()
+            first, *others = known.shape or declared.shape
             found[tensor] = (BATCH if first is None else first, *others)
     return found
 
@@ -147,11 +150,14 @@ def _with_shape(model: Model, tensor: Tensor, name: str, shape: Shape) -> Tensor
     return given
 
 
-def _named_size(model: Model, name: str, sizes: int | Shape, *, is_input: bool) -> int:
+def _named_sizes(model: Model, name: str, sizes: int | Shape, *, is_input: bool) -> dict[str, int]:
     names, inputs = size_names(model), list(dict.fromkeys(input_names(model).values()))
-    if name not in names and is_input:
+    meant = [name] if name in names else []
+    if name == BATCH and not (meant or is_input):
+        meant = [first for first, *_ in named_shapes(model).values() if isinstance(first, str)]
+    if not meant and is_input:
         raise _not_a_shape(name, sizes)
-    if name not in names:
+    if not meant:
         raise _refusal(
             "unknown_input",
             "{option:shapes} names {name!r}, which is no input.{hint} The inputs are: {inputs}."
@@ -165,7 +171,7 @@ def _named_size(model: Model, name: str, sizes: int | Shape, *, is_input: bool) 
     number, *others = (sizes,) if isinstance(sizes, int) else sizes or (None,)
     if others or not isinstance(number, int):
         raise UsageError(f"{name!r} is one size, so it takes one number, not {sizes!r:.100}.")
-    return number
+    return dict.fromkeys(meant, number)
 
 
 def _plain_sizes(name: object, sizes: Any) -> int | tuple[int | None, ...]:

@@ -87,17 +87,21 @@ def test_figures_past_any_integer_are_unknown(shape, basis):
 @pytest.mark.parametrize("entry", [e for e in TENSORFLOW if int(e.values[0]["nodes"]) < 5000])
 def test_examples_stand_for_their_nodes_in_public_models(entry, monkeypatch):
     loaded = gl.load(entry["path"])
+    monkeypatch.setattr("graphlab.placement.times.inlining_helps", lambda *_: False)
     for model in map(with_stated_shapes, {loaded, gl.run(loaded, "cleanup").model}):
         alike, nodes = model.source.alike(model.graph), np.flatnonzero(model.graph.ops)
         for tensor in all_tensors(model):
             example = tensor._replace(node=int(alike[tensor.node]))
             assert model.types(tensor) == model.types(example)
-        one_by_one = estimate(runs.Run(model), nodes)
+        alone = runs.Run(model)
+        alone.cost_examples = lambda alike=alike: np.arange(len(alike))
+        one_by_one, by_inferred = estimate(alone, nodes), estimate(runs.Run(model), nodes)
         with monkeypatch.context() as large:
             large.setattr(runs, "MOST_NODES", 0)
-            by_example = estimate(runs.Run(model), nodes)
-        np.testing.assert_array_equal(by_example[0], one_by_one[0])
-        np.testing.assert_array_equal(by_example[1], one_by_one[1])
+            by_stated = estimate(runs.Run(model), nodes)
+        for by_example in by_inferred, by_stated:
+            np.testing.assert_array_equal(by_example[0], one_by_one[0])
+            np.testing.assert_array_equal(by_example[1], one_by_one[1])
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -89,6 +89,16 @@ def test_batch_is_an_open_first_size_without_a_name():
     model = graphs.model("x = Placeholder(shape=(None, 4)); w = Placeholder(shape=(4, None))")
     assert sized(model, shapes={"batch": 9}) == {"x": (9, 4)}
     assert sized(model, shapes={"batch": 9, "x": (2, 4)}) == {"x": (2, 4)}
+    named = onnx_model("float[rows, k] a", "y = Neg(a)")
+    assert sized(named, shapes={"batch": 9}) == {"a": (9, None)}
+
+
+def test_named_sizes_serve_every_step_of_a_trace_and_its_report(decoder, tmp_path):
+    trace, sizes = gl.run(decoder, "set_shapes({'batch': 1})"), {"batch": 1, "seq": 2, "past": 7}
+    table = gl.analysis.parallelism(trace, shapes=sizes)
+    assert table["unknown_times"].tolist() == [0, 0] and table["work"].nunique() == 1
+    gl.report(trace, tmp_path / "report.html", shapes=sizes)
+    assert "past=7" in (tmp_path / "report.html").read_text()
 
 
 def test_a_wrong_name_or_number_is_refused(decoder):
