@@ -137,14 +137,10 @@ class Search:
     def _computed(self, pattern: Op | Node, subject: Any, found: Found, at: int) -> Iterator[Found]:
         op = self._read.op(subject)
         chains = _chains_of(pattern) if isinstance(pattern, Op) else []
-        is_other_power = (
-            isinstance(pattern, ops.Pow)
-            and isinstance(op, ops.Pow)
-            and self._read.number(op.b) != plain_number(pattern.b)
-        )
-        if chains and self._read.can_regroup(pattern, subject) and not is_other_power:
+        if chains and self._read.can_regroup(pattern, subject):
             for chain in chains:
                 yield from self._chain(chain, subject, found, at)
+                yield from self._other_power(chain, subject, found)
             return
         is_tensor = isinstance(subject, Tensor)
         node, own = (subject.node, (subject.node,)) if is_tensor else (at, ())
@@ -260,6 +256,16 @@ class Search:
             node = next(iter(cut.nodes), at)
             for each in self._chain_number(chain, cut, found.adding(not is_bare, cut.nodes), node):
                 yield from self._terms(chain, chain.terms, cut.terms, each, node)
+
+    def _other_power(self, chain: Chain, subject: Any, found: Found) -> Iterator[Found]:
+        op, wanted = self._read.op(subject), sum(sign for _, sign in chain.terms)
+        is_power = chain.operation is PRODUCT and len({id(term) for term, _ in chain.terms}) == 1
+        if is_power and abs(wanted) > 1 and isinstance(op, ops.Pow):
+            given, node = self._read.number(op.b), subject.node
+            found = found.adding(1, (node,))
+            if given is not None and given != wanted:
+                for each in self._other_number(found, node, "raises to the power", given, wanted):
+                    yield from self._match(chain.terms[0][0], op.a, each, node)
 
     def _chain_number(self, chain: Chain, cut: Cut, found: Found, node: int) -> Iterator[Found]:
         operation, wanted = chain.operation, chain.number.value

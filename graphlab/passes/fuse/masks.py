@@ -45,6 +45,9 @@ class Masking(NamedTuple):
         A softmax gives a row that is masked throughout equal weights under the lowest number, and
         NaN under minus infinity. The fused op gives zeros for both. So the lowest number becomes
         the next, and a row of infinities becomes NaN.
+
+        In float16 no mask swamps the scores, unless their sum is rounded, as only the fused op
+        does. There each row is raised to end at 0, which changes no weight.
         """
         dtype = np.dtype(match.type(match.output).dtype)
         lowest = np.array(np.finfo(dtype).min)
@@ -57,13 +60,15 @@ class Masking(NamedTuple):
             return np.where(known == lowest, raised, known)
 
         mask = self._sum(dtype, match)
+        highest = ops.ReduceMax(mask, (-1,), keep_dims=True) if self.shape(match) else mask
+        if dtype == np.float16:
+            return ops.Sub(mask, highest if self.gives_nan else ops.Maximum(highest, lowest))
         choice = match.peek(mask, ops.Where) if isinstance(mask, Tensor) else mask
         if isinstance(choice, ops.Where):
             a, b = mended(choice.a), mended(choice.b)
             if a is not None and b is not None:
                 return ops.Where(choice.condition, a, b)
         kept = ops.Where(ops.Equal(mask, lowest), raised, mask)
-        highest = ops.ReduceMax(mask, (-1,), keep_dims=True) if self.shape(match) else mask
         return kept + ops.Mul(highest, 0) if self.gives_nan else kept
 
     def _sum(self, dtype: np.dtype, match: Match) -> Operand:
