@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -57,27 +56,32 @@ class Builder:
 
     def expression(self, operand: Operand, reason: Reason, near: int) -> Tensor:
         """Add ops and constants from the inside out. A bare number takes its neighbour's dtype."""
-
-        @cache  # An op that several others read is added once.
-        def build(part: Tensor | Op | Node) -> Tensor:
-            if isinstance(part, Tensor):
-                return self.checked(part)
-            node = self.source.dialect.encode(part, self.draft) if isinstance(part, Op) else part
-            if node is None:
-                raise InexpressibleError(f"This model has no op for {part!r:.200}.")
-            inputs = [build(x) if isinstance(x, Tensor | Op | Node) else x for x in node.inputs]
-            beside = next((x for x in inputs[::-1] if isinstance(x, Tensor)), Tensor(near))
-            inputs = [
-                x if isinstance(x, Tensor | None) else self._literal(x, beside, reason, near)
-                for x in inputs
-            ]
-            return self.node(replace(node, inputs=inputs), reason, near)
-
-        if isinstance(operand, Tensor):
-            return self.checked(operand)
-        if isinstance(operand, Op | Node):
-            return build(operand)
+        if isinstance(operand, Tensor | Op | Node):
+            return self._build(operand, reason, near, {})
         return self._literal(operand, Tensor(near), reason, near)
+
+    def _build(
+        self, part: Tensor | Op | Node, reason: Reason, near: int, built: dict[Op | Node, Tensor]
+    ) -> Tensor:
+        """An op that several others read is added once."""
+        if isinstance(part, Tensor):
+            return self.checked(part)
+        if part in built:
+            return built[part]
+        node = self.source.dialect.encode(part, self.draft) if isinstance(part, Op) else part
+        if node is None:
+            raise InexpressibleError(f"This model has no op for {part!r:.200}.")
+        inputs = [
+            self._build(x, reason, near, built) if isinstance(x, Tensor | Op | Node) else x
+            for x in node.inputs
+        ]
+        beside = next((x for x in inputs[::-1] if isinstance(x, Tensor)), Tensor(near))
+        inputs = [
+            x if isinstance(x, Tensor | None) else self._literal(x, beside, reason, near)
+            for x in inputs
+        ]
+        built[part] = self.node(replace(node, inputs=inputs), reason, near)
+        return built[part]
 
     def _literal(self, value: object, beside: Tensor, reason: Reason, near: int) -> Tensor:
         if isinstance(value, np.ndarray):

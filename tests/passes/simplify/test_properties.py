@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import graphlab as gl
+from graphlab.passes.simplify_arithmetic import exports
 from tests.backends.onnx import models as onnx_models
 from tests.passes.simplify import programs
 
@@ -21,6 +22,9 @@ RULES = {
     "scalar_bounds",
     "moved_to_layer",
     "shapes_known",
+    "folded_through_casts",
+    "siblings_joined",
+    *(rule.name for rule in exports.RULES),
 }  # These have tests of their own.
 
 
