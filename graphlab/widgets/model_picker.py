@@ -131,7 +131,8 @@ class ModelPicker(View):
     def _clicked_load(self, choice: str) -> None:
         option, _, value = choice.partition(":")
         model, named = self._input, self.session.named_roots
-        options = load_options(model) | {option: value}
+        options = load_options(model)
+        options[option] = value
         again = load(model.path, fetch=named["fetch"] or None, feed=named["feed"], **options)
         self.session.load(replace(again, name=model.name))
 

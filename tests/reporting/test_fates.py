@@ -65,6 +65,32 @@ def test_every_node_and_every_change_of_every_run_is_there(name):
         assert len(went) <= (~trace.model.graph.alive).sum()
 
 
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "entry", corpus.entries("graphdef", "metagraph", "savedmodel", "onnx", "tflite")
+)
+def test_the_rows_and_the_reasons_add_up_to_the_traces(entry):
+    model = gl.load(entry["path"])
+    if model.flaws:
+        pytest.skip("Passes refuse a malformed graph")
+    trace = gl.run(model, "cleanup,inline_functions,prune_unreachable")
+    tables = [each.nodes for each in {step.model for step in trace}]
+    held = {node for nodes in tables for node in nodes.query("kind != 'function'").index}
+    assert len(fates.fates([trace]).table["name"]) == len(held)
+    ops = {node for nodes in tables for node in nodes.query("kind == 'op'").index}
+    changes = trace.decisions.query("action != 'kept'")
+    changes = changes[changes["id"].isin(ops)]
+    expected = Counter(
+        (name, action, reason)
+        for name, action, reasons in changes[["pass", "action", "reason"]].to_numpy()
+        for reason in reasons.split(", ")
+    )
+    told = Counter()
+    for row in fates.reasons(trace):
+        told[row["pass"], row["action"], row["reason"]] += row["nodes"] * (row["action"] != "kept")
+    assert +told == expected
+
+
 FOLDING = """g (float[1, 1, 2, 2] x) => (float[1, 1, 2, 2] y)
     <float[1, 1, 1, 1] w = {2}, float[1, 1, 1, 1] b = {3}> {
     [negated] nb = Neg(b)

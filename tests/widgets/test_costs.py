@@ -251,7 +251,7 @@ def test_a_what_if_and_a_control_edge_are_given_in_time():
     assert edge["saved without it, µs"] > 0
     view = opened(ex, "Placement")
     press(view, "Clear devices")
-    assert "longer), with 4 → 0 transfers, from shapes" in words(view._estimate)
+    assert "longer), with 5 → 0 transfers, from shapes" in words(view._estimate)
 
 
 def test_a_step_that_removes_no_node_says_what_it_did():

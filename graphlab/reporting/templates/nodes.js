@@ -51,7 +51,7 @@ function find(query) {
     if (name === query || label(name, row) === query) return isInBody ? 1 : 0;
     if (name === node || label(name, row) === node) return isInBody ? 3 : 2;
     if (names[row] === lower || tensors(row).includes(query)) return 4;
-    if (names[row].endsWith(`/${lower}`)) return 5;
+    if (names[row].endsWith(`/${lower}`) || ops(row).at(-1) === query) return 5;
     if (names[row].startsWith(lower)) return 6;
     return names[row].includes(lower) ? 7 : 8;
   };
