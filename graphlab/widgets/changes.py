@@ -15,6 +15,7 @@ from graphlab.reporting.verdicts import Verdicts
 from graphlab.widgets.controls import Widget, checkbox, form, show_if, text, whole_number
 from graphlab.widgets.elements import Charts, Markup
 from graphlab.widgets.messages import CONSENT, OPTIMIZER
+from graphlab.widgets.settings import WorkloadView
 from graphlab.widgets.table import Table
 from graphlab.widgets.timeline import branch_labels
 from graphlab.widgets.view import View
@@ -118,14 +119,16 @@ def _differences(other: Trace, this: Trace) -> pd.DataFrame:
     return table.astype({"id": "Int64"})
 
 
-class Verification(View):
+class Verification(WorkloadView):
+    follows = ("sizes",)
+
     def _build(self) -> Sequence[Widget]:
-        self._batch, self._seed = text("Batch size", "2", "120px"), text("Seed", "0", "90px")
+        self._seed = text("Seed", "0", "90px")
         self._consent = checkbox(CONSENT)
         self._optimizer = checkbox(OPTIMIZER)
         self._verdicts = Markup(self.handle_click)
         button = self.submit("Verify", self._verify, "Starting the runtime", button_style="primary")
-        controls = form(button, self._batch, self._seed, self._optimizer, self._consent)
+        controls = form(button, self._seed, self._optimizer, self._consent)
         return [controls, self._messages, self._verdicts]
 
     def _draw(self) -> None:
@@ -152,8 +155,8 @@ class Verification(View):
         return listed
 
     def _verify(self) -> None:
-        numbers = {"batch_size": whole_number(self._batch), "seed": whole_number(self._seed)}
-        given = {option: value for option, value in numbers.items() if value is not None}
         self.session.verify(
-            allow_side_effects=self._consent.value, runtime_optimizer=self._optimizer.value, **given
+            seed=whole_number(self._seed) or 0,
+            allow_side_effects=self._consent.value,
+            runtime_optimizer=self._optimizer.value,
         )

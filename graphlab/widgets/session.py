@@ -197,7 +197,7 @@ class Session(Messages):
         return lookahead.preview(self.model, lambda name: self.progress(f"Trying {name}"))
 
     def verify(self, **options: Any) -> pd.DataFrame:
-        """Run `gl.verify` on `trace`, and keep the result for the report."""
+        """Run `gl.verify` on `trace` at its `shapes`, and keep the result for the report."""
         trace = self.trace
         if len(trace) == 1:
             raise UsageError("There is no step to verify. Apply a pass first.")
@@ -205,6 +205,7 @@ class Session(Messages):
         def on_step(step: int) -> None:
             self.progress(f"Verified step {step} of {len(trace) - 1}")
 
+        options.setdefault("shapes", self.performance.shapes_for(trace[0].model))
         verdicts = verify(trace, on_step=on_step, **options)
         verdicts.attrs["runtime_optimizer"] = bool(options.get("runtime_optimizer"))
         # It supersedes the verdicts on every trace that this one continues.

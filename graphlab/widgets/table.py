@@ -51,6 +51,8 @@ class Table(Element):
         self._filters: dict[str, str] = {}
         self._order: tuple[str, bool] | None = None
         self._marked: int | None = None
+        self._subject = ""
+        self._set_aside: dict[str, tuple[dict[str, str], tuple[str, bool] | None]] = {}
         self.show(pd.DataFrame() if frame is None else frame)
 
     @property
@@ -59,7 +61,7 @@ class Table(Element):
         return self._frame.iloc[self._rows]
 
     def show(self, frame: pd.DataFrame) -> None:
-        """Show other data. Filters and the order hold in every table that has their columns."""
+        """Show other data. Filters and the order stay, and hold where their columns exist."""
         is_indexed = any(frame.index.names) and not set(frame.index.names) & set(frame)
         flat = frame.reset_index(drop=not is_indexed)
         self._frame = frame
@@ -93,6 +95,12 @@ class Table(Element):
         if is_unattended():
             return {"text/html": self.rows.to_html(max_rows=_PAGE, show_dimensions=True)}
         return super()._repr_mimebundle_(**options)
+
+    def switch_to(self, subject: str) -> None:
+        """Say what is shown next. Each subject keeps its own filters and order."""
+        self._set_aside[self._subject] = self._filters, self._order
+        self._subject = subject
+        self._filters, self._order = self._set_aside.get(subject, ({}, None))
 
     def mark(self, node: int | None) -> None:
         """Highlight a node's rows, and turn to the first of them unless one is in view."""

@@ -29,6 +29,7 @@ class TableMenu(ipywidgets.VBox):  # type: ignore[misc]
 
     def draw(self) -> None:
         self.caption.say()
+        self.table.switch_to(self.choice.value)
         try:
             self.table.show(self._tables[self.choice.value]())
         except BaseException:

@@ -185,7 +185,8 @@ def test_the_explorer_fits_the_window_and_can_fill_it(lab):
     explorer.evaluate("(explorer) => explorer.scrollIntoView({ block: 'center' })")
     for part in (".gl-timeline", ".gl-pane", ".gl-side"):
         expect(explorer.locator(part)).to_be_in_viewport(ratio=0.99)
-    assert explorer.locator(".gl-pane").bounding_box()["height"] > 360
+    view = [explorer.locator(part).bounding_box() for part in (".gl-settings", ".gl-pane")]
+    assert sum(part["height"] for part in view) > 360
 
     lab.button("Fill the window").click()
     assert explorer.bounding_box() == {"x": 0, "y": 0, **lab.page.viewport_size}

@@ -166,3 +166,16 @@ def test_absurd_sizes_are_unknown(run_of):
 def test_a_wrong_shape_is_refused(run_of):
     with pytest.raises(gl.UsageError, match="no input"):
         run_of(gl.run(graphs.model("x = Placeholder(); y = Neg(x)"), []), shapes={"z": ()})
+
+
+def test_the_headline_names_an_output_that_did_not_run(run_of, monkeypatch):
+    text = """g (float[N] x) => (float[N] copy, float[N] network) {
+        i = Identity(x) copy = Neg(i) network = Neg(i) }"""
+    trace = gl.run(gl.load(parse(text)), "model_pruner")
+    steady_times(monkeypatch, [1])
+    times = gl.benchmark(trace, progress=False)
+    assert "did not run" not in run_of(trace, benchmark=times)["headline"]
+    times.attrs["left_out"] = ["network"]
+    headline = run_of(trace, benchmark=times)["headline"]
+    assert "in the part that ran" in headline
+    assert headline.endswith("`network` did not run")

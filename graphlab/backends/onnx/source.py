@@ -31,6 +31,7 @@ from graphlab.core.roots import INFERRED, USER, Root
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import UNKNOWN, Array, TensorType
 from graphlab.support.errors import PassError, UsageError, listing
+from graphlab.support.notes import Note
 
 _HOLDS_WEIGHT = Trait.CONSTANT | Trait.OPTIONAL_INPUT
 _UNKNOWN_SIZE = -1
@@ -218,10 +219,11 @@ class OnnxSource(ModelSource, Crops):
 
     def make_constant(self, value: Array, like: TensorType) -> NodeSpec:
         if like.dtype not in values.DTYPE_NAMES.values() and (like.dtype or value.dtype != bool):
-            raise UsageError(
-                f"A tensor of type {like} cannot become a constant. If the file only lacks its "
-                "type, name it in feed= and run remove_unused_ops first."
+            text = (
+                "A tensor of type {type} cannot become a constant. If the file only lacks its "
+                "type, name it with {option:feed} and run remove_unused_ops first."
             )
+            raise UsageError(Note("untyped_constant", text, type=str(like)))
         return NodeSpec("Constant", {"value": numpy_helper.from_array(value)})
 
     def crop(self, edit: Edit, tensors: Sequence[Tensor], reason: Reason, type_of: Types) -> None:
@@ -255,10 +257,11 @@ class OnnxSource(ModelSource, Crops):
         given = {item.name: item for item in self.payload.node(graph, call).attribute}
         for name, item in given.items():
             if item.ref_attr_name and name in defaults:
-                raise PassError(
-                    f"{graph.label(call)!r} hands on the attribute {name!r}, whose default would "
-                    "be lost. Inline the function around it too, or leave it out with only=."
+                text = (
+                    "{call!r} hands on the attribute {name!r}, whose default would be lost. "
+                    "Inline the function around it too, or leave it out with {option:only}."
                 )
+                raise PassError(Note("default_lost", text, call=graph.label(call), name=name))
         bound: dict[int, dict[str, object]] = {}
         for node in body[graph.kind[body] == Kind.OP].tolist():
             for item in self.payload.node(graph, node).attribute:

@@ -227,7 +227,7 @@ def _check_options(op: str, attributes: dict[str, Any]) -> None:
     try:
         change_options(operator, op, {k: v for k, v in attributes.items() if k != "op_version"}, op)
     except FormatError as error:
-        raise PassError(str(error).replace("Cannot save", "Cannot add")) from error
+        raise PassError(str(error)) from error
     if subgraph_fields(operator.builtinOptions or operator.builtinOptions2):
         raise PassError(f"An edit cannot add a {op}, which runs a subgraph.")
 
@@ -263,7 +263,7 @@ def change_options(
             _set(options, fields[key], value, label)
         else:
             raise FormatError(
-                f"Cannot save {label!r}: it has no option {key!r}.{did_you_mean(key, fields)} "
+                f"{label!r} has no option {key!r}.{did_you_mean(key, fields)} "
                 f"It has: {', '.join(fields) or 'none'}."
             )
     for field in _UNIONS:
@@ -314,6 +314,6 @@ def _set(options: Table, field: str, value: object, label: str) -> None:
         options.Pack(import_extra("flatbuffers", "tflite", "Saving a TFLite model").Builder())
     except (TypeError, ValueError, OverflowError, struct.error) as error:
         raise FormatError(
-            f"Cannot save {label!r}: its option {snake_case(field)!r} cannot hold {value!r:.100}. "
+            f"The option {snake_case(field)!r} of {label!r} cannot hold {value!r:.100}. "
             "Give a value like the one that attributes() shows."
         ) from error
