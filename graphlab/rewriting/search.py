@@ -32,7 +32,7 @@ from graphlab.rewriting.patterns import (
 from graphlab.rewriting.reading import ROUNDING, Cut, Reading
 from graphlab.support.notes import Note
 
-_EVERYDAY_OPS = (ops.Binary, ops.MatMul, ops.Movement, ops.Where, ops.Cast)
+_EVERYDAY_OPS = (ops.Binary, ops.MatMul, ops.Reshape, ops.Transpose, ops.Where, ops.Cast)
 _TELLING = 3  # The weight of any other op, in judging how near a miss is.
 
 _chains_of = lru_cache(maxsize=1024)(chains_of)

@@ -30,7 +30,7 @@ from graphlab.ops import Node
 from graphlab.support.errors import PassError, UsageError, listing
 from graphlab.support.notes import Note
 
-_FIRST_SCAN_WITHOUT_BATCH = 9
+_FIRST_WITH_ALL_BROADCASTS = 8
 
 
 def set_opset(model: Model, opset: int, reason: Reason) -> Edit:
@@ -58,6 +58,7 @@ def set_opset(model: Model, opset: int, reason: Reason) -> Edit:
     for node in np.flatnonzero(graph.ops & differs & ~graph.has(Trait.CALL)).tolist():
         proto = source.payload.node(graph, node)
         try:
+            _refuse_known_faults(before, node, old, opset)
             if alone := _alone(proto, before, node, old, opset):
                 _adopt(edit, node, alone, convert(alone.SerializeToString()), reason)
         except (*REFUSALS, ConvertError, IndexError, PassError) as error:
@@ -82,21 +83,53 @@ def _functions_apart(model: Model, source: OnnxSource, opset: int) -> dict[int, 
     }
 
 
+def _refuse_known_faults(draft: Draft, node: int, old: int, new: int) -> None:
+    """Refuse what the converter would hand on unchanged, although its meaning changes."""
+
+    def crosses(opset: int) -> bool:
+        return min(old, new) < opset <= max(old, new)
+
+    match draft.op_name(node):
+        case "Scan" if crosses(9):
+            raise PassError("Before opset 9, a Scan has a batch axis.")
+        case "GroupNormalization" if crosses(21):
+            raise PassError("Before opset 21, its scale and bias are by group.")
+        case "Softmax" | "LogSoftmax" if new < 13 <= old:
+            rank = draft.type(draft.inputs(node)[0] or Tensor(node)).rank or 0
+            if draft.node(node).attributes.get("axis", -1) not in (-1, rank - 1):
+                raise PassError("Before opset 13, it also takes in the axes after its own.")
+        case "Dropout" if (crosses(10) or crosses(12)) and _has_mask_in_use(draft, node):
+            raise PassError("Its mask has other values in the new opset.")
+        case "Resize" if old < 11 <= new:
+            given = draft.node(node)
+            scales = draft.value(given.inputs[1])
+            may_shrink = scales is None or (scales < 1).any()
+            if may_shrink and given.attributes.get("mode", "nearest") == "nearest":
+                raise PassError("Where it shrinks its input, it would pick other neighbours.")
+
+
+def _has_mask_in_use(draft: Draft, node: int) -> bool:
+    roots = draft.model.root_table
+    is_root = ((roots["id"] == node) & (roots["port"] == 1)).any()
+    return is_root or any(Tensor(node, 1) in draft.inputs(r) for r in draft.graph.readers(node))
+
+
 def _alone(proto: NodeProto, draft: Draft, node: int, old: int, new: int) -> ModelProto | None:
     """Return a model of this one node, or None if it needs no conversion."""
     names = [attribute.name for attribute in proto.attribute]
     if domain_of(proto.domain) or (proto.op_type, names) == ("Constant", ["value"]):
         return None
     if graphs_in(proto.attribute):  # Its bodies are converted node by node.
-        if proto.op_type == "Scan" and min(old, new) < _FIRST_SCAN_WITHOUT_BATCH:
-            raise PassError("Before opset 9, a Scan has a batch axis.")
         return None
     if any(attribute.ref_attr_name for attribute in proto.attribute):
         raise PassError("An attribute comes with each call. Run inline_functions first.")
 
     def described(name: str, tensor: Tensor) -> ValueInfoProto:
         known = draft.type(tensor)
-        return helper.make_value_info(name, encode_type(TensorType(known.dtype, known.numbers)))
+        # Only the oldest opsets need sizes. Without them, far more nodes get one answer.
+        is_sized = min(old, new) < _FIRST_WITH_ALL_BROADCASTS or known.rank is None
+        shape = known.numbers if is_sized else (None,) * (known.rank or 0)
+        return helper.make_value_info(name, encode_type(TensorType(known.dtype, shape)))
 
     model = ModelProto(ir_version=4, opset_import=[helper.make_opsetid("", old)])
     alone = model.graph.node.add(op_type=proto.op_type, attribute=proto.attribute)

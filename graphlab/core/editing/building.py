@@ -16,6 +16,7 @@ from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import Array, TensorType, numpy_dtype, type_of_array
 from graphlab.ops import Node, Op, Operand
 from graphlab.support.errors import PassError
+from graphlab.support.notes import Note
 
 
 class InexpressibleError(PassError):
@@ -70,7 +71,8 @@ class Builder:
             return built[part]
         node = self.source.dialect.encode(part, self.draft) if isinstance(part, Op) else part
         if node is None:
-            raise InexpressibleError(f"This model has no op for {part!r:.200}.")
+            text = "The model's format or opset has no op for this {op}."
+            raise InexpressibleError(Note("no_op", text, op=type(part).__name__))
         inputs = [
             self._build(x, reason, near, built) if isinstance(x, Tensor | Op | Node) else x
             for x in node.inputs
