@@ -22,7 +22,6 @@ from graphlab.costing.counts import find_parameters, total_of, variable_type
 from graphlab.support.arguments import takes
 from graphlab.support.errors import listing
 from graphlab.support.terminal import printable_lines
-from graphlab.workloads.types import types_at_hand
 
 _ROWS_SHOWN = 12
 _MOST_TENSORS = 1000
@@ -101,7 +100,7 @@ def summary(model: Model) -> Summary:
     named = fetches[(fetches["source"] != INFERRED) & ~fetches["training"]]
     devices = _counts("device", graph.device.map(canonical_device).take(ops))
     draft, slots = Draft(model), model.source.parameters_and_slots(graph)[1]
-    draft.use_types(types_at_hand(model))
+    draft.use_types(model.types.at_hand)
     parameters = find_parameters(draft)
     inputs = _tensors(model, roots[roots["role"] == "feed"])
     listed = (size for shape in inputs["shape"] for size in shape or ())

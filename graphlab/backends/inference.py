@@ -6,7 +6,6 @@ from itertools import chain
 import numpy as np
 
 from graphlab.core.graph import Tensor
-from graphlab.core.meaning.model_types import Typing as Typing
 from graphlab.core.model import Model
 from graphlab.core.traits import Kind
 from graphlab.support.errors import MissingExtraError

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from graphlab import ops
-from graphlab.backends.inference import Typing
 from graphlab.core.columns import (
     NONE,
     Edges,
@@ -21,6 +20,7 @@ from graphlab.core.columns import (
 )
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.meaning.draft import Draft
+from graphlab.core.meaning.model_types import Typing
 from graphlab.core.meaning.sweep import Swept
 from graphlab.core.model import Model
 from graphlab.core.roots import INFERRED

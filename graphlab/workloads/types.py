@@ -2,20 +2,14 @@
 
 from dataclasses import replace
 
-from graphlab.core.meaning.dialect import Types
 from graphlab.core.meaning.model_types import Typing
 from graphlab.core.model import Model
-from graphlab.workloads.shapes import Shapes as Shapes
-from graphlab.workloads.shapes import input_types
+from graphlab.workloads.shapes import Shapes, input_types
 
 
 def infer_types(model: Model, shapes: Shapes | None = None) -> Typing:
     """Return the types for inputs of these shapes. For some formats this starts a child process."""
     return model.types.expected(input_types(model, shapes))
-
-
-def types_at_hand(model: Model) -> Types:
-    return model.types.at_hand
 
 
 def with_stated_shapes(model: Model) -> Model:
