@@ -48,7 +48,7 @@ from graphlab.reporting.performance import Evidence
 from graphlab.support.errors import did_you_mean
 from graphlab.support.files import require_ending, user_path
 from graphlab.support.notes import worded_within
-from graphlab.workloads.types import Shapes
+from graphlab.workloads.shapes import Shapes
 
 
 @click.group(cls=status.Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -25,8 +25,7 @@ from graphlab.pipeline.text import parse_value
 from graphlab.support.errors import FormatError, LimitError
 from graphlab.support.files import user_path
 from graphlab.support.limits import MAX_TENSOR_BYTES
-from graphlab.workloads.shapes import input_types
-from graphlab.workloads.types import Shapes
+from graphlab.workloads.shapes import Shapes, input_types
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 _REMEDY = "Write it with numpy.savez(path, name=array, ...)."

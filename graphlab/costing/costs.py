@@ -23,8 +23,7 @@ from graphlab.support.arguments import takes
 from graphlab.support.errors import listing
 from graphlab.support.notes import Note, Option
 from graphlab.support.wording import byte_size, counted, coverage, short_count
-from graphlab.workloads.shapes import Shapes
-from graphlab.workloads.types import with_stated_shapes
+from graphlab.workloads.shapes import Shapes, with_stated_shapes
 from graphlab.workloads.workload import Values, Workload
 
 MEASURE_ADVICE = Note(

@@ -37,9 +37,8 @@ from graphlab.costing.execution import (
 )
 from graphlab.costing.tensors import measured_calls, measured_types
 from graphlab.support.notes import Note
-from graphlab.workloads.shapes import input_names
+from graphlab.workloads.shapes import infer_types, input_names
 from graphlab.workloads.signatures import roots_of_one_run
-from graphlab.workloads.types import infer_types
 from graphlab.workloads.workload import Workload
 
 MOST_NODES = 20_000  # Above, inference takes longer than loading and most passes together.

@@ -22,8 +22,7 @@ from graphlab.support.arguments import takes
 from graphlab.support.errors import UsageError
 from graphlab.support.notes import Note
 from graphlab.workloads.calls import running
-from graphlab.workloads.shapes import Shapes
-from graphlab.workloads.types import infer_types
+from graphlab.workloads.shapes import Shapes, infer_types
 from graphlab.workloads.workload import Values, Workload
 
 

@@ -24,7 +24,7 @@ from graphlab.pipeline.trace import Trace
 from graphlab.placement.times import profiled_names, require_same_nodes
 from graphlab.support.errors import UsageError
 from graphlab.support.files import require_ending, user_path, write_atomically
-from graphlab.workloads.types import Shapes
+from graphlab.workloads.shapes import Shapes
 
 _AROUND = (960, 680)  # The most that a picture shows around one node.
 _ESTIMATES = ("flops", "memory")

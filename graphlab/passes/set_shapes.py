@@ -14,8 +14,7 @@ from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import TensorType
 from graphlab.rewriting.base import Pass
 from graphlab.support.errors import PassError, UsageError
-from graphlab.workloads.shapes import input_types
-from graphlab.workloads.types import infer_types
+from graphlab.workloads.shapes import infer_types, input_types
 
 SHAPE_SET = Reason("shape_set", "You gave its shape.")
 SHAPE_FOLLOWS = Reason(

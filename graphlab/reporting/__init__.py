@@ -10,7 +10,7 @@ from graphlab.pipeline.trace import Trace
 from graphlab.reporting import results
 from graphlab.reporting.results import Tables, read_results
 from graphlab.support.files import require_ending, user_path, write_atomically
-from graphlab.workloads.types import Shapes
+from graphlab.workloads.shapes import Shapes
 
 __all__ = ["read_results", "report"]
 

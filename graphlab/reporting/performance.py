@@ -13,7 +13,7 @@ from graphlab.pipeline.trace import Trace
 from graphlab.placement.schedule import Schedule, schedule
 from graphlab.support.errors import GraphlabError, UsageError
 from graphlab.workloads.machine import Machine
-from graphlab.workloads.types import Shapes, with_stated_shapes
+from graphlab.workloads.shapes import Shapes, with_stated_shapes
 
 _MOST_NODES_OF_ALL_STEPS = MOST_NODES // 2  # Past this, only the input and the result are counted.
 _MOST_PEAK_TENSORS = 10

@@ -25,7 +25,7 @@ from graphlab.support.arguments import whole_number
 from graphlab.support.errors import FormatError, UsageError
 from graphlab.support.files import user_path
 from graphlab.support.version import __version__
-from graphlab.workloads.types import Shapes
+from graphlab.workloads.shapes import Shapes
 
 Results: TypeAlias = dict[str, Any]
 Tables: TypeAlias = pd.DataFrame | Sequence[pd.DataFrame | None] | None

@@ -18,11 +18,14 @@ import numpy as np
 from graphlab.core.columns import NONE, Mask, int32
 from graphlab.core.editing.absorption import ABSORBED, ANCHOR_ADDED
 from graphlab.core.editing.edit import Edit
-from graphlab.core.graph import Tensor
+from graphlab.core.graph import Graph, Tensor
+from graphlab.core.meaning.dialect import Types
 from graphlab.core.meaning.draft import Draft
+from graphlab.core.meaning.sweep import with_symbols
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action, Guard, Reason
 from graphlab.core.traits import Trait
+from graphlab.core.types import UNKNOWN, TensorType
 from graphlab.core.walks import execution_order
 from graphlab.ops import Binary, Node, Op, Operand
 from graphlab.rewriting import rule_guards as guards
@@ -31,7 +34,6 @@ from graphlab.rewriting.match import Match, NoMatch, Refusal, Round
 from graphlab.rewriting.patterns import Named, Variable, chains_of, last_ops, parts_of
 from graphlab.rewriting.reading import Decoded, Reading
 from graphlab.rewriting.search import Found, Search, nearness
-from graphlab.rewriting.step_types import StepTypes
 from graphlab.support.errors import GraphlabError, PassError, UsageError, did_you_mean
 from graphlab.support.notes import Note, code_of, remark_of
 
@@ -47,6 +49,31 @@ _MOST_ROUNDS = 20
 _MOST_TRIES = 4  # On one node in one round.
 _MOST_MATCHES = 64  # Of one pattern at one node, which a sum of n variables has n! of.
 _MOST_GROWTH, _SPARE_ROWS = 20, 10_000
+
+
+# The types that rules see: proved ones only, in which every open size has a symbol.
+
+
+class StepTypes:
+    """The types at the start of a step, inferred on first use, and those of nodes added since."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.notes: tuple[str, ...] = ()
+        self.has_explained = False  # The step has said why an answer could not be built.
+
+    def at(self, graph: Graph) -> Types:
+        def type_of(tensor: Tensor) -> TensorType:
+            if tensor.node < self.model.graph.size:
+                proved, self.notes = self.model.types.proved
+                return with_symbols(tensor, proved(tensor))
+            outputs = graph.changes[tensor.node].outputs or ()
+            return with_symbols(tensor, dict(enumerate(outputs)).get(tensor.port, UNKNOWN))
+
+        return type_of
+
+
+# Running rules: which nodes they are tried on, and what becomes of their answers.
 
 
 class Rule(NamedTuple):

@@ -20,8 +20,7 @@ from graphlab.sweeping import recipe
 from graphlab.sweeping.executors import on_dask, on_processes
 from graphlab.sweeping.jobs import COLUMNS, Options, jobs_for
 from graphlab.sweeping.journal import Journal
-from graphlab.workloads.shapes import plain_shapes
-from graphlab.workloads.types import Shapes
+from graphlab.workloads.shapes import Shapes, plain_shapes
 
 __all__ = ["sweep"]
 

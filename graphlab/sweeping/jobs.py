@@ -16,7 +16,7 @@ from graphlab.pipeline.runner import run
 from graphlab.pipeline.trace import Trace
 from graphlab.support.errors import GraphlabError, MissingExtraError
 from graphlab.support.files import user_path
-from graphlab.workloads.types import Shapes
+from graphlab.workloads.shapes import Shapes
 
 Row: TypeAlias = dict[str, Any]
 

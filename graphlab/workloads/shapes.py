@@ -1,6 +1,7 @@
-"""The sizes that a user gives: a shape for an input, or a number for a named size."""
+"""The sizes that a user gives: a shape for an input or a number for a name, and their types."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, TypeAlias
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from graphlab.core.graph import Tensor
 from graphlab.core.meaning import symbols
+from graphlab.core.meaning.model_types import Typing
 from graphlab.core.model import Model
 from graphlab.core.types import Shape, Size, TensorType
 from graphlab.support.errors import UsageError, did_you_mean, listing
@@ -20,6 +22,24 @@ BATCH = "batch"
 """Stands for each open first size that has no name, and for all of them if none has this one."""
 
 _MOST_SIZE = 2**31 - 1
+
+
+# The types that tables, costs and views show: proved or stated, at the sizes that a user gives.
+
+
+def infer_types(model: Model, shapes: Shapes | None = None) -> Typing:
+    """Return the types for inputs of these shapes. For some formats this starts a child process."""
+    return model.types.expected(input_types(model, shapes))
+
+
+def with_stated_shapes(model: Model) -> Model:
+    """Return a copy whose types no runtime is asked about."""
+    copy = replace(model)
+    copy.types.asks_runtime = False
+    return copy
+
+
+# The sizes that a user gives: a shape for an input, or a number for a named size.
 
 
 def plain_shapes(shapes: object) -> dict[str, int | tuple[int | None, ...]]:

@@ -23,7 +23,7 @@ import pandas as pd
 
 import graphlab as gl
 from graphlab.costing.tensors import measure_shapes
-from graphlab.workloads.types import infer_types
+from graphlab.workloads.shapes import infer_types
 from graphlab.workloads.workload import Workload
 from tests import corpus
 from tests.benchmarks.tiling import tiled

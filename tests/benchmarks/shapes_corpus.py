@@ -10,7 +10,7 @@ from graphlab.backends.running.child import RunError
 from graphlab.core.graph import MAIN
 from graphlab.costing.tensors import measure_shapes
 from graphlab.workloads.calls import running
-from graphlab.workloads.types import infer_types
+from graphlab.workloads.shapes import infer_types
 from graphlab.workloads.workload import Workload
 from tests import corpus
 

@@ -8,7 +8,7 @@ from graphlab.backends.inference import all_tensors
 from graphlab.core.columns import number_rows, number_sets, pick_examples
 from graphlab.costing import run as runs
 from graphlab.placement.times import estimate
-from graphlab.workloads.types import with_stated_shapes
+from graphlab.workloads.shapes import with_stated_shapes
 from tests import corpus, graphs
 
 MACHINE = gl.Machine(["/cpu:0", "/gpu:0"])

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import graphlab as gl
-from graphlab.workloads.shapes import size_names
-from graphlab.workloads.types import with_stated_shapes
+from graphlab.workloads.shapes import size_names, with_stated_shapes
 from tests import corpus, graphs
 
 PAIR = ["id", "port", "src_device", "dst_device", "bytes"]

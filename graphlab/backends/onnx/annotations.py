@@ -13,7 +13,7 @@ from graphlab.core.editing.retyping import stale_nodes
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.meaning import symbols
 from graphlab.core.model import Model
-from graphlab.core.traits import Kind
+from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import UNKNOWN, Size, TensorType
 
 
@@ -27,6 +27,8 @@ class Annotations:
         if not stored.HasField("tensor_type"):
             return encode_type(without_item_shapes(stated))
         graph = self.model.graph
+        if graph.kind[tensor.node] in (Kind.ARGUMENT, Kind.RESULT) and self._is_only_pruned:
+            return stored
         if graph.kind[tensor.node] == Kind.RESULT:
             if not self._stale[tensor.node]:  # A loop that makes no turn takes its shape from it.
                 return stored
@@ -49,6 +51,9 @@ class Annotations:
         if not stored.HasField("tensor_type"):
             return stored
         stated = decode_type(stored, symbols=True)
+        has_open_batch = stated.shape and not isinstance(stated.shape[0], int)
+        if has_open_batch and self._is_only_pruned:
+            return stored
         known = self._proved(tensor, stated)
         if stated.shape is None or known.rank not in (None, stated.rank):
             return _with_type(stored, known)
@@ -79,6 +84,11 @@ class Annotations:
             return stated if proved is None and not self._stale[tensor.node] else proved
         is_own = self._uses.keys().isdisjoint(symbols.symbols_in(symbols.formula(stated)))
         return stated if is_own or proved is None else proved
+
+    @cached_property
+    def _is_only_pruned(self) -> bool:
+        """No pass has asked for types, and inference would take ten times as long as the saving."""
+        return not (self.model.graph.changes or self.model.graph.has(Trait.RETYPED).any())
 
     @cached_property
     def _uses(self) -> Counter[str]:

@@ -4,7 +4,8 @@ LiteRT works out the true ones once all input sizes are numbers. It cannot carry
 """
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,6 @@ from graphlab.backends.running.child import RunError, call
 from graphlab.backends.tflite.inferrer import TFLiteInferrer
 from graphlab.backends.tflite.payload import Payload
 from graphlab.backends.tflite.runtime import LiteRT
-from graphlab.backends.tflite.runtime.shapes import prepare
 from graphlab.backends.tflite.saving import save_with_indices
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.meaning.inferrer import Question
@@ -26,6 +26,31 @@ from graphlab.core.types import TensorType
 from graphlab.support.errors import MissingExtraError
 
 _SECONDS = 60
+
+
+# In the child process: the shapes that LiteRT works out when it prepares a model.
+
+
+def prepare(path: Path, inputs: Mapping[int, Sequence[int]]) -> dict[int, tuple[int, ...]]:
+    """Return shapes by tensor index, for the tensors whose size does not depend on the data."""
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    interpreter = Interpreter(
+        model_path=str(path),
+        experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+    )
+    for index, shape in inputs.items():
+        interpreter.resize_tensor_input(index, np.array(shape, np.int32))
+    interpreter.allocate_tensors()
+    shapes = {}
+    for detail in interpreter.get_tensor_details():
+        with suppress(ValueError):  # The others get no memory until they are computed.
+            if isinstance(view := interpreter.tensor(detail["index"])(), np.ndarray):
+                shapes[detail["index"]] = view.shape
+    return shapes
+
+
+# A TFLite file states every shape, but for one input size, and even where the data decides it.
 
 
 def infer(model: Model, payload: Payload, question: Question) -> Typing:
