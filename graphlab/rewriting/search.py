@@ -197,12 +197,9 @@ class Search:
         if self._is_same(given, wanted):
             yield from self._fields(rest, found, at)
             return
-        words = {
-            key: "set" if isinstance(each, Tensor | Op | Node) else each
-            for key, each in (("given", given), ("wanted", wanted))
-        }
-        text = "{name} is {given}, not {wanted}"
-        for each in self._missing(found, at, 1, "other_field", text, name=name, **words):
+        text, weight = "{name} is {given}, not {wanted}", 1 + _total_weight([wanted])
+        words = {"name": name, "given": _in_words(given), "wanted": _in_words(wanted)}
+        for each in self._missing(found, at, weight, "other_field", text, **words):
             yield from self._fields(rest, each, at)
 
     def _is_same(self, given: Any, wanted: Any) -> bool:
@@ -330,6 +327,14 @@ def _name(pattern: object) -> str:
         case Either():
             return " or ".join(dict.fromkeys(map(_name, pattern.patterns)))
     return pattern.op if isinstance(pattern, Node) else type(pattern).__name__
+
+
+def _in_words(field: object) -> object:
+    if isinstance(field, Tensor | Arithmetic):
+        return field.value if isinstance(field, Near) else "a tensor"
+    if isinstance(field, list | tuple) and any(isinstance(p, Tensor | Arithmetic) for p in field):
+        return f"a list of {len(field)}"
+    return field
 
 
 def _own_weight(pattern: object) -> int:
