@@ -79,6 +79,7 @@ class Pools:
 
         buffers = [(document.read(Extent()), False)]
         index_of: dict[Extent | int, int] = {Extent(): 0}
+        keeps_outside = any(extent.outside for extent in document.buffers)  # As a large model must.
 
         def renumber(old: int) -> int:
             added = old - len(document.buffers)
@@ -88,7 +89,7 @@ class Pools:
                 buffers.append(
                     (document.read(key), key.outside)
                     if isinstance(key, Extent)
-                    else (self._new_data[key], False)
+                    else (self._new_data[key], keeps_outside and self._new_data[key].size > 0)
                 )
             return index_of[key]
 

@@ -42,6 +42,8 @@ def plain_shape(op: ops.Op, facts: Facts, partial: Partial = lambda _: None) -> 
             return (None if shape is None else len(shape[op.start : op.stop]),)
         case ops.MatMul():
             return _product_shape(op, facts)
+        case ops.Conv(transposed=False) if kernel := facts.type(op.kernel).shape:
+            return _convolved_shape(op, facts.type(op.x).shape, kernel)
         case ops.Concat():
             return _joined_shape(op, facts)
         case ops.Stack():
@@ -82,12 +84,18 @@ def plain_shape(op: ops.Op, facts: Facts, partial: Partial = lambda _: None) -> 
             return part_shapes(op, shape)[0]
         case ops.Reduce():
             return reduced(shape, op.axes, op.keep_dims)
-        case ops.Conv(transposed=False) if kernel := facts.type(op.kernel).shape:
-            if len(kernel) == len(shape) > max(op.output_axes):
-                channels = symbols.product(kernel[axis] for axis in op.output_axes)
-                image = (shape[0], *[None] * (len(shape) - 1))
-                return _with_axis(image, op.channel_axis, (channels,))
+        case ops.BatchToSpace() if (blocked := facts.type(op.blocks).elements) is not None:
+            return tuple(size if axis > blocked else None for axis, size in enumerate(shape))
     return None
+
+
+def _convolved_shape(op: ops.Conv, shape: Shape | None, kernel: Shape) -> Shape | None:
+    """An input of unknown rank must have the kernel's."""
+    shape = shape or (None,) * len(kernel)
+    if not len(kernel) == len(shape) > max(op.output_axes):
+        return None
+    channels = symbols.product(kernel[axis] for axis in op.output_axes)
+    return _with_axis((shape[0], *[None] * (len(shape) - 1)), op.channel_axis, (channels,))
 
 
 def broadcast_operands(op: ops.Op) -> Sequence[ops.Operand]:

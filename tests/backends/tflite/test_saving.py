@@ -66,6 +66,19 @@ def test_outside_buffers_keep_their_alignment(tmp_path):
     models.assert_same_behaviour(original, data)
 
 
+def test_a_folded_weight_stays_outside(tmp_path):
+    file = programs.chain("NEG")
+    file.model.buffers.append(schema.BufferT(offset=4096, size=8))
+    weight = file.main.op("NEG", [file.main.tensor("w", buffer=len(file.model.buffers) - 1)], "n")
+    file.main.returns(file.main.op("MUL", [1, weight], "y"))
+    original = file.bytes().ljust(4096, b"\0") + np.float32([2, 3]).tobytes() + bytes(16)
+    _, data = models.optimized(original, tmp_path, "fold_constants")
+    (buffer,) = models.unpacked(data).buffers[1:]
+    assert (buffer.size, buffer.offset % 16) == (8, 0)
+    assert np.frombuffer(data, "f", 2, buffer.offset).tolist() == [-2, -3]
+    models.assert_same_behaviour(original, data)
+
+
 def test_a_shared_buffer_is_counted_and_written_once(tmp_path):
     file = programs.chain("NEG")
     first = file.main.weight("first", np.arange(1000))
