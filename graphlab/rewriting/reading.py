@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from graphlab import ops
 from graphlab.core.graph import Tensor
 from graphlab.core.meaning.draft import Draft
@@ -57,6 +59,8 @@ class Reading:
         return self.draft.type(part).dtype if isinstance(part, Tensor) else self._type.dtype
 
     def number(self, part: Any) -> float | None:
+        if isinstance(part, np.ndarray) and part.ndim == 0:  # A format gave it as an attribute.
+            return plain_number(part.item())
         if not isinstance(part, Tensor):
             return plain_number(part)
         number = self._decoded.number(part)

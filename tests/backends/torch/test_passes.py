@@ -243,6 +243,16 @@ def test_chosen_feeds_and_fetches_become_the_interface(tmp_path):
     torch.testing.assert_close(outputs, (X.cos().exp(),))
 
 
+def test_formulas_fuse_though_their_numbers_are_attributes(tmp_path):
+    def function(_, x):
+        x = x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)
+        return 0.5 * x * (1 + torch.erf(x / 2**0.5))
+
+    model = gl.run(gl.load(file := exported(function, X)), "fuse").model
+    assert calls(model) == ["rms_norm", "gelu"]
+    assert_alike(file, model, tmp_path, X, tolerance=1e-6)
+
+
 FUSED = {
     "gelu": lambda op: gl.ops.Gelu(op.x, op.approximate),
     "layer_norm": lambda op: gl.ops.LayerNorm(op.x, op.scale, op.offset, op.axis, op.epsilon),
