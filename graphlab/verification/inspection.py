@@ -106,7 +106,9 @@ class Inspection:
         if unseen or flat or flat_outputs:
             tolerance = self._tolerance._replace(epsilon=self._epsilons.max())
             pieces = Pieces(self._change, self._experiment, tolerance, self._batch_size)
-            alone = pieces.unreached(unseen) | pieces.masked([*flat_outputs, *flat])
+            alone = pieces.unseen(
+                sorted(unseen, key=lambda c: ran[_inlets(c)[1].node])
+            ) | pieces.masked([*flat_outputs, *flat])
 
         found = Findings(int(self._changed.sum()), int(ran.sum()))
         tried = [crossing for crossing in unseen if isinstance(alone[crossing], Gap)]

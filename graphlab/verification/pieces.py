@@ -21,7 +21,7 @@ from graphlab.workloads.inputs import Input, Inputs
 from graphlab.workloads.landmarks import Landmarks
 from graphlab.workloads.values import choices_for, stored_dtype
 
-_MOST_SINGLE_PIECES = 40
+_MOST_BODIES, _MOST_SINGLE_PIECES = 200, 40  # Each takes two runs, and a walk of the whole graph.
 
 Outcome: TypeAlias = Gap | str
 """How the two values of a crossing differ, or why they could not be compared."""
@@ -48,20 +48,23 @@ class Pieces:
         self._landmarks = [Landmarks(change.before), Landmarks(change.after)]
         self._lost: ChildLostError | None = None  # Each further try might take as long.
 
-    def unreached(self, crossings: Sequence[Crossing]) -> dict[Crossing, Outcome]:
-        """Try those of one body together, and then singly those that this did not settle."""
+    def unseen(self, crossings: Sequence[Crossing]) -> dict[Crossing, Outcome]:
+        """Try those of one body together, and then singly those that this did not settle.
+
+        The most pressing come first.
+        """
         by_scope: dict[int, list[Crossing]] = {}
         for crossing in crossings:
             by_scope.setdefault(self._scopes(crossing)[1], []).append(crossing)
         found: dict[Crossing, Outcome] = {}
-        for some in by_scope.values():
+        for some in list(by_scope.values())[:_MOST_BODIES]:
             found |= self._wide(some)
-        failed = [crossing for crossing in crossings if isinstance(found[crossing], str)]
+        failed = [crossing for crossing, outcome in found.items() if isinstance(outcome, str)]
         for crossing in failed[:_MOST_SINGLE_PIECES]:
             found |= self._attempt([crossing], is_wide=False)
             if isinstance(found[crossing], str) and len(by_scope[self._scopes(crossing)[1]]) > 1:
                 found |= self._wide([crossing])
-        return found
+        return dict.fromkeys(crossings, f"only {_MOST_BODIES} bodies are tried") | found
 
     def masked(self, crossings: Sequence[Crossing]) -> dict[Crossing, Outcome]:
         """Try crossings that the inputs did reach, but with values that tell nothing."""

@@ -21,7 +21,7 @@ from graphlab.verification.pairs import reordered_outputs
 from graphlab.verification.verdicts import Verdict
 from graphlab.workloads.workload import convert
 
-_OF_THE_MODEL = ("left_out", "earlier_varies")  # Doubts that no step is to blame for.
+_OF_THE_MODEL = ("left_out", "no_fetch", "earlier_varies")  # Doubts that no step is to blame for.
 
 
 class Steps:
@@ -52,7 +52,7 @@ class Steps:
             return
         verdict = self._together(changed)
         is_shared = verdict.verdict == "equal" or code_of(verdict.detail) in _OF_THE_MODEL
-        if verdict.verdict == "not_run":  # A step may have removed what kept it from running.
+        if code_of(verdict.detail) == "cannot_run":  # A step may have removed what is in the way.
             is_shared = self._unchanged(span[-1].model).verdict == "not_run"
         if is_shared:
             yield from _shared(verdict, span, changed)

@@ -51,29 +51,28 @@ def beside_optimize(model):
 
 
 def wide(count):
-    """Each branch has a double negation, whose removal only a run can vouch for."""
-    branches = range(count // 4)
-    nodes = " ".join(
-        f"s{n} = Elu<alpha = {n}.5>(x) a{n} = Neg(s{n}) b{n} = Neg(a{n}) t{n} = Sin(b{n})"
-        for n in branches
-    )
-    ends = ", ".join(f"t{n}" for n in branches)
-    return gl.load(parse(f"g (float[N, 4] x) => (float[N, 4] y) {{ {nodes} y = Sum({ends}) }}"))
+    """Here and below, a product with one goes. Only a run can vouch for that."""
+    numbers = range(count // 3)
+    branch = "e{0} = Elu<alpha = {0}.5>(x) m{0} = Mul(e{0}, one) s{0} = Sin(m{0})"
+    nodes, ends = " ".join(map(branch.format, numbers)), ", ".join(f"s{n}" for n in numbers)
+    head = "g (float[N, 4] x) => (float[N, 4] y) <float one = {1}>"
+    return gl.load(parse(f"{head} {{ {nodes} y = Sum({ends}) }}"))
 
 
 def functions(count):
-    numbers = range(count // 4)
+    numbers = range(count // 5)
     calls = " ".join(f"h{n + 1} = own.f{n}(h{n})" for n in numbers)
-    body = "(x) => (y) { a = Neg(x) b = Neg(a) y = Sin(b) }"
+    body = "(x) => (y) { k = Constant<value_float = 1.0>() c = Cos(x) m = Mul(c, k) y = Sin(m) }"
     bodies = " ".join(f'<domain: "own", opset_import: ["": 18]> f{n} {body}' for n in numbers)
     main = f"g (float[N, 4] h0) => (float[N, 4] h{len(numbers)}) {{ {calls} }}"
     return gl.load(parse(f'<ir_version: 10, opset_import: ["": 18, "own": 1]> {main} {bodies}'))
 
 
 def chain(count):
-    links = range(count // 3)
-    nodes = "; ".join(f"a{n} = Neg(h{n}); b{n} = Neg(a{n}); h{n + 1} = Sin(b{n})" for n in links)
-    return graphs.model(f"h0 = Placeholder(shape=(None, 4)); {nodes}", fetch=f"h{len(links)}")
+    links = range(count // 2)
+    nodes = "; ".join(f"m{n} = Mul(h{n}, one); h{n + 1} = Sin(m{n})" for n in links)
+    text = f"h0 = Placeholder(shape=(None, 4)); one = Const(value=1.0); {nodes}"
+    return graphs.model(text, fetch=f"h{len(links)}")
 
 
 def seconds_so_far():
@@ -85,6 +84,7 @@ def growth(build):
     seconds = []
     for count in (12, SMALL, LARGE):  # The first starts the runtime.
         trace = gl.run(build(count), "simplify_arithmetic")
+        assert trace[1].status == "changed"
         start = seconds_so_far()
         verdict = gl.verify(trace, timeout=600)["verdict"].item()
         seconds.append(seconds_so_far() - start)
