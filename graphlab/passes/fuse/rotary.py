@@ -42,9 +42,9 @@ def rotary_embedding(
 ) -> Op | None:
     """It is a rotary embedding."""
     whole = _whole(first, second, match)
-    if whole and x and x != whole:
-        return None  # The product's other order may fit.
-    match.unless(whole is None, NOT_HALVES, first)
+    if x and whole == cos != x:
+        return None  # The product's other order fits.
+    match.unless(whole is None or x not in (None, whole), NOT_HALVES, first)
     assert whole is not None
     check_precision(match, whole, cos, sin)
     shape, result = match.type(whole).shape or (), match.type(match.output).shape or ()
@@ -52,8 +52,8 @@ def rotary_embedding(
     half = int(shape[-1] or 0) // 2
     tables = {table: match.type(table).shape or () for table in (cos, sin)}
     for table, sizes in tables.items():
-        is_paired = _has_equal_halves(table, match) if x else sizes[-1:] == (half,)
-        match.unless(not is_paired, UNPAIRED_ANGLES, table)
+        match.unless(sizes[-1:] != (2 * half if x else half,), UNPAIRED_ANGLES, table)
+        match.unless(x and not _has_equal_halves(table, match), UNPAIRED_ANGLES, table)
     heads_axis = None
     if len(shape) == 4:
         alike = [a for a in (-3, -2) if all(s[a : a + 1] in ((), (1,)) for s in tables.values())]
@@ -118,9 +118,12 @@ def _whole(first: Tensor, second: Tensor, match: Match) -> Tensor | None:
     for part, taken in zip(parts, (range(size // 2), range(size // 2, size)), strict=True):
         if not isinstance(part, ops.Slice) or part.x != whole:
             return None
-        *others, last = part.index
-        are_forwards = all(each is ... or getattr(each, "step", 0) in (None, 1) for each in others)
-        if not (are_forwards and isinstance(last, slice) and range(size)[last] == taken):
+        last = part.index[-1]
+        if not (
+            all(map(_is_forwards, part.index))
+            and isinstance(last, slice)
+            and range(size)[last] == taken
+        ):
             return None
     return whole
 
@@ -137,13 +140,13 @@ def _has_equal_halves(table: Tensor, match: Match, depth: int = _MOST_DEPTH) -> 
         case ops.Concat(parts=[a, b]) if op.axis in last:
             return bool(a == b)
         case ops.Binary():
-            wide = [t for t in (op.a, op.b) if (match.type(t).shape or (1,))[-1] != 1]
+            wide = [t for t in (op.a, op.b) if not _is_narrow(match.type(t).shape)]
             return all(_has_equal_halves(each, match, depth - 1) for each in wide)
         case ops.Gather() if (rank := match.type(op.x).rank) and op.axis not in (-1, rank - 1):
             pass
         case ops.Transpose() if op.order[-1] in last:
             pass
-        case ops.Slice() if all(getattr(part, "step", None) in (None, 1) for part in op.index):
+        case ops.Slice() if all(map(_is_forwards, op.index)):
             pass
         case (
             ops.Unary()
@@ -158,3 +161,11 @@ def _has_equal_halves(table: Tensor, match: Match, depth: int = _MOST_DEPTH) -> 
             return False
     keeps_last = (match.type(op.x).shape or ())[-1:] == (size,)
     return keeps_last and _has_equal_halves(op.x, match, depth - 1)
+
+
+def _is_narrow(shape: Shape | None) -> bool:
+    return shape is not None and shape[-1:] in ((), (1,))
+
+
+def _is_forwards(part: object) -> bool:
+    return part is ... or (isinstance(part, slice) and part.step in (None, 1))

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 import graphlab as gl
+from tests import formats_alike as alike
 from tests.backends.onnx import models
+from tests.backends.tflite import models as tflite_models
 from tests.passes.fuse import programs
 from tests.passes.fuse.programs import Program, assert_alike, fused
 
@@ -81,6 +83,22 @@ def test_a_broken_formula_stays_and_its_last_node_says_why(formula, change, code
         assert getattr(reason.sentence, "code", reason.name) == code, (seed, reason)
         (explanation,) = trace.why(outputs[0])["explanation"]
         assert any(each in explanation for each in words), (seed, explanation)
+
+
+def test_tflite_gets_its_own_gelu(tmp_path):
+    file = tflite_models.File()
+    graph, x = file.main, file.main.input("x")
+
+    def op(name, a, b):
+        b = graph.weight(f"{name}{b}", np.float32(b), "float32") if isinstance(b, float) else b
+        return graph.op(name, [a, b], f"{name}{a}{b}")
+
+    inner = op("MUL", op("ADD", x, op("MUL", op("POW", x, 3.0), 0.044715)), 0.7978846)
+    graph.returns(op("MUL", op("MUL", x, 0.5), op("ADD", graph.op("TANH", [inner], "tanh"), 1.0)))
+    model = gl.load(file.bytes())
+    after = gl.run(model, "fuse").model
+    assert ops_of(after) == {"GELU": 1}
+    np.testing.assert_allclose(alike.run(after, tmp_path), alike.run(model, tmp_path), atol=1e-5)
 
 
 def test_the_decision_names_the_opset_that_has_the_op():
