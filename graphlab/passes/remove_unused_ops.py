@@ -11,6 +11,7 @@ from graphlab.analysis.control.removal_cost import drives_control
 from graphlab.core.columns import Mask, int32, pair_keys
 from graphlab.core.editing.cropping import Crops
 from graphlab.core.editing.edit import Edit
+from graphlab.core.editing.inlining.inliner import UNUSED_FUNCTION
 from graphlab.core.editing.retyping import stale_nodes
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
@@ -20,7 +21,7 @@ from graphlab.core.roots import USER, Root
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import TensorType
 from graphlab.core.walks import dependencies, fan_in, on_cycle
-from graphlab.passes.prune_unreachable import UNUSED_FUNCTION, remove_with_functions
+from graphlab.passes.prune_unreachable import remove_with_functions
 from graphlab.rewriting.base import PRESERVED, GuardedPass, Stage, UntilStable
 from graphlab.support.errors import PassError, UsageError
 

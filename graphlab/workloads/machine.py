@@ -202,6 +202,7 @@ class Machine:
         hardware = hardware or self._hardware(asked)
         codes = np.array(_stand_ins(asked, hardware), np.int32)
         is_listed = placed.device.where(set(self.devices).__contains__)
+        # A node that needs a CPU did not ask for it, so an unlisted one is no stand-in.
         is_local_cpu = placed.needs_cpu & (codes[placed.device.codes] == hardware.cpu[0])
         return replace(
             placed,
