@@ -132,7 +132,7 @@ def distinct_pairs(found: Deliveries) -> tuple[Deliveries, Ids]:
     return crossing[first], counts
 
 
-def tensor_bytes(run: Run, edges: Edges, batch_size: int | None) -> "pd.arrays.IntegerArray":
+def tensor_bytes(run: Run, edges: Edges, batch_size: int | None) -> object:
     """Return the size of what each edge carries, or NA. `batch_size` fills an open first size."""
     batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
 
