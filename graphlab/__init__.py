@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from graphlab.placement.schedule import schedule
     from graphlab.reporting import read_results, report
     from graphlab.sweeping import sweep
+    from graphlab.tuning import tune
     from graphlab.verification import verify
     from graphlab.widgets import explore
     from graphlab.workloads.machine import Machine
@@ -94,6 +95,7 @@ __all__ = [
     "schedule",
     "sweep",
     "tensors",
+    "tune",
     "verify",
     "widgets",
 ]
@@ -114,6 +116,7 @@ _LAZY_FUNCTIONS = {
     "schedule": "placement.schedule",
     "sweep": "sweeping",
     "tensors": "costing.tensors",
+    "tune": "tuning",
     "verify": "verification",
 }
 

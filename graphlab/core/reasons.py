@@ -28,6 +28,13 @@ class Reason:
 
 
 @dataclass(frozen=True)
+class Measured(Reason):
+    """What `tune` found."""
+
+    ratio: float | None = None  # The model's time with the change, over its time without.
+
+
+@dataclass(frozen=True)
 class Guard(Reason):
     """A reason to keep a node, which users can switch off.
 

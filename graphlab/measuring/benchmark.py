@@ -4,12 +4,10 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from tqdm.auto import tqdm
 
 from graphlab.backends.registry import format_of
 from graphlab.backends.running.child import RunError, call
@@ -19,7 +17,7 @@ from graphlab.core.model import Model
 from graphlab.core.tables import SentenceTable
 from graphlab.measuring import latency
 from graphlab.measuring.candidates import Candidate, Preparer, candidates_of
-from graphlab.measuring.timing import checked_seconds, engine_for, what_was_timed
+from graphlab.measuring.timing import checked_seconds, engine_for, reporter, what_was_timed
 from graphlab.pipeline.trace import Trace
 from graphlab.support.notes import Note, join_notes
 from graphlab.verification import checkpoint_of
@@ -95,7 +93,10 @@ def benchmark(
     workload.input_types(candidates[0].model)  # A name that it lacks is an error.
     checkpoint = checkpoint_of(models) if isinstance(models, Trace) else None
 
-    with _reporter(progress) as advance, tempfile.TemporaryDirectory(prefix="graphlab-") as folder:
+    with (
+        reporter(progress, "Timing") as advance,
+        tempfile.TemporaryDirectory(prefix="graphlab-") as folder,
+    ):
         preparer = Preparer(workload, Path(folder), checkpoint)
         for share in _measure(candidates, preparer, seconds, workload.timeout):
             advance(share)
@@ -108,16 +109,6 @@ def benchmark(
     )
     table.attrs["loads"] = len(first.laps) if first else 0
     return table
-
-
-@contextmanager
-def _reporter(progress: bool | Callable[[float], object]) -> Iterator[Callable[[float], object]]:
-    """Even a disabled bar makes a semaphore, which a sweep's worker would leak."""
-    if callable(progress) or not progress:
-        yield progress or (lambda share: None)
-        return
-    with tqdm(total=1, desc="Timing", bar_format="{l_bar}{bar}| {elapsed}", leave=False) as bar:
-        yield lambda share: bar.update(share - bar.n)
 
 
 def _measure(

@@ -20,6 +20,7 @@ from graphlab.passes.model_pruner import ModelPruner
 from graphlab.passes.noop_elimination import NoopElimination
 from graphlab.passes.place_devices import PlaceDevices
 from graphlab.passes.prune_unreachable import PruneUnreachable
+from graphlab.passes.reformulate import Reformulate
 from graphlab.passes.remove_unused_ops import RemoveUnusedOps
 from graphlab.passes.set_constants import SetConstants
 from graphlab.passes.set_devices import SetDevices
@@ -51,6 +52,7 @@ __all__ = [  # noqa: RUF022 - menus and the reference list the passes in this or
     "SimplifyArithmetic",
     "SetOpset",
     "Fuse",
+    "Reformulate",
     "StripMetadata",
     "SetDevices",
     "ClearDevices",

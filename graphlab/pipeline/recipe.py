@@ -162,7 +162,7 @@ def _loading(model: Model, path: Path, options: dict[str, Any]) -> str:
 
 def _own_passes(trace: Trace) -> list[str]:
     built_in = built_in_passes().values()
-    steps = list(trace)[1:]
+    steps = [step for step in list(trace)[1:] if step.tuning is None]
     return list(dict.fromkeys(step.name for step in steps if type(step.pass_) not in built_in))
 
 

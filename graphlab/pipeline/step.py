@@ -20,7 +20,7 @@ from graphlab.core.editing.proposal import ForAnotherFormat, WhyTheyStay, join
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.problems import refuse
-from graphlab.core.reasons import Action, Decision, Guard
+from graphlab.core.reasons import Action, Decision, Guard, Measured
 from graphlab.core.tables import describe_nodes, kind_column, names_or_blank
 from graphlab.pipeline.figures import step_figures
 from graphlab.rewriting.base import Pass, UntilStable
@@ -50,6 +50,7 @@ class Step:
     new_control_edges: TracedEdges = field(default_factory=TracedEdges.none)
     """Each with its cause. A step of several stages may have removed some of them again."""
     edge_budget: int = 0
+    tuning: pd.DataFrame | None = None  # On the step that ends a search by `tune`.
 
     @property
     def name(self) -> str:
@@ -203,7 +204,7 @@ def decision_table(step: Step, decisions: tuple[Decision, ...]) -> pd.DataFrame:
     def by_decision(values: list[str]) -> object:
         return text_column(strings(values).take(entry))
 
-    return pd.DataFrame(
+    table = pd.DataFrame(
         {
             "step": np.full(len(nodes), step.index),
             "pass": by_decision([step.name] * len(decisions)),
@@ -216,6 +217,10 @@ def decision_table(step: Step, decisions: tuple[Decision, ...]) -> pd.DataFrame:
         },
         copy=False,
     )
+    ratios = [
+        next((r.ratio for r in d.reasons if isinstance(r, Measured)), None) for d in decisions
+    ]
+    return table.assign(ratio=pd.array(ratios, "Float64").take(entry)) if any(ratios) else table
 
 
 def _reason_text(decision: Decision) -> str:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from html import escape
-from typing import NamedTuple, overload
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from graphlab.pipeline.step import Step, decision_table, in_step
 from graphlab.support.errors import UsageError
 from graphlab.support.notes import Spelling, as_argument, worded
 from graphlab.support.terminal import printable_lines
-from graphlab.support.wording import counted
+from graphlab.support.wording import counted, duration
 
 _MOST_STEPS_IN_FULL = 10
 
@@ -35,7 +35,7 @@ class Part(NamedTuple):
 class Trace:
     """The result of `run`. `trace[0]` is the input, and `trace[:3]` is a trace to branch from."""
 
-    __all__ = ("decisions", "model", "pipeline", "reasons", "steps", "warnings", "why")
+    __all__ = ("decisions", "model", "pipeline", "reasons", "steps", "tuning", "warnings", "why")
 
     _steps: tuple[Step, ...]
     parts: tuple[Part, ...] = ()
@@ -70,6 +70,16 @@ class Trace:
             for reason in (reason for decision in step.decided for reason in decision.reasons):
                 sentences[reason.name] = general.get(reason.name, reason.sentence)
         return sentences
+
+    @property
+    def tuning(self) -> pd.DataFrame | None:
+        """One row for each form that `tune` last tried, or None if it has not run.
+
+        `ratio` is the model's time with the form, over its time without. `attrs` has the same for
+        the result, with its `verdict`, and the `machine`, `runtime` and `inputs` that it holds for.
+        """
+        tables = [step.tuning for step in self if step.tuning is not None]
+        return tables[-1].copy() if tables else None
 
     @property
     def warnings(self) -> list[str]:
@@ -141,7 +151,7 @@ class Trace:
         """The pipeline's text, entry by entry. A preset that was cut short is spelled out."""
         whole = [part for part in self.parts if part.last_step < len(self)]
         rest = self._steps[whole[-1].last_step + 1 if whole else 1 :]
-        return [part.text for part in whole] + [repr(step.pass_) for step in rest]
+        return [part.text for part in whole if part.text] + [repr(step.pass_) for step in rest]
 
     @cached_property
     def _step_table(self) -> pd.DataFrame:
@@ -178,7 +188,8 @@ class Trace:
     def _remarks(self) -> list[str]:
         count = len(self._folded())
         folded = [f"Not listed: {counted(count, 'step')} that changed nothing."] if count else []
-        return [*folded, *self.warnings]
+        tuned = [] if self[-1].tuning is None else [tuning_summary(self[-1].tuning.attrs)]
+        return [*folded, *tuned, *self.warnings]
 
     def _brief(self) -> pd.DataFrame:
         """Return `steps` as text, less the columns that say nothing about this model."""
@@ -192,6 +203,23 @@ class Trace:
         for column in columns:
             brief[column] = ["unknown" if pd.isna(n) else f"{n:,}" for n in steps[column]]
         return brief.drop(index=self._folded())
+
+
+def tuning_summary(result: Mapping[str, Any]) -> str:
+    """Say what `tune` gained and what for, from the `attrs` of its table."""
+    where = (
+        f"{result['workload']}, with {counted(result['threads'], 'thread')} of "
+        f"{result['runtime']} on {result['machine']}"
+    )
+    if result["change"] == "same":
+        return f"Tuning found no faster form for {where}."
+    if result["change"] == "unconfirmed":
+        return f"Tuning stopped before fresh timings confirmed its result for {where}."
+    return (
+        f"Tuned from {duration(result['seconds_before'])} to {duration(result['seconds'])} a run: "
+        f"{1 / result['ratio']:.2f} times as fast (95% interval {1 / result['ratio_high']:.2f} to "
+        f"{1 / result['ratio_low']:.2f}) for {where}."
+    )
 
 
 class _NoSuchStepError(UsageError, IndexError):

@@ -135,6 +135,10 @@ EXAMPLES = {
         { a = Div(x, root) b = Erf(a) c = Add(b, one) d = Mul(x, c) y = Div(d, two) }""",
         opset=20,
     ),
+    "reformulate": _onnx(
+        """g (float[9,4] x, float[4,4] w) => (float[4] y) <int64 first = {0}>
+        { a = MatMul(x, w) b = Relu(a) y = Gather(b, first) }"""
+    ),
     "strip_metadata": Example(_with_stack_trace),
     "set_devices": _tensorflow(_TWO_BRANCHES.format("", ""), "('/gpu:0', ops=[Exp])"),
     "clear_devices": _tensorflow(_TWO_BRANCHES.format(" @/gpu:0", " @/gpu:1")),

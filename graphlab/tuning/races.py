@@ -1,0 +1,164 @@
+"""Timing candidates against a reference, for as long as the answer is open and time remains."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from graphlab.backends.registry import format_of
+from graphlab.backends.running.base import Call, Runtime
+from graphlab.backends.running.child import RunError, TimeLimitError, call
+from graphlab.backends.running.program import Engine, Program
+from graphlab.backends.running.stopwatch import race
+from graphlab.core.model import Model
+from graphlab.measuring import latency
+from graphlab.support.errors import GraphlabError
+from graphlab.support.notes import remark_of
+
+_MOST_LOADS, _LEAST_TO_CONFIRM, _MOST_TO_CONFIRM = 6, 5, 12
+_PLAIN_GAIN, _PLAIN_LOSS = 0.75, 1.05  # Beyond these ratios, one load is enough to go on from.
+_SLIGHT_GAIN = 1 / (1 + latency.MARGIN)
+_SLOW_LOAD = 0.04  # Of the budget. No second one is spent on a candidate that shows no gain.
+_RUNNING = 1 / 400  # Of the budget: for how long a model runs after each load.
+_LEAST_RUNNING, _MOST_RUNNING = 0.02, 1.0
+
+
+class Budget:
+    def __init__(self, seconds: float, report: Callable[[float], object]) -> None:
+        self.seconds, self._report, self._start = seconds, report, time.monotonic()
+
+    @property
+    def left(self) -> float:
+        return self.seconds - (time.monotonic() - self._start)
+
+    def show(self) -> None:
+        self._report(min(1 - self.left / self.seconds, 0.99))
+
+
+@dataclass(eq=False)
+class Timing:
+    """A model's times and its reference's, by load and turn."""
+
+    model: Model
+    own: list[list[float]] = field(default_factory=list)
+    reference: list[list[float]] = field(default_factory=list)
+    failure: str = ""
+
+    @property
+    def ratio(self) -> float:
+        """Its time over the reference's."""
+        if len(self.own) == 1:
+            return float(np.median(np.divide(self.own[0], self.reference[0])))
+        return self.interval.value
+
+    @property
+    def interval(self) -> latency.Interval:
+        return latency.ratio(self.own, self.reference)
+
+    @property
+    def is_faster(self) -> bool:
+        return len(self.own) > 1 and latency.change(self.interval) == "faster"
+
+    @property
+    def is_slower(self) -> bool:
+        if len(self.own) == 1:
+            return bool(np.divide(self.own[0], self.reference[0]).min() > _PLAIN_LOSS)
+        return latency.change(self.interval) == "slower"
+
+    @property
+    def is_worth_taking(self) -> bool:
+        """Less sure than `is_faster`, since fresh timings must confirm the result."""
+        if self.failure or not self.own:
+            return False
+        if len(self.own) == 1:
+            return bool(np.divide(self.own[0], self.reference[0]).max() < _PLAIN_GAIN)
+        return self.interval.high < 1 and self.ratio < _SLIGHT_GAIN
+
+
+class Racetrack:
+    """Runs every model of one search on the same calls."""
+
+    def __init__(
+        self, runtime: Runtime, calls: Sequence[Call], engine: Engine, budget: Budget
+    ) -> None:
+        self._runtime, self._calls, self._engine, self._budget = runtime, calls, engine, budget
+        self._programs: dict[Model, tuple[Program, Path]] = {}
+        self._seeds = count()
+        self._running = min(max(budget.seconds * _RUNNING, _LEAST_RUNNING), _MOST_RUNNING)
+        self.load_seconds = 0.0  # For one model's load and runs, when last seen.
+
+    def screen(
+        self, reference: Model, models: Sequence[Model], spare: Callable[[], float]
+    ) -> list[Timing]:
+        """Time each model until it is plainly faster or not. `spare` tells the time left."""
+        timings = pending = [Timing(model) for model in models]
+        self._keep_only(reference, *models)
+        while pending and spare() > self.load_seconds * (1 + len(pending)):
+            self._lap(reference, pending)
+            if not any(map(self._is_open, pending)):
+                break
+            pending = [each for each in pending if not self._is_hopeless(each)]
+        return timings
+
+    def confirm(self, reference: Model, model: Model) -> Timing:
+        """Time the result afresh. An interval takes two loads, even if they end a little late."""
+        timing = Timing(model)
+        self._keep_only(reference, model)
+        for loads in range(1, _MOST_TO_CONFIRM + 1):
+            self._lap(reference, [timing])
+            if timing.failure or (loads > 1 and self._budget.left < 2 * self.load_seconds):
+                break
+            if loads >= _LEAST_TO_CONFIRM and (timing.is_faster or timing.ratio > _SLIGHT_GAIN):
+                break
+        return timing
+
+    def _is_open(self, timing: Timing) -> bool:
+        return not (self._is_hopeless(timing) or timing.is_worth_taking)
+
+    def _is_hopeless(self, timing: Timing) -> bool:
+        if timing.failure or len(timing.own) >= _MOST_LOADS:
+            return True
+        is_cheap = self.load_seconds < _SLOW_LOAD * self._budget.seconds / 2
+        return timing.ratio > (_PLAIN_LOSS if is_cheap and len(timing.own) == 1 else _SLIGHT_GAIN)
+
+    def _lap(self, reference: Model, timings: Sequence[Timing]) -> None:
+        """Load the models once more, and run them in turn."""
+        try:
+            programs = [self._program(each) for each in (reference, *(t.model for t in timings))]
+            start = time.monotonic()
+            limit = max(self._budget.left, 0) + 4 * self.load_seconds * len(programs)
+            first, *laps = call(
+                programs[0].library, limit, race, programs, self._running, next(self._seeds)
+            )
+        except TimeLimitError:
+            raise
+        except (RunError, GraphlabError) as error:
+            for timing in timings:
+                if len(timings) == 1:
+                    timing.failure = remark_of(error)
+                else:
+                    self._lap(reference, [timing])
+            return
+        self.load_seconds = (time.monotonic() - start) / len(programs)
+        for timing, lap in zip(timings, laps, strict=True):
+            timing.own.append(lap.seconds)
+            timing.reference.append(first.seconds)
+        self._budget.show()
+
+    def _program(self, model: Model) -> Program:
+        if model not in self._programs:
+            folder = Path(tempfile.mkdtemp(dir=self._runtime.settings.folder))
+            make = format_of(model).program
+            program = make(self._runtime, model, self._calls, self._engine, folder)
+            self._programs[model] = program, folder
+        return self._programs[model][0]
+
+    def _keep_only(self, *models: Model) -> None:
+        """Delete the files of the other models, each of which holds all the weights."""
+        for model in set(self._programs) - set(models):
+            shutil.rmtree(self._programs.pop(model)[1])

@@ -1,0 +1,219 @@
+"""The search: take one form after another where it is faster, then verify and confirm the result.
+
+Each form is first tried wherever it applies. If that gains nothing, it is tried on each group of
+like nodes, the slowest group first. So the repeats of a layer are measured together, once.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from graphlab.backends.running.child import TimeLimitError
+from graphlab.measuring.profile import profile
+from graphlab.passes import SetOpset
+from graphlab.pipeline.presets import PRESETS
+from graphlab.pipeline.runner import run
+from graphlab.pipeline.trace import Trace
+from graphlab.rewriting.base import GuardedPass
+from graphlab.support.errors import GraphlabError, UsageError
+from graphlab.support.notes import Note, remark_of
+from graphlab.tuning import forms
+from graphlab.tuning.forms import Candidate, Form
+from graphlab.tuning.races import Budget, Racetrack, Timing
+from graphlab.verification import verify
+
+_LOADS_TO_FINISH = 7  # Four to confirm the result, and as much as three to verify it.
+_LEAST_SHARE = 0.04  # Of a run's time. A gain in less than that would be lost in the noise.
+_OUT_OF_TIME = Note(
+    "out_of_time", "The time ran out before every form was tried. {option:seconds} gives it more."
+)
+
+
+@dataclass(eq=False)
+class Trial:
+    candidate: Candidate
+    timing: Timing
+    outcome: str  # A key of `record.OUTCOMES`.
+    detail: str = ""
+
+
+@dataclass(eq=False)
+class Search:
+    """Its fields hold the best so far at any moment, for when the user interrupts it."""
+
+    start: Trace
+    track: Racetrack
+    budget: Budget
+    opset: int | None
+    run_options: Mapping[str, Any]  # Those that `profile` and `verify` share.
+    threads: int
+    trials: list[Trial] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    verdicts: pd.DataFrame | None = None
+    confirmation: Timing | None = None
+
+    def __post_init__(self) -> None:
+        self._tidy = self.start
+        self._converted: dict[Trace, Trace] = {}
+        self._tried: set[object] = set()
+
+    @property
+    def taken(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.outcome == "taken"]
+
+    @property
+    def best(self) -> Trace:
+        return self.taken[-1].candidate.trace if self.taken else self.start
+
+    def go(self, rivals: Sequence[Sequence[Form]]) -> None:
+        """Forms are written for a simplified model, so that is where the search starts."""
+        tidying = forms.apply(Form(forms.TIDYING, PRESETS[forms.TIDYING]), self.start)
+        self._tidy = tidying.trace if tidying else self.start
+        try:
+            for group in self._groups(rivals):
+                if self._spare() < 2 * self.track.load_seconds:
+                    self.notes.append(_OUT_OF_TIME)
+                    break
+                self._try(group)
+                if self._is_users(group) and self.taken and self.taken[-1].candidate.form in group:
+                    self._verify()  # Later forms should not build on a wrong one.
+            if tidying and not self.taken:
+                self._race(self.start, [tidying], partial(self._spare, _LOADS_TO_FINISH - 4))
+        except TimeLimitError:
+            self.notes.append(_OUT_OF_TIME)
+        self._verify()
+        self._confirm()
+
+    def _is_users(self, group: Sequence[Form]) -> bool:
+        return not type(group[0].change).__module__.startswith("graphlab.passes.")
+
+    def _spare(self, loads: int = _LOADS_TO_FINISH) -> float:
+        return self.budget.left - loads * self.track.load_seconds
+
+    @property
+    def _current(self) -> Trace:
+        return self.best if self.taken else self._tidy
+
+    def _groups(self, rivals: Sequence[Sequence[Form]]) -> Iterator[Sequence[Form]]:
+        yield from rivals
+        again = [t.candidate.form for t in self.trials if t.outcome in ("slower", "no_gain")]
+        groups = [[f for f in group if f in again] for group in rivals]
+        places = [
+            ([form.at(nodes) for form in group], nodes)
+            for group in groups
+            if group and isinstance(group[0].change, GuardedPass)
+            for nodes in self._parts(group[0])
+        ]
+        if places and self._spare() > 5 * self.track.load_seconds:
+            shares = self._shares()
+            stakes = [(self._stake(group[0], shares), group) for group, _ in places]
+            for stake, group in sorted(stakes, key=lambda pair: -pair[0]):
+                if stake >= _LEAST_SHARE:
+                    yield group
+        elif places:
+            self.notes.append(_OUT_OF_TIME)
+
+    def _parts(self, form: Form) -> list[tuple[int, ...]]:
+        candidate = self._apply(form)
+        parts = list(forms.alike(self._base(form).model, candidate.nodes)) if candidate else []
+        return parts if len(parts) > 1 else []
+
+    def _shares(self) -> "pd.Series[float]":
+        """Return each node's share of a run. Without a profiler, all have the same."""
+        model = self._current.model
+        seconds = pd.Series(1.0, model.nodes.index)
+        with warnings.catch_warnings(action="ignore"), suppress(UsageError):
+            limit = max(self._spare(), 0.001)
+            table = profile(model, threads=self.threads, timeout=limit, **self.run_options)
+            seconds = table["seconds"].dropna() if table["seconds"].sum() else seconds
+        return seconds / seconds.sum()
+
+    def _stake(self, form: Form, shares: "pd.Series[float]") -> float:
+        candidate = self._apply(form) if self._spare() > 0 else None
+        return float(shares.reindex(candidate.touched).sum()) if candidate else 0
+
+    def _base(self, form: Form) -> Trace:
+        current = self._current
+        if not form.wants_opset or self.opset is None:
+            return current
+        if current not in self._converted:
+            try:
+                converted = run(current, SetOpset(self.opset))
+            except GraphlabError as error:
+                self.notes.append(remark_of(error))
+                self.opset, converted = None, current
+            self._converted = {current: current if converted.model is current.model else converted}
+        return self._converted[current]
+
+    def _apply(self, form: Form) -> Candidate | None:
+        # An earlier form may have replaced the nodes that this one names.
+        base, only = self._base(form), getattr(form.change, "only", None) or ()
+        if not all(base.model.graph.holds(node) for node in only if isinstance(node, int)):
+            return None
+        return forms.apply(form, base)
+
+    def _try(self, group: Sequence[Form]) -> None:
+        candidates = []
+        for candidate in filter(None, map(self._apply, group)):
+            # A pass and one of its rules may come to the same.
+            decided = candidate.trace[candidate.step].decided
+            reasons = frozenset(d.reasons[0].name for d in decided if d.action != "kept")
+            if (key := (reasons, candidate.nodes)) not in self._tried:
+                self._tried.add(key)
+                candidates.append(forms.tidied(candidate))
+        self.budget.show()
+        self._race(self._current, candidates, self._spare)
+
+    def _race(
+        self, reference: Trace, candidates: Sequence[Candidate], spare: Callable[[], float]
+    ) -> None:
+        if not candidates:
+            return
+        models = [candidate.trace.model for candidate in candidates]
+        timings = self.track.screen(reference.model, models, spare)
+        gains = [timing for timing in timings if timing.is_worth_taking]
+        winner = min(gains, key=lambda timing: timing.ratio, default=None)
+        for candidate, timing in zip(candidates, timings, strict=True):
+            if timing.failure:
+                outcome = "fails"
+            elif not timing.own:
+                outcome = "not_timed"
+            elif timing in gains:
+                outcome = "taken" if timing is winner else "outdone"
+            else:
+                outcome = "slower" if timing.is_slower else "no_gain"
+            self.trials.append(Trial(candidate, timing, outcome, timing.failure))
+        if winner:
+            self.verdicts = None
+
+    def _verify(self) -> None:
+        """Go back to before the first step whose outputs differ."""
+        if not self.taken or self.verdicts is not None:
+            return
+        limit = max(self.budget.left, 10 * self.track.load_seconds, 1)
+        verdicts = verify(self.best, timeout=limit, runtime_optimizer=True, **self.run_options)
+        wrong = verdicts[verdicts["verdict"] == "different"]
+        if not wrong.empty:
+            step, detail = wrong["step"].iloc[0], wrong["detail"].iloc[0]
+            first, *later = [trial for trial in self.taken if len(trial.candidate.trace) > step]
+            first.outcome, first.detail = "different", detail
+            for trial in later:
+                trial.outcome = "undone"
+            if step < len(self._tidy):
+                self._tidy = self.start
+        self.verdicts = verdicts[verdicts["step"] < len(self.best)]
+        self.budget.show()
+
+    def _confirm(self) -> None:
+        if not self.taken:
+            return
+        with suppress(TimeLimitError):
+            self.confirmation = self.track.confirm(self.start.model, self.best.model)
+        if not (self.confirmation and self.confirmation.is_faster):
+            for trial in self.taken:
+                trial.outcome = "unconfirmed"
