@@ -10,7 +10,8 @@ import numpy as np
 from graphlab.core.editing.proposal import NewNode, Proposal
 from graphlab.core.graph import Tensor
 from graphlab.core.meaning.dialect import NodeSpec
-from graphlab.core.meaning.draft import Draft, Made
+from graphlab.core.meaning.draft import Draft
+from graphlab.core.meaning.facts import Made
 from graphlab.core.reasons import Reason
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import Array, TensorType, numpy_dtype, type_of_array

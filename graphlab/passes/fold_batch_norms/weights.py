@@ -95,7 +95,7 @@ def _scaled(kernel: Array, channels: ops.Channels, affine: Affine, match: Match)
         scaled = np.multiply(by_group, factors, out=np.empty_like(by_group), casting="same_kind")
     match.unless(not np.isfinite(scaled).all(), NOT_FINITE)
     _check_range(largest.reshape(-1), affine, match)
-    return scaled.reshape(kernel.shape)
+    return np.reshape(scaled, kernel.shape)
 
 
 def _check_range(largest: Array, affine: Affine, match: Match) -> None:

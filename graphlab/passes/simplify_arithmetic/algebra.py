@@ -93,7 +93,7 @@ def _clears_sign_of_zero(op: ops.Binary, match: Match) -> bool:
 
 def _is_never_negative_zero(x: Operand, match: Match) -> bool:
     """A layer's sums start from 0.0, but in half precision a tiny one may be rounded to -0.0."""
-    if layer := match.peek(x, ops.MatMul, ops.Conv):
+    if layer := match.peek(x, ops.MatMul) or match.peek(x, ops.Conv):
         is_sum = layer.bias is None and getattr(layer, "alpha", 1) > 0
         return is_sum and match.type(x).dtype in ("float32", "float64")
     if add := match.peek(x, ops.Add):

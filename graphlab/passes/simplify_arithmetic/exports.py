@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import pairwise
+from typing import TypeAlias, get_args
 
 import numpy as np
 
@@ -14,7 +15,9 @@ from graphlab.rewriting.driver import rule
 from graphlab.rewriting.match import Match
 
 _STATE_PORTS = (5, 6)  # Of the first hidden state, and an LSTM's first cell state.
-_SPREADING = (ops.Expand, ops.Tile, ops.Slice, ops.Gather, ops.View, ops.Transpose, ops.Cast)
+_Spreading: TypeAlias = (
+    ops.Expand | ops.Tile | ops.Slice | ops.Gather | ops.Reshape | ops.Unsqueeze | ops.Cast
+)
 _MOST_SPREADING = 8
 
 
@@ -84,6 +87,8 @@ def _is_same(widths: Array, size: Size, reach: int, stride: int) -> bool:
 @rule("LSTM", "GRU", "RNN")
 def zero_state_dropped(layer: Node, match: Match) -> Node | None:
     """Its first state was all zeros, as it is when none is given."""
+    if "hidden_size" not in layer.attributes:  # TFLite's ops of these names take other inputs.
+        return None
     inputs = [
         None if port in _STATE_PORTS and _is_zeros(tensor, match) else tensor
         for port, tensor in enumerate(layer.inputs)
@@ -93,7 +98,7 @@ def zero_state_dropped(layer: Node, match: Match) -> Node | None:
 
 def _is_zeros(operand: Operand, match: Match) -> bool:
     for _ in range(_MOST_SPREADING):
-        if spreading := match.peek(operand, *_SPREADING):
+        if spreading := match.peek(operand, *get_args(_Spreading)):
             operand = spreading.x
     return holds_only(0, operand, match)
 

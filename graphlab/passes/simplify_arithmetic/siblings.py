@@ -46,7 +46,9 @@ def siblings_joined(last: ops.MatMul | ops.Add, match: Match) -> ops.Op | None:
         match.constants(*(each.product.b for each in group)), 0 if product.transpose_b else 1
     )
     biases = [  # Adding -0.0 changes no number.
-        np.full(each.columns, -0.0, weights.dtype) if each.bias is None else match.value(each.bias)
+        np.full(each.columns, -0.0, weights.dtype)
+        if each.bias is None
+        else match.constants(each.bias)[0]
         for each in group
     ]
     joined = replace(product, b=weights, bias=np.concatenate(biases) if has_bias else None)

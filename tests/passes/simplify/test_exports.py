@@ -206,6 +206,14 @@ def test_a_first_state_of_zeros_is_left_out(op, gates, outputs, first, tmp_path)
     assert (ops == [op]) == (first == 0)
 
 
+def test_zero_weights_of_a_tflite_lstm_are_no_state():
+    file = tflite_models.File()
+    main = file.main
+    weights = [main.weight(f"w{n}", np.zeros((2, 2))) for n in range(8)]
+    main.returns(main.op("LSTM", [main.input("x"), *weights], "y"))
+    assert gl.run(gl.load(file.bytes()), "simplify_arithmetic")[1].status == "unchanged"
+
+
 @pytest.mark.parametrize("seed", range(24))
 def test_sibling_products_are_joined_where_that_leaves_fewer_nodes(seed, tmp_path):
     random = np.random.default_rng(seed)
@@ -278,6 +286,7 @@ def test_a_batch_norm_behind_a_narrowing_cast_folds(tmp_path):
     assert left(text, images(random, (3, 2)), tmp_path, error=1e-2, **weights) == ["Cast", "Gemm"]
 
 
+@pytest.mark.full
 def test_keras_in_mixed_precision_folds(tmp_path):
     keras = pytest.importorskip("keras")
     random = np.random.default_rng(0)
