@@ -137,7 +137,7 @@ def _lenders(graph: Graph, scopes: Strings, is_placed: Mask, scopes_are_complete
 
     A node without one joins its weights, or else its latest input, or else its first reader.
     """
-    lender = np.arange(graph.size)
+    lender: Ids = np.arange(graph.size)
     if scopes_are_complete and is_placed[graph.ops].sum() > _FLAT_SHARE * graph.ops.sum():
         return lender
     edges = graph.edges[graph.edges.data]
@@ -159,7 +159,7 @@ def _lenders(graph: Graph, scopes: Strings, is_placed: Mask, scopes_are_complete
         pointer[borrowers[is_free]] = lenders[is_free]
         pointer = follow(pointer)
         lender = np.where(is_placed[pointer], pointer, lender)
-        return is_placed[lender]
+        return is_placed.take(lender)
 
     into_ops = edges[graph.ops[edges.dst]]
     into_ops = into_ops[np.argsort(into_ops.src, kind="stable")]

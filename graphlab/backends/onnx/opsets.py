@@ -110,7 +110,7 @@ def _refuse_known_faults(draft: Draft, node: int, old: int, new: int) -> None:
 
 def _has_mask_in_use(draft: Draft, node: int) -> bool:
     roots = draft.model.root_table
-    is_root = ((roots["id"] == node) & (roots["port"] == 1)).any()
+    is_root = bool(((roots["id"] == node) & (roots["port"] == 1)).any())
     return is_root or any(Tensor(node, 1) in draft.inputs(r) for r in draft.graph.readers(node))
 
 

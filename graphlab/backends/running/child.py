@@ -105,18 +105,18 @@ def _out_of_memory() -> Note:
 
 
 class _Child:
-    _idle: ClassVar[dict[tuple[int, Library], "_Child"]] = {}  # A fork must not share its parent's.
+    idle: ClassVar[dict[tuple[int, Library], "_Child"]] = {}  # A fork must not share its parent's.
     _lock = threading.Lock()
 
     def __init__(self, library: Library) -> None:
         self._library = library
         self._key = (os.getpid(), library)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed by stop.
-        self._retirement: threading.Timer | None = None
+        self.retirement: threading.Timer | None = None
         paths = [*filter(None, sys.path), str(Path(__file__).parents[2])]
         hidden = {} if library.sees_gpus else {"CUDA_VISIBLE_DEVICES": "-1"}
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"import {__name__} as child; child._serve()"],
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-c", f"import {__name__} as child; child.serve()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -126,10 +126,10 @@ class _Child:
     @classmethod
     def take(cls, library: Library) -> "_Child":
         with cls._lock:
-            child = cls._idle.pop((os.getpid(), library), None)
-        if child is not None and child._retirement is not None:
-            child._retirement.cancel()
-            if child._process.poll() is None:
+            child = cls.idle.pop((os.getpid(), library), None)
+        if child is not None and child.retirement is not None:
+            child.retirement.cancel()
+            if child.process.poll() is None:
                 return child
             child.stop()
         child = cls(library)
@@ -143,7 +143,7 @@ class _Child:
         return child
 
     def ask(self, timeout: float, function: object, arguments: object) -> tuple[bool, Any]:
-        process, expired = self._process, threading.Event()
+        process, expired = self.process, threading.Event()
         assert process.stdin is not None and process.stdout is not None
 
         def expire() -> None:
@@ -168,26 +168,26 @@ class _Child:
         return answer
 
     def release(self) -> None:
-        self._retirement = _after(_IDLE_SECONDS, self._retire)
+        self.retirement = _after(_IDLE_SECONDS, self.retire)
         with self._lock:
-            is_kept = self._idle.setdefault(self._key, self) is self
+            is_kept = self.idle.setdefault(self._key, self) is self
         if not is_kept:
             self.stop()
 
-    def _retire(self) -> None:
+    def retire(self) -> None:
         with self._lock:
-            if self._idle.get(self._key) is not self or self._key[0] != os.getpid():
+            if self.idle.get(self._key) is not self or self._key[0] != os.getpid():
                 return
-            del self._idle[self._key]
+            del self.idle[self._key]
         self.stop()
 
     def stop(self) -> None:
-        self._process.kill()
-        with suppress(BrokenPipeError), self._log, self._process:  # Closes the pipes, and waits.
+        self.process.kill()
+        with suppress(BrokenPipeError), self._log, self.process:  # Closes the pipes, and waits.
             pass
 
     def _last_words(self) -> str:
-        status = self._process.wait()
+        status = self.process.wait()
         ending = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         self._log.seek(0)
         log = self._log.read().decode(errors="replace")
@@ -200,8 +200,8 @@ class _Child:
 
 @atexit.register
 def _stop_idle_children() -> None:
-    for child in list(_Child._idle.values()):
-        child._retire()
+    for child in list(_Child.idle.values()):
+        child.retire()
 
 
 def _after(seconds: float, action: Callable[[], None]) -> threading.Timer:
@@ -215,7 +215,7 @@ def _import(module: str) -> None:
     __import__(module)
 
 
-def _serve() -> None:
+def serve() -> None:
     """Answer requests until the parent closes the pipe or dies."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a model prints must not get into the answers.

@@ -10,7 +10,6 @@ import pandas as pd
 from graphlab.backends.tensorflow.meta_roots import (
     DEFAULT_SIGNATURE,
     INIT_SIGNATURE,
-    OBJECT_GRAPH,
     VARIABLE_COLLECTIONS,
     loader_initializers,
     serving_fan_in,
@@ -23,7 +22,7 @@ from graphlab.core.columns import NONE
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.names import split_port
-from graphlab.core.roots import USER
+from graphlab.core.roots import OBJECT_GRAPH, USER
 from graphlab.core.state import filled_by
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import fan_in

@@ -10,7 +10,6 @@ import pandas as pd
 
 from graphlab.backends.tensorflow.document import Document, SideFiles
 from graphlab.backends.tensorflow.meta_roots import (
-    OBJECT_GRAPH,
     loader_initializers,
     serving_fan_in,
 )
@@ -18,7 +17,7 @@ from graphlab.backends.tensorflow.savers import savers
 from graphlab.core.columns import Mask
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model
-from graphlab.core.roots import ASSETS
+from graphlab.core.roots import ASSETS, OBJECT_GRAPH
 from graphlab.core.state import filled_by, handed_to, holders
 from graphlab.core.traits import Trait
 from graphlab.core.walks import fan_in

@@ -80,7 +80,7 @@ def save_with_indices(
     writer = _ModelWriter(model, payload, original)
     table = writer.write()
     present = (tensor for tensor in tensors if payload.has_tensor(model.graph, tensor))
-    indices = {tensor: writer._main.index(tensor) for tensor in present}
+    indices = {tensor: writer.main.index(tensor) for tensor in present}
     write_chunks(path, pack(table, writer.pools.compact(table), payload.document))
     return indices
 
@@ -120,7 +120,7 @@ class _ModelWriter:
         if name in self._boundary:
             return self._boundary[name]
         tensor = find_tensor(self.payload, self.graph, name)
-        return self._main.index(self._main.computed(tensor))
+        return self.main.index(self.main.computed(tensor))
 
     def _subgraph(self, scope: int, shapes: Mapping[Tensor, Shape | None]) -> Table:
         graph, payload = self.graph, self.payload
@@ -144,7 +144,7 @@ class _ModelWriter:
         given = dict(zip(map(graph.name_of, rows), inputs, strict=True))
         returned = dict(zip((name for _, name in wanted), outputs, strict=True))
         if scope == MAIN:
-            self._main, self._boundary = writer, returned | given
+            self.main, self._boundary = writer, returned | given
         if scope == MAIN or scope in self.fetches["id"].to_numpy():
             for stored in self.document.signatures_of(number):
                 signature = self.signatures[stored] = copy.copy(stored)

@@ -80,7 +80,7 @@ class TensorFlowProgram(Program):
         """Return a session in its initial state, and the fetches and feeds of each call."""
         import tensorflow as tf
 
-        config = sessions._config(self.engine.optimizes)
+        config = sessions.session_config(self.engine.optimizes)
         config.intra_op_parallelism_threads = self.engine.threads
         config.inter_op_parallelism_threads = (
             _CALLING_THREAD if in_sequence else self.engine.threads
@@ -91,14 +91,17 @@ class TensorFlowProgram(Program):
         with closing(tf.compat.v1.Session(graph=graph, config=config)) as session:
             with graph.as_default():
                 if self._values.exists():
-                    sessions._assign(session, pickle.loads(self._values.read_bytes()))
+                    sessions.assign(session, pickle.loads(self._values.read_bytes()))
                 runner = sessions.Runner(session)
                 for call in self._setup:
                     runner.call(call)
                 calls = [
                     (
-                        [runner._fetchable(sessions._element(graph, n)) for n in call.fetches],
-                        {sessions._element(graph, n): value for n, value in call.feeds.items()},
+                        [runner.fetchable(sessions.graph_element(graph, n)) for n in call.fetches],
+                        {
+                            sessions.graph_element(graph, n): value
+                            for n, value in call.feeds.items()
+                        },
                     )
                     for call in self._calls
                 ]

@@ -40,7 +40,7 @@ def started(
     """Open a session, give the variables their values, and make the calls that a loader would."""
     with open_session(graph_def, optimizes=optimizes) as session:
         if values is not None and values.exists():
-            _assign(session, pickle.loads(values.read_bytes()))
+            assign(session, pickle.loads(values.read_bytes()))
         runner = Runner(session)
         failures = [
             f". Before that, {name!r} failed: {value.message}"
@@ -54,7 +54,7 @@ def started(
 
 def infer_shapes(path: Path, names: Sequence[str]) -> list[tuple[int | None, ...] | None]:
     with open_session(read_graph(path)) as session:
-        shapes = [_element(session.graph, name).shape for name in names]
+        shapes = [graph_element(session.graph, name).shape for name in names]
     return [None if shape.rank is None else tuple(shape.as_list()) for shape in shapes]
 
 
@@ -63,7 +63,7 @@ def read_graph(path: Path, *, optimizes: bool = False) -> Any:
     import tensorflow as tf
 
     graph_def = tf.compat.v1.GraphDef.FromString(path.read_bytes())
-    config = _config(optimizes).SerializeToString()
+    config = session_config(optimizes).SerializeToString()
     for node in all_nodes(graph_def):
         node.device = ""
         if node.op.endswith("PartitionedCall"):  # A call optimizes its body by its own options.
@@ -85,10 +85,10 @@ def open_session(graph_def: Any, *, optimizes: bool = False) -> Any:
 
     with tf.Graph().as_default() as graph:
         tf.import_graph_def(graph_def, name="")
-    return tf.compat.v1.Session(graph=graph, config=_config(optimizes))
+    return tf.compat.v1.Session(graph=graph, config=session_config(optimizes))
 
 
-def _config(optimizes: bool) -> Any:
+def session_config(optimizes: bool) -> Any:
     import tensorflow as tf
 
     config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
@@ -126,7 +126,7 @@ def _array(value: Any) -> Value:
     )
 
 
-def _assign(session: Any, values: Mapping[str, Array]) -> None:
+def assign(session: Any, values: Mapping[str, Array]) -> None:
     import tensorflow as tf
 
     feeds, assignments = {}, []
@@ -142,7 +142,7 @@ def _assign(session: Any, values: Mapping[str, Array]) -> None:
     session.run(assignments, feeds)
 
 
-def _element(graph: Any, name: str) -> Any:
+def graph_element(graph: Any, name: str) -> Any:
     """Return the tensor of this name, or the op if it has no output."""
     found = graph.as_graph_element(name)
     return found.outputs[0] if getattr(found, "outputs", None) else found
@@ -194,16 +194,16 @@ class Runner:
 
     def _run(self, given: Mapping[str, Array], names: Sequence[str]) -> Outputs:
         graph = self._session.graph
-        feeds = {_element(graph, name): value for name, value in given.items()}
-        elements = {name: _element(graph, name) for name in names}
+        feeds = {graph_element(graph, name): value for name, value in given.items()}
+        elements = {name: graph_element(graph, name) for name in names}
         datasets = {name: op for name, found in elements.items() if (op := _dataset_op(found))}
-        fetches = {name: self._fetchable(elements[name]) for name in names if name not in datasets}
+        fetches = {name: self.fetchable(elements[name]) for name in names if name not in datasets}
         outputs = {name: _array(value) for name, value in self._session.run(fetches, feeds).items()}
         for name, op in datasets.items():
             outputs[name] = self._elements(elements[name], op, feeds)
         return outputs
 
-    def _fetchable(self, element: Any) -> Any:
+    def fetchable(self, element: Any) -> Any:
         if not hasattr(element, "dtype"):
             return element
         if element.op.type in VARIABLE_OPS:
@@ -227,7 +227,7 @@ class Runner:
         iterator = tf.raw_ops.IteratorV2(shared_name=name, container="", **structure)
         start = tf.raw_ops.MakeIterator(dataset=dataset, iterator=iterator)
         following = tf.raw_ops.IteratorGetNext(iterator=iterator, **structure)
-        fetches = [self._fetchable(component) for component in following]
+        fetches = [self.fetchable(component) for component in following]
         self._session.run(start, feeds)
         elements: list[Value] = []
         while len(elements) < DATASET_ELEMENTS:
