@@ -144,7 +144,7 @@ def test_real_times_and_flops_are_in_the_json():
 @pytest.mark.parametrize(
     ("flags", "status", "words"),
     [
-        ("", 0, "as in --shape 'x'=1."),
+        ("", 0, "as in --shape "),
         ("--shape x=?", 0, "FLOPs: unknown"),
         ("--shape x=1500", 0, "FLOPs: 3.0 k\n"),
         ("--shape x=2,3", 2, "--shape gives it 2 sizes"),

@@ -18,6 +18,7 @@ const KINDS = {
     input.addEventListener("input", () => ((isTyping = true), model.get("is_live") && commit()));
     input.addEventListener("change", commit);
     input.addEventListener("blur", commit);
+    input.addEventListener("keydown", ({ key }) => key === "Enter" && commit());
     return (value) => {
       input.placeholder = model.get("example");
       if (!isTyping && input.value !== value) input.value = value;
