@@ -14,6 +14,7 @@ from graphlab.backends.running.base import Call, Failure, Inlet, Outputs, Value
 from graphlab.backends.running.child import brief
 from graphlab.backends.running.program import Span
 from graphlab.backends.running.samples import condensed
+from graphlab.backends.torch.traits import is_idle_dropout
 from graphlab.core.graph import Tensor
 from graphlab.core.types import Array
 
@@ -215,4 +216,12 @@ def functionalize(path: Path, result: Path) -> None:
     """With an empty table, PyTorch decomposes only the ops that may write or give a view."""
     import torch
 
-    torch.export.save(_load(path).run_decompositions({}), result)
+    program = _load(path)
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes:
+            # PyTorch would make it a copy, which writes to its input or its output do not reach.
+            arguments = dict(zip(("input", "p", "train"), node.args, strict=False))
+            if node.op == "call_function" and is_idle_dropout(str(node.target), arguments):
+                node.target, node.args = torch.ops.aten.alias.default, node.args[:1]
+        module.recompile()
+    torch.export.save(program.run_decompositions({}), result)

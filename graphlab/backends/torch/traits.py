@@ -40,7 +40,7 @@ _COMMUTATIVE = ("aten.add.Tensor", "aten.mul.Tensor", "aten.eq.Tensor", "aten.lo
 _COMPUTES = (ops.Layer, ops.Normalization, ops.Reduction, ops.Softmax, ops.Elementwise, ops.Measure)
 # Their signatures do not say that they may return a view.
 _HIDDEN_VIEWS = {"einsum", "lift", "set_", "set_data", "_unsafe_view", "unsafe_split"}
-_HIDDEN_VIEWS |= {"unsafe_split_with_sizes"}
+_HIDDEN_VIEWS |= {"unsafe_split_with_sizes", "conj_physical", *_DROPOUTS}
 # What they give depends on how their input lies in memory.
 _READS_STRIDES = {"as_strided", "as_strided_", "as_strided_copy", "as_strided_scatter", "resize"}
 _READS_STRIDES |= {"sym_stride", "sym_storage_offset", "view_as_complex", "_reshape_alias"}
@@ -88,6 +88,11 @@ def node_traits(op: str, arguments: _Arguments) -> Trait:
     ]
     commutes = op in _COMMUTATIVE and len(operands) == len(arguments) == 2
     return Trait.COMMUTATIVE if commutes else Trait(0)
+
+
+def is_idle_dropout(op: str, arguments: _Arguments) -> bool:
+    """Such a dropout returns its very input."""
+    return base_name(op) in _DROPOUTS and not _draws(arguments)
 
 
 def _draws(arguments: _Arguments) -> bool:

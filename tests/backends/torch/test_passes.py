@@ -20,7 +20,8 @@ from tests.torch_programs import (
 
 DYNAMIC = torch.export.Dim.DYNAMIC
 X = torch.linspace(-2, 2, 12).reshape(3, 4)
-SEEDS = [*range(4), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(4, 40))]
+QUICK_SEEDS = (0, 15, 24)  # The last two write through a dropout, which is a view outside training.
+SEEDS = [pytest.param(n, marks=() if n in QUICK_SEEDS else pytest.mark.full) for n in range(40)]
 
 
 @pytest.fixture
@@ -50,6 +51,7 @@ def test_the_decoder_loses_a_quarter_of_its_calls_and_is_called_as_before(tmp_pa
     assert Counter(calls(gl.load(after))) == Counter(calls(model))
 
 
+@pytest.mark.full
 def test_fixed_sizes_fold_and_are_saved(tmp_path):
     model = gl.datasets.load("torch_decoder")
     batch, seq = model.attributes("input_ids")["shape"]
@@ -158,6 +160,7 @@ def test_operands_that_promote_are_not_neutral(tmp_path):
     assert_alike(file, model, tmp_path, X, n)
 
 
+@pytest.mark.full
 def test_training_keeps_its_statistics_and_its_draws(tmp_path):
     def function(m, x):
         return nn.functional.dropout(m.norm(m.dense(x)), 0.5) + torch.rand(4) - torch.rand(4)

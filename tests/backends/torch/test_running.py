@@ -14,6 +14,7 @@ def counting(m, x):
     return x.sin()
 
 
+@pytest.mark.filterwarnings("ignore:No complete tensor")
 def test_an_exported_program_opens_with_its_weights_as_they_are():
     dense = nn.Linear(4, 2, dtype=torch.bfloat16)
     dense.weight = nn.Parameter(dense.weight.detach().t().contiguous().t())
