@@ -145,14 +145,18 @@ class RulePass(GuardedPass):
         super().__init_subclass__()
         if not all(isinstance(r, type) and issubclass(r, RulePass) for r in (*of, *on_request)):
             raise UsageError(f"{cls.__name__} takes a list of rules, each made by @gl.rule.")
-        cls._rules += tuple(rule for each in of for rule in each._rules)
-        cls._on_request += tuple(rule for each in on_request for rule in each._rules)
+        cls._rules += tuple(rule for each in of for rule in each.usual_rules())
+        cls._on_request += tuple(rule for each in on_request for rule in each.usual_rules())
         rules = (*cls._rules, *cls._on_request)
         own = [*cls._own_guards, *(guard for rule in rules for guard in rule.guards)]
         own += [NEAR_MISS for rule in rules if rule.pattern is not None]
         cls.reasons = (*(rule.reason for rule in rules), ABSORBED, ANCHOR_ADDED)
         cls.guards = (*dict.fromkeys(own), *guards.ALL)
         cls.exact = all(rule.exact for rule in rules)
+
+    @classmethod
+    def usual_rules(cls) -> tuple[Rule, ...]:
+        return cls._rules
 
     @classmethod
     def rule_names(cls) -> list[str]:
