@@ -10,6 +10,8 @@ from tests.backends.onnx import models
 from tests.backends.tflite import models as tflite_models
 from tests.passes.fuse import programs
 from tests.passes.fuse.programs import Program, assert_alike, fused
+from tests.widgets.test_advice import card_of
+from tests.widgets.test_gestures import words as words_of
 
 FORMULAS = {
     "gelu": (programs.gelu, "Gelu"),
@@ -185,3 +187,10 @@ def test_other_forms_of_a_fused_attention_run_alike(variant, tmp_path):
     assert ("Transpose" in ops_of(trace.model)) == (variant != "heads_in_attention")
     for sizes in SIZES[:2]:
         assert_alike(p, before, after, sizes)
+
+
+def test_the_inspector_shows_a_near_miss():
+    program = Program(1)
+    (last,) = programs.gelu(program, one=2.0)
+    trace = gl.run(gl.load(program.proto(last)), "fuse")
+    assert "adds 2, not 1" in words_of(card_of(trace, last)._card)
