@@ -239,3 +239,4 @@ def serve() -> None:
             answer = pickle.dumps((False, brief(error)))
         answers.write(answer)
         answers.flush()
+        del answer, arguments  # They may be as large as a weight, and the next job needs the room.
