@@ -17,8 +17,9 @@ from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action, Decision
 from graphlab.core.traits import CONTROL_FLOW, Kind, Trait
-from graphlab.core.walks import execution_order, reach
+from graphlab.core.walks import components, execution_order, reach
 
+_MOST_AXES = 8
 _COPIES = Trait.IDENTITY | Trait.STOP_GRADIENT | Trait.DEBUG_TAP
 _OPAQUE = Trait.STATEFUL | Trait.PLACEHOLDER | Trait.OPTIONAL_INPUT | Trait.REF_OUTPUT
 _OPAQUE |= CONTROL_FLOW & ~(Trait.SWITCH | Trait.ENTER)
@@ -94,9 +95,8 @@ class Change:
     def rebuilt(self) -> Mask:
         """The nodes that are redefined, or that were given other operands on purpose."""
         old, new, edges = self.before.graph, self.after.graph, self.after.graph.edges
-        if self.is_by_another_tool:  # It does not say what it meant, and may fold into a weight.
-            new_weights = self.redefined & ~new.consumers(edges.data) & ~self.after.fed
-            rewired = new.consumers(self._moved | (edges.data & new_weights[edges.src]))
+        if self.is_by_another_tool:
+            rewired = self._restructured()
         else:  # What reads only a shape may be handed other values.
             measures = self.after.source.dialect.select(new, ops.Measure)
             rewired = new.consumers(self._moved) & (self.decided(Action.REWRITTEN) | measures)
@@ -105,6 +105,27 @@ class Change:
         other_ports |= new.consumers(edges.data & (self._old_rows == NONE))
         rewired &= ~new.of_kind(Kind.RESULT)
         return np.asarray((self.redefined | rewired | other_ports) & new.alive)
+
+    def _restructured(self) -> Mask:
+        """Another tool does not say what it meant, so select all that it may have folded into.
+
+        That is the readers of what moved or of a changed weight, and what only hands their values
+        on. But where nothing else changed around a weight, the weight itself has to be the same.
+        """
+        graph, source = self.after.graph, self.after.source
+        edges, moved = graph.edges[graph.edges.data], graph.consumers(self._moved)
+        weights = self.redefined & ~graph.mask(edges.dst) & ~self.after.fed
+        seeds = self.redefined | moved | graph.mask(edges.dst[weights[edges.src]])
+        onward = edges[source.dialect.select(graph, ops.Movement, ops.Measure)[edges.dst]]
+        region = reach(seeds, onward.src, onward.dst)
+        links = edges[region[edges.src] & region[edges.dst]]
+        group = components(graph.size, links.src, links.dst)
+        for node in np.flatnonzero(weights).tolist():  # A shape or an axis has several spellings.
+            known = source.output_type(graph, Tensor(node))
+            weights[node] = (
+                known.dtype not in ("int32", "int64") or (known.elements or 0) > _MOST_AXES
+            )
+        return np.asarray(region & np.isin(group, group[moved | (self.redefined & ~weights)]))
 
     @cached_property
     def crossings(self) -> list[Crossing]:

@@ -92,7 +92,22 @@ def test_two_files_are_told_apart_at_the_weight_that_differs(far, verdict):
         for last in (4, 5)
     )
     row = compare(before, after)
-    assert (row.verdict, row.culprit, row.inner) == (verdict, "w", "m")
+    assert (row.verdict, row.culprit, row.inner) == (verdict, "w", "w")
+
+
+def test_a_weight_that_only_a_dead_channel_meets_is_a_doubt():
+    text = """g (float[2] x) => (float[2] y) <float[2] far = {0, 50}> {
+        t = Tanh(x) s = Sub(t, far) r = Relu(s) y = MatMul(r, w) }"""
+    models = (gl.load(parse(text, w=np.float32([[1, 2], [3, last]]))) for last in (4, 5))
+    row = compare(*models)
+    assert (row.verdict, row.culprit) == ("inconclusive", "w")
+
+
+def test_a_scale_that_another_tool_folded_through_a_reshape_is_no_doubt():
+    text = """g (float[2, 2] x) => (float[4] y) <int64[1] flat = {4}, float k = {3}> {
+        p = MatMul(x, w) r = Reshape(p, flat) s = Mul(r, k) y = Sin(s) }"""
+    folded, w = text.replace("s = Mul(r, k) y = Sin(s)", "y = Sin(r)"), np.eye(2, dtype=np.float32)
+    assert compare(gl.load(parse(text, w=w)), gl.load(parse(folded, w=3 * w))).verdict == "equal"
 
 
 def test_a_change_whose_result_is_flat_runs_alone():
