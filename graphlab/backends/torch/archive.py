@@ -147,7 +147,7 @@ class Archive:
                 "Export a smaller part of the model."
             )
         try:
-            parsed: Json = json.loads(self.read(name))
+            parsed: Json = json.loads(self.read(name).decode(), object_hook=_Sharing())
         except (ValueError, RecursionError) as error:
             raise self.damaged(f"{name} is not JSON") from error
         return parsed
@@ -267,6 +267,18 @@ class Weight:
             return False
         is_same = self.store is other.store and self.entry == other.entry
         return is_same or self.data() == other.data()
+
+
+class _Sharing(dict[tuple[object, ...], Json]):
+    """Keeps one of each small record, such as a size, which a program repeats many times over."""
+
+    def __call__(self, record: Json) -> Json:
+        if len(record) > 2:
+            return record
+        parts = [
+            id(v) if isinstance(v, dict | list | float) else (v, type(v)) for v in record.values()
+        ]
+        return self.setdefault((*record, *parts), record)
 
 
 def _numbers(sizes: list[Json]) -> tuple[int, ...]:
