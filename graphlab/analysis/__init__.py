@@ -8,8 +8,7 @@ from graphlab.analysis.control.control_edges import (
 )
 from graphlab.analysis.control.removal_cost import joint_cost, predicates, removal_costs
 from graphlab.analysis.items import fan_in, item
-from graphlab.analysis.outputs import likely_outputs
-from graphlab.analysis.retention import kept_alive
+from graphlab.analysis.outputs import kept_alive, likely_outputs
 from graphlab.analysis.summaries import summary
 from graphlab.placement.accelerators import partition_transfers, partitions, unsupported_costs
 from graphlab.placement.moves import best_moves

@@ -1,15 +1,27 @@
-"""Guessing a model's outputs, for files that name none."""
+"""What a model is kept for: its likely outputs, and which root keeps which node alive."""
+
+from weakref import WeakKeyDictionary
 
 import numpy as np
+import pandas as pd
 import pyarrow.compute as pc
+from scipy.sparse import csgraph
 
 from graphlab import ops
-from graphlab.core.columns import Ids, Mask, int32
+from graphlab.core.columns import NONE, Ids, Mask, int32
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.roots import INFERRED, USER
 from graphlab.core.traits import CONTROL_FLOW, RUNS_FUNCTIONS, Kind, Trait
-from graphlab.core.walks import back_edges, fan_out, longest_paths, reach
+from graphlab.core.walks import (
+    adjacency,
+    back_edges,
+    dependencies,
+    fan_out,
+    follow,
+    longest_paths,
+    reach,
+)
 from graphlab.support.arguments import takes
 
 _SUGGESTIONS = 10
@@ -26,6 +38,7 @@ _NOT_AN_OUTPUT = (
 DEFAULT_SIGNATURE = "serving_default"
 
 _BOOKKEEPING = r"(^|/)(gradients|save|report_uninitialized_\w+)(_\d+)?/|/Initializer/"
+_KNOWN: WeakKeyDictionary[Model, tuple[Ids, Mask]] = WeakKeyDictionary()
 
 
 @takes("Model")
@@ -115,3 +128,29 @@ def named_as_bookkeeping(graph: Graph) -> Mask:
     in_scope = np.asarray(pc.match_substring_regex(graph.name, _BOOKKEEPING, ignore_case=True))
     named: Mask = in_scope | graph.op.where(lambda op: "Summary" in op)
     return named
+
+
+# Which root keeps which node alive.
+
+
+@takes("Model")
+def kept_alive(model: Model) -> pd.DataFrame:
+    """Return `roots` with `alone`: the nodes that this root's node needs, and no other root."""
+    graph, (keeper, is_shared) = model.graph, keepers(model)
+    alone = graph.count(keeper[(keeper != NONE) & ~is_shared & graph.ops])
+    return model.roots.assign(alone=alone[model.roots["id"]])
+
+
+def keepers(model: Model) -> tuple[Ids, Mask]:
+    """By node: the nearest root that needs it, or NONE; and whether another root does too."""
+    if model not in _KNOWN:
+        size, roots = model.graph.size, np.flatnonzero(model.entry_points)
+        needed, needer = dependencies(model.graph)
+        walk = adjacency(size + 1, np.r_[needer, np.full_like(roots, size)], np.r_[needed, roots])
+        parent = csgraph.breadth_first_order(walk, size)[1][:size]
+        keeper = follow(np.where((parent < 0) | (parent == size), np.arange(size), parent))
+        keeper[parent < 0] = NONE
+        # A second root's path to a node must cross from one keeper's nodes to another's.
+        crosses = (keeper[needer] != NONE) & (keeper[needer] != keeper[needed])
+        _KNOWN[model] = keeper, reach(model.graph.mask(needed[crosses]), needer, needed)
+    return _KNOWN[model]

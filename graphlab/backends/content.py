@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from graphlab.support.digest import Digest
 from graphlab.support.errors import FormatError, LimitError
+from graphlab.support.files import Digest
 from graphlab.support.limits import (
     ANY_EXPANSION_BYTES,
     MAX_DECOMPRESSED_BYTES,

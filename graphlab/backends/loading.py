@@ -1,10 +1,10 @@
-"""`load` and `save`, for every format."""
+"""Finding, loading and saving models, in every format."""
 
 import os
 import re
 import warnings
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 
 from graphlab.backends.content import Content
-from graphlab.backends.reading import Reading, Selection
+from graphlab.backends.format import Reading, Selection
 from graphlab.backends.registry import FORMATS, format_of
 from graphlab.core.model import Model
 from graphlab.core.source import choose_roots
@@ -181,3 +181,54 @@ def _diagnose(content: Content) -> str:
         "is a protobuf message, but holds no graph that can be read: it is of another type, or "
         f"damaged. graphlab opens {formats}."
     )
+
+
+# Finding the models in folders.
+
+
+def find_models(paths: Iterable[Path]) -> list[Path]:
+    """Replace each folder that is no model itself by what in it is named like a model.
+
+    What cannot be read is listed too, so that opening it gives the reason.
+    """
+    found = []
+    for path in paths:
+        inside = list(_search(user_path(path))) if _is_folder(user_path(path)) else [path]
+        if not inside:
+            raise UsageError(f"{path} has nothing that is named like a model. Name the files.")
+        found += inside
+    if not found:
+        raise UsageError("No path was given. Name models, or folders that hold them.")
+    return list(dict.fromkeys(found))
+
+
+def _search(folder: Path) -> Iterator[Path]:
+    try:
+        entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+    except OSError:
+        yield folder
+        return
+    if _is_model(folder):
+        yield folder
+        return
+    for entry in entries:
+        if not _is_folder(entry):
+            if _is_model(entry):
+                yield entry
+        elif entry.resolve() not in {above.resolve() for above in entry.absolute().parents}:
+            yield from _search(entry)  # Links are followed, but not in a circle.
+
+
+def _is_folder(path: Path) -> bool:
+    return os.path.isdir(path)  # noqa: PTH112 - Path.is_dir raises where it may not look.
+
+
+def _is_model(path: Path) -> bool:
+    name = "" if _is_folder(path) else path.name.lower().removesuffix(".gz")
+    try:
+        return any(
+            name.endswith(tuple(each.suffixes)) or each.looks_like_model(path)
+            for each in FORMATS.values()
+        )
+    except OSError:
+        return True

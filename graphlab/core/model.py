@@ -15,7 +15,6 @@ import pandas as pd
 
 from graphlab.core.columns import TEXT, Mask, int32
 from graphlab.core.graph import MAIN, Graph, Tensor
-from graphlab.core.listing import list_nodes, surroundings
 from graphlab.core.meaning.inferrer import Inferrer, Question, SourceInferrer
 from graphlab.core.meaning.model_types import ModelTypes, Typing
 from graphlab.core.names import find_all
@@ -23,13 +22,20 @@ from graphlab.core.problems import Problem, find_problems
 from graphlab.core.provenance import Provenance
 from graphlab.core.roots import INFERRED, Root, root_rows
 from graphlab.core.source import Source, choose_roots
-from graphlab.core.tables import describe_nodes, edge_table, editable_copy, node_table
+from graphlab.core.tables import (
+    describe_nodes,
+    edge_table,
+    editable_copy,
+    list_nodes,
+    node_table,
+    surroundings,
+)
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import UNKNOWN, Array, TensorType
 from graphlab.core.variables import Variables
 from graphlab.support.arguments import whole_number
-from graphlab.support.digest import Digest
 from graphlab.support.errors import UsageError, listing
+from graphlab.support.files import Digest
 from graphlab.support.limits import MAX_GROWTH
 from graphlab.support.terminal import printable_lines
 

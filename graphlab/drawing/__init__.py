@@ -11,12 +11,10 @@ from graphlab.core.model import Model
 from graphlab.core.names import find_all
 from graphlab.costing.costs import costs
 from graphlab.drawing import svg
-from graphlab.drawing.amounts import Amounts
-from graphlab.drawing.colouring import Colouring
+from graphlab.drawing.colouring import Amounts, Colouring
 from graphlab.drawing.geometry import Rect
-from graphlab.drawing.map import Map
+from graphlab.drawing.map import Map, open_overview
 from graphlab.drawing.outline import Outline
-from graphlab.drawing.overview import open_overview
 from graphlab.drawing.scene import COLOURS, Scene
 from graphlab.drawing.selection import select
 from graphlab.pipeline.runner import run

@@ -16,7 +16,6 @@ from graphlab.core.graph import MAIN, Graph
 from graphlab.core.traits import Kind
 from graphlab.core.walks import back_edges, reach, topological_rank
 from graphlab.drawing import roles
-from graphlab.drawing.captures import lift_captures
 from graphlab.drawing.history import every_node, every_provenance
 from graphlab.drawing.paths import Paths
 from graphlab.drawing.repeats import MOST_SIBLINGS, Span, even_runs, fold, range_name, series_name
@@ -333,3 +332,24 @@ class Outline:
 def _running_calls(graph: Graph) -> Edges:
     """A function may name another, such as its gradient, without running it."""
     return graph.calls[graph.kind[graph.calls.dst] != Kind.FUNCTION]
+
+
+# An ONNX body may read a value of the graph around it. On the map, its caller reads it.
+
+
+def lift_captures(graph: Graph) -> Graph:
+    """Return the graph with each edge into a body ending at the node, outside, that runs it."""
+    edges, scope = graph.edges, graph.scope
+    rows = np.flatnonzero(scope[edges.src] != scope[edges.dst])
+    if not len(rows):
+        return graph
+    caller = np.full(graph.size, NONE)
+    caller[graph.calls.src] = graph.calls.dst
+    dst = edges.dst.copy()
+    for _ in range(len(graph.calls)):  # Each round lifts them out of one body.
+        body = scope[dst[rows]]
+        rows = rows[(body != scope[edges.src[rows]]) & (body != MAIN) & (caller[body] != NONE)]
+        if not len(rows):
+            break
+        dst[rows] = caller[scope[dst[rows]]]
+    return replace(graph, edges=replace(edges, dst=dst).in_input_order())

@@ -3,7 +3,6 @@
 from graphlab.backends.onnx.passes import OnnxRuntime, SetOpset
 from graphlab.backends.tensorflow.passes import Grappler
 from graphlab.backends.torch.passes import Functionalize
-from graphlab.passes.clear_devices import ClearDevices
 from graphlab.passes.common_subgraph_elimination import CommonSubgraphElimination
 from graphlab.passes.dead_branches import DeadBranches
 from graphlab.passes.debug_stripper import DebugStripper
@@ -23,7 +22,7 @@ from graphlab.passes.prune_unreachable import PruneUnreachable
 from graphlab.passes.reformulate import Reformulate
 from graphlab.passes.remove_unused_ops import RemoveUnusedOps
 from graphlab.passes.set_constants import SetConstants
-from graphlab.passes.set_devices import SetDevices
+from graphlab.passes.set_devices import ClearDevices, SetDevices
 from graphlab.passes.set_shapes import SetShapes
 from graphlab.passes.simplify_arithmetic import SimplifyArithmetic
 from graphlab.passes.strip_metadata import StripMetadata

@@ -5,10 +5,10 @@ import numpy as np
 
 from graphlab.core.columns import Mask
 from graphlab.core.editing.absorption import ANCHOR_ADDED
+from graphlab.core.editing.apply import check_node_count
 from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.inlining import guards as inlining_guards
 from graphlab.core.editing.inlining import inliner
-from graphlab.core.editing.node_changes import check_node_count
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason

@@ -3,12 +3,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from graphlab.core.editing.edit import Edit
-from graphlab.core.fitting import fit
 from graphlab.core.model import Model
 from graphlab.core.problems import Flaw
 from graphlab.core.reasons import Reason
 from graphlab.core.state import overwritten_if_constant
 from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import fit
 from graphlab.rewriting.base import Pass
 from graphlab.support.errors import UsageError
 

@@ -1,3 +1,5 @@
+"""Setting and clearing the devices that nodes ask for."""
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,6 +18,7 @@ from graphlab.support.errors import UsageError
 from graphlab.workloads.placer import colocation_groups
 
 DEVICE_SET = Reason("device_set", "You asked for it on this device.")
+DEVICE_CLEARED = Reason("device_cleared", "It named a device, and now leaves that to the runtime.")
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,3 +83,18 @@ class SetDevices(GuardedPass):
         if self.ops is not None:
             selected &= graph.op.where(self.ops.__contains__)
         return selected
+
+
+@dataclass(frozen=True, repr=False)
+class ClearDevices(GuardedPass):
+    """Remove device requests, so that the model runs anywhere. Colocation stays."""
+
+    reasons = (DEVICE_CLEARED,)
+    tolerated_flaws = frozenset(Flaw)
+
+    def propose(self, model: Model) -> Edit:
+        source = model.source
+        # Where a file holds no requests, its devices say where its tensors are.
+        fixed = {"", *(() if source.has_devices else source.original.device.values)}
+        placed = ~model.graph.device.where(fixed.__contains__) & self.chosen_nodes(model)
+        return Edit(model).rewrite(placed, DEVICE_CLEARED, device="")

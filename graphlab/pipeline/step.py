@@ -1,4 +1,4 @@
-"""One step of a trace, and how a pass becomes one."""
+"""One step of a trace: how a pass becomes one, and its figures."""
 
 from __future__ import annotations
 
@@ -22,11 +22,12 @@ from graphlab.core.model import Model
 from graphlab.core.problems import refuse
 from graphlab.core.reasons import Action, Decision, Guard, Measured
 from graphlab.core.tables import describe_nodes, kind_column, names_or_blank
-from graphlab.pipeline.figures import step_figures
+from graphlab.placement.tables import count_transfers, crossing_edges
 from graphlab.rewriting.base import Pass, UntilStable
 from graphlab.support.errors import GraphlabError, PassError
 from graphlab.support.notes import Note, remark_of
 from graphlab.support.terminal import printable_lines
+from graphlab.workloads.placer import Placed, place
 
 _MOST_ROUNDS = 10_000  # Of one stage. Branches nested n deep take n, and real graphs a few.
 
@@ -225,3 +226,24 @@ def decision_table(step: Step, decisions: tuple[Decision, ...]) -> pd.DataFrame:
 
 def _reason_text(decision: Decision) -> str:
     return ", ".join(reason.name for reason in decision.reasons)
+
+
+# The figures that `trace.steps` gives for each step. None is unknown.
+
+
+def step_figures(model: Model) -> dict[str, int | None]:
+    graph = model.graph
+    return {
+        "nodes": int(graph.ops.sum()),
+        "data_edges": int(graph.edges.data.sum()),
+        "control_edges": int(graph.edges.control.sum()),
+        **device_figures(model, place(model) if model.has_devices else None),
+        "weight_bytes": model.source.weight_bytes(graph),
+    }
+
+
+def device_figures(model: Model, placed: Placed | None) -> dict[str, int]:
+    return {
+        "cross_device_edges": int(crossing_edges(model, placed).sum()) if placed else 0,
+        "transfers": count_transfers(model, placed) if placed else 0,
+    }

@@ -12,7 +12,7 @@ from graphlab.core.tables import describe_nodes
 from graphlab.core.traits import RUNS_FUNCTIONS, Trait
 from graphlab.core.walks import back_edges, longest_paths, rows_in_order
 from graphlab.costing.run import Run
-from graphlab.placement.sends import tensor_bytes
+from graphlab.placement.tables import tensor_bytes
 from graphlab.support.arguments import takes
 from graphlab.support.errors import UsageError
 from graphlab.workloads.shapes import Shapes

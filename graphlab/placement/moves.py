@@ -14,8 +14,8 @@ from graphlab.core.model import Model
 from graphlab.core.traits import Trait
 from graphlab.costing.run import Run
 from graphlab.placement.constraints import Freed, Pins, held_groups
-from graphlab.placement.sends import deliveries, distinct_pairs
 from graphlab.placement.simulation import excess_bytes, simulate
+from graphlab.placement.tables import deliveries, distinct_pairs
 from graphlab.placement.tasks import Scenario, prepare
 from graphlab.placement.times import Seconds
 from graphlab.support.arguments import takes, whole_number

@@ -15,7 +15,7 @@ from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import back_edges, follow
 from graphlab.costing.buffers import stored, views
 from graphlab.costing.run import Run
-from graphlab.placement.sends import number_messages, small_constants
+from graphlab.placement.tables import number_messages, small_constants
 from graphlab.placement.times import Seconds, Times, Work, time_nodes
 from graphlab.workloads.machine import Hardware, Machine, machine_for
 from graphlab.workloads.placer import Placed, steered_values

@@ -6,7 +6,7 @@ import pandas as pd
 
 from graphlab.pipeline.trace import Trace
 from graphlab.plots import theme
-from graphlab.plots.steps import with_changes
+from graphlab.plots.theme import with_changes
 from graphlab.support.errors import UsageError
 from graphlab.support.wording import counted, percent, shared_scope
 

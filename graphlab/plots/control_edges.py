@@ -8,7 +8,7 @@ from graphlab.analysis.control.removal_cost import removal_costs
 from graphlab.core.model import Model
 from graphlab.pipeline.trace import Trace
 from graphlab.plots import theme
-from graphlab.plots.steps import StepRows, with_changes
+from graphlab.plots.theme import StepRows, with_changes
 from graphlab.support.arguments import takes, whole_number
 from graphlab.support.wording import counted, signed
 

@@ -7,12 +7,12 @@ import pandas as pd
 
 from graphlab.core.devices import short_device
 from graphlab.core.model import Model
-from graphlab.pipeline.figures import device_figures
+from graphlab.pipeline.step import device_figures
 from graphlab.pipeline.trace import Trace
 from graphlab.placement import accelerators
 from graphlab.placement.tables import traffic
 from graphlab.plots import theme
-from graphlab.plots.steps import StepRows, with_changes
+from graphlab.plots.theme import StepRows, with_changes
 from graphlab.support.arguments import takes
 from graphlab.support.errors import UsageError
 from graphlab.support.wording import byte_size, counted

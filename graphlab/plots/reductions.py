@@ -16,7 +16,7 @@ from graphlab.core.provenance import paths_in_modules
 from graphlab.core.tables import names_or_blank
 from graphlab.pipeline.trace import Trace
 from graphlab.plots import theme
-from graphlab.plots.steps import StepRows
+from graphlab.plots.theme import StepRows
 from graphlab.support.arguments import takes, whole_number
 from graphlab.support.wording import counted, shared_scope, shorten_apart, without_tracing_prefix
 

@@ -15,8 +15,8 @@ from graphlab.reporting.pages import whole_page
 from graphlab.support.errors import UsageError
 from graphlab.support.version import __version__
 from graphlab.support.wording import counted
+from graphlab.sweeping import attached
 from graphlab.sweeping.jobs import COLUMNS
-from graphlab.sweeping.recipe import attached
 
 _MOST_RUNS = 100_000
 _TITLES = {

@@ -1,12 +1,13 @@
-"""Files on disk. Output is atomic: whatever interrupts a write, the earlier file stays whole."""
+"""Files on disk: writing them atomically, and telling whether one is still the same."""
 
 import ctypes
 import errno
+import hashlib
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -129,3 +130,38 @@ def _move_in_steps(moves: list[_Move]) -> None:
                 target.replace(draft)
             if aside.exists():
                 aside.replace(draft if is_done else target)
+
+
+# Telling whether a file beside a model is still the one that was there on loading.
+
+
+class Stamp(NamedTuple):
+    """What the file system says about a file. A hash would mean reading all weights on loading."""
+
+    size: int
+    modified: int
+    inode: int
+
+
+def stamp_of(file: Path) -> Stamp | None:
+    """Return None if there is no such file."""
+    try:
+        status = file.stat()
+    except (OSError, ValueError):
+        return None
+    return Stamp(status.st_size, status.st_mtime_ns, status.st_ino)
+
+
+# A file's SHA-256, computed when it is first needed.
+
+
+class Digest:
+    """Holds the bytes until it has hashed them, or a function that hashes a file on disk."""
+
+    def __init__(self, data: bytes | Callable[[], str]) -> None:
+        self._known: bytes | Callable[[], str] | str = data
+
+    def hex(self) -> str:
+        if not isinstance(known := self._known, str):
+            known = self._known = known() if callable(known) else hashlib.sha256(known).hexdigest()
+        return known

@@ -11,8 +11,7 @@ from graphlab.widgets.graph_view import GraphView
 from graphlab.widgets.inspector import Inspector
 from graphlab.widgets.placement import Placement
 from graphlab.widgets.schedule import Schedules
-from graphlab.widgets.table import Table
-from graphlab.widgets.tables import Tables
+from graphlab.widgets.table import Table, Tables
 from graphlab.widgets.timeline import Timeline
 
 __all__ = [

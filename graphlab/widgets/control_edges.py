@@ -14,7 +14,7 @@ from graphlab.widgets.controls import Widget, column, dropdown, row, show_if
 from graphlab.widgets.elements import Charts, Markup
 from graphlab.widgets.schedule import control_edges_in_time, in_time_caption
 from graphlab.widgets.settings import WorkloadView
-from graphlab.widgets.tables import TableMenu
+from graphlab.widgets.table import TableMenu
 
 
 class ControlEdges(WorkloadView):

@@ -18,7 +18,7 @@ from graphlab.widgets.placement import Placement
 from graphlab.widgets.schedule import Schedules
 from graphlab.widgets.session import Session, is_unattended, still
 from graphlab.widgets.settings import Settings
-from graphlab.widgets.tables import Tables
+from graphlab.widgets.table import Tables
 from graphlab.widgets.timeline import Timeline
 from graphlab.widgets.view import View
 

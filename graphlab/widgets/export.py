@@ -16,7 +16,7 @@ from graphlab.support.files import user_path
 from graphlab.support.notes import Note, code_of
 from graphlab.widgets.controls import Widget, checkbox, dropdown, form, row, text
 from graphlab.widgets.elements import Markup
-from graphlab.widgets.tables import tables_of
+from graphlab.widgets.table import tables_of
 from graphlab.widgets.view import View
 
 _EVERY_BRANCH = "report on every branch"

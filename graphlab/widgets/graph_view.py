@@ -10,14 +10,11 @@ from graphlab.core.columns import NONE, Ids
 from graphlab.core.devices import short_device
 from graphlab.core.model import Model
 from graphlab.drawing import svg
-from graphlab.drawing.amounts import Amounts
-from graphlab.drawing.colouring import Classes, Colouring, by_path
-from graphlab.drawing.finding import search
-from graphlab.drawing.map import Map
+from graphlab.drawing.colouring import Amounts, Classes, Colouring, by_path
+from graphlab.drawing.map import Map, open_overview
 from graphlab.drawing.outline import Box, Outline
-from graphlab.drawing.overview import open_overview
 from graphlab.drawing.scene import COLOURS, Scene
-from graphlab.drawing.selection import Side, neighbours, select
+from graphlab.drawing.selection import Side, neighbours, search, select
 from graphlab.plots.placement import device_colours
 from graphlab.plots.theme import GREY
 from graphlab.support.terminal import printable_line

@@ -24,7 +24,7 @@ from graphlab.widgets.elements import Charts, Markup
 from graphlab.widgets.performance import only_places
 from graphlab.widgets.schedule import estimate
 from graphlab.widgets.settings import WorkloadView
-from graphlab.widgets.tables import TableMenu
+from graphlab.widgets.table import TableMenu
 from graphlab.widgets.view import View
 from graphlab.workloads.machine import Machine
 

@@ -17,8 +17,7 @@ from graphlab.widgets.elements import Charts, Markup
 from graphlab.widgets.export import Target
 from graphlab.widgets.messages import FREE
 from graphlab.widgets.settings import WorkloadView
-from graphlab.widgets.table import with_time_units
-from graphlab.widgets.tables import TableMenu
+from graphlab.widgets.table import TableMenu, with_time_units
 
 
 class Schedules(WorkloadView):

@@ -1,10 +1,11 @@
-"""A table that sorts, filters and pages in the kernel. The browser gets one page."""
+"""Tables that sort, filter and page in the kernel, and views that offer several of them."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import eq, ge, gt, le, lt, ne
 from typing import Any
 
+import ipywidgets
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -12,10 +13,14 @@ import pyarrow.compute as pc
 import traitlets
 
 from graphlab.core.columns import TEXT, Mask
+from graphlab.core.model import Model
+from graphlab.core.traits import Kind
 from graphlab.support.errors import UsageError
 from graphlab.support.wording import shorten, time_unit
-from graphlab.widgets.elements import Element, static
-from graphlab.widgets.session import is_unattended
+from graphlab.widgets.controls import Widget, buttons
+from graphlab.widgets.elements import Element, Markup, static
+from graphlab.widgets.session import Session, is_unattended
+from graphlab.widgets.view import View
 
 _PAGE = 12
 _LONGEST_CELL = 600
@@ -219,3 +224,69 @@ def _text(value: object, is_number: bool) -> str:
     if isinstance(value, float):
         return f"{value:.4g}"
     return f"{value:,}" if isinstance(value, int) else shorten(str(value), _LONGEST_CELL)
+
+
+# Views that show one table at a time out of several.
+
+
+class TableMenu(ipywidgets.VBox):  # type: ignore[misc]
+    def __init__(
+        self,
+        view: View,
+        tables: Mapping[str, Callable[[], pd.DataFrame]],
+        captions: Mapping[str, Callable[[], str]] = {},
+    ) -> None:
+        self.choice, self.caption = buttons(tables), Markup()
+        self.table = Table(on_click=view.handle_click)
+        self._session, self._tables, self._captions = view.session, tables, captions
+        view.on_change(self.choice, self.draw)
+        super().__init__([self.choice, self.caption, self.table])
+
+    def draw(self) -> None:
+        self.caption.say()
+        self.table.switch_to(self.choice.value)
+        try:
+            self.table.show(self._tables[self.choice.value]())
+        except BaseException:
+            self.table.show(pd.DataFrame())  # The earlier table must not pass for this one.
+            raise
+        self.caption.say(self._captions.get(self.choice.value, str)())
+        self.table.mark(self._session.state.node)
+
+
+def tables_of(session: Session) -> dict[str, Callable[[], pd.DataFrame]]:
+    return {
+        "nodes": lambda: session.model.nodes,
+        "edges": lambda: session.model.edges,
+        "decisions": lambda: session.so_far.decisions,
+        "steps": lambda: session.so_far.steps,
+        "problems": lambda: session.model.problems,
+    }
+
+
+class Tables(View):
+    """Nodes, edges and decisions at the shown step."""
+
+    def _build(self) -> Sequence[Widget]:
+        captions = {"nodes": lambda: _uncounted_rows(self.model)}
+        self._menu = TableMenu(self, tables_of(self.session), captions)
+        return [self._menu]
+
+    def _draw(self) -> None:
+        self._menu.draw()
+
+    def _follow(self, node: int | None) -> None:
+        self._menu.table.mark(node)
+
+
+def _uncounted_rows(model: Model) -> str:
+    """Say why the node table has more rows than the model has nodes."""
+    graph = model.graph
+    counts = {
+        kind: graph.of_kind(kind).sum() for kind in Kind if kind not in (Kind.OP, Kind.FUNCTION)
+    }
+    others = ", ".join(
+        f"{count:,} `{kind.name.lower()}`" for kind, count in counts.items() if count
+    )
+    nodes = f"{graph.ops.sum():,} rows of kind `op` count as nodes."
+    return f"{nodes} The others are {others}." if others else ""

@@ -11,11 +11,10 @@ import numpy as np
 
 from graphlab.backends.running.base import Settings
 from graphlab.backends.running.program import Engine
-from graphlab.core.fitting import fit
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.model import Model
 from graphlab.core.traits import Trait
-from graphlab.core.types import Array, TensorType
+from graphlab.core.types import Array, TensorType, fit
 from graphlab.support.errors import UsageError, did_you_mean, listing
 from graphlab.support.notes import Note
 from graphlab.workloads.machine import Machine, as_machine

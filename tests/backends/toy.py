@@ -12,8 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from graphlab import ops
-from graphlab.backends.format import Format, Job
-from graphlab.backends.reading import Reading
+from graphlab.backends.format import Format, Job, Reading
 from graphlab.backends.running.base import Runtime
 from graphlab.backends.running.child import Library
 from graphlab.backends.running.program import Program, Span, TimedCall, profiled_runs

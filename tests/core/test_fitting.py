@@ -1,7 +1,6 @@
 import pytest
 
-from graphlab.core.fitting import fit
-from graphlab.core.types import TensorType
+from graphlab.core.types import TensorType, fit
 from graphlab.support.errors import UsageError
 
 QUANTIZED = ["qint8", "quint8", "qint16", "quint16", "qint32"]

@@ -3,8 +3,8 @@ import pytest
 
 import graphlab as gl
 from graphlab.core.provenance import source_line
-from graphlab.drawing.finding import search
 from graphlab.drawing.outline import Outline
+from graphlab.drawing.selection import search
 from tests import corpus, graphs
 
 onnx = pytest.importorskip("onnx")

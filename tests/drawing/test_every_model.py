@@ -9,9 +9,8 @@ import pytest
 import graphlab as gl
 from graphlab.core.traits import Kind
 from graphlab.drawing import svg
-from graphlab.drawing.map import Map
+from graphlab.drawing.map import Map, open_overview
 from graphlab.drawing.outline import Outline, Shape
-from graphlab.drawing.overview import open_overview
 from graphlab.drawing.scene import Scene
 from graphlab.drawing.selection import select
 from tests import corpus

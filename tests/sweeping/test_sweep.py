@@ -17,7 +17,6 @@ from click.testing import CliRunner
 import graphlab as gl
 from graphlab.cli import main
 from graphlab.core.columns import TEXT
-from graphlab.sweeping import executors
 from tests import corpus
 from tests.measuring.timed_models import chain
 
@@ -208,7 +207,7 @@ def test_another_file_is_never_taken_for_a_journal(tmp_path):
 
 
 def test_a_scheduler_that_does_not_answer_is_named(monkeypatch):
-    monkeypatch.setattr(executors, "_CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr("graphlab.sweeping._CONNECT_SECONDS", 0.3)
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{ours.getsockname()[1]}"

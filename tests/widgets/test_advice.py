@@ -7,7 +7,7 @@ import pytest
 
 import graphlab as gl
 from graphlab.widgets import inspector
-from graphlab.widgets.advice import advise
+from graphlab.widgets.inspector import advise
 from tests import corpus, graphs
 from tests.widgets.gestures import onnx_model
 

@@ -17,10 +17,9 @@ from onnx import ModelProto, TensorProto
 
 from graphlab.backends.onnx.protos import stored_tensors
 from graphlab.backends.onnx.values import DTYPE_CODES, is_external, is_raw, stored_bytes
-from graphlab.backends.stamps import Stamp, stamp_of
 from graphlab.core.types import Array
 from graphlab.support.errors import FormatError, listing
-from graphlab.support.files import write_chunks
+from graphlab.support.files import Stamp, stamp_of, write_chunks
 
 _CHUNK_BYTES = 16 << 20
 _PAGE_BYTES = 4096  # Runtimes map large tensors into memory.

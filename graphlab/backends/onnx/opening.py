@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from graphlab.backends.content import Content
+from graphlab.backends.format import Reading, Selection, read_exported
 from graphlab.backends.onnx.recognition import Syntax, syntax_of
-from graphlab.backends.reading import Reading, Selection, read_exported
 from graphlab.support.errors import FormatError, MissingExtraError, UsageError, import_extra
 from graphlab.support.limits import MAX_PROTOBUF_BYTES
 from graphlab.support.notes import Note

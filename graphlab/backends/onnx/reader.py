@@ -6,6 +6,7 @@ import numpy as np
 from onnx import ModelProto
 
 from graphlab.backends.content import Content
+from graphlab.backends.format import Reading
 from graphlab.backends.onnx.external_data import ExternalData
 from graphlab.backends.onnx.graph_reader import function_key, read_graph
 from graphlab.backends.onnx.payload import Payload
@@ -13,7 +14,6 @@ from graphlab.backends.onnx.protos import domain_of, graphs_in, nodes_within, tr
 from graphlab.backends.onnx.recognition import Syntax
 from graphlab.backends.onnx.source import OnnxSource
 from graphlab.backends.onnx.writer import TRAINING_INFO
-from graphlab.backends.reading import Reading
 from graphlab.core.graph import MAIN
 from graphlab.core.roots import Root
 from graphlab.core.traits import Kind, Trait

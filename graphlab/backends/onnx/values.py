@@ -20,8 +20,7 @@ from onnx import numpy_helper as arrays
 
 from graphlab.backends.onnx.ops import default_attributes
 from graphlab.backends.onnx.protos import Weight, domain_of, values_of
-from graphlab.core.fitting import fit
-from graphlab.core.types import Array, Size, TensorType
+from graphlab.core.types import Array, Size, TensorType, fit
 from graphlab.support.errors import PassError
 
 _ValueReader: TypeAlias = Callable[[int | None], bytes | memoryview | None]

@@ -1,7 +1,7 @@
 """TensorFlow graphs, read and written without importing TensorFlow."""
 
 from graphlab.backends.format import Format
-from graphlab.backends.tensorflow import folders, kernels, reader
+from graphlab.backends.tensorflow import containers, reader, registry
 from graphlab.backends.tensorflow.runtime.program import TensorFlowProgram
 from graphlab.backends.tensorflow.runtime.runtime import TensorFlow
 
@@ -10,11 +10,11 @@ FORMAT = Format(
     title="TensorFlow",
     suffixes=[".meta"],  # ONNX files are called .pb and .pbtxt too.
     read=reader.read,
-    open_path=folders.open_path,
+    open_path=containers.open_path,
     read_live=reader.read_live,
-    looks_like_model=folders.looks_like_model,
+    looks_like_model=containers.looks_like_model,
     runtime=TensorFlow,
-    cpu_only_ops=kernels.cpu_only_ops,
+    cpu_only_ops=registry.cpu_only_ops,
     program=TensorFlowProgram,
     constants_job=TensorFlow.constants_job,
 )

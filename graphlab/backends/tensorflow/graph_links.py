@@ -1,14 +1,18 @@
-"""The dependencies and flags that a GraphDef keeps in attributes instead of inputs."""
+"""What ties a GraphDef's nodes beside their inputs: attributes, and the placer's rules."""
 
+import re
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from graphlab.backends.tensorflow.payload import Payload
+from graphlab.backends.tensorflow.registry import registry
 from graphlab.backends.tensorflow.schema import Message
-from graphlab.backends.tensorflow.values import named_functions
-from graphlab.core.columns import NONE, Edges, Ids, Mask
+from graphlab.backends.tensorflow.values import dtype_code, named_functions
+from graphlab.core.columns import NONE, Edges, Ids, Mask, pair_keys
+from graphlab.core.dataflow import HANDS_ON_INPUT
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.traits import RUNS_FUNCTIONS, Trait
 from graphlab.core.walks import reach
@@ -26,6 +30,12 @@ _FLAGS = {
 _COMPILED_TOGETHER = ("_xla_compile_id", "_tpu_replicate")
 # The runtime or a converter may put another implementation in the place of such a function.
 _REPLACEABLE = ("api_implements", "_implements")
+_DATASET_NAME = re.compile(r"DatasetFromGraph|\w*Dataset(V\d+)?")
+_TAKES_REMOTE_HANDLES = re.compile(  # The ops that TensorFlow exempts from joining their resources.
+    r"DeleteMultiDeviceIterator|MapDataset|ReduceDataset|LegacyParallelInterleaveDatasetV2"
+    r"|(Filter|FlatMap|Interleave|ParallelFilter|ParallelMap|ParallelInterleave)Dataset(V\d)?"
+    r"|(Experimental)?(GroupBy(Reducer|Window)|MapAndBatch|ParallelInterleave|Scan|TakeWhile)Dataset"
+)
 
 
 def add_links(graph: Graph, payload: Payload, library: Message, worth_decoding: Ids) -> Graph:
@@ -166,3 +176,48 @@ def _with_state_of_bodies(graph: Graph, calls: Edges) -> Graph:
     traits[inheriting(Trait.EFFECT)] |= np.uint64(Trait.EFFECT | Trait.STATEFUL)
     traits[inheriting(Trait.STATEFUL)] |= np.uint64(Trait.STATEFUL)
     return replace(graph, traits=traits)
+
+
+# The edges along which TensorFlow's placer keeps both ends on one device.
+
+
+def colocating_edges(graph: Graph) -> Mask:
+    """Select the edges that carry a mutable buffer, a resource handle or a dataset."""
+    edges = graph.edges
+    takes_ref = _declared(graph, edges.dst, edges.dst_port, "input_arg", lambda arg: arg.is_ref)
+    is_dataset = graph.op.where(_makes_dataset)
+    datasets = edges.data & is_dataset[edges.src] & is_dataset[edges.dst]
+    places_its_body = graph.has(RUNS_FUNCTIONS) | graph.op.where(_TAKES_REMOTE_HANDLES.fullmatch)
+    handles = handle_edges(graph) & ~places_its_body[edges.dst]
+    return (graph.ref_edges() & takes_ref) | handles | datasets
+
+
+def _makes_dataset(op: str) -> bool:
+    outputs = [argument.type for argument in getattr(registry().get(op), "output_arg", ())]
+    return outputs == [dtype_code("variant")] and bool(_DATASET_NAME.fullmatch(op))
+
+
+def handle_edges(graph: Graph) -> Mask:
+    edges, resource = graph.edges, dtype_code("resource")
+    direct = _declared(graph, edges.src, edges.src_port, "output_arg", lambda a: a.type == resource)
+    is_value = edges.data & ~(graph.has(Trait.MERGE)[edges.src] & (edges.src_port > 0))
+    handed_on = graph.has(HANDS_ON_INPUT)[edges.dst] & (edges.dst_port == 0)
+    handed_on = is_value & (handed_on | graph.has(Trait.MERGE)[edges.dst])
+    carriers = reach(
+        graph.consumers(direct & handed_on), edges.src[handed_on], edges.dst[handed_on]
+    )
+    return direct | (carriers[edges.src] & is_value)
+
+
+def _declared(
+    graph: Graph, nodes: Ids, ports: Ids, side: str, test: Callable[[Message], bool]
+) -> Mask:
+    """Select the ports whose argument in the op's signature passes the test."""
+    found = [
+        (code, port)
+        for code, op in enumerate(graph.op.values)
+        for port, argument in enumerate(getattr(registry().get(op), side, ()))
+        if test(argument)
+    ]
+    keys = pair_keys(*np.array(found, np.int32).reshape(-1, 2).T)
+    return np.isin(pair_keys(graph.op.codes[nodes], ports), keys)

@@ -35,7 +35,7 @@ from graphlab.core.columns import (
     strings,
     system_allocator,
 )
-from graphlab.core.editing.node_changes import check_node_count
+from graphlab.core.editing.apply import check_node_count
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.traits import Kind, Trait
 

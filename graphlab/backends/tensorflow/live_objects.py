@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from graphlab.backends.reading import Reading
+from graphlab.backends.format import Reading
 from graphlab.backends.tensorflow.payload import set_attributes
 from graphlab.backends.tensorflow.registry import registry
 from graphlab.backends.tensorflow.schema import full

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from graphlab.backends.content import Content
-from graphlab.backends.reading import Reading, Selection, read_exported
+from graphlab.backends.format import Reading, Selection, read_exported
 from graphlab.backends.tensorflow.containers import parse
 from graphlab.backends.tensorflow.document import Document, side_files_of
 from graphlab.backends.tensorflow.graph_reader import read_graph, take_nodes

@@ -1,8 +1,9 @@
-"""What TensorFlow's ops are: their signatures, and their traits."""
+"""What TensorFlow's ops are: their signatures, their traits, and where they have kernels."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from importlib.resources import files
 from typing import NamedTuple
 
 from graphlab.backends.tensorflow.schema import Message, data_file, full
@@ -163,3 +164,11 @@ def first_port(signature: Message, attr: Mapping[str, Message], argument: str) -
             return port
         port += run.length
     return None
+
+
+# Which ops need a CPU. `scripts/dump_tensorflow_kernels.py` takes the list from TensorFlow.
+
+
+@cache
+def cpu_only_ops() -> frozenset[str]:
+    return frozenset(files(__package__).joinpath("cpu_only_ops.txt").read_text().split())

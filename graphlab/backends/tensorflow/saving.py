@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from google.protobuf import text_format
 
-from graphlab.backends.tensorflow.annotations import restate_interface, with_stale_shapes_marked
+from graphlab.backends.tensorflow.containers import SAVED_MODEL_FILES
 from graphlab.backends.tensorflow.document import (
     ASSET_FOLDERS,
     KERAS_METADATA,
@@ -18,9 +18,12 @@ from graphlab.backends.tensorflow.document import (
     Document,
     copy_content,
 )
-from graphlab.backends.tensorflow.endpoint_writer import restore_endpoints, write_empty_checkpoint
-from graphlab.backends.tensorflow.folders import SAVED_MODEL_FILES
-from graphlab.backends.tensorflow.graph_writer import GraphWriter
+from graphlab.backends.tensorflow.endpoints import restore_endpoints, write_empty_checkpoint
+from graphlab.backends.tensorflow.graph_writer import (
+    GraphWriter,
+    restate_interface,
+    with_stale_shapes_marked,
+)
 from graphlab.backends.tensorflow.meta_writer import declare_init_op, declare_interface, repair
 from graphlab.backends.tensorflow.node_columns import batches, byte_sizes
 from graphlab.backends.tensorflow.payload import Payload

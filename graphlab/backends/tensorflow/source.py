@@ -8,10 +8,10 @@ import pandas as pd
 from graphlab.backends.tensorflow.attribute_keys import AttributeKeys
 from graphlab.backends.tensorflow.dialect import TensorFlowDialect
 from graphlab.backends.tensorflow.document import Document
+from graphlab.backends.tensorflow.graph_links import colocating_edges, handle_edges
 from graphlab.backends.tensorflow.meta_roots import iterator_initializers
 from graphlab.backends.tensorflow.needs import unmet_needs
 from graphlab.backends.tensorflow.payload import Payload
-from graphlab.backends.tensorflow.placement import colocating_edges, handle_edges
 from graphlab.backends.tensorflow.registry import op_traits
 from graphlab.backends.tensorflow.savers import savers
 from graphlab.backends.tensorflow.saving import container_at, save_model
@@ -24,12 +24,15 @@ from graphlab.backends.tensorflow.values import (
     encode_shape,
     encode_tensor,
 )
-from graphlab.backends.tensorflow.variables import StoredVariables, has_only_local_variables
-from graphlab.backends.tensorflow.weights import Weights
+from graphlab.backends.tensorflow.variables import (
+    StoredVariables,
+    Weights,
+    has_only_local_variables,
+)
 from graphlab.core.columns import Ids, Mask
+from graphlab.core.editing.apply import check_node_count
 from graphlab.core.editing.cropping import Crops
 from graphlab.core.editing.edit import Edit
-from graphlab.core.editing.node_changes import check_node_count
 from graphlab.core.graph import AttributeChange, Graph, Tensor
 from graphlab.core.meaning.dialect import NodeSpec, Types
 from graphlab.core.meaning.inferrer import Question

@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from graphlab.backends.stamps import Stamp
 from graphlab.backends.tflite.document import ABSENT, Document
 from graphlab.backends.tflite.schema import Table
 from graphlab.backends.tflite.values import type_of
@@ -16,6 +15,7 @@ from graphlab.core.graph import Graph, Tensor
 from graphlab.core.traits import Kind
 from graphlab.core.types import Array, TensorType, in_memory
 from graphlab.support.errors import PassError, listing
+from graphlab.support.files import Stamp
 
 
 class Site(NamedTuple):

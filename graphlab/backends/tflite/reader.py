@@ -1,25 +1,34 @@
 """From a TFLite file to a graph, its roots and its source."""
 
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from graphlab.backends.content import Content
-from graphlab.backends.reading import Reading, Selection
-from graphlab.backends.stamps import stamp_of
-from graphlab.backends.tflite.document import Document
-from graphlab.backends.tflite.graph_reader import read_graph
+from graphlab.backends.format import Reading, Selection
+from graphlab.backends.tflite import ops
+from graphlab.backends.tflite.document import ABSENT, Document, flex_functions
 from graphlab.backends.tflite.metadata import has_broken_archive, unexplained
+from graphlab.backends.tflite.naming import subgraph_names, tensor_names
 from graphlab.backends.tflite.ops import is_custom
-from graphlab.backends.tflite.payload import Payload
+from graphlab.backends.tflite.payload import Payload, Site
 from graphlab.backends.tflite.schema import IDENTIFIER, Table, items, text
 from graphlab.backends.tflite.source import TFLiteSource
-from graphlab.core.graph import MAIN, Graph
+from graphlab.backends.tflite.values import CASTABLE, dtype_of, tensor_meaning
+from graphlab.core.columns import NONE, Edges, Labels, Mask, int32, strings
+from graphlab.core.editing.apply import check_node_count
+from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.roots import Root
-from graphlab.core.traits import Kind
-from graphlab.support.errors import UsageError, listing
+from graphlab.core.traits import Kind, Trait
+from graphlab.core.walks import reach
+from graphlab.support.errors import FormatError, UsageError, listing
+from graphlab.support.files import stamp_of
 
 _UNSIGNED = "subgraph"  # The source of the inputs and outputs that no signature names.
+_NOT_PURE = Trait.STATEFUL | Trait.NO_INLINE  # Only the order of operators orders their effects.
 
 
 def recognises(content: Content) -> bool:
@@ -148,3 +157,229 @@ def _warnings(document: Document) -> list[str]:
             "them, at their offset if there is room. Check the tool that reads them."
         )
     return warnings
+
+
+# From a document's subgraphs to the columns of a graph.
+
+
+class _Row(NamedTuple):
+    name: str
+    op: str
+    scope: int
+    kind: Kind
+    traits: int
+    site: Site
+
+
+def read_graph(document: Document, main: int, signatures: list[Table]) -> tuple[Graph, Payload]:
+    """Read subgraph `main` as the main graph, and each of the others as a function."""
+    reader = _Reader(document, main)
+    for subgraph in sorted(range(len(document.subgraphs)), key=lambda index: index != main):
+        reader.read(subgraph)
+    names, op, scope, kind, traits, sites = (
+        zip(*reader.rows, strict=True) if reader.rows else [()] * 6
+    )
+    size = len(names)
+    check_node_count(size, document.label)
+    calls = [(reader.functions[callee], NONE, *rest) for callee, *rest in reader.calls]
+    graph = Graph(
+        name=strings(names),
+        op=Labels.of(list(op)),
+        device=Labels(np.zeros(size, np.int32), ("",)),
+        scope=int32(scope),
+        kind=np.array(kind, np.int8),
+        traits=np.array(traits, np.uint64),
+        origin=np.arange(size, dtype=np.int32),
+        alive=np.ones(size, bool),
+        edges=Edges.of(*int32(reader.edges).reshape(-1, 4).T).in_input_order(),
+        calls=Edges.of(*int32(calls).reshape(-1, 4).T).in_input_order(),
+    )
+    payload = Payload(
+        document, main, signatures, list(sites), reader.names, graph.mask(reader.opaque)
+    )
+    return _with_effects(graph), payload
+
+
+class _Reader:
+    def __init__(self, document: Document, main: int) -> None:
+        self.document, self.main = document, main
+        self.names, self.subgraph_names = tensor_names(document), subgraph_names(document)
+        self.op_traits = [ops.op_traits(op) for op in document.op_names]
+        self.by_name = {
+            text(each.name): n for n, each in enumerate(document.subgraphs) if n != main
+        }
+        self.rows: list[_Row] = []
+        self.edges: list[tuple[int, int, int, int]] = []
+        self.calls: list[tuple[int, int, int]] = []
+        self.functions: dict[int, int] = {}
+        self.opaque: list[int] = []
+        self.producer: dict[int, Tensor] = {}  # By tensor id: its latest writer so far.
+
+    def read(self, subgraph: int) -> None:
+        document, table = self.document, self.document.subgraphs[subgraph]
+        self.subgraph, self.scope = subgraph, MAIN
+        if subgraph != self.main:
+            self.scope = self.functions[subgraph] = len(self.rows)
+            self._add(self.subgraph_names[subgraph], "Function", Kind.FUNCTION, 0, Site(subgraph))
+        contract = 0 if self.scope == MAIN else Trait.MUST_RUN
+
+        inputs = document.ids(subgraph, table.inputs)
+        for tensor in inputs:
+            if self.scope == MAIN:
+                self._add_tensor(tensor, ops.INPUT, Kind.INPUT, Trait.PLACEHOLDER)
+            else:
+                self._add_tensor(tensor, "Argument", Kind.ARGUMENT, contract)
+        operators = items(table.operators)
+        written = Counter(t for o in operators for t in document.ids(subgraph, o.outputs))
+        del written[ABSENT]
+        tensors = range(document.first_id[subgraph], document.first_id[subgraph + 1])
+        self.rewritten = {
+            tensor
+            for tensor, count in written.items()
+            if count > 1 or tensor in self.producer or document.tensors[tensor].isVariable
+        }
+        results = self._results(table)
+        self._add_stored(tensors, written, operators, results)
+
+        # In a file that is out of order, an operator reads what a later one writes.
+        for row, operator in enumerate(operators, start=len(self.rows)):
+            for port, tensor in enumerate(document.ids(subgraph, operator.outputs)):
+                self.producer.setdefault(tensor, Tensor(row, port))
+        for operator in operators:
+            self._add_operator(operator)
+        for tensor in results:
+            site = Site(subgraph, (tensor,))
+            row = self._add(
+                self.names[tensor], "Output", Kind.RESULT, Trait.NAMED_OUTPUT | contract, site
+            )
+            self.edges.append((*self.producer[tensor], row, 0))
+
+    def _results(self, table: Table) -> list[int]:
+        """A signature can return a tensor that its subgraph does not list as an output."""
+        listed = items(table.outputs)
+        signed = [
+            entry.tensorIndex
+            for signature in self.document.signatures_of(self.subgraph)
+            for entry in items(signature.outputs)
+        ]
+        return self.document.ids(self.subgraph, listed + sorted(set(signed) - set(listed)))
+
+    def _add_stored(
+        self, tensors: range, written: Counter[int], operators: list[Table], results: list[int]
+    ) -> None:
+        """Add rows for the tensors that are there before any operator runs."""
+        document = self.document
+        read, may_be_blank = set(results), set()
+        for operator in operators:
+            inputs = document.ids(self.subgraph, operator.inputs)
+            read.update(inputs)
+            if document.op_names[operator.opcodeIndex] == "RESHAPE":
+                may_be_blank.update(inputs[1:])  # The shape is then in the options.
+        parts = {part for tensor in tensors for part in document.scale_tensors(tensor).values()}
+        parts.update(t for o in operators for t in document.ids(self.subgraph, o.intermediates))
+        for tensor in tensors:
+            table = document.tensors[tensor]
+            if tensor in self.producer or (tensor in parts and tensor not in read):
+                continue
+            if table.isVariable:
+                self._add_tensor(tensor, ops.STATE, Kind.WEIGHT, ops.op_traits(ops.STATE))
+            elif tensor in written:
+                continue
+            elif document.has_data(tensor) or (tensor in read and 0 in items(table.shape)):
+                self._add_tensor(tensor, ops.WEIGHT, Kind.WEIGHT, Trait.CONSTANT)
+            elif tensor in may_be_blank:
+                self._add_tensor(tensor, ops.WEIGHT, Kind.WEIGHT, 0)
+            elif tensor in read:
+                self._add_tensor(tensor, "Missing", Kind.MISSING, 0)
+
+    def _add_operator(self, operator: Table) -> None:
+        document, row = self.document, len(self.rows)
+        op, traits = document.op_names[operator.opcodeIndex], self.op_traits[operator.opcodeIndex]
+        inputs = document.ids(self.subgraph, operator.inputs)
+        outputs = document.ids(self.subgraph, operator.outputs)
+        callees = ops.called_subgraphs(operator)
+        if self.main in callees.values():
+            raise FormatError(
+                f"In {document.label}, a {op} calls subgraph {self.main}, which is the main graph. "
+                "Open another signature, or export the model again."
+            )
+        self.calls += [(callee, row, selector) for selector, callee in callees.items()]
+        if op.startswith("Flex"):
+            named = sorted(flex_functions(document.options_data(operator)) & self.by_name.keys())
+            self.calls += [(self.by_name[name], row, n) for n, name in enumerate(named)]
+        self.edges += [
+            (*self.producer[tensor], row, port)
+            for port, tensor in enumerate(inputs)
+            if tensor != ABSENT
+        ]
+        self.producer.update({tensor: Tensor(row, port) for port, tensor in enumerate(outputs)})
+
+        if self._has_own_effect(op, traits, inputs, outputs, is_caller=bool(callees)):
+            traits |= Trait.EFFECT | _NOT_PURE
+            if op not in ops.WRITERS:
+                self.opaque.append(row)
+        if any(document.tensors[tensor].isVariable for tensor in inputs if tensor != ABSENT):
+            traits |= Trait.TAKES_REF | Trait.EFFECT | _NOT_PURE
+        if callees and not self._fits(traits, inputs, outputs, list(callees.values())):
+            traits |= Trait.NO_INLINE
+        if op == "CAST" and not traits and self._changes_nothing(inputs, outputs):
+            traits |= Trait.IDENTITY
+        is_named = outputs and outputs[0] != ABSENT
+        name = self.names[outputs[0]] if is_named else f"{op}#{row}"
+        self._add(name, op, Kind.OP, traits, Site(self.subgraph, tuple(outputs), operator))
+
+    def _has_own_effect(
+        self, op: str, traits: Trait, inputs: list[int], outputs: list[int], *, is_caller: bool
+    ) -> bool:
+        if Trait.EFFECT in traits or not self.rewritten.isdisjoint(inputs + outputs):
+            return True
+        if is_caller and op != "STABLEHLO_CUSTOM_CALL":
+            return False  # It has those of its subgraphs.
+        if Trait.STATEFUL not in traits or op in ops.READERS:
+            return False
+        return not outputs or "resource" in self._dtypes(inputs)
+
+    def _fits(
+        self, traits: Trait, inputs: list[int], outputs: list[int], callees: list[int]
+    ) -> bool:
+        """Tell whether the subgraphs could stand in the operator's place, joined by casts."""
+        given = inputs[1:] if Trait.BRANCH in traits else inputs
+        if ABSENT in inputs + outputs or not CASTABLE.issuperset(self._dtypes(outputs)):
+            return False
+        bodies = [self.document.subgraphs[callee] for callee in callees]
+        return all(
+            (len(items(body.inputs)), len(items(body.outputs))) == (len(given), len(outputs))
+            for body in bodies
+        )
+
+    def _changes_nothing(self, inputs: list[int], outputs: list[int]) -> bool:
+        if (len(inputs), len(outputs)) != (1, 1) or ABSENT in inputs + outputs:
+            return False
+        before, after = (tensor_meaning(self.document, ends[0]) for ends in (inputs, outputs))
+        return before == after
+
+    def _dtypes(self, tensors: list[int]) -> list[str | None]:
+        return [dtype_of(self.document.tensors[tensor]) for tensor in tensors if tensor != ABSENT]
+
+    def _add_tensor(self, tensor: int, op: str, kind: Kind, traits: int) -> None:
+        row = self._add(self.names[tensor], op, kind, traits, Site(self.subgraph, (tensor,)))
+        self.producer[tensor] = Tensor(row)
+
+    def _add(self, name: str, op: str, kind: Kind, traits: int, site: Site) -> int:
+        self.rows.append(_Row(name, op, self.scope, kind, int(traits), site))
+        return len(self.rows) - 1
+
+
+def _with_effects(graph: Graph) -> Graph:
+    """Give callers the state and effects of their subgraphs, and make every effect stay."""
+    in_body = np.flatnonzero(graph.scope != MAIN)
+    inner, outer = np.r_[in_body, graph.calls.src], np.r_[graph.scope[in_body], graph.calls.dst]
+
+    def with_callers(trait: Trait) -> Mask:
+        return reach(graph.has(trait), inner, outer) & graph.ops
+
+    traits, effects = graph.traits.copy(), with_callers(Trait.EFFECT)
+    traits[with_callers(Trait.STATEFUL)] |= np.uint64(_NOT_PURE)
+    traits[effects & (graph.scope == MAIN)] |= np.uint64(Trait.EFFECT | Trait.PINNED)
+    traits[effects & (graph.scope != MAIN)] |= np.uint64(Trait.EFFECT | Trait.MUST_RUN)
+    return replace(graph, traits=traits)

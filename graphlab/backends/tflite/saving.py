@@ -6,22 +6,22 @@ from pathlib import Path
 
 import numpy as np
 
-from graphlab.backends.stamps import stamp_of
 from graphlab.backends.tflite import metadata
-from graphlab.backends.tflite.early_outputs import newly_early_results
 from graphlab.backends.tflite.lookup import find_tensor
 from graphlab.backends.tflite.packing import pack
 from graphlab.backends.tflite.payload import Payload
 from graphlab.backends.tflite.schema import Table, items, schema
 from graphlab.backends.tflite.subgraph_writer import Pools, SubgraphWriter
+from graphlab.core.columns import NONE, Ids
 from graphlab.core.editing.retyping import stale_nodes
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.roots import INFERRED, USER
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import Shape
+from graphlab.core.walks import reach
 from graphlab.support.errors import FormatError, listing
-from graphlab.support.files import staged, write_atomically, write_chunks
+from graphlab.support.files import staged, stamp_of, write_atomically, write_chunks
 
 
 def save_model(model: Model, payload: Payload, original: Graph, path: Path) -> None:
@@ -196,3 +196,28 @@ class _ModelWriter:
         if (data := metadata.renumber_order(stored, self.moves)) is None:
             return None  # The runtime then keeps all operators with effects in order.
         return schema().MetadataT(entry.name, self.pools.new_buffer(data))
+
+
+# Outputs of a body that LiteRT may compute once, while it loads the model.
+#
+# IF lends its own buffers to a branch's outputs. For such an output, LiteRT then returns garbage or
+# frees the buffer twice. The output of a CAST is safe.
+
+
+def newly_early_results(graph: Graph, original: Graph) -> set[int]:
+    """Return the results that passes left with such a tensor, and that need a copy of it."""
+    now, before = _early_producers(graph)[: original.size], _early_producers(original)
+    return set(np.flatnonzero((now != NONE) & (now != before)).tolist())
+
+
+def _early_producers(graph: Graph) -> Ids:
+    """By result of a called body: the operator behind it, if only constants and shapes feed it."""
+    edges = graph.edges
+    values = edges[~graph.op.where(lambda op: op in ("SHAPE", "RANK"))[edges.dst]]
+    varies = reach(graph.of_kind(Kind.ARGUMENT) | graph.has(Trait.STATEFUL), values.src, values.dst)
+    is_early = graph.ops & ~varies & ~graph.has(Trait.IDENTITY) & ~graph.op.where("CAST".__eq__)
+    results = graph.of_kind(Kind.RESULT) & graph.inside(graph.mask(graph.calls.src))
+    found = edges[is_early[edges.src] & results[edges.dst]]
+    producers = np.full(graph.size, NONE)
+    producers[found.dst] = found.src
+    return producers

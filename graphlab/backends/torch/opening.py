@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from graphlab.backends.content import Content
-from graphlab.backends.reading import Reading, Selection
+from graphlab.backends.format import Reading, Selection
 from graphlab.backends.torch.archive import (
     CONSTANTS,
     NEWEST_SCHEMA,
@@ -19,8 +19,8 @@ from graphlab.backends.torch.archive import (
 from graphlab.backends.torch.reader import Payload, read_program
 from graphlab.backends.torch.source import TorchSource
 from graphlab.core.graph import Tensor
-from graphlab.support.digest import Digest
 from graphlab.support.errors import FormatError, UsageError, did_you_mean
+from graphlab.support.files import Digest
 
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 

@@ -17,7 +17,7 @@ from graphlab.backends.torch.traits import (
 )
 from graphlab.backends.torch.values import SCALARS, Json, Named, Port, decode, device_name
 from graphlab.core.columns import NONE, Edges, Labels, int32, strings
-from graphlab.core.editing.node_changes import check_node_count
+from graphlab.core.editing.apply import check_node_count
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.traits import Kind, Trait
 from graphlab.support.errors import LimitError

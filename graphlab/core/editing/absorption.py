@@ -13,7 +13,7 @@ import numpy as np
 
 from graphlab.core.columns import CONTROL, NONE, Edges, TracedEdges, int32
 from graphlab.core.editing.building import Builder
-from graphlab.core.editing.frames import frame_anchors
+from graphlab.core.editing.checks import frame_anchors
 from graphlab.core.editing.proposal import NewNode, Proposal, Rewrite, join
 from graphlab.core.graph import Tensor
 from graphlab.core.ordering import order_matters, port_sensitive

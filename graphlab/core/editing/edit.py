@@ -11,7 +11,6 @@ import numpy.typing as npt
 from graphlab.core.columns import CONTROL, NONE, Ids, Mask, TracedEdges, int32
 from graphlab.core.editing.building import Builder, same_value
 from graphlab.core.editing.proposal import NewNode, Proposal, Rewrite, join
-from graphlab.core.fitting import fit
 from graphlab.core.graph import MAIN, AttributeChange, Tensor
 from graphlab.core.meaning.dialect import NodeSpec
 from graphlab.core.meaning.draft import Draft
@@ -20,7 +19,7 @@ from graphlab.core.names import find_all, ids_of_rows, select
 from graphlab.core.reasons import Action, Decision, Reason
 from graphlab.core.roots import Root, with_roots
 from graphlab.core.traits import Kind, Trait
-from graphlab.core.types import Array, TensorType
+from graphlab.core.types import Array, TensorType, fit
 from graphlab.ops import Node
 from graphlab.support.errors import PassError, UsageError
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import graphlab as gl
-from graphlab.backends.tensorflow.events import masked_crc
+from graphlab.backends.tensorflow.containers import masked_crc
 from tests.oracle import tf
 
 

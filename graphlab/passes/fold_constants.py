@@ -16,25 +16,127 @@ from graphlab.core.dataflow import COPIES_INPUT
 from graphlab.core.editing.absorption import ABSORBED, ANCHOR_ADDED
 from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.forwarding import data_sources
-from graphlab.core.graph import Graph, Tensor
+from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.meaning.dialect import Types
+from graphlab.core.meaning.draft import Draft
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
-from graphlab.core.traits import Trait
-from graphlab.core.types import Array, TensorType, type_of_array
+from graphlab.core.traits import CONTROL_FLOW, Trait
+from graphlab.core.types import Array, TensorType, bits_of, type_of_array
 from graphlab.core.walks import execution_order, reach
-from graphlab.passes.fold_constants import guards
 from graphlab.rewriting.base import GuardedPass, Stage, UntilStable
-from graphlab.rewriting.rule_guards import NAMED_OUTPUTS, OVERWRITTEN
+from graphlab.rewriting.rule_guards import (
+    BRANCH_FAILS,
+    CUSTOM_GRADIENT,
+    NAMED_OUTPUTS,
+    OVERWRITTEN,
+    SEALED,
+)
 from graphlab.support.errors import MissingExtraError
 from graphlab.support.limits import MAX_GROWTH
 from graphlab.support.notes import Note
 
+_ACTS = (
+    CONTROL_FLOW
+    | Trait.STATEFUL
+    | Trait.EFFECT
+    | Trait.UNKNOWN
+    | Trait.DROPOUT
+    | Trait.DEBUG_SINK
+    | Trait.DEBUG_TAP
+    | Trait.SEND
+    | Trait.OPTIONAL_INPUT
+)
+# Ops that their formats call pure, but that draw numbers, report, or need another library.
+_ACTS_ANYWAY = re.compile(
+    r"Stateless(?!If|While|Case)|Random|^Debug|^Flex|^_|^Xla|PyFunc|Collective"
+)
+_UNPACKS = re.compile(r"quant|^densify$", re.IGNORECASE)
+_TAKES_BITS = re.compile(r"bit|shift|mod$|floor_?div", re.IGNORECASE)
+LEAST_WEIGHTS = 65  # Fewer numbers than this are a shape or a setting.
 _PLAIN_NUMBERS = re.compile(r"(u?int|float|complex)(8|16|32|64|128)")
 _BATCH_BYTES = 64 << 20  # Of the tensors that one call of the runtime reads and computes.
 
 FOLDED = Reason(
     "folded", "All its inputs are constant, so it is now the constant that it computed."
+)
+
+
+# Why a node whose inputs are all constant is not folded.
+
+
+def _acts(model: Model) -> Mask:
+    graph = model.graph
+    return graph.has(_ACTS) | graph.op.where(_ACTS_ANYWAY.search) | graph.mask(graph.calls.dst)
+
+
+def _dequantizes(model: Model) -> Mask:
+    graph, edges = model.graph, model.graph.edges
+    found = graph.op.where(_UNPACKS.search)
+    casts = edges[model.source.dialect.select(graph, ops.Cast)[edges.dst] & (edges.dst_port == 0)]
+    for cast, *weight in zip(
+        *(c.tolist() for c in (casts.dst, casts.src, casts.src_port)), strict=True
+    ):
+        stored, given = model.types(Tensor(*weight)), model.types(Tensor(cast))
+        is_narrow = stored.dtype != "bool" and (bits_of(stored.dtype) or 32) < min(
+            32, bits_of(given.dtype) or 32
+        )
+        found[cast] |= is_narrow and (stored.elements or 0) >= LEAST_WEIGHTS
+    return np.asarray(found)
+
+
+def packed_weights(model: Model, edges: Edges) -> Mask:
+    """Select the weights that these edges read, of at most 8 bits or taken apart by bits."""
+    graph = model.graph
+    on_bits = graph.op.where(_TAKES_BITS.search) & graph.ops
+    taken_apart = reach(on_bits, edges.dst, edges.src)
+
+    def is_packed(constant: int) -> bool:
+        known = model.source.output_type(graph, Tensor(constant))
+        is_narrow = known.dtype != "bool" and (bits_of(known.dtype) or 32) <= 8
+        holds_bits = taken_apart[constant] and "int" in (known.dtype or "")
+        return (is_narrow or holds_bits) and (known.elements or 0) >= LEAST_WEIGHTS
+
+    constants = np.flatnonzero(graph.has(Trait.CONSTANT) & graph.mask(edges.src))
+    return graph.mask(list(filter(is_packed, constants.tolist())))
+
+
+def left_to_call(model: Model, among: Mask | None = None) -> Mask:
+    graph, draft = model.graph, Draft(model)
+    in_bodies = graph.ops & (graph.scope != MAIN) & (True if among is None else among)
+    return graph.mask(list(filter(draft.is_left_to_call, np.flatnonzero(in_bodies).tolist())))
+
+
+NOT_PURE = Guard(
+    "not_pure",
+    "It is stateful, random or unknown, or it runs a function, so it is never evaluated.",
+    _acts,
+    required=True,
+)
+FED = Guard("fed", "Callers may feed it.", lambda model: model.fed, required=True)
+DEQUANTIZES = Guard(
+    "dequantizes",
+    "It packs or unpacks weights, which runtimes expect to find as they are.",
+    _dequantizes,
+)
+OF_THE_OP = (NOT_PURE, FED, DEQUANTIZES, SEALED, CUSTOM_GRADIENT, BRANCH_FAILS)
+
+NO_NUMBERS = Guard(
+    "no_numbers",
+    "It reads or gives something other than plain numbers: text, a handle or a quantized tensor.",
+    required=True,
+)
+LEFT_TO_CALL = Guard(
+    "left_to_call", "Each call of its function gives it an attribute.", left_to_call, required=True
+)
+TOO_LARGE = Guard("too_large", "Computing it would take more than max_memory.", required=True)
+GROWS_MODEL = Guard("grows_model", "As a constant, it would grow the model past max_growth.")
+NOT_EVALUATED = Guard(
+    "not_evaluated", "The runtime could not compute it. The step's notes say why.", required=True
+)
+ALL = (
+    *(*OF_THE_OP, LEFT_TO_CALL, OVERWRITTEN, NO_NUMBERS),
+    *(TOO_LARGE, GROWS_MODEL, NAMED_OUTPUTS, NOT_EVALUATED),
 )
 
 
@@ -57,7 +159,7 @@ class FoldConstants(GuardedPass):
     """The seconds that the runtime may take for one batch of constants."""
 
     reasons = (FOLDED, ABSORBED, ANCHOR_ADDED)
-    guards = guards.ALL
+    guards = ALL
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -78,7 +180,7 @@ class FoldConstants(GuardedPass):
 
     def propose(self, model: Model) -> Edit:
         graph, dialect, edit = model.graph, model.source.dialect, Edit(model)
-        is_lifted = self.max_growth is None or not self.is_guard_on(guards.GROWS_MODEL)
+        is_lifted = self.max_growth is None or not self.is_guard_on(GROWS_MODEL)
         edit.proposal.max_growth = math.inf if is_lifted else self.max_growth or 0
         hands_on = graph.has(COPIES_INPUT & ~Trait.DEBUG_TAP | Trait.ENTER) & ~model.fed
         hands_on &= graph.count(graph.edges.dst[graph.edges.data]) == 1
@@ -91,9 +193,9 @@ class FoldConstants(GuardedPass):
         )
         if not computes.any():
             return edit
-        left_to_call = guards.left_to_call(model, computes | constants)
-        constants &= ~left_to_call
-        verdicts = self.judge_guards(model, *guards.OF_THE_OP) | {guards.LEFT_TO_CALL: left_to_call}
+        per_call = left_to_call(model, computes | constants)
+        constants &= ~per_call
+        verdicts = self.judge_guards(model, *OF_THE_OP) | {LEFT_TO_CALL: per_call}
         if (computes & ~np.logical_or.reduce(list(verdicts.values()))).any():
             try:
                 format_of(model).runtime.library.require("Folding constants")
@@ -124,8 +226,8 @@ class FoldConstants(GuardedPass):
         large = graph.mask([node for node, size in sizes.items() if size > self.max_memory])
         reads = graph.edges.data
         return {
-            guards.NO_NUMBERS: nodes & (odd | graph.consumers(odd[graph.edges.src] & reads)),
-            guards.TOO_LARGE: nodes & (large | graph.consumers(large[graph.edges.src] & reads)),
+            NO_NUMBERS: nodes & (odd | graph.consumers(odd[graph.edges.src] & reads)),
+            TOO_LARGE: nodes & (large | graph.consumers(large[graph.edges.src] & reads)),
         }
 
 
@@ -197,8 +299,8 @@ class _Folding:
     def run(self) -> None:
         for batch in self._batches(self._choose()):
             self._fold(batch)
-        self.edit.keep(np.array(self.grown, int), guards.GROWS_MODEL)
-        self.edit.keep(np.array(list(self.failed), int), guards.NOT_EVALUATED)
+        self.edit.keep(np.array(self.grown, int), GROWS_MODEL)
+        self.edit.keep(np.array(list(self.failed), int), NOT_EVALUATED)
         for node, problem in list(self.failed.items())[:3]:
             text, name = "{name!r} could not be computed: {problem}.", self.graph.label(node)
             self.edit.note(Note("not_evaluated", text, name=name, problem=problem))
@@ -244,18 +346,18 @@ class _Folding:
         several = graph.mask([node for node, types in self.outputs.items() if len(types) > 1])
         verdicts = self.options.judge_guards(model, OVERWRITTEN, NAMED_OUTPUTS)
         verdicts[NAMED_OUTPUTS] = verdicts[NAMED_OUTPUTS] & several
-        if self.options.is_guard_on(guards.DEQUANTIZES):
-            verdicts[guards.DEQUANTIZES] = self._unpacking()
+        if self.options.is_guard_on(DEQUANTIZES):
+            verdicts[DEQUANTIZES] = self._unpacking()
         seen = set(np.flatnonzero(self.foldable & self.is_wanted).tolist())
         queue = sorted((self._growth(node), node) for node in seen)
-        chosen, held = [], {guard: [] for guard in (*verdicts, guards.GROWS_MODEL)}  # type: ignore[var-annotated]
+        chosen, held = [], {guard: [] for guard in (*verdicts, GROWS_MODEL)}  # type: ignore[var-annotated]
         while queue:
             growth, node = heapq.heappop(queue)
             guard = next((guard for guard, holds in verdicts.items() if holds[node]), None)
             if guard is None and self._spend(growth):
                 chosen.append(node)
                 continue
-            held[guard or guards.GROWS_MODEL].append(node)
+            held[guard or GROWS_MODEL].append(node)
             for src in {src for src, _ in graph.inputs(node) if self.foldable[src]} - seen:
                 seen.add(src)
                 heapq.heappush(queue, (self._growth(src), src))
@@ -266,9 +368,9 @@ class _Folding:
     def _unpacking(self) -> Mask:
         """Select the nodes that help to unpack weights, and would take more room as constants."""
         edges = self.graph.edges[self.computes[self.graph.edges.dst]]
-        derived = reach(guards.packed_weights(self.model, edges), edges.src, edges.dst)
+        derived = reach(packed_weights(self.model, edges), edges.src, edges.dst)
         helping = np.flatnonzero(reach(derived, edges.dst, edges.src) & self.foldable).tolist()
-        return self.graph.mask([n for n in helping if self._growth(n) >= guards.LEAST_WEIGHTS])
+        return self.graph.mask([n for n in helping if self._growth(n) >= LEAST_WEIGHTS])
 
     def _growth(self, node: int) -> float:
         return _bytes(self.outputs[node]) - self.freed[node]
