@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from graphlab.costing.tensors import tensors
     from graphlab.drawing import draw
     from graphlab.measuring.benchmark import benchmark
+    from graphlab.measuring.compare import compare
     from graphlab.measuring.profile import profile
     from graphlab.placement.schedule import schedule
     from graphlab.reporting import read_results, report
@@ -73,6 +74,7 @@ __all__ = [
     "analysis",
     "benchmark",
     "blocked_by_placement",
+    "compare",
     "costs",
     "datasets",
     "diff",
@@ -105,6 +107,7 @@ _LAZY_MODULES = ("plots", "widgets")
 _LAZY_FUNCTIONS = {
     "Machine": "workloads.machine",
     "benchmark": "measuring.benchmark",
+    "compare": "measuring.compare",
     "costs": "costing.costs",
     "diff": "analysis.comparison.difference",
     "draw": "drawing",

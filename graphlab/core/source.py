@@ -15,7 +15,7 @@ from graphlab.core.names import find_in_main, split_port
 from graphlab.core.provenance import Provenance, Stated, provenance_after_edits, provenance_in_file
 from graphlab.core.roots import INFERRED, ITERATORS, USER, Root, root_table, with_roots
 from graphlab.core.traits import Kind, Trait
-from graphlab.core.types import Array, TensorType
+from graphlab.core.types import Array, Quantization, TensorType
 from graphlab.support.errors import UsageError
 
 
@@ -127,6 +127,14 @@ class Source(ABC):
     def tensor_name(self, graph: Graph, tensor: Tensor) -> str:
         name = graph.name_of(tensor.node)
         return f"{name}:{tensor.port}" if tensor.port > 0 else name
+
+    def earlier_names(self, graph: Graph, tensor: Tensor) -> list[str]:
+        """Return the names that a tensor may have had before the model was converted."""
+        return []
+
+    def quantization(self, graph: Graph, tensor: Tensor) -> Quantization | None:
+        """Return what a tensor's integers stand for, if the file tells."""
+        return self.output_type(graph, tensor).quantization
 
     def selector(self, graph: Graph, branch: int, value: Array) -> int | None:
         """Return which of a BRANCH's functions runs when its input 0 has this value."""

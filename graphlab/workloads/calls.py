@@ -83,16 +83,21 @@ def running(model: Model, workload: Workload) -> Iterator[tuple[Runtime, Answere
 
 
 def find_calls(
-    model: Model, runtime: Runtime, workload: Workload, settled: Mapping[str, Array] | None = None
+    model: Model,
+    runtime: Runtime,
+    workload: Workload,
+    settled: Mapping[str, Array] | None = None,
+    *,
+    batch_size: int = 1,
 ) -> Answered:
-    """Return one run of the model, with batches of 1 where the workload does not say.
+    """Return one run of the model, with `batch_size` for each size that the workload leaves open.
 
     `settled` values are fed as they are. Fetches that fail are left out; if all do, it raises
     `RunError`.
     """
     given = user_values([model], workload.inputs)[0] | dict(settled or {})
     names = [*feed_names(model, runtime), *(n for n in optional_inputs(model) if n in given)]
-    inputs = describe_inputs([model], runtime, workload, names, given=[given], batch_size=1)
+    inputs = describe_inputs([model], runtime, workload, names, given=[given], batch_size=batch_size)
     wanted = set(roots_of_one_run(model).query("role == 'fetch'")["name"])
     fetches = [root for root in model.root_rows if root.role == "fetch" and root.name in wanted]
     groups, refused = group_fetches(model, runtime, fetches, inputs)

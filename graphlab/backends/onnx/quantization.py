@@ -8,11 +8,34 @@ from onnx import GraphProto, TensorAnnotation
 from graphlab.backends.onnx.ops import split_label
 from graphlab.backends.onnx.payload import Payload
 from graphlab.core.columns import Mask
-from graphlab.core.graph import Graph
+from graphlab.core.graph import Graph, Tensor
 from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import Quantization
 from graphlab.core.walks import fan_in, reach
 
 _CONVERSIONS = ("QuantizeLinear", "DequantizeLinear")
+_TAKES_SCALES = ("DequantizeLinear", "QLinear", "QGemm")
+_KEEPS_SCALES = {"Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "MaxPool", "Pad"}
+_KEEPS_SCALES |= {"Gather", "Slice", "Split", "Resize"}
+
+
+def as_read(graph: Graph, payload: Payload, tensor: Tensor) -> Quantization | None:
+    """Return the one scale and zero point that follow a tensor among the inputs of its reader."""
+    pending = [tensor]
+    for tensor in pending:  # It grows, through the ops that only move the integers.
+        for reader in graph.readers(tensor.node):
+            op, ports = split_label(graph.op[reader])[1], graph.ports(reader)
+            if op in _KEEPS_SCALES and ports[0] == tensor:
+                pending.append(Tensor(reader))
+            elif op.startswith(_TAKES_SCALES) and tensor in ports:
+                scale, zero_point = (
+                    each and payload.value(graph, each.node)
+                    for each in [*ports, None, None][ports.index(tensor) + 1 :][:2]
+                )
+                if scale is not None and scale.size == 1 and scale.dtype.kind == "f":
+                    zero = 0 if zero_point is None else int(zero_point.item())
+                    return Quantization((float(scale.item()),), (zero,))
+    return None
 
 
 def unshared(graph: Graph) -> Mask:

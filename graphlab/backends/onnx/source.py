@@ -29,7 +29,7 @@ from graphlab.core.provenance import Stated, ancestors
 from graphlab.core.reasons import Reason
 from graphlab.core.roots import INFERRED, USER, Root
 from graphlab.core.traits import Kind, Trait
-from graphlab.core.types import UNKNOWN, Array, TensorType
+from graphlab.core.types import UNKNOWN, Array, Quantization, TensorType
 from graphlab.support.errors import PassError, UsageError, listing
 from graphlab.support.notes import Note
 
@@ -177,6 +177,14 @@ class OnnxSource(ModelSource, Crops):
 
     def tensor_name(self, graph: Graph, tensor: Tensor) -> str:
         return self._names(graph).of(tensor)
+
+    def earlier_names(self, graph: Graph, tensor: Tensor) -> list[str]:
+        """ONNX Runtime's quantizer names a tensor's integers after it."""
+        stem = self.tensor_name(graph, tensor).removesuffix("_quantized")
+        return [stem] if self.quantization(graph, tensor) else []
+
+    def quantization(self, graph: Graph, tensor: Tensor) -> Quantization | None:
+        return quantization.as_read(graph, self.payload, tensor)
 
     def unobserved_writers(self, model: Model, roots: Mask) -> Mask:
         """A pin keeps a row as it is, but not in the graph, unless an annotation needs it."""

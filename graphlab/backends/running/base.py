@@ -103,9 +103,12 @@ class Runtime(ABC):
         raise RunError(f"{self.library.title} cannot look inside a model")
 
     def run_piece(
-        self, model: Model, piece: Piece, trials: Sequence[Sequence[Array]]
+        self, model: Model, piece: Piece, trials: Sequence[Sequence[Array]], *, whole: bool = False
     ) -> list[list[Value]]:
-        """Return a piece's outputs for each list of values for its inputs."""
+        """Return a piece's outputs for each list of values for its inputs, condensed or `whole`.
+
+        A runtime that `feeds_any_tensor` always condenses them, since `run` gives whole ones.
+        """
         raise RunError(f"{self.library.title} cannot run a part of a model")
 
     def seed_attributes(self, model: Model, node: int, seed: int) -> Mapping[str, object] | None:

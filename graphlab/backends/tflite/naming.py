@@ -32,6 +32,12 @@ def pytorch_modules(names: Sequence[str]) -> dict[int, Stated]:
     return found
 
 
+def joined_names(name: str) -> list[str]:
+    """The converter joins the names of the ops that it fuses, and numbers a name that repeats."""
+    *parts, last = name.split(";")
+    return [*parts, last, *([last[:-1]] if last[-1:].isdigit() and last[-2:-1] != "_" else [])]
+
+
 def subgraph_names(document: Document) -> list[str]:
     return _unique([text(subgraph.name) for subgraph in document.subgraphs], "subgraph", ())
 

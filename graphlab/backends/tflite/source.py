@@ -10,7 +10,7 @@ from graphlab.backends.tflite import lookup, ops
 from graphlab.backends.tflite.dialect import TFLiteDialect
 from graphlab.backends.tflite.document import ABSENT, Extent
 from graphlab.backends.tflite.inferrer import TFLiteInferrer
-from graphlab.backends.tflite.naming import pytorch_modules
+from graphlab.backends.tflite.naming import joined_names, pytorch_modules
 from graphlab.backends.tflite.payload import Payload
 from graphlab.backends.tflite.saving import save_model
 from graphlab.backends.tflite.schema import items, snake_case
@@ -181,6 +181,9 @@ class TFLiteSource(ModelSource, Crops):
 
     def tensor_name(self, graph: Graph, tensor: Tensor) -> str:
         return lookup.tensor_name(self.payload, graph, tensor)
+
+    def earlier_names(self, graph: Graph, tensor: Tensor) -> list[str]:
+        return joined_names(self.tensor_name(graph, tensor))
 
     def selector(self, graph: Graph, branch: int, value: Array) -> int | None:
         operator = self.payload.operator(graph, branch)

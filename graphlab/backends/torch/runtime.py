@@ -75,12 +75,12 @@ class PyTorch(Runtime):
         return Observations(nodes & np.isin(graph.scope, [MAIN, *graph.scope[[*ran]]]), seen)
 
     def run_piece(
-        self, model: Model, piece: Piece, trials: Sequence[Sequence[Array]]
+        self, model: Model, piece: Piece, trials: Sequence[Sequence[Array]], *, whole: bool = False
     ) -> list[list[Value]]:
         inputs, outputs, calls = piece_calls(piece, trials)
         with self._scratch_file() as path:
             staged, _ = _stage_piece(model, piece, inputs, outputs, self.settings.device, path)
-            return self._in_child(session.run_condensed, staged, calls, self.settings.seed)
+            return self._in_child(session.run_piece, staged, calls, self.settings.seed, whole)
 
     def example_sizes(self, model: Model) -> Mapping[str, int]:
         return _source(model).sizes.example

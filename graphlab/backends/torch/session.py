@@ -134,6 +134,19 @@ class Session:
         for module in modules:
             module.recompile()
 
+    def copy_overwritten_outputs(self) -> None:
+        """Make each output what its node gave, though a later node writes to that in place."""
+        import torch
+
+        graph = self.module.graph
+        end = graph.output_node()
+        for node in end.all_input_nodes:
+            schemas = (getattr(user.target, "_schema", None) for user in node.users)
+            if node.op != "placeholder" and any(each and each.is_mutable for each in schemas):
+                with graph.inserting_after(node):
+                    end.replace_input_with(node, graph.call_function(torch.clone, (node,)))
+        self.module.recompile()
+
     def record_spans(self, ops: Mapping[int, str]) -> list[Span]:
         """Return a list to which each run of a node then adds its time."""
         spans, starts = list[Span](), list[float]()
@@ -179,8 +192,11 @@ def run(staged: Staged, calls: Sequence[Call], seed: int) -> list[Outputs]:
     return [session.call(call, seed + number) for number, call in enumerate(calls)]
 
 
-def run_condensed(staged: Staged, calls: Sequence[Call], seed: int) -> list[list[Value]]:
-    return [[*map(condensed, outputs.values())] for outputs in run(staged, calls, seed)]
+def run_piece(staged: Staged, calls: Sequence[Call], seed: int, whole: bool) -> list[list[Value]]:
+    session = Session(staged)
+    session.copy_overwritten_outputs()
+    results = (session.call(call, seed + number).values() for number, call in enumerate(calls))
+    return [[*values] if whole else [*map(condensed, values)] for values in results]
 
 
 def watch(

@@ -59,14 +59,17 @@ class OnnxRuntime(Runtime):
         return Observations(ran, [arrivals(outputs, names) for outputs in results])
 
     def run_piece(
-        self, model: Model, piece: Piece, trials: Sequence[Sequence[Array]]
+        self, model: Model, piece: Piece, trials: Sequence[Sequence[Array]], *, whole: bool = False
     ) -> list[list[Value]]:
         from graphlab.backends.onnx.pieces import export_piece
 
         _, outputs, calls = piece_calls(piece, trials)
         dtypes = {name: value.dtype for name, value in calls[0].feeds.items()}
         exported = export_piece(model, piece, dtypes, outputs)
-        results, _ = self._in_child(session.watch, *exported, calls, None)
+        if whole:
+            results = self._in_child(session.run, *exported, calls, False)
+        else:
+            results, _ = self._in_child(session.watch, *exported, calls, None)
         return [list(result.values()) for result in results]
 
     @staticmethod

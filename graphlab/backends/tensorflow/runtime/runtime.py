@@ -57,7 +57,7 @@ class TensorFlow(Runtime):
         return Observations(model.graph.mask(ran), values)
 
     def run_piece(
-        self, model: Model, piece: Piece, trials: Sequence[Sequence[Array]]
+        self, model: Model, piece: Piece, trials: Sequence[Sequence[Array]], *, whole: bool = False
     ) -> list[list[Value]]:
         refused = hazardous(model, allow_side_effects=self.settings.allow_side_effects)
         for node in np.flatnonzero(refused & (piece.nodes | piece.bodies))[:1]:

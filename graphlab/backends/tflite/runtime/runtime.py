@@ -70,12 +70,12 @@ class LiteRT(Runtime):
         return Observations(nodes & _bound_to_run(model, graph.mask(entered)), values)
 
     def run_piece(
-        self, model: Model, piece: Piece, trials: Sequence[Sequence[Array]]
+        self, model: Model, piece: Piece, trials: Sequence[Sequence[Array]], *, whole: bool = False
     ) -> list[list[Value]]:
         path = self.settings.folder / "piece.tflite"
         inputs, outputs, calls = piece_calls(piece, trials)
         indices = dict(zip(inputs + outputs, save_piece(model, piece, path), strict=True))
-        results = self._in_child(interpreter.run, path, indices, {}, calls, False, True)
+        results = self._in_child(interpreter.run, path, indices, {}, calls, False, not whole)
         return [list(result.values()) for result in results]
 
     @staticmethod

@@ -1,0 +1,1 @@
+"""Comparing two models layer by layer."""

@@ -1,0 +1,109 @@
+"""How far one tensor's values are from another's, as the numbers that they stand for."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from graphlab.core.types import Array, Quantization
+
+_CHUNK = 1 << 18  # Elements that are widened to float64 at a time.
+_MASKED, _MASKED_IN_FLOAT16 = -1e30, -1e4
+
+
+class Values(NamedTuple):
+    """What a tensor held in each call."""
+
+    arrays: Sequence[Array]
+    quantization: Quantization | None = None
+
+    def real(self) -> Iterator[Array]:
+        for array in self.arrays:
+            if self.quantization is not None:
+                scale, zero_point = _along_axis(self.quantization, array.ndim)
+                array = (array.astype(np.float32) - zero_point) * scale
+            yield array
+
+    def is_like(self, other: "Values") -> bool:
+        """Converters join leading axes and add ones. Any other shape means another order."""
+        return all(
+            mine.size == theirs.size and _last_size(mine) == _last_size(theirs)
+            for mine, theirs in zip(self.arrays, other.arrays, strict=True)
+        )
+
+    def stored_like(self, other: "Values") -> list[Array]:
+        """Return these values in the shape, dtype and quantization of the others."""
+        stored = []
+        for array, like in zip(self.real(), other.arrays, strict=True):
+            stored.append(stored_as(array.reshape(like.shape), like.dtype, other.quantization))
+        return stored
+
+
+def stored_as(array: Array, dtype: np.dtype, quantization: Quantization | None) -> Array:
+    """What is finite stays so, as it does when a model is converted."""
+    if quantization is not None:
+        scale, zero_point = _along_axis(quantization, array.ndim)
+        limits = np.iinfo(dtype)
+        array = np.clip(np.nan_to_num(np.rint(array / scale)) + zero_point, limits.min, limits.max)
+    elif array.dtype.kind == dtype.kind == "f" and array.itemsize > dtype.itemsize:
+        largest = float(np.finfo(dtype).max)
+        array = np.where(np.isfinite(array), np.clip(array, -largest, largest), array)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(array).astype(dtype, copy=False)
+
+
+class Distance(NamedTuple):
+    error: float  # Relative L2. It is infinite if only one side has a NaN or an infinity.
+    cosine: float | None
+    max_error: float
+    non_finite: str  # Which have a NaN or an infinity: "before", "after", "both", or none.
+
+
+def distance(expected: Values, actual: Values) -> Distance:
+    """Elements that both mask out, with the lowest number that each can hold, do not count."""
+    sums, largest = np.zeros(4), 0.0
+    in_old = in_new = False
+    for old, new in zip(_chunks(expected), _chunks(actual), strict=True):
+        if not (old.min() > _MASKED and np.isfinite(old.max() + new.max() + new.min())):
+            is_mask = (np.minimum(old, new) <= _MASKED) & (
+                np.maximum(old, new) <= _MASKED_IN_FLOAT16
+            )
+            old, new = old[~is_mask], new[~is_mask]
+            is_finite = np.isfinite(old), np.isfinite(new)
+            in_old, in_new = in_old or not is_finite[0].all(), in_new or not is_finite[1].all()
+            counts = is_finite[0] & is_finite[1]
+            if not np.array_equal(old[~counts], new[~counts], equal_nan=True):
+                largest = math.inf
+            old, new = old[counts], new[counts]
+        gap = old - new
+        largest = max(largest, float(np.abs(gap).max(initial=0)))
+        pairs = ((gap, gap), (old, old), (new, new), (old, new))
+        sums += [np.einsum("i,i", one, other) for one, other in pairs]
+    non_finite = ["", "before", "after", "both"][in_old + 2 * in_new]
+    gap_size, old_size, new_size = map(math.sqrt, sums[:3])
+    if math.isinf(largest):
+        return Distance(math.inf, None, math.inf, non_finite)
+    if not largest:
+        return Distance(0.0, None if non_finite and not old_size else 1.0, 0.0, non_finite)
+    cosine = min(max(sums[3] / old_size / new_size, -1), 1) if old_size and new_size else None
+    # Where the earlier values are all zero, the later ones are all error.
+    return Distance(gap_size / (old_size or gap_size), cosine, largest, non_finite)
+
+
+def _chunks(values: Values) -> Iterator[Array]:
+    for array in values.real():
+        flat = np.ascontiguousarray(array).reshape(-1)
+        flat = flat.view(flat.real.dtype) if flat.dtype.kind == "c" else flat
+        for start in range(0, flat.size, _CHUNK):
+            yield flat[start : start + _CHUNK].astype(np.float64)
+
+
+def _along_axis(quantization: Quantization, rank: int) -> list[Array]:
+    scale, zero_point, axis = quantization
+    shape = () if len(scale) == 1 else [-1 if at == axis % rank else 1 for at in range(rank)]
+    return [np.array(part, np.float32).reshape(shape) for part in (scale, zero_point or [0])]
+
+
+def _last_size(array: Array) -> int:
+    return next((size for size in reversed(array.shape) if size != 1), 1)
