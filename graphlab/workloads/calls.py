@@ -97,7 +97,9 @@ def find_calls(
     """
     given = user_values([model], workload.inputs)[0] | dict(settled or {})
     names = [*feed_names(model, runtime), *(n for n in optional_inputs(model) if n in given)]
-    inputs = describe_inputs([model], runtime, workload, names, given=[given], batch_size=batch_size)
+    inputs = describe_inputs(
+        [model], runtime, workload, names, given=[given], batch_size=batch_size
+    )
     wanted = set(roots_of_one_run(model).query("role == 'fetch'")["name"])
     fetches = [root for root in model.root_rows if root.role == "fetch" and root.name in wanted]
     groups, refused = group_fetches(model, runtime, fetches, inputs)
