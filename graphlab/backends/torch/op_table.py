@@ -153,7 +153,7 @@ def _norm(call: _Call) -> _Fields:
     dtype, epsilon = call.type(call.x).dtype, call.setting("eps")
     if epsilon is None:
         _require(dtype in ("float32", "float64"))
-        epsilon = float(np.finfo(dtype).eps)
+        epsilon = float(np.finfo(str(dtype)).eps)
     x, scale, *offset = call.operands("input", "weight", *{"bias"} & call.arguments.keys())
     return x, scale or _number(1, dtype), *offset, -len(call["normalized_shape"]), epsilon
 
@@ -194,7 +194,7 @@ def _sizes(listed: Sequence[Any]) -> Array:
 
 
 def _reshape(call: _Call) -> _Fields:
-    return call.x, _sizes(call.arguments.get("size", call.arguments.get("shape")))
+    return call.x, _sizes(call["size" if "size" in call.arguments else "shape"])
 
 
 def _to_result_shape(call: _Call) -> _Fields:

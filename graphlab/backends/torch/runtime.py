@@ -136,6 +136,9 @@ def _stage_piece(
     source, graph = _source(model), model.graph
     interface = Interface(piece.nodes, piece.inputs, piece.outputs)
     package = package_to_run(source, model, interface, device)
+    for name, weight in package.weights.items():
+        if weight.type.elements and not weight.stored_bytes:  # PyTorch would take zeros.
+            raise RunError(f"the file has no values for {name!r}, as on the meta device")
     package.write(path := path.with_suffix(source.suffix))
     dtypes: dict[str, str | None] = {}
     for name, tensor in zip(inputs, piece.inputs, strict=True):

@@ -21,7 +21,7 @@ from graphlab.support.errors import FormatError
 if TYPE_CHECKING:
     from graphlab.backends.torch.source import TorchSource
 
-_LEAF = {"type": None, "context": None, "children_spec": []}
+_LEAF: Json = {"type": None, "context": None, "children_spec": []}
 _GIVEN_BY_CALLERS = {"user_input", "constant_input"}
 
 
@@ -44,7 +44,7 @@ class Package(NamedTuple):
         call: Json = {"inputs": [], "outputs": [], "forward_arg_names": names}
         call |= {"in_spec": _flat_inputs(len(inputs)), "out_spec": _flat_outputs(len(outputs))}
         module = module | {"module_call_graph": [{"fqn": "", "signature": call}]}
-        program = self.program | {"graph_module": module, "guards_code": []}
+        program: Json = self.program | {"graph_module": module, "guards_code": []}
         return Package("model", program, self.weights, {})
 
 
@@ -80,7 +80,9 @@ def package(source: TorchSource, model: Model) -> Package:
 
 def package_to_run(source: TorchSource, model: Model, interface: Interface, device: str) -> Package:
     written = GraphWriter(source, model, device).write(interface)
-    program = _assemble(source.payload.program, written, False, False) | {"range_constraints": {}}
+    program: Json = _assemble(source.payload.program, written, False, False) | {
+        "range_constraints": {}
+    }
     return Package("model", program, written.weights, {}).flattened()
 
 
@@ -116,7 +118,7 @@ def _assemble(stored: Json, written: Written, same_inputs: bool, same_outputs: b
     module = stored["graph_module"]
     old_inputs, old_outputs = _of_callers(module)
     root, *submodules = module["module_call_graph"]
-    call = dict(root["signature"]) | {"inputs": [], "outputs": []}
+    call: Json = dict(root["signature"]) | {"inputs": [], "outputs": []}
     given = [(argument, {"user_input": {"arg": argument}}) for argument in written.inputs]
     if same_inputs:
         remaining = iter(given)

@@ -39,7 +39,7 @@ def _load(path: Path) -> Any:
     causes: list[BaseException] = []
 
     def note_cause(record: logging.LogRecord) -> bool:
-        causes.extend(filter(None, (record.exc_info or ())[1:2]))  # type: ignore[arg-type]
+        causes.extend(filter(None, (record.exc_info or ())[1:2]))
         return False
 
     (logger := logging.getLogger("torch.export")).addFilter(note_cause)
@@ -120,7 +120,7 @@ class Session:
             return dict.fromkeys(call.fetches, Failure(brief(error)))
 
     @contextmanager
-    def nodes(self) -> Iterator[list[tuple[int, Any, Mapping[str, Any]]]]:
+    def nodes(self) -> Iterator[Sequence[tuple[int, Any, Mapping[str, Any]]]]:
         """Give each node, with its id and its graph's nodes by name, for calls to be added."""
         modules = [each for each in self.module.modules() if hasattr(each, "graph")]
         found = []

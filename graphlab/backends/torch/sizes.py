@@ -178,7 +178,7 @@ class InputSizes:
         given = self._given(shapes)
         zeros = [symbols.subtract(read_size(stored, self.ties), n) for _, stored, n in given]
         bound = _solved(zeros, self.ties, self._order)
-        own = ((read_size(stored, {}), number) for _, stored, number in given)
+        own = ((str(read_size(stored, {})), number) for _, stored, number in given)
         return bound | {s: n for s, n in own if s in self.ties and not isinstance(bound[s], int)}
 
     def _given(self, shapes: Mapping[str, Shape]) -> list[tuple[str, Json, int]]:
@@ -194,7 +194,7 @@ class InputSizes:
         """The sizes of the exporter's example, with which all guards hold."""
         shapes = {name: tuple(map(_hint, sizes)) for name, sizes in self._inputs.items()}
         sizes = {read_size(stored, self.ties): n for _, stored, n in self._given(shapes)}
-        found = {**sizes, **self.bind(shapes)}.items()
+        found = [*sizes.items(), *self.bind(shapes).items()]
         return {size: n for size, n in found if isinstance(size, str) and isinstance(n, int)}
 
     def refusal(self, shapes: Mapping[str, Shape]) -> str | None:

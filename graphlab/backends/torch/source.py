@@ -156,7 +156,8 @@ class TorchSource(ModelSource, Crops):
 
     def with_metadata(self, graph: Graph) -> Mask:
         has_any = [bool(record.stored.get("metadata")) for record in self.payload.records]
-        return graph.ops & np.array([*has_any, False])[graph.origin]
+        in_file: Mask = np.array([*has_any, False])[graph.origin]
+        return graph.ops & in_file
 
     # Weights
 
@@ -192,7 +193,8 @@ class TorchSource(ModelSource, Crops):
     def device_of(self, origin: int) -> str:
         """Return the file's device for a row. One that a pass sets is only for estimates."""
         devices = self.original.device
-        return (origin != NONE and devices[origin]) or next(filter(None, devices.values), "cpu")
+        own = "" if origin == NONE else devices[origin]
+        return own or next(filter(None, devices.values), "cpu")
 
     # Types
 

@@ -52,6 +52,14 @@ def test_inputs_outside_the_guards_do_not_run():
     assert "at most 4" in " ".join(map(str, verdicts["detail"]))
 
 
+def test_a_program_without_weights_is_optimized_but_does_not_run():
+    with torch.device("meta"):
+        file = exported(lambda m, x: m.dense(x * 1), torch.ones(2, 4), dense=nn.Linear(4, 4))
+    trace = gl.run(gl.load(file), "simplify")
+    assert set(trace.model.nodes["device"]) == {"meta"} and trace.model.graph.ops.sum() == 1
+    assert set(gl.verify(trace)["verdict"]) == {"not_run"}
+
+
 def test_a_profile_times_each_node_and_each_turn_of_a_loop():
     def function(_, x):
         return torch.while_loop(lambda i, z: i < 3, lambda i, z: (i + 1, z.sin()), (x[0, 0] * 0, x))
