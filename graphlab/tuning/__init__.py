@@ -12,7 +12,7 @@ from graphlab.pipeline.runner import Pipeline, resolve, run
 from graphlab.pipeline.trace import Trace
 from graphlab.support.errors import UsageError
 from graphlab.support.notes import Note
-from graphlab.tuning import forms
+from graphlab.tuning.forms import Form
 from graphlab.tuning.races import Budget, Racetrack
 from graphlab.tuning.record import recorded
 from graphlab.tuning.search import Search
@@ -66,7 +66,7 @@ def tune(
     first, seconds = given.model, checked_seconds("seconds", seconds)
     if opset is not None:
         SetOpset(opset)  # Refuses what is no version.
-    own = [[forms.Form(entry.name, entry)] for entry in resolve(rules)]
+    own = [Form(entry.name, entry) for entry in resolve(rules)]
     engine = engine_for([first], True, threads, None)
     options: dict[str, Any] = {"allow_side_effects": allow_side_effects, "device": device}
     workload = Workload(inputs, shapes, timeout=max(seconds, _LEAST_TIMEOUT), **options)
@@ -79,7 +79,7 @@ def tune(
                 track = Racetrack(runtime, calls, engine, budget)
                 search = Search(run(first, []), track, budget, opset, options, threads)
                 try:
-                    search.go([*own, *forms.built_in()])
+                    search.go(own)
                 except KeyboardInterrupt:
                     search.notes.append(_INTERRUPTED)
         except RunError as error:

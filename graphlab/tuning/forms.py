@@ -1,13 +1,15 @@
 """What `tune` tries, and in which order."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from graphlab.core.editing.absorption import ABSORBED
+import numpy as np
+
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action
+from graphlab.core.walks import fan_in
 from graphlab.passes import Fuse, Pass, Reformulate
 from graphlab.pipeline.presets import Preset
 from graphlab.pipeline.runner import run
@@ -16,6 +18,7 @@ from graphlab.pipeline.trace import Trace
 from graphlab.rewriting.base import GuardedPass
 
 TIDYING = "simplify"
+_BLOCKED = ("activation_as_convolution", "shortcut_as_convolution")
 
 
 class Form(NamedTuple):
@@ -39,6 +42,11 @@ class Candidate(NamedTuple):
     touched: tuple[int, ...]  # With the nodes that it absorbed.
 
 
+class Group(NamedTuple):
+    nodes: Sequence[int]
+    touched: Sequence[int]
+
+
 def _reformulation(name: str, *then: str) -> Form:
     return Form(name, Reformulate(rules=[name]), [Reformulate(rules=then)] if then else ())
 
@@ -47,14 +55,18 @@ def _fusion(name: str) -> Form:
     return Form(name, Fuse(rules=[name]), wants_opset=True)
 
 
-def built_in() -> list[list[Form]]:
-    """Return groups of rivals, which apply to the same nodes. The likeliest gains come first."""
+def built_in() -> list[Form]:
+    """The likeliest gains come first, and a form comes after those that it builds on."""
     return [
-        [_reformulation("rows_taken_first")],
-        [Form("fuse", Fuse(), wants_opset=True)],
-        [_reformulation(f"columns_as_{count}_channels") for count in (32, 64)],
-        [_reformulation("convolution_as_2d", "squeeze_moved_down")],
-        *([_fusion(name)] for name in Fuse.rule_names()),
+        _reformulation("rows_taken_first"),
+        Form("fuse", Fuse(), wants_opset=True),
+        _reformulation("neighbours_as_channels"),
+        _reformulation("convolution_as_2d", "squeeze_moved_down"),
+        _reformulation("transposed_as_plain", "squeeze_moved_down"),
+        Form("blocked_layout", Reformulate(rules=_BLOCKED)),
+        _reformulation("constant_of_full_rank"),
+        _reformulation("head_by_head"),
+        *map(_fusion, Fuse.rule_names()),
     ]
 
 
@@ -65,30 +77,35 @@ def apply(form: Form, start: Trace) -> Candidate | None:
     if not changed:
         return None
     size = start.model.graph.size
-    nodes = _decided(changed, size, without=ABSORBED.name)
-    return Candidate(form, trace, changed[0].index, nodes, _decided(changed, size))
+    touched = _decided(changed, size, set(Action) - {Action.KEPT})
+    nodes = _decided(changed, size, {Action.REWRITTEN}) or touched
+    return Candidate(form, trace, changed[0].index, nodes, touched)
 
 
 def tidied(candidate: Candidate) -> Candidate:
     return candidate._replace(trace=run(candidate.trace, [*candidate.form.then, TIDYING]))
 
 
-def _decided(steps: Sequence[Step], size: int, without: str = "") -> tuple[int, ...]:
+def _decided(steps: Sequence[Step], size: int, actions: set[Action]) -> tuple[int, ...]:
     found = {
         node
         for step in steps
         for decision in step.decided
-        if decision.action is not Action.KEPT and decision.reasons[0].name != without
+        if decision.action in actions
         for node in decision.nodes.tolist()
     }
     return tuple(sorted(node for node in found if node < size))
 
 
-def alike(model: Model, nodes: Sequence[int]) -> Iterator[tuple[int, ...]]:
+def groups(model: Model, candidate: Candidate) -> list[Group]:
     """Group the nodes that do the same work, as those of a repeated layer do."""
-    groups = defaultdict(list)
-    for node in nodes:
-        types = [model.types(tensor) for tensor in model.inputs(node)]
-        sizes = [(known.dtype, known.numbers) for known in types]
-        groups[repr((model.graph.op[node], model.attributes(node), sizes))].append(node)
-    return map(tuple, groups.values())
+    alike, graph = defaultdict(list), model.graph
+    for node in candidate.nodes:
+        sizes = [(known.dtype, known.numbers) for known in map(model.types, model.inputs(node))]
+        alike[repr((graph.op[node], model.attributes(node), sizes))].append(node)
+    absorbed = graph.mask(candidate.touched) & ~graph.mask(candidate.nodes)
+    edges = graph.edges[absorbed[graph.edges.src]]
+    return [
+        Group(nodes, np.flatnonzero(fan_in(graph, graph.mask(nodes), edges)).tolist())
+        for nodes in alike.values()
+    ]

@@ -1,4 +1,4 @@
-"""Timing candidates against a reference, for as long as the answer is open and time remains."""
+"""Timing a candidate against a reference, for as long as the answer is open and time remains."""
 
 import shutil
 import tempfile
@@ -44,7 +44,6 @@ class Budget:
 class Timing:
     """A model's times and its reference's, by load and turn."""
 
-    model: Model
     own: list[list[float]] = field(default_factory=list)
     reference: list[list[float]] = field(default_factory=list)
     failure: str = ""
@@ -92,62 +91,49 @@ class Racetrack:
         self._running = min(max(budget.seconds * _RUNNING, _LEAST_RUNNING), _MOST_RUNNING)
         self.load_seconds = 0.0  # For one model's load and runs, when last seen.
 
-    def screen(
-        self, reference: Model, models: Sequence[Model], spare: Callable[[], float]
-    ) -> list[Timing]:
-        """Time each model until it is plainly faster or not. `spare` tells the time left."""
-        timings = pending = [Timing(model) for model in models]
-        self._keep_only(reference, *models)
-        while pending and spare() > self.load_seconds * (1 + len(pending)):
-            self._lap(reference, pending)
-            if not any(map(self._is_open, pending)):
+    def screen(self, reference: Model, model: Model, spare: Callable[[], float]) -> Timing:
+        """Time a model until it is plainly faster or not. `spare` tells the time left for that."""
+        timing = Timing()
+        while spare() > 2 * self.load_seconds:
+            self._lap(reference, model, timing)
+            if timing.is_worth_taking or self._is_hopeless(timing):
                 break
-            pending = [each for each in pending if not self._is_hopeless(each)]
-        return timings
+        return timing
 
     def confirm(self, reference: Model, model: Model) -> Timing:
         """Time the result afresh. An interval takes two loads, even if they end a little late."""
-        timing = Timing(model)
-        self._keep_only(reference, model)
+        timing = Timing()
         for loads in range(1, _MOST_TO_CONFIRM + 1):
-            self._lap(reference, [timing])
+            self._lap(reference, model, timing)
             if timing.failure or (loads > 1 and self._budget.left < 2 * self.load_seconds):
                 break
             if loads >= _LEAST_TO_CONFIRM and (timing.is_faster or timing.ratio > _SLIGHT_GAIN):
                 break
         return timing
 
-    def _is_open(self, timing: Timing) -> bool:
-        return not (self._is_hopeless(timing) or timing.is_worth_taking)
-
     def _is_hopeless(self, timing: Timing) -> bool:
         if timing.failure or len(timing.own) >= _MOST_LOADS:
             return True
-        is_cheap = self.load_seconds < _SLOW_LOAD * self._budget.seconds / 2
+        is_cheap = 2 * self.load_seconds < _SLOW_LOAD * self._budget.seconds
         return timing.ratio > (_PLAIN_LOSS if is_cheap and len(timing.own) == 1 else _SLIGHT_GAIN)
 
-    def _lap(self, reference: Model, timings: Sequence[Timing]) -> None:
-        """Load the models once more, and run them in turn."""
+    def _lap(self, reference: Model, model: Model, timing: Timing) -> None:
+        """Load both models once more, and run them in turn."""
+        for other in set(self._programs) - {reference, model}:  # Each file holds all the weights.
+            shutil.rmtree(self._programs.pop(other)[1])
         try:
-            programs = [self._program(each) for each in (reference, *(t.model for t in timings))]
-            start = time.monotonic()
-            limit = max(self._budget.left, 0) + 4 * self.load_seconds * len(programs)
-            first, *laps = call(
-                programs[0].library, limit, race, programs, self._running, next(self._seeds)
-            )
+            programs = [self._program(reference), self._program(model)]
+            start, seed = time.monotonic(), next(self._seeds)
+            limit = max(self._budget.left, 0) + 8 * self.load_seconds
+            first, second = call(programs[0].library, limit, race, programs, self._running, seed)
         except TimeLimitError:
             raise
         except (RunError, GraphlabError) as error:
-            for timing in timings:
-                if len(timings) == 1:
-                    timing.failure = remark_of(error)
-                else:
-                    self._lap(reference, [timing])
+            timing.failure = remark_of(error)
             return
-        self.load_seconds = (time.monotonic() - start) / len(programs)
-        for timing, lap in zip(timings, laps, strict=True):
-            timing.own.append(lap.seconds)
-            timing.reference.append(first.seconds)
+        self.load_seconds = (time.monotonic() - start) / 2
+        timing.reference.append(first.seconds)
+        timing.own.append(second.seconds)
         self._budget.show()
 
     def _program(self, model: Model) -> Program:
@@ -157,8 +143,3 @@ class Racetrack:
             program = make(self._runtime, model, self._calls, self._engine, folder)
             self._programs[model] = program, folder
         return self._programs[model][0]
-
-    def _keep_only(self, *models: Model) -> None:
-        """Delete the files of the other models, each of which holds all the weights."""
-        for model in set(self._programs) - set(models):
-            shutil.rmtree(self._programs.pop(model)[1])

@@ -25,7 +25,6 @@ from graphlab.tuning.search import Search, Trial
 
 OUTCOMES = {
     "taken": "The whole model was faster with it.",
-    "outdone": "The model was faster with it, and faster still with another form of these nodes.",
     "no_gain": "The model was not faster with it, beyond noise.",
     "slower": "The model was slower with it.",
     "unconfirmed": "The model seemed faster with it, but fresh timings did not show that.",

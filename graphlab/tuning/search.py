@@ -9,11 +9,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import pandas as pd
 
 from graphlab.backends.running.child import TimeLimitError
+from graphlab.core.reasons import Action
 from graphlab.measuring.profile import profile
 from graphlab.passes import SetOpset
 from graphlab.pipeline.presets import PRESETS
@@ -70,58 +72,52 @@ class Search:
     def best(self) -> Trace:
         return self.taken[-1].candidate.trace if self.taken else self.start
 
-    def go(self, rivals: Sequence[Sequence[Form]]) -> None:
+    def go(self, own: Sequence[Form]) -> None:
         """Forms are written for a simplified model, so that is where the search starts."""
         tidying = forms.apply(Form(forms.TIDYING, PRESETS[forms.TIDYING]), self.start)
         self._tidy = tidying.trace if tidying else self.start
         try:
-            for group in self._groups(rivals):
-                if self._spare() < 2 * self.track.load_seconds:
-                    self.notes.append(_OUT_OF_TIME)
-                    break
-                self._try(group)
-                if self._is_users(group) and self.taken and self.taken[-1].candidate.form in group:
+            for form in chain(own, forms.built_in(), self._by_group()):
+                self._check_time(2)
+                if self._try(form) and form.name in {each.name for each in own}:
                     self._verify()  # Later forms should not build on a wrong one.
-            if tidying and not self.taken:
-                self._race(self.start, [tidying], partial(self._spare, _LOADS_TO_FINISH - 4))
         except TimeLimitError:
             self.notes.append(_OUT_OF_TIME)
+        if tidying and not self.taken and self._tidy is not self.start:
+            with suppress(TimeLimitError):
+                self._race(self.start, tidying, partial(self._spare, _LOADS_TO_FINISH - 4))
         self._verify()
         self._confirm()
 
-    def _is_users(self, group: Sequence[Form]) -> bool:
-        return not type(group[0].change).__module__.startswith("graphlab.passes.")
-
     def _spare(self, loads: int = _LOADS_TO_FINISH) -> float:
         return self.budget.left - loads * self.track.load_seconds
+
+    def _check_time(self, loads: int) -> None:
+        if self._spare() < loads * self.track.load_seconds:
+            raise TimeLimitError(_OUT_OF_TIME)
 
     @property
     def _current(self) -> Trace:
         return self.best if self.taken else self._tidy
 
-    def _groups(self, rivals: Sequence[Sequence[Form]]) -> Iterator[Sequence[Form]]:
-        yield from rivals
+    def _by_group(self) -> Iterator[Form]:
+        """Yield the forms that gained nothing as a whole again, for one group of nodes each."""
         again = [t.candidate.form for t in self.trials if t.outcome in ("slower", "no_gain")]
-        groups = [[f for f in group if f in again] for group in rivals]
-        places = [
-            ([form.at(nodes) for form in group], nodes)
-            for group in groups
-            if group and isinstance(group[0].change, GuardedPass)
-            for nodes in self._parts(group[0])
-        ]
-        if places and self._spare() > 5 * self.track.load_seconds:
-            shares = self._shares()
-            stakes = [(self._stake(group[0], shares), group) for group, _ in places]
-            for stake, group in sorted(stakes, key=lambda pair: -pair[0]):
-                if stake >= _LEAST_SHARE:
-                    yield group
-        elif places:
-            self.notes.append(_OUT_OF_TIME)
+        groups = [(form, group) for form in again for group in self._groups(form)]
+        if not groups:
+            return
+        self._check_time(4)
+        shares = self._shares()
+        stakes = [(shares.reindex(g.touched).sum(), form.at(g.nodes)) for form, g in groups]
+        stakes.sort(key=lambda pair: -pair[0])
+        yield from (form for stake, form in stakes if stake >= _LEAST_SHARE)
 
-    def _parts(self, form: Form) -> list[tuple[int, ...]]:
-        candidate = self._apply(form)
-        parts = list(forms.alike(self._base(form).model, candidate.nodes)) if candidate else []
-        return parts if len(parts) > 1 else []
+    def _groups(self, form: Form) -> list[forms.Group]:
+        self._check_time(2)
+        is_divisible = isinstance(form.change, GuardedPass) and form.change.only is None
+        candidate = self._apply(form) if is_divisible else None
+        groups = forms.groups(self._base(form).model, candidate) if candidate else []
+        return groups if len(groups) > 1 else []
 
     def _shares(self) -> "pd.Series[float]":
         """Return each node's share of a run. Without a profiler, all have the same."""
@@ -132,10 +128,6 @@ class Search:
             table = profile(model, threads=self.threads, timeout=limit, **self.run_options)
             seconds = table["seconds"].dropna() if table["seconds"].sum() else seconds
         return seconds / seconds.sum()
-
-    def _stake(self, form: Form, shares: "pd.Series[float]") -> float:
-        candidate = self._apply(form) if self._spare() > 0 else None
-        return float(shares.reindex(candidate.touched).sum()) if candidate else 0
 
     def _base(self, form: Form) -> Trace:
         current = self._current
@@ -157,39 +149,29 @@ class Search:
             return None
         return forms.apply(form, base)
 
-    def _try(self, group: Sequence[Form]) -> None:
-        candidates = []
-        for candidate in filter(None, map(self._apply, group)):
-            # A pass and one of its rules may come to the same.
-            decided = candidate.trace[candidate.step].decided
-            reasons = frozenset(d.reasons[0].name for d in decided if d.action != "kept")
-            if (key := (reasons, candidate.nodes)) not in self._tried:
-                self._tried.add(key)
-                candidates.append(forms.tidied(candidate))
+    def _try(self, form: Form) -> bool:
         self.budget.show()
-        self._race(self._current, candidates, self._spare)
+        if (candidate := self._apply(form)) is None:
+            return False
+        decided = candidate.trace[candidate.step].decided
+        reasons = frozenset(d.reasons[0].name for d in decided if d.action is not Action.KEPT)
+        if (reasons, candidate.nodes) in self._tried:  # A pass and one of its rules may agree.
+            return False
+        self._tried.add((reasons, candidate.nodes))
+        return self._race(self._current, forms.tidied(candidate), self._spare)
 
-    def _race(
-        self, reference: Trace, candidates: Sequence[Candidate], spare: Callable[[], float]
-    ) -> None:
-        if not candidates:
-            return
-        models = [candidate.trace.model for candidate in candidates]
-        timings = self.track.screen(reference.model, models, spare)
-        gains = [timing for timing in timings if timing.is_worth_taking]
-        winner = min(gains, key=lambda timing: timing.ratio, default=None)
-        for candidate, timing in zip(candidates, timings, strict=True):
-            if timing.failure:
-                outcome = "fails"
-            elif not timing.own:
-                outcome = "not_timed"
-            elif timing in gains:
-                outcome = "taken" if timing is winner else "outdone"
-            else:
-                outcome = "slower" if timing.is_slower else "no_gain"
-            self.trials.append(Trial(candidate, timing, outcome, timing.failure))
-        if winner:
-            self.verdicts = None
+    def _race(self, reference: Trace, candidate: Candidate, spare: Callable[[], float]) -> bool:
+        timing = self.track.screen(reference.model, candidate.trace.model, spare)
+        if timing.failure:
+            outcome = "fails"
+        elif not timing.own:
+            outcome = "not_timed"
+        elif timing.is_worth_taking:
+            outcome, self.verdicts = "taken", None
+        else:
+            outcome = "slower" if timing.is_slower else "no_gain"
+        self.trials.append(Trial(candidate, timing, outcome, timing.failure))
+        return outcome == "taken"
 
     def _verify(self) -> None:
         """Go back to before the first step whose outputs differ."""

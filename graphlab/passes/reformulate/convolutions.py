@@ -6,6 +6,8 @@ output channels, four blocks at a time.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +16,20 @@ from graphlab import ops
 from graphlab.core.graph import Tensor
 from graphlab.core.types import Array
 from graphlab.ops import Node, Op, Operand
-from graphlab.rewriting.driver import RulePass, rule
+from graphlab.rewriting.driver import rule
 from graphlab.rewriting.match import Match
+from graphlab.rewriting.rule_guards import INEXPRESSIBLE
 
 _HEIGHT = 2  # The axis that a one-dimensional convolution gains.
 _CHANNELS_LAST, _CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
+_ROWS, _COLUMNS = -2, -1
 _BLOCK = 16
-_MOST_COLUMNS = 64
+_BORDER_COLUMNS = 4  # Columns at a border are done one by one, and take as long as so many more.
+_LIKELY_SIZE = 1024  # For an open one.
+_LONE_BLOCK = 1.6  # One block takes nearly as long as two.
+_WORTH_MOVING = 0.7  # Of the work, since the columns must then be put back in order.
+_MANY_ELEMENTS = 1024
+_UNBLOCKED = ("Transpose", "Unsqueeze", "Reshape", "Slice", "DepthToSpace", "ConvTranspose")
 _BY_ELEMENT = (
     *(
         "Relu",
@@ -67,8 +76,11 @@ class _Window(NamedTuple):
         firsts = (1, 1, 1, 0, 0)
         return _Window(*([first, *own] for first, own in zip(firsts, self, strict=True)))
 
-    def with_width(self, *entries: int) -> "_Window":
-        return _Window(*([*own[:-1], last] for own, last in zip(self, entries, strict=True)))
+    def along(self, axis: int, *entries: int) -> "_Window":
+        lists = [list(own) for own in self]
+        for own, entry in zip(lists, entries, strict=True):
+            own[axis] = entry
+        return _Window(*lists)
 
     def conv(self, *inputs: Operand, group: int = 1) -> Node:
         attributes = {
@@ -119,57 +131,97 @@ def _with_height(tensor: Tensor, match: Match) -> Operand:
     return _image(tensor, match) or ops.Unsqueeze(tensor, (_HEIGHT,))
 
 
-def _columns_as_channels(channels: int) -> type[RulePass]:
-    def widen(conv: Node, match: Match) -> Op | None:
-        window, shape = _Window.of(conv, match), match.type(conv.inputs[1]).fixed_shape
-        if not (window and shape) or len(shape) > 4 or conv.attributes.get("group", 1) != 1:
+@rule("LeakyRelu", "Clip", "HardSigmoid", exact=False)
+def activation_as_convolution(activation: Node, match: Match) -> Node | None:
+    """It now ends a convolution that only scales each channel, and so keeps the blocked layout."""
+    x, factor = activation.inputs[0], 1.0
+    scaling = match.peek(x, ops.Mul, ops.Div) if match.is_only_reader(x) else None
+    if scaling and (by := match.value(scaling.b)) is not None and by.size == 1:
+        if not 1e-6 < abs(by.item()) < 1e6:
             return None
-        if shape[0] >= _BLOCK:
-            return None
-        columns = min(channels // shape[0], _MOST_COLUMNS)
-        width = (match.type(match.output).numbers or (None,))[-1]
-        return _by_columns(conv, window, columns, width, match) if (width or 0) != 1 else None
-
-    widen.__name__ = widen.__qualname__ = f"columns_as_{channels}_channels"
-    widen.__doc__ = (
-        f"It had few output channels, and now computes neighbouring columns as up to {channels}."
-    )
-    return rule("Conv", exact=False)(widen)
+        x, factor = scaling.a, by.item() if isinstance(scaling, ops.Mul) else 1 / by.item()
+    is_fused_already = match.peek(x, "Conv") and match.is_only_reader(x)
+    if is_fused_already or not (scaled := _scaling_conv(x, factor, match)):
+        return None
+    return Node(activation.op, [scaled, *activation.inputs[1:]], activation.attributes)
 
 
-def _by_columns(
-    conv: Node, window: _Window, columns: int, width: int | None, match: Match
-) -> Op | None:
-    x, kernel, bias = (*conv.inputs, None)[:3]
-    weights, is_flat = match.constants(kernel)[0], len(window.sides) == 1
-    if is_flat:
-        x, weights, window = _with_height(x, match), weights[:, :, None], window.with_height()
-    side, stride, dilation, before, after = (entries[-1] for entries in window)
-    count, step = len(weights), math.gcd(stride, dilation)
-    shifted = _shifted(weights, columns, stride // step, dilation // step)
-    if _blocks(len(shifted)) * shifted.shape[-1] >= 0.75 * columns * side:
-        return None  # The zeros would cost about as much as the unused channels did.
+@rule(ops.Add)
+def shortcut_as_convolution(add: ops.Add, match: Match) -> Op | None:
+    """What is added to a convolution now passes one that copies it, into the blocked layout."""
+    if not (match.peek(add.a, "Conv") and match.peek(add.b, *_UNBLOCKED)):
+        return None
+    copy = _scaling_conv(add.b, 1, match)
+    return copy and ops.Add(add.a, copy)
 
-    # The further border completes the last group of columns.
-    border = after + (columns - 1) * stride
-    wide = window.with_width(shifted.shape[-1], columns * stride, step, before, border)
-    biases = bias and np.tile(match.constants(bias)[0], columns)
-    grouped = ops.Transpose(wide.conv(x, shifted, biases), _CHANNELS_LAST)
-    if width is None:
-        span = before + after - (side - 1) * dilation - 1
-        length = (_size(x, 3) + span) / stride + 1
-        whole = ops.Concat([np.zeros(2, np.int64), _size(grouped, 2) * columns, _ints(count)], 0)
-        in_order: Operand = ops.Reshape(grouped, whole, zero_copies=True)
-        in_order = Node("Slice", [in_order, _ints(0), length, _ints(2)])
-        if not match.is_one_node(ops.Slice(conv.inputs[0], (slice(0, 1),))):
-            return None
-    else:
-        whole = -(-width // columns) * columns
-        in_order = ops.Reshape(grouped, [0, 0, whole, count], zero_copies=True)
-        if whole != width:
-            in_order = ops.Slice(in_order, (slice(None), slice(None), slice(0, width)))
-    result = ops.Transpose(in_order, _CHANNELS_FIRST)
+
+def _scaling_conv(x: Tensor, factor: float, match: Match) -> Node | None:
+    known = match.type(x)
+    channels = (known.numbers or ())[1] if known.rank == 4 else None
+    if known.dtype != "float32" or not channels or channels % _BLOCK:
+        return None
+    # A convolution refuses an image without pixels, so there must be one that has read these.
+    is_read = any(match.peek(each, "Conv") for each in match.readers(match.output))
+    if not (is_read or match.peek(match.output, ops.Add) or all((known.numbers or ())[2:])):
+        return None
+    weights = np.full((channels, 1, 1, 1), factor, np.float32)
+    return Node("Conv", [x, weights], {"group": channels, "kernel_shape": [1, 1]})
+
+
+@rule("Conv", exact=False)
+def neighbours_as_channels(conv: Node, match: Match) -> Op | None:
+    """It had too few output channels to fill a block, and now computes several places at once."""
+    window, shape = _Window.of(conv, match), match.type(conv.inputs[1]).fixed_shape
+    if not (window and shape) or len(shape) > 4 or conv.attributes.get("group", 1) != 1:
+        return None
+    is_flat, known = len(shape) == 3, match.type(match.output).numbers or (None, None)
+    sizes = (1 if is_flat else known[-2], known[-1])
+    axis, count = _best_grouping(window.with_height() if is_flat else window, shape[0], sizes)
+    if count == 1:
+        return None
+    x, weights, bias, window = _as_2d(conv, window, match)
+    size, (side, stride, dilation, before, after) = sizes[axis], (each[axis] for each in window)
+    length: Operand = _ints(size or 0)
+    if size is None:
+        length = (_sizes(x, axis) + (before + after - (side - 1) * dilation - 1)) / stride + 1
+    after += (count - 1 if size is None else -size % count) * stride  # For the last group.
+    if axis == _COLUMNS and shape[1] < _BLOCK and 2 * before > count * stride:
+        x, before, after = _with_border(x, before, after, weights.dtype), 0, 0
+
+    step = math.gcd(stride, dilation)
+    shifted = _shifted(weights.swapaxes(axis, -1), count, stride // step, dilation // step)
+    wide = window.along(axis, shifted.shape[-1], count * stride, step, before, after)
+    biases = None if bias is None else np.tile(bias, count)
+    grouped = wide.conv(x, shifted.swapaxes(axis, -1).copy(), biases)
+    order = _CHANNELS_LAST if axis == _COLUMNS else (0, 3, 2, 1)
+    groups = size and -(-size // count)
+    in_order = _interleaved(ops.Transpose(grouped, order), groups, count, len(weights))
+    if size is None or size % count:
+        in_order = _cropped(in_order, _ints(0), length, [2], match)
+    result = ops.Transpose(in_order, tuple(np.argsort(order).tolist()))
     return ops.Squeeze(result, (_HEIGHT,)) if is_flat else result
+
+
+def _best_grouping(window: _Window, channels: int, sizes: Sequence[int | None]) -> tuple[int, int]:
+    """Return along which axis to group the output's places, and how many.
+
+    It weighs the channels that a block leaves unused against the zeros in a larger kernel.
+    """
+
+    def work(choice: tuple[int, int]) -> float:
+        axis, count = choice
+        side, stride, dilation, _, _ = (entries[axis] for entries in window)
+        reach = (side - 1) * dilation + (count - 1) * stride
+        taps = side if count == 1 else reach // math.gcd(stride, dilation) + 1
+        places = [_LIKELY_SIZE if size is None else size for size in sizes]
+        places[axis] = -(-places[axis] // count)
+        blocks = max(-(-channels * count // _BLOCK), _LONE_BLOCK)
+        return blocks * taps / side * places[_ROWS] * (places[_COLUMNS] + _BORDER_COLUMNS)
+
+    counts = [blocks * _BLOCK // channels for blocks in (1, 2, 4) if channels < _BLOCK]
+    as_it_is = (_COLUMNS, 1)
+    best = min(product((_ROWS, _COLUMNS), counts), key=work, default=as_it_is)
+    return best if work(best) < _WORTH_MOVING * work(as_it_is) else as_it_is
 
 
 def _shifted(weights: Array, columns: int, shift: int, gap: int) -> Array:
@@ -182,19 +234,106 @@ def _shifted(weights: Array, columns: int, shift: int, gap: int) -> Array:
     return copies.reshape(-1, *shape[2:])
 
 
-def _blocks(channels: int) -> int:
-    return -(-channels // _BLOCK)
+def _with_border(image: Operand, before: int, after: int, dtype: np.dtype) -> Op:
+    """A Pad would be folded back into the convolution."""
+
+    def zeros(width: int) -> Node:
+        shape = ops.Concat([_sizes(image, 0, 1, 2), _ints(width)], 0)
+        return Node("ConstantOfShape", [shape], {"value": np.zeros(1, dtype)})
+
+    return ops.Concat([zeros(before), image, *([zeros(after)] if after else [])], 3)
 
 
-def _size(tensor: Operand, axis: int) -> Op:
-    return ops.Gather(ops.Shape(tensor), _ints(axis), 0)
+@rule("ConvTranspose", exact=False)
+def transposed_as_plain(conv: Node, match: Match) -> Op | Node | None:
+    """It is now a plain convolution, with a set of channels for each place within a stride."""
+    window, found = _Window.of(conv, match), conv.attributes
+    if window is None or len(window.sides) > 2 or found.get("group", 1) != 1:
+        return None
+    is_padding_given = "output_shape" not in found and found.get("auto_pad", "NOTSET") == "NOTSET"
+    if not is_padding_given or max(window.dilations) > 1 or len(set(window.strides)) > 1:
+        return None
+    is_flat, more = len(window.sides) == 1, [0, 0, *found.get("output_padding", [0, 0])][-2:]
+    x, weights, bias, window = _as_2d(conv, window, match)
+    sides, strides, _, before, after = map(np.array, window)
+    taps = -(-sides // strides)
+    # Whole strides at either end are left out by the padding, and the rest is cut off.
+    skipped, starts = np.divmod(before, strides)
+    spare, ends = np.divmod(taps * strides - sides + after - more, strides)
+    pads = np.array([taps - 1 - skipped, taps - 1 - spare])
+    if (pads < 0).any():
+        return None
+    plain = _Window(taps.tolist(), (1, 1), (1, 1), *pads.tolist())
+    biases = None if bias is None else np.tile(bias, strides.prod())
+    result: Op | Node = plain.conv(x, _by_phase(weights, taps, strides), biases)
+    stride, stops = int(strides[1]), np.where(ends, -ends, np.iinfo(np.int64).max)
+    is_cut = starts.any() or ends.any()
+    if not is_flat:
+        result = Node("DepthToSpace", [result], {"blocksize": stride}) if stride > 1 else result
+        return _cropped(result, _ints(*starts), _ints(*stops), [2, 3], match) if is_cut else result
+    result = _interleaved(ops.Transpose(result, _CHANNELS_LAST), None, stride, weights.shape[1])
+    if is_cut:
+        result = _cropped(result, _ints(starts[1]), _ints(stops[1]), [2], match)
+    return ops.Squeeze(ops.Transpose(result, _CHANNELS_FIRST), (_HEIGHT,))
+
+
+def _by_phase(weights: Array, taps: Array, strides: Array) -> Array:
+    """Turn (inputs, outputs, height, width) into (phases * outputs, inputs, taps, taps)."""
+    inputs, outputs, *sides = weights.shape
+    whole = np.pad(weights, [(0, 0), (0, 0), *((0, n) for n in taps * strides - sides)])
+    phases = whole.reshape(inputs, outputs, taps[0], strides[0], taps[1], strides[1])
+    return phases.transpose(3, 5, 1, 0, 2, 4)[..., ::-1, ::-1].reshape(-1, inputs, *taps).copy()
+
+
+def _as_2d(
+    conv: Node, window: _Window, match: Match
+) -> tuple[Operand, Array, Array | None, _Window]:
+    """Return a convolution's input, weights, bias and window, with a height if it had none."""
+    x, kernel, bias = (*conv.inputs, None)[:3]
+    weights, biases = match.constants(kernel)[0], match.constants(bias)[0] if bias else None
+    if len(window.sides) == 2:
+        return x, weights, biases, window
+    return _with_height(x, match), weights[:, :, None], biases, window.with_height()
+
+
+def _interleaved(image: Operand, width: int | None, columns: int, channels: int) -> Op:
+    """Deal out each column's channels, which come last, to several columns."""
+    shape: Operand = _ints(0, 0, (width or 0) * columns, channels)
+    if width is None:  # A -1 could stand for anything in an empty batch.
+        shape = ops.Concat([_ints(0, 0), _sizes(image, 2) * columns, _ints(channels)], 0)
+    return ops.Reshape(image, shape, zero_copies=True)
+
+
+def _cropped(
+    image: Operand, starts: Operand, stops: Operand, axes: Sequence[int], match: Match
+) -> Node:
+    match.unless(not match.is_one_node(ops.Slice(match.output, (slice(1),))), INEXPRESSIBLE)
+    return Node("Slice", [image, starts, stops, _ints(*axes)])
+
+
+def _sizes(image: Operand, *axes: int) -> Op:
+    return ops.Gather(ops.Shape(image), _ints(*axes) % 4, 0)
 
 
 def _ints(*numbers: int) -> Array:
     return np.array(numbers, np.int64)
 
 
+@rule(ops.Binary)
+def constant_of_full_rank(op: ops.Binary, match: Match) -> Op | None:
+    """Its constant now has all the axes of the other operand, whose last one has size 1."""
+    # ONNX Runtime would otherwise go through that operand one element at a time.
+    for name, constant, other in (("b", op.b, op.a), ("a", op.a, op.b)):
+        shape, own = match.type(other).shape or (), match.type(constant)
+        if len(shape) < 2 or shape[-1] != 1 or own.elements != 1 or own.rank == len(shape):
+            continue
+        is_large = math.prod(n for n in shape if isinstance(n, int)) >= _MANY_ELEMENTS
+        if is_large and (value := match.value(constant)) is not None and value.ndim < len(shape):
+            return replace(op, **{name: value.reshape([1] * len(shape))})
+    return None
+
+
 RULES = (
-    *map(_columns_as_channels, (16, 32, 64)),
-    *(convolution_as_2d, squeeze_moved_down),
+    *(neighbours_as_channels, convolution_as_2d, transposed_as_plain, squeeze_moved_down),
+    *(activation_as_convolution, shortcut_as_convolution, constant_of_full_rank),
 )

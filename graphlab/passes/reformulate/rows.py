@@ -1,8 +1,10 @@
-"""Computing only the rows that are used, as when a classifier reads one token of many."""
+"""Computing some rows of a tensor without the others: those that are used, or a few at a time."""
 
 from collections import defaultdict
 from dataclasses import replace
 from typing import TypeAlias
+
+import numpy as np
 
 from graphlab import ops
 from graphlab.core.graph import Tensor
@@ -13,12 +15,15 @@ from graphlab.rewriting.match import Match
 
 _Cuts: TypeAlias = dict[str, int]
 """By the field of an op: the axis along which that operand is cut when the output is."""
+_Region: TypeAlias = dict[Tensor, tuple[Op, int, _Cuts]]
+"""By output: its op, the axis along which it is cut, and the cuts of its operands."""
 
 _ROW_WISE = (
     *(ops.Unary, ops.Binary, ops.Where, ops.Cast, ops.MatMul, ops.Attention),
     *(ops.LayerNorm, ops.RMSNorm, ops.Softmax, ops.Reduce, ops.Transpose, ops.Reshape),
 )
-_MOST_NODES = 200
+_MOST_NODES, _MOST_HEADS = 200, 32
+_INNER_ROW = slice(1, 2)
 
 
 @rule(ops.Gather, ops.Slice, exact=False)
@@ -31,7 +36,34 @@ def rows_taken_first(lookup: ops.Gather | ops.Slice, match: Match) -> Op | None:
     if not any(isinstance(op, ops.MatMul | ops.Attention) for op, _, _ in region.values()):
         return None
     match.absorb_all([match.node, *(tensor.node for tensor in region)], ())
-    built: dict[tuple[Tensor, int], Operand] = {}
+    few = _rebuilt(region, rows)
+    if isinstance(lookup, ops.Slice):
+        return few
+    return ops.Gather(few, np.zeros_like(match.constants(lookup.indices)[0]), axis)
+
+
+@rule(ops.MatMul, ops.Attention, exact=False)
+def head_by_head(last: ops.MatMul | ops.Attention, match: Match) -> Op | None:
+    """The attention now does one head at a time, whose scores may fit in the processor's cache."""
+    shape = match.type(match.output).numbers or ()
+    if len(shape) not in (3, 4) or not 1 < (heads := shape[-3] or 0) <= _MOST_HEADS:
+        return None
+    axis, output = len(shape) - 3, match.output
+    if (found := _cut(last, output, axis, _INNER_ROW, match)) is None:
+        return None
+    region = {output: (found[0], axis, found[1])}
+    if isinstance(last, ops.MatMul):
+        region |= _region(last.a, axis, _INNER_ROW, match, ends=(ops.MatMul,))
+        kinds = {type(op) for op, _, _ in list(region.values())[1:]}
+        if not {ops.Softmax, ops.MatMul} <= kinds or match.type(last.a).rank != len(shape):
+            return None
+    match.absorb_all([tensor.node for tensor in region], ())
+    return ops.Concat([_rebuilt(region, slice(at, at + 1)) for at in range(heads)], axis)
+
+
+def _rebuilt(region: _Region, rows: slice) -> Op:
+    """Return the region's last op, computed for these rows alone."""
+    built: dict[tuple[Tensor, int], Op] = {}
 
     def cut(tensor: Tensor, along: int) -> Operand:
         index = (*[slice(None)] * along, rows)
@@ -39,11 +71,8 @@ def rows_taken_first(lookup: ops.Gather | ops.Slice, match: Match) -> Op | None:
 
     for tensor, (op, along, cuts) in reversed(region.items()):
         operands = {name: cut(getattr(op, name), each) for name, each in cuts.items()}
-        built[tensor, along] = replace(op, **operands)
-    if isinstance(lookup, ops.Slice):
-        return built[lookup.x, axis]  # type: ignore[no-any-return]
-    index = match.constants(lookup.indices)[0]
-    return ops.Gather(built[lookup.x, axis], (index * 0).reshape(index.shape)[...], axis)
+        last = built[tensor, along] = replace(op, **operands)
+    return last
 
 
 def _rows(lookup: ops.Gather | ops.Slice, match: Match) -> tuple[int, slice] | None:
@@ -62,10 +91,10 @@ def _rows(lookup: ops.Gather | ops.Slice, match: Match) -> tuple[int, slice] | N
 
 
 def _region(
-    last: Tensor, axis: int, rows: slice, match: Match
-) -> dict[Tensor, tuple[Op, int, _Cuts]]:
+    last: Tensor, axis: int, rows: slice, match: Match, ends: tuple[type[Op], ...] = ()
+) -> _Region:
     """Return the ops of whose output only these rows are read, each before those that it reads."""
-    region: dict[Tensor, tuple[Op, int, _Cuts]] = {}
+    region: _Region = {}
     asked: dict[Tensor, set[int | None]] = defaultdict(set, {last: {axis}})  # None is all of it.
     pending = [last]
     while pending and len(region) < _MOST_NODES:
@@ -80,7 +109,7 @@ def _region(
         region[tensor] = op, along, cuts
         for name, operand in vars(op).items():
             if isinstance(operand, Tensor):
-                asked[operand].add(cuts.get(name))
+                asked[operand].add(None if isinstance(op, ends) else cuts.get(name))
                 pending.append(operand)
     return region
 
@@ -132,6 +161,9 @@ def _cut(op: Op, output: Tensor, axis: int, rows: slice, match: Match) -> tuple[
                 cuts = broadcast("a", "b", "bias")
         case ops.Attention(causal=False, past_key=None) if axis == rank - 2 and not op.heads:
             cuts = broadcast("query", "mask")
+        case ops.Attention(past_key=None, heads=None) if axis == 1:
+            is_grouped = (match.type(op.key).shape or (None,) * 2)[1] != shape[1]
+            cuts = None if is_grouped else broadcast("query", "key", "value", "mask")
         case ops.Reshape():
             return _cut_reshape(op, shape, axis, rows, match)
     return (op, cuts) if cuts else None
