@@ -39,6 +39,7 @@ from graphlab.cli.printing import (
     say_table,
     say_verdicts,
 )
+from graphlab.cli.tune import tune
 from graphlab.core.tables import records
 from graphlab.costing.overview import overview
 from graphlab.pipeline.presets import PRESETS
@@ -58,6 +59,7 @@ def main() -> None:
 
 
 main.add_command(check)
+main.add_command(tune)
 
 
 @main.command(context_settings={"ignore_unknown_options": True})

@@ -15,7 +15,7 @@ from markupsafe import Markup, escape
 from graphlab.core.devices import short_device
 from graphlab.plots.browser import plain_figure
 from graphlab.plots.theme import Figure
-from graphlab.reporting.figures import code
+from graphlab.reporting.figures import code, time_change
 from graphlab.reporting.findings import outputs, tone
 from graphlab.reporting.speed import interval
 from graphlab.support import wording
@@ -61,6 +61,7 @@ def _environment(package: str) -> Environment:
         short_device=short_device,
         shorten=wording.shorten,
         signed=wording.signed,
+        time_change=time_change,
         tone=tone,
     )
     return environment

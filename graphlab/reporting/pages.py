@@ -90,6 +90,11 @@ def _speed(report: Report) -> Section | None:
     return Section("speed", "Speed", "speed.html", {"latency": latency})
 
 
+def _tuning(report: Report) -> Section | None:
+    is_tuned = any(run["tuning"] for run in report.runs)
+    return Section("tuning", "Tuning", "tuning.html", {}) if is_tuned else None
+
+
 def _costs(report: Report) -> Section | None:
     def figures(found: Performance) -> Iterator[Figure]:
         costs, totals = found.result.table, found.result.totals
@@ -180,6 +185,7 @@ def _reproduction(report: Report) -> Section:
 SECTIONS: tuple[Callable[[Report], Section | None], ...] = (
     _findings,
     _warnings,
+    _tuning,
     _steps,
     _verification,
     _speed,

@@ -13,7 +13,7 @@ from graphlab.core.model import Model
 from graphlab.core.tables import records
 from graphlab.costing.overview import sizes_for
 from graphlab.pipeline.recipe import load_options
-from graphlab.pipeline.trace import Trace
+from graphlab.pipeline.trace import Trace, tuning_summary
 from graphlab.pipeline.variants import numbered
 from graphlab.placement.tables import traffic
 from graphlab.reporting import fates
@@ -101,7 +101,8 @@ def collect(
     if batch_size is not None:
         batch_size = whole_number("batch_size", batch_size)
     model = next(iter(traces.values()))[0].model
-    timed = next(filter(None, (tables.timed_shapes for tables in evidence)), None)
+    tuned = (t.attrs["inputs"] for trace in traces.values() if (t := trace.tuning) is not None)
+    timed = next(filter(None, (*(tables.timed_shapes for tables in evidence), *tuned)), None)
     sizes = sizes_for(model, shapes, batch_size, timed)
     runs, performances = [], []
     for (name, trace), tables in zip(traces.items(), evidence, strict=True):
@@ -158,6 +159,9 @@ def _run(
     batch_size: int | None,
 ) -> Results:
     first, last = trace[0].model, trace.model
+    tuning = trace.tuning
+    if verdicts is None and tuning is not None and not tuning.attrs["from_step"]:
+        verdicts = pd.DataFrame(rows) if (rows := tuning.attrs["verification"]) else None
     if verdicts is not None and not _judges(verdicts, trace):
         raise UsageError("verification must be the table that gl.verify gave for this trace.")
     turnover = pd.DataFrame([edge_turnover(trace, step.index) for step in trace])
@@ -179,9 +183,15 @@ def _run(
         "traffic": records(traffic(last, batch_size=batch_size)) if last.has_devices else [],
         "verification": None if verdicts is None else records(verdicts),
         **performance.values(),
+        "tuning": None if tuning is None else _tuning(tuning),
         "warnings": trace.warnings,
     }
     return {"name": name, "headline": headline(run), "findings": findings(run, trace)} | run
+
+
+def _tuning(table: pd.DataFrame) -> Results:
+    result = {key: value for key, value in table.attrs.items() if key != "verification"}
+    return result | {"summary": tuning_summary(table.attrs), "rows": records(table)}
 
 
 def _judges(verdicts: pd.DataFrame, trace: Trace) -> bool:

@@ -29,6 +29,11 @@ def gain(run: Row) -> str:
     if run["benchmark"]:
         part = " in the part that ran" if left_out(run) else ""
         return speed_words(run["benchmark"]["rows"][-1]) + part
+    tuning = run["tuning"]
+    if tuning and tuning["change"] == "faster" and not tuning["from_step"]:
+        later = run["steps"][tuning["to_step"] :]
+        if all(step["status"] != "changed" for step in later):
+            return speed_words(tuning)
     first, last = run["steps"][0], run["steps"][-1]
     clauses = []
     if FLOPS.compares(first, last) and first["flops"]:
@@ -64,6 +69,8 @@ def measurements(run: Row) -> Iterator[str]:
         yield f"{missing}, so the times are for the rest of the model alone."
     if run["benchmark"]:
         yield _latency(run["benchmark"])
+    if run["tuning"]:
+        yield run["tuning"]["summary"]
     if run["profile"]:
         yield _profile(run["profile"])
 

@@ -134,6 +134,7 @@ class RulePass(GuardedPass):
     _rules: ClassVar[tuple[Rule, ...]] = ()
     _on_request: ClassVar[tuple[Rule, ...]] = ()
     _own_guards: ClassVar[tuple[Guard, ...]] = ()
+    _further_growth: ClassVar[int] = 0  # Bytes that its constants may add, beyond the shared limit.
 
     _: KW_ONLY
     rules: Sequence[str] | None = None
@@ -203,6 +204,7 @@ class RulePass(GuardedPass):
             return edit
         edit.builder.draft.use_types(types.at(graph))
         shared = Round(edit.builder.draft, self.disable, types.model)
+        shared.room += self._further_growth
         rules, order = self._rules_by_op(model), execution_order(graph)
         nodes = order[candidates[order]].tolist()
         by_node = cache(lambda op: [rule for rule in rules(op) if rule.pattern is None])

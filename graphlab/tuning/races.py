@@ -9,6 +9,7 @@ from itertools import count
 from pathlib import Path
 
 import numpy as np
+from scipy.special import stdtrit
 
 from graphlab.backends.registry import format_of
 from graphlab.backends.running.base import Call, Runtime
@@ -22,6 +23,8 @@ from graphlab.support.notes import remark_of
 
 _MOST_LOADS, _LEAST_TO_CONFIRM, _MOST_TO_CONFIRM = 6, 5, 12
 _PLAIN_GAIN, _PLAIN_LOSS = 0.75, 1.05  # Beyond these ratios, one load is enough to go on from.
+_USUAL_SPREAD, _USUAL_LOADS = 0.03, 3  # Of a ratio between loads, and as how many that counts.
+_SURE = 0.99  # Above the usual confidence, since the interval is looked at after each load.
 _SLIGHT_GAIN = 1 / (1 + latency.MARGIN)
 _SLOW_LOAD = 0.04  # Of the budget. No second one is spent on a candidate that shows no gain.
 _RUNNING = 1 / 400  # Of the budget: for how long a model runs after each load.
@@ -51,32 +54,36 @@ class Timing:
     @property
     def ratio(self) -> float:
         """Its time over the reference's."""
-        if len(self.own) == 1:
-            return float(np.median(np.divide(self.own[0], self.reference[0])))
-        return self.interval.value
+        return self.interval().value
 
-    @property
-    def interval(self) -> latency.Interval:
-        return latency.ratio(self.own, self.reference)
+    def interval(self, confidence: float = latency.CONFIDENCE) -> latency.Interval:
+        """A load is one observation. A few tell little of their spread, so the usual one counts."""
+        pairs = zip(self.own, self.reference, strict=True)
+        logarithms = np.array([np.median(np.log(np.divide(*pair))) for pair in pairs])
+        loads, mean = len(logarithms), logarithms.mean()
+        freedom = loads - 1 + _USUAL_LOADS
+        variance = (loads * logarithms.var() + _USUAL_LOADS * _USUAL_SPREAD**2) / freedom
+        half = stdtrit(freedom, (1 + confidence) / 2) * np.sqrt(variance / loads)
+        return latency.Interval(*np.exp([mean, mean - half, mean + half]).tolist())
 
     @property
     def is_faster(self) -> bool:
-        return len(self.own) > 1 and latency.change(self.interval) == "faster"
+        return len(self.own) > 1 and self._gains(_SURE)
 
     @property
     def is_slower(self) -> bool:
-        if len(self.own) == 1:
-            return bool(np.divide(self.own[0], self.reference[0]).min() > _PLAIN_LOSS)
-        return latency.change(self.interval) == "slower"
+        return latency.change(self.interval()) == "slower"
 
     @property
     def is_worth_taking(self) -> bool:
         """Less sure than `is_faster`, since fresh timings must confirm the result."""
-        if self.failure or not self.own:
-            return False
-        if len(self.own) == 1:
-            return bool(np.divide(self.own[0], self.reference[0]).max() < _PLAIN_GAIN)
-        return self.interval.high < 1 and self.ratio < _SLIGHT_GAIN
+        if len(self.own) == 1 and not self.failure:
+            return self.ratio < _PLAIN_GAIN
+        return len(self.own) > 1 and self._gains(latency.CONFIDENCE)
+
+    def _gains(self, confidence: float) -> bool:
+        ratio, _, high = self.interval(confidence)
+        return not self.failure and high < 1 and ratio < _SLIGHT_GAIN
 
 
 class Racetrack:

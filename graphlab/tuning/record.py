@@ -14,7 +14,7 @@ from graphlab.backends.registry import format_of
 from graphlab.core.columns import TEXT, int32
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action, Decision, Guard, Measured
-from graphlab.core.tables import SentenceTable
+from graphlab.core.tables import SentenceTable, records
 from graphlab.measuring import latency
 from graphlab.pipeline.step import Step
 from graphlab.pipeline.trace import Part, Trace
@@ -71,6 +71,10 @@ def recorded(given: Trace, search: Search, timed: Mapping[str, Any]) -> Trace:
     rows = [_row(trial, offset) for trial in search.trials]
     table = SentenceTable(rows, columns=list(_COLUMNS), dtype=object).astype(_COLUMNS)
     table.attrs = {**timed, **_machine(model), **_result(search)}
+    table.attrs |= {"from_step": offset, "to_step": len(steps)}
+    if search.taken and search.verdicts is not None:
+        verdicts = search.verdicts.assign(step=search.verdicts["step"] + offset)
+        table.attrs["verification"] = records(verdicts)
     notes = tuple(dict.fromkeys([*search.notes, *_doubts(search)]))
     last = Step(
         len(steps),
@@ -142,6 +146,7 @@ def _result(search: Search) -> dict[str, Any]:
         "seconds_before": seconds[0] if seconds else None,
         "seconds": seconds[1] if seconds else None,
         "verdict": _doubtful(search)[0],
+        "verification": [],
     }
 
 

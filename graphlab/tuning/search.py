@@ -32,7 +32,7 @@ from graphlab.verification import verify
 _LOADS_TO_FINISH = 7  # Four to confirm the result, and as much as three to verify it.
 _LEAST_SHARE = 0.04  # Of a run's time. A gain in less than that would be lost in the noise.
 _OUT_OF_TIME = Note(
-    "out_of_time", "The time ran out before every form was tried. {option:seconds} gives it more."
+    "out_of_time", "The time ran out before every form was tried. Give it more seconds."
 )
 
 

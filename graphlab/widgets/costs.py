@@ -8,10 +8,11 @@ import pandas as pd
 from graphlab import plots
 from graphlab.costing.costs import Totals
 from graphlab.costing.run import unnamed_fetches
+from graphlab.pipeline.trace import tuning_summary
 from graphlab.plots.theme import Figure
 from graphlab.support.errors import listing
 from graphlab.support.wording import byte_size, duration, short_count
-from graphlab.widgets.controls import Widget, buttons, checkbox, row, show_if
+from graphlab.widgets.controls import Widget, buttons, checkbox, row, show_if, text, whole_number
 from graphlab.widgets.elements import Charts, Markup
 from graphlab.widgets.messages import CONSENT, for_explorer
 from graphlab.widgets.settings import WorkloadView
@@ -19,6 +20,12 @@ from graphlab.widgets.table import Table, with_time_units
 
 _NOT_PROFILED = "Time is unknown at this step. Profile runs the model and measures each node."
 _NOT_TIMED = "Latency is unknown. Benchmark runs the input and each changed step, side by side."
+_NOT_TUNED = (
+    "Tune times equivalent forms of this step's model, and adds the steps to the fastest. "
+    "An ONNX model has more forms if it may have opset 23."
+)
+_TUNING = "Tuning, {:.0%} of the time used. To keep the best so far, interrupt the kernel."
+_RATIO = "A ratio is the time of a run with a form, over the time without it."
 
 
 class Page(NamedTuple):
@@ -38,13 +45,21 @@ class Costs(WorkloadView):
             "memory": self._memory,
             "time": self._time,
             "latency": self._latency,
+            "tuning": self._tuning,
         }
         self._page = buttons(self._pages)
         self.on_change(self._page, self._redraw)
         self._consent = checkbox(CONSENT)
+        self._seconds, self._opset = (
+            text("Seconds", "60", "150px"),
+            text("Opset", "its own", "160px"),
+        )
         self._buttons = {
             "time": self.submit("Profile", self._profile, _until_stopped("Profiling")),
             "latency": self.submit("Benchmark", self._benchmark, _until_stopped("Timing")),
+            "tuning": row(
+                self._seconds, self._opset, self.submit("Tune", self._tune, _TUNING.format(0))
+            ),
         }
         self._running = row(*self._buttons.values(), self._consent)
         self._totals, self._notes = Markup(), Markup()
@@ -106,6 +121,22 @@ class Costs(WorkloadView):
         details = table["detail"].map(for_explorer, na_action="ignore")
         shown = with_time_units(table[columns].assign(detail=details))
         return Page(notes, [plots.latency(table)], shown)
+
+    def _tuning(self) -> Page:
+        table = self.session.trace.tuning
+        if table is None:
+            return Page([_NOT_TUNED])
+        shown = table.assign(detail=table["detail"].map(for_explorer, na_action="ignore")).round(3)
+        return Page([tuning_summary(table.attrs), _RATIO], table=shown if len(shown) else None)
+
+    def _tune(self) -> None:
+        seconds = whole_number(self._seconds)
+        self.session.tune(
+            opset=whole_number(self._opset),
+            allow_side_effects=self._consent.value,
+            progress=lambda share: self.session.progress(_TUNING.format(share)),
+            **({} if seconds is None else {"seconds": seconds}),
+        )
 
     def _profile(self) -> None:
         self.session.profile(allow_side_effects=self._consent.value)

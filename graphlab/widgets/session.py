@@ -24,9 +24,10 @@ from graphlab.measuring.profile import profile
 from graphlab.pipeline import lookahead
 from graphlab.pipeline.recipe import recipe
 from graphlab.pipeline.runner import Pipeline, run
-from graphlab.pipeline.trace import Trace
+from graphlab.pipeline.trace import Trace, tuning_summary
 from graphlab.support.errors import UsageError
 from graphlab.support.notes import join_notes
+from graphlab.tuning import tune
 from graphlab.verification import verify
 from graphlab.widgets.messages import Messages, Notice
 from graphlab.widgets.performance import Performance
@@ -64,7 +65,7 @@ class Session(Messages):
     __all__: tuple[str, ...] = (
         *("load", "reopen", "set_roots", "apply", "apply_to_one", "preview", "code"),
         *("branches", "branch", "trace", "step", "model", "selection", "back", "forward"),
-        *("shapes", "machine", "verify", "verification", "profile", "benchmark"),
+        *("shapes", "machine", "verify", "verification", "profile", "benchmark", "tune"),
     )
 
     state = traitlets.Instance(State, ())
@@ -232,6 +233,15 @@ class Session(Messages):
         self.performance = self.performance.with_measurement(trace, table)
         return table
 
+    def tune(self, **options: Any) -> None:
+        """Run `gl.tune` after `step`. If later steps exist, they stay, and this starts a branch."""
+        if "shapes" in options:
+            self.shapes = options.pop("shapes")
+        trace = tune(self.so_far, shapes=self.performance.shapes_for(self.model), **options)
+        self._continue_with(trace, self.state.node)
+        assert trace.tuning is not None
+        self.tell(tuning_summary(trace.tuning.attrs), *trace[-1].notes)
+
     def code(self) -> str:
         """Return Python that repeats the steps up to `step`."""
         return recipe(self.so_far).code
@@ -296,8 +306,7 @@ class Session(Messages):
             pipeline,
             on_step=lambda step: self.progress(f"Finished step {step.index}, {step.name}"),
         )
-        at = self.branch if start == len(self.trace) - 1 else len(self.branches)
-        self._show((*self.branches[:at], trace, *self.branches[at + 1 :]), at, node, start)
+        self._continue_with(trace, node)
         new = list(trace)[start + 1 :]
         warned = [
             join_notes(step.name, note, by=": ")
@@ -306,6 +315,10 @@ class Session(Messages):
         ]
         notes = dict.fromkeys(new[0].notes if len(new) == 1 else warned)
         self.tell("Nothing changed." if trace.model is trace[start].model else "", *notes)
+
+    def _continue_with(self, trace: Trace, node: int | None) -> None:
+        at = self.branch if self.step == len(self.trace) - 1 else len(self.branches)
+        self._show((*self.branches[:at], trace, *self.branches[at + 1 :]), at, node, self.step)
 
     def _show(
         self, branches: tuple[Trace, ...], branch: int, node: int | None = None, since: int = 0

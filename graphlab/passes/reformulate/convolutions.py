@@ -141,7 +141,9 @@ def activation_as_convolution(activation: Node, match: Match) -> Node | None:
             return None
         x, factor = scaling.a, by.item() if isinstance(scaling, ops.Mul) else 1 / by.item()
     is_fused_already = match.peek(x, "Conv") and match.is_only_reader(x)
-    if is_fused_already or not (scaled := _scaling_conv(x, factor, match)):
+    # A convolution refuses an image without pixels, so there must be one that reads these anyway.
+    is_read = any(match.peek(each, "Conv") for each in match.readers(match.output))
+    if is_fused_already or not is_read or not (scaled := _scaling_conv(x, factor, match)):
         return None
     return Node(activation.op, [scaled, *activation.inputs[1:]], activation.attributes)
 
@@ -159,10 +161,6 @@ def _scaling_conv(x: Tensor, factor: float, match: Match) -> Node | None:
     known = match.type(x)
     channels = (known.numbers or ())[1] if known.rank == 4 else None
     if known.dtype != "float32" or not channels or channels % _BLOCK:
-        return None
-    # A convolution refuses an image without pixels, so there must be one that has read these.
-    is_read = any(match.peek(each, "Conv") for each in match.readers(match.output))
-    if not (is_read or match.peek(match.output, ops.Add) or all((known.numbers or ())[2:])):
         return None
     weights = np.full((channels, 1, 1, 1), factor, np.float32)
     return Node("Conv", [x, weights], {"group": channels, "kernel_shape": [1, 1]})
@@ -198,6 +196,8 @@ def neighbours_as_channels(conv: Node, match: Match) -> Op | None:
     in_order = _interleaved(ops.Transpose(grouped, order), groups, count, len(weights))
     if size is None or size % count:
         in_order = _cropped(in_order, _ints(0), length, [2], match)
+    if size is None:  # Inference would know none of its sizes.
+        in_order = ops.Reshape(in_order, _ints(0, 0, 0, len(weights)), zero_copies=True)
     result = ops.Transpose(in_order, tuple(np.argsort(order).tolist()))
     return ops.Squeeze(result, (_HEIGHT,)) if is_flat else result
 
@@ -299,8 +299,9 @@ def _as_2d(
 def _interleaved(image: Operand, width: int | None, columns: int, channels: int) -> Op:
     """Deal out each column's channels, which come last, to several columns."""
     shape: Operand = _ints(0, 0, (width or 0) * columns, channels)
-    if width is None:  # A -1 could stand for anything in an empty batch.
-        shape = ops.Concat([_ints(0, 0), _sizes(image, 2) * columns, _ints(channels)], 0)
+    if width is None:
+        # Of a single computed size, ONNX Runtime would make a -1, which fails in an empty batch.
+        shape = ops.Concat([_sizes(image, 0, 1), _sizes(image, 2) * columns, _ints(channels)], 0)
     return ops.Reshape(image, shape, zero_copies=True)
 
 

@@ -4,8 +4,6 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import TypeAlias
 
-import numpy as np
-
 from graphlab import ops
 from graphlab.core.graph import Tensor
 from graphlab.ops import Op, Operand
@@ -37,9 +35,8 @@ def rows_taken_first(lookup: ops.Gather | ops.Slice, match: Match) -> Op | None:
         return None
     match.absorb_all([match.node, *(tensor.node for tensor in region)], ())
     few = _rebuilt(region, rows)
-    if isinstance(lookup, ops.Slice):
-        return few
-    return ops.Gather(few, np.zeros_like(match.constants(lookup.indices)[0]), axis)
+    is_scalar = isinstance(lookup, ops.Gather) and match.type(lookup.indices).rank == 0
+    return ops.Squeeze(few, (axis,)) if is_scalar else few
 
 
 @rule(ops.MatMul, ops.Attention, exact=False)
@@ -81,7 +78,7 @@ def _rows(lookup: ops.Gather | ops.Slice, match: Match) -> tuple[int, slice] | N
         return None
     if isinstance(lookup, ops.Gather):
         index = match.value(lookup.indices)
-        if index is None or index.size != 1:
+        if index is None or index.shape not in ((), (1,)):
             return None
         return lookup.axis % rank, slice(index.item(), index.item() + 1 or None)
     cuts = [(axis, part) for axis, part in enumerate(lookup.index) if part != slice(None)]
