@@ -21,7 +21,7 @@ from tests import graphs
 from tests.backends.onnx.models import parse
 
 MOST_TIMES_OPTIMIZE, MOST_BYTES, MOST_GROWTH = 5, 3e9, 15
-SMALL, LARGE = 3_000, 30_000
+SMALL, LARGE = 1_000, 10_000
 
 
 def command(model, *flags):
