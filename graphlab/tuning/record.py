@@ -10,12 +10,13 @@ from importlib.metadata import packages_distributions, version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from graphlab.backends.registry import format_of
 from graphlab.core.columns import TEXT, int32
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action, Decision, Guard, Measured
 from graphlab.core.tables import SentenceTable, records
-from graphlab.measuring import latency
 from graphlab.pipeline.step import Step
 from graphlab.pipeline.trace import Part, Trace
 from graphlab.rewriting.base import Pass
@@ -104,8 +105,8 @@ def _figures(timing: Timing | None) -> dict[str, float | None]:
     loads = len(timing.own) if timing else 0
     return {
         "ratio": timing.ratio if timing and loads else None,
-        "ratio_low": timing.interval.low if timing and loads > 1 else None,
-        "ratio_high": timing.interval.high if timing and loads > 1 else None,
+        "ratio_low": timing.interval().low if timing and loads > 1 else None,
+        "ratio_high": timing.interval().high if timing and loads > 1 else None,
     }
 
 
@@ -139,7 +140,11 @@ def _row(trial: Trial, offset: int) -> dict[str, object]:
 
 def _result(search: Search) -> dict[str, Any]:
     timing = search.confirmation if search.taken else None
-    seconds = [latency.latency(t).value for t in (timing.reference, timing.own)] if timing else []
+    seconds = (
+        [float(np.median(np.concatenate(t))) for t in (timing.reference, timing.own)]
+        if timing
+        else []
+    )
     return {
         "change": "faster" if timing else "unconfirmed" if search.taken else "same",
         **_figures(timing),

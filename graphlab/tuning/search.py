@@ -7,7 +7,7 @@ like nodes, the slowest group first. So the repeats of a layer are measured toge
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -23,14 +23,15 @@ from graphlab.pipeline.runner import run
 from graphlab.pipeline.trace import Trace
 from graphlab.rewriting.base import GuardedPass
 from graphlab.support.errors import GraphlabError, UsageError
-from graphlab.support.notes import Note, remark_of
+from graphlab.support.notes import Note, join_notes, remark_of
 from graphlab.tuning import forms
 from graphlab.tuning.forms import Candidate, Form
 from graphlab.tuning.races import Budget, Racetrack, Timing
 from graphlab.verification import verify
 
-_LOADS_TO_FINISH = 7  # Four to confirm the result, and as much as three to verify it.
+_LOADS_TO_FINISH = 9  # Four to confirm the result, and as much as five to verify it.
 _LEAST_SHARE = 0.04  # Of a run's time. A gain in less than that would be lost in the noise.
+_TOGETHER = "All steps were compared as one."
 _OUT_OF_TIME = Note(
     "out_of_time", "The time ran out before every form was tried. Give it more seconds."
 )
@@ -178,7 +179,11 @@ class Search:
         if not self.taken or self.verdicts is not None:
             return
         limit = max(self.budget.left, 10 * self.track.load_seconds, 1)
-        verdicts = verify(self.best, timeout=limit, runtime_optimizer=True, **self.run_options)
+        judge = partial(verify, timeout=limit, runtime_optimizer=True, **self.run_options)
+        verdicts = _for_each_step(judge(_as_one_step(self.best)), self.best)
+        if (verdicts["verdict"] == "different").any():
+            by_step = judge(self.best)
+            verdicts = by_step if (by_step["verdict"] == "different").any() else verdicts
         wrong = verdicts[verdicts["verdict"] == "different"]
         if not wrong.empty:
             step, detail = wrong["step"].iloc[0], wrong["detail"].iloc[0]
@@ -199,3 +204,20 @@ class Search:
         if not (self.confirmation and self.confirmation.is_faster):
             for trial in self.taken:
                 trial.outcome = "unconfirmed"
+
+
+def _as_one_step(trace: Trace) -> Trace:
+    """Only the result counts, and each further comparison would load the model four more times."""
+    decided = tuple(decision for step in trace for decision in step.decided)
+    return Trace((trace[0], replace(trace[-1], index=1, status="changed", decided=decided)))
+
+
+def _for_each_step(verdict: pd.DataFrame, trace: Trace) -> pd.DataFrame:
+    """The counts of changed nodes are for all steps together, so only the last change has them."""
+    steps = list(trace)[1:]
+    rows = verdict.iloc[[0] * len(steps)].reset_index(drop=True)
+    rows["step"], rows["pass"] = [step.index for step in steps], [step.name for step in steps]
+    rows["detail"] = rows["detail"].map(lambda text: join_notes(text, _TOGETHER))
+    last = max(step.index for step in steps if step.status == "changed")
+    rows.loc[rows["step"] != last, ["changes", "share_run"]] = None
+    return rows

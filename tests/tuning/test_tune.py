@@ -223,7 +223,7 @@ def test_the_explorer_adds_the_steps(stopwatch):
     vars(view)["_page"].value, vars(view)["_seconds"].value = "tuning", "3000"
     press(view, "Tune")
     assert outcomes(explorer.trace) == [("rows_taken_first", "taken")]
-    assert "4.00 times as fast" in words(view)
+    assert "4.00 times as fast" in words(vars(view)["_notes"])
 
 
 @pytest.mark.full
