@@ -17,8 +17,8 @@ from graphlab.cli.check import check
 from graphlab.cli.options import (
     COUNT,
     PATH,
-    Job,
     Loader,
+    Request,
     Timer,
     as_json,
     benchmark,
@@ -116,7 +116,7 @@ def optimize(output: Path, as_json: bool, **options: Any) -> None:
     If it cannot confirm every step, the model is written and the status is 3.
     """
     options["passes"] = [",".join(filter(str.strip, options["passes"]))]
-    job = Job(options)
+    job = Request(options)
     [trace] = job.run()
     verdicts = job.check(trace)
     written, needs = (None, None) if _differs(verdicts) else write(trace.model, output)
@@ -132,7 +132,7 @@ def optimize(output: Path, as_json: bool, **options: Any) -> None:
 def report(output: Path, as_json: bool, **options: Any) -> None:
     """Run passes and write a report. Repeat --passes to compare pipelines."""
     require_ending(output, *REPORT_ENDINGS)
-    job = Job(options)
+    job = Request(options)
     traces, timer = job.run(), Timer.take(options)
     evidence = [Evidence(job.check(trace), *timer.evidence(trace)) for trace in traces]
     found = results.collect(results.named(traces), evidence, timer.batch_size, timer.shapes)

@@ -285,7 +285,7 @@ class Timer(_Options):
         return {name: value for name, value in options.items() if value is not None}
 
 
-class Job:
+class Request:
     """A model and what to do with it, as the command line gave them."""
 
     def __init__(self, options: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.traits import Kind, Trait
-from graphlab.drawing.outline import Box, Shape
+from graphlab.drawing.outline import Box, BoxKind
 from graphlab.support.wording import shorten, shorten_apart, signed, without_tracing_prefix
 
 TITLE_SIZE, NOTE_SIZE = 12, 9.5
@@ -41,7 +41,7 @@ def titles(boxes: Sequence[Box]) -> list[str]:
 
 def caption(graph: Graph, box: Box, title: str) -> Caption:
     """A node shows its name and its op, whichever says more first."""
-    if box.shape is not Shape.NODE or box.node is None:
+    if box.shape is not BoxKind.NODE or box.node is None:
         return Caption(title)
     kind = Kind(graph.kind[box.node])
     op = shorten(graph.op[box.node], _LONGEST) if kind is Kind.OP else kind.name.lower()

@@ -16,7 +16,7 @@ from graphlab.drawing import labels
 from graphlab.drawing.colouring import alive
 from graphlab.drawing.geometry import PANE, Layout, Link, Rect, Size
 from graphlab.drawing.layout import lay_out
-from graphlab.drawing.outline import Box, Outline, Shape
+from graphlab.drawing.outline import Box, BoxKind, Outline
 from graphlab.ops import Family
 from graphlab.support.wording import counted
 
@@ -48,7 +48,7 @@ def bundles(graph: Graph, boxes: Sequence[Box], is_folded: Mask, reads_shape: Ma
     """Bundle a graph's edges. Left out are those of chores, and the data edges of folded nodes."""
     box_of = np.full(len(is_folded), NONE, np.int8)
     for position, box in enumerate(boxes):
-        if box.shape is not Shape.ASIDE:
+        if box.shape is not BoxKind.ASIDE:
             box_of[box.nodes] = position
     edges = graph.edges
     nodes = np.flatnonzero(box_of != NONE).astype(edges.dst.dtype)
@@ -120,7 +120,7 @@ class Level:
 
     def layout(self, sizes: tuple[Size, ...]) -> Layout:
         if sizes not in self._layouts:
-            chores = [at for at, box in enumerate(self.boxes) if box.shape is Shape.ASIDE]
+            chores = [at for at, box in enumerate(self.boxes) if box.shape is BoxKind.ASIDE]
             self._layouts[sizes] = lay_out(sizes, self.links, [*self.hubs, *chores], self._room)
         return self._layouts[sizes]
 
@@ -131,7 +131,7 @@ class Level:
     def _closed_size(self, position: int) -> Size:
         outline, box = self._outline, self.boxes[position]
         title, note = labels.caption(outline.graph, box, self.titles[position])
-        if box.shape is not Shape.NODE or outline.callees(box):
+        if box.shape is not BoxKind.NODE or outline.callees(box):
             note += f" · {counted(len(outline.contents(box)), 'node')}"
         elif outline.opens(box):
             note += f" +{len(box.nodes)}"
@@ -156,7 +156,7 @@ class Frame:
 
 
 @dataclass(frozen=True)
-class Placed:
+class Arrangement:
     size: Size
     rects: dict[Box, Rect]  # Outer boxes first.
     frames: dict[Box, Frame]
@@ -196,7 +196,7 @@ class Map:
                     return box
         found = self.outline.find(node)
         if found is not None:
-            is_function = found.shape is Shape.FUNCTION or found.node != node
+            is_function = found.shape is BoxKind.FUNCTION or found.node != node
             self.open(found if is_function else found.parent or found)
         return found
 
@@ -227,7 +227,7 @@ class Map:
     def scale(self) -> float:
         return self._layout(self.top).scale
 
-    def place(self) -> Placed:
+    def place(self) -> Arrangement:
         rects: dict[Box, Rect] = {}
         frames: dict[Box, Frame] = {}
 
@@ -243,7 +243,7 @@ class Map:
 
         fill(self.top, 0, 0)
         layout = frames[self.top].layout
-        return Placed((layout.width, layout.height), rects, frames)
+        return Arrangement((layout.width, layout.height), rects, frames)
 
     def _count(self, opened: list[Box]) -> int:
         return sum(len(self.outline.children(box)) for box in opened)
@@ -311,14 +311,14 @@ def _closed_boxes(map_: Map, frame: Box) -> list[tuple[Box, bool]]:
     return [
         (box, any(position in link for link in level.data_links))
         for position, box in enumerate(level.boxes)
-        if not map_.is_open(box) and box.shape is not Shape.ASIDE
+        if not map_.is_open(box) and box.shape is not BoxKind.ASIDE
     ]
 
 
 def _is_worth_opening(map_: Map, box: Box, final: Graph) -> bool:
-    if box.shape is Shape.NODE:
+    if box.shape is BoxKind.NODE:
         return bool(map_.outline.callees(box)) and not map_.outline.is_inlined(box, final)
-    return box.shape is not Shape.REPEAT and map_.outline.opens(box)
+    return box.shape is not BoxKind.REPEAT and map_.outline.opens(box)
 
 
 def _shows_layers(map_: Map, frame: Box, is_layer: Mask) -> bool:

@@ -18,14 +18,21 @@ from graphlab.core.walks import back_edges, reach, topological_rank
 from graphlab.drawing import roles
 from graphlab.drawing.history import every_node, every_provenance
 from graphlab.drawing.paths import Paths
-from graphlab.drawing.repeats import MOST_SIBLINGS, Span, even_runs, fold, range_name, series_name
+from graphlab.drawing.repeats import (
+    MOST_SIBLINGS,
+    SiblingRange,
+    even_runs,
+    fold,
+    range_name,
+    series_name,
+)
 from graphlab.ops import Family, Measure
 from graphlab.pipeline.trace import Trace
 
 _FEW_SIBLINGS = 5  # So few are shown as they are, even if they repeat.
 
 
-class Shape(StrEnum):
+class BoxKind(StrEnum):
     MODEL = auto()
     SCOPE = auto()
     NODE = auto()  # With the weights that fold into it, and the functions that it calls.
@@ -37,7 +44,7 @@ class Shape(StrEnum):
 
 @dataclass(eq=False)
 class Box:
-    shape: Shape
+    shape: BoxKind
     name: str
     nodes: Ids  # In order of execution. Bodies are not listed: a function's row stands for one.
     depth: int = 0  # How many parts of their names the boxes around it account for.
@@ -94,7 +101,7 @@ class Outline:
         self._children: dict[Box, list[Box]] = {}
         self._contents: dict[Box, Ids] = {}
         self._runs: dict[tuple[Box, Graph], Mask] = {}
-        self.root = Box(Shape.MODEL, model.name, self._body(MAIN))
+        self.root = Box(BoxKind.MODEL, model.name, self._body(MAIN))
 
     @cached_property
     def runs(self) -> Mask:
@@ -114,9 +121,9 @@ class Outline:
         return self._lifted[graph]
 
     def opens(self, box: Box) -> bool:
-        if box.shape is Shape.NODE:
+        if box.shape is BoxKind.NODE:
             return len(box.nodes) > 1 or bool(self.callees(box))
-        return box.shape is not Shape.FUNCTION or bool(len(self._body(box.nodes[0])))
+        return box.shape is not BoxKind.FUNCTION or bool(len(self._body(box.nodes[0])))
 
     def callees(self, box: Box) -> list[int]:
         if box.node is None:
@@ -215,19 +222,19 @@ class Outline:
         return first
 
     def _divide(self, box: Box) -> list[Box]:
-        if box.shape is Shape.MODEL:
+        if box.shape is BoxKind.MODEL:
             network = box.nodes[self.chore[box.nodes] == NONE]
             return self._group(replace(box, nodes=network)) + self._asides()
-        if box.shape is Shape.FUNCTION:
+        if box.shape is BoxKind.FUNCTION:
             return self._group(replace(box, nodes=self._body(box.nodes[0])))
-        if box.shape is not Shape.NODE:
+        if box.shape is not BoxKind.NODE:
             return self._group(box)
         if not (callees := self.callees(box)):
             return self._group(replace(box, is_flat=True))
         inner = self._body(callees[0]) if len(callees) == 1 else np.array(callees)
         boxes = self._group(replace(box, nodes=inner, depth=0, is_flat=False))
         if len(folded := box.nodes[box.nodes != box.node]):
-            boxes.append(Box(Shape.ASIDE, "Folded in", folded, is_flat=True))
+            boxes.append(Box(BoxKind.ASIDE, "Folded in", folded, is_flat=True))
         return boxes
 
     def _asides(self) -> list[Box]:
@@ -236,7 +243,7 @@ class Outline:
         groups = {name: nodes[chore == index] for index, name in enumerate(roles.CHORES)}
         alone = [function for function, caller in self._first_callers.items() if caller == NONE]
         groups["Other functions"] = np.array(sorted(alone, key=self.graph.name_of), np.intp)
-        return [Box(Shape.ASIDE, name, group) for name, group in groups.items() if len(group)]
+        return [Box(BoxKind.ASIDE, name, group) for name, group in groups.items() if len(group)]
 
     def _group(self, box: Box) -> list[Box]:
         """Make a box for each sibling in `box`, or for each span of siblings."""
@@ -251,7 +258,7 @@ class Outline:
                 return self._paths.word(keys[index])
             return self._paths.rest_of_name(~keys[index], box.depth)
 
-        def box_of(span: Span) -> Box:
+        def box_of(span: SiblingRange) -> Box:
             inner = nodes[bounds[span.start] : bounds[span.stop]]
             count = span.stop - span.start
             if count == 1:
@@ -266,14 +273,14 @@ class Outline:
                     for start in (span.start, span.stop - span.period)
                 )
                 name = series_name(first, last)
-            shape = Shape.REPEAT if repeats else Shape.RUN
+            shape = BoxKind.REPEAT if repeats else BoxKind.RUN
             return Box(shape, name, inner, box.depth, None, span.period, repeats, box.is_flat)
 
         return [box_of(span) for span in self._spans(box, sibling, keys, name_of)]
 
     def _spans(
         self, box: Box, sibling: Ids, keys: Ids, name_of: Callable[[int], str]
-    ) -> list[Span]:
+    ) -> list[SiblingRange]:
         """Decide which siblings share a box. `sibling` gives each node's position in `keys`."""
         if box.period or len(keys) <= _FEW_SIBLINGS:
             return even_runs(len(keys), box.period)
@@ -290,7 +297,7 @@ class Outline:
         spans = fold(ops + (stems.astype(np.int64) << 40), is_loose, name_of)
         # One box in a box is a click for nothing, unless it tells of a long repeat.
         is_long_repeat = spans[0].period and len(keys) > MOST_SIBLINGS
-        if len(spans) == 1 and box.shape is not Shape.MODEL and not is_long_repeat:
+        if len(spans) == 1 and box.shape is not BoxKind.MODEL and not is_long_repeat:
             return even_runs(len(keys))
         return spans
 
@@ -307,14 +314,14 @@ class Outline:
         hosts = nodes if around.is_flat else self._host[nodes]
         if (hosts == hosts[0]).all():
             node = int(hosts[0])
-            shape = Shape.FUNCTION if self.graph.kind[node] == Kind.FUNCTION else Shape.NODE
+            shape = BoxKind.FUNCTION if self.graph.kind[node] == Kind.FUNCTION else BoxKind.NODE
             name = self._paths.rest_of_name(node, 0 if around.is_flat else around.depth)
             return Box(shape, name, nodes, around.depth, node, is_flat=around.is_flat)
         words: list[str] = []
         while True:
             keys = self._sibling_keys(nodes, around.depth + len(words), is_flat=False)
             if (keys != keys[0]).any():
-                return Box(Shape.SCOPE, "/".join(words), nodes, around.depth + len(words))
+                return Box(BoxKind.SCOPE, "/".join(words), nodes, around.depth + len(words))
             words.append(self._paths.word(keys[0]))
 
     def _main_ops(self, nodes: Ids) -> str:

@@ -25,7 +25,7 @@ _NUMBER = re.compile(r"[0-9]+(?=[^0-9])|(?<=[0-9])[a-z](?=_)")  # Those of `bloc
 _WORD_END = re.compile(r"[^_](?=_)")
 
 
-class Span(NamedTuple):
+class SiblingRange(NamedTuple):
     """Siblings `start` to `stop`. With a `period`, they repeat after that many."""
 
     start: int
@@ -35,7 +35,7 @@ class Span(NamedTuple):
     prefix: str = ""  # What their names start with, if that is why they are together.
 
 
-def fold(signatures: Ids, is_loose: Mask, name_of: Callable[[int], str]) -> list[Span]:
+def fold(signatures: Ids, is_loose: Mask, name_of: Callable[[int], str]) -> list[SiblingRange]:
     """Cover the siblings with at most MOST_SIBLINGS spans.
 
     The signatures `a b c b c b c d` give `a`, `b c` three times, and `d`. Among scopes, a long
@@ -45,7 +45,7 @@ def fold(signatures: Ids, is_loose: Mask, name_of: Callable[[int], str]) -> list
     if not is_loose.all():
         stretches = _stretches(is_loose)
         long = stretches[np.diff(stretches).ravel() >= _LONG_STRETCH][: MOST_SIBLINGS + 1]
-        shared += [Span(start, stop, is_loose=True) for start, stop in long.tolist()]
+        shared += [SiblingRange(start, stop, is_loose=True) for start, stop in long.tolist()]
     count = len(signatures)
     spans = _with_the_rest(_apart(shared), count)
     if not 0 < len(spans) <= _CROWD and count <= _MOST_NAMES:
@@ -54,19 +54,19 @@ def fold(signatures: Ids, is_loose: Mask, name_of: Callable[[int], str]) -> list
     return spans or even_runs(count)
 
 
-def _with_the_rest(shared: list[Span], count: int) -> list[Span]:
+def _with_the_rest(shared: list[SiblingRange], count: int) -> list[SiblingRange]:
     """Give each other sibling a span of its own. Return none if that makes too many."""
     if count - sum(span.stop - span.start - 1 for span in shared) > MOST_SIBLINGS:
         return []
     spans, at = [], 0
-    for span in [*shared, Span(count, count)]:
-        spans += [Span(index, index + 1) for index in range(at, span.start)]
+    for span in [*shared, SiblingRange(count, count)]:
+        spans += [SiblingRange(index, index + 1) for index in range(at, span.start)]
         spans.append(span)
         at = span.stop
     return spans[:-1]
 
 
-def _blocks(names: list[str]) -> list[Span]:
+def _blocks(names: list[str]) -> list[SiblingRange]:
     """Find the blocks that only names tell of, as Keras has: `conv2_block1_add` is in `conv2`.
 
     If those hold most of the row, the names between them are grouped by their first words.
@@ -74,20 +74,22 @@ def _blocks(names: list[str]) -> list[Span]:
     blocks = _sharing_a_start(dict(enumerate(names)), _NUMBER, len(names))
     if 2 * sum(block.stop - block.start for block in blocks) <= len(names):
         return []
-    for before, after in pairwise([Span(0, 0), *blocks, Span(len(names), len(names))]):
+    for before, after in pairwise(
+        [SiblingRange(0, 0), *blocks, SiblingRange(len(names), len(names))]
+    ):
         between = {index: names[index] for index in range(before.stop, after.start)}
         blocks += _sharing_a_start(between, _WORD_END, len(names))
     return sorted(blocks)
 
 
-def _sharing_a_start(names: dict[int, str], end: re.Pattern[str], total: int) -> list[Span]:
+def _sharing_a_start(names: dict[int, str], end: re.Pattern[str], total: int) -> list[SiblingRange]:
     """Span the names that are alike up to an `end`, with any few strangers between them."""
     members = defaultdict(list)
     for index, name in names.items():
         for found in end.finditer(name):
             members[name[: found.end()]].append(index)
     spans = [
-        Span(found[0], found[-1] + 1, prefix=prefix)
+        SiblingRange(found[0], found[-1] + 1, prefix=prefix)
         for prefix, found in reversed(members.items())  # Of two for one span, the longer wins.
         if len(found) >= _LEAST_BLOCK and found[-1] - found[0] + 1 < min(3 * len(found), total)
     ]
@@ -119,17 +121,19 @@ def _starred(first: str, last: str) -> str:
     return name
 
 
-def even_runs(count: int, period: int = 0) -> list[Span]:
+def even_runs(count: int, period: int = 0) -> list[SiblingRange]:
     """Cover the siblings singly if there is room, or else with runs of whole periods."""
     if count <= MOST_SIBLINGS:
-        return [Span(index, index + 1) for index in range(count)]
+        return [SiblingRange(index, index + 1) for index in range(count)]
     unit = period or 1
     rounds = ceil(count / unit)
     length = unit if rounds <= MOST_SIBLINGS else unit * ceil(rounds / _RUNS)
-    return [Span(start, min(start + length, count), period) for start in range(0, count, length)]
+    return [
+        SiblingRange(start, min(start + length, count), period) for start in range(0, count, length)
+    ]
 
 
-def _repeats(signatures: Ids) -> list[Span]:
+def _repeats(signatures: Ids) -> list[SiblingRange]:
     """Find the longest repeats of each period. They may overlap."""
     found = []
     for period in range(1, min(_LONGEST_PERIOD, len(signatures) // _LEAST_REPEATS) + 1):
@@ -137,7 +141,9 @@ def _repeats(signatures: Ids) -> list[Span]:
         counts = (stops - starts) // period + 1
         enough = np.flatnonzero(counts >= _LEAST_REPEATS)
         for run in enough[np.argsort(-counts[enough], kind="stable")[:MOST_SIBLINGS]]:
-            found.append(Span(int(starts[run]), int(starts[run] + counts[run] * period), period))
+            found.append(
+                SiblingRange(int(starts[run]), int(starts[run] + counts[run] * period), period)
+            )
     return found
 
 
@@ -146,9 +152,9 @@ def _stretches(mask: Mask) -> Ids:
     return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
 
 
-def _apart(spans: list[Span]) -> list[Span]:
+def _apart(spans: list[SiblingRange]) -> list[SiblingRange]:
     """Choose spans that do not overlap, those that hide most first."""
-    chosen: list[Span] = []
+    chosen: list[SiblingRange] = []
     for span in sorted(spans, key=lambda span: span.start - span.stop):
         if all(span.stop <= other.start or other.stop <= span.start for other in chosen):
             chosen.append(span)

@@ -15,8 +15,8 @@ from graphlab.drawing import labels
 from graphlab.drawing.colouring import Colouring, Paint, alive, by_change, by_device, by_op
 from graphlab.drawing.geometry import Link, Rect, Route, curve, moved
 from graphlab.drawing.history import heirs
-from graphlab.drawing.map import Frame, Placed
-from graphlab.drawing.outline import Box, Outline, Shape
+from graphlab.drawing.map import Arrangement, Frame
+from graphlab.drawing.outline import Box, BoxKind, Outline
 from graphlab.pipeline.trace import Trace
 from graphlab.support.wording import counted, shorten
 
@@ -84,7 +84,7 @@ class Scene:
         nodes = np.flatnonzero(self._change.codes != NONE)
         return nodes[np.lexsort((self.outline.chore[nodes], ~self.outline.runs[nodes]))]
 
-    def boxes(self, placed: Placed) -> list[BoxLook]:
+    def boxes(self, placed: Arrangement) -> list[BoxLook]:
         """Outer boxes come first."""
         return [
             self._box(placed, frame, position)
@@ -92,7 +92,7 @@ class Scene:
             for position in range(len(frame.level.boxes))
         ]
 
-    def links(self, placed: Placed) -> list[LinkLook]:
+    def links(self, placed: Arrangement) -> list[LinkLook]:
         return [look for frame in placed.frames.values() for look in self._links(placed, frame)]
 
     def tally(self, box: Box) -> Tally:
@@ -123,7 +123,7 @@ class Scene:
         own = box.nodes[~self.outline.is_folded[box.nodes]]
         return int((own if len(own) else box.nodes).min())
 
-    def _box(self, placed: Placed, frame: Frame, position: int) -> BoxLook:
+    def _box(self, placed: Arrangement, frame: Frame, position: int) -> BoxLook:
         outline, box = self.outline, frame.level.boxes[position]
         tally = self.tally(box)
         graph = self.graph if box.node is not None and self.graph.holds(box.node) else outline.graph
@@ -133,7 +133,7 @@ class Scene:
             tip = [graph.name_of(box.node), graph.op[box.node], graph.device[box.node]]
             tip += [f"calls {graph.name_of(callee)}" for callee in outline.callees(box)[:3]]
         notes = [note]
-        is_group = box.shape is not Shape.NODE or bool(outline.callees(box))
+        is_group = box.shape is not BoxKind.NODE or bool(outline.callees(box))
         if is_group and (tally.nodes or not tally.state):
             left = box.nodes[self._alive[box.nodes]]
             notes.append(counted(tally.nodes, "node") if tally.nodes else _boundaries(graph, left))
@@ -169,7 +169,7 @@ class Scene:
             tuple(name for name, applies in classes.items() if applies),
         )
 
-    def _links(self, placed: Placed, frame: Frame) -> Iterator[LinkLook]:
+    def _links(self, placed: Arrangement, frame: Frame) -> Iterator[LinkLook]:
         level, routes = frame.level, frame.layout.routes
         present = [b for b in level.bundles(self.graph) if not level.hubs.keys() & b.link]
         laid = set(level.links)

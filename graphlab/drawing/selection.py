@@ -10,7 +10,7 @@ from graphlab.core.columns import Ids, Mask, Strings
 from graphlab.core.graph import MAIN
 from graphlab.core.tables import names_or_blank
 from graphlab.drawing.geometry import Point, curve
-from graphlab.drawing.map import Placed
+from graphlab.drawing.map import Arrangement
 from graphlab.drawing.outline import Box, Outline
 from graphlab.drawing.scene import LinkLook, Scene
 from graphlab.support.wording import counted
@@ -29,7 +29,7 @@ class More(NamedTuple):
 
 
 @dataclass
-class Selection:
+class Highlight:
     box: Box | None = None
     near: set[Box] = field(default_factory=set)
     links: list[LinkLook] = field(default_factory=list)
@@ -45,10 +45,10 @@ def neighbours(scene: Scene, node: int, side: Side) -> Ids:
     return np.unique(np.r_[edges.dst[edges.src == node], calls.dst[calls.src == node]])
 
 
-def select(scene: Scene, placed: Placed, box: Box | None) -> Selection:
+def select(scene: Scene, placed: Arrangement, box: Box | None) -> Highlight:
     if box is None or box.node is None or box not in placed.rects:
-        return Selection()
-    selection, rect = Selection(box), placed.rects[box]
+        return Highlight()
+    selection, rect = Highlight(box), placed.rects[box]
     for side in _SIDES:
         nodes = neighbours(scene, box.node, side)
         if box not in placed.frames:
@@ -78,7 +78,7 @@ def select(scene: Scene, placed: Placed, box: Box | None) -> Selection:
     return selection
 
 
-def _is_linked(placed: Placed, box: Box, other: Box) -> bool:
+def _is_linked(placed: Arrangement, box: Box, other: Box) -> bool:
     """Tell whether the map has a line between two boxes anyway."""
     if box.parent is None or box.parent is not other.parent:
         return False

@@ -9,9 +9,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from graphlab.drawing import labels
 from graphlab.drawing.geometry import Point, Rect, Route
-from graphlab.drawing.map import HEADER, Placed
+from graphlab.drawing.map import HEADER, Arrangement
 from graphlab.drawing.scene import BoxLook, LinkLook, Scene
-from graphlab.drawing.selection import Selection
+from graphlab.drawing.selection import Highlight
 from graphlab.support.terminal import printable
 from graphlab.support.wording import shorten, signed
 
@@ -20,7 +20,7 @@ _LEGEND_ROW = 18
 _NARROWEST = 340
 
 
-def content(scene: Scene, placed: Placed, selection: Selection) -> dict[str, Any]:
+def content(scene: Scene, placed: Arrangement, selection: Highlight) -> dict[str, Any]:
     """Return the map's elements for a live view, with their bounds and their legend."""
     boxes, links = scene.boxes(placed), _with_clear_labels(scene.links(placed))
     return {
@@ -30,7 +30,7 @@ def content(scene: Scene, placed: Placed, selection: Selection) -> dict[str, Any
     }
 
 
-def document(scene: Scene, placed: Placed, selection: Selection, window: Rect) -> str:
+def document(scene: Scene, placed: Arrangement, selection: Highlight, window: Rect) -> str:
     """Return a whole picture of the part of the map that is in `window`."""
     drawn = content(scene, placed, selection)
     width = max(window.width, _NARROWEST)
@@ -52,7 +52,7 @@ def document(scene: Scene, placed: Placed, selection: Selection, window: Rect) -
     )
 
 
-def bounds(placed: Placed, selection: Selection) -> Rect:
+def bounds(placed: Arrangement, selection: Highlight) -> Rect:
     ends = [more.at[0] + labels.text_width(more.label, 10) + 14 for more in selection.more]
     width, height = max([placed.size[0], *ends]), placed.size[1]
     return Rect(-_MARGIN, -_MARGIN, width + 2 * _MARGIN, height + 2 * _MARGIN)

@@ -13,7 +13,7 @@ _MINUS = "\N{MINUS SIGN}"
 
 
 @dataclass(frozen=True)
-class Figure:
+class StepFigure:
     """A key of a run's steps. None is unknown."""
 
     key: str
@@ -60,7 +60,7 @@ class Figure:
 
 
 @dataclass(frozen=True)
-class _Estimate(Figure):
+class _Estimate(StepFigure):
     """A sum over the nodes whose shapes and formulas are known."""
 
     share_key: str = ""
@@ -80,7 +80,7 @@ class _Estimate(Figure):
         return ", ".join(caveats)
 
 
-class _Latency(Figure):
+class _Latency(StepFigure):
     """Two times differ only where the benchmark says so. They have a section of their own."""
 
     def is_shown(self, steps: Sequence[Row]) -> bool:
@@ -95,12 +95,12 @@ class _Latency(Figure):
 
 
 COUNTS = (
-    Figure("nodes", "Nodes", is_always_shown=True),
-    Figure("data_edges", "Data edges"),
-    Figure("control_edges", "Control edges"),
-    Figure("cross_device_edges", "Crossing edges"),
-    Figure("transfers", "Send/Recv pairs"),
-    Figure("weight_bytes", "Constants and weights", byte_size),
+    StepFigure("nodes", "Nodes", is_always_shown=True),
+    StepFigure("data_edges", "Data edges"),
+    StepFigure("control_edges", "Control edges"),
+    StepFigure("cross_device_edges", "Crossing edges"),
+    StepFigure("transfers", "Send/Recv pairs"),
+    StepFigure("weight_bytes", "Constants and weights", byte_size),
 )
 FLOPS = _Estimate("flops", "FLOPs", short_count, share_key="flops_share")
 PEAK = _Estimate("peak_bytes", "Peak activations", byte_size, share_key="peak_share")
@@ -110,7 +110,7 @@ LATENCY = _Latency("latency", "Measured time", duration)
 FIGURES = (*COUNTS, FLOPS, PEAK, LATENCY)
 
 
-def figures_of(runs: Sequence[Row]) -> list[Figure]:
+def figures_of(runs: Sequence[Row]) -> list[StepFigure]:
     steps = [step for run in runs for step in run["steps"]]
     return [figure for figure in FIGURES if figure.is_shown(steps)]
 

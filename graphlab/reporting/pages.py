@@ -16,7 +16,7 @@ from graphlab.plots.theme import Figure
 from graphlab.reporting import fates
 from graphlab.reporting.figures import Row, figures_of
 from graphlab.reporting.markup import drawable, render
-from graphlab.reporting.performance import Performance
+from graphlab.reporting.performance import PerformanceRecord
 from graphlab.reporting.results import Report, Results
 
 MOST_DRAWN = 6  # Runs of a comparison that get a map and plots of their own.
@@ -96,7 +96,7 @@ def _tuning(report: Report) -> Section | None:
 
 
 def _costs(report: Report) -> Section | None:
-    def figures(found: Performance) -> Iterator[Figure]:
+    def figures(found: PerformanceRecord) -> Iterator[Figure]:
         costs, totals = found.result.table, found.result.totals
         tables = [
             table for table in (found.profile, costs if totals.flops else None) if table is not None

@@ -34,7 +34,7 @@ class Evidence(NamedTuple):
         return next(filter(None, (table.attrs.get("inputs") for table in tables)), None)
 
 
-class Performance:
+class PerformanceRecord:
     def __init__(self, trace: Trace, evidence: Evidence, shapes: Shapes | None) -> None:
         self.benchmark, self.profile = evidence.benchmark, evidence.profile
         self._changes = [step for step in trace if step.status in ("input", "changed")]

@@ -19,7 +19,7 @@ from graphlab.placement.tables import traffic
 from graphlab.reporting import fates
 from graphlab.reporting.figures import Row
 from graphlab.reporting.findings import comparison, findings, headline
-from graphlab.reporting.performance import Evidence, Performance
+from graphlab.reporting.performance import Evidence, PerformanceRecord
 from graphlab.reporting.reproduction import reproduction
 from graphlab.support.arguments import whole_number
 from graphlab.support.errors import FormatError, UsageError
@@ -40,7 +40,7 @@ class Report(NamedTuple):
 
     results: Results
     traces: Sequence[Trace]
-    performances: Sequence[Performance]
+    performances: Sequence[PerformanceRecord]
 
     @property
     def runs(self) -> list[Row]:
@@ -106,7 +106,7 @@ def collect(
     sizes = sizes_for(model, shapes, batch_size, timed)
     runs, performances = [], []
     for (name, trace), tables in zip(traces.items(), evidence, strict=True):
-        performances.append(Performance(trace, tables, sizes))
+        performances.append(PerformanceRecord(trace, tables, sizes))
         runs.append(_run(name, trace, tables.verification, performances[-1], batch_size))
     results = {
         "format": FORMAT,
@@ -155,7 +155,7 @@ def _run(
     name: str,
     trace: Trace,
     verdicts: pd.DataFrame | None,
-    performance: Performance,
+    performance: PerformanceRecord,
     batch_size: int | None,
 ) -> Results:
     first, last = trace[0].model, trace.model

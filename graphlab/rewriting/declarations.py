@@ -11,7 +11,7 @@ from graphlab.rewriting.base import Pass
 from graphlab.rewriting.driver import RulePass
 
 
-class Option(NamedTuple):
+class PassOption(NamedTuple):
     name: str
     type: Any
     default: Any  # MISSING if the option is required.
@@ -27,7 +27,7 @@ def description(pass_type: type[Pass]) -> list[str]:
     return [" ".join(part.split()) for part in (inspect.getdoc(pass_type) or "").split("\n\n")]
 
 
-def options(pass_type: type[Pass]) -> list[Option]:
+def options(pass_type: type[Pass]) -> list[PassOption]:
     """Return the fields, the pass's own first. `disable` and `rules` need something to choose."""
     types, helps = get_type_hints(pass_type), _field_docstrings(pass_type)
     has_choice = {
@@ -35,7 +35,7 @@ def options(pass_type: type[Pass]) -> list[Option]:
         "rules": not issubclass(pass_type, RulePass) or len(pass_type.rule_names()) > 1,
     }
     return [
-        Option(
+        PassOption(
             field.name,
             types[field.name],
             field.default if field.default_factory is MISSING else field.default_factory(),

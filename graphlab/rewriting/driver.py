@@ -32,8 +32,8 @@ from graphlab.rewriting import rule_guards as guards
 from graphlab.rewriting.base import GuardedPass, Stage
 from graphlab.rewriting.match import Match, NoMatch, Refusal, Round
 from graphlab.rewriting.patterns import Named, Variable, chains_of, last_ops, parts_of
-from graphlab.rewriting.reading import Decoded, Reading
-from graphlab.rewriting.search import Found, Search, nearness
+from graphlab.rewriting.reading import DecodedOps, FormulaReader
+from graphlab.rewriting.search import MatchSearch, PartialMatch, nearness
 from graphlab.support.errors import GraphlabError, PassError, UsageError, did_you_mean
 from graphlab.support.notes import Note, code_of, remark_of
 
@@ -267,14 +267,17 @@ class _PatternRound:
     """Applies patterns, and collects the matches that a guard held back or that missed."""
 
     def __init__(self, edit: Edit, shared: Round) -> None:
-        self._edit, self._shared, self._decoded = edit, shared, Decoded(shared.draft)
-        self._held: dict[int, tuple[Refusal, Found]] = {}
-        self._unmatched: list[tuple[int, Rule, Search]] = []
+        self._edit, self._shared, self._decoded = edit, shared, DecodedOps(shared.draft)
+        self._held: dict[int, tuple[Refusal, PartialMatch]] = {}
+        self._unmatched: list[tuple[int, Rule, MatchSearch]] = []
         self.taken: set[int] = set()  # The nodes of the matches that were replaced.
 
     def try_at(self, node: int, rules: Sequence[Rule]) -> None:
         for rule in () if node in self.taken else rules:
-            search, found = Search(Reading(self._decoded, Tensor(node), exact=rule.exact)), None
+            search, found = (
+                MatchSearch(FormulaReader(self._decoded, Tensor(node), exact=rule.exact)),
+                None,
+            )
             for found in islice(search.matches(rule.pattern), _MOST_MATCHES):
                 try:
                     if self._apply(rule, found, node):
@@ -285,7 +288,7 @@ class _PatternRound:
             if found is None:
                 self._unmatched.append((node, rule, search))
 
-    def _apply(self, rule: Rule, found: Found, node: int) -> bool:
+    def _apply(self, rule: Rule, found: PartialMatch, node: int) -> bool:
         match = Match(self._shared, node)
         given = {**found.bound, "match": match}
         answer = _ask(rule, match, **{name: given.get(name) for name in rule.parameters})

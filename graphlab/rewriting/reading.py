@@ -27,7 +27,7 @@ class Cut(NamedTuple):
     nodes: tuple[int, ...] = ()
 
 
-class Decoded:
+class DecodedOps:
     """A draft's ops and numbers, kept for all the searches of a round."""
 
     def __init__(self, draft: Draft) -> None:
@@ -44,10 +44,10 @@ class Decoded:
         return None if value is None or value.dtype.kind not in "iuf" else value.item()
 
 
-class Reading:
+class FormulaReader:
     """A part of the formula is a tensor, or an op without a node, as the Sqrt in an Rsqrt."""
 
-    def __init__(self, decoded: Decoded, last: Tensor, *, exact: bool) -> None:
+    def __init__(self, decoded: DecodedOps, last: Tensor, *, exact: bool) -> None:
         self._decoded, self.draft, self.last = decoded, decoded.draft, last
         self._type = self.draft.type(last)
         self._skips_casts = not exact and self._type.dtype in ROUNDING

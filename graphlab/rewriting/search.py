@@ -29,7 +29,7 @@ from graphlab.rewriting.patterns import (
     field_values,
     plain_number,
 )
-from graphlab.rewriting.reading import ROUNDING, Cut, Reading
+from graphlab.rewriting.reading import ROUNDING, Cut, FormulaReader
 from graphlab.support.notes import Note
 
 _EVERYDAY_OPS = (ops.Binary, ops.MatMul, ops.Reshape, ops.Transpose, ops.Where, ops.Cast)
@@ -44,7 +44,7 @@ class Miss(NamedTuple):
     weight: int  # Of the part of the pattern that is not there.
 
 
-class Found(NamedTuple):
+class PartialMatch(NamedTuple):
     """A match, or as much of one as the search has so far."""
 
     bound: Mapping[Any, Any] = {}  # By a variable's name, or by a part that has matched already.
@@ -52,42 +52,44 @@ class Found(NamedTuple):
     weight: int = 0
     miss: Miss | None = None
 
-    def binding(self, key: object, value: object) -> "Found":
-        return Found({**self.bound, key: value}, self.nodes, self.weight, self.miss)
+    def binding(self, key: object, value: object) -> "PartialMatch":
+        return PartialMatch({**self.bound, key: value}, self.nodes, self.weight, self.miss)
 
-    def adding(self, weight: int, nodes: tuple[int, ...] = ()) -> "Found":
-        return Found(self.bound, self.nodes + nodes, self.weight + weight, self.miss)
+    def adding(self, weight: int, nodes: tuple[int, ...] = ()) -> "PartialMatch":
+        return PartialMatch(self.bound, self.nodes + nodes, self.weight + weight, self.miss)
 
 
-class Search:
+class MatchSearch:
     """The matches that end at one node."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: FormulaReader) -> None:
         self._read, self._draft, self._last = reading, reading.draft, reading.last
         self._may_miss = False
 
-    def matches(self, pattern: Operand) -> Iterator[Found]:
+    def matches(self, pattern: Operand) -> Iterator[PartialMatch]:
         self._may_miss = False
-        return self._match(pattern, self._last, Found(), self._last.node)
+        return self._match(pattern, self._last, PartialMatch(), self._last.node)
 
-    def near_miss(self, pattern: Operand) -> Found | None:
+    def near_miss(self, pattern: Operand) -> PartialMatch | None:
         """Return the best match but for one thing, if more of the pattern is there than not."""
         self._may_miss = True
         near = (
             found
-            for found in self._match(pattern, self._last, Found(), self._last.node)
+            for found in self._match(pattern, self._last, PartialMatch(), self._last.node)
             if found.miss and found.weight > max(found.miss.weight, _TELLING - 1)
         )
         return max(near, key=nearness, default=None)
 
     def _missing(
-        self, found: Found, node: int, weight: int, code: str, text: str, **facts: object
-    ) -> Iterator[Found]:
+        self, found: PartialMatch, node: int, weight: int, code: str, text: str, **facts: object
+    ) -> Iterator[PartialMatch]:
         if self._may_miss and found.miss is None:
             miss = Miss(node, lambda: Note(code, text, **facts), weight)
-            yield Found(found.bound, found.nodes, found.weight, miss)
+            yield PartialMatch(found.bound, found.nodes, found.weight, miss)
 
-    def _match(self, pattern: Any, subject: Any, found: Found, reader: int) -> Iterator[Found]:
+    def _match(
+        self, pattern: Any, subject: Any, found: PartialMatch, reader: int
+    ) -> Iterator[PartialMatch]:
         """`subject` is a part of the formula, and `reader` the node that reads it."""
         match pattern:
             case Variable():
@@ -118,7 +120,9 @@ class Search:
                         found, reader, "has", number, plain_number(pattern)
                     )
 
-    def _variable(self, pattern: Variable, subject: Any, found: Found, at: int) -> Iterator[Found]:
+    def _variable(
+        self, pattern: Variable, subject: Any, found: PartialMatch, at: int
+    ) -> Iterator[PartialMatch]:
         if not isinstance(subject, Tensor):
             return
         value = (
@@ -134,7 +138,9 @@ class Search:
             text = "two different tensors stand for {name}"
             yield from self._missing(found, at, 2, "other_tensor", text, name=pattern.name)
 
-    def _computed(self, pattern: Op | Node, subject: Any, found: Found, at: int) -> Iterator[Found]:
+    def _computed(
+        self, pattern: Op | Node, subject: Any, found: PartialMatch, at: int
+    ) -> Iterator[PartialMatch]:
         op = self._read.op(subject)
         chains = _chains_of(pattern) if isinstance(pattern, Op) else []
         if chains and self._read.can_regroup(pattern, subject):
@@ -170,12 +176,14 @@ class Search:
             return [op, type(op)(op.b, op.a)] if self._read.dtype(op.a) != "string" else [op]
         return [op]
 
-    def _native(self, pattern: Node, node: int, found: Found) -> Iterator[Found]:
+    def _native(self, pattern: Node, node: int, found: PartialMatch) -> Iterator[PartialMatch]:
         given = self._draft.node(node)
         pairs = [(key, each, given.attributes.get(key)) for key, each in pattern.attributes.items()]
         return self._fields([("inputs", pattern.inputs, given.inputs), *pairs], found, node)
 
-    def _fields(self, pairs: list[tuple[str, Any, Any]], found: Found, at: int) -> Iterator[Found]:
+    def _fields(
+        self, pairs: list[tuple[str, Any, Any]], found: PartialMatch, at: int
+    ) -> Iterator[PartialMatch]:
         if not pairs:
             yield found
             return
@@ -211,15 +219,15 @@ class Search:
         return bool(np.all(given == wanted))
 
     def _other_op(
-        self, pattern: Any, subject: Any, found: Found, at: int, wanted: str
-    ) -> Iterator[Found]:
+        self, pattern: Any, subject: Any, found: PartialMatch, at: int, wanted: str
+    ) -> Iterator[PartialMatch]:
         """Try the op as one that stands in the wanted one's place, in its way, or for all of it."""
         if not (self._may_miss and found.miss is None and isinstance(subject, Tensor)):
             return
         node, op = subject.node, self._read.op(subject)
         inputs = self._draft.inputs(node)
 
-        def missing(weight: int, code: str, text: str) -> Found:
+        def missing(weight: int, code: str, text: str) -> PartialMatch:
             given = self._draft.op_name(node)
             return next(self._missing(found, node, weight, code, text, given=given, wanted=wanted))
 
@@ -233,8 +241,8 @@ class Search:
             yield from self._match(pattern, inputs[0], extra.adding(0, (node,)), node)
 
     def _other_number(
-        self, found: Found, node: int, verb: str, given: float, wanted: Any
-    ) -> Iterator[Found]:
+        self, found: PartialMatch, node: int, verb: str, given: float, wanted: Any
+    ) -> Iterator[PartialMatch]:
         digits = next(n for n in (4, 6, 9, 17) if f"{given:.{n}g}" != f"{wanted:.{n}g}" or n == 17)
         facts = {"verb": verb, "given": f"{given:.{digits}g}", "wanted": f"{wanted:.{digits}g}"}
         text = "it {verb} {given}, not {wanted}"
@@ -242,7 +250,9 @@ class Search:
 
     # Sums and products
 
-    def _chain(self, chain: Chain, subject: Any, found: Found, at: int) -> Iterator[Found]:
+    def _chain(
+        self, chain: Chain, subject: Any, found: PartialMatch, at: int
+    ) -> Iterator[PartialMatch]:
         spare = self._may_miss and found.miss is None
         fewest = sum(not isinstance(term, Optional) for term, _ in chain.terms) - spare
         most = len(chain.terms) + spare
@@ -254,7 +264,9 @@ class Search:
             for each in self._chain_number(chain, cut, found.adding(not is_bare, cut.nodes), node):
                 yield from self._terms(chain, chain.terms, cut.terms, each, node)
 
-    def _other_power(self, chain: Chain, subject: Any, found: Found) -> Iterator[Found]:
+    def _other_power(
+        self, chain: Chain, subject: Any, found: PartialMatch
+    ) -> Iterator[PartialMatch]:
         op, wanted = self._read.op(subject), sum(sign for _, sign in chain.terms)
         is_power = chain.operation is PRODUCT and len({id(term) for term, _ in chain.terms}) == 1
         if is_power and abs(wanted) > 1 and isinstance(op, ops.Pow):
@@ -264,7 +276,9 @@ class Search:
                 for each in self._other_number(found, node, "raises to the power", given, wanted):
                     yield from self._match(chain.terms[0][0], op.a, each, node)
 
-    def _chain_number(self, chain: Chain, cut: Cut, found: Found, node: int) -> Iterator[Found]:
+    def _chain_number(
+        self, chain: Chain, cut: Cut, found: PartialMatch, node: int
+    ) -> Iterator[PartialMatch]:
         operation, wanted = chain.operation, chain.number.value
         total: float = operation.neutral
         for number, sign, _ in cut.numbers:
@@ -282,8 +296,13 @@ class Search:
             yield from self._other_number(found, node, operation.verbs[sign], given, wanted)
 
     def _terms(
-        self, chain: Chain, wanted: Sequence[Term], given: Sequence[Term], found: Found, at: int
-    ) -> Iterator[Found]:
+        self,
+        chain: Chain,
+        wanted: Sequence[Term],
+        given: Sequence[Term],
+        found: PartialMatch,
+        at: int,
+    ) -> Iterator[PartialMatch]:
         noun, verbs = chain.operation.noun, chain.operation.verbs
         if not wanted:
             if not given:
@@ -311,7 +330,7 @@ class Search:
                 yield from self._terms(chain, rest, given, each, at)
 
 
-def nearness(found: Found) -> int:
+def nearness(found: PartialMatch) -> int:
     return found.weight - (found.miss.weight if found.miss else 0)
 
 

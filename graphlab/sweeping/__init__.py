@@ -26,7 +26,7 @@ from graphlab.support.arguments import whole_number
 from graphlab.support.errors import FormatError, UsageError, import_extra
 from graphlab.support.files import user_path
 from graphlab.support.version import __version__
-from graphlab.sweeping.jobs import COLUMNS, Job, Options, Row, failure, jobs_for, perform
+from graphlab.sweeping.jobs import COLUMNS, Options, Row, SweepJob, failure, jobs_for, perform
 from graphlab.workloads.shapes import Shapes, plain_shapes
 
 __all__ = ["sweep"]
@@ -133,10 +133,10 @@ class Journal:
             with suppress(ValueError, TypeError):  # The line that an interruption cut short.
                 self._rows |= json.loads(line)
 
-    def find(self, job: Job) -> Row | None:
+    def find(self, job: SweepJob) -> Row | None:
         return self._rows.get(_key(job))
 
-    def add(self, job: Job, row: Row) -> None:
+    def add(self, job: SweepJob, row: Row) -> None:
         if row["status"] == "ok":  # An error may not come again, so it is tried anew.
             self._write(b"\n" + json.dumps({_key(job): row}).encode())
 
@@ -152,7 +152,7 @@ class Journal:
                 raise FormatError(f"Cannot write {self._file.name}: {error.strerror}.") from error
 
 
-def _key(job: Job) -> str:
+def _key(job: SweepJob) -> str:
     """The name is part of it because two functions, such as lambdas, can print alike."""
     work = map(repr, [*job.entries, job.options])
     return " ".join([__version__, str(job.location), job.stamp, job.name, *work])
@@ -161,18 +161,18 @@ def _key(job: Job) -> str:
 # Running jobs elsewhere, so that a worker's death costs only the job that it was doing.
 
 
-Results: TypeAlias = Generator[tuple[Job, Row], None, None]
+Results: TypeAlias = Generator[tuple[SweepJob, Row], None, None]
 
 _DIED = "The worker died. It may have run out of memory."
 _CONNECT_SECONDS = 15
 _IDLE_SECONDS = 20  # So that the workers of a sweep that was killed do not wait for ever.
 
 
-def on_processes(jobs: Sequence[Job], workers: int | None) -> Results:
+def on_processes(jobs: Sequence[SweepJob], workers: int | None) -> Results:
     """Each worker has a pool to itself, since one death fails all the work of a pool."""
     waiting = deque(jobs)
     idle = [_pool() for _ in jobs[: workers or loky.cpu_count()]]
-    busy: dict[Future[Row], tuple[Job, Any]] = {}
+    busy: dict[Future[Row], tuple[SweepJob, Any]] = {}
     try:
         while waiting or busy:
             while waiting and idle:
@@ -194,7 +194,7 @@ def on_processes(jobs: Sequence[Job], workers: int | None) -> Results:
             pool.shutdown(kill_workers=True)
 
 
-def on_dask(jobs: Sequence[Job], client: Any) -> Results:
+def on_dask(jobs: Sequence[SweepJob], client: Any) -> Results:
     distributed = import_extra("distributed", "dask", "A sweep on Dask")
     with ExitStack() as cleanup:
         if isinstance(client, str):

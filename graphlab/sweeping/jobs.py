@@ -40,7 +40,7 @@ class Options(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class SweepJob:
     model: str  # As the user gave it.
     location: Path  # Absolute, since a worker may have another working directory.
     stamp: str  # Changes when the file does.
@@ -49,15 +49,16 @@ class Job:
     options: Options
 
 
-def jobs_for(model: Path, pipelines: Mapping[str, list[Any]], options: Options) -> list[Job]:
+def jobs_for(model: Path, pipelines: Mapping[str, list[Any]], options: Options) -> list[SweepJob]:
     location = user_path(model).absolute()
     label, stamp = _storable(str(model)), _stamp(location)
     return [
-        Job(label, location, stamp, name, entries, options) for name, entries in pipelines.items()
+        SweepJob(label, location, stamp, name, entries, options)
+        for name, entries in pipelines.items()
     ]
 
 
-def perform(job: Job) -> Row:
+def perform(job: SweepJob) -> Row:
     try:
         trace = run(_input(job.location, job.stamp), job.entries)
         return _row(trace) | _performance(trace, job.options)

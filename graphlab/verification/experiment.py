@@ -17,7 +17,7 @@ from graphlab.core.walks import fan_in
 from graphlab.support.notes import Note, code_of
 from graphlab.verification.sides import Side
 from graphlab.workloads.calls import (
-    Found,
+    TriedRounds,
     causes_effects,
     feed_names,
     find_rounds,
@@ -25,7 +25,7 @@ from graphlab.workloads.calls import (
     own_inputs,
     why_none_ran,
 )
-from graphlab.workloads.inputs import Inputs, Round
+from graphlab.workloads.inputs import InputRound, Inputs
 from graphlab.workloads.workload import optional_inputs
 
 
@@ -62,7 +62,7 @@ class Experiment:
         self.calls: list[Call] = []
         self.round_of: list[int] = []  # By call.
         self.expected: list[Outputs] = []
-        self.found = Found([], [])
+        self.found = TriedRounds([], [])
         if self._groups:
             self._run_earlier()
 
@@ -186,7 +186,7 @@ class Experiment:
         answers: dict[str, list[tuple[Call, Outputs]]] = {}
         runs: list[list[tuple[Call, Outputs]]] = []
 
-        def attempt(rounds: Sequence[Round]) -> list[Outputs]:
+        def attempt(rounds: Sequence[InputRound]) -> list[Outputs]:
             planned = [self._calls_of(each) for each in rounds]
             calls = [*self._reading(), *(call for some in planned for call in some)]
             runs.append(list(zip(calls, self._run(calls), strict=True)))
@@ -212,7 +212,7 @@ class Experiment:
         names = [*self.state, *self.lost_state]
         return [Call({}, names, reads_state=True)] if names else []
 
-    def _calls_of(self, round_: Round) -> list[Call]:
+    def _calls_of(self, round_: InputRound) -> list[Call]:
         values, calls = self.inputs.values(round_) | dict(self.fixed), []
         for group in self._groups:
             call = group.call(values)

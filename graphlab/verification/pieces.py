@@ -18,7 +18,7 @@ from graphlab.verification.comparison import Gap, Tolerance, compare, is_flat, w
 from graphlab.verification.experiment import Experiment
 from graphlab.verification.sides import Side
 from graphlab.workloads.inputs import Input, Inputs
-from graphlab.workloads.landmarks import Landmarks
+from graphlab.workloads.landmarks import CriticalValues
 from graphlab.workloads.values import choices_for, stored_dtype
 
 _MOST_BODIES, _MOST_SINGLE_PIECES = 200, 40  # Each takes two runs, and a walk of the whole graph.
@@ -45,7 +45,7 @@ class Pieces:
         self._cuts = {experiment.earlier.tensor(name): name for name in experiment.cuts}
         for tensor, name in self._cuts.items():
             self._fed[tensor] = [each[name] for each in experiment.expected if name in each]
-        self._landmarks = [Landmarks(change.before), Landmarks(change.after)]
+        self._landmarks = [CriticalValues(change.before), CriticalValues(change.after)]
         self._lost: ChildLostError | None = None  # Each further try might take as long.
 
     def unseen(self, crossings: Sequence[Crossing]) -> dict[Crossing, Outcome]:

@@ -9,7 +9,7 @@ from graphlab.passes import Pass
 from graphlab.pipeline.presets import PRESETS
 from graphlab.pipeline.text import built_in_passes, parse_value, user_passes
 from graphlab.rewriting.base import GuardedPass
-from graphlab.rewriting.declarations import Option, description, options
+from graphlab.rewriting.declarations import PassOption, description, options
 from graphlab.support.errors import UsageError
 from graphlab.widgets.controls import Widget, checkbox, column, dropdown, row, show_if, text, toggle
 from graphlab.widgets.elements import Markup
@@ -19,7 +19,7 @@ _EMPTY = object()
 _SETTINGS = {"machine", "shapes", "seconds"}
 
 
-class Entry(NamedTuple):
+class OptionField(NamedTuple):
     widget: Widget
     read: Callable[[], object]  # Returns `_EMPTY` for a field that was left so.
 
@@ -37,7 +37,7 @@ class PassForm(ipywidgets.VBox):  # type: ignore[misc]
         self.toggle = toggle("Options")
         self.summary = Markup().add_class("gl-summary")
         self._text = text("Pipeline", "prune_unreachable,model_pruner(rules='2017')", "98%")
-        self._fields: dict[type[Pass], dict[str, Entry]] = {}
+        self._fields: dict[type[Pass], dict[str, OptionField]] = {}
         self._passes: dict[str, type[Pass]] = {}
         self.add_class("gl-options")
         self.choice.observe(lambda _: self._show_choice(), "value")
@@ -105,26 +105,26 @@ class PassForm(ipywidgets.VBox):  # type: ignore[misc]
             return True
 
 
-def _field(cls: type[Pass], option: Option) -> Entry:
+def _field(cls: type[Pass], option: PassOption) -> OptionField:
     if option.name == "disable":
         guards = {guard.name: guard.sentence for guard in cls.guards if not guard.required}
         boxes = _checkboxes(guards)
         hint = _hint("Guards. Switching one off marks the step unsafe.")
-        return Entry(column(hint, boxes.widget), lambda: _unticked(boxes.widget))
+        return OptionField(column(hint, boxes.widget), lambda: _unticked(boxes.widget))
     field = _entry(option)
-    return Entry(row(field.widget, _hint(option.help)), field.read)
+    return OptionField(row(field.widget, _hint(option.help)), field.read)
 
 
-def _entry(option: Option) -> Entry:
+def _entry(option: PassOption) -> OptionField:
     name, default = option.name, None if option.required else option.default
     types = {get_origin(part) or part for part in (option.type, *_alternatives(option.type))}
     if Literal in types:
         choices = {str(choice): choice for choice in get_args(option.type)}
         menu = dropdown(name, choices, str(default))
-        return Entry(menu, lambda: choices.get(menu.value, _EMPTY))
+        return OptionField(menu, lambda: choices.get(menu.value, _EMPTY))
     if bool in types:
         box = checkbox(name, bool(default))
-        return Entry(box, lambda: box.value)
+        return OptionField(box, lambda: box.value)
     if Sequence in types and default and all(isinstance(item, str) for item in default):
         return _checkboxes(dict.fromkeys(default, ""))
 
@@ -135,7 +135,7 @@ def _entry(option: Option) -> Entry:
     elif Sequence in types:
         parse, example = _parse_list, "a name, an id" if name == "only" else "a, b"
     line = text(name, "as under Analyses" if name in _SETTINGS else example, "340px")
-    return Entry(line, lambda: parse(line.value.strip()) if line.value.strip() else _EMPTY)
+    return OptionField(line, lambda: parse(line.value.strip()) if line.value.strip() else _EMPTY)
 
 
 def _alternatives(annotation: Any) -> tuple[Any, ...]:
@@ -148,9 +148,9 @@ def _parse_list(entered: str) -> object:
     return [name.strip() for name in entered.split(",") if name.strip()]
 
 
-def _checkboxes(tooltips: Mapping[str, str]) -> Entry:
+def _checkboxes(tooltips: Mapping[str, str]) -> OptionField:
     boxes = [checkbox(name, True, tooltip) for name, tooltip in tooltips.items()]
-    return Entry(row(*boxes), lambda: [box.description for box in boxes if box.value])
+    return OptionField(row(*boxes), lambda: [box.description for box in boxes if box.value])
 
 
 def _unticked(boxes: Widget) -> list[str]:

@@ -22,8 +22,8 @@ from graphlab.core.types import Array, TensorType
 from graphlab.core.walks import fan_out
 from graphlab.support.errors import listing
 from graphlab.support.notes import Note, code_of, remark_of
-from graphlab.workloads.inputs import Guess, Input, Inputs, InputShapes, Round
-from graphlab.workloads.landmarks import Landmark, Landmarks
+from graphlab.workloads.inputs import Guess, Input, InputRound, Inputs, InputShapes
+from graphlab.workloads.landmarks import CriticalValue, CriticalValues
 from graphlab.workloads.shapes import named_shapes
 from graphlab.workloads.signatures import roots_of_one_run
 from graphlab.workloads.values import OMITTED, PLAIN_CHOICES, Choice, choices_for
@@ -50,19 +50,19 @@ class Group(NamedTuple):
         return Call(feeds, self.fetches, self.signature)
 
 
-class Found(NamedTuple):
+class TriedRounds(NamedTuple):
     """The rounds that were tried at the best sizes, each with the value of every output."""
 
-    rounds: list[Round]
+    rounds: list[InputRound]
     outputs: list[Outputs]
     blew_up: str = ""  # Why some were given up: they took too much time or memory.
 
-    def at(self, guess: Guess) -> "Found":
+    def at(self, guess: Guess) -> "TriedRounds":
         own = [at for at, each in enumerate(self.rounds) if each.guess == guess]
-        return Found([self.rounds[at] for at in own], [self.outputs[at] for at in own])
+        return TriedRounds([self.rounds[at] for at in own], [self.outputs[at] for at in own])
 
 
-Attempt = Callable[[Sequence[Round]], list[Outputs]]
+Attempt = Callable[[Sequence[InputRound]], list[Outputs]]
 """Loads the model, and returns all the outputs of each round."""
 
 
@@ -110,12 +110,12 @@ def find_calls(
     if not groups:
         raise RunError(next(iter(refused.values()), "it has no fetches"))
 
-    def attempt(rounds: Sequence[Round]) -> list[Outputs]:
+    def attempt(rounds: Sequence[InputRound]) -> list[Outputs]:
         calls = [group.call(values) for values in map(inputs.values, rounds) for group in groups]
         results = iter(runtime.run(model, calls))
         return [{k: v for _ in groups for k, v in next(results).items()} for _ in rounds]
 
-    found = find_rounds(model, runtime, inputs, attempt, lambda guess: [Round(guess)])
+    found = find_rounds(model, runtime, inputs, attempt, lambda guess: [InputRound(guess)])
     best, outputs = max(zip(*found[:2], strict=True), key=lambda pair: _score([pair[1]]))
     values, calls = inputs.values(best), []
     for group in groups:
@@ -131,8 +131,8 @@ def find_rounds(
     runtime: Runtime,
     inputs: Inputs,
     attempt: Attempt,
-    rounds_for: Callable[[Guess], list[Round]],
-) -> Found:
+    rounds_for: Callable[[Guess], list[InputRound]],
+) -> TriedRounds:
     """Try the rounds at the likeliest sizes, and look for others if an output tells nothing."""
     search = _Search(model, runtime, inputs, attempt)
     first = inputs.guesses()[0]
@@ -151,7 +151,7 @@ def find_rounds(
     refused = [each for each, outputs in pairs if _score([outputs])[1] < usual]
     parts = [part for each in refused for part in each.parts()[:_PARTS_OF_A_ROUND]]
     more = search.on_chance(parts[:_MOST_PARTS])
-    return Found(found.rounds + more.rounds, found.outputs + more.outputs, found.blew_up)
+    return TriedRounds(found.rounds + more.rounds, found.outputs + more.outputs, found.blew_up)
 
 
 class _Search:
@@ -161,29 +161,31 @@ class _Search:
         self._runtime, self._inputs, self._attempt = runtime, inputs, attempt
         self._most_bytes = _BYTES_FOR_A_TRY + 4 * (model.source.weight_bytes(model.graph) or 0)
 
-    def in_earnest(self, rounds: list[Round]) -> Found:
+    def in_earnest(self, rounds: list[InputRound]) -> TriedRounds:
         """If the rounds make the runtime hang or crash, do with the tamest."""
         if not self._inputs.made_up:
-            return Found(rounds, self._attempt(rounds))
+            return TriedRounds(rounds, self._attempt(rounds))
         try:
             with self._runtime.within(self._most_bytes):
                 outputs = self._attempt(rounds)
             if _out_of_memory(outputs[0]):  # It is the model that is large, not the values.
                 outputs = self._attempt(rounds)
-            return Found(rounds, outputs, next(filter(None, map(_out_of_memory, outputs)), ""))
+            return TriedRounds(
+                rounds, outputs, next(filter(None, map(_out_of_memory, outputs)), "")
+            )
         except RunError as error:
             if not (isinstance(error, ChildLostError) or code_of(error) == "memory_limit"):
                 raise
             tame = self._inputs.plain_rounds(rounds[0].guess)[: len(rounds)]
-            return Found(tame, self._attempt(tame), remark_of(error))
+            return TriedRounds(tame, self._attempt(tame), remark_of(error))
 
-    def on_chance(self, rounds: list[Round]) -> Found:
+    def on_chance(self, rounds: list[InputRound]) -> TriedRounds:
         """Try rounds that may well be wrong for the model."""
         try:
             with self._runtime.within(self._most_bytes):
-                return Found(rounds, self._attempt(rounds) if rounds else [])
+                return TriedRounds(rounds, self._attempt(rounds) if rounds else [])
         except RunError:
-            return Found([], [])
+            return TriedRounds([], [])
 
 
 def _score(outputs: Sequence[Outputs]) -> tuple[int, int]:
@@ -200,7 +202,7 @@ def _out_of_memory(outputs: Outputs) -> str:
     return next((why for why in failures if code_of(why) == "memory_limit"), "")
 
 
-def why_none_ran(inputs: Inputs, found: Found, output: str) -> Note:
+def why_none_ran(inputs: Inputs, found: TriedRounds, output: str) -> Note:
     """Say how an output failed, on which inputs, and what the user could give instead."""
     fed = [
         f"{name!r} is {TensorType(inputs.inputs[name].type.dtype, shape)}"
@@ -294,7 +296,7 @@ def describe_inputs(
     The other models are later forms of it, which may have other thresholds. They and the model
     that it is `sized_like` may have fixed a size that was open.
     """
-    model, landmarks = models[0], [Landmarks(each) for each in models]
+    model, landmarks = models[0], [CriticalValues(each) for each in models]
     feeds = [_tensors_by_name(each) for each in models]
     later = {each: _tensors_by_name(each) for each in [*models[1:], sized_like or model]}
     sized = Workload(shapes=workload.shapes).fitted(model).input_types(model)
@@ -383,14 +385,14 @@ def _beside_default(described: Input, is_flag: bool) -> list[Choice]:
     return [*[OMITTED] * PLAIN_CHOICES, choices[0] if is_small else OMITTED]
 
 
-def _bounds(by_model: Sequence[set[Landmark]]) -> list[Landmark]:
+def _bounds(by_model: Sequence[set[CriticalValue]]) -> list[CriticalValue]:
     """Choose the sizes to try. A large one is dear, so a model must have gained or lost it."""
     found = {
         mark for marks in by_model for mark in marks if _LEAST_BOUND <= mark.number <= _MOST_BOUND
     }
     shared = found.intersection(*by_model)
 
-    def largest(marks: set[Landmark], kind: str, count: int) -> list[Landmark]:
+    def largest(marks: set[CriticalValue], kind: str, count: int) -> list[CriticalValue]:
         return sorted((mark for mark in marks if mark.kind == kind), reverse=True)[:count]
 
     cheap = {mark for mark in found if mark.number <= _CHEAP_BOUND}

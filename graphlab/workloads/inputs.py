@@ -17,7 +17,7 @@ from graphlab.backends.running.child import RunError
 from graphlab.core.types import Array, TensorType
 from graphlab.support.limits import MAX_TENSOR_BYTES
 from graphlab.support.notes import Note
-from graphlab.workloads.landmarks import Landmark
+from graphlab.workloads.landmarks import CriticalValue
 from graphlab.workloads.values import OMITTED, PLAIN_CHOICES, Choice, draw
 
 InputShapes: TypeAlias = dict[str, tuple[int, ...]]
@@ -44,7 +44,7 @@ class Guess(NamedTuple):
     follows_example: bool = False
 
 
-class Round(NamedTuple):
+class InputRound(NamedTuple):
     guess: Guess
     number: int = 0  # Seeds the values.
     choices: Mapping[str, Choice] = {}  # By input, where it is not the first.
@@ -52,7 +52,7 @@ class Round(NamedTuple):
     given: int = 0  # Which of the user's calls it is.
     is_untied: bool = False  # Axes that only share a name or a place get different sizes.
 
-    def parts(self) -> list["Round"]:
+    def parts(self) -> list["InputRound"]:
         """Return a round for each of its departures from the first, if it has several."""
         parts = [self._replace(choices={k: c}, sizes={}) for k, c in self.choices.items()]
         parts += [self._replace(choices={}, sizes={k: n}) for k, n in self.sizes.items()]
@@ -70,7 +70,7 @@ class Inputs:
         batch_size: int,
         given: Sequence[Mapping[str, Array]] = (),
         is_exhaustive: bool = False,
-        bounds: Sequence[Landmark] = (),
+        bounds: Sequence[CriticalValue] = (),
         example: Mapping[str, int] = {},
         tie: Callable[[InputShapes], InputShapes] = dict,
     ) -> None:
@@ -119,17 +119,17 @@ class Inputs:
             guesses += [guess._replace(follows_given=False) for guess in guesses[:3]]
         return list(dict.fromkeys(guesses))
 
-    def plain_rounds(self, guess: Guess) -> list[Round]:
+    def plain_rounds(self, guess: Guess) -> list[InputRound]:
         """Return the rounds that a model is least likely to choke on."""
         return self.value_rounds(guess)[: None if self._is_exhaustive else PLAIN_CHOICES - 1]
 
-    def rounds(self, guess: Guess) -> list[Round]:
+    def rounds(self, guess: Guess) -> list[InputRound]:
         rounds = self.value_rounds(guess)
         if self._is_exhaustive:
             return rounds
         seen = [self.shapes(rounds[0])]
-        others = [Round(guess, sizes=sizes) for sizes in self._other_sizes(guess)]
-        if self._shares_sizes(untied := Round(guess, is_untied=True)):
+        others = [InputRound(guess, sizes=sizes) for sizes in self._other_sizes(guess)]
+        if self._shares_sizes(untied := InputRound(guess, is_untied=True)):
             others.append(untied)
         for each in others:
             if (shapes := self.shapes(each)) not in seen:
@@ -137,7 +137,7 @@ class Inputs:
                 rounds.append(each._replace(number=len(rounds)))
         return rounds
 
-    def _shares_sizes(self, untied: Round) -> bool:
+    def _shares_sizes(self, untied: InputRound) -> bool:
         """Tell whether two axes have one name or place, though nothing is known to tie them."""
         numbers = {
             pair
@@ -147,7 +147,7 @@ class Inputs:
         }
         return len(numbers) > len(dict(numbers))
 
-    def value_rounds(self, guess: Guess) -> list[Round]:
+    def value_rounds(self, guess: Guess) -> list[InputRound]:
         choices = {name: self.inputs[name].choices for name in self.made_up}
         count = max(map(len, choices.values()), default=PLAIN_CHOICES)
         rounds = []
@@ -158,12 +158,12 @@ class Inputs:
                 choice = own[number if number < len(own) else number % 2]
                 if choice != own[0]:
                     departures[name] = choice
-            rounds.append(Round(guess, number, departures, given=number * self._is_exhaustive))
+            rounds.append(InputRound(guess, number, departures, given=number * self._is_exhaustive))
         return rounds
 
     def _other_sizes(self, guess: Guess) -> Iterator[dict[str, int]]:
         """One number for all would hide a size that was baked in, or taken from another axis."""
-        first, taken = Round(guess), self._sizes_of_given(Round(guess))
+        first, taken = InputRound(guess), self._sizes_of_given(InputRound(guess))
         places = {
             size: (axis, len(shape))
             for name in self.made_up
@@ -187,7 +187,7 @@ class Inputs:
             if sizes and not (is_long and elements > _MOST_ELEMENTS_AT_A_BOUND):
                 yield sizes
 
-    def shapes(self, round_: Round) -> InputShapes:
+    def shapes(self, round_: InputRound) -> InputShapes:
         """Return the shape of each input that is given or made up."""
         example = self._example if round_.guess.follows_example else {}
         numbers = {**example, **self._sizes_of_given(round_), **round_.sizes}
@@ -217,7 +217,7 @@ class Inputs:
             for name, own in templates.items()
         }
 
-    def values(self, round_: Round) -> dict[str, Array]:
+    def values(self, round_: InputRound) -> dict[str, Array]:
         """Return a round's values. An input for which none can be made up is left out."""
         shapes, given = self.shapes(round_), self._given[round_.given]
         sequences = [shape[-1] for name, shape in shapes.items() if self._is_sequence(name)]
@@ -256,7 +256,7 @@ class Inputs:
             for axis, size in enumerate(declared)
         )
 
-    def _sizes_of_given(self, round_: Round) -> dict[str, int]:
+    def _sizes_of_given(self, round_: InputRound) -> dict[str, int]:
         given = self._given[round_.given] if round_.guess.follows_given else {}
         return {
             size: number

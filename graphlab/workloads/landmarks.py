@@ -26,21 +26,21 @@ _MOST_VALUES = 8  # A constant with more is a weight.
 _MOST_HOPS = 3
 
 
-class Landmark(NamedTuple):
+class CriticalValue(NamedTuple):
     """What values or sizes are held against."""
 
     kind: str  # A "threshold", a "match", a table's "rows", or a "pole" at zero.
     number: float = 0
 
 
-class Landmarks:
+class CriticalValues:
     """Answers for any number of one model's tensors."""
 
     def __init__(self, model: Model) -> None:
         self._model, self._graph = model, model.graph
-        self._found: dict[tuple[int, int], list[Landmark]] = {}
+        self._found: dict[tuple[int, int], list[CriticalValue]] = {}
 
-    def of_values(self, node: int) -> list[Landmark]:
+    def of_values(self, node: int) -> list[CriticalValue]:
         """Return what the values that follow from a node are held against, nearest first."""
         if not self._turning.any():
             return []
@@ -58,7 +58,7 @@ class Landmarks:
         return bool(self._size_setters[node])
 
     @cached_property
-    def of_sizes(self) -> set[Landmark]:
+    def of_sizes(self) -> set[CriticalValue]:
         """What open sizes are compared with, or cut off at."""
         graph, (src, dst) = self._graph, self._flow
         varies = reach(self._model.in_role("feed"), graph.edges.src, graph.edges.dst)
@@ -75,26 +75,28 @@ class Landmarks:
             if landmark.kind in ("threshold", "match") and landmark.number % 1 == 0
         }
 
-    def _at(self, reader: int, port: int) -> list[Landmark]:
+    def _at(self, reader: int, port: int) -> list[CriticalValue]:
         if (reader, port) not in self._found:
             self._found[reader, port] = list(self._find(reader, port))
         return self._found[reader, port]
 
-    def _find(self, reader: int, port: int) -> Iterator[Landmark]:
+    def _find(self, reader: int, port: int) -> Iterator[CriticalValue]:
         graph, source = self._graph, self._model.source
         operand = self._origin(graph.inputs(reader)[port])
         if self._poles[reader]:
-            yield Landmark("pole")
+            yield CriticalValue("pole")
         elif self._lookups[reader]:
             if port < 2 and (rows := self._rows(operand)):
-                yield Landmark("rows", rows)
+                yield CriticalValue("rows", rows)
         elif self._casts[reader]:
             dtype = numpy_dtype(source.output_type(graph, Tensor(reader)).dtype)
             if dtype is not None and dtype.kind in "iu" and dtype.itemsize < 4:
-                yield Landmark("threshold", np.iinfo(dtype).max)
+                yield CriticalValue("threshold", np.iinfo(dtype).max)
         elif (value := self._small_constant(operand)) is not None:
             kind = "match" if self._matches[reader] else "threshold"
-            yield from (Landmark(kind, n) for n in np.unique(value[np.isfinite(value)]).tolist())
+            yield from (
+                CriticalValue(kind, n) for n in np.unique(value[np.isfinite(value)]).tolist()
+            )
 
     def _origin(self, tensor: Tensor) -> Tensor:
         for _ in range(_MOST_HOPS):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphlab.core.types import Array, TensorType, numpy_dtype
-from graphlab.workloads.landmarks import Landmark
+from graphlab.workloads.landmarks import CriticalValue
 
 PLAIN_CHOICES = 3
 """Every input has at least so many. The first is the one that a model is likeliest to accept."""
@@ -45,7 +45,7 @@ def stored_dtype(known: TensorType) -> np.dtype[Any] | None:
 
 
 def choices_for(
-    name: str, known: TensorType, landmarks: Sequence[Landmark], *, sets_a_size: bool = False
+    name: str, known: TensorType, landmarks: Sequence[CriticalValue], *, sets_a_size: bool = False
 ) -> list[Choice]:
     """Return plain ranges, and then those that reach what the model holds the values against."""
     if (dtype := stored_dtype(known)) is None:
@@ -73,7 +73,7 @@ def choices_for(
 
 
 def _plain(
-    dtype: np.dtype[Any], landmarks: Sequence[Landmark], *, is_few: bool, sets_a_size: bool
+    dtype: np.dtype[Any], landmarks: Sequence[CriticalValue], *, is_few: bool, sets_a_size: bool
 ) -> list[Choice]:
     if dtype.kind == "b":
         return [_UNIT] * PLAIN_CHOICES
@@ -92,9 +92,11 @@ def _plain(
     return plain if is_few or sets_a_size else [*plain, Choice("between", -1000, 1000)]
 
 
-def _aims(landmarks: Sequence[Landmark], dtype: np.dtype[Any], is_few: bool) -> Iterator[Choice]:
+def _aims(
+    landmarks: Sequence[CriticalValue], dtype: np.dtype[Any], is_few: bool
+) -> Iterator[Choice]:
     is_float = dtype.kind == "f"
-    if is_float and Landmark("pole") in landmarks:
+    if is_float and CriticalValue("pole") in landmarks:
         yield Choice("normal", 0, _NEAR_ZERO)
     for kind, number in landmarks:
         if kind == "match" and (is_few or is_float or number not in (0, 1)):

@@ -7,7 +7,7 @@ from graphlab.drawing import colouring, svg
 from graphlab.drawing.map import Map
 from graphlab.drawing.outline import Outline
 from graphlab.drawing.scene import Scene
-from graphlab.drawing.selection import Selection
+from graphlab.drawing.selection import Highlight
 from tests import corpus, graphs, hostile
 from tests.drawing.pictures import Picture
 from tests.oracle import tf
@@ -153,7 +153,7 @@ def test_a_bundle_shows_its_count_and_control_edges_are_apart():
     text = "; ".join(f"a/{n} = Placeholder()" for n in "pqr")
     text += "; b/s = AddN(a/p, a/q, a/r); b/t = Neg(b/s, ^a/p, ^a/q)"
     outline = Outline(trace := gl.run(graphs.model(text), []))
-    picture = Picture(svg.content(Scene(outline, trace), Map(outline).place(), Selection())["svg"])
+    picture = Picture(svg.content(Scene(outline, trace), Map(outline).place(), Highlight())["svg"])
     assert (picture.texts("data"), picture.texts("control")) == (["3"], ["2"])
 
 

@@ -10,7 +10,7 @@ import graphlab as gl
 from graphlab.core.traits import Kind
 from graphlab.drawing import svg
 from graphlab.drawing.map import Map, open_overview
-from graphlab.drawing.outline import Outline, Shape
+from graphlab.drawing.outline import BoxKind, Outline
 from graphlab.drawing.scene import Scene
 from graphlab.drawing.selection import select
 from tests import corpus
@@ -94,6 +94,6 @@ def test_the_figures_of_the_boxes_add_up_to_those_of_the_run_and_of_each_step(fi
         before, after = (len(trace[at].model.nodes.query("kind == 'op'")) for at in (since, step))
         for frame in map_.frames:
             parts = np.sum([scene.tally(box)[:2] for box in outline.children(frame)], axis=0)
-            own = frame.shape is Shape.NODE
+            own = frame.shape is BoxKind.NODE
             expected = (after, after - before) if frame is outline.root else scene.tally(frame)[:2]
             assert parts.tolist() == [expected[0] - own, expected[1]]

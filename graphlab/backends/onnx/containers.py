@@ -13,8 +13,8 @@ from onnx import GraphProto, ModelProto, TensorProto
 from graphlab.backends.content import Content
 from graphlab.backends.onnx.recognition import (
     MOST_MODEL_FIELDS,
-    Field,
     Syntax,
+    WireField,
     delimited_fields,
     field_header,
 )
@@ -144,14 +144,14 @@ def serialize(message: ModelProto, syntax: Syntax, path: Path) -> bytes:
 # Leaving large initializers' values in the file's bytes, which the parser would copy.
 
 
-class Split(NamedTuple):
+class SplitModel(NamedTuple):
     rest: bytes  # The model, in which some initializers of the main graph lack their raw data.
     raw_data: dict[int, memoryview]  # By the initializer's position.
 
 
-def split_off(data: bytes) -> Split:
+def split_off(data: bytes) -> SplitModel:
     """Take the large weights out of a binary model, if they are most of it."""
-    model, whole = memoryview(data), Split(data, {})
+    model, whole = memoryview(data), SplitModel(data, {})
     graph = next(iter(_numbered(model, ModelProto.GRAPH_FIELD_NUMBER, MOST_MODEL_FIELDS)), None)
     if graph is None:
         return whole
@@ -162,14 +162,14 @@ def split_off(data: bytes) -> Split:
     if len(data) - sum(map(len, raw_data.values())) > _MOST_LEFT * len(data):
         return whole
     hollow = _replaced(graph.content, [(tensors[i], rest) for i, (rest, _) in parts.items()])
-    return Split(_replaced(model, [(graph, hollow)]), raw_data)
+    return SplitModel(_replaced(model, [(graph, hollow)]), raw_data)
 
 
-def _numbered(message: memoryview, number: int, among_first: int) -> list[Field]:
+def _numbered(message: memoryview, number: int, among_first: int) -> list[WireField]:
     return [field for field in delimited_fields(message, among_first) if field.number == number]
 
 
-def _parts(tensor: Field) -> tuple[bytes, memoryview] | None:
+def _parts(tensor: WireField) -> tuple[bytes, memoryview] | None:
     """Return a large tensor without its raw data, and that data, if it is simply the elements."""
     if len(content := tensor.content) < _LEAST_BYTES:
         return None
@@ -186,7 +186,7 @@ def _parts(tensor: Field) -> tuple[bytes, memoryview] | None:
     return None
 
 
-def _replaced(message: memoryview, contents: list[tuple[Field, bytes]]) -> bytes:
+def _replaced(message: memoryview, contents: list[tuple[WireField, bytes]]) -> bytes:
     pieces: list[bytes | memoryview] = []
     end = 0
     for field, content in contents:

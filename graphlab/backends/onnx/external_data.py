@@ -27,7 +27,7 @@ _SMALL_ALIGNMENT = 64
 _MOST_INNER_BYTES = 1024  # As in ONNX's own writer. Shape inference reads no external tensor.
 
 
-class Extent(NamedTuple):
+class ExternalBytes(NamedTuple):
     file: Path
     offset: int
     length: int
@@ -39,7 +39,7 @@ class Extent(NamedTuple):
                 yield file.read(min(_CHUNK_BYTES, self.length - start))
 
 
-Located = list[tuple[TensorProto, Extent]]
+Located = list[tuple[TensorProto, ExternalBytes]]
 
 
 class _Unusable(Exception):
@@ -49,7 +49,7 @@ class _Unusable(Exception):
 class ScratchWeight:
     """A new weight in a temporary file, which lasts as long as some model holds the weight."""
 
-    def __init__(self, value: Array, extent: Extent, owner: "ExternalData") -> None:
+    def __init__(self, value: Array, extent: ExternalBytes, owner: "ExternalData") -> None:
         self.extent, self._dtype, self._shape = extent, value.dtype, value.shape
         self._owner = owner  # The file is in its folder.
         self.tensor = TensorProto(data_type=DTYPE_CODES[value.dtype.name], dims=value.shape)
@@ -68,7 +68,7 @@ class ExternalData:
         self.folder = folder
         self.stamps: dict[Path, Stamp | None] = {}  # Of the files beside it, on loading.
         self._new: weakref.WeakValueDictionary[str, ScratchWeight] = weakref.WeakValueDictionary()
-        self._copies: dict[Extent, Extent] = {}
+        self._copies: dict[ExternalBytes, ExternalBytes] = {}
         self._scratch_files: dict[str, Path] = {}  # By location.
 
     def survey(self, message: ModelProto) -> list[str]:
@@ -159,7 +159,7 @@ class ExternalData:
         _delete_with(self, folder)
         return folder
 
-    def _write_scratch(self, data: Iterable[bytes | memoryview]) -> Extent:
+    def _write_scratch(self, data: Iterable[bytes | memoryview]) -> ExternalBytes:
         file = self._scratch / secrets.token_hex(16)
         try:
             write_chunks(file, data)
@@ -170,12 +170,12 @@ class ExternalData:
                 "Make room there, or name another folder in TMPDIR."
             ) from error
         self._scratch_files[file.name] = file
-        return Extent(file, 0, file.stat().st_size)
+        return ExternalBytes(file, 0, file.stat().st_size)
 
     def _is_unchanged(self, file: Path) -> bool:
         return file.name in self._scratch_files or self.stamps.get(file) == stamp_of(file)
 
-    def _locate(self, tensor: TensorProto) -> Extent:
+    def _locate(self, tensor: TensorProto) -> ExternalBytes:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = _location(tensor)
         file = self._scratch_files.get(location) or self._file_beside(location)
@@ -191,7 +191,7 @@ class ExternalData:
             raise _Unusable("has an offset or length that is no number. Export it again.") from None
         if min(offset, length) < 0 or offset + length > size:
             raise _Unusable(f"reaches past the end of {location!r}. Copy that file again.")
-        return Extent(file, offset, length)
+        return ExternalBytes(file, offset, length)
 
     def _file_beside(self, location: str) -> Path:
         if not location or "\0" in location:
@@ -213,9 +213,9 @@ class ExternalData:
         return file
 
 
-def repoint(located: Located, location: str) -> dict[Extent, int]:
+def repoint(located: Located, location: str) -> dict[ExternalBytes, int]:
     """Make the tensors name one new file, and return where in it each extent belongs."""
-    offsets: dict[Extent, int] = {}
+    offsets: dict[ExternalBytes, int] = {}
     end = 0
     for tensor, extent in located:
         if extent not in offsets:
@@ -226,7 +226,7 @@ def repoint(located: Located, location: str) -> dict[Extent, int]:
     return offsets
 
 
-def chunks(offsets: dict[Extent, int]) -> Iterator[bytes]:
+def chunks(offsets: dict[ExternalBytes, int]) -> Iterator[bytes]:
     end = 0
     for extent, offset in offsets.items():
         yield bytes(offset - end)

@@ -21,19 +21,19 @@ _FIXED_BYTES = {1: 8, 5: 4}  # By wire type.
 # Finding the fields of a protobuf message in its bytes, without copying them.
 
 
-class Field(NamedTuple):
+class WireField(NamedTuple):
     number: int
     start: int  # Of its tag.
     end: int
     content: memoryview
 
 
-def delimited_fields(message: memoryview, among_first: int) -> Iterator[Field]:
+def delimited_fields(message: memoryview, among_first: int) -> Iterator[WireField]:
     """Yield the strings and nested messages, up to any damage, which the parser will report."""
     return filter(None, islice(_fields(message), among_first))
 
 
-def _fields(message: memoryview) -> Iterator[Field | None]:
+def _fields(message: memoryview) -> Iterator[WireField | None]:
     end = 0
     while end < len(message):
         start = end
@@ -41,7 +41,7 @@ def _fields(message: memoryview) -> Iterator[Field | None]:
         if (kind := tag & 7) == _LENGTH_DELIMITED:
             length, first = _varint(message, end)
             if (end := first + length) <= len(message):
-                yield Field(tag >> 3, start, end, message[first:end])
+                yield WireField(tag >> 3, start, end, message[first:end])
         elif kind == _VARINT or kind in _FIXED_BYTES:
             end = _varint(message, end)[1] if kind == _VARINT else end + _FIXED_BYTES[kind]
             yield None

@@ -48,7 +48,7 @@ _OP_OF_KIND = {Kind.FUNCTION: "_Function", Kind.ARGUMENT: "_Arg", Kind.RESULT: "
 
 
 @dataclass(frozen=True, eq=False)
-class Inputs:
+class InputColumns:
     consumer: Ids
     producer: Strings  # In chunks.
     port: Ids  # For the rows `in_argument`, it counts within that output argument.
@@ -56,10 +56,10 @@ class Inputs:
     argument: list[str]
 
 
-def split_inputs(batches: list[Listed], scope: Ids) -> Inputs:
+def split_inputs(batches: list[Listed], scope: Ids) -> InputColumns:
     """Empties `batches`, so that each one's memory serves the next."""
     parts = [_split(batches.pop(0), scope) for _ in range(len(batches))]
-    return Inputs(
+    return InputColumns(
         np.concatenate([part.consumer for part in parts]),
         pa.chunked_array([part.producer for part in parts]),
         np.concatenate([part.port for part in parts]),
@@ -68,7 +68,7 @@ def split_inputs(batches: list[Listed], scope: Ids) -> Inputs:
     )
 
 
-def _split(batch: Listed, scope: Ids) -> Inputs:
+def _split(batch: Listed, scope: Ids) -> InputColumns:
     spelled = batch.value
     control = pc.starts_with(spelled, "^").to_numpy(False)
     has_colon = _have_colon(spelled) & ~control
@@ -85,7 +85,7 @@ def _split(batch: Listed, scope: Ids) -> Inputs:
         stems = pc.if_else(all_name, whole, stems)
     producer = pc.replace_with_mask(pc.ascii_ltrim(spelled, "^"), has_colon, stems)
     argument = arguments.filter(is_named & in_body).to_pylist()
-    return Inputs(batch.node, producer, port, in_argument, argument)
+    return InputColumns(batch.node, producer, port, in_argument, argument)
 
 
 def _have_colon(column: Strings) -> Mask:
@@ -213,7 +213,7 @@ def _resolve(
     return named[first[own] != named], [first[some] for some in wanted]
 
 
-def _flat_ports(payload: Payload, op: Labels, src: Ids, inputs: Inputs) -> Ids:
+def _flat_ports(payload: Payload, op: Labels, src: Ids, inputs: InputColumns) -> Ids:
     """Turn positions within output arguments into port numbers."""
     port = inputs.port.copy()
     starts: dict[tuple[str | int, str], int | None] = {}  # By op, or else by node.

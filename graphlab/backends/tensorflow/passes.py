@@ -15,7 +15,7 @@ from graphlab.backends.tensorflow.runtime import TensorFlow
 from graphlab.backends.tensorflow.runtime.grappler import (
     DATA_OPTIMIZERS,
     GRAPH_OPTIMIZERS,
-    Item,
+    GrapplerItem,
     optimize,
 )
 from graphlab.backends.tensorflow.schema import Message, shell
@@ -84,7 +84,7 @@ class Grappler(ExternalPass):
         return adopt(model, after)
 
 
-def _item(model: Model) -> Item:
+def _item(model: Model) -> GrapplerItem:
     graph, source, roots = model.graph, model.source, model.root_table
     if not model.in_role("fetch").any():
         raise UsageError(Note("no_fetch", "Grappler needs a fetch. Name one with {option:fetch}."))
@@ -96,7 +96,7 @@ def _item(model: Model) -> Item:
     }
     roots = roots[graph.scope[roots["id"]] == MAIN]
     functions = fan_in(graph, model.entry_points & is_function) & is_function
-    return Item(
+    return GrapplerItem(
         fetches=roots["name"][roots["role"] == "fetch"].unique().tolist(),
         initializers=roots["name"][roots["role"] == "init"].unique().tolist(),
         kept=roots["name"].unique().tolist(),

@@ -21,7 +21,7 @@ _OF_AN_OBJECT = "/.ATTRIBUTES/VARIABLE_VALUE"  # Ends the keys of a TF2 checkpoi
 _RESTORE_ALL = "/restore_all"
 
 
-class Entry(NamedTuple):
+class CheckpointEntry(NamedTuple):
     key: str
     slices: tuple[slice, ...] = ()
 
@@ -54,12 +54,12 @@ def describe_saver(graph: Graph, name: str) -> Message:
     )
 
 
-def restored_entries(graph: Graph, payload: Payload, running: Mask) -> dict[int, Entry]:
+def restored_entries(graph: Graph, payload: Payload, running: Mask) -> dict[int, CheckpointEntry]:
     """Follow the restore ops among these nodes. They alone know TF2's keys and a slice's bounds.
 
     The graph must be as it was read. Of two entries for a variable, the earlier one counts.
     """
-    entries: dict[int, Entry] = {}
+    entries: dict[int, CheckpointEntry] = {}
     listed: dict[int, list[list[str]]] = {}
     for assign in np.flatnonzero(running & graph.op.where(ASSIGN_OPS.__contains__)).tolist():
         if len(inputs := graph.inputs(assign)) != 2:
@@ -71,13 +71,17 @@ def restored_entries(graph: Graph, payload: Payload, running: Mask) -> dict[int,
                 listed[restore] = [_strings(payload, node) for node, _ in graph.inputs(restore)[1:]]
             keys, specs = [*listed[restore], [], []][:2]
             if port < len(keys):
-                entry = Entry(keys[port], _slices(specs[port] if port < len(specs) else ""))
+                entry = CheckpointEntry(
+                    keys[port], _slices(specs[port] if port < len(specs) else "")
+                )
                 for variable, _ in origins(graph, inputs[0]):
                     entries.setdefault(variable, entry)
     return _saved_as_copies(graph, entries) | entries
 
 
-def _saved_as_copies(graph: Graph, entries: dict[int, Entry]) -> dict[int, Entry]:
+def _saved_as_copies(
+    graph: Graph, entries: dict[int, CheckpointEntry]
+) -> dict[int, CheckpointEntry]:
     """In a tf.Module, a Keras 3 weight is saved through a second variable that starts as its copy.
 
     The saver restores only the copy, and the functions read only the weight.

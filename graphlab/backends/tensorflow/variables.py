@@ -12,7 +12,12 @@ import numpy as np
 from graphlab.backends.tensorflow.document import VARIABLES, Document, checkpoint_prefix
 from graphlab.backends.tensorflow.op_table import TABLE
 from graphlab.backends.tensorflow.payload import Payload
-from graphlab.backends.tensorflow.savers import ASSIGN_OPS, Entry, restored_entries, savers
+from graphlab.backends.tensorflow.savers import (
+    ASSIGN_OPS,
+    CheckpointEntry,
+    restored_entries,
+    savers,
+)
 from graphlab.backends.tensorflow.schema import Message, full
 from graphlab.backends.tensorflow.values import (
     array_bytes,
@@ -216,11 +221,11 @@ class StoredVariables(Variables):
                 "Name its prefix, such as model.ckpt-1000."
             ) from error
 
-    def _entry(self, variable: int) -> Entry:
+    def _entry(self, variable: int) -> CheckpointEntry:
         """Without a saver, a variable's key is its name."""
-        return self._restored_entry(variable) or Entry(self._graph.name_of(variable))
+        return self._restored_entry(variable) or CheckpointEntry(self._graph.name_of(variable))
 
-    def _restored_entry(self, variable: int) -> Entry | None:
+    def _restored_entry(self, variable: int) -> CheckpointEntry | None:
         return self._restored.get(int(self._graph.origin[variable]))
 
     @cached_property
@@ -232,7 +237,7 @@ class StoredVariables(Variables):
         return next(iter(savers(self._original).values()), None)
 
     @cached_property
-    def _restored(self) -> dict[int, Entry]:
+    def _restored(self) -> dict[int, CheckpointEntry]:
         graph, restore = self._original, self._restore_op
         running = graph.alive if restore is None else fan_in(graph, graph.mask([restore]))
         return restored_entries(graph, self._payload, running)

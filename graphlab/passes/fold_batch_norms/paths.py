@@ -58,7 +58,7 @@ class Affine(NamedTuple):
         return Affine(scale, shift, self.largest_term)
 
 
-class Arithmetic(NamedTuple):
+class ScaleOrShift(NamedTuple):
     op: ops.Binary | ops.BatchNorm | ops.Node
     x: Tensor
     output: Tensor
@@ -122,7 +122,7 @@ class Move(NamedTuple):
         return value.reshape(-1, *[1] * (-(found or 0) - 1))
 
 
-Step: TypeAlias = Arithmetic | Move
+Step: TypeAlias = ScaleOrShift | Move
 
 
 class Path(NamedTuple):
@@ -140,7 +140,7 @@ class Path(NamedTuple):
         """
         ends = [index for index, step in enumerate(self.steps) if isinstance(step, Move)][1:]
         first = self.steps[-1]
-        has_bias = isinstance(first, Arithmetic) and first.is_shift
+        has_bias = isinstance(first, ScaleOrShift) and first.is_shift
         steps = self.steps[: ends[0] if ends else len(self.steps) - has_bias]
         return steps, steps[-1].x
 
@@ -163,31 +163,31 @@ def path_from_layer(x: Tensor, match: Match) -> Path | None:
 
 def arithmetic_before(
     x: Tensor, match: Match, *, with_batch_norms: bool = False
-) -> tuple[list[Arithmetic], Tensor]:
+) -> tuple[list[ScaleOrShift], Tensor]:
     """Return the arithmetic with constants that ends in x, the last first, and where it starts."""
-    steps: list[Arithmetic] = []
+    steps: list[ScaleOrShift] = []
     while len(steps) < _MOST_ARITHMETIC:
         norm = match.peek(x, ops.BatchNorm) if with_batch_norms else None
-        if (step := Arithmetic(norm, norm.x, x) if norm else _with_constant(x, match)) is None:
+        if (step := ScaleOrShift(norm, norm.x, x) if norm else _with_constant(x, match)) is None:
             break
         steps.append(step)
         x = step.x
     return steps, x
 
 
-def _with_constant(x: Tensor, match: Match) -> Arithmetic | None:
+def _with_constant(x: Tensor, match: Match) -> ScaleOrShift | None:
     constant = match.draft.constant
     if op := match.peek(x, ops.Add, ops.Sub, ops.Mul, ops.Div):
         if constant(op.b) is None and isinstance(op, ops.Add | ops.Mul):
             op = replace(op, a=op.b, b=op.a)
-        return None if constant(op.b) is None else Arithmetic(op, op.a, x)
+        return None if constant(op.b) is None else ScaleOrShift(op, op.a, x)
     node = match.peek(x, _BIAS_ADD)
     if (
         node
         and node.attributes.get("data_format") == "NCHW"
         and constant(node.inputs[-1]) is not None
     ):
-        return Arithmetic(node, node.inputs[0], x)
+        return ScaleOrShift(node, node.inputs[0], x)
     return None
 
 

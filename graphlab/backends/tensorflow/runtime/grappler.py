@@ -50,7 +50,7 @@ DATA_OPTIMIZERS = (
 )
 
 
-class Item(NamedTuple):
+class GrapplerItem(NamedTuple):
     """What Grappler is told about a graph, by name."""
 
     fetches: Sequence[str]
@@ -60,7 +60,7 @@ class Item(NamedTuple):
     functions: Collection[str]  # Those that must stay, though no node calls them.
 
 
-def optimize(path: Path, optimizer: str | None, item: Item) -> None:
+def optimize(path: Path, optimizer: str | None, item: GrapplerItem) -> None:
     """Replace the file by Grappler's output."""
     import tensorflow as tf
     from tensorflow.python.grappler import tf_optimizer

@@ -23,7 +23,7 @@ _MOST_VALUES = 256  # Of one inlet in one call.
 _OPAQUE = ("resource", "variant")
 
 
-class Site(NamedTuple):
+class WatchedNode(NamedTuple):
     """A node to be watched."""
 
     node: int
@@ -34,7 +34,7 @@ class Site(NamedTuple):
     ports: Sequence[int]  # Those whose values are wanted.
 
 
-def plan(model: Model, nodes: Mask, inlets: Sequence[Inlet]) -> list[Site]:
+def plan(model: Model, nodes: Mask, inlets: Sequence[Inlet]) -> list[WatchedNode]:
     """A mutable buffer cannot be copied, and a Merge must read a loop's two edges directly."""
     graph, wanted = model.graph, set(inlets)
     edges = graph.edges
@@ -54,12 +54,18 @@ def plan(model: Model, nodes: Mask, inlets: Sequence[Inlet]) -> list[Site]:
         ports = [p for p in dtypes if Inlet(node, p) in wanted]
         function = None if graph.scope[node] == MAIN else graph.name_of(graph.scope[node])
         is_result = graph.kind[node] == Kind.RESULT
-        sites.append(Site(node, graph.name_of(node), function, bool(is_result), dtypes, ports))
+        sites.append(
+            WatchedNode(node, graph.name_of(node), function, bool(is_result), dtypes, ports)
+        )
     return sites
 
 
 def watch(
-    path: Path, values: Path, setup: Sequence[Call], calls: Sequence[Call], sites: Sequence[Site]
+    path: Path,
+    values: Path,
+    setup: Sequence[Call],
+    calls: Sequence[Call],
+    sites: Sequence[WatchedNode],
 ) -> tuple[list[int], list[dict[Inlet, list[Value]]]]:
     """In the child process: return the nodes that ran, and by call the values that arrived."""
     graph_def, log = sessions.read_graph(path), _Log()
@@ -127,7 +133,7 @@ class _Tapper:
             (function, node.name): node for function, body in self._bodies.items() for node in body
         }
 
-    def tap(self, site: Site) -> None:
+    def tap(self, site: WatchedNode) -> None:
         if site.is_result:
             if site.function in self._functions and site.dtypes:
                 results = self._functions[site.function].ret
@@ -144,7 +150,7 @@ class _Tapper:
             note = partial(self._log.note_run, site.node)
             node.input.append(self._call_back(site, "ran", note, awaited))
 
-    def _gate(self, site: Site, port: int, tensor: str, *, notes_run: bool) -> str:
+    def _gate(self, site: WatchedNode, port: int, tensor: str, *, notes_run: bool) -> str:
         """Return a copy of the tensor, which is ready once the taps on it have run."""
         import tensorflow as tf
 
@@ -168,7 +174,7 @@ class _Tapper:
 
     def _call_back(
         self,
-        site: Site,
+        site: WatchedNode,
         role: str,
         callback: Callable[..., object],
         inputs: Sequence[str],
@@ -186,6 +192,6 @@ class _Tapper:
         node.attr["Tin"].list.SetInParent()
         return f"^{node.name}"
 
-    def _add(self, site: Site, role: str, op: str, inputs: Sequence[str]) -> Any:
+    def _add(self, site: WatchedNode, role: str, op: str, inputs: Sequence[str]) -> Any:
         name = f"graphlab_tap/{site.node}/{role}"
         return self._bodies[site.function].add(name=name, op=op, input=inputs)
