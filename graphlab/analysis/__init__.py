@@ -1,14 +1,14 @@
 """Questions about a model that change nothing. Most answers are DataFrames."""
 
-from graphlab.analysis.control.control_edges import (
+from graphlab.analysis.control import (
     control_edge_changes,
     implying_path,
     new_control_edges,
     redundant_control_edges,
 )
-from graphlab.analysis.control.removal_cost import joint_cost, predicates, removal_costs
 from graphlab.analysis.items import fan_in, item
 from graphlab.analysis.outputs import kept_alive, likely_outputs
+from graphlab.analysis.removal_cost import joint_cost, predicates, removal_costs
 from graphlab.analysis.summaries import summary
 from graphlab.placement.accelerators import partition_transfers, partitions, unsupported_costs
 from graphlab.placement.moves import best_moves

@@ -34,8 +34,8 @@ from graphlab.passes import Functionalize
 from graphlab.pipeline.runner import run
 from graphlab.support.notes import Note
 from graphlab.workloads.calls import feed_names, find_calls
+from graphlab.workloads.inputs import stored_dtype
 from graphlab.workloads.signatures import roots_of_one_run
-from graphlab.workloads.values import stored_dtype
 from graphlab.workloads.workload import Workload, optional_inputs, user_values
 
 _OPEN_SIZE = 2  # With one token, attention would ignore its queries and keys.

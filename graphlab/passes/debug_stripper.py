@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphlab.analysis.control.removal_cost import drives_control, receives_ref
+from graphlab.analysis.removal_cost import drives_control, receives_ref
 from graphlab.core.editing.absorption import ANCHOR_ADDED
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import Tensor

@@ -22,8 +22,8 @@ from graphlab.passes.freeze_variables import (
     NO_CHECKPOINT,
     NOT_STORED,
     aliased,
+    hand_on_values,
 )
-from graphlab.passes.freeze_variables.rewriting import hand_on_values
 from graphlab.passes.freeze_variables.variable_uses import (
     Uses,
     VariableUses,

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from graphlab.analysis.control import removal_cost
+from graphlab.analysis import removal_cost
 from graphlab.core.columns import Edges, Ids, Mask, pair_keys
 from graphlab.core.dataflow import only_hands_on
 from graphlab.core.editing.edit import Edit

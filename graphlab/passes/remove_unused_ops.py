@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphlab import ops
-from graphlab.analysis.control.removal_cost import drives_control
+from graphlab.analysis.removal_cost import drives_control
 from graphlab.core.columns import Mask, int32, pair_keys
 from graphlab.core.editing.cropping import Crops
 from graphlab.core.editing.edit import Edit

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from graphlab.analysis.control.control_edges import edge_turnover
-from graphlab.analysis.control.removal_cost import removal_costs
+from graphlab.analysis.control import edge_turnover
+from graphlab.analysis.removal_cost import removal_costs
 from graphlab.core.model import Model
 from graphlab.pipeline.trace import Trace
 from graphlab.plots import theme

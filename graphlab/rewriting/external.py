@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphlab.analysis.comparison.difference import Difference
-from graphlab.analysis.comparison.matching import inverse, match, match_names
+from graphlab.analysis.matching import inverse, match, match_names
 from graphlab.backends.running.child import MAX_SECONDS, RunError
 from graphlab.core.columns import NONE, Edges, Ids, Labels, TracedEdges, int32, pair_keys
 from graphlab.core.dataflow import COPIES_INPUT

@@ -6,7 +6,7 @@ Some verdicts depend on which other nodes go at the same time. Their predicates 
 
 import numpy as np
 
-from graphlab.analysis.control import removal_cost
+from graphlab.analysis import removal_cost
 from graphlab.core.columns import Ids, Mask, pair_keys
 from graphlab.core.dataflow import only_hands_on
 from graphlab.core.editing.edit import Edit

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphlab import ops
 from graphlab.analysis.comparison.difference import Difference
-from graphlab.analysis.comparison.matching import match
+from graphlab.analysis.matching import match
 from graphlab.backends.running.base import Inlet
 from graphlab.core.columns import NONE, Ids, Mask
 from graphlab.core.editing.proposal import join

@@ -22,7 +22,7 @@ from graphlab.verification.comparison import Gap, Tolerance, compare, is_flat, w
 from graphlab.verification.experiment import Experiment, has_state
 from graphlab.verification.pieces import Pieces
 from graphlab.verification.sides import Side
-from graphlab.workloads.landmarks import follows_from_inputs
+from graphlab.workloads.critical_values import follows_from_inputs
 
 REPEATS = 5  # A random output, such as a sampled class, can come out the same by chance.
 NUDGES = 4  # So can a nudged one.

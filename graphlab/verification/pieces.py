@@ -17,9 +17,8 @@ from graphlab.verification.change import Change, Crossing
 from graphlab.verification.comparison import Gap, Tolerance, compare, is_flat, worst
 from graphlab.verification.experiment import Experiment
 from graphlab.verification.sides import Side
-from graphlab.workloads.inputs import Input, Inputs
-from graphlab.workloads.landmarks import CriticalValues
-from graphlab.workloads.values import choices_for, stored_dtype
+from graphlab.workloads.critical_values import CriticalValues
+from graphlab.workloads.inputs import Input, Inputs, choices_for, stored_dtype
 
 _MOST_BODIES, _MOST_SINGLE_PIECES = 200, 40  # Each takes two runs, and a walk of the whole graph.
 
@@ -45,7 +44,7 @@ class Pieces:
         self._cuts = {experiment.earlier.tensor(name): name for name in experiment.cuts}
         for tensor, name in self._cuts.items():
             self._fed[tensor] = [each[name] for each in experiment.expected if name in each]
-        self._landmarks = [CriticalValues(change.before), CriticalValues(change.after)]
+        self._critical = [CriticalValues(change.before), CriticalValues(change.after)]
         self._lost: ChildLostError | None = None  # Each further try might take as long.
 
     def unseen(self, crossings: Sequence[Crossing]) -> dict[Crossing, Outcome]:
@@ -190,10 +189,10 @@ class Pieces:
         known = TensorType(known.dtype or "float32", known.numbers)
         if stored_dtype(known) is None:
             raise RunError(f"no value can be made up for {model.graph.label(tensor.node)!r}")
-        marks = self._landmarks[0].of_values(tensor.node)
+        marks = self._critical[0].of_values(tensor.node)
         if (partner := int(self._change.difference.partner[tensor.node])) != NONE:
-            marks += self._landmarks[1].of_values(partner)
-        sets_a_size = self._landmarks[0].sets_a_size(tensor.node)
+            marks += self._critical[1].of_values(partner)
+        sets_a_size = self._critical[0].sets_a_size(tensor.node)
         return Input(known, choices_for("", known, marks, sets_a_size=sets_a_size))
 
     def _folds_a_shape(self, old: Piece, new: Piece) -> bool:

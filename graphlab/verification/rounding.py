@@ -13,7 +13,7 @@ from graphlab.core.model import Model
 from graphlab.core.traits import Trait
 from graphlab.core.types import Array
 from graphlab.core.walks import reach
-from graphlab.workloads.landmarks import follows_from_inputs, value_flow
+from graphlab.workloads.critical_values import follows_from_inputs, value_flow
 
 _EPSILONS = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
 _LARGEST_WEIGHT, _MOST_WEIGHTS = 4096, 1000  # Biases and scales are enough to upset every sum.

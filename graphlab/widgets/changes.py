@@ -11,7 +11,7 @@ from graphlab.pipeline.runner import run
 from graphlab.pipeline.trace import Trace
 from graphlab.reporting import fates
 from graphlab.reporting.figures import Row
-from graphlab.reporting.verdicts import Verdicts
+from graphlab.reporting.findings import Verdicts
 from graphlab.widgets.controls import Widget, checkbox, form, show_if, text, whole_number
 from graphlab.widgets.elements import Charts, Markup
 from graphlab.widgets.messages import CONSENT, OPTIMIZER

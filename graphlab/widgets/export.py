@@ -9,8 +9,8 @@ import pandas as pd
 from graphlab.backends.loading import write
 from graphlab.pipeline.trace import Trace
 from graphlab.reporting import report
+from graphlab.reporting.findings import Verdicts
 from graphlab.reporting.spreadsheets import write_table
-from graphlab.reporting.verdicts import Verdicts
 from graphlab.support.errors import UsageError
 from graphlab.support.files import user_path
 from graphlab.support.notes import Note, code_of

@@ -16,7 +16,7 @@ from graphlab.core.model import Model
 from graphlab.core.reasons import Action, Guard, Reason
 from graphlab.core.traits import Kind, Trait
 from graphlab.passes import DropTrainingRoots, FreezeVariables, Pass, PruneUnreachable
-from graphlab.pipeline.lookahead import handle
+from graphlab.pipeline.ablation import handle
 from graphlab.pipeline.runner import run
 from graphlab.pipeline.step import Step, cause_of
 from graphlab.pipeline.trace import Trace

@@ -21,7 +21,7 @@ from graphlab.core.roots import USER
 from graphlab.drawing import draw
 from graphlab.measuring.benchmark import benchmark
 from graphlab.measuring.profile import profile
-from graphlab.pipeline import lookahead
+from graphlab.pipeline import ablation
 from graphlab.pipeline.recipe import recipe
 from graphlab.pipeline.runner import Pipeline, run
 from graphlab.pipeline.trace import Trace, tuning_summary
@@ -183,7 +183,7 @@ class Session(Messages):
 
     def apply_to_one(self, pass_: Pipeline) -> None:
         """Run a pass on one node, the selected one if it can, and select that node."""
-        self._extend(*lookahead.on_one_node(self.model, pass_, self.state.node))
+        self._extend(*ablation.on_one_node(self.model, pass_, self.state.node))
 
     def back(self) -> None:
         """Show the step before, whether or not it changed anything."""
@@ -195,7 +195,7 @@ class Session(Messages):
 
     def preview(self) -> pd.DataFrame:
         """Return what each pass would do to `model`."""
-        return lookahead.preview(self.model, lambda name: self.progress(f"Trying {name}"))
+        return ablation.preview(self.model, lambda name: self.progress(f"Trying {name}"))
 
     def verify(self, **options: Any) -> pd.DataFrame:
         """Run `gl.verify` on `trace` at its `shapes`, and keep the result for the report."""

@@ -12,7 +12,7 @@ from graphlab.core.traits import Kind
 from graphlab.drawing.labels import changed_by
 from graphlab.pipeline.step import Step
 from graphlab.pipeline.trace import Trace
-from graphlab.reporting.verdicts import Verdicts
+from graphlab.reporting.findings import Verdicts
 from graphlab.support.wording import shorten_apart, signed
 from graphlab.widgets.controls import Widget, column, row, show_if
 from graphlab.widgets.elements import Markup

@@ -22,11 +22,20 @@ from graphlab.core.types import Array, TensorType
 from graphlab.core.walks import fan_out
 from graphlab.support.errors import listing
 from graphlab.support.notes import Note, code_of, remark_of
-from graphlab.workloads.inputs import Guess, Input, InputRound, Inputs, InputShapes
-from graphlab.workloads.landmarks import CriticalValue, CriticalValues
+from graphlab.workloads.critical_values import CriticalValue, CriticalValues
+from graphlab.workloads.inputs import (
+    OMITTED,
+    PLAIN_CHOICES,
+    Choice,
+    Guess,
+    Input,
+    InputRound,
+    Inputs,
+    InputShapes,
+    choices_for,
+)
 from graphlab.workloads.shapes import named_shapes
 from graphlab.workloads.signatures import roots_of_one_run
-from graphlab.workloads.values import OMITTED, PLAIN_CHOICES, Choice, choices_for
 from graphlab.workloads.workload import Workload, optional_inputs, user_values
 
 _MOST_FLAGS_COMBINED = 5
@@ -296,7 +305,7 @@ def describe_inputs(
     The other models are later forms of it, which may have other thresholds. They and the model
     that it is `sized_like` may have fixed a size that was open.
     """
-    model, landmarks = models[0], [CriticalValues(each) for each in models]
+    model, critical = models[0], [CriticalValues(each) for each in models]
     feeds = [_tensors_by_name(each) for each in models]
     later = {each: _tensors_by_name(each) for each in [*models[1:], sized_like or model]}
     sized = Workload(shapes=workload.shapes).fitted(model).input_types(model)
@@ -314,7 +323,7 @@ def describe_inputs(
             known = known.completed_by(TensorType(shape=named.get(tensor)))
         marks, sets_a_size = [], False
         if name not in given[0] and len(inputs) < _MOST_INPUTS_STUDIED:
-            for found, tensors in zip(landmarks, feeds, strict=True):
+            for found, tensors in zip(critical, feeds, strict=True):
                 if name in tensors:
                     marks += found.of_values(tensors[name].node)
                     sets_a_size |= found.sets_a_size(tensors[name].node)
@@ -342,7 +351,7 @@ def describe_inputs(
         batch_size=batch_size,
         given=given,
         is_exhaustive=not isinstance(workload.inputs, Mapping | None),
-        bounds=_bounds([found.of_sizes for found in landmarks]) if has_open_sizes else [],
+        bounds=_bounds([found.of_sizes for found in critical]) if has_open_sizes else [],
         example=runtime.example_sizes(model),
         tie=partial(_tied, model, feeds[0]) if len(named) > 1 else dict,
     )

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from graphlab.analysis.comparison.matching import inverse, match
+from graphlab.analysis.matching import inverse, match
 from graphlab.backends.loading import load
 from graphlab.core.columns import CONTROL, NONE, TEXT, Edges, Ids, Mask
 from graphlab.core.devices import canonical_device

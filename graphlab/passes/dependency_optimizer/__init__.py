@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from graphlab.analysis.control.redundancy import implied_controls, needless_merge_controls
+from graphlab.analysis.control import implied_controls, needless_merge_controls
 from graphlab.core.columns import Mask, pair_keys
 from graphlab.core.devices import Device, canonical_device
 from graphlab.core.editing.absorption import ANCHOR_ADDED

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from graphlab.analysis.control.removal_cost import edge_growth
+from graphlab.analysis.removal_cost import edge_growth
 from graphlab.core.columns import CONTROL, Edges, Mask, pair_keys
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model

@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from graphlab.passes.simplify_arithmetic import algebra, dropout, exports, movement
+from graphlab.passes.simplify_arithmetic import algebra, exports, movement
 from graphlab.passes.simplify_arithmetic.siblings import siblings_joined
 from graphlab.rewriting.driver import RulePass
 
@@ -14,5 +14,5 @@ class SimplifyArithmetic(RulePass, of=[*exports.RULES, siblings_joined]):
     In ONNX, products of one tensor with several weights become one, if that leaves fewer nodes.
     """
 
-    _rules = (*algebra.RULES, *movement.RULES, *dropout.RULES)
+    _rules = (*algebra.RULES, *movement.RULES, algebra.drops_nothing)
     _own_guards = (algebra.BROADCASTS, algebra.NEGATIVE_ZERO, movement.DYNAMIC_LAYOUT)

@@ -22,7 +22,7 @@ from graphlab.backends.running.base import (
 from graphlab.backends.running.child import Library, RunError
 from graphlab.backends.tensorflow.runtime import encoded, session, state, taps
 from graphlab.backends.tensorflow.runtime.hazards import blocked, hazardous, live_edges
-from graphlab.backends.tensorflow.runtime.pieces import piece_graph
+from graphlab.backends.tensorflow.runtime.taps import piece_graph
 from graphlab.backends.tensorflow.source import TensorFlowSource
 from graphlab.backends.tensorflow.variables import checkpoint_prefix
 from graphlab.core.columns import Mask

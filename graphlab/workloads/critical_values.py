@@ -68,11 +68,11 @@ class CriticalValues:
         readers = reach(measured, src[arithmetic], dst[arithmetic]) & self._turning
         readers |= self._select(ops.Slice) & varies
         return {
-            landmark._replace(number=abs(int(landmark.number)))
+            value._replace(number=abs(int(value.number)))
             for reader in np.flatnonzero(readers).tolist()
             for port in range(len(graph.inputs(reader)))
-            for landmark in self._at(reader, port)
-            if landmark.kind in ("threshold", "match") and landmark.number % 1 == 0
+            for value in self._at(reader, port)
+            if value.kind in ("threshold", "match") and value.number % 1 == 0
         }
 
     def _at(self, reader: int, port: int) -> list[CriticalValue]:
