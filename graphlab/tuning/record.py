@@ -140,16 +140,12 @@ def _row(trial: Trial, offset: int) -> dict[str, object]:
 
 def _result(search: Search) -> dict[str, Any]:
     timing = search.confirmation if search.taken else None
-    seconds = (
-        [float(np.median(np.concatenate(t))) for t in (timing.reference, timing.own)]
-        if timing
-        else []
-    )
+    before = float(np.median(np.concatenate(timing.reference))) if timing else None
     return {
         "change": "faster" if timing else "unconfirmed" if search.taken else "same",
         **_figures(timing),
-        "seconds_before": seconds[0] if seconds else None,
-        "seconds": seconds[1] if seconds else None,
+        "seconds_before": before,
+        "seconds": before * timing.ratio if timing and before else None,
         "verdict": _doubtful(search)[0],
         "verification": [],
     }
