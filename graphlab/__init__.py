@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from graphlab.measuring.profile import profile
     from graphlab.placement.schedule import schedule
     from graphlab.reporting import read_results, report
+    from graphlab.splitting import Split, split
     from graphlab.sweeping import sweep
     from graphlab.tuning import tune
     from graphlab.verification import verify
@@ -65,6 +66,7 @@ __all__ = [
     "PassError",
     "Reason",
     "RulePass",
+    "Split",
     "Step",
     "Tensor",
     "Trace",
@@ -95,6 +97,7 @@ __all__ = [
     "run",
     "save",
     "schedule",
+    "split",
     "sweep",
     "tensors",
     "tune",
@@ -106,6 +109,7 @@ __all__ = [
 _LAZY_MODULES = ("plots", "widgets")
 _LAZY_FUNCTIONS = {
     "Machine": "workloads.machine",
+    "Split": "splitting",
     "benchmark": "measuring.benchmark",
     "compare": "measuring.compare",
     "costs": "costing.costs",
@@ -117,6 +121,7 @@ _LAZY_FUNCTIONS = {
     "report": "reporting",
     "profile": "measuring.profile",
     "schedule": "placement.schedule",
+    "split": "splitting",
     "sweep": "sweeping",
     "tensors": "costing.tensors",
     "tune": "tuning",

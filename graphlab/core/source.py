@@ -47,6 +47,10 @@ class Source(ABC):
     def traits(self, op: str) -> Trait:
         """Return the traits of a node that a pass makes with this op."""
 
+    def knows_op(self, op: str) -> bool:
+        """Tell whether a model of this format, of whichever version, could have the op."""
+        return op in self.dialect.table or Trait.UNKNOWN not in self.traits(op)
+
     @abstractmethod
     def attributes(self, graph: Graph, node: int) -> dict[str, object]:
         """Decode a node's attributes to plain Python values and numpy arrays."""

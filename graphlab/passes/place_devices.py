@@ -9,7 +9,6 @@ from graphlab.core.devices import Device, canonical_device
 from graphlab.core.editing.edit import Edit
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason
-from graphlab.costing.costs import ask_for_sizes
 from graphlab.placement.constraints import (
     Constraints,
     Freed,
@@ -19,11 +18,11 @@ from graphlab.placement.constraints import (
     find_units,
     node_list,
 )
-from graphlab.placement.schedule import caveats, describe_bases
+from graphlab.placement.schedule import caveats, describe_bases, too_little_is_known
 from graphlab.placement.search import Search, Trial
 from graphlab.placement.simulation import find_bounds, simulate
 from graphlab.placement.tasks import Scenario, prepare
-from graphlab.placement.times import BASES, Seconds, given_times, profiled_names, require_same_nodes
+from graphlab.placement.times import Seconds, given_times, profiled_names, require_same_nodes
 from graphlab.rewriting.base import Pass
 from graphlab.support.arguments import whole_number
 from graphlab.support.notes import Note, Option, join_notes
@@ -108,8 +107,8 @@ class PlaceDevices(Pass):
         scenario, edit = prepare(model, workload, self.seconds), Edit(model)
         tasks, hardware = scenario.tasks, scenario.hardware
         constraints = find_constraints(scenario, self.pin, self.free)
-        if refusal := _too_little_is_known(scenario):
-            return edit.skip(refusal)
+        if refusal := too_little_is_known(scenario.run, scenario.times):
+            return edit.skip(join_notes("Nothing moved.", refusal))
         units = find_units(scenario, constraints)
         search = Search(tasks, hardware, units, self.seed)
         given = search.attempt(units.start)
@@ -147,25 +146,6 @@ class PlaceDevices(Pass):
         if moved.any() and not model.source.has_devices:
             edit.note("This format stores no devices: the placement is not saved with the model.")
         return edit
-
-
-def _too_little_is_known(scenario: Scenario) -> Note | None:
-    """An unknown time counts as next to nothing, so a search would ignore the largest nodes."""
-    times = scenario.times
-    is_unknown = scenario.timed & (times.basis == BASES.index("unknown"))
-    unknown, working = is_unknown.sum(), (scenario.timed & (times.work.seconds > 0)).sum()
-    if not unknown:
-        return None
-    requests = ask_for_sizes(scenario.run)
-    if unknown <= working * (_NOTABLE_SHARE if requests else 0.5):
-        return None
-    template = (
-        "Nothing moved: the time of {unknown:,} of the {working:,} nodes that do work is unknown, "
-        "so any placement would be a guess."
-    )
-    remedy = Note("give_times", "A profile as {option:seconds} gives measured times.")
-    refusal = Note("times_unknown", template, unknown=int(unknown), working=int(working))
-    return join_notes(refusal, *requests, remedy)
 
 
 def _holding_back(scenario: Scenario, constraints: Constraints, best: Trial) -> list[str]:

@@ -14,7 +14,8 @@ from graphlab.core.walks import back_edges, longest_paths, rows_in_order
 from graphlab.costing.run import Run
 from graphlab.placement.tables import tensor_bytes
 from graphlab.support.arguments import takes
-from graphlab.support.errors import UsageError
+from graphlab.support.errors import UsageError, did_you_mean
+from graphlab.support.notes import Note
 from graphlab.workloads.shapes import Shapes
 from graphlab.workloads.workload import Values, Workload
 
@@ -28,7 +29,7 @@ def partitions(model: Model, supported: Collection[str]) -> pd.DataFrame:
     are not listed.
     """
     graph = model.graph
-    accelerated = _accelerated(graph, supported)
+    accelerated = _accelerated(model, supported)
     nodes, partition = _split(model, accelerated)
     columns = {"side": _sides(accelerated[nodes]), "partition": partition}
     return pd.DataFrame(describe_nodes(graph, nodes) | columns, index=pd.Index(nodes, name="id"))
@@ -45,7 +46,7 @@ def partition_transfers(
 ) -> pd.DataFrame:
     """Return the tensors that an op on one side makes and an op on the other side reads."""
     graph = model.graph
-    accelerated = _accelerated(graph, supported)
+    accelerated = _accelerated(model, supported)
     crossing = _crossing(graph, accelerated)
     partition = np.zeros(graph.size, np.int64)
     nodes, partition[nodes] = _split(model, accelerated)
@@ -65,7 +66,7 @@ def partition_transfers(
 def unsupported_costs(model: Model, supported: Collection[str]) -> pd.DataFrame:
     """Rank the unsupported op types by the transfers and partitions that supporting one saves."""
     graph = model.graph
-    accelerated = _accelerated(graph, supported)
+    accelerated = _accelerated(model, supported)
 
     def figures(sides: Mask) -> Ids:
         return np.array([len(_crossing(graph, sides)), len(np.unique(_split(model, sides)[1]))])
@@ -80,9 +81,15 @@ def unsupported_costs(model: Model, supported: Collection[str]) -> pd.DataFrame:
     return table.sort_values([*saved, "nodes"], ascending=False, ignore_index=True)
 
 
-def _accelerated(graph: Graph, supported: Collection[str]) -> Mask:
+def _accelerated(model: Model, supported: Collection[str]) -> Mask:
     if isinstance(supported, str) or not isinstance(supported, Collection):
         raise UsageError(f'supported takes a list of op types, such as ["Add"], not {supported!r}.')
+    graph, source = model.graph, model.source
+    for op in supported:
+        if not (isinstance(op, str) and (op in graph.op.values or source.knows_op(op))):
+            text = "{option:supported} lists {op!r}, which is no op of this format.{hint}"
+            hint = did_you_mean(str(op), [*graph.op.values, *source.dialect.table])
+            raise UsageError(Note("unknown_op", text, op=op, hint=hint))
     return graph.op.where(set(supported).__contains__)
 
 

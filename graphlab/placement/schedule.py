@@ -14,7 +14,8 @@ import pandas as pd
 from graphlab.core.columns import CONTROL, Ids, strings, text_column
 from graphlab.core.model import Model
 from graphlab.core.tables import describe_nodes
-from graphlab.costing.run import unnamed_fetches
+from graphlab.costing.costs import ask_for_sizes
+from graphlab.costing.run import Run, unnamed_fetches
 from graphlab.placement.chrome_trace import save_chrome_trace
 from graphlab.placement.simulation import (
     Bounds,
@@ -26,10 +27,17 @@ from graphlab.placement.simulation import (
     waits,
 )
 from graphlab.placement.tasks import Scenario, prepare
-from graphlab.placement.times import BASES, Seconds, given_times, profiled_names, require_same_nodes
+from graphlab.placement.times import (
+    BASES,
+    Seconds,
+    Times,
+    given_times,
+    profiled_names,
+    require_same_nodes,
+)
 from graphlab.support.arguments import takes, whole_number
 from graphlab.support.errors import UsageError, listing
-from graphlab.support.notes import Note
+from graphlab.support.notes import Note, join_notes
 from graphlab.support.terminal import printable_lines
 from graphlab.support.wording import counted, duration
 from graphlab.workloads.machine import Machine, machine_for
@@ -270,6 +278,25 @@ def count_bases(scenario: Scenario) -> dict[str, int]:
 def describe_bases(scenario: Scenario) -> str:
     counts = [f"{count:,} {basis}" for basis, count in count_bases(scenario).items() if count]
     return f"Times of nodes: {', '.join(counts) or 'none'}."
+
+
+def too_little_is_known(run: Run, times: Times) -> Note | None:
+    """An unknown time counts as next to nothing, so a search would ignore the largest nodes."""
+    timed = run.executed & run.model.graph.ops
+    unknown = int((timed & (times.basis == BASES.index("unknown"))).sum())
+    working = int((timed & (times.work.seconds > 0)).sum())
+    if not unknown:
+        return None
+    requests = ask_for_sizes(run)
+    if unknown <= working * (0.1 if requests else 0.5):
+        return None
+    template = (
+        "The time of {unknown:,} of the {working:,} nodes that do work is unknown, "
+        "so any choice would be a guess."
+    )
+    remedy = Note("give_times", "A profile as {option:seconds} gives measured times.")
+    refusal = Note("times_unknown", template, unknown=unknown, working=working)
+    return join_notes(refusal, *requests, remedy)
 
 
 def caveats(scenario: Scenario, simulated: SimulatedRun) -> list[str]:

@@ -60,6 +60,9 @@ class TFLiteSource(ModelSource, Crops):
     def traits(self, op: str) -> Trait:
         return ops.op_traits(op)
 
+    def knows_op(self, op: str) -> bool:
+        return not ops.is_custom(op) or op.startswith("CUSTOM:")
+
     def attributes(self, graph: Graph, node: int) -> dict[str, object]:
         """An operator's options, then the type and quantization of the node's first tensor."""
         payload, document = self.payload, self.document

@@ -21,6 +21,7 @@ from graphlab.backends.torch.values import DTYPES, SCALARS, Json, Port
 from graphlab.core.columns import NONE, Ids, Mask
 from graphlab.core.editing.cropping import Crops
 from graphlab.core.editing.edit import Edit
+from graphlab.core.editing.proposal import NewNode
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.meaning import symbols
 from graphlab.core.meaning.dialect import NodeSpec, Types
@@ -295,15 +296,23 @@ class TorchSource(ModelSource, Crops):
             name, stored = self.tensor_name(graph, tensor), self.stored_value(graph, tensor)
             known = self.declared_type(graph, tensor).completed_by(type_of(tensor))
             is_view = aliased_ports(graph.op[tensor.node], self.arguments(graph, tensor.node))
-            is_shared = is_view and graph.node_has(tensor.node, Trait.STATEFUL)
-            if is_shared or (stored and stored.kind in SCALARS):
+            if is_view and graph.node_has(tensor.node, Trait.STATEFUL):
                 raise PassError(
-                    f"{name!r} cannot become an input: it is a size, or shares storage with a "
-                    "write in place. Feed another tensor, or run functionalize first."
+                    f"{name!r} cannot become an input: it shares storage with a write in place. "
+                    "Feed another tensor, or run functionalize first."
                 )
-            spec = NodeSpec("Input", kind=Kind.INPUT, outputs=(known,))
-            fed = Tensor(edit.add_node(name, spec, reason, traits=Trait.PLACEHOLDER))
+            # Only the file's record tells that a value is a Python number, and its formula.
+            origin = int(graph.origin[tensor.node]) if stored and stored.kind in SCALARS else NONE
+            change = NodeSpec("Input", outputs=(known,)).change
+            row = NewNode(name, "Input", "", MAIN, Kind.INPUT, Trait.PLACEHOLDER, origin, change)
+            fed = Tensor(int(edit.add_rows([row], reason)[0]))
             edit.redirect(tensor, fed).move_roots(tensor, fed)
+
+    def uncroppable(self, graph: Graph) -> Mask:
+        """What is pinned has a storage or strides that matter. A list's items have other names."""
+        has_several = np.array([*(len(each.values) > 1 for each in self.payload.records), False])
+        has_several |= np.r_[self.original.op.where(_gives_list), False]
+        return graph.ops & (graph.has(Trait.PINNED) | has_several[graph.origin])
 
     def save(self, model: Model, path: Path) -> None:
         contents = package(self, model)
@@ -314,6 +323,10 @@ class TorchSource(ModelSource, Crops):
             contents.write(plain := draft.with_suffix(""))
             with plain.open("rb") as given, gzip.GzipFile(draft, "wb", mtime=0) as packed:
                 shutil.copyfileobj(given, packed)
+
+
+def _gives_list(op: str) -> bool:
+    return (schema := schema_of(op)) is not None and schema.returns == ["List[Tensor]"]
 
 
 def _sizes_of(value: Value) -> list[Json]:

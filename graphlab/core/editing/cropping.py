@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+from graphlab.core.columns import Mask
 from graphlab.core.editing.edit import Edit
-from graphlab.core.graph import Tensor
+from graphlab.core.graph import Graph, Tensor
 from graphlab.core.meaning.dialect import Types
 from graphlab.core.reasons import Reason
 
@@ -19,3 +20,7 @@ class Crops(ABC):
         Unless the format `crops_single_outputs`, no other output of the node is read, and
         afterwards nothing needs the node's inputs.
         """
+
+    def uncroppable(self, graph: Graph) -> Mask:
+        """Select the nodes whose outputs one file cannot hand to another by name."""
+        return graph.mask([])

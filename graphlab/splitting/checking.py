@@ -1,0 +1,81 @@
+"""Running saved pieces in turn, and comparing what comes out with the whole's outputs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from graphlab.backends.loading import load
+from graphlab.backends.running.base import Call, Failure, Outputs, Runtime
+from graphlab.backends.running.child import RunError
+from graphlab.backends.running.samples import tells_something
+from graphlab.core.model import Model
+from graphlab.support.errors import listing
+from graphlab.support.notes import Note, remark_of
+from graphlab.support.wording import counted
+from graphlab.verification.comparison import Tolerance, compare, severity
+from graphlab.verification.experiment import has_state
+from graphlab.verification.verdicts import Verdict, about
+from graphlab.workloads.calls import running
+from graphlab.workloads.signatures import roots_of_one_run
+from graphlab.workloads.workload import Workload, optional_inputs
+
+
+def names_of(model: Model, role: str) -> list[str]:
+    return list({root.name: None for root in model.root_rows if root.role == role})
+
+
+def run_in_turn(
+    whole: Model,
+    pieces: Sequence[Model],
+    files: Sequence[Path],
+    workload: Workload,
+    tolerance: float,
+) -> Verdict:
+    try:
+        with running(whole, workload) as (runtime, (calls, _)):
+            feeds = {name: value for call in calls for name, value in call.feeds.items()}
+            fetches = list({name: None for call in calls for name in call.fetches})
+            [expected] = runtime.run(whole, [calls[0]._replace(feeds=feeds, fetches=fetches)])
+            values: Outputs = dict(feeds)
+            for number, (piece, file) in enumerate(zip(pieces, files, strict=True)):
+                values |= _run_saved(piece, file, values, runtime, number)
+    except RunError as error:
+        text = "The whole model cannot run: {why}."
+        return about("not_run", None, "cannot_run", text, why=remark_of(error))
+
+    expected = {name: value for name, value in expected.items() if not isinstance(value, Failure)}
+    lost = Failure("no piece gives it")
+    gaps = {n: compare(v, values.get(n, lost), Tolerance(tolerance)) for n, v in expected.items()}
+    name = max(gaps, key=lambda name: severity(gaps[name]), default=None)
+    if name is not None and (gap := gaps[name]).complaint:
+        text, verdict = "From the pieces, {name!r} {complaint}.", "different"
+        if gap.error is not None and has_state(whole):
+            text += " The model has state or random ops, which may start otherwise in a piece."
+            verdict = "inconclusive"
+        note = Note("difference", text, name=name, complaint=gap.complaint)
+        return Verdict(verdict, name, gap.error, None, note)
+    wanted = roots_of_one_run(whole).query("role == 'fetch'")["name"]
+    if mute := [n for n in wanted if expected.get(n) is None or not tells_something(expected[n])]:
+        text = "{names} gave the whole no value to compare. Try other {option:inputs}."
+        names = listing(list(map(repr, mute)), most=3)
+        return about("inconclusive", mute[0], "left_out", text, names=names)
+    text = "Ran {pieces} in turn, as saved, and compared {outputs} with the whole's."
+    facts = {"pieces": counted(len(files), "piece"), "outputs": counted(len(gaps), "output")}
+    largest = max((gap.error or 0 for gap in gaps.values()), default=0)
+    return Verdict("equal", None, largest, None, Note("compared", text, **facts))
+
+
+def _run_saved(piece: Model, file: Path, values: Outputs, runtime: Runtime, number: int) -> Outputs:
+    """A piece that fails gives the reason in place of each output, and later ones hand it on."""
+    fetches, feeds = names_of(piece, "fetch"), names_of(piece, "feed")
+    given = {name: values[name] for name in (*feeds, *optional_inputs(piece)) if name in values}
+    for failure in (value for value in given.values() if isinstance(value, Failure)):
+        return dict.fromkeys(fetches, failure)
+    # A format that can be fed anywhere does not always store which tensors are its ends.
+    saved = load(file, fetch=fetches, feed=feeds) if runtime.feeds_any_tensor else load(file)
+    (folder := runtime.settings.folder / f"piece{number}").mkdir()
+    try:
+        own = runtime.for_other(saved, replace(runtime.settings, folder=folder))
+        return own.run(saved, [Call(given, fetches)])[0]
+    except RunError as error:
+        return dict.fromkeys(fetches, Failure(f"piece {number} does not run ({error})"))
