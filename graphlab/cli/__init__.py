@@ -39,6 +39,7 @@ from graphlab.cli.printing import (
     say_table,
     say_verdicts,
 )
+from graphlab.cli.split import split
 from graphlab.cli.tune import tune
 from graphlab.core.tables import records
 from graphlab.costing.overview import overview
@@ -59,6 +60,7 @@ def main() -> None:
 
 
 main.add_command(check)
+main.add_command(split)
 main.add_command(tune)
 
 

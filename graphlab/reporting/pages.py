@@ -18,6 +18,7 @@ from graphlab.reporting.figures import Row, figures_of
 from graphlab.reporting.markup import drawable, render
 from graphlab.reporting.performance import PerformanceRecord
 from graphlab.reporting.results import Report, Results
+from graphlab.support.wording import byte_size
 
 MOST_DRAWN = 6  # Runs of a comparison that get a map and plots of their own.
 _MOST_OPS = 15
@@ -93,6 +94,19 @@ def _speed(report: Report) -> Section | None:
 def _tuning(report: Report) -> Section | None:
     is_tuned = any(run["tuning"] for run in report.runs)
     return Section("tuning", "Tuning", "tuning.html", {}) if is_tuned else None
+
+
+def _pieces(report: Report) -> Section | None:
+    if (pieces := report.pieces) is None:
+        return None
+    crossings = sorted(report.results["split"]["crossings"], key=lambda row: -(row["bytes"] or 0))
+    values = {
+        "rows": pieces.readable_table().to_dict("records"),
+        "figures": ["nodes", "time", "weights", "memory", "received"],
+        "crossings": [row | {"size": byte_size(row["bytes"])} for row in crossings[:_MOST_OPS]],
+        "map": draw(pieces)._repr_svg_(),
+    }
+    return Section("pieces", "Pieces", "pieces.html", values)
 
 
 def _costs(report: Report) -> Section | None:
@@ -186,6 +200,7 @@ SECTIONS: tuple[Callable[[Report], Section | None], ...] = (
     _findings,
     _warnings,
     _tuning,
+    _pieces,
     _steps,
     _verification,
     _speed,

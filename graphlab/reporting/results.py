@@ -21,6 +21,7 @@ from graphlab.reporting import fates
 from graphlab.reporting.figures import Row
 from graphlab.reporting.findings import comparison, findings, headline
 from graphlab.reporting.performance import Evidence, PerformanceRecord
+from graphlab.splitting import Split
 from graphlab.support.arguments import whole_number
 from graphlab.support.errors import FormatError, UsageError
 from graphlab.support.files import user_path
@@ -42,6 +43,7 @@ _UNKNOWN_OPTIONS = (
     "The report does not know the inputs or options that verification was given. "
     "If they were not the defaults, give them again."
 )
+_WITHOUT_PIECES = "It leaves out the pieces, which gl.split or graphlab split makes."
 _TIMING = "Times vary with the machine, and with the input values that timing was given."
 
 
@@ -51,6 +53,7 @@ class Report(NamedTuple):
     results: Results
     traces: Sequence[Trace]
     performances: Sequence[PerformanceRecord]
+    pieces: Split | None = None
 
     @property
     def runs(self) -> list[Row]:
@@ -139,6 +142,16 @@ def collect(
         ),
     }
     return Report(results, list(traces.values()), performances)
+
+
+def with_pieces(found: Report, pieces: Split) -> Report:
+    sources = [trace.model.source for trace in found.traces]
+    if not (isinstance(pieces, Split) and pieces.whole.source in sources):
+        raise UsageError("pieces must be what gl.split gave for this trace's model.")
+    reproduce = found.results["reproduce"]
+    reproduce = reproduce | {"notes": [*reproduce["notes"], _WITHOUT_PIECES]}
+    results = found.results | {"split": pieces.figures(), "reproduce": reproduce}
+    return found._replace(results=results, pieces=pieces)
 
 
 def as_json(results: Results) -> str:

@@ -61,7 +61,7 @@ def run_in_turn(
         return about("inconclusive", mute[0], "left_out", text, names=names)
     text = "Ran {pieces} in turn, as saved, and compared {outputs} with the whole's."
     facts = {"pieces": counted(len(files), "piece"), "outputs": counted(len(gaps), "output")}
-    largest = max((gap.error or 0 for gap in gaps.values()), default=0)
+    largest = float(max((gap.error or 0 for gap in gaps.values()), default=0))
     return Verdict("equal", None, largest, None, Note("compared", text, **facts))
 
 

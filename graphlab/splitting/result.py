@@ -3,7 +3,7 @@
 import os
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -64,10 +64,11 @@ class Split(Sequence[Model]):
         self.whole, self.machine = builder.model, machine
         self._blocks, self._piece, self._times = builder.blocks, builder.piece, times
         self._hardware, self._devices, self._contents = hardware, devices, builder.contents()
+        self._verdict: dict[str, Any] | None = None  # The last one.
         stem = Path(self.whole.name.removesuffix(".gz")).stem or "model"
         self._models = [
             builder.build(contents, f"{stem}-{number}-of-{builder.count}")
-            for number, contents in enumerate(self._contents, 1)
+            for number, contents in enumerate(self._contents)
         ]
 
     @overload
@@ -216,13 +217,19 @@ class Split(Sequence[Model]):
         with tempfile.TemporaryDirectory(prefix="graphlab-") as folder:
             files, _ = self.write(Path(folder))
             verdict = run_in_turn(self.whole, self, files, workload, tolerance)
-        row = [getattr(verdict, column) for column in _VERDICT]
-        return SentenceTable([row], columns=list(_VERDICT), dtype=object).astype(_VERDICT)
+        self._verdict = {column: getattr(verdict, column) for column in _VERDICT}
+        return SentenceTable([self._verdict], dtype=object).astype(_VERDICT)
+
+    @property
+    def file_names(self) -> list[str]:
+        return [piece.name + piece.source.suffix for piece in self]
 
     def write(self, folder: Path) -> tuple[list[Path], str]:
-        """Also return what the files need in order to run. Which of them have data files beside
-        them shows only once they are written, so all are drafted first."""
-        names, is_new = [piece.name + piece.source.suffix for piece in self], not folder.exists()
+        """Also return what the files need in order to run.
+
+        Only writing shows which have data files beside them, so all are drafted first.
+        """
+        names, is_new = self.file_names, not folder.exists()
         try:
             folder.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=".graphlab-", dir=folder) as scratch:
@@ -239,13 +246,14 @@ class Split(Sequence[Model]):
                     folder.rmdir()  # Only if nothing was written.
         return [folder / name for name in names], join_notes(*needs).replace(scratch, str(folder))
 
-    def values(self) -> dict[str, Any]:
+    def figures(self) -> dict[str, Any]:
         """Return all that it says as plain values."""
         return {
             "headline": self.headline,
             **{name: getattr(self, name) for name in ("latency", "throughput", "speedup", "notes")},
             "pieces": records(self.table.reset_index()),
             "crossings": records(self.crossings),
+            "verification": self._verdict,
         }
 
     def __repr__(self) -> str:
@@ -258,12 +266,16 @@ class Split(Sequence[Model]):
 
     def readable_table(self) -> pd.DataFrame:
         table = self.table
-        columns = {"seconds": ("time", duration)}
-        columns |= {f"{n}_bytes": (n, byte_size) for n in ("weight", "memory", "received")}  # type: ignore[misc]
+        columns: dict[str, tuple[str, Callable[[Any], str]]] = {
+            "seconds": ("time", duration),
+            "weight_bytes": ("weights", byte_size),
+            "memory_bytes": ("memory", byte_size),
+            "received_bytes": ("received", byte_size),
+        }
         shown = table[["device", "starts_at", "nodes"]].rename(columns={"starts_at": "starts at"})
         for column, (title, spell) in columns.items():
             shown[title] = ["unknown" if pd.isna(n) else spell(n) for n in table[column]]
-        return shown.rename(columns={"weight": "weights"})
+        return shown
 
     @cached_property
     def _seconds(self) -> np.ndarray:
