@@ -205,7 +205,7 @@ class Trace:
         return brief.drop(index=self._folded())
 
 
-def tuning_summary(result: Mapping[str, Any]) -> str:
+def tuning_summary(result: Mapping[Any, Any]) -> str:
     """Say what `tune` gained and what for, from the `attrs` of its table."""
     where = (
         f"{result['workload']}, with {counted(result['threads'], 'thread')} of "

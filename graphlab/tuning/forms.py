@@ -43,8 +43,8 @@ class Candidate(NamedTuple):
 
 
 class Group(NamedTuple):
-    nodes: Sequence[int]
-    touched: Sequence[int]
+    nodes: list[int]
+    touched: list[int]
 
 
 def _reformulation(name: str, *then: str) -> Form:
@@ -59,10 +59,10 @@ def built_in() -> list[Form]:
     """The likeliest gains come first, and a form comes after those that it builds on."""
     return [
         _reformulation("rows_taken_first"),
-        Form("fuse", Fuse(), wants_opset=True),
-        _reformulation("neighbours_as_channels"),
         _reformulation("convolution_as_2d", "squeeze_moved_down"),
+        _reformulation("neighbours_as_channels"),
         _reformulation("transposed_as_plain", "squeeze_moved_down"),
+        Form("fuse", Fuse(), wants_opset=True),
         Form("blocked_layout", Reformulate(rules=_BLOCKED)),
         _reformulation("constant_of_full_rank"),
         _reformulation("head_by_head"),

@@ -71,7 +71,7 @@ def recorded(given: Trace, search: Search, timed: Mapping[str, Any]) -> Trace:
 
     rows = [_row(trial, offset) for trial in search.trials]
     table = SentenceTable(rows, columns=list(_COLUMNS), dtype=object).astype(_COLUMNS)
-    table.attrs = {**timed, **_machine(model), **_result(search)}
+    table.attrs.update({**timed, **_machine(model), **_result(search)}.items())
     table.attrs |= {"from_step": offset, "to_step": len(steps)}
     if search.taken and search.verdicts is not None:
         verdicts = search.verdicts.assign(step=search.verdicts["step"] + offset)

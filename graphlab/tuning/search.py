@@ -159,7 +159,12 @@ class Search:
         if (reasons, candidate.nodes) in self._tried:  # A pass and one of its rules may agree.
             return False
         self._tried.add((reasons, candidate.nodes))
-        return self._race(self._current, forms.tidied(candidate), self._spare)
+        is_converted = self._base(form) is not self._current
+        is_taken = self._race(self._current, forms.tidied(candidate), self._spare)
+        if is_converted and self.trials[-1].outcome == "fails":
+            self.opset = None  # The runtime may lack a kernel for some op's newer version.
+            self._tried.remove((reasons, candidate.nodes))
+        return is_taken
 
     def _race(self, reference: Trace, candidate: Candidate, spare: Callable[[], float]) -> bool:
         timing = self.track.screen(reference.model, candidate.trace.model, spare)
@@ -179,10 +184,10 @@ class Search:
         if not self.taken or self.verdicts is not None:
             return
         limit = max(self.budget.left, 10 * self.track.load_seconds, 1)
-        judge = partial(verify, timeout=limit, runtime_optimizer=True, **self.run_options)
-        verdicts = _for_each_step(judge(_as_one_step(self.best)), self.best)
+        options = {**self.run_options, "timeout": limit, "runtime_optimizer": True}
+        verdicts = _for_each_step(verify(_as_one_step(self.best), **options), self.best)
         if (verdicts["verdict"] == "different").any():
-            by_step = judge(self.best)
+            by_step = verify(self.best, **options)
             verdicts = by_step if (by_step["verdict"] == "different").any() else verdicts
         wrong = verdicts[verdicts["verdict"] == "different"]
         if not wrong.empty:

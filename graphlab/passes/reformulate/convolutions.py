@@ -154,7 +154,7 @@ def shortcut_as_convolution(add: ops.Add, match: Match) -> Op | None:
     if not (match.peek(add.a, "Conv") and match.peek(add.b, *_UNBLOCKED)):
         return None
     copy = _scaling_conv(add.b, 1, match)
-    return copy and ops.Add(add.a, copy)
+    return ops.Add(add.a, copy) if copy else None
 
 
 def _scaling_conv(x: Tensor, factor: float, match: Match) -> Node | None:
@@ -193,7 +193,7 @@ def neighbours_as_channels(conv: Node, match: Match) -> Op | None:
     grouped = wide.conv(x, shifted.swapaxes(axis, -1).copy(), biases)
     order = _CHANNELS_LAST if axis == _COLUMNS else (0, 3, 2, 1)
     groups = size and -(-size // count)
-    in_order = _interleaved(ops.Transpose(grouped, order), groups, count, len(weights))
+    in_order: Operand = _interleaved(ops.Transpose(grouped, order), groups, count, len(weights))
     if size is None or size % count:
         in_order = _cropped(in_order, _ints(0), length, [2], match)
     if size is None:  # Inference would know none of its sizes.
@@ -293,7 +293,7 @@ def _as_2d(
     weights, biases = match.constants(kernel)[0], match.constants(bias)[0] if bias else None
     if len(window.sides) == 2:
         return x, weights, biases, window
-    return _with_height(x, match), weights[:, :, None], biases, window.with_height()
+    return _with_height(conv.inputs[0], match), weights[:, :, None], biases, window.with_height()
 
 
 def _interleaved(image: Operand, width: int | None, columns: int, channels: int) -> Op:
@@ -324,13 +324,14 @@ def _ints(*numbers: int) -> Array:
 def constant_of_full_rank(op: ops.Binary, match: Match) -> Op | None:
     """Its constant now has all the axes of the other operand, whose last one has size 1."""
     # ONNX Runtime would otherwise go through that operand one element at a time.
-    for name, constant, other in (("b", op.b, op.a), ("a", op.a, op.b)):
+    for constant, other in ((op.b, op.a), (op.a, op.b)):
         shape, own = match.type(other).shape or (), match.type(constant)
         if len(shape) < 2 or shape[-1] != 1 or own.elements != 1 or own.rank == len(shape):
             continue
         is_large = math.prod(n for n in shape if isinstance(n, int)) >= _MANY_ELEMENTS
         if is_large and (value := match.value(constant)) is not None and value.ndim < len(shape):
-            return replace(op, **{name: value.reshape([1] * len(shape))})
+            full = value.reshape([1] * len(shape))
+            return replace(op, a=full) if constant == op.a else replace(op, b=full)
     return None
 
 
