@@ -11,7 +11,7 @@ from graphlab.core.model import Model
 from graphlab.core.names import find_all
 from graphlab.costing.costs import costs
 from graphlab.drawing import svg
-from graphlab.drawing.colouring import Amounts, Colouring
+from graphlab.drawing.colouring import Amounts, Colouring, Errors
 from graphlab.drawing.geometry import Rect
 from graphlab.drawing.map import Map, open_overview
 from graphlab.drawing.outline import Outline
@@ -59,7 +59,8 @@ def draw(
 
     Args:
         around: A node's id, `name` or `name@function`. The boxes around it are opened.
-        colour: "change", "op", "device", "flops", "memory", or for time the table of `gl.profile`.
+        colour: "change", "op", "device", "flops" or "memory"; for time the table of `gl.profile`;
+            or for error that of `gl.compare`, with this model first.
         shapes: Sizes for inputs, by name, for "flops" and "memory".
     """
     if not isinstance(model_or_trace, Model | Trace):
@@ -94,11 +95,18 @@ def _colouring(model: Model, colour: object, shapes: Shapes | None) -> str | Col
         raise UsageError('shapes= only counts with colour="flops" or colour="memory".')
     if colour is None or (isinstance(colour, str) and colour in COLOURS):
         return colour
+    if isinstance(colour, pd.DataFrame) and {"id", "op", "error"} <= set(colour):
+        rows = colour[["id", "op"]].dropna().to_numpy().tolist()
+        fitting = sum(node < graph.size and graph.op[node] == op for node, op in rows)
+        # A node may have been rewritten, as one that writes in place is.
+        if any(node >= graph.size for node, _ in rows) or 2 * fitting < len(rows):
+            raise UsageError(f"These errors are not {model.name}'s. Draw the first model compared.")
+        return Errors(colour, graph.size)
     if not (isinstance(colour, pd.DataFrame) and {"name", "seconds", "calls"} <= set(colour)):
         given = repr(colour) if isinstance(colour, str) else f"this {type(colour).__name__}"
         raise UsageError(
             f"colour takes one of {', '.join([*COLOURS, *_ESTIMATES])}, or for time the table of "
-            f"gl.profile(model), not {given}."
+            f"gl.profile(model), or for error that of gl.compare, not {given}."
         )
     require_same_nodes(graph, profiled_names(colour))
     return Amounts("time", colour.reindex(np.flatnonzero(graph.ops)), graph)

@@ -1,4 +1,4 @@
-"""Colours for boxes: by change, op or device, or by their share of FLOPs, memory or time."""
+"""Colours for boxes: by change, op or device, by their share of a cost, or by error."""
 
 from __future__ import annotations
 
@@ -183,3 +183,26 @@ class Amounts:
 def _outer(graph: Graph, callers: Ids) -> Ids:
     """Return the function that holds each caller, or in the main graph the caller itself."""
     return np.where(graph.scope[callers] == MAIN, callers, graph.scope[callers])
+
+
+class Errors:
+    """Takes a table of `gl.compare`. A box shows the largest own error in it."""
+
+    def __init__(self, table: pd.DataFrame, size: int) -> None:
+        column, title = ("own_error", "own") if "own_error" in table else ("error", "built-up")
+        by_node = table.groupby("id")[column].max()
+        self._values = np.full(size, np.nan)
+        self._values[by_node.index.to_numpy(int)] = by_node
+        self._most = float(self._values[np.isfinite(self._values)].max(initial=0))
+        self.legend = {f"largest {title} error in the box, up to {self._most:.2g}": PINK}
+        if np.isinf(self._values).any():
+            self.legend["NaN or infinity"] = PURPLE
+
+    def paint(self, nodes: Ids) -> Paint:
+        error = float(np.fmax.reduce(self._values[nodes], initial=0))
+        if np.isinf(error):
+            return Paint(PURPLE, _HEAT, ((PURPLE, 1),), "not finite")
+        if not error:
+            return Paint()
+        share = error / self._most
+        return Paint(PINK, _HEAT * share, ((PINK, share),), f"{error:.2g}")

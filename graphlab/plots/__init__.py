@@ -11,6 +11,7 @@ from graphlab.plots.control_edges import (
     worst_offenders,
 )
 from graphlab.plots.costs import cost_by_op, cost_by_scope, memory_curve
+from graphlab.plots.layers import error_by_depth, time_by_module
 from graphlab.plots.placement import (
     device_flow,
     device_load,
@@ -30,6 +31,7 @@ __all__ = [
     "device_flow",
     "device_load",
     "device_matrix",
+    "error_by_depth",
     "fan_in_out",
     "latency",
     "memory_curve",
@@ -38,6 +40,7 @@ __all__ = [
     "nodes_by_step",
     "partitions",
     "sweep",
+    "time_by_module",
     "timeline",
     "transfers_by_step",
     "worst_offenders",

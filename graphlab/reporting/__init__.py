@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from graphlab.core.model import Model
 from graphlab.pipeline.trace import Trace
-from graphlab.reporting import results
+from graphlab.reporting import layers, results
 from graphlab.reporting.results import Tables, read_results
 from graphlab.support.files import require_ending, user_path, write_atomically
 from graphlab.workloads.shapes import Shapes
@@ -26,11 +27,13 @@ def report(
     benchmark: Tables = None,
     profile: Tables = None,
     shapes: Shapes | None = None,
+    before: Model | None = None,
 ) -> Path:
     """Write a report, and return its path. Nothing in the model is executed.
 
     Args:
-        subject: A trace; several traces of one model, to compare; or the table of a sweep.
+        subject: A trace; several traces of one model, to compare; or the table of `sweep` or
+            of `compare`.
         path: `.html` is a page that opens offline, `.json` has the same figures for programs,
             and `.md` is a short summary for a pull request.
         verification: The table from `verify`, or one for each trace.
@@ -39,8 +42,14 @@ def report(
         profile: The table from `profile(trace.model)`, or one for each trace.
         shapes: Sizes for inputs, such as `{"x": (8, 224, 224, 3)}`, for FLOPs, memory and the
             schedule. The default is those that were timed, or else the file's own.
+        before: With the table of `compare`, its first model, for a map of the errors.
     """
     target = user_path(path)
+    if isinstance(subject, pd.DataFrame) and layers.is_comparison(subject):
+        kind = require_ending(target, *REPORT_ENDINGS)
+        layers.require_whole(subject)
+        as_text = {".json": layers.as_json, ".md": layers.summary}.get(kind)
+        return _write(as_text(subject) if as_text else layers.page(subject, before), target)
     if isinstance(subject, pd.DataFrame):
         from graphlab.reporting import sweeps  # The command line does without plotly.
 

@@ -9,6 +9,7 @@ from graphlab.widgets.costs import Costs
 from graphlab.widgets.explorer import Explorer, explore
 from graphlab.widgets.graph_view import GraphView
 from graphlab.widgets.inspector import Inspector
+from graphlab.widgets.layers import LayerErrors
 from graphlab.widgets.placement import Placement
 from graphlab.widgets.schedule import Schedules
 from graphlab.widgets.table import Table, Tables
@@ -20,6 +21,7 @@ __all__ = [
     "Explorer",
     "GraphView",
     "Inspector",
+    "LayerErrors",
     "Placement",
     "Reductions",
     "Schedules",

@@ -13,6 +13,7 @@ from graphlab.widgets.elements import Markup
 from graphlab.widgets.export import Export
 from graphlab.widgets.graph_view import GraphView
 from graphlab.widgets.inspector import Inspector
+from graphlab.widgets.layers import LayerErrors
 from graphlab.widgets.model_picker import ModelPicker
 from graphlab.widgets.placement import Placement
 from graphlab.widgets.schedule import Schedules
@@ -30,6 +31,7 @@ _GROUPS: dict[str, dict[str, type[View]]] = {
         "Preview": Preview,
         "Compare": Comparison,
         "Verify": Verification,
+        "Errors": LayerErrors,
     },
     "Analyses": {
         "Control edges": ControlEdges,

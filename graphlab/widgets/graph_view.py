@@ -10,7 +10,7 @@ from graphlab.core.columns import NONE, Ids
 from graphlab.core.devices import short_device
 from graphlab.core.model import Model
 from graphlab.drawing import svg
-from graphlab.drawing.colouring import Amounts, Classes, Colouring, by_path
+from graphlab.drawing.colouring import Amounts, Classes, Colouring, Errors, by_path
 from graphlab.drawing.map import Map, open_overview
 from graphlab.drawing.outline import Box, Outline
 from graphlab.drawing.scene import COLOURS, Scene
@@ -28,6 +28,7 @@ _PAGE = 50
 _LONGEST_ROW = 160
 _BY_COST = ("FLOPs", "memory", "time", "critical path")
 _NOT_PROFILED = "unknown at this step: press Profile under Analyses, Costs, time"
+_NOT_COMPARED = "unknown at this step: press Compare under Changes, Errors"
 _PARTLY_UNKNOWN = "unknown: Analyses, Costs says why"
 _SOME_TIMES_UNKNOWN = "some times are unknown: see Analyses, Schedule"
 
@@ -96,6 +97,10 @@ class GraphView(View):
             senders = run.transfers.query("critical")["id"]
             path = by_path(np.r_[run.index[run["critical"]], senders], size)
             return path, _SOME_TIMES_UNKNOWN if run.attrs["basis"]["unknown"] else ""
+        if name == "error":
+            if (errors := known.errors(self.model)) is None:
+                return Classes(np.full(size, NONE), {}), _NOT_COMPARED
+            return Errors(errors, size), ""
         is_time = name == "time"
         table = known.profile(session.trace, session.step) if is_time else known.costs(self.model)
         if table is None:
@@ -124,7 +129,7 @@ class GraphView(View):
             "move": self._move,
             "node": self._node,
             "colour": self._colour or scene.colour,
-            "colours": [*colours, *_BY_COST],
+            "colours": [*colours, *_BY_COST, "error"],
             "has_control": scene.model.source.has_control_edges,
             "changes": len(changed),
             "change": int(at[0]) + 1 if len(at) else 0,

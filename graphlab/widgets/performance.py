@@ -28,6 +28,7 @@ class Performance:
     workload: Workload = field(default_factory=Workload)
     links: Mapping[str, Any] = field(default_factory=dict)  # For the model's own devices.
     measured: Mapping[tuple[Model | Trace, Workload], pd.DataFrame] = field(default_factory=dict)
+    compared: Mapping[tuple[Model, Workload], pd.DataFrame] = field(default_factory=dict)
     estimates: dict[Hashable, Any] = field(default_factory=dict)  # A cache, which copies share.
 
     def shapes_for(self, model: Model) -> Shapes | None:
@@ -36,6 +37,13 @@ class Performance:
 
     def with_measurement(self, subject: Model | Trace, table: pd.DataFrame) -> Self:
         return replace(self, measured={**self.measured, (subject, self._sizes): table})
+
+    def with_errors(self, model: Model, table: pd.DataFrame) -> Self:
+        return replace(self, compared={**self.compared, (model, self._sizes): table})
+
+    def errors(self, model: Model) -> pd.DataFrame | None:
+        """Return the last table of `compare` that was made while this model was shown."""
+        return self.compared.get((model, self._sizes))
 
     @property
     def benchmarks(self) -> dict[Trace, pd.DataFrame]:

@@ -1,6 +1,6 @@
-// The runs of a sweep.
+// The runs of a sweep, or the tensors of two models.
 const listing = document.querySelector(".listing");
-const { titles, kinds, rows } = await unpack(listing);
+const { titles, kinds, rows, nothing = "No run matches." } = await unpack(listing);
 const FORMATS = {
   name: breakable,
   error: breakable,
@@ -9,6 +9,8 @@ const FORMATS = {
   large: (value) => [value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 }).replace("B", "G")],
   seconds: (value) => [`${(1000 * value).toLocaleString("en", { maximumSignificantDigits: 3 })} ms`],
   ratio: (value) => [value.toFixed(2)],
+  small: (value) => [value && value < 1e-3 ? value.toExponential(1) : String(Number(value.toPrecision(3)))],
+  cosine: (value) => [value.toFixed(6)],
   share: (value) => [value.toLocaleString("en", { style: "percent", maximumSignificantDigits: 3 })],
 };
 
@@ -25,7 +27,7 @@ showListing(listing, {
     const text = (row) => [...row.filter((value) => typeof value === "string"), status(row)].join("\n").toLowerCase();
     return rows.filter((row) => words.every((word) => text(row).includes(word)));
   },
-  nothing: "No run matches.",
+  nothing,
   pageSize: 25,
   printed: 1000,
 });
