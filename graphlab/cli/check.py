@@ -262,7 +262,7 @@ def _json(
     speed: Speed | None,
 ) -> str:
     found = {"status": ending} | {
-        k: verdict[k] for k in ("verdict", "tensor", "max_error", "detail")
+        k: verdict[k] for k in ("verdict", "tensor", "max_error", "culprit", "detail")
     }
     for figure in figures:
         found[figure.name] = {

@@ -74,7 +74,15 @@ class Activations:
         return int(self._place[tensor.node]), tensor.port
 
     def settled(self, tensor: Tensor) -> Tensor:
-        return self.dequantized.get(tensor, [tensor])[0]
+        return self.as_held(tensor)[0]
+
+    def as_held(self, tensor: Tensor) -> list[Tensor]:
+        """Return where the next layers get it: as integers if the file tells what those mean."""
+        if (ends := self.dequantized.get(tensor)) is None:
+            return [tensor]
+        integers = list(dict.fromkeys(self.graph.inputs(end.node)[0] for end in ends))
+        meanings = {self.model.source.quantization(self.graph, each) for each in integers}
+        return ends if None in meanings or len(meanings) > 1 else integers
 
     @cached_property
     def layers(self) -> list[Tensor]:
@@ -86,7 +94,9 @@ class Activations:
     def names(self, tensor: Tensor) -> Iterator[list[str]]:
         """Give its name, and then the names that it may have in a model that this was made from."""
         graph, source, origin = self.graph, self.model.source, self.graph.origin[tensor.node]
-        yield [source.tensor_name(graph, end) for end in (tensor, self.settled(tensor))]
+        yield [
+            source.tensor_name(graph, end) for end in (tensor, *self.dequantized.get(tensor, ()))
+        ]
         yield source.earlier_names(graph, tensor)
         if origin not in (NONE, tensor.node) and source.original.scope[origin] != MAIN:
             yield [source.tensor_name(source.original, Tensor(origin, tensor.port))]
@@ -147,7 +157,7 @@ def find_counterparts(before: Activations, after: Activations) -> list[Counterpa
     _add_by_origin(before, after, found)
     if is_one_format:
         _add_by_readers(before, after, found)
-    raw = {ends[0]: tensor for tensor, ends in before.dequantized.items()}
+    raw = {end: tensor for tensor, ends in before.dequantized.items() for end in ends}
     counterparts: dict[Tensor, Counterpart] = {}
     for new in sorted(filter(found.get, found), key=after.order_of):
         olds = list(dict.fromkeys(raw.get(old, old) for old in found[new]))
@@ -246,7 +256,8 @@ def _leaving_modules(side: Activations) -> Mapping[Hashable, Sequence[Tensor]]:
     graph, groups = side.graph, defaultdict(list)
     for tensor in side.layers:
         module = side.origins[tensor.node][0]
-        others = (side.origins[node][0] for node in graph.readers(side.settled(tensor).node))
+        ends = side.dequantized.get(tensor, [tensor])
+        others = (side.origins[node][0] for end in ends for node in graph.readers(end.node))
         if module and any(not f"{other}.".startswith(f"{module}.") for other in others):
             groups[module].append(tensor)
     return groups

@@ -167,7 +167,7 @@ class Stretches:
             stored = pair.expected.stored_like(pair.actual)
             is_size = not stored[0].ndim and stored[0].dtype.kind != "f"
             if not is_size and (new not in side.fed or new in side.dequantized):
-                self._given |= dict.fromkeys(side.dequantized.get(new, [new]), stored)
+                self._given |= dict.fromkeys(side.as_held(new), stored)
         self._has_differed |= any(pair.apart.error for pair in pairs.values())
         own = self._run_alone([*pairs], coming)
         for new, pair in pairs.items():

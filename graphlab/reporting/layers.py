@@ -73,7 +73,7 @@ def page(table: pd.DataFrame, before: Model | None) -> str:
         tone="bad" if table.attrs["first_non_finite"] else "neutral",
         worst=worst.to_dict("records"),
         error_text=error_text,
-        map=before and draw(before, around, colour=table)._repr_svg_(),  # noqa: SLF001
+        map=before and draw(before, around, colour=table)._repr_svg_(),
         depth=drawable([plots.error_by_depth(table)]),
         times=drawable([plots.time_by_module(table)] if "timing" in table.attrs else []),
         tensors=len(table),

@@ -34,7 +34,8 @@ class Pair:
         if before.format != after.format:
             raise UsageError(
                 f"{before.name} is {before.format} and {after.name} is {after.format}. "
-                "Only models of one format can be compared."
+                "Only models of one format can be verified. gl.compare, or graphlab compare, "
+                "measures the error between any two."
             )
         if _guesses_fetches(after):
             after = _fetching_like(after, before)

@@ -32,7 +32,8 @@ def as_read(graph: Graph, payload: Payload, tensor: Tensor) -> Quantization | No
                     each and payload.value(graph, each.node)
                     for each in [*ports, None, None][ports.index(tensor) + 1 :][:2]
                 )
-                if scale is not None and scale.size == 1 and scale.dtype.kind == "f":
+                is_whole = zero_point is None or zero_point.dtype.kind in "iu"
+                if scale is not None and scale.size == 1 and scale.dtype.kind == "f" and is_whole:
                     zero = 0 if zero_point is None else int(zero_point.item())
                     return Quantization((float(scale.item()),), (zero,))
     return None

@@ -1,0 +1,271 @@
+"""`compare`, against numpy, the real converters and ONNX Runtime's own debugger."""
+
+import tracemalloc
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+
+import graphlab as gl
+from graphlab.comparing import stretches
+from graphlab.support.notes import code_of
+from tests.backends.onnx.models import parse
+from tests.comparing import networks
+from tests.comparing.networks import BUILDERS, DEPTH, X, guilty, weights, with_noise
+
+each_format = pytest.mark.parametrize("format", BUILDERS)
+
+
+def codes(table):
+    return [note.code for note in table.attrs["notes"]]
+
+
+def model(body, header="(float[N] x) => (float[N] y)", **constants):
+    return gl.load(parse(f"g {header} {{ {body} }}", **constants))
+
+
+def relative(expected, actual):
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+@each_format
+def test_the_figures_are_numpys_and_only_the_guilty_layer_has_its_own_error(format):
+    clean = weights()
+    noisy = with_noise(clean, 2)
+    table = gl.compare(BUILDERS[format](clean), BUILDERS[format](noisy), {"x": X})
+    layers = table[table["op"].str.contains("MatMul|FULLY|linear")]
+    pairs = zip(networks.activations(clean), networks.activations(noisy), strict=True)
+    pairs = [(old[1].ravel(), new[1].ravel()) for old, new in pairs]
+    cosines = [old @ new / np.linalg.norm(old) / np.linalg.norm(new) for old, new in pairs]
+    assert layers["error"].tolist() == pytest.approx([relative(*p) for p in pairs], rel=1e-3)
+    assert layers["cosine"].tolist() == pytest.approx(cosines, abs=1e-6)
+    assert table["own_error"].max() == pytest.approx(relative(*pairs[2]), rel=1e-3)
+    assert (guilty(table), (table["own_error"] != 0).sum()) == ("layer2", 1)
+    assert (table.attrs["share_matched"], table["is_output"].sum()) == (1, 1)
+
+
+@each_format
+@pytest.mark.parametrize("trials", [2, pytest.param(25, marks=pytest.mark.full)])
+def test_noise_in_one_weight_ranks_its_layer_first(format, trials):
+    clean, draws = weights(3), np.random.default_rng(trials)
+    before = BUILDERS[format](clean)
+    for seed in range(trials):
+        layer, size = int(draws.integers(DEPTH)), 10 ** draws.uniform(-4, 0)
+        after = BUILDERS[format](with_noise(clean, layer, size, seed))
+        assert guilty(gl.compare(before, after, seed=seed)) == f"layer{layer}"
+
+
+@each_format
+def test_verify_names_where_a_difference_begins(format):
+    clean = weights()
+    verdict = gl.verify(BUILDERS[format](clean), BUILDERS[format](with_noise(clean, 4))).iloc[0]
+    assert verdict["verdict"] == "different"
+    assert verdict["culprit"] in ("w4", "layer4.weight")
+
+
+def test_saved_models_that_differ_only_in_a_variable_and_a_tflite_file(tmp_path):
+    tf = pytest.importorskip("tensorflow")
+    for name, kernels in (("clean", weights()), ("noisy", with_noise(weights(), 3))):
+        module = networks.tensorflow_module(kernels)
+        tf.saved_model.save(module, str(tmp_path / name), module.serve)
+    before = gl.load(tmp_path / "clean")
+    assert gl.verify(before, tmp_path / "noisy")["culprit"].item() == "layer3"
+    lite = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path / "noisy")).convert()
+    for after in (tmp_path / "noisy", lite):
+        table = gl.compare(before, after, {"x": X})
+        worst = table.loc[table["own_error"].idxmax()]
+        assert worst["name"] == before.nodes["name"][worst["id"]] == "layer3"
+        assert table["own_error"].nlargest(2).iloc[1] < 1e-5 < table["error"].iloc[-1]
+        assert table.attrs["share_matched"] > 0.7
+
+
+def test_an_int8_tflite_file_counts_as_the_values_that_it_stands_for(tmp_path):
+    tf = pytest.importorskip("tensorflow")
+    kernels = weights()
+    module = networks.tensorflow_module(kernels)
+    tf.saved_model.save(module, str(tmp_path), module.serve)
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path))
+    plain = converter.convert()
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: [[X]]
+    converter.inference_input_type = converter.inference_output_type = tf.int8
+    table = gl.compare(plain, converter.convert(), {"x": X})
+    assert len(table) == 3 * DEPTH + 1  # The input has an error too.
+    assert table["own_error"].between(1e-3, 0.03).all()
+    assert table["error"].max() < 0.1
+
+
+def test_a_program_and_its_onnx_export_match_by_origin():
+    program, exported = gl.datasets.load("torch_decoder"), gl.datasets.load("onnx_decoder")
+    name = "layers.1.post_attention_layernorm.weight"
+    proto = onnx.load(exported.path)
+    [weight] = [each for each in proto.graph.initializer if each.name == name]
+    weight.CopyFrom(onnx.numpy_helper.from_array(exported.constant(name) * 1.1, name))
+    for table in (gl.compare(program, proto), gl.compare(proto, program)):
+        wrong = table[table["own_error"] > 1e-5]
+        assert wrong["module"].tolist() == [name.removesuffix(".weight")]
+        assert table["own_error"].notna().all() and table.attrs["share_matched"] > 0.5
+
+
+@pytest.mark.parametrize("through_a_view", [False, True])
+def test_a_write_in_place_hides_no_layer(through_a_view):
+    from tests.torch_programs import exported, nn, torch
+
+    def network(self, x):
+        y = self.first(x)
+        (y[:, :2] if through_a_view else y).add_(1).relu_()
+        return self.second(y)
+
+    def program(shift):
+        torch.manual_seed(0)
+        layers = {"first": nn.Linear(8, 8), "second": nn.Linear(8, 8)}
+        layers["first"].weight.data += shift
+        return exported(network, torch.from_numpy(X), **layers)
+
+    table = gl.compare(program(0), program(0.1), {"inputs_0": X})
+    assert table["module"][table["own_error"] > 0].tolist() == ["first"]
+    assert table["error"].iloc[-1] > 0
+
+
+class Batches:
+    def __init__(self, calls):
+        self.calls = iter(calls)
+
+    def get_next(self):
+        return next(self.calls, None)
+
+    def __iter__(self):
+        return self.calls
+
+
+def quantized(tmp_path, calls, format):
+    from onnxruntime import quantization
+
+    paths = tmp_path / "float.onnx", tmp_path / "int8.onnx"
+    onnx.save(networks.onnx_proto(weights()), paths[0])
+    chosen = quantization.QuantFormat[format]
+    quantization.quantize_static(*paths, Batches(calls), quant_format=chosen)
+    return paths
+
+
+def test_a_statically_quantized_model_has_the_figures_of_qdq_loss_debug(tmp_path):
+    from onnxruntime.quantization import qdq_loss_debug as debug
+
+    calls = [{"x": X}, {"x": -2 * X[:3]}]
+    paths, seen = quantized(tmp_path, calls, "QDQ"), []
+    for path in paths:
+        debug.modify_model_output_intermediate_tensors(path, tmp_path / "all.onnx")
+        seen.append(debug.collect_activations(str(tmp_path / "all.onnx"), Batches(calls)))
+    theirs = debug.compute_activation_error(debug.create_activation_matching(seen[1], seen[0]))
+    table = gl.compare(*paths, calls).set_index("name")
+    assert len(theirs) == len(table) == 3 * DEPTH + 1
+    decibels = {name: errors["xmodel_err"] for name, errors in theirs.items()}
+    assert (-20 * np.log10(table["error"])).to_dict() == pytest.approx(decibels, abs=1e-3)
+    assert table["own_error"].between(1e-3, 0.05).all()
+
+
+def test_integer_operators_count_as_the_values_that_they_stand_for(tmp_path):
+    table = gl.compare(*quantized(tmp_path, [{"x": X}], "QOperator"), {"x": X}).set_index("name")
+    assert table["name_after"]["layer0"].startswith("layer0")
+    assert table["own_error"][[f"layer{at}" for at in range(DEPTH)]].between(1e-3, 0.03).all()
+    assert table["error"].max() < 0.1 and table.attrs["share_matched"] == 1
+
+
+def test_short_stretches_give_the_same_table_in_little_memory(monkeypatch):
+    def chain(factor):
+        steps = (f"a{i + 1} = Mul(a{i}, {'k' if i == 25 else 'one'})" for i in range(48))
+        body = f"a0 = Neg(x) {' '.join(steps)} y = Add(a48, a0)"
+        return model(body, one=np.float32(1), k=np.float32(factor))
+
+    models, x = (chain(1), chain(1.5)), np.ones(1 << 18, np.float32)
+    whole = gl.compare(*models, {"x": x})
+    monkeypatch.setattr(stretches, "STRETCH_BYTES", 3 * x.nbytes)
+    tracemalloc.start()
+    table = gl.compare(*models, {"x": x})
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert table.equals(whole) and peak < 30 * x.nbytes  # All of both would be 100 times.
+    assert table.set_index("name")["own_error"].loc[lambda e: e > 0].to_dict() == {"a26": 0.5}
+
+
+def test_the_first_nan_is_named_and_its_readers_are_not_blamed():
+    before = model("a = Abs(x) b = Sqrt(a) y = Neg(b)")
+    table = gl.compare(before, model("a = Neg(x) b = Sqrt(a) y = Neg(b)"), {"x": [1.0, 4.0]})
+    assert table["error"].tolist() == [2, np.inf, np.inf]
+    assert table["own_error"].tolist() == [2, 0, 0]
+    assert table["non_finite"].tolist() == ["", "after", "after"]
+    assert (table.attrs["first_non_finite"], codes(table)[0]) == ("b", "non_finite")
+
+
+def test_a_mask_in_float16_is_no_error_but_an_overflow_is():
+    def masked(kind, code, lowest):
+        body = f"h = Cast<to={code}>(x) s = Add(h, mask) p = Softmax(s) big = Exp(h)"
+        header = "(float[3] x) => (float[3] y, float[3] z)"
+        ends = "y = Cast<to=1>(p) z = Cast<to=1>(big)"
+        return model(f"{body} {ends}", header, mask=np.array([0, 0, lowest], kind))
+
+    before, after = masked(np.float32, 1, np.finfo(np.float32).min), masked(np.float16, 10, -1e4)
+    table = gl.compare(before, after, {"x": [20, 0.1, -1]}).set_index("name")
+    assert 0 < table["error"]["s"] < 1e-3
+    assert table.attrs["first_non_finite"] == "big" and table["own_error"]["big"] == np.inf
+
+
+def test_a_layer_that_took_in_the_next_stands_for_that_one():
+    constants = {"two": np.float32(2), "three": np.float32(3), "six": np.float32(6)}
+    before = model("a = Mul(x, two) b = Mul(a, three) y = Tanh(b)", **constants)
+    table = gl.compare(before, model("a = Mul(x, six) y = Tanh(a)", **constants))
+    assert table[["name", "name_after"]].to_numpy().tolist() == [["b", "a"], ["y", "y"]]
+    assert table["error"].max() < 1e-6 and table.attrs["share_matched"] == 2 / 3
+
+
+def test_another_layout_under_the_same_name_is_no_counterpart():
+    header = "(float[2, 3] x) => (float[3, 2] y)"
+    before = model("a = Neg(x) y = Transpose(a)", header)
+    table = gl.compare(before, model("a = Transpose(x) y = Neg(a)", header))
+    assert (table["name"].tolist(), codes(table)[0]) == (["y"], "no_error")
+
+
+def test_random_ops_draw_alike_and_branches_are_compared_by_their_results():
+    noisy = model("r = RandomNormalLike(x) y = Add(x, r)")
+    assert not gl.compare(noisy, noisy)["error"].any()
+    branches = gl.datasets.load("onnx_branches")
+    table = gl.compare(branches, gl.run(branches, "inference,simplify").model)
+    assert table["error"].max() < 1e-5 and table["is_output"].any()
+    assert "in_bodies" in codes(table)
+
+
+def test_sizes_by_name_and_those_that_the_later_model_fixed():
+    open_, fixed = model("y = Neg(x)"), model("y = Neg(x)", "(float[5] x) => (float[5] y)")
+    assert gl.compare(open_, open_, shapes={"N": 7}).attrs["inputs"] == {"x": (7,)}
+    assert gl.compare(open_, fixed).attrs["inputs"] == {"x": (5,)}
+    assert gl.compare(open_, open_, {"x": np.zeros(0)})["error"].tolist() == [0]
+
+
+@pytest.mark.parametrize(
+    ("body", "header", "code"),
+    [
+        ("y = Neg(z)", "(float[N] z) => (float[N] y)", "no_counterpart"),
+        ("y = Neg(x)", "(float[N, 3] x) => (float[N, 3] y)", "cannot_compare"),
+        ("y = custom.Mystery(x)", "(float[N] x) => (float[N] y)", "cannot_compare"),
+        ("z = Shape(x)", "(float[N] x) => (int64[1] z)", "nothing_matched"),
+    ],
+)
+def test_what_cannot_be_compared_is_refused(body, header, code):
+    with pytest.raises(gl.UsageError) as refusal:
+        gl.compare(model("y = Neg(x)"), model(body, header))
+    assert code_of(refusal.value) == code
+
+
+def test_timing_says_which_module_lost_time():
+    def network(heavy):
+        chain = " ".join(f'["/slow/M{i}"] h{i + 1} = MatMul(h{i}, h0)' for i in range(heavy))
+        body = f'["/fast/Neg"] h0 = Neg(x) {chain} ["/fast/Tanh"] y = Tanh(h{heavy})'
+        return model(body, "(float[256, 256] x) => (float[256, 256] y)")
+
+    with warnings.catch_warnings(action="ignore"):
+        table = gl.compare(network(0), network(8), {"x": np.eye(256)}, timing=True)
+    first = table.attrs["timing"][0]
+    assert (first["module"], first["before"]) == ("slow", 0) and first["change"] > 0
+    assert "time_lost" in codes(table)
+    assert gl.plots.time_by_module(table).layout.yaxis.ticktext[0] == "slow"
