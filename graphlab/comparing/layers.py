@@ -32,7 +32,6 @@ from graphlab.core.types import Array, TensorType, type_of_array
 from graphlab.core.walks import fan_in
 from graphlab.passes import Functionalize
 from graphlab.pipeline.runner import run
-from graphlab.support.errors import GraphlabError
 from graphlab.support.notes import Note
 from graphlab.workloads.calls import feed_names, find_calls
 from graphlab.workloads.inputs import stored_dtype
@@ -103,15 +102,6 @@ def compare_layers(before: Model, after: Model, workload: Workload) -> Layers:
         stretches.no_own_error,
         int((needed & graph.ops & ((graph.scope != MAIN) | earlier.side.in_frames)).sum()),
     )
-
-
-def first_to_differ(before: Model, after: Model, workload: Workload, least: float) -> str | None:
-    """Name the first layer that adds more than this error by itself, if one can be found."""
-    try:
-        rows = compare_layers(before, after, workload).rows
-    except (RunError, GraphlabError):
-        return None
-    return next((row.name for row in rows if (row.own_error or 0) > least), None)
 
 
 def _opened(model: Model) -> Model:

@@ -16,7 +16,6 @@ from graphlab.backends.registry import format_of
 from graphlab.backends.running.base import Runtime
 from graphlab.backends.running.child import MAX_SECONDS
 from graphlab.backends.running.program import Engine
-from graphlab.comparing.layers import first_to_differ
 from graphlab.core.columns import TEXT
 from graphlab.core.model import Model
 from graphlab.core.tables import SentenceTable
@@ -30,7 +29,7 @@ from graphlab.verification.judge import Judge
 from graphlab.verification.pairs import Pair
 from graphlab.verification.sides import Side
 from graphlab.verification.steps import Steps
-from graphlab.verification.verdicts import Verdict, changed_interface, with_culprit
+from graphlab.verification.verdicts import Verdict, changed_interface
 from graphlab.workloads.shapes import Shapes, input_types, plain_shapes
 from graphlab.workloads.workload import Workload
 
@@ -123,7 +122,7 @@ def verify(
         judge = partial(
             Judge, runtime=runtime, workload=workload, tolerance=tolerance, batch_size=batch_size
         )
-        for number, name, verdict in _verdicts(subject, runtime, judge, workload):
+        for number, name, verdict in _verdicts(subject, runtime, judge):
             rows.append((number, name, *verdict))
             if on_step is not None:
                 on_step(number)
@@ -155,10 +154,7 @@ def _subject(first: Any, after: Any) -> Trace | Pair:
 
 
 def _verdicts(
-    subject: Trace | Pair,
-    runtime: Runtime,
-    judge_of: Callable[[Sequence[Model]], Judge],
-    workload: Workload,
+    subject: Trace | Pair, runtime: Runtime, judge_of: Callable[[Sequence[Model]], Judge]
 ) -> Iterator[tuple[int, str, Verdict]]:
     if isinstance(subject, Trace):
         for step, verdict in Steps(subject, judge_of([step.model for step in subject])):
@@ -171,13 +167,8 @@ def _verdicts(
     judge = judge_of([before, later.renamed])
     if faults := subject.interface_changes(runtime):
         yield 1, after.name, changed_interface(faults)
-        return
-    verdict = judge.judge(Change(before, after, None), later)
-    if verdict.verdict == "different" and verdict.max_error and verdict.culprit is None:
-        # The graphs are alike, as where only variables differ, or they are too unlike.
-        layer = first_to_differ(before, after, workload, judge.tolerance)
-        verdict = with_culprit(verdict, layer, "It begins at {!r}.")
-    yield 1, after.name, verdict
+    else:
+        yield 1, after.name, judge.judge(Change(before, after, None), later)
 
 
 def checkpoint_of(trace: Trace) -> Path | None:

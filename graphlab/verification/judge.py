@@ -10,11 +10,13 @@ import numpy as np
 from graphlab.backends.running.base import Call, Outputs, Runtime
 from graphlab.backends.running.child import RunError, TimeLimitError
 from graphlab.backends.running.samples import Drift
+from graphlab.comparing.layers import compare_layers
 from graphlab.core.columns import NONE
 from graphlab.core.editing.apply import apply
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
+from graphlab.core.traits import Trait
 from graphlab.core.types import Array
 from graphlab.support.errors import GraphlabError, MissingExtraError, listing
 from graphlab.support.notes import join_notes, remark_of
@@ -92,6 +94,15 @@ class Judge:
             why = remark_of(error) if isinstance(error, RunError) else str(error).rstrip(".")
             return verdicts.about("not_run", None, "cannot_run", text, why=why)
         return _Hearing(self, change, experiment, draws, explains).verdict(inspects=inspects)
+
+    def first_layer(self, change: Change, call: Call) -> str | None:
+        """Name the first layer that is past the tolerance by itself, on one call's inputs."""
+        workload = replace(self._workload, inputs=call.feeds, shapes=None)
+        try:
+            rows = compare_layers(change.before, change.after, workload).rows
+        except (RunError, GraphlabError):
+            return None
+        return next((row.name for row in rows if (row.own_error or 0) > self.tolerance), None)
 
     def _run(self, side: Side, calls: Sequence[Call]) -> list[Outputs]:
         key = side.model.graph, calls_key(calls), side.runtime.most_bytes
@@ -241,6 +252,8 @@ class _Hearing:
             culprit = found.culprit
             if culprit is None and slot.name in experiment.fetches:
                 culprit = self._inspection.origin_of_output(slot.name)
+            if change.decisions is None and self._is_vague(culprit):
+                culprit = self._judge.first_layer(change, experiment.calls[slot.call]) or culprit
             verdict = verdicts.with_culprit(verdict, culprit, "It begins at {!r}.")
             return verdict._replace(inner=found.inner)
 
@@ -251,6 +264,12 @@ class _Hearing:
 
         culprit = None if experiment.cuts else find_culprit(change, goes_wrong)
         return verdicts.with_culprit(verdict, culprit)
+
+    def _is_vague(self, culprit: str | None) -> bool:
+        """The graphs tell nothing where only variables differ, and a call is a whole network."""
+        graphs = self._change.before.graph, self._change.after.graph
+        calls = (g.label(node) for g in graphs for node in np.flatnonzero(g.has(Trait.CALL)))
+        return culprit is None or culprit in calls
 
     def _reservation(self) -> Verdict | None:
         """Return a reason why results that agree do not show the models to be equal."""

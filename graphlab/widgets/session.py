@@ -20,6 +20,7 @@ from graphlab.core.names import find_all
 from graphlab.core.roots import USER
 from graphlab.drawing import draw
 from graphlab.measuring.benchmark import benchmark
+from graphlab.measuring.compare import compare
 from graphlab.measuring.profile import profile
 from graphlab.pipeline import ablation
 from graphlab.pipeline.recipe import recipe
@@ -65,7 +66,7 @@ class Session(Messages):
     __all__: tuple[str, ...] = (
         *("load", "reopen", "set_roots", "apply", "apply_to_one", "preview", "code"),
         *("branches", "branch", "trace", "step", "model", "selection", "back", "forward"),
-        *("shapes", "machine", "verify", "verification", "profile", "benchmark", "tune"),
+        *("shapes", "machine", "verify", "verification", "compare", "profile", "benchmark", "tune"),
     )
 
     state = traitlets.Instance(State, ())
@@ -213,6 +214,22 @@ class Session(Messages):
         kept = {t: v for t, v in self.state.verified.items() if _shared(t, trace) < len(t)}
         self.state = replace(self.state, verified={**kept, trace: verdicts})
         return verdicts
+
+    def compare(self, other: Any = None, **options: Any) -> pd.DataFrame:
+        """Run `gl.compare` on `model` and another, or else on the input and `model`.
+
+        The table is kept for the map and for Errors.
+        """
+        if "shapes" in options:
+            self.shapes = options.pop("shapes")
+        model, first = self.model, self.trace[0].model
+        if other is None and model is first:
+            raise UsageError("Apply a pass first, or name another file to compare with.")
+        before, after = (first, model) if other is None else (model, other)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            table = compare(before, after, shapes=self.performance.shapes_for(before), **options)
+        self.performance = self.performance.with_errors(model, table)
+        return table
 
     def profile(self, **options: Any) -> pd.DataFrame:
         """Run `gl.profile` on `model`, and keep the times for the map, the costs and schedules."""

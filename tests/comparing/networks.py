@@ -69,13 +69,14 @@ def _tflite(kernels):
     from tests.backends.tflite import models
 
     file = models.File()
-    main, shape = file.main, {"shape": X.shape}
-    x = main.input("x", **shape)
+    main = file.main
+    x = main.input("x", X.shape)
     for at, kernel in enumerate(kernels):
         options = models.schema.FullyConnectedOptionsT()
         inputs = [x, main.weight(f"w{at}", kernel.T.copy())]
-        layer = main.op("FULLY_CONNECTED", inputs, f"layer{at}", options, **shape)
-        x = main.op("ADD", [x, main.op("TANH", [layer], f"tanh{at}", **shape)], f"sum{at}", **shape)
+        layer = main.op("FULLY_CONNECTED", inputs, main.tensor(f"layer{at}", X.shape), options)
+        active = main.op("TANH", [layer], main.tensor(f"tanh{at}", X.shape))
+        x = main.op("ADD", [x, active], main.tensor(f"sum{at}", X.shape))
     main.returns(x)
     return gl.load(file.bytes())
 
