@@ -14,6 +14,7 @@ import graphlab as gl
 from graphlab.backends.loading import write
 from graphlab.cli import notebooks, reference, status
 from graphlab.cli.check import check
+from graphlab.cli.compare import compare
 from graphlab.cli.options import (
     COUNT,
     PATH,
@@ -60,6 +61,7 @@ def main() -> None:
 
 
 main.add_command(check)
+main.add_command(compare)
 main.add_command(split)
 main.add_command(tune)
 
