@@ -75,6 +75,7 @@ class Workload:
         for name, value in self.values(model).items() if self.inputs is not None else ():
             tensor = model.source.find_tensor(model.graph, name)
             given[tensor] = model.source.output_type(model.graph, tensor).with_shape(value.shape)
+            self._refuse_other_numbers(name, _numbers_in(model, {tensor: given[tensor]}))
         return with_numbers(model, given, with_tied_sizes(model, _numbers_in(model, given)))
 
     def input_shapes(self, model: Model) -> dict[str, tuple[int | None, ...]]:
@@ -117,6 +118,13 @@ class Workload:
         if self.inputs:
             parts.append("the given inputs")
         return listing(parts) or "the file's own sizes"
+
+    def _refuse_other_numbers(self, feed: str, numbers: Mapping[str, int]) -> None:
+        for name, number in numbers.items():
+            if (given := (self.shapes or {}).get(name, number)) not in (number, (number,)):
+                text = "{option:shapes} has {name}={given}, but it is {number} in {feed!r} of "
+                facts = {"name": name, "given": spell_sizes(given), "number": number, "feed": feed}
+                raise UsageError(Note("sizes_disagree", text + "{option:inputs}.", **facts))
 
     @cached_property
     def _key(self) -> Hashable:

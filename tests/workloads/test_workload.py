@@ -40,6 +40,14 @@ def test_names_shapes_and_values_size_every_input_of_a_decoder(decoder, workload
     assert [shape[::2] for shape in shapes.values()] == [(2, 40)] * 4
 
 
+def test_a_named_size_that_a_value_contradicts_is_refused(decoder):
+    inputs = {"input_ids": np.zeros((2, 3), int)}
+    assert sized(decoder, shapes={"batch": 2}, inputs=inputs)["position_ids"] == (2, 3)
+    with pytest.raises(gl.UsageError) as refusal:
+        gl.costs(decoder, {"batch": 7, "past": 4}, inputs=inputs)
+    assert code_of(refusal.value) == "sizes_disagree"
+
+
 def test_what_nothing_decides_stays_open_and_is_asked_for_by_name(decoder):
     assert size_names(decoder) == ["batch", "seq", "total", "past"]
     assert sized(decoder, shapes={"batch": 1, "seq": 5})["attention_mask"] == (1, None)
