@@ -37,6 +37,7 @@ _NOT_AN_OUTPUT = (
 ) & ~(Trait.MERGE | Trait.EXIT)
 DEFAULT_SIGNATURE = "serving_default"
 
+# What TensorFlow's own libraries call the nodes that they add around a model.
 _BOOKKEEPING = r"(^|/)(gradients|save|report_uninitialized_\w+)(_\d+)?/|/Initializer/"
 _KNOWN: WeakKeyDictionary[Model, tuple[Ids, Mask]] = WeakKeyDictionary()
 
@@ -56,7 +57,7 @@ def likely_outputs(model: Model) -> list[str]:
 
 def _forward_ends(model: Model) -> Ids:
     graph, edges = model.graph, model.graph.edges
-    in_use = graph.ops & (graph.scope == MAIN) & ~bookkeeping(graph)
+    in_use = graph.ops & (graph.scope == MAIN) & ~bookkeeping(model)
     in_use &= ~model.in_role("init", "save", "restore", "queue")
     forward = in_use & ~graph.has(_NOT_AN_OUTPUT) & ~_inside_control_flow(graph)
     forward &= ~model.source.dialect.select(graph, ops.Measure)
@@ -74,9 +75,12 @@ def _forward_ends(model: Model) -> Ids:
     return int32([node for node in shortlist.tolist() if _has_value(model, node)])
 
 
-def bookkeeping(graph: Graph) -> Mask:
+def bookkeeping(model: Model) -> Mask:
     """Select what trains, initializes, saves or summarizes, by structure and by customary name."""
-    return named_as_bookkeeping(graph) | fan_out(graph, _variable_writers(graph))
+    graph = model.graph
+    named: Mask = np.asarray(pc.match_substring_regex(graph.name, _BOOKKEEPING, ignore_case=True))
+    summaries = model.source.dialect.select(graph, ops.WriteSummary)
+    return named | summaries | fan_out(graph, _variable_writers(graph))
 
 
 def _inside_control_flow(graph: Graph) -> Mask:
@@ -118,16 +122,6 @@ def _variable_writers(graph: Graph) -> Mask:
 
 def _tensor_names(model: Model, nodes: Ids) -> list[str]:
     return [model.source.tensor_name(model.graph, Tensor(node)) for node in nodes.tolist()]
-
-
-# What TensorFlow's own libraries call the nodes that they add around a model.
-
-
-def named_as_bookkeeping(graph: Graph) -> Mask:
-    """Select gradients, savers, initializers and summaries."""
-    in_scope = np.asarray(pc.match_substring_regex(graph.name, _BOOKKEEPING, ignore_case=True))
-    named: Mask = in_scope | graph.op.where(lambda op: "Summary" in op)
-    return named
 
 
 # Which root keeps which node alive.

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
+from graphlab import ops
 from graphlab.core.columns import Mask
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.meaning.draft import Draft
@@ -114,7 +115,8 @@ def _times_per_call(
     graph, inputs = draft.graph, draft.inputs(caller)
     if graph.node_has(caller, Trait.CALL):
         return 1
-    if graph.op[caller] == "CALL_ONCE":  # It runs when the model is loaded.
+    row = draft.source.dialect.table.get(graph.op[caller])
+    if row and row.meaning is ops.CallOnLoading:
         return 0
     if graph.node_has(caller, Trait.BRANCH) and inputs and inputs[0] is not None:
         taken = _side_taken(draft, caller, inputs[0], failing)

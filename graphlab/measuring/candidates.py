@@ -40,7 +40,7 @@ class Candidate:
 
     def withdraw(self, error: Exception) -> None:
         self.program, self.laps, self.reference_laps = None, [], []
-        text = "It did not run: {why}" if str(error).endswith(".") else "It did not run: {why}."
+        text = "It did not run: {why}." if isinstance(error, RunError) else "It did not run: {why}"
         self.remarks = [Note("did_not_run", text, why=remark_of(error))]
 
 

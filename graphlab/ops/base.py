@@ -87,6 +87,10 @@ class IsInitialized(Bookkeeping):
     """Whether a variable has a value."""
 
 
+class CallOnLoading(Bookkeeping):
+    """Runs a function once when the model is loaded, and in no later run."""
+
+
 class OptimizerStep(Op):
     """Updates a variable from its gradient."""
 

@@ -15,6 +15,14 @@ class Elementwise(Op):
     flops = count.per_output(1)
 
 
+class Bounded(Elementwise):
+    """Holds values within limits that its other operands give, as a clip or a remainder does."""
+
+
+class NotEqual(Elementwise):
+    """Whether two values differ."""
+
+
 class Activation(Elementwise):
     """Any nonlinearity between layers."""
 

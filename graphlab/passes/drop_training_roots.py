@@ -42,7 +42,7 @@ class DropTrainingRoots(Pass):
         fetch, feed, queue = (roots["role"] == role for role in ("fetch", "feed", "queue"))
         guessed = fetch & (roots["source"] == INFERRED)
         dropped = roots["training"] | (
-            guessed & bookkeeping(graph)[nodes] if guessed.any() else False
+            guessed & bookkeeping(model)[nodes] if guessed.any() else False
         )
         if fetch.any() and not (fetch & ~dropped).any():
             likely = listing([repr(name) for name in likely_outputs(model)], most=3)

@@ -112,7 +112,7 @@ def _unit(figure: str, known: Sequence[str]) -> str:
 
 
 def _removed(before: int, after: int) -> str:
-    share = percent(abs(before - after), before).replace("under ", "&lt;").replace("over ", "&gt;")
+    share = percent(abs(before - after), before, under="&lt;", over="&gt;")
     return share if after <= before else f"\N{MINUS SIGN}{share}"
 
 

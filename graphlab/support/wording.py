@@ -19,10 +19,10 @@ def signed(change: int) -> str:
     return f"{change:+,}".replace("-", "\N{MINUS SIGN}") if change else "0"
 
 
-def percent(part: int, whole: int) -> str:
+def percent(part: int, whole: int, *, under: str = "under ", over: str = "over ") -> str:
     """Give a share, without rounding some to none or most to all."""
     if 0 < part < whole and not 0.005 < part / whole < 0.995:
-        return "under 1%" if 2 * part < whole else "over 99%"
+        return f"{under}1%" if 2 * part < whole else f"{over}99%"
     return f"{part / max(whole, 1):.0%}"
 
 

@@ -1,6 +1,5 @@
 """The numbers at which a model's behaviour turns, found in its own constants."""
 
-import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,9 +15,6 @@ from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import Array, numpy_dtype
 from graphlab.core.walks import adjacency, reach
 
-# These have no meaning in `ops`, and the formats spell them alike but for case and underscores.
-_CLIPS = re.compile(r"(clip|clamp)(byvalue)?|(floor)?mod")
-_DIFFERS = re.compile(r"notequal")
 _COMPARISONS = (ops.Less, ops.LessEqual, ops.Greater, ops.GreaterEqual, ops.Maximum, ops.Minimum)
 _POLES = (ops.Sqrt, ops.Rsqrt, ops.Log, ops.Reciprocal, ops.Normalization)
 _MOST_READERS = 100
@@ -128,9 +124,6 @@ class CriticalValues:
     def _select(self, *kinds: type[ops.Op]) -> Mask:
         return self._model.source.dialect.select(self._graph, *kinds)
 
-    def _named(self, pattern: re.Pattern[str]) -> Mask:
-        return self._graph.op.where(lambda op: pattern.fullmatch(op.lower().replace("_", "")))
-
     @cached_property
     def _poles(self) -> Mask:
         return self._select(*_POLES)
@@ -145,7 +138,7 @@ class CriticalValues:
 
     @cached_property
     def _matches(self) -> Mask:
-        return self._select(ops.Equal) | self._named(_DIFFERS)
+        return self._select(ops.Equal, ops.NotEqual)
 
     @cached_property
     def _keeps_value(self) -> Mask:
@@ -154,7 +147,7 @@ class CriticalValues:
 
     @cached_property
     def _turning(self) -> Mask:
-        compares = self._select(*_COMPARISONS) | self._named(_CLIPS) | self._matches
+        compares = self._select(*_COMPARISONS, ops.Bounded) | self._matches
         return (compares | self._poles | self._lookups | self._casts) & self._graph.ops
 
     @cached_property

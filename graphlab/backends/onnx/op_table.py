@@ -224,10 +224,11 @@ TABLE = op_table(
         "Sum": means(ops.AddN, lambda node, _: [node.inputs]),
         "Mean": like(ops.Elementwise, flops=lambda node: len(node.inputs) * node.written()),
         "Acos Acosh Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor "
-        "Ceil Clip Cosh Expm1 IsInf Log1p Mod Round Shrink Sign Sinh Tan Xor CumProd CumSum "
+        "Ceil Cosh Expm1 IsInf Log1p Round Shrink Sign Sinh Tan Xor CumProd CumSum "
         "Bernoulli RandomNormal RandomNormalLike RandomUniform RandomUniformLike": like(
             ops.Elementwise
         ),
+        "Clip Mod": like(ops.Bounded),
         "Swish": means(ops.Silu, _silu),
         "Gelu": means(ops.Gelu, _gelu),
         "Celu Elu HardSigmoid HardSwish LeakyRelu Mish PRelu Selu Softplus Softsign "

@@ -207,11 +207,13 @@ TABLE = op_table(
         "Cast": means(ops.Cast, lambda node, _: (required(node, 0), node.attributes["DstT"])),
         "StatelessRandomUniformV2": means(ops.RandomUniform),
         "Acos Acosh Asin Asinh Atan Atan2 Atanh BiasAddV1 BitwiseAnd BitwiseOr BitwiseXor Ceil "
-        "ClipByValue Cosh Cumprod Cumsum Digamma DivNoNan Erfc Expm1 FloorDiv FloorMod Inv Invert "
-        "IsFinite IsInf LeftShift Lgamma Log1p Mod MulNoNan NotEqual RightShift Rint Round Sign "
+        "Cosh Cumprod Cumsum Digamma DivNoNan Erfc Expm1 FloorDiv Inv Invert "
+        "IsFinite IsInf LeftShift Lgamma Log1p MulNoNan RightShift Rint Round Sign "
         "Sinh Tan TruncateDiv TruncateMod Xdivy Xlogy RandomStandardNormal RandomUniformInt "
         "TruncatedNormal StatelessRandomNormalV2 StatelessTruncatedNormalV2 QuantizedAdd "
         "QuantizedBiasAdd QuantizedMul CheckNumerics": like(ops.Elementwise),
+        "ClipByValue FloorMod Mod": like(ops.Bounded),
+        "NotEqual": like(ops.NotEqual),
         "SqrtGrad": like(ops.Elementwise, flops=count.per_output(2)),
         "ReciprocalGrad InvGrad": like(ops.Elementwise, flops=count.per_output(3)),
         "RsqrtGrad": like(ops.Elementwise, flops=count.per_output(4)),
@@ -337,7 +339,7 @@ TABLE = op_table(
         "AudioSummary AudioSummaryV2 HistogramSummary ImageSummary MergeSummary ScalarSummary "
         "TensorSummary TensorSummaryV2 SummaryWriter CreateSummaryFileWriter FlushSummaryWriter "
         "CloseSummaryWriter WriteAudioSummary WriteGraphSummary WriteHistogramSummary "
-        "WriteImageSummary WriteRawProtoSummary WriteScalarSummary "
-        "WriteSummary": like(ops.WriteSummary),
+        "WriteImageSummary WriteRawProtoSummary WriteScalarSummary CreateSummaryDbWriter "
+        "StatsAggregatorSummary WriteSummary": like(ops.WriteSummary),
     }
 )

@@ -37,8 +37,8 @@ _SAME_SHAPE = (
     *(op for op in _ops(ops.Unary, ops.Activation, ops.Softmax) if op != "PRELU"),
     *("CEIL", "ROUND", "SIGN", "ZEROS_LIKE", "CAST", "DEQUANTIZE"),
 )
-_COMPARISONS = ("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
-_BROADCASTING = (*_ops(ops.Binary), "FLOOR_DIV", "FLOOR_MOD", "NOT_EQUAL")
+_COMPARISONS = _ops(ops.Equal, ops.NotEqual, ops.Greater, ops.GreaterEqual, ops.Less, ops.LessEqual)
+_BROADCASTING = (*_ops(ops.Binary, ops.Bounded, ops.NotEqual), "FLOOR_DIV")
 _ONE_DTYPE = (*_BROADCASTING, "ADD_N", "CONCATENATION", "PACK")
 _TWO_INPUTS = (
     *_ops(ops.Reduce, ops.Product, ops.Expand, ops.Fill, ops.Gather, ops.Tile, ops.Transpose),

@@ -132,8 +132,10 @@ TABLE = op_table(
         "CAST": means(ops.Cast, _cast),
         "RANDOM_UNIFORM": means(ops.RandomUniform),
         "RANGE": means(ops.Range),
-        "ATAN2 BITWISE_XOR CEIL CUMSUM FLOOR_DIV FLOOR_MOD NOT_EQUAL RANDOM_STANDARD_NORMAL "
+        "ATAN2 BITWISE_XOR CEIL CUMSUM FLOOR_DIV RANDOM_STANDARD_NORMAL "
         "RIGHT_SHIFT ROUND SELECT SIGN": like(ops.Elementwise),
+        "FLOOR_MOD": like(ops.Bounded),
+        "NOT_EQUAL": like(ops.NotEqual),
         "LOGISTIC": means(ops.Sigmoid),
         "GELU": means(ops.Gelu, inputs(1, approximate=False)),
         "ELU HARD_SWISH LEAKY_RELU PRELU RELU6 RELU_0_TO_1 RELU_N1_TO_1": like(ops.Activation),
@@ -195,7 +197,8 @@ TABLE = op_table(
         "SCATTER_ND": like(ops.Op, flops=count.per_input(1, port=1)),
         "READ_VARIABLE": like(ops.ReadVariable),
         "ASSIGN_VARIABLE": like(ops.Assign),
-        "BITCAST BROADCAST_ARGS CALL_ONCE DENSIFY MATRIX_DIAG MATRIX_SET_DIAG ONE_HOT "
+        "CALL_ONCE": like(ops.CallOnLoading),
+        "BITCAST BROADCAST_ARGS DENSIFY MATRIX_DIAG MATRIX_SET_DIAG ONE_HOT "
         "SPARSE_TO_DENSE VAR_HANDLE ZEROS_LIKE": like(ops.Bookkeeping),
     }
 )
