@@ -9,7 +9,7 @@ from graphlab.backends.inference import all_tensors
 from graphlab.backends.registry import format_of
 from graphlab.backends.running import node_times
 from graphlab.backends.running.base import Inlet, Value
-from graphlab.backends.running.child import RunError, call
+from graphlab.backends.running.child import RunError
 from graphlab.backends.running.samples import Condensed
 from graphlab.core.columns import int32, text_column
 from graphlab.core.graph import Tensor
@@ -130,7 +130,7 @@ def measured_calls(model: Model, workload: Workload) -> dict[int, int]:
     try:
         with running(model, workload) as (runtime, (calls, _)):
             program = format_of(model).prepare_timing(runtime, model, calls, workload.engine)
-            kernels = call(program.library, workload.timeout, node_times.measure, program).kernels
+            kernels = node_times.time_kernels(program, workload.timeout).kernels
     except RunError:  # The calls stay unknown, and the totals say so.
         return {}
     by_count = sorted(kernels, key=lambda kernel: kernel.calls)

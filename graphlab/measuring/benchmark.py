@@ -3,7 +3,10 @@
 import statistics
 import tempfile
 import time
+import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +14,24 @@ import pandas as pd
 
 from graphlab.backends.registry import format_of
 from graphlab.backends.running.child import RunError, call
+from graphlab.backends.running.node_times import NodeTimes, time_kernels
+from graphlab.backends.running.program import library_for
 from graphlab.backends.running.stopwatch import Lap, race
 from graphlab.core.columns import TEXT
 from graphlab.core.model import Model
 from graphlab.core.tables import SentenceTable
 from graphlab.measuring import latency
 from graphlab.measuring.candidates import Candidate, Preparer, candidates_of
-from graphlab.measuring.timing import checked_seconds, engine_for, reporter, what_was_timed
+from graphlab.measuring.profile import node_table
+from graphlab.measuring.timing import (
+    checked_seconds,
+    engine_for,
+    provider_notes,
+    reporter,
+    what_was_timed,
+)
 from graphlab.pipeline.trace import Trace
+from graphlab.support.errors import listing
 from graphlab.support.notes import Note, join_notes
 from graphlab.verification import checkpoint_of
 from graphlab.workloads.shapes import Shapes
@@ -63,6 +76,7 @@ def benchmark(
     `seconds` is the time of one run, and `ratio` that time relative to the first row's. Each has a
     95% interval. `change` is `faster` or `slower` if all of the ratio's interval is more than 2%
     from 1, and else `same`. A model that does not run has no times, and `detail` says why.
+    It also says if a provider left nodes to another, or a step cost the runtime one of its fusions.
 
     Args:
         models: A trace, or a dict of models or paths by name.
@@ -100,6 +114,14 @@ def benchmark(
         preparer = Preparer(workload, Path(folder), checkpoint)
         for share in _measure(candidates, preparer, seconds, workload.timeout):
             advance(share)
+        timed = [candidate for candidate in candidates if candidate.laps]
+        kernels_of = cache(partial(_kernels, timeout=workload.timeout))
+        for candidate in timed if engine.providers else ():
+            for note in provider_notes(engine, kernels_of(candidate).kernels):
+                candidate.remarks.append(note)
+                warnings.warn(note, stacklevel=2)
+        if isinstance(models, Trace) and engine.optimizes and len(timed) > 1:
+            timed[-1].remarks += _lost_fusion_notes(timed, kernels_of)
 
     rows = [_row(candidate, candidates[0]) for candidate in candidates]
     table = SentenceTable(rows, columns=list(COLUMNS), dtype=object).astype(COLUMNS)
@@ -138,7 +160,7 @@ def _race_all(candidates: Sequence[Candidate], seconds: float, timeout: float, s
     def laps_of(group: Sequence[Candidate]) -> list[Lap]:
         programs = [candidate.program for candidate in group if candidate.program]
         limit = (timeout + seconds) * len(programs)
-        return call(programs[0].library, limit, race, programs, seconds, seed)
+        return call(library_for(programs), limit, race, programs, seconds, seed)
 
     def fails_by_itself(candidate: Candidate) -> bool:
         try:
@@ -189,6 +211,50 @@ def _groups(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
         groups[-1].append(candidate)
         held += size
     return groups
+
+
+def _kernels(candidate: Candidate, timeout: float) -> NodeTimes:
+    assert candidate.program is not None
+    try:
+        return time_kernels(candidate.program, timeout)
+    except RunError:  # Its times stand without a profile.
+        return NodeTimes(0, [], [])
+
+
+def _lost_fusion_notes(
+    steps: Sequence[Candidate], kernels_of: Callable[[Candidate], NodeTimes]
+) -> list[str]:
+    """A fusion is lost if nodes that were one kernel in the input are now in several."""
+    if not (steps[0].program and steps[0].program.reports_fusions):
+        return []
+
+    @cache
+    def table_of(step: Candidate) -> pd.DataFrame:
+        return node_table(step.model, kernels_of(step), step.calls)[0]
+
+    def lost_at(step: Candidate) -> set[int]:
+        pieces = table_of(step)["kernel"].reindex(fused.index).groupby(fused["kernel"]).nunique()
+        return set(pieces.index[pieces > 1])
+
+    fused = table_of(steps[0]).query("fate == 'fused'")
+    if fused.empty or not (lost := lost_at(steps[-1])):
+        return []
+    culprit = next(step for step in steps[1:] if lost & lost_at(step))
+    counts = Counter(fused["ran_as"][sorted(lost)]).most_common()
+    text = (
+        "The runtime no longer makes some of its own fusions: {kernels}, as at {node!r}. "
+        "That begins at step {step} ({name})."
+    )
+    return [
+        Note(
+            "lost_fusions",
+            text,
+            kernels=listing([f"{count:,} {op}" for op, count in counts]),
+            node=fused["name"][min(lost & lost_at(culprit))],
+            step=culprit.step,
+            name=culprit.name,
+        )
+    ]
 
 
 def _row(candidate: Candidate, first: Candidate) -> dict[str, object]:

@@ -10,7 +10,8 @@ from tqdm.auto import tqdm
 from graphlab.backends.registry import format_of
 from graphlab.backends.running.base import Call
 from graphlab.backends.running.child import MAX_SECONDS
-from graphlab.backends.running.program import Engine
+from graphlab.backends.running.node_times import KernelTime
+from graphlab.backends.running.program import Engine, provider_name
 from graphlab.core.model import Model
 from graphlab.support.arguments import whole_number
 from graphlab.support.errors import UsageError, listing
@@ -60,6 +61,24 @@ def what_was_timed(workload: Workload, model: Model, calls: Sequence[Call]) -> d
         "runtime_optimizer": workload.engine.optimizes,
         "device": workload.device,
     }
+
+
+def provider_notes(engine: Engine, kernels: Sequence[KernelTime]) -> list[str]:
+    """Say what the provider that was asked for first left to others."""
+    if not engine.providers:
+        return []
+    asked = provider_name(engine.providers[0])
+    left = sorted((k for k in kernels if k.provider != asked), key=lambda k: -k.seconds)
+    if not left:
+        return []
+    others = listing(list(dict.fromkeys(kernel.provider for kernel in left)))
+    if len(left) == len(kernels):
+        text = "{asked} took no node, so these are the times of {others}."
+        return [Note("provider_unused", text, asked=asked, others=others)]
+    share = sum(k.seconds for k in left) / (sum(k.seconds for k in kernels) or 1)
+    ops = listing(list(dict.fromkeys(kernel.op for kernel in left)))
+    text = "{asked} left {share:.0%} of the kernels' time to {others}: {ops}."
+    return [Note("provider_partial", text, asked=asked, share=share, others=others, ops=ops)]
 
 
 def left_out(model: Model, calls: Sequence[Call]) -> list[str]:

@@ -21,7 +21,7 @@ def test_each_node_that_ran_has_a_time_under_its_id(format_):
     products = table[table["op"] == "MatMul"]
     assert list(products.index) == list(model.nodes.query("op == 'MatMul'").index)
     assert list(products["calls"]) == [1] * 3
-    assert list(products["ran_as"]) == ["MatMul"] * 3
+    assert products["ran_as"].str.endswith("MatMul").all()
     assert 0 < table["seconds"].sum() <= table.attrs["seconds"]
     assert list(table.attrs["inputs"].values()) == [(5, 128)]
 
@@ -41,26 +41,12 @@ def test_the_branch_that_is_not_taken_has_no_time():
 
 
 def test_tensorflow_bodies_with_the_same_names_are_told_apart():
-    table = gl.profile(gl.datasets.load("keras_classifier"))
+    table = gl.profile(gl.datasets.load("keras_classifier"), runtime_optimizer=False)
     ran = table[table["calls"] > 0]
     assert (ran["ran_as"] == ran["op"]).all()
     assert (ran.query("op == 'MatMul'")["function"] != "").any()
     assert not table[table["op"] == "SaveV2"]["calls"].any()
     assert set(table.attrs["unmatched"]) <= {"_Arg", "_Retval", "NoOp"}
-
-
-def test_fusion_is_shown_and_said():
-    table = gl.profile(gl.datasets.load("frozen_dropout"), runtime_optimizer=True)
-    assert "_FusedMatMul" in set(table["ran_as"])
-    assert "optimizer was on" in " ".join(table.attrs["notes"])
-
-
-def test_litert_gives_the_whole_run_and_invents_no_times_by_node():
-    with pytest.warns(UserWarning, match="no times by operator"):
-        table = gl.profile(chain("tflite", 2))
-    assert len(table) >= 2
-    assert table["seconds"].isna().all() and table["calls"].isna().all()
-    assert table.attrs["seconds"] > 0
 
 
 def test_a_fetch_that_writes_a_file_is_left_out(tmp_path):
@@ -107,7 +93,7 @@ def test_a_node_has_its_handover_but_not_a_longer_pause():
 @pytest.mark.parametrize(("calls", "is_said"), [(1, False), (1000, True)])
 def test_a_run_of_tiny_kernels_is_said_to_be_slowed_by_the_profiler(calls, is_said):
     times = NodeTimes(1e-3, [KernelTime(0, "Neg", 1e-3, calls)], [])
-    notes = _notes(times, {}, "TensorFlow", optimizes=False)
+    notes = _notes(times, {}, "TensorFlow")
     assert any("100% of the run is in kernels of under 5 µs" in note for note in notes) == is_said
 
 
@@ -119,7 +105,7 @@ def test_times_survive_a_pause_in_every_run():
         return [TimedCall(0, end, [Span(0, "A", a, b), Span(1, "B", c, d)])]
 
     times = undisturbed(list(map(run, range(5))))
-    assert times.kernels == [(0, "A", 10, 1), (1, "B", 20, 1)]
+    assert times.kernels == [KernelTime(0, "A", 10, 1), KernelTime(1, "B", 20, 1)]
     assert times.seconds == 36
 
 

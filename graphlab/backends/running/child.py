@@ -32,7 +32,6 @@ _OUT_OF_MEMORY = re.compile(  # As the runtimes and C++ say it.
 _ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",  # ONNX Runtime would report each session to Microsoft.
     "TF_CPP_MIN_LOG_LEVEL": "3",
-    "TF_ENABLE_ONEDNN_OPTS": "0",  # It rewrites graphs, whatever the session's options say.
     "TF_OVERRIDE_GLOBAL_THREADPOOL": "1",  # Else every session has the first one's threads.
 }
 
@@ -42,6 +41,7 @@ class Library(NamedTuple):
     module: str
     extra: str
     sees_gpus: bool = False
+    uses_onednn: bool = False  # It rewrites TensorFlow's graphs, whatever a session's options say.
 
     def require(self, purpose: str) -> None:
         """Say how to install the library if it is missing, without importing it if it is not."""
@@ -115,6 +115,7 @@ class _Child:
         self.retirement: threading.Timer | None = None
         paths = [*filter(None, sys.path), str(Path(__file__).parents[2])]
         hidden = {} if library.sees_gpus else {"CUDA_VISIBLE_DEVICES": "-1"}
+        hidden |= {} if library.uses_onednn else {"TF_ENABLE_ONEDNN_OPTS": "0"}
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-c", f"import {__name__} as child; child.serve()"],
             stdin=subprocess.PIPE,

@@ -1,4 +1,4 @@
-"""In the child process: from a profiler's spans to the time of each kernel."""
+"""From a profiler's spans to the time of each kernel."""
 
 import math
 from bisect import bisect_left
@@ -6,8 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
+from graphlab.backends.running.child import ChildLostError, TimeLimitError, call
 from graphlab.backends.running.program import (
     NoProfilerError,
+    Plan,
     Program,
     Recording,
     Span,
@@ -15,8 +17,9 @@ from graphlab.backends.running.program import (
     profiled_runs,
 )
 from graphlab.backends.running.stopwatch import clock_for
+from graphlab.support.notes import Note
 
-_Key: TypeAlias = tuple[int | None, str]
+_Key: TypeAlias = tuple[int | None, str, str, str]
 
 _LONGEST_HANDOVER_SECONDS = 5e-6  # Most take under 1 µs. A longer pause has another cause.
 
@@ -26,19 +29,34 @@ class KernelTime(NamedTuple):
     op: str
     seconds: float
     calls: int
+    name: str = ""
+    provider: str = ""
 
 
 class NodeTimes(NamedTuple):
     seconds: float  # Of the run as a whole.
     kernels: list[KernelTime]
     notes: list[str]
+    plan: Plan | None = None
 
 
-def measure(program: Program) -> NodeTimes:
+def time_kernels(program: Program, timeout: float) -> NodeTimes:
+    """Profile in a child process. If the profiler gives nothing or crashes, time whole runs."""
     try:
-        return undisturbed(program.record())
+        return call(program.library, timeout, _measure, program)
+    except TimeLimitError:
+        raise
+    except ChildLostError as error:
+        text = "There are no times by node: under its profiler, {error}."
+        why = Note("no_profiler", text, error=str(error))
+        return call(program.library, timeout, _whole_runs, program, why)
+
+
+def _measure(program: Program) -> NodeTimes:
+    try:
+        return undisturbed(program.record())._replace(plan=program.plan)
     except NoProfilerError as error:
-        return _whole_runs(program, str(error))
+        return _whole_runs(program, Note("no_profiler", "{why}", why=str(error)))
 
 
 def undisturbed(recordings: Sequence[Recording]) -> NodeTimes:
@@ -48,31 +66,35 @@ def undisturbed(recordings: Sequence[Recording]) -> NodeTimes:
     gaps: dict[_Key, list[float]] = defaultdict(lambda: [0.0] * count)
     calls: Counter[_Key] = Counter()
     for run, recording in enumerate(recordings):
-        for call in recording:
-            for span, own in zip(call.spans, own_times(call.spans), strict=True):
-                seconds[span.node, span.op][run] += own
-                calls[span.node, span.op] += 1
-            for key, gap in _gaps(call):
+        for timed in recording:
+            for span, own in zip(timed.spans, own_times(timed.spans), strict=True):
+                seconds[_key(span)][run] += own
+                calls[_key(span)] += 1
+            for key, gap in _gaps(timed):
                 gaps[key][run] += gap
     kernels = [
-        KernelTime(*key, _lower_quartile(seconds[key]), math.ceil(calls[key] / count))
+        KernelTime(*key[:2], _lower_quartile(seconds[key]), math.ceil(calls[key] / count), *key[2:])
         for key in calls
     ]
     whole = sum(map(_lower_quartile, [*seconds.values(), *gaps.values()]))
     return NodeTimes(whole, kernels, [])
 
 
+def _key(span: Span) -> _Key:
+    return span.node, span.op, span.name, span.provider
+
+
 def _lower_quartile(times: Sequence[float]) -> float:
     return sorted(times)[(len(times) - 1) // 4]
 
 
-def _gaps(call: TimedCall) -> Iterator[tuple[_Key, float]]:
+def _gaps(timed: TimedCall) -> Iterator[tuple[_Key, float]]:
     """Yield the times in which no kernel runs, each under the kernel that follows it."""
-    reached = call.start
-    for span in sorted(call.spans, key=lambda span: span.start):
-        yield (span.node, span.op), max(span.start - reached, 0)
+    reached = timed.start
+    for span in sorted(timed.spans, key=lambda span: span.start):
+        yield _key(span), max(span.start - reached, 0)
         reached = max(reached, span.end)
-    yield (None, ""), max(call.end - reached, 0)
+    yield (None, "", "", ""), max(timed.end - reached, 0)
 
 
 def with_handovers(spans: Sequence[Span]) -> list[Span]:

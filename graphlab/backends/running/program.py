@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeAlias
 
@@ -24,6 +24,11 @@ class Engine(NamedTuple):
     providers: Sequence[Any] | None = None  # ONNX Runtime's.
 
 
+def provider_name(provider: Any) -> str:
+    """A provider is a name, or a name and its options."""
+    return str(provider[0] if isinstance(provider, tuple) and provider else provider)
+
+
 class Span(NamedTuple):
     """One execution of a kernel, as the runtime's profiler saw it. Times are in seconds."""
 
@@ -31,6 +36,26 @@ class Span(NamedTuple):
     op: str
     start: float
     end: float
+    name: str = ""  # Without a node: the kernel's name in the plan.
+    provider: str = ""  # What ran it, where the runtime has a choice.
+
+
+class Kernel(NamedTuple):
+    """A node of the graph that the runtime made for itself."""
+
+    name: str
+    op: str
+    node: int | None  # The model's node that it is named after.
+    inputs: Sequence[str] = ()  # Tensors. There are none if the runtime does not tell.
+    outputs: Sequence[str] = ()
+    is_helper: bool = False  # Its op only moves or converts data.
+
+
+class Plan(NamedTuple):
+    """What a runtime made of a model."""
+
+    kernels: Sequence[Kernel]  # Producers first.
+    makers: Mapping[str, int]  # The node behind each tensor that has kept its name.
 
 
 class TimedCall(NamedTuple):
@@ -52,6 +77,8 @@ class Program(ABC):
 
     library: Library  # Whose child runs it.
     engine: Engine
+    reports_fusions = False  # Its plan shows which nodes the runtime's optimizer joined.
+    plan: Plan | None = None  # `record` sets it, if the runtime tells.
 
     @abstractmethod
     def load(self) -> AbstractContextManager[Run]:
@@ -60,6 +87,14 @@ class Program(ABC):
     @abstractmethod
     def record(self) -> list[Recording]:
         """Load the model, warm it up, and run it under the runtime's profiler."""
+
+
+def library_for(programs: Sequence[Program]) -> Library:
+    """Return the library whose child can run all of them."""
+    return programs[0].library._replace(
+        sees_gpus=any(program.library.sees_gpus for program in programs),
+        uses_onednn=any(program.library.uses_onednn for program in programs),
+    )
 
 
 def profiled_runs() -> Iterator[int]:

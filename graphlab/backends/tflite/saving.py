@@ -11,7 +11,7 @@ from graphlab.backends.tflite.lookup import find_tensor
 from graphlab.backends.tflite.packing import pack
 from graphlab.backends.tflite.payload import Payload
 from graphlab.backends.tflite.schema import Table, items, schema
-from graphlab.backends.tflite.subgraph_writer import Pools, SubgraphWriter
+from graphlab.backends.tflite.subgraph_writer import Pools, SubgraphWriter, operator_order
 from graphlab.core.columns import NONE, Ids
 from graphlab.core.editing.retyping import stale_nodes
 from graphlab.core.graph import MAIN, Graph, Tensor
@@ -22,6 +22,8 @@ from graphlab.core.types import Shape
 from graphlab.core.walks import reach
 from graphlab.support.errors import FormatError, listing
 from graphlab.support.files import staged, stamp_of, write_atomically, write_chunks
+
+PROFILED = "graphlab/main"
 
 
 def save_model(model: Model, payload: Payload, original: Graph, path: Path) -> None:
@@ -73,6 +75,35 @@ def save_to_run(
     return indices
 
 
+def save_to_profile(model: Model, payload: Payload, original: Graph, path: Path) -> None:
+    """Write the model without outputs, and with the signature `PROFILED` for its main graph.
+
+    LiteRT's profiler wants a buffer for each output, and refuses one where the data decides a size.
+    A RANK, which takes no time, reads each in the caller's place. An input's key is its index.
+    """
+    writer, own = _ModelWriter(model, payload, original), schema()
+    table = writer.write()
+    buffers, rank = writer.pools.compact(table), own.BuiltinOperator.RANK
+    inputs = [own.TensorMapT(b"%d" % index, index) for index in items(table.subgraphs[0].inputs)]
+    table.signatureDefs = [own.SignatureDefT(inputs, [], PROFILED.encode(), 0)] + [
+        own.SignatureDefT(signature.inputs, [], signature.signatureKey, signature.subgraphIndex)
+        for signature in items(table.signatureDefs)
+        if signature.subgraphIndex
+    ]
+    code = len(items(table.operatorCodes))
+    table.operatorCodes = [
+        *items(table.operatorCodes),
+        own.OperatorCodeT(deprecatedBuiltinCode=rank, builtinCode=rank),
+    ]
+    for signature in table.signatureDefs:
+        subgraph = table.subgraphs[signature.subgraphIndex]
+        for output in items(subgraph.outputs):
+            subgraph.operators.append(own.OperatorT(code, [output], [len(subgraph.tensors)]))
+            subgraph.tensors.append(own.TensorT([], own.TensorType.INT32, name=b"rank"))
+        subgraph.outputs = []
+    write_chunks(path, pack(table, buffers, payload.document))
+
+
 def save_with_indices(
     model: Model, payload: Payload, original: Graph, path: Path, tensors: Iterable[Tensor]
 ) -> dict[Tensor, int]:
@@ -83,6 +114,16 @@ def save_with_indices(
     indices = {tensor: writer.main.index(tensor) for tensor in present}
     write_chunks(path, pack(table, writer.pools.compact(table), payload.document))
     return indices
+
+
+def operator_nodes(graph: Graph) -> list[list[int]]:
+    """Return the node behind each operator of each subgraph that is written."""
+    ops = graph.ops
+    return [list(operator_order(graph, rows[ops[rows]])) for rows in _scopes(graph).values()]
+
+
+def _scopes(graph: Graph) -> dict[int, Ids]:
+    return {MAIN: np.flatnonzero(graph.alive & (graph.scope == MAIN)), **graph.bodies()}
 
 
 class _ModelWriter:
@@ -97,7 +138,7 @@ class _ModelWriter:
             and not self.has_user_fetches
             and (payload.main, payload.signatures) == (0, self.document.signatures)
         )
-        self.scopes = {MAIN: np.flatnonzero(graph.alive & (graph.scope == MAIN)), **graph.bodies()}
+        self.scopes = _scopes(graph)
         self.pools = Pools(self.document, {scope: i for i, scope in enumerate(self.scopes)})
         self.signatures: dict[Table, Table] = {}  # By the file's own.
         self.early = newly_early_results(graph, original)

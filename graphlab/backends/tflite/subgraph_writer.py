@@ -141,7 +141,7 @@ class SubgraphWriter:
 
     def write_operators(self) -> dict[int, int]:
         """Write the operators. Returns, by its old index, the new index of each that is left."""
-        order = _execution_order(self.graph, self.rows[self.graph.kind[self.rows] == Kind.OP])
+        order = operator_order(self.graph, self.rows[self.graph.kind[self.rows] == Kind.OP])
         self.operators += map(self._operator, order)
         old_index = {operator: i for i, operator in enumerate(items(self.stored.operators))}
         return {
@@ -339,7 +339,7 @@ class SubgraphWriter:
                 self.tensors[index].name = f"{name}/computed".encode()
 
 
-def _execution_order(graph: Graph, rows: Ids) -> list[int]:
+def operator_order(graph: Graph, rows: Ids) -> list[int]:
     """Keep the file's order, which is all that orders state, and put producers first.
 
     Added nodes are pure, so each can go just before the first operator that needs it.

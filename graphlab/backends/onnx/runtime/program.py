@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,48 +16,69 @@ from graphlab.backends.running.program import (
     WARM_UP_RUNS,
     Engine,
     NoProfilerError,
+    Plan,
     Program,
     Recording,
     Run,
     Span,
     TimedCall,
     profiled_runs,
+    provider_name,
 )
 from graphlab.core.model import Model
 from graphlab.support.errors import UsageError, did_you_mean, listing
 
 _NODE_ID = re.compile(r"#(\d+)#[^#]*$")
-
+_KERNEL = "_kernel_time"
 _ANSWER_SECONDS = 60
 
 
 class OnnxProgram(Program):
     library = OnnxRuntime.library
+    reports_fusions = True
 
     def __init__(
         self, runtime: Runtime, model: Model, calls: Sequence[Call], engine: Engine, folder: Path
     ) -> None:
         from graphlab.backends.onnx.pieces import export_watched
+        from graphlab.backends.onnx.runtime.plans import input_nodes
 
         self.engine, self._calls, self._path = engine, calls, folder / "model.onnx"
+        self.library = self.library._replace(sees_gpus=bool(engine.providers))
         content, self._data_folder = export_watched(_with_interface(model, calls), {})
         self._path.write_bytes(content)
+        self._inputs = input_nodes(model.graph)
 
     @contextmanager
     def load(self) -> Iterator[Run]:
         yield self._runner(self._open(profiles=False))
 
     def record(self) -> list[Recording]:
-        session = self._open(profiles=True)
+        from graphlab.backends.onnx.runtime.plans import read_plan
+
+        optimized = self._path.with_name("optimized.onnx")
+        try:
+            session, is_written = self._open(profiles=True, optimized=optimized), True
+        except Exception:  # It cannot write what a provider compiled, or more than 2 GiB.
+            session, is_written = self._open(profiles=True), False
+        events = self._events(session)
+        del session
+        if is_written:
+            files = self._path.read_bytes(), optimized.read_bytes()
+            self.plan = read_plan(*files, _node_named, self._inputs)
+            optimized.unlink()
+            _name_as_planned(events, self.plan)
+        if recordings := _recordings(events, len(self._calls))[WARM_UP_RUNS:]:
+            return recordings
+        raise NoProfilerError("The runs have more events than ONNX Runtime's profiler holds.")
+
+    def _events(self, session: Any) -> list[dict[str, Any]]:
         run = self._runner(session)
         for _ in range(WARM_UP_RUNS):
             run()
         for _ in profiled_runs():
             run()
-        events = json.loads(Path(session.end_profiling()).read_bytes(), strict=False)
-        if recordings := _recordings(events, len(self._calls))[WARM_UP_RUNS:]:
-            return recordings
-        raise NoProfilerError("The runs have more events than ONNX Runtime's profiler holds.")
+        return list(json.loads(Path(session.end_profiling()).read_bytes(), strict=False))
 
     def _runner(self, session: Any) -> Run:
         calls = [
@@ -65,7 +87,7 @@ class OnnxProgram(Program):
         ]
         return lambda: [session.run(fetches, feeds) for fetches, feeds in calls]
 
-    def _open(self, *, profiles: bool) -> Any:
+    def _open(self, *, profiles: bool, optimized: Path | None = None) -> Any:
         import onnxruntime
 
         options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
@@ -78,6 +100,8 @@ class OnnxProgram(Program):
         options.add_session_config_entry("session.force_spinning_stop", "1")
         options.enable_profiling = profiles
         options.profile_file_prefix = str(self._path.with_name("profile"))
+        if optimized is not None:
+            options.optimized_model_filepath = str(optimized)
         if self._data_folder is not None:
             key = "session.model_external_initializers_file_folder_path"
             options.add_session_config_entry(key, str(self._data_folder))
@@ -113,15 +137,31 @@ def checked_providers(providers: Any) -> Sequence[Any] | None:
     return None if list(listed) == ["CPUExecutionProvider"] else tuple(listed)
 
 
-def provider_name(provider: Any) -> str:
-    """A provider is a name, or a name and its options."""
-    return str(provider[0] if isinstance(provider, tuple) and provider else provider)
-
-
 def available_providers() -> list[str]:
     import onnxruntime
 
     return list(onnxruntime.get_available_providers())
+
+
+def _node_named(name: str) -> int | None:
+    found = _NODE_ID.search(name)
+    return int(found[1]) if found else None
+
+
+def _name_as_planned(events: Sequence[dict[str, Any]], plan: Plan) -> None:
+    """The profiler calls a kernel without a name by an index, which the file does not have."""
+    from graphlab.backends.onnx.runtime.plans import numbered
+
+    planned = {kernel.name + _KERNEL for kernel in plan.kernels}
+    unnamed = [e for e in events if e["name"].endswith(_KERNEL) and e["name"] not in planned]
+    counts, names = Counter[str](), {}
+    for name, op in {event["name"]: event["args"]["op_name"] for event in unnamed}.items():
+        counts[op] += 1
+        names[name] = numbered(op, counts[op]) + _KERNEL
+    for event in unnamed:
+        op = event["args"]["op_name"]
+        if numbered(op, counts[op] + 1) + _KERNEL not in planned:  # Else some did not run.
+            event["name"] = names[event["name"]]
 
 
 def _recordings(events: Sequence[dict[str, Any]], calls_in_run: int) -> list[Recording]:
@@ -130,10 +170,11 @@ def _recordings(events: Sequence[dict[str, Any]], calls_in_run: int) -> list[Rec
     calls = []
     for event in events:
         name, start, seconds = event["name"], event["ts"] / 1e6, event["dur"] / 1e6
-        if name.endswith("_kernel_time"):
-            found = _NODE_ID.search(name)
-            node = int(found[1]) if found else None
-            spans.append(Span(node, event["args"]["op_name"], start, start + seconds))
+        if name.endswith(_KERNEL):
+            node, facts = _node_named(name), event["args"]
+            name = name.removesuffix(_KERNEL) if node is None else ""
+            end = start + seconds
+            spans.append(Span(node, facts["op_name"], start, end, name, facts["provider"]))
         elif name == "model_run":
             calls.append(TimedCall(start, start + seconds, spans))
             spans = []

@@ -15,6 +15,8 @@ from graphlab.backends.running.node_times import with_handovers
 from graphlab.backends.running.program import (
     WARM_UP_RUNS,
     Engine,
+    Kernel,
+    Plan,
     Program,
     Recording,
     Run,
@@ -26,20 +28,27 @@ from graphlab.backends.tensorflow.runtime import session as sessions
 from graphlab.backends.tensorflow.runtime.runtime import TensorFlow
 from graphlab.core.graph import MAIN
 from graphlab.core.model import Model
+from graphlab.core.traits import Trait
 
 _CALLING_THREAD = -1
 _TAG = re.compile(r"\.graphlab(\d+)$")
 _OP_IN_LABEL = re.compile(r" = (\w+)\(")
+_FED = re.compile(r"_arg_(.*)_\d+_\d+")
+_REWRITTEN = re.compile(r"(?:ArithmeticOptimizer|ConstantFolding)/[A-Z][A-Za-z]+_(?:\w+_\d+_)?")
+_NO_WORK = ("Const", "NoOp", "_Arg", "_Retval")
+_HELPERS = ("Identity", "Reshape", "Transpose", "Cast")
 
 
 class TensorFlowProgram(Program):
     library = TensorFlow.library
+    reports_fusions = True
 
     def __init__(
         self, runtime: Runtime, model: Model, calls: Sequence[Call], engine: Engine, folder: Path
     ) -> None:
         assert isinstance(runtime, TensorFlow)
         self.engine, self._calls = engine, calls
+        self.library = self.library._replace(uses_onednn=engine.optimizes)
         path, self._values, self._setup = runtime.prepare(model)
         self._path = path.rename(folder / path.name)
         graph = model.graph
@@ -48,6 +57,7 @@ class TensorFlowProgram(Program):
         for node, name in zip(nodes.tolist(), graph.names_of(nodes), strict=True):
             function = None if graph.scope[node] == MAIN else graph.name_of(graph.scope[node])
             self._ids[function][name] = node
+        self._constants = set(np.flatnonzero(graph.has(Trait.CONSTANT)).tolist())
 
     @contextmanager
     def load(self) -> Iterator[Run]:
@@ -70,6 +80,9 @@ class TensorFlowProgram(Program):
                     session.run(fetches, feeds, options, trace)
                 return traces
 
+            options.output_partition_graphs = True
+            self.plan = self._plan(traced())
+            options.output_partition_graphs = False
             for _ in range(WARM_UP_RUNS):
                 traced()
             runs = [traced() for _ in profiled_runs()]
@@ -119,11 +132,29 @@ class TensorFlowProgram(Program):
 
     def _span(self, stats: Any, origin: int) -> Span:
         name, label = stats.node_name, _OP_IN_LABEL.search(stats.timeline_label)
-        node = self._ids[None].get(name)
-        if node is None and (tag := _TAG.search(name)):
-            node = int(tag[1])
+        node, op = self._node_named(name), label[1] if label else name
+        if op == "Const" and node not in self._constants:  # What is left of a folded node.
+            node = None
         start = (stats.all_start_nanos - origin) / 1e9
-        return Span(node, label[1] if label else name, start, start + stats.all_end_rel_nanos / 1e9)
+        end = start + stats.all_end_rel_nanos / 1e9
+        return Span(node, op, start, end, name if node is None else "")
+
+    def _plan(self, traces: Sequence[Any]) -> Plan:
+        kernels, makers = {}, {}
+        for node in (n for trace in traces for part in trace.partition_graphs for n in part.node):
+            fed = _FED.fullmatch(node.name)
+            if (row := self._node_named(fed[1] if fed else node.name)) is not None:
+                makers[node.name] = row
+            if node.op not in _NO_WORK:
+                inputs = [name.partition(":")[0] for name in node.input if name[:1] != "^"]
+                is_helper = node.op in _HELPERS
+                kernels[node.name] = Kernel(node.name, node.op, row, inputs, [node.name], is_helper)
+        return Plan(list(kernels.values()), makers)
+
+    def _node_named(self, name: str) -> int | None:
+        if tag := _TAG.search(name):
+            return int(tag[1])
+        return self._ids[None].get(name, self._ids[None].get(_REWRITTEN.sub("", name)))
 
 
 def _kernels(trace: Any) -> Iterator[Any]:

@@ -9,10 +9,21 @@ from typing import Any
 import numpy as np
 
 from graphlab.backends.running.base import Call, Runtime
-from graphlab.backends.running.program import Engine, NoProfilerError, Program, Recording, Run
+from graphlab.backends.running.program import (
+    WARM_UP_RUNS,
+    Engine,
+    Kernel,
+    Plan,
+    Program,
+    Recording,
+    Run,
+    profiled_runs,
+)
+from graphlab.backends.tflite.runtime.events import Operator, timed_call
 from graphlab.backends.tflite.runtime.interpreter import by_key
+from graphlab.backends.tflite.runtime.profiler import Profiler
 from graphlab.backends.tflite.runtime.runtime import LiteRT, other_signatures
-from graphlab.backends.tflite.saving import save_to_run
+from graphlab.backends.tflite.saving import PROFILED, operator_nodes, save_to_profile, save_to_run
 from graphlab.backends.tflite.source import TFLiteSource
 from graphlab.core.model import Model
 from graphlab.core.types import Array
@@ -32,6 +43,13 @@ class LiteRTProgram(Program):
         self._main = next((call for call in calls if call.signature not in others), None)
         names = [] if self._main is None else self._main.feeds
         self._indices = save_to_run(model, source.payload, source.original, self._path, names)
+        self._profiled = folder / "profiled.tflite"
+        save_to_profile(model, source.payload, source.original, self._profiled)
+        graph = model.graph
+        self._subgraphs = [
+            [Operator(n, graph.op[n], [t.node for t in graph.ports(n) if t]) for n in nodes]
+            for nodes in operator_nodes(graph)
+        ]
 
     @contextmanager
     def load(self) -> Iterator[Run]:
@@ -53,7 +71,22 @@ class LiteRTProgram(Program):
         yield lambda: [call() for call in calls]
 
     def record(self) -> list[Recording]:
-        raise NoProfilerError("LiteRT's Python interface gives no times by operator.")
+        with Profiler() as profiler:
+            profiler.open(self._profiled, self.engine)
+            calls = []
+            if self._main is not None:
+                feeds = {str(self._indices[name]): v for name, v in self._main.feeds.items()}
+                calls.append(profiler.bind(PROFILED, feeds))
+            calls += [profiler.bind(call.signature, by_key(call)) for call in self._others]
+            for call in calls * WARM_UP_RUNS:
+                call()
+            events = [[call() for call in calls] for _ in profiled_runs()]
+        runs = [[timed_call(some, self._subgraphs) for some in run] for run in events]
+        kernels = dict.fromkeys((span.node, span.op) for call in runs[0] for span in call.spans)
+        if all(node is not None for node, _ in kernels):
+            helpers = ("Convert", "Pack LH")
+            self.plan = Plan([Kernel("", op, n, is_helper=op in helpers) for n, op in kernels], {})
+        return list(runs)
 
     def _open(self) -> Any:
         from ai_edge_litert.interpreter import Interpreter, OpResolverType

@@ -1,0 +1,189 @@
+"""In the child process: LiteRT's profiler, which only the C interface of its library offers."""
+
+import ctypes
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from ctypes import byref, c_char_p, c_int32, c_size_t, c_uint32, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphlab.backends.running.program import Engine, NoProfilerError
+from graphlab.core.types import Array
+
+OPERATOR, DELEGATE_KERNEL = 2, 4 | 8  # Bits of an event's kind.
+_CPU, _FOR_WRITING = 1, 1
+_MOST_AXES = 8
+_KEEP_PAYLOAD = ctypes.CFUNCTYPE(None, c_void_p)(lambda payload: None)
+
+
+class Event(NamedTuple):
+    tag: str
+    kind: int
+    start: float
+    seconds: float
+    operator: int
+    subgraph: int
+
+
+class _Event(ctypes.Structure):
+    _fields_ = (
+        ("tag", c_char_p),
+        ("kind", c_uint32),
+        ("start", c_uint64),
+        ("microseconds", c_uint64),
+        ("memory", c_size_t * 6),
+        ("operator", c_uint64),
+        ("subgraph", c_uint64),
+        ("source", c_uint32),
+    )
+
+
+class _Layout(ctypes.Structure):
+    _fields_ = (
+        ("rank", c_uint32),
+        ("sizes", c_int32 * _MOST_AXES),
+        ("strides", c_uint32 * _MOST_AXES),
+    )
+
+
+class _TensorType(ctypes.Structure):
+    _fields_ = (("element", c_int32), ("layout", _Layout))
+
+
+def library_path() -> Path:
+    import ai_edge_litert
+
+    found = sorted(Path(ai_edge_litert.__file__).parent.glob("libLiteRt.*"))
+    return found[0] if found else Path("libLiteRt")
+
+
+def no_profiler(why: object) -> NoProfilerError:
+    return NoProfilerError(f"LiteRT's profiler gives no times by operator here: {why}.")
+
+
+class Profiler(ExitStack):
+    """A compiled model that records its runs. Whatever the library refuses is `NoProfilerError`."""
+
+    def open(self, path: Path, engine: Engine) -> None:
+        try:
+            self._library = ctypes.CDLL(str(library_path()))
+        except OSError:
+            raise no_profiler("its library cannot be loaded") from None
+        self._environment = self._create("Environment", 0, None)
+        self._model = self._create("Model", self._environment, os.fsencode(path), how="FromFile")
+        options = self._create("Options")
+        self._call("SetOptionsHardwareAccelerators", options, _CPU)
+        kernels = "" if engine.optimizes else 'kernel_mode = "builtin"\n'
+        self._payloads = {  # The library borrows them.
+            b"runtime_options_string": b"enable_profiling = true\n",
+            b"cpu_options": f"{kernels}num_threads = {engine.threads}\n".encode(),
+        }
+        for name, payload in self._payloads.items():
+            more = self._get(c_void_p, "CreateOpaqueOptions", name, payload, _KEEP_PAYLOAD)
+            self._call("AddOpaqueOptions", options, more)
+        self._compiled = self._create("CompiledModel", self._environment, self._model, options)
+        self._profiler = self._get(c_void_p, "CompiledModelGetProfiler", self._compiled)
+
+    def bind(self, signature_key: str, feeds: Mapping[str, Array]) -> Callable[[], list[Event]]:
+        """Return a run of a signature that has no outputs."""
+        number, signature = self._signature(signature_key)
+        inputs = self._inputs(signature)
+        values = []
+        for index, (key, _) in enumerate(inputs):
+            value = feeds.get(key)
+            if value is None or value.dtype == object:
+                raise no_profiler(f"it cannot be given the input {key!r}")
+            values.append(np.asarray(value, order="C"))
+            sizes, rank = (c_int32 * value.ndim)(*value.shape), c_size_t(value.ndim)
+            at = self._compiled, number, c_size_t(index)
+            layout = self._get(_Layout, "GetCompiledModelInputTensorLayout", *at)
+            if tuple(layout.sizes[: layout.rank % 128]) != value.shape:
+                self._call("CompiledModelResizeInputTensorNonStrict", *at, sizes, rank)
+        taken = self._buffers(number, inputs, [value.shape for value in values])
+        buffers = c_size_t(len(taken)), taken, c_size_t(0), (c_void_p * 1)()
+
+        def run() -> list[Event]:
+            for buffer, value in zip(map(c_void_p, taken), values, strict=True):
+                address = c_void_p()
+                self._call("LockTensorBuffer", buffer, byref(address), _FOR_WRITING)
+                room = self._get(c_size_t, "GetTensorBufferSize", buffer).value
+                ctypes.memmove(address, value.ctypes.data, min(value.nbytes, room))
+                self._call("UnlockTensorBuffer", buffer)
+            self._call("ResetProfiler", self._profiler)
+            self._call("StartProfiler", self._profiler)
+            self._call("RunCompiledModel", self._compiled, number, *buffers)
+            return self._events()
+
+        return run
+
+    def _signature(self, key: str) -> tuple[c_size_t, c_void_p]:
+        count = self._get(c_size_t, "GetNumModelSignatures", self._model).value
+        for number in map(c_size_t, range(count)):
+            signature = self._get(c_void_p, "GetModelSignature", self._model, number)
+            if _text(self._get(c_char_p, "GetSignatureKey", signature).value) == key:
+                return number, signature
+        raise no_profiler(f"it does not find the signature {key!r}")
+
+    def _inputs(self, signature: c_void_p) -> list[tuple[str, c_void_p]]:
+        count = self._get(c_size_t, "GetNumSignatureInputs", signature).value
+        return [
+            (
+                _text(self._get(c_char_p, "GetSignatureInputName", signature, index).value),
+                self._get(c_void_p, "GetSignatureInputTensorByIndex", signature, index),
+            )
+            for index in map(c_size_t, range(count))
+        ]
+
+    def _buffers(
+        self,
+        number: c_size_t,
+        tensors: Sequence[tuple[str, c_void_p]],
+        shapes: Sequence[tuple[int, ...]],
+    ) -> Any:
+        buffers = []
+        for index, ((_, tensor), shape) in enumerate(zip(tensors, shapes, strict=True)):
+            type_ = self._get(_TensorType, "GetRankedTensorType", tensor)
+            type_.layout = _Layout(len(shape), shape)
+            at = self._compiled, number, c_size_t(index)
+            needs = self._get(c_void_p, "GetCompiledModelInputBufferRequirements", *at)
+            create = "CreateManagedTensorBufferFromRequirements"
+            buffers.append(self._get(c_void_p, create, self._environment, byref(type_), needs))
+            self.callback(self._function("DestroyTensorBuffer"), buffers[-1])
+        return (c_void_p * len(buffers))(*buffers)
+
+    def _events(self) -> list[Event]:
+        count = self._get(c_int32, "GetNumProfilerEvents", self._profiler).value
+        events = (_Event * (2 * count))()  # With room to spare, in case its records have grown.
+        self._call("GetProfilerEvents", self._profiler, count, events)
+        return [
+            Event(_text(e.tag), e.kind, e.start / 1e6, e.microseconds / 1e6, e.operator, e.subgraph)
+            for e in events[:count]
+        ]
+
+    def _create(self, what: str, *arguments: object, how: str = "") -> Any:
+        made = self._get(c_void_p, f"Create{what}{how}", *arguments)
+        self.callback(self._function(f"Destroy{what}"), made)
+        return made
+
+    def _get(self, result_type: Any, name: str, *arguments: object) -> Any:
+        """Call a function that gives its result through its last argument."""
+        result = result_type()
+        self._call(name, *arguments, byref(result))
+        return result
+
+    def _call(self, name: str, *arguments: object) -> None:
+        if status := self._function(name)(*arguments):
+            raise no_profiler(f"LiteRt{name} ended with status {status}")
+
+    def _function(self, name: str) -> Any:
+        try:
+            return getattr(self._library, f"LiteRt{name}")
+        except AttributeError:
+            raise no_profiler(f"its library lacks LiteRt{name}") from None
+
+
+def _text(data: bytes | None) -> str:
+    return (data or b"").decode(errors="replace")
