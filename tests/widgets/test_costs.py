@@ -132,7 +132,7 @@ def test_a_profile_is_made_on_request_and_holds_for_its_step_and_sizes(ex):
     assert "press Profile" in coloured(ex, "time")[1][0]
     press(opened(ex, "Costs"), "Profile")
     assert titles(view) == ["Time by op type", "Time by scope"]
-    assert "x [64, 100], w [100, 100], with the runtime's own optimizer off" in words(view._notes)
+    assert "x [64, 100], w [100, 100], with the runtime's own optimizer on" in words(view._notes)
     assert "of all nodes' time" in inspected(ex, "left")
     assert coloured(ex, "time")[1][0].endswith("measured")
     assert "the profile's times" in words(opened(ex, "Schedule")._outcome)

@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from itertools import repeat
 
 import numpy as np
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
@@ -27,20 +29,7 @@ def read_plan(
     inputs: Mapping[str, int],
 ) -> Plan:
     """`node_named` finds the node that a name in either file stands for."""
-    message = ModelProto.FromString(given)
-    made = [
-        (name, row)
-        for node in _nodes(message.graph)
-        if (row := node_named(node.name)) is not None
-        for name in filter(None, node.output)
-    ]
-    uses = Counter(name for name, _ in made)  # Bodies side by side may use the same names.
-    makers = {name: row for name, row in made if uses[name] == 1} | dict(inputs)
-    for function in message.functions:
-        for node in _nodes(function):
-            if (row := node_named(node.name)) is not None:
-                makers |= {f"_inlfunc_{function.name}_{name}": row for name in node.output}
-
+    makers = _makers(ModelProto.FromString(given), node_named) | dict(inputs)
     kernels, unnamed = [], Counter[str]()
     for node in _nodes(ModelProto.FromString(optimized).graph):
         op, row = node.op_type, node_named(node.name)
@@ -54,6 +43,28 @@ def read_plan(
         reads, writes = (tuple(filter(None, names)) for names in (node.input, node.output))
         kernels.append(Kernel(name, op, row, reads, writes, bool(_HELPERS.fullmatch(op))))
     return Plan(kernels, makers)
+
+
+def _makers(model: ModelProto, node_named: Callable[[str], int | None]) -> dict[str, int]:
+    """Return the node behind each tensor, under the name that it has once calls are inlined."""
+    functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+
+    @cache
+    def results(function: tuple[str, str, str]) -> list[int | None]:
+        return list(map(dict(made_in(functions[function])).get, functions[function].output))
+
+    def made_in(body: GraphProto | FunctionProto) -> Iterator[tuple[str, int]]:
+        for node in _nodes(body):
+            callee = node.domain, node.op_type, node.overload
+            rows = results(callee) if callee in functions else repeat(node_named(node.name))
+            ends = zip(node.output, rows, strict=False)
+            yield from ((name, row) for name, row in ends if name and row is not None)
+
+    made = list(made_in(model.graph))
+    for function in model.functions:
+        made += [(f"_inlfunc_{function.name}_{name}", row) for name, row in made_in(function)]
+    uses = Counter(name for name, _ in made)  # Bodies side by side may use the same names.
+    return {name: row for name, row in made if uses[name] == 1}
 
 
 def input_nodes(graph: Graph) -> dict[str, int]:
