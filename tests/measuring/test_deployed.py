@@ -1,6 +1,5 @@
 """A profile and a benchmark are of what the user's own session would run."""
 
-
 import numpy as np
 import pytest
 
