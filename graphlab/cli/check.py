@@ -43,7 +43,7 @@ _UNFINISHED = "- **Nothing was confirmed: the check did not finish.**"
 _LONGEST_DETAIL = 2000
 
 
-class Figure(NamedTuple):
+class LimitedFigure(NamedTuple):
     """Something that is measured on both models, and may be limited. None is unknown."""
 
     name: str
@@ -207,19 +207,19 @@ def check(
     sys.exit(ending)
 
 
-def _figures(base: gl.Model, new: gl.Model, *, limit: float | None) -> list[Figure]:
+def _figures(base: gl.Model, new: gl.Model, *, limit: float | None) -> list[LimitedFigure]:
     old, now = (
         (int(model.graph.ops.sum()), model.source.weight_bytes(model.graph))
         for model in (base, new)
     )
     return [
-        Figure("nodes", "Nodes", old[0], now[0], limit),
-        Figure("weight_bytes", "Weights", old[1], now[1], limit),
+        LimitedFigure("nodes", "Nodes", old[0], now[0], limit),
+        LimitedFigure("weight_bytes", "Weights", old[1], now[1], limit),
     ]
 
 
-def _status(verdict: str, figures: list[Figure], speed: Speed | None) -> int:
-    limited: list[Figure | Speed] = [*figures, *([speed] if speed else [])]
+def _status(verdict: str, figures: list[LimitedFigure], speed: Speed | None) -> int:
+    limited: list[LimitedFigure | Speed] = [*figures, *([speed] if speed else [])]
     if verdict == "different" or any(figure.is_past_limit for figure in limited):
         return status.DIFFERENT
     if speed and not speed.is_confirmed:
@@ -232,7 +232,7 @@ def _markdown(
     base: Path,
     new: Path,
     verdict: dict[str, Any],
-    figures: list[Figure],
+    figures: list[LimitedFigure],
     costs: list[Row],
     speed: Speed | None,
 ) -> Iterator[str]:
@@ -257,7 +257,7 @@ def _markdown(
 def _json(
     ending: int,
     verdict: dict[str, Any],
-    figures: list[Figure],
+    figures: list[LimitedFigure],
     costs: list[Row],
     speed: Speed | None,
 ) -> str:

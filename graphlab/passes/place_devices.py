@@ -19,7 +19,7 @@ from graphlab.placement.constraints import (
     node_list,
 )
 from graphlab.placement.schedule import caveats, describe_bases, too_little_is_known
-from graphlab.placement.search import Search, Trial
+from graphlab.placement.search import PlacementSearch, TriedPlacement
 from graphlab.placement.simulation import find_bounds, simulate
 from graphlab.placement.tasks import Scenario, prepare
 from graphlab.placement.times import Seconds, given_times, profiled_names, require_same_nodes
@@ -110,7 +110,7 @@ class PlaceDevices(Pass):
         if refusal := too_little_is_known(scenario.run, scenario.times):
             return edit.skip(join_notes("Nothing moved.", refusal))
         units = find_units(scenario, constraints)
-        search = Search(tasks, hardware, units, self.seed)
+        search = PlacementSearch(tasks, hardware, units, self.seed)
         given = search.attempt(units.start)
         best = search.improve(given, self.effort)
         if best.excess.any():
@@ -148,7 +148,7 @@ class PlaceDevices(Pass):
         return edit
 
 
-def _holding_back(scenario: Scenario, constraints: Constraints, best: Trial) -> list[str]:
+def _holding_back(scenario: Scenario, constraints: Constraints, best: TriedPlacement) -> list[str]:
     """Name the pins and the state that hold much of the critical path in place."""
     tasks, simulated = scenario.tasks, best.simulated
     spent = np.where(simulated.critical, simulated.end - simulated.start, 0)  # By job.
@@ -202,8 +202,8 @@ def _to_state(scenario: Scenario, constraints: Constraints, units: Units, device
 def _explain(
     scenario: Scenario,
     constraints: Constraints,
-    given: Trial,
-    best: Trial,
+    given: TriedPlacement,
+    best: TriedPlacement,
     moved: Mask,
     stated: Mask,
 ) -> dict[Reason, Mask]:
@@ -238,7 +238,7 @@ def _spelling(model: Model, device: str) -> str:
     return next((n for n in model.graph.device.values if canonical_device(n) == device), device)
 
 
-def _outcome(scenario: Scenario, given: Trial, best: Trial, moved: Mask) -> str:
+def _outcome(scenario: Scenario, given: TriedPlacement, best: TriedPlacement, moved: Mask) -> str:
     tasks, hardware, before = scenario.tasks, scenario.hardware, given.simulated
     if (before.device != scenario.device).any():  # Pins have moved some nodes already.
         before = simulate(tasks, hardware, scenario.device)
@@ -261,7 +261,7 @@ def _outcome(scenario: Scenario, given: Trial, best: Trial, moved: Mask) -> str:
     return join_notes(outcome, overflowed, bounded, describe_bases(scenario))
 
 
-def _nothing_fits(scenario: Scenario, constraints: Constraints, best: Trial) -> str:
+def _nothing_fits(scenario: Scenario, constraints: Constraints, best: TriedPlacement) -> str:
     hardware, device = scenario.hardware, int(best.excess.argmax())
     has = int(hardware.memory[device])
     there = scenario.tasks.node[scenario.tasks.is_op & (best.simulated.device == device)]

@@ -189,12 +189,12 @@ class ListScheduler:
 # The search for a placement: a few list schedules, then seeded moves from the best of them.
 
 
-class Trial(NamedTuple):
+class TriedPlacement(NamedTuple):
     placement: Ids  # By unit.
     simulated: SimulatedRun
     excess: Floats  # By device: the bytes that do not fit.
 
-    def beats(self, other: "Trial") -> bool:
+    def beats(self, other: "TriedPlacement") -> bool:
         """Fitting comes first, then time, then fewer transfers."""
         if self.excess.sum() != other.excess.sum():
             return bool(self.excess.sum() < other.excess.sum())
@@ -204,17 +204,19 @@ class Trial(NamedTuple):
         return mine.seconds <= theirs.seconds and len(mine.pairs.link) < len(theirs.pairs.link)
 
 
-class Search:
+class PlacementSearch:
     def __init__(self, tasks: Tasks, hardware: Hardware, units: Units, seed: int) -> None:
         self._tasks, self._hardware, self._units = tasks, hardware, units
         self._random = np.random.default_rng(seed)
         self._listed = np.flatnonzero(hardware.is_listed)
 
-    def attempt(self, placement: Ids) -> Trial:
+    def attempt(self, placement: Ids) -> TriedPlacement:
         simulated = simulate(self._tasks, self._hardware, placement[self._units.of_task])
-        return Trial(placement, simulated, excess_bytes(self._tasks, self._hardware, simulated))
+        return TriedPlacement(
+            placement, simulated, excess_bytes(self._tasks, self._hardware, simulated)
+        )
 
-    def improve(self, best: Trial, effort: float) -> Trial:
+    def improve(self, best: TriedPlacement, effort: float) -> TriedPlacement:
         if not self._units.is_free.any():
             return best
         scheduler = ListScheduler(self._tasks, self._hardware, self._units)
@@ -249,7 +251,7 @@ class Search:
             for aversion in (0, 1, 16):
                 yield scheduler.place(order, aversion=aversion)
 
-    def _move_about(self, best: Trial, moves: int) -> Trial:
+    def _move_about(self, best: TriedPlacement, moves: int) -> TriedPlacement:
         """Move connected patches of units. Only a gain is kept."""
         units, links = self._units, self._tasks.links
         links = links[links.tensor != NONE]
@@ -282,7 +284,7 @@ class Search:
                 best = trial
         return best
 
-    def _culprit(self, trial: Trial) -> int:
+    def _culprit(self, trial: TriedPlacement) -> int:
         """Pick a free unit on a device that overflows, or else by its critical time."""
         units, simulated = self._units, trial.simulated
         if trial.excess.any():

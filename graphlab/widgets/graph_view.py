@@ -42,7 +42,7 @@ class Canvas(Element):
     listing = traitlets.Dict().tag(sync=True)
 
 
-class Listing(NamedTuple):
+class NodeList(NamedTuple):
     title: str
     nodes: Ids
 
@@ -59,7 +59,7 @@ class GraphView(View):
         self._node: int | None = None  # The selection that was last brought in sight.
         self._chosen: Box | None = None
         self._in_sight: dict[str, Box] = {}
-        self._listing: Listing | None = None
+        self._listing: NodeList | None = None
         self._move: dict[str, object] = {}
         self._moves = 0
         self.add_class("gl-graph")
@@ -141,7 +141,7 @@ class GraphView(View):
         self._moves += 1
         self._move = {"how": how, "key": box and box.key, "serial": self._moves}
 
-    def _list(self, listing: Listing | None, start: int = 0) -> None:
+    def _list(self, listing: NodeList | None, start: int = 0) -> None:
         self._listing = listing
         if listing is None:
             self._canvas.listing = {}
@@ -206,7 +206,7 @@ class GraphView(View):
     def _clicked_search(self, text: str) -> None:
         if text := text.strip():
             nodes = search(self._map.outline, text)
-            self._list(Listing(f"{counted(len(nodes), 'node')} found", nodes))
+            self._list(NodeList(f"{counted(len(nodes), 'node')} found", nodes))
         else:
             self._list(None)
 
@@ -222,7 +222,7 @@ class GraphView(View):
         if self._node is not None:
             nodes = neighbours(self._scene, self._node, cast(Side, side))
             name = shorten(self._map.outline.graph.name_of(self._node), 24)
-            self._list(Listing(f"{counted(len(nodes), side)} of {name}", nodes))
+            self._list(NodeList(f"{counted(len(nodes), side)} of {name}", nodes))
 
     def _clicked_page(self, start: str) -> None:
         self._list(self._listing, int(start))

@@ -112,6 +112,12 @@ def test_quantizing_and_fusing_keep_the_products_and_the_parameters(network, for
     assert (costs.attrs["flops_share"], parameters(model)) == (1, 432 + 16 + 256 + 170)
 
 
+def test_the_scales_of_dynamic_quantization_are_no_parameters(network, tmp_path):
+    quantization = pytest.importorskip("onnxruntime.quantization")
+    quantization.quantize_dynamic(network, tmp_path / "int8.onnx", per_channel=True)
+    assert parameters(gl.load(tmp_path / "int8.onnx")) == 432 + 16 + 256 + 170
+
+
 def test_a_sum_without_most_layers_is_no_total():
     text = """g (float[4,4] x) => (float[4,4] y) {
         a = Neg(x)  b = Abs(a)  c = Exp(b)  d = Relu(c)  e = custom.Own(d)  y = MatMul(e, e)
