@@ -35,8 +35,7 @@ from graphlab.support.version import __version__
 
 if TYPE_CHECKING:
     from graphlab import plots, widgets
-    from graphlab.analysis.comparison.difference import diff
-    from graphlab.analysis.comparison.lineage import export_lineage
+    from graphlab.analysis.comparison import diff, export_lineage
     from graphlab.costing.costs import costs
     from graphlab.costing.tensors import tensors
     from graphlab.drawing import draw

@@ -43,7 +43,7 @@ from graphlab.cli.printing import (
 from graphlab.cli.split import split
 from graphlab.cli.tune import tune
 from graphlab.core.tables import records
-from graphlab.costing.overview import overview
+from graphlab.costing.costs import overview
 from graphlab.pipeline.presets import PRESETS
 from graphlab.pipeline.text import built_in_passes, user_passes
 from graphlab.reporting import REPORT_ENDINGS, results, spreadsheets, write_report

@@ -26,9 +26,9 @@ from graphlab.cli.options import (
 )
 from graphlab.cli.printing import say
 from graphlab.core.tables import records
-from graphlab.costing.overview import overview, sizes_for
+from graphlab.costing.costs import overview, sizes_for
 from graphlab.reporting.figures import FLOPS, LATENCY, PEAK, Row, code, time_change
-from graphlab.reporting.speed import interval, speed_words
+from graphlab.reporting.performance import interval, speed_words
 from graphlab.support.files import require_ending, write_atomically
 from graphlab.support.wording import byte_size
 

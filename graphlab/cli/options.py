@@ -18,7 +18,7 @@ import pandas as pd
 import graphlab as gl
 from graphlab.cli.printing import say, with_worded_details
 from graphlab.core.types import Array
-from graphlab.costing.overview import fitting, sizes_for
+from graphlab.costing.costs import fitting, sizes_for
 from graphlab.pipeline.plugins import load_plugin
 from graphlab.pipeline.runner import resolve
 from graphlab.pipeline.text import parse_value

@@ -7,9 +7,9 @@ import click
 import pandas as pd
 
 from graphlab.core.tables import records
-from graphlab.costing.overview import Overview
+from graphlab.costing.costs import Overview
 from graphlab.reporting.findings import Verdicts
-from graphlab.reporting.speed import leaders
+from graphlab.reporting.performance import leaders
 from graphlab.support.notes import Option, as_argument, worded
 from graphlab.support.terminal import printable, printable_line
 from graphlab.support.wording import counted, shorten

@@ -14,7 +14,7 @@ from graphlab.core.tables import records
 from graphlab.core.traits import Trait
 from graphlab.pipeline.trace import Trace
 from graphlab.reporting.figures import Row, code, joined
-from graphlab.reporting.speed import estimates, gain, hot_spot, left_out, measurements
+from graphlab.reporting.performance import estimates, gain, hot_spot, left_out, measurements
 from graphlab.support.notes import Note
 from graphlab.support.wording import byte_size, counted, percent
 

@@ -17,7 +17,7 @@ from graphlab.plots.browser import plain_figure
 from graphlab.plots.theme import Figure
 from graphlab.reporting.figures import code, time_change
 from graphlab.reporting.findings import outputs, tone
-from graphlab.reporting.speed import interval
+from graphlab.reporting.performance import interval
 from graphlab.support import wording
 from graphlab.support.wording import duration
 

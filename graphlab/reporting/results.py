@@ -12,7 +12,7 @@ from graphlab.analysis.control import edge_turnover
 from graphlab.analysis.summaries import op_counts
 from graphlab.core.model import Model
 from graphlab.core.tables import records
-from graphlab.costing.overview import sizes_for
+from graphlab.costing.costs import sizes_for
 from graphlab.pipeline.recipe import Recipe, load_options, preamble, recipe
 from graphlab.pipeline.trace import Trace, tuning_summary
 from graphlab.pipeline.variants import numbered

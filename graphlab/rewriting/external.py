@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphlab.analysis.comparison.difference import Difference
+from graphlab.analysis.comparison import Difference
 from graphlab.analysis.matching import inverse, match, match_names
 from graphlab.backends.running.child import MAX_SECONDS, RunError
 from graphlab.core.columns import NONE, Edges, Ids, Labels, TracedEdges, int32, pair_keys

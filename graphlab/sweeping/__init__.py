@@ -14,7 +14,7 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from graphlab.backends.loading import find_models
-from graphlab.costing.overview import shape_flags
+from graphlab.costing.costs import shape_flags
 from graphlab.passes import Pass
 from graphlab.pipeline.plugins import plugin_of
 from graphlab.pipeline.presets import Preset

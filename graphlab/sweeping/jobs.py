@@ -10,8 +10,7 @@ from graphlab.backends.loading import load
 from graphlab.core.columns import TEXT
 from graphlab.core.model import Model
 from graphlab.core.tables import records
-from graphlab.costing.costs import Totals
-from graphlab.costing.overview import fitting, overview
+from graphlab.costing.costs import Totals, fitting, overview
 from graphlab.pipeline.runner import run
 from graphlab.pipeline.trace import Trace
 from graphlab.support.errors import GraphlabError, MissingExtraError

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphlab import ops
-from graphlab.analysis.comparison.difference import Difference
+from graphlab.analysis.comparison import Difference
 from graphlab.analysis.matching import match
 from graphlab.backends.running.base import Inlet
 from graphlab.core.columns import NONE, Ids, Mask

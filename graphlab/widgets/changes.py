@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from graphlab import plots
-from graphlab.analysis.comparison.difference import diff
+from graphlab.analysis.comparison import diff
 from graphlab.core.tables import records
 from graphlab.pipeline.runner import run
 from graphlab.pipeline.trace import Trace

@@ -1,1 +1,0 @@
-"""How two models differ, and which node became which."""
