@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from graphlab.core.columns import NONE, Edges, Ids, Mask
+from graphlab.core.columns import NONE, Edges, Ids, Mask, pair_keys
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.traits import Kind
 from graphlab.core.walks import back_edges, reach, topological_rank
@@ -21,15 +21,18 @@ from graphlab.drawing.paths import Paths
 from graphlab.drawing.repeats import (
     MOST_SIBLINGS,
     SiblingRange,
+    equal_neighbours,
     even_runs,
     fold,
     range_name,
     series_name,
+    with_the_rest,
 )
 from graphlab.ops import Family, Measure
 from graphlab.pipeline.trace import Trace
 
-_FEW_SIBLINGS = 5  # So few are shown as they are, even if they repeat.
+_FEW_SIBLINGS = 5  # So few are shown as they are, unless they are a list of blocks.
+_LEAST_BLOCK_OPS = 3
 
 
 class BoxKind(StrEnum):
@@ -282,9 +285,11 @@ class Outline:
         self, box: Box, sibling: Ids, keys: Ids, name_of: Callable[[int], str]
     ) -> list[SiblingRange]:
         """Decide which siblings share a box. `sibling` gives each node's position in `keys`."""
-        if box.period or len(keys) <= _FEW_SIBLINGS:
+        if box.period:
             return even_runs(len(keys), box.period)
-        paths = self._paths
+        paths, lists = self._paths, self._block_lists(box.nodes, sibling, keys, box.depth)
+        if len(keys) <= _FEW_SIBLINGS:
+            return with_the_rest(lists, len(keys))
         stems = np.where(
             keys < 0,
             paths.stem_of_node.take(~keys, mode="clip"),
@@ -294,12 +299,37 @@ class Outline:
         is_loose = np.bincount(sibling, ~self.is_folded[box.nodes]) == 1
         in_module = np.bincount(sibling, ~paths.is_own[self._host[box.nodes]]) > 0
         is_loose &= ~(in_module & (keys >= 0))
-        spans = fold(ops + (stems.astype(np.int64) << 40), is_loose, name_of)
+        spans = fold(ops + (stems.astype(np.int64) << 40), is_loose, name_of, lists)
         # One box in a box is a click for nothing, unless it tells of a long repeat.
         is_long_repeat = spans[0].period and len(keys) > MOST_SIBLINGS
         if len(spans) == 1 and box.shape is not BoxKind.MODEL and not is_long_repeat:
             return even_runs(len(keys))
         return spans
+
+    def _block_lists(self, nodes: Ids, sibling: Ids, keys: Ids, depth: int) -> list[SiblingRange]:
+        """Span the lists of modules, such as `layer1.0` to `layer1.2`, that all use the same ops.
+
+        They count as a repeat though the first has a shortcut. A list of such lists does not.
+        """
+        lists = np.where(keys < 0, NONE, self._paths.list_of_word.take(keys, mode="clip"))
+        found = []
+        for span in equal_neighbours(lists)[:MOST_SIBLINGS]:
+            is_member = (span.start <= sibling) & (sibling < span.stop)
+            counted = is_member & ~self.is_folded[nodes]
+            ops = np.unique(pair_keys(sibling[counted], self.graph.op.codes[nodes[counted]]))
+            shared = len(np.unique(self.graph.op.codes[nodes[counted]]))
+            if shared < _LEAST_BLOCK_OPS or len(ops) != shared * (span.stop - span.start):
+                continue
+            if not self._list_name(nodes[sibling == span.start], depth + 1)[1]:
+                found.append(span)
+        return found
+
+    def _list_name(self, nodes: Ids, depth: int) -> tuple[str, int]:
+        """If a scope holds only a list of blocks, return its name and its length."""
+        sibling, keys = pd.factorize(self._sibling_keys(nodes, depth, is_flat=False))
+        if self._block_lists(nodes, sibling, keys, depth) != [SiblingRange(0, len(keys), 1)]:
+            return "", 0
+        return f"{self._paths.word(keys[0]).rpartition('.')[0]}.*", len(keys)
 
     def _sibling_keys(self, nodes: Ids, depth: int, is_flat: bool) -> Ids:
         """By node: the part of its name at this depth, or `~host` where the name has ended."""
@@ -310,7 +340,7 @@ class Outline:
         return np.where(paths.length[hosts] > depth, parts, ~hosts)
 
     def _single(self, nodes: Ids, around: Box) -> Box:
-        """Make the box of one sibling. A scope that holds only a scope shares its box."""
+        """Make the box of one sibling. A scope that holds only a scope or a list shares its box."""
         hosts = nodes if around.is_flat else self._host[nodes]
         if (hosts == hosts[0]).all():
             node = int(hosts[0])
@@ -321,8 +351,13 @@ class Outline:
         while True:
             keys = self._sibling_keys(nodes, around.depth + len(words), is_flat=False)
             if (keys != keys[0]).any():
-                return Box(BoxKind.SCOPE, "/".join(words), nodes, around.depth + len(words))
+                break
             words.append(self._paths.word(keys[0]))
+        depth = around.depth + len(words)
+        name, repeats = self._list_name(nodes, depth)
+        if repeats:
+            return Box(BoxKind.REPEAT, "/".join([*words, name]), nodes, depth, None, 1, repeats)
+        return Box(BoxKind.SCOPE, "/".join(words), nodes, depth)
 
     def _main_ops(self, nodes: Ids) -> str:
         """Name loose nodes by two of their ops: the most telling, and of those the commonest."""

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pyarrow.compute as pc
 
-from graphlab.core.columns import Ids, Mask
+from graphlab.core.columns import NONE, Ids, Mask
 from graphlab.core.graph import Graph
 from graphlab.core.provenance import Provenance, paths_in_modules
 
@@ -30,6 +30,10 @@ class Paths:
         stems = pc.replace_substring_regex(self.words, r"_?[0-9]+", "").dictionary_encode()
         self.stem_of_word: Ids = np.asarray(stems.indices)
         self.stem_of_node: Ids = self.stem_of_word[self.parts[offsets[1:] - 1]]
+        # `layers.0` and `layers.1` are of one list.
+        lists = pc.replace_substring_regex(self.words, r"\.[0-9]+$", "")
+        is_member = np.asarray(pc.not_equal(lists, self.words))
+        self.list_of_word: Ids = np.where(is_member, lists.dictionary_encode().indices, NONE)
         self._stems = stems.dictionary
         self._offsets = offsets[:-1]
         # Inlining names the ends of a call `Func/call/…`. They belong with its body, in `call`.

@@ -2,14 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from math import ceil
 from typing import NamedTuple
 
 import numpy as np
 
-from graphlab.core.columns import Ids, Mask
+from graphlab.core.columns import NONE, Ids, Mask
 from graphlab.support.wording import shorten_apart
 
 MOST_SIBLINGS = 48
@@ -35,11 +35,13 @@ class SiblingRange(NamedTuple):
     prefix: str = ""  # What their names start with, if that is why they are together.
 
 
-def fold(signatures: Ids, is_loose: Mask, name_of: Callable[[int], str]) -> list[SiblingRange]:
+def fold(
+    signatures: Ids, is_loose: Mask, name_of: Callable[[int], str], lists: list[SiblingRange]
+) -> list[SiblingRange]:
     """Cover the siblings with at most MOST_SIBLINGS spans.
 
     The signatures `a b c b c b c d` give `a`, `b c` three times, and `d`. Among scopes, a long
-    stretch of loose nodes shares a span too.
+    stretch of loose nodes shares a span too. `lists` are known to be repeats, and stay whole.
     """
     shared = _repeats(signatures)
     if not is_loose.all():
@@ -47,14 +49,14 @@ def fold(signatures: Ids, is_loose: Mask, name_of: Callable[[int], str]) -> list
         long = stretches[np.diff(stretches).ravel() >= _LONG_STRETCH][: MOST_SIBLINGS + 1]
         shared += [SiblingRange(start, stop, is_loose=True) for start, stop in long.tolist()]
     count = len(signatures)
-    spans = _with_the_rest(_apart(shared), count)
+    spans = with_the_rest(_apart(shared, lists), count)
     if not 0 < len(spans) <= _CROWD and count <= _MOST_NAMES:
-        blocks = _with_the_rest(_blocks([name_of(index) for index in range(count)]), count)
+        blocks = with_the_rest(_blocks([name_of(index) for index in range(count)]), count)
         spans = min(filter(None, (spans, blocks)), key=len, default=[])
     return spans or even_runs(count)
 
 
-def _with_the_rest(shared: list[SiblingRange], count: int) -> list[SiblingRange]:
+def with_the_rest(shared: list[SiblingRange], count: int) -> list[SiblingRange]:
     """Give each other sibling a span of its own. Return none if that makes too many."""
     if count - sum(span.stop - span.start - 1 for span in shared) > MOST_SIBLINGS:
         return []
@@ -147,14 +149,20 @@ def _repeats(signatures: Ids) -> list[SiblingRange]:
     return found
 
 
+def equal_neighbours(labels: Ids) -> list[SiblingRange]:
+    """Span each stretch of siblings with one label, other than NONE."""
+    stretches = _stretches((labels[1:] == labels[:-1]) & (labels[1:] != NONE))
+    return [SiblingRange(start, stop + 1, 1) for start, stop in stretches.tolist()]
+
+
 def _stretches(mask: Mask) -> Ids:
     """Return one row, start and stop, for each stretch of true values."""
     return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
 
 
-def _apart(spans: list[SiblingRange]) -> list[SiblingRange]:
-    """Choose spans that do not overlap, those that hide most first."""
-    chosen: list[SiblingRange] = []
+def _apart(spans: list[SiblingRange], given: Sequence[SiblingRange] = ()) -> list[SiblingRange]:
+    """Add spans to the given ones so that none overlap, those that hide most first."""
+    chosen = [*given]
     for span in sorted(spans, key=lambda span: span.start - span.stop):
         if all(span.stop <= other.start or other.stop <= span.start for other in chosen):
             chosen.append(span)

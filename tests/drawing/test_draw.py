@@ -110,6 +110,33 @@ def test_a_block_that_differs_is_not_counted_as_a_repeat():
     assert drawn(text).titles()[-3:] == ["layer_* x 5", "layer_5", "layer_* x 6"]
 
 
+def residual_network(name, depths):
+    """The first block of each stage has a shortcut."""
+    lines, value = ["x = Placeholder()"], "x"
+    for stage, depth in enumerate(depths):
+        for block in range(depth):
+            scope = name.format(stage, block)
+            lines += [f"{scope}/a = MatMul({value}, {value})"]
+            if block == 0:
+                lines += [f"{scope}/shortcut = MatMul({value}, {value})"]
+                value = f"{scope}/shortcut"
+            lines += [f"{scope}/b = Add({scope}/a, {value})", f"{scope}/c = Relu({scope}/b)"]
+            value = f"{scope}/c"
+    return ";".join(lines)
+
+
+@pytest.mark.parametrize("name", ["layer{}.{}", "stages.{}/layers.{}"])
+@pytest.mark.parametrize("depths", [(2, 2, 2, 2), (3, 4, 6, 3)])
+def test_each_stage_of_a_residual_network_is_one_repeat(name, depths):
+    stages = [f"{name.format(stage, '*')} x {depth}" for stage, depth in enumerate(depths)]
+    assert drawn(residual_network(name, depths)).titles() == ["x", *stages]
+
+
+def test_a_list_of_unlike_modules_is_no_repeat():
+    text = residual_network("features.{1}", [3]).replace("1/c = Relu", "1/c = Tanh")
+    assert {"features.0", "features.1", "features.2"} <= set(drawn(text).titles())
+
+
 def test_flat_names_fold_by_their_ops():
     lines = ["n0 = Placeholder()"]
     lines += [f"n{n + 1} = {('Relu', 'Neg', 'Tanh')[n % 3]}(n{n})" for n in range(300)]
