@@ -15,7 +15,8 @@ from graphlab.core.walks import follow, reach
 
 _FLAT_SHARE = 0.9  # With so many layers in no scope, only the weights' names tell of any.
 _FRAME = re.compile(r'File "([^"\n]*)", line (\d+)[^\n]*(?:\n\s*(?!\s|File ")([^\n]*))?')
-_INSIDE_PYTORCH = re.compile(r"(^|[/\\])torch[/\\]|^<")
+# A user's project or environment may be called "torch" too.
+_INSIDE_PYTORCH = re.compile(r"(^|-packages/)torch/|/torch/(nn|fx|export|_[a-z_]+)/|^<")
 
 
 class Stated(NamedTuple):
@@ -45,9 +46,9 @@ class Provenance(NamedTuple):
 def source_line(stack_trace: str) -> str:
     """Return the innermost line of the model's own code, as "modeling_llama.py:258"."""
     for path, line, code in reversed(_FRAME.findall(stack_trace)):
+        path = path.replace("\\", "/")
         if not (_INSIDE_PYTORCH.search(path) or "(*args, **kwargs)" in code):
-            name = re.split(r"[/\\]", path)[-1]
-            return f"{name}:{line}"
+            return f"{path.rpartition('/')[2]}:{line}"
     return ""
 
 

@@ -49,6 +49,12 @@ def test_a_source_is_the_innermost_line_of_the_users_code_without_its_folders():
     assert source_line('File "torch/fx/passes/runtime_assert.py", line 24, in insert') == ""
 
 
+@pytest.mark.parametrize("folder", ["/ann/torch", "/conda/envs/torch/lib/site-packages/timm"])
+def test_a_project_or_an_environment_may_be_called_torch(folder):
+    inner = 'File "/conda/envs/torch/lib/site-packages/torch/functional.py", line 7, in einsum'
+    assert source_line(f'File "{folder}/net.py", line 3, in forward\n  {inner}') == "net.py:3"
+
+
 def test_pytorchs_metadata_gives_modules_and_lines(decoder):
     assert softmax_of(decoder)["source"].partition(":")[2].isdigit()
     assert not decoder.nodes["source"].str.contains("/").any()
@@ -109,7 +115,7 @@ def test_a_module_selects_itself_and_those_in_it_but_no_longer_name():
 
 
 def test_the_map_and_the_plots_go_by_module(decoder):
-    assert "layers.1" in gl.draw(decoder)._repr_svg_()
+    assert "layers.*" in gl.draw(decoder)._repr_svg_()
     assert "self_attn" in gl.plots.name_scopes(gl.run(decoder, [])).data[0].labels
     costs = gl.costs(decoder, shapes={"batch": 1, "seq": 2, "past": 3})
     assert any("layers.1" in label for label in gl.plots.cost_by_scope(costs).layout.yaxis.ticktext)
