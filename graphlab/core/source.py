@@ -92,6 +92,10 @@ class Source(ABC):
     def weight_bytes(self, graph: Graph) -> int | None:
         """Return the bytes of the alive constants, weights and variables, or None if unknown."""
 
+    def tied_weights(self, graph: Graph) -> Mapping[int, int]:
+        """Return, for each weight that is another under a second name, that other one."""
+        return {}
+
     def parameters_and_slots(self, graph: Graph) -> tuple[Mask, Mask]:
         """Select the model's own variables, and those that only an optimizer uses."""
         return graph.has(Trait.VARIABLE), np.zeros(graph.size, bool)

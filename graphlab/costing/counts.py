@@ -136,14 +136,14 @@ def find_parameters(draft: Draft, order: Sequence[int] | None = None) -> Paramet
     place[list(order)] = np.arange(len(order))
     place[~graph.ops] += graph.size  # A body's result only hands a weight back.
     by_reader: dict[int, list[int | None]] = defaultdict(list)
-    seen: set[int] = set()
+    seen, tied = set[int](), draft.source.tied_weights(graph)
     for source, reader, port in sorted(uses, key=lambda use: place[use[1]]):
         row = dialect.table.get(graph.op[reader])
         declared = row.weights if row and source != reader else None
         pending = [(source, declared is not None)] if declared is None or port in declared else []
         while pending:
             node, is_quantized = pending.pop()
-            if node in seen:
+            if (node := tied.get(node, node)) in seen:
                 continue
             seen.add(node)
             pending += [(before, is_quantized or dequantizes[node]) for before in behind[node]]
@@ -153,7 +153,7 @@ def find_parameters(draft: Draft, order: Sequence[int] | None = None) -> Paramet
                 by_reader[reader].append(_elements(draft, node, is_quantized))
 
     is_read = graph.producers(graph.edges.data) & ~graph.has(Trait.VARIABLE)
-    unread = [n for n in np.flatnonzero(is_weight & ~is_read).tolist() if n not in seen]
+    unread = {tied.get(n, n) for n in np.flatnonzero(is_weight & ~is_read).tolist()} - seen
     unused = [count for node in by_reader if not needed[node] for count in by_reader[node]]
     return Parameters(
         {node: total_of(counts) for node, counts in by_reader.items() if needed[node]},

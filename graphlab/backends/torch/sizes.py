@@ -14,6 +14,14 @@ from graphlab.core.types import Shape, Size
 Bindings: TypeAlias = Mapping[str, Size]
 """What symbols stand for: a number, or a sum of other symbols."""
 
+CLAMPING_OPS = (
+    "aten.slice.Tensor",
+    "aten.squeeze.default",
+    "aten.squeeze.dim",
+    "aten.squeeze.dims",
+)
+"""They run on an axis of size 1, but give another shape than on any longer one."""
+
 _MOST_CHARACTERS = 20_000
 _MOST_EXPONENT = 8
 _ALWAYS_ALLOWED = 2  # PyTorch does not enforce a lower bound up to this.
@@ -97,6 +105,20 @@ def read_size(stored: Json, bound: Bindings) -> Size:
     if "as_int" in stored:
         return int(stored["as_int"])
     return _evaluate(_parse(stored["as_expr"]["expr_str"]), bound)
+
+
+def assumes_two(op: str, arguments: Mapping[str, Any], given: Shape, made: Shape) -> bool:
+    """Tell whether one of `CLAMPING_OPS` makes that shape only if an open size is more than 1.
+
+    The exporter takes this for granted, and the loaded program does not check it.
+    """
+    is_slice = op == CLAMPING_OPS[0]
+    named = arguments.get("dim", 0 if is_slice else range(len(given)))
+    axes = [named] if isinstance(named, int) else named
+    open_axes = [axis for axis in axes if given and not isinstance(given[axis], int)]
+    if is_slice:
+        return any(isinstance(length := made[axis], int) and length > 1 for axis in open_axes)
+    return bool(open_axes)
 
 
 def _hint(stored: Json) -> int | None:

@@ -15,7 +15,7 @@ from graphlab.backends.torch.dialect import TorchDialect
 from graphlab.backends.torch.reader import UNTYPED, Payload, Value
 from graphlab.backends.torch.saving import package
 from graphlab.backends.torch.schemas import schema_of, with_defaults
-from graphlab.backends.torch.sizes import Bindings, InputSizes, read_size
+from graphlab.backends.torch.sizes import CLAMPING_OPS, Bindings, InputSizes, assumes_two, read_size
 from graphlab.backends.torch.traits import ALIAS, CLONE, aliased_ports, op_traits
 from graphlab.backends.torch.values import DTYPES, SCALARS, Json, Port
 from graphlab.core.columns import NONE, Ids, Mask
@@ -37,6 +37,7 @@ from graphlab.support.errors import PassError
 from graphlab.support.files import staged
 
 _NEW_WEIGHT = "Buffer"
+_NO_MODULE = "_empty_nn_module_stack_from_metadata_hook"  # Of the nodes that the exporter adds.
 
 
 class TorchSource(ModelSource, Crops):
@@ -150,9 +151,9 @@ class TorchSource(ModelSource, Crops):
             elif stack := stored.get("metadata", {}).get("nn_module_stack"):
                 # Each level is a key, the module's path and its class.
                 module = [*str(stack).rpartition(";")[2].split(","), ""][1]
-                stated[row] = Stated(
-                    module, line_of(str(stored["metadata"].get("stack_trace", "")))
-                )
+                if module != _NO_MODULE:
+                    trace = str(stored["metadata"].get("stack_trace", ""))
+                    stated[row] = Stated(module, line_of(trace))
         return stated
 
     def with_metadata(self, graph: Graph) -> Mask:
@@ -190,6 +191,13 @@ class TorchSource(ModelSource, Crops):
             else:
                 sizes[node] = self.output_type(graph, Tensor(node)).bytes or 0
         return sum(sizes.values())
+
+    def tied_weights(self, graph: Graph) -> Mapping[int, int]:
+        first, tied = dict[tuple[object, Weight], int](), {}
+        for node in np.flatnonzero(graph.of_kind(Kind.WEIGHT)).tolist():
+            if node not in graph.changes and (weight := self.weight(graph, node)) is not None:
+                tied[node] = first.setdefault((weight.storage, weight), node)
+        return {node: other for node, other in tied.items() if other != node}
 
     def device_of(self, origin: int) -> str:
         """Return the file's device for a row. One that a pass sets is only for estimates."""
@@ -252,10 +260,22 @@ class TorchSource(ModelSource, Crops):
         return known.with_shape(known.numbers)
 
     def declared_type(self, graph: Graph, tensor: Tensor) -> TensorType:
-        """The exporter has proved its types for all inputs that the program's guards let in."""
+        """The exporter has proved its types, but for the shapes that are `assumed`."""
         if graph.node_has(tensor.node, Trait.RETYPED):
             return UNKNOWN
         return self.type_for(graph, tensor, self.bindings(graph))
+
+    @cached_property
+    def assumed(self) -> Mask:
+        """By origin: the rows whose stored shapes hold only where open sizes are 2 or more."""
+        graph, records = self.original, self.payload.records
+        found = []
+        for row in np.flatnonzero(graph.op.where(CLAMPING_OPS.__contains__)).tolist():
+            tensors = graph.inputs(row)[0], Tensor(row)
+            given, made = (self.output_type(graph, tensor).shape or () for tensor in tensors)
+            if assumes_two(graph.op[row], records[row].arguments, given, made):
+                found.append(row)
+        return fan_out(graph, graph.mask(found))
 
     def inferrer(self, graph: Graph, question: Question) -> Inferrer:
         return _Inferrer(self, graph, question)
@@ -355,7 +375,11 @@ class _Inferrer(SourceInferrer):
 
     def _stored(self, graph: Graph, node: int) -> list[TensorType]:
         ports = range(self.source.output_count(graph, node))
-        return [self.source.type_for(graph, Tensor(node, port), self._bound) for port in ports]
+        types = [self.source.type_for(graph, Tensor(node, port), self._bound) for port in ports]
+        origin = graph.origin[node]
+        if not self.question.trusts_file and origin != NONE and self.source.assumed[origin]:
+            return [known.with_shape(None) for known in types]
+        return types
 
     def carried(self, loop: int, inputs: int) -> tuple[int, list[Carried]]:
         return self.graph.callees(loop)[1], [Carried(*[port] * 4) for port in range(inputs)]

@@ -120,6 +120,20 @@ def test_a_view_survives_the_loss_of_the_copy_that_made_it_possible(tmp_path):
     assert_alike(file, model, tmp_path, X)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda _, x: x.sin().squeeze().view(x.shape[0], 4),
+        lambda _, x: x.squeeze(0).sin().reshape(-1, 4).cos(),
+        lambda _, x: x[:2].sin().expand(2, 4).cos(),
+        lambda _, x: (x[-2:] + torch.zeros(2, 4)).cos(),
+    ],
+)
+def test_an_open_size_may_be_1_though_the_exporter_assumes_more(function, tmp_path):
+    file = exported(function, X, sizes=[{0: DYNAMIC}])
+    assert_alike(file, simplified(file), tmp_path, X[:1])
+
+
 def test_what_reads_strides_keeps_them(tmp_path):
     file = exported(lambda _, x: (x[:, :2] * 1).as_strided((2, 2), (2, 1)).sin(), X)
     assert_alike(file, simplified(file), tmp_path, X)
