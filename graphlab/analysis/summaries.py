@@ -161,9 +161,12 @@ def _tensors(model: Model, roots: pd.DataFrame) -> pd.DataFrame:
 
 def _with_size_names(model: Model, tensor: Tensor) -> TensorType:
     stated = model.types.stated(tensor)
-    if not model.fed[tensor.node] or stated.fixed_shape is not None:
+    if stated.fixed_shape is not None:
         return stated
-    return stated.completed_by(model.types(tensor).for_people())
+    if model.graph.kind[tensor.node] == Kind.RESULT:
+        tensor = next(iter(model.graph.inputs(tensor.node)), tensor)
+    types = model.types if model.fed[tensor.node] else model.types.at_hand
+    return stated.completed_by(types(tensor).for_people())
 
 
 def _counts(column: str, values: Any) -> pd.DataFrame:

@@ -34,7 +34,7 @@ from graphlab.workloads.inputs import (
     InputShapes,
     choices_for,
 )
-from graphlab.workloads.shapes import named_shapes
+from graphlab.workloads.shapes import describe_sizes, named_shapes
 from graphlab.workloads.signatures import roots_of_one_run
 from graphlab.workloads.workload import Workload, optional_inputs, user_values
 
@@ -224,7 +224,8 @@ def why_none_ran(inputs: Inputs, found: TriedRounds, output: str) -> Note:
         text += " {option:shapes}, or values with {option:inputs}"
     elif fed:
         text += "; if the inputs are at fault ({fed}), give others with {option:inputs}"
-    why, sizes = found.outputs[0][output].message, listing(list(map(repr, inputs.open_sizes)))
+    shapes = {name: each.type.shape for name, each in inputs.inputs.items()}
+    why, sizes = found.outputs[0][output].message, describe_sizes(inputs.open_sizes, shapes)
     return Note("no_inputs_run", text, why=why, fed=listing(fed, most=4), sizes=sizes)
 
 

@@ -1,6 +1,7 @@
 """The sizes that a user gives: a shape for an input or a number for a name, and their types."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, TypeAlias
@@ -102,6 +103,15 @@ def size_names(model: Model) -> list[str]:
     return list(dict.fromkeys(size for size in sizes if isinstance(size, str)))
 
 
+def describe_sizes(names: Iterable[str], shapes: Mapping[str, Shape | None]) -> str:
+    """List sizes with the input axis that first has each, which a name such as "s70" hides."""
+    places: dict[Size, str] = {}
+    for name, shape in shapes.items():
+        for axis, size in enumerate(shape or ()):
+            places.setdefault(size, f" (axis {axis} of {name!r})")
+    return listing([f"{name!r}{places.get(name, '')}" for name in names], most=8)
+
+
 def with_tied_sizes(
     model: Model, numbers: Mapping[str, int], *, sums_only: bool = False
 ) -> dict[str, int]:
@@ -171,10 +181,14 @@ def _with_shape(model: Model, tensor: Tensor, name: str, shape: Shape) -> Tensor
 
 
 def _named_sizes(model: Model, name: str, sizes: int | Shape, *, is_input: bool) -> dict[str, int]:
-    names, inputs = size_names(model), list(dict.fromkeys(input_names(model).values()))
+    names, by_tensor = size_names(model), input_names(model)
+    inputs = list(dict.fromkeys(by_tensor.values()))
+    shapes = {by_tensor[tensor]: shape for tensor, shape in named_shapes(model).items()}
     meant = [name] if name in names else []
     if name == BATCH and not (meant or is_input):
-        meant = [first for first, *_ in named_shapes(model).values() if isinstance(first, str)]
+        meant = [first for first, *_ in shapes.values() if isinstance(first, str)]
+    if not (meant or is_input):
+        meant = _lengths_of_list(name, shapes)
     if not meant and is_input:
         raise _not_a_shape(name, sizes)
     if not meant:
@@ -185,13 +199,25 @@ def _named_sizes(model: Model, name: str, sizes: int | Shape, *, is_input: bool)
             name=name,
             hint=did_you_mean(name, [*names, *inputs]),
             inputs=listing(list(map(repr, inputs))) or "none",
-            sizes=listing(list(map(repr, names))),
+            sizes=describe_sizes(names, shapes),
         )
     # Text cannot tell a number from a shape of one size, so `past=2048` may arrive as either.
     number, *others = (sizes,) if isinstance(sizes, int) else sizes or (None,)
     if others or not isinstance(number, int):
         raise UsageError(f"{name!r} is one size, so it takes one number, not {sizes!r:.100}.")
     return dict.fromkeys(meant, number)
+
+
+def _lengths_of_list(name: str, shapes: Mapping[str, Shape]) -> list[str]:
+    """`past` is the open size of `past_0`, `past_1` and so on, if each has one beside its first."""
+    member = re.compile(re.escape(name) + r"[._]\d")
+    lengths = [
+        [size for size in shape[1:] if not isinstance(size, int)]
+        for own, shape in shapes.items()
+        if member.match(own)
+    ]
+    found = [sizes[0] for sizes in lengths if len(sizes) == 1 and isinstance(sizes[0], str)]
+    return found if len(found) == len(lengths) else []
 
 
 def _plain_sizes(name: object, sizes: Any) -> int | tuple[int | None, ...]:

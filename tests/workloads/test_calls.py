@@ -39,5 +39,5 @@ def test_if_nothing_runs_the_sizes_to_give_are_named():
     with pytest.raises(RunError) as refusal:
         feeds(gl.load(parse(text)))
     assert code_of(refusal.value) == "no_inputs_run"
-    assert refusal.value.args[0].facts["sizes"] == "'frames'"
+    assert refusal.value.args[0].facts["sizes"] == "'frames' (axis 0 of 'x')"
     assert feeds(gl.load(parse(text)), shapes={"frames": 77})["x"].shape == (77,)

@@ -18,6 +18,7 @@ import graphlab as gl
 from graphlab.backends.torch.op_table import TABLE
 from graphlab.backends.torch.schemas import schema_of
 from graphlab.backends.torch.sizes import InputSizes, read_size
+from graphlab.workloads.workload import Workload
 
 SAMPLE = gl.datasets.path("torch_decoder")
 PROGRAM, WEIGHTS = "models/model.json", "data/weights/model_weights_config.json"
@@ -63,6 +64,29 @@ def test_guards_tie_the_inputs_sizes():
     past = model.attributes("past_0")["shape"][2]
     assert model.attributes("past_2")["shape"] == (batch, 2, past, 8)
     assert model.attributes("attention_mask")["shape"] == (batch, " + ".join(sorted([past, seq])))
+
+
+def test_batch_and_the_name_of_a_list_stand_for_sizes():
+    shapes = {"batch": 1, "input_ids": (None, 3), "past": 5}
+    found = Workload(shapes=shapes).input_shapes(gl.load(SAMPLE))
+    assert found["attention_mask"] == (1, 8)
+    assert [found[f"past_{n}"] for n in range(4)] == [(1, 2, 5, 8)] * 4
+
+
+def test_an_unknown_size_gets_the_axis_of_each_name():
+    seq = (model := gl.load(SAMPLE)).attributes("input_ids")["shape"][1]
+    with pytest.raises(gl.UsageError, match=rf"'{seq}' \(axis 1 of 'input_ids'\)"):
+        gl.costs(model, {"seq": 3})
+
+
+def test_the_summary_sizes_outputs_and_takes_tied_weights_for_one():
+    summary = gl.analysis.summary(gl.load(SAMPLE))
+    assert summary.outputs["shape"][0] == (*summary.inputs["shape"][0], 64)
+    assert (summary.parameters, summary.unused_parameters) == (6484, 0)
+
+
+def test_nodes_that_the_exporter_adds_get_no_made_up_module():
+    assert not gl.load(SAMPLE).nodes["module"].str.startswith("_").any()
 
 
 def test_costs_count_tied_weights_once_and_agree_with_the_onnx_export():
