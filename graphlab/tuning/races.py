@@ -50,6 +50,7 @@ class Timing:
     own: list[list[float]] = field(default_factory=list)
     reference: list[list[float]] = field(default_factory=list)
     failure: str = ""
+    is_cut_short: bool = False  # The time ran out while the answer was open.
 
     @property
     def ratio(self) -> float:
@@ -81,6 +82,10 @@ class Timing:
             return self.ratio < _PLAIN_GAIN
         return len(self.own) > 1 and self._gains(latency.CONFIDENCE)
 
+    @property
+    def is_promising(self) -> bool:
+        return self.is_cut_short and bool(self.own) and self.ratio < _SLIGHT_GAIN
+
     def _gains(self, confidence: float) -> bool:
         ratio, _, high = self.interval(confidence)
         return not self.failure and high < 1 and ratio < _SLIGHT_GAIN
@@ -104,7 +109,8 @@ class Racetrack:
         while spare() > 2 * self.load_seconds:
             self._lap(reference, model, timing)
             if timing.is_worth_taking or self._is_hopeless(timing):
-                break
+                return timing
+        timing.is_cut_short = True
         return timing
 
     def confirm(self, reference: Model, model: Model) -> Timing:

@@ -32,7 +32,7 @@ OUTCOMES = {
     "different": "The model was faster with it, but its outputs differ.",
     "undone": "It was built on a form whose outputs differ.",
     "fails": "The model did not run with it.",
-    "not_timed": "No time was left to measure it.",
+    "undecided": "Too little time was left to tell whether it is faster.",
 }
 _COLUMNS = {
     "form": TEXT,

@@ -170,10 +170,10 @@ class Search:
         timing = self.track.screen(reference.model, candidate.trace.model, spare)
         if timing.failure:
             outcome = "fails"
-        elif not timing.own:
-            outcome = "not_timed"
-        elif timing.is_worth_taking:
-            outcome, self.verdicts = "taken", None
+        elif timing.is_worth_taking or (timing.is_promising and not self.taken):
+            outcome, self.verdicts = "taken", None  # If it stays alone, confirming it will tell.
+        elif timing.is_cut_short:
+            outcome = "undecided"
         else:
             outcome = "slower" if timing.is_slower else "no_gain"
         self.trials.append(Trial(candidate, timing, outcome, timing.failure))
