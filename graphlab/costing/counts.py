@@ -196,6 +196,9 @@ def _paths(
     for before, node in zip(src[carries[src]].tolist(), dst[carries[src]].tolist(), strict=True):
         behind[node].append(before)
     ignores = dialect.select(graph, ops.Measure, ops.Assign, ops.IsInitialized)
+    # A scale that a Quantize op works out is multiplied by the scales of the weights.
+    found_scales = dialect.select(graph, ops.Quantize)[edges.src] & (edges.src_port > 0)
+    ignores |= dialect.select(graph, ops.Mul) & graph.mask(edges.dst[found_scales])
     uses = edges[carries[edges.src] & ~hands_on & ~ignores[edges.dst]]
     return behind, [
         *zip(uses.src.tolist(), uses.dst.tolist(), uses.dst_port.tolist(), strict=True),
