@@ -143,6 +143,13 @@ def node_table(
     return table, dict(unmatched)
 
 
+def ops_as_run(table: pd.DataFrame) -> pd.Series:
+    """Return the column `op`, with the kernel's op where a time is that of several nodes."""
+    if "fate" not in table:
+        return table["op"]
+    return table["op"].astype(object).mask(table["fate"].isin(["fused"]), table["ran_as"])
+
+
 def _needed(model: Model, calls: Sequence[Call]) -> Mask:
     graph, roots = model.graph, model.root_table
     fetched = roots["name"].isin({name for call in calls for name in call.fetches})

@@ -9,6 +9,7 @@ import pandas as pd
 
 from graphlab.core.columns import strings
 from graphlab.core.provenance import paths_in_modules, scopes_of
+from graphlab.measuring.profile import ops_as_run
 from graphlab.plots import theme
 from graphlab.support.arguments import whole_number
 from graphlab.support.errors import UsageError
@@ -45,7 +46,7 @@ _MEASURES = {
 
 def cost_by_op(table: pd.DataFrame, *, most: int = 12) -> theme.Figure:
     """The op types with the most FLOPs in a table of `gl.costs`, or time in one of `gl.profile`."""
-    return _bars(table, "op type", most, lambda amounts: table["op"][amounts.index])
+    return _bars(table, "op type", most, lambda amounts: ops_as_run(table)[amounts.index])
 
 
 def cost_by_scope(table: pd.DataFrame, *, most: int = 12) -> theme.Figure:

@@ -10,6 +10,7 @@ from graphlab.core.model import Model
 from graphlab.core.tables import records
 from graphlab.costing.costs import UNCOUNTED, Overview, fitting, overview
 from graphlab.costing.run import MOST_NODES, is_large
+from graphlab.measuring.profile import ops_as_run
 from graphlab.pipeline.trace import Trace
 from graphlab.placement.schedule import Schedule, schedule
 from graphlab.reporting.figures import FLOPS, PEAK, Row, code, joined, time_change
@@ -139,7 +140,7 @@ def _settings(table: pd.DataFrame) -> dict[str, Any]:
 
 
 def _profile_values(table: pd.DataFrame) -> dict[str, Any]:
-    by_op = table["seconds"].astype(float).groupby(table["op"]).sum()
+    by_op = table["seconds"].astype(float).groupby(ops_as_run(table)).sum()
     by_op = by_op.add(pd.Series(table.attrs.get("unmatched", {}), dtype=float), fill_value=0)
     by_op = by_op[by_op > 0].sort_values(ascending=False, kind="stable")
     return {

@@ -25,6 +25,7 @@ _INFERRED = "Inferred by comparing the graphs:"
 GONE = Reason("inferred_gone", f"{_INFERRED} the optimizer's output has no such node.")
 REPLACED = Reason("inferred_replaced", f"{_INFERRED} its readers now read another node.")
 RENAMED = Reason("inferred_renamed", f"{_INFERRED} it is the same node under another name.")
+ABSORBED = Reason("inferred_absorbed", f"{_INFERRED} a fused node does its work.")
 NEW = Reason("inferred_new", f"{_INFERRED} only the optimizer's output has this node.")
 CHANGED = Reason("inferred_changed", f"{_INFERRED} its op, attributes or device differ.")
 REWIRED = Reason("inferred_rewired", f"{_INFERRED} its inputs differ.")
@@ -107,8 +108,13 @@ def _release_reordered_boundaries(old: Graph, new: Graph, partner: Ids) -> None:
         partner[released[released != NONE]] = NONE
 
 
-def adopt(before: Model, after: Model, notes: tuple[str, ...] = ()) -> Outcome:
-    """Describe the step to `after`, whose graph is aligned with the earlier one."""
+def adopt(
+    before: Model, after: Model, notes: tuple[str, ...] = (), absorber: Ids | None = None
+) -> Outcome:
+    """Describe the step to `after`, whose graph is aligned with the earlier one.
+
+    `absorber` has, by earlier id, the node of `after` that it was fused into, or NONE.
+    """
     old, new = before.graph, after.graph
     kept = np.where(old.alive & new.alive[: old.size], np.arange(old.size), NONE)
     difference = Difference(before, after, kept)
@@ -121,17 +127,19 @@ def adopt(before: Model, after: Model, notes: tuple[str, ...] = ()) -> Outcome:
             "callers know by name. Leave out this step, or choose other roots."
         )
 
+    absorbed = gone & (absorber is not None and absorber != NONE)
     twin = np.full(old.size, NONE)
     if gone.any() and added.any():
         twin = match(before, after)
-        twin[~gone | ~added[twin]] = NONE
+        twin[~gone | absorbed | ~added[twin]] = NONE
     renamed, replacement = twin != NONE, _replacements(old, new, np.where(gone, twin, kept))
-    replaced = gone & ~renamed & (replacement != NONE)
+    replaced = gone & ~absorbed & ~renamed & (replacement != NONE)
     is_new_name = new.mask(twin[renamed])
     hands_on = old.has(COPIES_INPUT)
     decisions = []
     for graph, nodes, action, reason, targets in (
-        (old, gone & ~renamed & ~replaced, Action.REMOVED, GONE, None),
+        (old, gone & ~absorbed & ~renamed & ~replaced, Action.REMOVED, GONE, None),
+        (old, absorbed, Action.MERGED, ABSORBED, absorber),
         (old, replaced & hands_on, Action.BYPASSED, REPLACED, replacement),
         (old, replaced & ~hands_on, Action.MERGED, REPLACED, replacement),
         (old, renamed, Action.MERGED, RENAMED, twin),

@@ -315,6 +315,7 @@ def _need(model: Model, node: int) -> dict[str, Any]:
 class NodeCost(NamedTuple):
     facts: dict[str, str]
     waits: bool  # The estimate would take long, so it waits for a click.
+    fused_with: list[tuple[int, str]]  # The other nodes of its kernel.
 
 
 def node_cost(session: Session, node: int) -> NodeCost | None:
@@ -323,16 +324,19 @@ def node_cost(session: Session, node: int) -> NodeCost | None:
     if model.graph.kind[node] != Kind.OP:
         return None
     facts: dict[str, str] = {}
+    fused_with: list[int] = []
     waits = not (known.has_costs(model) or _is_quick(model))
     if not waits:
         facts["Estimated"] = _estimated(known.costs(model).loc[node])
     if (times := known.profile(trace, step)) is not None:
-        facts["Measured"] = _measured(times.loc[node], times["seconds"].sum())
+        facts |= _as_deployed(times, node)
+        is_fused = times["kernel"].isin(times["kernel"][[node]].dropna())
+        fused_with = times.index[is_fused].drop(node, errors="ignore").tolist()
     if known.has_schedule(trace, step) and node in (run := known.schedule(trace, step)).index:
         facts["Simulated"] = _simulated(
             run.loc[node], node in set(run.transfers.query("critical")["id"])
         )
-    return NodeCost(facts, waits)
+    return NodeCost(facts, waits, [(other, model.graph.label(other)) for other in fused_with])
 
 
 def _is_quick(model: Model) -> bool:
@@ -353,12 +357,23 @@ def _estimated(row: Any) -> str:
     return words if calls == 1 else f"{words}\nin each of {calls:,} calls"
 
 
-def _measured(row: Any, total: float) -> str:
-    if pd.isna(row["seconds"]):
-        return "unknown: the profiler did not see it"
+def _as_deployed(times: pd.DataFrame, node: int) -> dict[str, str]:
+    row, total = times.loc[node].dropna(), times["seconds"].sum()
+    if row.get("fate") == "folded":
+        return {"Measured": "no time: the runtime folds it away when it loads the model"}
+    if "kernel" not in row:
+        return {"Measured": "unknown: the profiler did not see it"}
+    whose = " for the whole kernel" if row["fate"] == "fused" else ""
+    return {
+        "Measured": _measured(times.loc[row["kernel"]], total, whose),
+        "Ran as": row["ran_as"] + (f" on {row['provider']}" if "provider" in row else ""),
+    }
+
+
+def _measured(row: Any, total: float, whose: str) -> str:
     calls = f" in {counted(row['calls'], 'call')}" if row["calls"] > 1 else ""
     share = f", {row['seconds'] / total:.1%} of all nodes' time" if total else ""
-    return f"{duration(row['seconds'])}{calls}{share}"
+    return f"{duration(row['seconds'])}{calls}{whose}{share}"
 
 
 def _simulated(row: Any, sends_on_path: bool) -> str:

@@ -38,8 +38,6 @@ def profiles():
         check = f"{entry['file']}, {own * 1e3:.3g} ms profiled, {deployed * 1e3:.3g} ms deployed"
         share = table["seconds"].sum() / own
         found = row(check, f"{share:.0%}", abs(share - 1) <= 0.25)
-        if model.format == "tflite":
-            found |= {"figure": "unknown", "target": "LiteRT gives no times by node"}
         yield found if deployed > 1e-3 else found | {"target": "under 1 ms"}
 
 

@@ -207,3 +207,13 @@ def test_xnnpacks_kernels_are_paired_with_operators_or_left_unknown():
     ]
     assert pair_kernels(tags, operators) == [1, 3, 4, 4, 5]
     assert pair_kernels(tags[1:], operators) == [None] * 4
+
+
+def test_the_runtimes_step_names_what_absorbed_each_node():
+    body = "{ p = MatMul(x, w) s = Add(p, b) n = Sin(s) g = Sigmoid(n) y = Mul(n, g) }"
+    model = model_of(ROWS.replace("4,16", "2,4,16") + body)
+    trace = gl.run(model, gl.passes.OnnxRuntime("extended"))
+    op_of = trace.model.nodes.set_index("name")["op"]
+    absorbed = trace.decisions.query("reason == 'inferred_absorbed'")
+    found = {row.name: op_of[row.target].rpartition(".")[2] for row in absorbed.itertuples()}
+    assert found == {"p": "Gemm", "s": "Gemm", "g": "QuickGelu", "y": "QuickGelu"}

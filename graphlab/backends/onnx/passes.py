@@ -15,7 +15,7 @@ from graphlab.core.editing.proposal import ForAnotherFormat
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason
 from graphlab.rewriting.base import Pass, Stage
-from graphlab.rewriting.external import ExternalPass, adopt, align
+from graphlab.rewriting.external import ABSORBED, ExternalPass, adopt, align
 from graphlab.support.errors import listing
 
 CONVERTED = Reason("converted", "The new opset writes this op in another way.")
@@ -58,7 +58,8 @@ class SetOpset(Pass):
 class OnnxRuntime(ExternalPass):
     """Run ONNX Runtime's own optimizer, in a child process. Needs the `onnx` extra.
 
-    Constant folding executes ops of the model. The decisions are inferred from a diff.
+    Constant folding executes ops of the model. The decisions are inferred from a diff, and
+    name the node that absorbed each fused one.
     """
 
     level: Literal["basic", "extended", "layout", "all"] = "basic"
@@ -66,6 +67,8 @@ class OnnxRuntime(ExternalPass):
     _: KW_ONLY
     timeout: float = 600
     """Seconds that ONNX Runtime may take."""
+
+    reasons = (*ExternalPass.reasons, ABSORBED)
 
     def __post_init__(self) -> None:
         self._require("level", self.level in LEVELS, f"one of {', '.join(map(repr, LEVELS))}")
@@ -75,15 +78,18 @@ class OnnxRuntime(ExternalPass):
         if model.format != "onnx":
             return Edit(model).skip(ForAnotherFormat("ONNX Runtime only takes ONNX models."))
         from graphlab.backends.onnx.exchange import annotated_tensors, export, take_back
+        from graphlab.backends.onnx.runtime.plans import absorbers
 
         library = onnx.OnnxRuntime.library
         library.require("Running ONNX Runtime's optimizer")
         with tempfile.TemporaryDirectory(prefix="graphlab-") as folder:
             path = Path(folder, "optimized.onnx")
-            call(library, self.timeout, optimize, *export(model, name_nodes=True), self.level, path)
-            after = take_back(model, path.read_bytes(), align)
+            given, data_folder = export(model, name_nodes=True)
+            call(library, self.timeout, optimize, given, data_folder, self.level, path)
+            optimized = path.read_bytes()
+            after = take_back(model, optimized, align)
         notes = [_NOTES[self.level]] if self.level in _NOTES else []
         if lost := sorted(annotated_tensors(model) - annotated_tensors(after)):
             names = listing(list(map(repr, lost)))
             notes.append(f"ONNX Runtime dropped the quantization annotation of {names}.")
-        return adopt(model, after, tuple(notes))
+        return adopt(model, after, tuple(notes), absorbers(model, after.graph, given, optimized))

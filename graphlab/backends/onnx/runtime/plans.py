@@ -11,7 +11,10 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from graphlab.backends.onnx.protos import graphs_in
 from graphlab.backends.running.program import Kernel, Plan
+from graphlab.backends.running.tracing import trace_kernels
+from graphlab.core.columns import NONE, Ids
 from graphlab.core.graph import Graph
+from graphlab.core.model import Model
 from graphlab.core.traits import Kind
 
 _HELPERS = re.compile(
@@ -19,6 +22,7 @@ _HELPERS = re.compile(
 )
 # A kernel for the blocked layout is named after the tensor that it replaces.
 _BLOCKED = re.compile(r"(.*?)(_bn|_mul)?_nchwc(_token_\d+)?")
+_FUSION = re.compile(r"/\w+Fusion/?(_token_\d+)?$")
 _REPEAT = re.compile(r"_token_\d+")
 
 
@@ -43,6 +47,30 @@ def read_plan(
         reads, writes = (tuple(filter(None, names)) for names in (node.input, node.output))
         kernels.append(Kernel(name, op, row, reads, writes, bool(_HELPERS.fullmatch(op))))
     return Plan(kernels, makers)
+
+
+def absorbers(model: Model, after: Graph, given: bytes, optimized: bytes) -> Ids:
+    """By node of the model: the node of `after` that does its work and that of others, or NONE."""
+    known, made = _by_name(model.graph), _by_name(after)
+    plan = read_plan(
+        given,
+        optimized,
+        lambda name: known.get(name, known.get(_FUSION.sub("", name))),
+        input_nodes(model.graph),
+    )
+    tracing, found = trace_kernels(model, plan), np.full(model.graph.size + 1, NONE)
+    sizes = Counter(tracing.lead.tolist())
+    for lead, kernel in tracing.main_kernels.items():
+        if sizes[lead] > 1:
+            found[lead] = made.get(kernel.name, NONE)
+    return found[tracing.lead]  # The last entry stands for NONE.
+
+
+def _by_name(graph: Graph) -> dict[str, int]:
+    rows = np.flatnonzero(graph.ops)
+    names = graph.names_of(rows)
+    uses = Counter(names)
+    return {name: row for name, row in zip(names, rows.tolist(), strict=True) if uses[name] == 1}
 
 
 def _makers(model: ModelProto, node_named: Callable[[str], int | None]) -> dict[str, int]:
