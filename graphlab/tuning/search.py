@@ -125,8 +125,8 @@ class Search:
         model = self._current.model
         seconds = pd.Series(1.0, model.nodes.index)
         with warnings.catch_warnings(action="ignore"), suppress(UsageError):
-            limit = max(self._spare(), 0.001)
-            table = profile(model, threads=self.threads, timeout=limit, **self.run_options)
+            options = {**self.run_options, "threads": self.threads, "runtime_optimizer": False}
+            table = profile(model, timeout=max(self._spare(), 0.001), **options)
             seconds = table["seconds"].dropna() if table["seconds"].sum() else seconds
         return seconds / seconds.sum()
 

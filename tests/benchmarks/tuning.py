@@ -4,6 +4,7 @@ GRAPHLAB_TRANSFORMERS names a folder with smollm2, whisper, vit, minilm and pipe
 GRAPHLAB_TUNE_SECONDS is the budget for each model.
 """
 
+import logging
 import os
 import statistics
 import tempfile
@@ -26,6 +27,7 @@ def onnxscript(source, target):
     import onnx_ir
     from onnxscript.rewriter.ort_fusions import optimize_for_ort
 
+    logging.disable()  # It warns of each weight that is an input.
     onnx_ir.save(optimize_for_ort(onnx_ir.load(source))[0], target)
 
 
