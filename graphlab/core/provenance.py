@@ -171,7 +171,8 @@ def _lenders(graph: Graph, scopes: Strings, is_placed: Mask, scopes_are_complete
         has_module = borrow(weights.dst, weights.src)
         # A layer whose own weights are in no scope is no part of the layer before it.
         stands_alone = graph.mask(fixed.dst[~is_helper[fixed.src]]) & ~has_module
-        flowing = flowing[~stands_alone[flowing.dst]]
+        # Nor does a scope that is named go on past its own nodes.
+        flowing = flowing[~stands_alone[flowing.dst] & ~is_placed[flowing.src]]
     borrow(flowing.dst, flowing.src)
     back = into_ops[np.argsort(into_ops.dst, kind="stable")[::-1]]
     back = back[~varies[back.src]] if is_flat else back

@@ -107,7 +107,8 @@ class PlaceDevices(Pass):
         scenario, edit = prepare(model, workload, self.seconds), Edit(model)
         tasks, hardware = scenario.tasks, scenario.hardware
         constraints = find_constraints(scenario, self.pin, self.free)
-        if refusal := too_little_is_known(scenario.run, scenario.times):
+        # Whoever gives times has chosen which nodes count.
+        if self.seconds is None and (refusal := too_little_is_known(scenario.run, scenario.times)):
             return edit.skip(join_notes("Nothing moved.", refusal))
         units = find_units(scenario, constraints)
         search = PlacementSearch(tasks, hardware, units, self.seed)

@@ -73,7 +73,8 @@ def test_a_graph_whose_every_node_is_renamed_and_moved_has_only_renames(seed):
 
 @pytest.mark.parametrize("name", gl.datasets.names())
 def test_a_diff_of_files_agrees_with_the_trace(name, tmp_path):
-    trace = gl.run(gl.datasets.load(name), "cleanup")
+    is_clean = name == "onnx_decoder"  # Its exporter has an optimizer.
+    trace = gl.run(gl.datasets.load(name), "simplify" if is_clean else "cleanup")
     source = gl.datasets.path(name)
     table = gl.diff(source, gl.save(trace.model, tmp_path / source.name))
     first, last = (model.nodes.query("kind == 'op'") for model in (trace[0].model, trace.model))

@@ -57,5 +57,5 @@ def test_the_result_of_a_torch_export_opens(tmp_path):
     x = torch.rand(1, 3, 5, 5)
     model = gl.load(torch.onnx.export(net, (x,), dynamo=True, verbose=False))
     np.testing.assert_allclose(run_cleaned(model, tmp_path, x.numpy()), net(x).detach(), atol=1e-5)
-    with pytest.raises(gl.UsageError, match=r"torch\.onnx\.export"):
+    with pytest.raises(gl.UsageError, match=r"torch\.export\.export"):
         gl.load(net)

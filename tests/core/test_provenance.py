@@ -77,6 +77,13 @@ def test_a_tensorflow_node_outside_every_scope_stays_there():
     assert modules(graphs.model(text)) == ["", "a/b", "a", ""]
 
 
+def test_a_lone_scope_does_not_take_in_the_flat_names_after_it():
+    text = "x = Placeholder(); gate/n = Abs(x); " + "; ".join(
+        f"y{n} = Neg(gate/n)" for n in range(20)
+    )
+    assert modules(graphs.model(text)) == ["", "gate", *[""] * 20]
+
+
 def test_joined_names_give_the_first_ones_scope():
     model = gl.load(corpus.path("tflite/basic-pitch.tflite"))
     found = set(modules(model))

@@ -53,9 +53,7 @@ def test_opens_with_the_manifests_counts(entry, tmp_path):
     in_main = model.nodes.query("kind == 'op'")["function"] == ""
     assert (in_main.sum(), (~in_main).sum()) == (int(entry["nodes"]), int(entry["function_nodes"]))
     assert model.problems.empty
-    changed = gl.diff(model, gl.save(model, tmp_path / "copy.onnx"))
-    # External weights compare by where they are, and saving elsewhere moves them.
-    assert set(changed["op"]) == ({"Initializer"} if "external-data" in entry["traits"] else set())
+    assert gl.diff(model, gl.save(model, tmp_path / "copy.onnx")).empty
 
 
 @pytest.mark.parametrize("entry", ENTRIES)

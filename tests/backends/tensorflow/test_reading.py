@@ -2,6 +2,7 @@ import gzip
 import io
 import shutil
 import struct
+import zipfile
 
 import pandas as pd
 import pytest
@@ -88,6 +89,12 @@ def test_a_log_folder_gives_its_latest_graph(tmp_path):
 CHECKPOINT = gl.datasets.path("dropout_checkpoint")
 
 
+def zipped(name):
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+        archive.writestr(zipfile.ZipInfo(name), "{}")
+    return data.getvalue()
+
+
 @pytest.mark.parametrize(
     ("name", "data", "message"),
     [
@@ -102,7 +109,8 @@ CHECKPOINT = gl.datasets.path("dropout_checkpoint")
             "checkpoint's data",
         ),
         ("m.h5", b"\x89HDF\r\n\x1a\n" + bytes(50), "HDF5"),
-        ("m.keras", b"PK\x03\x04" + bytes(26) + b"config.json", r"\.keras archive"),
+        ("m.keras", zipped("config.json"), r"\.keras archive"),
+        ("cut.keras", zipped("config.json")[:50], "zip archive that is cut short"),
         (
             "m.pb",
             full("SaverDef")(filename_tensor_name="a", max_to_keep=3).SerializeToString(),

@@ -4,7 +4,7 @@ import sys
 RACE = """
 import time
 from concurrent.futures import ThreadPoolExecutor
-from graphlab.formats.tensorflow import schema
+from graphlab.backends.tensorflow import schema
 
 read = schema.data_file
 schema.data_file = lambda name: time.sleep(0.2) or read(name)  # As on a slow disk.
