@@ -15,8 +15,7 @@ import pandas as pd
 from graphlab.backends.registry import format_of
 from graphlab.backends.running.child import RunError, call
 from graphlab.backends.running.node_times import NodeTimes, time_kernels
-from graphlab.backends.running.program import library_for
-from graphlab.backends.running.stopwatch import Lap, race
+from graphlab.backends.running.program import Lap, library_for, race
 from graphlab.core.columns import TEXT
 from graphlab.core.model import Model
 from graphlab.core.tables import SentenceTable

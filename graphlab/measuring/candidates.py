@@ -11,8 +11,7 @@ from graphlab.backends.loading import load, write
 from graphlab.backends.registry import format_of
 from graphlab.backends.running.base import Call, Runtime
 from graphlab.backends.running.child import RunError
-from graphlab.backends.running.program import Program
-from graphlab.backends.running.stopwatch import Lap
+from graphlab.backends.running.program import Lap, Program
 from graphlab.core.model import Model
 from graphlab.core.types import Array, TensorType
 from graphlab.measuring.timing import left_out_notes

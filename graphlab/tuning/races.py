@@ -14,8 +14,7 @@ from scipy.special import stdtrit
 from graphlab.backends.registry import format_of
 from graphlab.backends.running.base import Call, Runtime
 from graphlab.backends.running.child import RunError, TimeLimitError, call
-from graphlab.backends.running.program import Engine, Program
-from graphlab.backends.running.stopwatch import race
+from graphlab.backends.running.program import Engine, Program, race
 from graphlab.core.model import Model
 from graphlab.measuring import latency
 from graphlab.support.errors import GraphlabError

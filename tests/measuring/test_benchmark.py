@@ -9,7 +9,7 @@ import pytest
 
 import graphlab as gl
 from graphlab.backends.running.child import ChildLostError, call
-from graphlab.backends.running.stopwatch import Lap
+from graphlab.backends.running.program import Lap
 from graphlab.measuring import latency
 from tests import corpus
 from tests.measuring.timed_models import FORMATS, chain, loop, working_threads, writer

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import graphlab as gl
-from graphlab.backends.running.stopwatch import Lap
+from graphlab.backends.running.program import Lap
 from graphlab.backends.tensorflow.values import dtype_code
 from tests import graphs
 

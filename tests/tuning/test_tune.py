@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 import graphlab as gl
 from graphlab import ops
-from graphlab.backends.running.stopwatch import Lap
+from graphlab.backends.running.program import Lap
 from graphlab.cli import main
 from graphlab.support.notes import code_of
 from graphlab.tuning import races

@@ -14,9 +14,9 @@ from graphlab.backends.running.program import (
     Recording,
     Span,
     TimedCall,
+    clock_for,
     profiled_runs,
 )
-from graphlab.backends.running.stopwatch import clock_for
 from graphlab.support.notes import Note
 
 _Key: TypeAlias = tuple[int | None, str, str, str]

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graphlab.backends.tflite.packing import pack
-from graphlab.backends.tflite.saving import _ModelWriter
+from graphlab.backends.tflite.saving import _ModelWriter, pack
 from graphlab.backends.tflite.source import TFLiteSource
 from graphlab.backends.tflite.subgraph_writer import SubgraphWriter
 from graphlab.core.graph import MAIN

@@ -20,9 +20,8 @@ from graphlab.backends.running.program import (
     profiled_runs,
 )
 from graphlab.backends.tflite.runtime.events import Operator, timed_call
-from graphlab.backends.tflite.runtime.interpreter import by_key
 from graphlab.backends.tflite.runtime.profiler import Profiler
-from graphlab.backends.tflite.runtime.runtime import LiteRT, other_signatures
+from graphlab.backends.tflite.runtime.runtime import LiteRT, by_key, other_signatures
 from graphlab.backends.tflite.saving import PROFILED, operator_nodes, save_to_profile, save_to_run
 from graphlab.backends.tflite.source import TFLiteSource
 from graphlab.core.model import Model
