@@ -57,9 +57,11 @@ def _with_added(graph: Graph, later: Graph) -> Graph:
     def with_new(old: Edges, new: Edges) -> Edges:
         return Edges.concat([old, new[(new.src >= first) | (new.dst >= first)]]).in_input_order()
 
+    ops = graph.op.extended(later.op.values)  # Another optimizer's result numbers its ops anew.
+    added = ops.codes[first:][later.op.codes[first:]]
     return replace(
         later,
-        op=Labels(np.r_[graph.op.codes, later.op.codes[first:]], later.op.values),
+        op=Labels(np.r_[graph.op.codes, added], ops.values),
         kind=np.r_[graph.kind, later.kind[first:]],
         traits=np.r_[graph.traits, later.traits[first:]],
         alive=np.r_[graph.alive, later.alive[first:]],

@@ -30,6 +30,7 @@ _OUT_OF_MEMORY = re.compile(  # As the runtimes and C++ say it.
     r"bad_alloc|MemoryError|OOM when|[Oo]ut of memory|(Failed|Unable) to allocate|allocate memory"
 )
 _ENVIRONMENT = {
+    "OMP_WAIT_POLICY": "PASSIVE",  # On a busy machine, PyTorch's threads would mostly spin.
     "ORT_DISABLE_TELEMETRY": "1",  # ONNX Runtime would report each session to Microsoft.
     "TF_CPP_MIN_LOG_LEVEL": "3",
     "TF_OVERRIDE_GLOBAL_THREADPOOL": "1",  # Else every session has the first one's threads.

@@ -6,6 +6,7 @@ import pytest
 
 import graphlab as gl
 from graphlab.backends.running.child import Library
+from graphlab.drawing.history import every_node
 from graphlab.support.errors import MissingExtraError
 from tests.torch_programs import (
     assert_alike,
@@ -109,6 +110,9 @@ def test_a_residual_block_is_made_functional_and_its_norms_fold(tmp_path):
     assert sorted(calls(trace.model)) == ["add", "add", "conv2d", "conv_transpose2d", "mul", "relu"]
     assert "calls.updated" in set(trace.model.roots["name"])
     after = assert_alike(file, trace.model, tmp_path, torch.randn(1, 4, 5, 5), tolerance=1e-5)
+    drawn, given = every_node(trace), trace[0].model.graph
+    assert drawn.size > given.size  # PyTorch adds a node, and numbers the ops in another order.
+    assert all(drawn.op[row] == given.op[row] for row in range(given.size))
     nodes = gl.load(after).nodes
     assert set(nodes["module"][nodes["op"] == "aten.conv2d.default"]) <= {"conv", "norm"}
 
