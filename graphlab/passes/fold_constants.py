@@ -77,7 +77,7 @@ def _dequantizes(model: Model) -> Mask:
     for cast, *weight in zip(
         *(c.tolist() for c in (casts.dst, casts.src, casts.src_port)), strict=True
     ):
-        stored, given = model.types(Tensor(*weight)), model.types(Tensor(cast))
+        stored, given = map(model.types.for_checks, (Tensor(*weight), Tensor(cast)))
         is_narrow = stored.dtype != "bool" and (bits_of(stored.dtype) or 32) < min(
             32, bits_of(given.dtype) or 32
         )

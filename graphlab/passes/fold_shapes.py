@@ -64,7 +64,7 @@ def target_known(reshape: ops.Reshape, match: Match) -> ops.Op | None:
     if target.ndim != 1:  # No runtime takes such a node.
         return None
     shape = match.type(reshape.x).shape
-    new = reshape_to(reshape.x, reshaped(shape, list(target), reshape.zero_copies), match)
+    new = reshape_to(reshape.x, reshaped(shape, tuple(target), reshape.zero_copies), match)
     if new is None and reshape.zero_copies:  # The same target, in other words. It keeps its -1.
         own = dict(enumerate(shape or ()))
         words = [

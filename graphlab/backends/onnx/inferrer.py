@@ -110,6 +110,18 @@ class OnnxInferrer(SourceInferrer):
             self.memory[question] = super().constant(node)
         return list(self.memory[question])
 
+    def outputs(self, node: int, inputs: Sequence[Known | None]) -> list[Known] | None:
+        """Most ops are asked the same in each step, so one look-up answers."""
+        if self.question.trusts_file or node not in self._keys:
+            return super().outputs(node, inputs)
+        question = self.key(node), *[each and each.key for each in inputs]
+        if (found := self.memory.get(("outputs", question))) is None:
+            found = super().outputs(node, inputs)
+            asked = self.memory.get(question)
+            if asked and all(each.type.dtype for each in asked):  # Else the file gave the dtypes.
+                self.memory["outputs", question] = found
+        return found
+
     def ask(self, node: int, inputs: Sequence[Known | None]) -> list[Known]:
         question = self.key(node), *[each and each.key for each in inputs]
         if question not in self.memory:

@@ -98,7 +98,7 @@ class ModelTypes:
 
     @property
     def for_checks(self) -> Types:
-        """What an edit is checked against. No result may depend on it."""
+        """What an edit or a guard is checked against. No value may depend on it."""
         return self.stated if self._source.infers_in_runtime else self.proved_here
 
     def _expect(self, inputs: Mapping[Tensor, TensorType]) -> Typing:

@@ -1,7 +1,7 @@
 """The shape of an op's result, from its meaning. It holds in every run in which the op succeeds."""
 
-from collections.abc import Collection, Sequence
-from functools import reduce
+from collections.abc import Sequence
+from functools import lru_cache, reduce
 from itertools import combinations
 
 import numpy as np
@@ -56,7 +56,7 @@ def plain_shape(op: ops.Op, facts: Facts, partial: Partial = lambda _: None) -> 
             return _lengths(target)
         case ops.Reshape() if (target := vector(op.shape)) is not None:
             given = facts.type(op.x)
-            result = TensorType(None, reshaped(given.shape, target, op.zero_copies))
+            result = TensorType(None, reshaped(given.shape, tuple(target), op.zero_copies))
             if None not in (result.elements, given.elements) and result.elements != given.elements:
                 raise PassError(f"{given} cannot be reshaped to {list(result.shape or ())}.")
             return result.shape
@@ -207,8 +207,9 @@ def _sliced_shape(shape: Shape, index: Index) -> Shape | None:
     return tuple(found)
 
 
+@lru_cache(maxsize=4096)  # Each step asks about the same reshapes again.
 def reshaped(
-    shape: Shape | None, target: Sequence[Size], zero_copies: bool, nonzero: Collection[Size] = ()
+    shape: Shape | None, target: Sequence[Size], zero_copies: bool, nonzero: Shape = ()
 ) -> Shape:
     """Return the sizes of a reshape's result that hold for empty tensors too.
 

@@ -117,6 +117,8 @@ def _leading(size: int | str) -> tuple[Counter[str], int]:
 def substitute(size: Size, numbers: Mapping[str, Size]) -> Size:
     if not isinstance(size, str):
         return size
+    if all(numbers.get(name, 0) == 0 for names in _terms(size) for name in names):
+        return _size({k: n for k, n in _terms(size).items() if numbers.keys().isdisjoint(k)})
     return total(
         product([number, *(numbers.get(name, name) for name in names)])
         for names, number in _terms(size).items()

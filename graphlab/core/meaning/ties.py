@@ -57,7 +57,9 @@ def inner_sizes(graph: Decoded) -> dict[str, Size]:
         before, target = (
             tuple(symbols.substitute(size, found) for size in sizes) for sizes in reshape[:2]
         )
-        better = shapes.reshaped(before, target, reshape.zero_copies, nonzero)
+        better = shapes.reshaped(
+            before, target, reshape.zero_copies, tuple(size for size in target if size in nonzero)
+        )
         for own, size in zip(reshape.after, better, strict=True):
             if is_inner(own) and size not in (None, own) and own not in reshape.target:
                 found.setdefault(str(own), size)
