@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from graphlab import ops
 from graphlab.core.graph import Tensor
+from graphlab.core.reasons import Guard
 from graphlab.core.types import Shape
 from graphlab.ops import Op, Operand
 from graphlab.passes.fuse.formulas import PRECISION, check_precision
@@ -19,6 +20,8 @@ from graphlab.rewriting.driver import rule
 from graphlab.rewriting.match import Match
 from graphlab.rewriting.patterns import either, named, numbers, optional, variables
 from graphlab.rewriting.rule_guards import OPEN_SIZE
+
+EMPTY = Guard("empty", "An operand is always empty, which the fused op refuses.", required=True)
 
 query, key, value, is_transposed = variables("query key value is_transposed")
 bias, mask, keep, drop = variables("bias mask keep drop")
@@ -53,7 +56,7 @@ class _Heads(NamedTuple):
 @rule(
     ops.MatMul(either(_WITHOUT_NAN, _WEIGHTS), value),
     exact=False,
-    guards=[PRECISION, LAYOUT, WEAK_MASK, OPEN_SIZE],
+    guards=[PRECISION, LAYOUT, WEAK_MASK, OPEN_SIZE, EMPTY],
 )
 def attention(
     *,
@@ -76,6 +79,7 @@ def attention(
     ranks = {match.type(each).rank for each in (query, key, value, match.output)}
     is_ranked = all(match.type(each).rank is not None for each in masking.tensors)
     match.unless(ranks not in ({3}, {4}) or not is_ranked, LAYOUT)
+    match.unless(any(0 in (match.type(each).shape or ()) for each in (query, key, value)), EMPTY)
     axes = tuple(range(ranks.pop() or 0))
     q = _unwrapped(_Heads(query, axes), match)
     k = _unwrapped(_Heads(key, axes if is_transposed else (*axes[:-2], axes[-1], axes[-2])), match)

@@ -111,8 +111,11 @@ def sequence_skipped(pick: Node, match: Match) -> Operand | None:
         return None
     x, lengths = (*split.inputs, None)[:2]
     shape, axis = match.type(x).shape or (), split.attributes.get("axis", 0)
-    if lengths is None and not split.attributes.get("keepdims", 1):
-        return ops.Gather(x, position, axis)
+    if not split.attributes.get("keepdims", 1):
+        if lengths is None:
+            return ops.Gather(x, position, axis)
+        if not match.type(lengths).rank:  # Only ONNX Runtime then drops the axis.
+            return None
     (length,) = match.constants(1 if lengths is None else lengths)
     if (axis := axis + len(shape) if axis < 0 else axis) < 0:
         return None

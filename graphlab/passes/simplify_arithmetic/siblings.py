@@ -73,7 +73,7 @@ def _sibling(reader: Tensor, like: ops.MatMul, match: Match) -> _Sibling | None:
 
     if product.bias is not None:
         return _Sibling(product, columns, product.bias, reader) if is_bias(product.bias) else None
-    for after in readers if match.is_only_reader(reader) else ():
+    for after in readers if match.is_only_reader(reader) and product.beta == 1 else ():
         add = match.peek(after, ops.Add)
         if add and is_bias(bias := add.b if add.a == reader else add.a):
             match.absorb(reader, ops.MatMul)

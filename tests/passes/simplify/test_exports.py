@@ -152,6 +152,13 @@ def test_the_last_part_of_an_open_size_stays_in_its_sequence(tmp_path):
     assert "SequenceAt" in left(text, feeds, tmp_path, two=2, last=-1)
 
 
+def test_parts_of_one_length_that_lose_their_axis_stay_in_their_sequence(tmp_path):
+    text = """g (float[N,3] x) => (y)
+        { s = SplitToSequence<axis=1, keepdims=0>(x, one) y = SequenceAt(s, one) }"""
+    feeds = images(np.random.default_rng(0), (2, 3))
+    assert "SequenceAt" in left(text, feeds, tmp_path, one=1)
+
+
 EVERY = np.indices((2, 3)).transpose(1, 2, 0)
 
 
@@ -245,6 +252,15 @@ def test_sibling_products_are_joined_where_that_leaves_fewer_nodes(seed, tmp_pat
     adds = int(has_bias.sum()) * (lead != "N,")
     assert len(ops) == min(count + adds, 2 + bool(adds))
     assert ("Split" in ops) == (len(ops) < count + adds)
+
+
+def test_a_sum_behind_a_sibling_is_not_scaled_as_its_bias_would_be(tmp_path):
+    text = """g (float[N,4] x) => (y, z) { a = Gemm<beta=0.5>(x, u) b = Gemm<beta=0.5>(x, v)
+        y = Add(a, bias) z = Add(b, bias) }"""
+    random = np.random.default_rng(0)
+    weights = {name: random.random((4, 4), "f") for name in "uv"} | {"bias": np.ones(4, "f")}
+    pipeline = "simplify_arithmetic(rules=['siblings_joined'])"
+    left(text, images(random, (2, 4)), tmp_path, pipeline, error=1e-5, **weights)
 
 
 def test_products_with_shared_weights_or_in_another_body_stay_apart(tmp_path):
