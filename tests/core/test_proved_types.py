@@ -158,6 +158,33 @@ def test_a_saved_file_loses_stale_sizes_and_keeps_its_own_names(tmp_path):
     onnx.checker.check_model(saved, full_check=True)
 
 
+@pytest.mark.parametrize(
+    ("annotations", "expected"), [("float[1,4] a", [None, None]), ("float[N,4] a", [1, 4])]
+)
+def test_a_file_annotated_at_fixed_sizes_is_not_believed_behind_an_unknown_op(
+    annotations, expected, tmp_path
+):
+    text = f"""g (float[N,4] x) => (float[1,4] y) <{annotations}>
+        {{ i = Identity(x) a = com.microsoft.Unheard(i) y = com.microsoft.Unheard(a) }}"""
+    _, saved = onnx_models.optimize(parse(text), "cleanup", tmp_path, check=False)
+    assert stated(saved.graph.output[0]) == expected
+
+
+@pytest.mark.parametrize("name", ["S", "?"])
+@pytest.mark.parametrize("is_annotated", [False, True])
+def test_two_sizes_of_one_name_get_no_shared_buffer(name, is_annotated, tmp_path):
+    proto = parse("""g (float[S] x, float[S] z) => (float[?] y) {
+        a = Sin(x) b = Cos(a) top = ReduceMax(b) s = Shape(z) r = Reshape(z, s)
+        c = Add(r, top) d = Sin(c) y = Cos(d) }""")
+    for info in proto.graph.input:
+        info.type.tensor_type.shape.dim[0].dim_param = name
+    source = onnx.shape_inference.infer_shapes(proto) if is_annotated else proto
+    _, saved = onnx_models.optimize(source, "simplify", tmp_path)
+    assert list(map(stated, saved.graph.input)) == [[name], [name]]
+    assert "Reshape" not in onnx_models.ops(saved)
+    onnx_models.assert_same(proto, saved, {"x": ones(2), "z": ones(5)})
+
+
 def run_graph(path, x):
     v1 = pytest.importorskip("tensorflow").compat.v1
     config = v1.ConfigProto()
@@ -188,6 +215,30 @@ def test_a_batch_that_was_opened_by_hand_stays_open(pipeline, feed, tmp_path):
         assert saved.attributes("h")["shape"] == (None, 2, 3)
     else:
         assert run_graph(saved.path, ones(4, 2, 3)).shape == (4, 6)
+
+
+def test_tensorflow_states_no_fixed_batch_behind_an_op_without_a_meaning(tmp_path):
+    tf = pytest.importorskip("tensorflow")
+    with tf.Graph().as_default() as graph:
+        sums = tf.cumsum(tf.compat.v1.placeholder("float32", [1, 3], "x"))
+        tf.reshape(tf.identity(sums), tf.raw_ops.Shape(input=sums), "y")
+    proto = graph.as_graph_def(add_shapes=True)
+    proto.node[0].attr["shape"].shape.dim[0].size = -1
+    del proto.node[0].attr["_output_shapes"]
+    result = gl.run(gl.load(proto, fetch="y"), "cleanup").model
+    assert "_output_shapes" not in gl.load(gl.save(result, tmp_path / "m.pb")).attributes("y")
+
+
+def test_a_gradient_with_the_annotations_of_tensorflow_1_runs():
+    tf = pytest.importorskip("tensorflow")
+    with tf.Graph().as_default() as graph:
+        x, weights = tf.compat.v1.placeholder("float32", [1, 2, 2, 3], "x"), ones(3)
+        spare = {"reserve_space_1": weights, "reserve_space_2": weights}
+        tf.raw_ops.FusedBatchNormGrad(y_backprop=x, x=x, scale=weights, **spare, name="y")
+    proto = graph.as_graph_def(add_shapes=True)
+    proto.node[-1].attr["_output_shapes"].list.shape[3].dim[0].size = 3
+    model = gl.load(proto, fetch="y")
+    assert set(gl.verify(model, model)["verdict"]) == {"equal"}
 
 
 def test_joined_reshapes_give_an_empty_tensor_its_shape(tmp_path):

@@ -6,7 +6,9 @@ from itertools import repeat
 
 from onnx import TypeProto
 
+from graphlab.backends.onnx.fresh_names import FreshNames
 from graphlab.backends.onnx.inferrer import without_item_shapes
+from graphlab.backends.onnx.payload import Payload
 from graphlab.backends.onnx.values import DTYPE_CODES, decode_type, encode_type
 from graphlab.core.columns import Mask
 from graphlab.core.editing.retyping import stale_nodes
@@ -18,8 +20,9 @@ from graphlab.core.types import UNKNOWN, Size, TensorType
 
 
 class Annotations:
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    def __init__(self, model: Model, payload: Payload) -> None:
+        self.model, self._payload = model, payload
+        self._own_names: dict[Size, str] = {}
 
     def inner(self, tensor: Tensor, stored: TypeProto) -> TypeProto:
         """Return a type that says only what is proved."""
@@ -38,7 +41,42 @@ class Annotations:
         # A runtime that learns more may see that a branch cannot run, and refuse the whole model.
         if self.model.types.proved_here.failing_branches or graph.scope[tensor.node] != MAIN:
             known = known.either(stated)
+        elif tensor in self.needed:
+            return self.needed[tensor]
+        if self._repeats_a_name and known.shape:
+            pairs = zip(known.shape, self.model.types.proved_here(tensor).shape or (), strict=True)
+            sizes = (self._name(size) if isinstance(own, str) else own for own, size in pairs)
+            known = known.with_shape(tuple(sizes))
         return _with_type(stored, known)
+
+    @cached_property
+    def needed(self) -> dict[Tensor, TypeProto]:
+        """The types that tell apart the axes to which the model's inputs give one name.
+
+        ONNX Runtime hands those names on, and lets tensors of one shape share a buffer. If two such
+        axes then differ, the run fails. So whatever reads an input or an output states other names.
+        """
+        model, graph = self.model, self.model.graph
+        if not self._repeats_a_name or model.types.proved_here.failing_branches:
+            return {}
+        ends = model.fed | model.preserved
+        ends |= graph.producers(model.preserved[graph.edges.dst] & ~graph.ops[graph.edges.dst])
+        readers = graph.consumers(ends[graph.edges.src]) & graph.ops & (graph.scope == MAIN)
+        return {
+            tensor: encode_type(known.with_shape(tuple(map(self._name, known.shape))))
+            for tensor, known in model.types.proved_here.items()
+            if readers[tensor.node] and known.dtype and known.shape and not known.fixed_shape
+        }
+
+    def _name(self, size: Size) -> Size:
+        """Return what to state for a proved size. Only equal sizes get one name."""
+        (plain,) = TensorType(shape=(size,)).for_people().shape or ()
+        if plain == size:
+            return size
+        if size not in self._own_names:
+            stem = plain if plain and str(plain).isidentifier() else "size"
+            self._own_names[size] = self._fresh.take(f"{stem}__{len(self._own_names) + 1}")
+        return self._own_names[size]
 
     def boundary(self, tensor: Tensor, stored: TypeProto | None) -> TypeProto | None:
         """Return the type of an input or output of the model.
@@ -62,7 +100,7 @@ class Annotations:
         return _with_type(stored, known.with_shape(shape))
 
     def _proved(self, tensor: Tensor, stated: TensorType) -> TensorType:
-        """Add no name that several inputs use. A runtime would share buffers on its word."""
+        """Add no name that several inputs use, and keep the file's spelling of the others."""
         known = self.model.types.proved_here(tensor).for_people()
         if known.shape is None or known.fixed_shape is not None:
             return known
@@ -93,10 +131,18 @@ class Annotations:
     @cached_property
     def _uses(self) -> Counter[str]:
         """By name: how many of the inputs' axes have it."""
-        types = (self.model.types.proved_here(fed).for_people() for fed in self.model.fed_tensors)
-        return Counter(
-            size for known in types for size in known.shape or () if isinstance(size, str)
-        )
+        model = self.model
+        stored = (self._payload.declared_type(model.graph, fed) for fed in model.fed_tensors)
+        shapes = (decode_type(each, symbols=True).shape or () for each in stored if each)
+        return Counter(size for shape in shapes for size in shape if isinstance(size, str))
+
+    @cached_property
+    def _repeats_a_name(self) -> bool:
+        return any(count > 1 for count in self._uses.values())
+
+    @cached_property
+    def _fresh(self) -> FreshNames:
+        return FreshNames(self._uses)
 
     @cached_property
     def _stale(self) -> Mask:

@@ -80,6 +80,8 @@ class OnnxSource(ModelSource, Crops):
             return found
         proto = self.payload.node(graph, node)
         found = {"_domain": proto.domain} if domain_of(proto.domain) else {}
+        if not proto.attribute:
+            return found
         bodies = _nested_bodies(graph, node)
         for item in sorted(proto.attribute[:], key=lambda item: str(item.name)):
             if item.HasField("g"):
@@ -197,7 +199,7 @@ class OnnxSource(ModelSource, Crops):
         for root in model.root_rows:
             is_new = graph.kind[root.id] not in (Kind.INPUT, Kind.RESULT)
             if root.role in ("feed", "fetch") and root.source == USER and is_new:
-                found = self._type(Annotations(model), Tensor(root.id, root.port))
+                found = self._type(Annotations(model, self.payload), Tensor(root.id, root.port))
                 if found is None or not values.is_complete(found):
                     untyped.append(repr(root.name))
         if not untyped:
@@ -235,7 +237,7 @@ class OnnxSource(ModelSource, Crops):
         return NodeSpec("Constant", {"value": numpy_helper.from_array(value)})
 
     def crop(self, edit: Edit, tensors: Sequence[Tensor], reason: Reason, type_of: Types) -> None:
-        graph, annotations = edit.model.graph, Annotations(edit.model)
+        graph, annotations = edit.model.graph, Annotations(edit.model, self.payload)
         for tensor in tensors:
             info = self._input_info(annotations, tensor, self.tensor_name(graph, tensor))
             known = values.decode_type(info.type, symbols=True)
@@ -295,7 +297,7 @@ class OnnxSource(ModelSource, Crops):
     def rewrite(self, model: Model, writer: type[ModelWriter]) -> ModelProto:
         roots = model.root_rows
         message = writer(model.graph, self.payload).write(
-            self._interface(Annotations(model), roots)
+            self._interface(Annotations(model, self.payload), roots)
         )
         if _trained(roots) != _trained(self._stored_roots):
             message.ClearField("training_info")
@@ -325,7 +327,13 @@ class OnnxSource(ModelSource, Crops):
                 kept.append((name, tensor))
             elif kind != Kind.INPUT:
                 feeds[name] = (self._input_info(annotations, tensor, name), tensor)
-        return Interface(list(feeds.values()), list(fetches.values()), kept, annotations.inner)
+        return Interface(
+            list(feeds.values()),
+            list(fetches.values()),
+            kept,
+            annotations.inner,
+            annotations.needed,
+        )
 
 
 def _nested_bodies(graph: Graph, node: int) -> Iterator[int]:

@@ -1,7 +1,8 @@
 """From rows and edges back to a ModelProto."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +57,8 @@ class Interface(NamedTuple):
     kept: Sequence[tuple[str, Tensor]] = ()
     restated: Callable[[Tensor, TypeProto], TypeProto] = lambda tensor, stored: stored
     """Gives any other tensor's annotation, in place of the file's."""
+    needed: Mapping[Tensor, TypeProto] = MappingProxyType({})
+    """The annotations to add where the file has none."""
 
 
 class ModelWriter:
@@ -131,6 +134,10 @@ class ModelWriter:
         for name, end in aliases.items():
             self._write_identity(body, self.names[end], name)
         self._write_value_info(body, MAIN)
+        declared = {info.name for info in (*body.input, *body.output, *body.value_info)}
+        for tensor, known in interface.needed.items():
+            if tensor in self.names and self.names[tensor] not in declared:
+                body.value_info.add(name=self.names[tensor], type=known)
         self._write_annotations(body)
 
     def _write_body(self, scope: int, body: _Body, depth: int) -> None:

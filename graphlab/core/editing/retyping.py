@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from graphlab.core.columns import Ids, Mask, int32
+from graphlab.core.dataflow import HANDS_ON_INPUT
 from graphlab.core.graph import MAIN, AttributeChange, Graph, Tensor
 from graphlab.core.meaning.draft import Draft
 from graphlab.core.meaning.symbols import broadcast_parts, symbols_in
@@ -64,8 +65,25 @@ def stale_nodes(model: Model) -> Mask:
         )
 
     refuted = [tensor.node for tensor in proved if proved[tensor].shape and is_refuted(tensor)]
+    refuted += _fixed_behind_open_inputs(model) if open_sizes else []
     stale = graph.has(Trait.RETYPED)
     return stale | _following(model, graph, int32(refuted)) if refuted else stale
+
+
+def _fixed_behind_open_inputs(model: Model) -> list[int]:
+    """Return the ops whose fixed shapes nothing proves, if the file was annotated at fixed sizes.
+
+    It was if no annotation has an open size. Outputs do not count, which are opened by hand too.
+    """
+    graph, proved, stated = model.graph, model.types.proved_here, model.types.stated
+    opened = [fed.node for fed in model.fed_tensors if symbols_in(*proved(fed).shape or ())]
+    behind = _following(model, graph, int32(opened)) & graph.ops & (graph.scope == MAIN)
+    behind &= ~(graph.has(HANDS_ON_INPUT) | model.fed)
+    outputs = model.preserved | graph.producers(graph.of_kind(Kind.RESULT)[graph.edges.dst])
+    unproved = [t for t in proved if behind[t.node] and proved[t].fixed_shape is None]
+    if any(None in (stated(t).numbers or ()) for t in unproved if not outputs[t.node]):
+        return []
+    return [tensor.node for tensor in unproved if stated(tensor).fixed_shape]
 
 
 def _following(before: Model, graph: Graph, nodes: Ids) -> Mask:

@@ -226,13 +226,14 @@ def fused(program, outputs, folder, pipeline="fuse"):
     trace = gl.run(gl.load(proto), pipeline)
     path = gl.save(trace.model, folder / "fused.onnx")
     onnx.checker.check_model(path, full_check=True)
-    return trace, session(proto.SerializeToString()), session(path)
+    return trace, session(proto.SerializeToString(), reuses=False), session(path)
 
 
-def session(model):
-    """It must not reuse buffers, for which it would take sizes of one name to be equal."""
+def session(model, *, reuses=True):
+    """To reuse buffers, it takes sizes of one name to be equal. A saved file must bear that."""
     options = onnxruntime.SessionOptions()
-    options.enable_mem_reuse, options.intra_op_num_threads, options.log_severity_level = False, 1, 4
+    options.enable_mem_reuse = reuses
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
     return onnxruntime.InferenceSession(model, options)
 
 

@@ -121,6 +121,14 @@ def test_weights_that_others_read_are_not_computed_twice():
     assert trace.why(outputs[0])[["reason", "target"]].values.tolist() == [["shared", softmax]]
 
 
+@pytest.mark.parametrize(("keys", "reason"), [(0, "empty"), (1, "attention")])
+def test_an_attention_that_is_always_empty_stays(keys, reason):
+    proto = models.parse(f"""<ir_version: 10, opset_import: ["": 23]>
+        g (float[1,2,4] q, float[1,4,{keys}] k, float[1,{keys},4] v) => (float[1,2,4] y)
+        {{ s = MatMul(q, k) p = Softmax(s) y = MatMul(p, v) }}""")
+    assert reason in set(gl.run(gl.load(proto), "fuse").decisions["reason"])
+
+
 def decoder_feeds(model, batch, steps, past, padding):
     random, feeds = np.random.default_rng(0), {}
     for given in model.get_inputs():
@@ -149,7 +157,7 @@ def test_a_decoder_is_fused_whole(variant, tmp_path):
         assert (len(inputs) == 6) == (variant == "cache_in_attention")
         assert (nodes["op"][inputs[1].node] == "Concat") == (len(inputs) == 4)  # Not repeated.
     before, after = (
-        programs.session(gl.save(each, tmp_path / f"{name}.onnx"))
+        programs.session(gl.save(each, tmp_path / f"{name}.onnx"), reuses=name == "after")
         for name, each in (("before", model), ("after", trace.model))
     )
     for sizes in [(2, 4, 0, 2), (1, 1, 5, 0), (2, 3, 2, 99), (1, 1, 0, 0)]:

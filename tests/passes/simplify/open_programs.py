@@ -187,7 +187,6 @@ class Onnx(Written):
         proto, options = onnx.load_from_string(content), onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level, options.intra_op_num_threads = 4, 1
-        options.enable_mem_reuse = False  # It takes sizes of one name for equal, in any model.
         for name in set(names or ()) - {end.name for end in proto.graph.output}:
             proto.graph.output.add(name=name)
         session = onnxruntime.InferenceSession(proto.SerializeToString(), options)

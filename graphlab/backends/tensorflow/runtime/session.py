@@ -66,6 +66,8 @@ def read_graph(path: Path, *, optimizes: bool = False) -> Any:
     config = session_config(optimizes).SerializeToString()
     for node in all_nodes(graph_def):
         node.device = ""
+        if node.op.startswith("FusedBatchNormGrad"):  # TensorFlow 1 stated other spare outputs.
+            node.attr.pop("_output_shapes", None)
         if node.op.endswith("PartitionedCall"):  # A call optimizes its body by its own options.
             node.attr["config_proto"].s = config
             node.attr.pop("config", None)
