@@ -11,7 +11,7 @@ from graphlab.core.model import Model
 from graphlab.core.names import find_all
 from graphlab.costing.costs import costs
 from graphlab.drawing import svg
-from graphlab.drawing.colouring import Amounts, Colouring, Errors
+from graphlab.drawing.colouring import Amounts, Colouring, Errors, by_piece
 from graphlab.drawing.geometry import Rect
 from graphlab.drawing.map import Map, open_overview
 from graphlab.drawing.outline import Outline
@@ -20,6 +20,7 @@ from graphlab.drawing.selection import select
 from graphlab.pipeline.runner import run
 from graphlab.pipeline.trace import Trace
 from graphlab.placement.times import profiled_names, require_same_nodes
+from graphlab.splitting import Split
 from graphlab.support.errors import UsageError
 from graphlab.support.files import require_ending, user_path, write_atomically
 from graphlab.workloads.shapes import Shapes
@@ -49,13 +50,13 @@ class Drawing:
 
 
 def draw(
-    model_or_trace: Model | Trace,
+    model_or_trace: Model | Trace | Split,
     around: str | int | None = None,
     *,
     colour: str | pd.DataFrame | None = None,
     shapes: Shapes | None = None,
 ) -> Drawing:
-    """Draw the map of a model, or of all that a trace changed.
+    """Draw the map of a model, of all that a trace changed, or of a split by piece.
 
     Args:
         around: A node's id, `name` or `name@function`. The boxes around it are opened.
@@ -63,6 +64,10 @@ def draw(
             or for error that of `gl.compare`, with this model first.
         shapes: Sizes for inputs, by name, for "flops" and "memory".
     """
+    pieces = None
+    if isinstance(model_or_trace, Split):
+        pieces = by_piece(model_or_trace.piece_of, model_or_trace.whole.graph.size)
+        model_or_trace = model_or_trace.whole
     if not isinstance(model_or_trace, Model | Trace):
         raise UsageError(
             "draw takes a model or a trace, such as gl.load(path), "
@@ -70,7 +75,7 @@ def draw(
         )
     trace = run(model_or_trace, [])
     outline = Outline(trace)
-    scene = Scene(outline, trace, colour=_colouring(trace.model, colour, shapes))
+    scene = Scene(outline, trace, colour=_colouring(trace.model, colour, shapes) or pieces)
     map_, box = Map(outline), None
     if around is None:
         open_overview(map_, scene.graph)

@@ -19,6 +19,7 @@ from graphlab.core.walks import topological_rank
 from graphlab.drawing.roles import families
 from graphlab.ops import Family
 from graphlab.pipeline.trace import Trace
+from graphlab.support.errors import listing
 from graphlab.support.wording import byte_size, duration, short_count
 
 ORANGE, BLUE, GREEN, PINK = "#e8890c", "#2b8fcf", "#12a37f", "#cc6fa7"
@@ -100,6 +101,15 @@ def by_device(graph: Graph, size: int) -> Colouring:
     codes = np.full(size, NONE)
     codes[: graph.size] = np.where(graph.alive, ranks[devices.codes], NONE)
     return _in_turn(codes, names)
+
+
+def by_piece(piece_of: pd.Series[int], size: int) -> Colouring:
+    """Neighbours differ in colour, however many pieces there are."""
+    codes, count, step = np.full(size, NONE), int(piece_of.max()) + 1, len(_SERIES)
+    shown = piece_of[piece_of.index < size]
+    codes[shown.index] = shown % step
+    turns = (listing(list(map(str, range(first, count, step))), most=3) for first in range(count))
+    return Classes(codes, dict(zip((f"piece {turn}" for turn in turns), _SERIES, strict=False)))
 
 
 def by_path(path: Ids, size: int) -> Colouring:

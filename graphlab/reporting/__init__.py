@@ -10,6 +10,7 @@ from graphlab.core.model import Model
 from graphlab.pipeline.trace import Trace
 from graphlab.reporting import layers, results
 from graphlab.reporting.results import Tables, read_results
+from graphlab.splitting import Split
 from graphlab.support.files import require_ending, user_path, write_atomically
 from graphlab.workloads.shapes import Shapes
 
@@ -28,6 +29,7 @@ def report(
     profile: Tables = None,
     shapes: Shapes | None = None,
     before: Model | None = None,
+    pieces: Split | None = None,
 ) -> Path:
     """Write a report, and return its path. Nothing in the model is executed.
 
@@ -43,6 +45,7 @@ def report(
         shapes: Sizes for inputs, such as `{"x": (8, 224, 224, 3)}`, for FLOPs, memory and the
             schedule. The default is those that were timed, or else the file's own.
         before: With the table of `compare`, its first model, for a map of the errors.
+        pieces: What `split` gave for the trace's model.
     """
     target = user_path(path)
     if isinstance(subject, pd.DataFrame) and layers.is_comparison(subject):
@@ -58,7 +61,8 @@ def report(
     require_ending(target, *REPORT_ENDINGS)
     traces = results.named(subject)
     evidence = results.evidence_for(len(traces), verification, benchmark, profile)
-    return write_report(results.collect(traces, evidence, batch_size, shapes), target)
+    found = results.collect(traces, evidence, batch_size, shapes)
+    return write_report(found if pieces is None else results.with_pieces(found, pieces), target)
 
 
 def write_report(found: results.Report, target: Path) -> Path:

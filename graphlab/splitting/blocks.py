@@ -14,7 +14,7 @@ import numpy as np
 from graphlab import ops
 from graphlab.core.columns import NONE, Edges, Floats, Ids, Mask, pair_keys
 from graphlab.core.editing.cropping import Crops
-from graphlab.core.graph import MAIN, Graph
+from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.state import holders
 from graphlab.core.traits import CONTROL_FLOW, Kind, Trait
 from graphlab.core.types import bits_of
@@ -148,8 +148,8 @@ class Blocks:
         graph, source = self.graph, self.run.model.source
         edges = self.edges[self.is_placed[self.edges.src]]
         reading = edges[graph.has(Trait.IDENTITY | Trait.VARIABLE_READ)[edges.dst] & edges.data]
-        is_bound = reach(self.is_state & ~graph.ops, reading.src, reading.dst)
-        is_bound |= reach(graph.has(Trait.VARIABLE), reading.src, reading.dst) | self._in_flow
+        is_bound = reach(self.is_state, reading.src, reading.dst) | self._in_flow
+        is_bound |= self._gives_handle
         is_bound |= graph.has(Trait.REF_OUTPUT) | graph.producers(source.handle_edges(graph))
         if isinstance(source, Crops):
             is_bound |= source.uncroppable(graph)
@@ -160,13 +160,20 @@ class Blocks:
         channels = graph.channels[self.nodes[graph.channels.dst]]
         return np.c_[[edges.src[is_tie], edges.dst[is_tie]], [channels.src, channels.dst]]
 
+    @cached_property
+    def _gives_handle(self) -> Mask:
+        graph, edges, stated = self.graph, self.edges, self.run.model.types.stated
+        edges = edges[(self.is_state | graph.mask(graph.calls.dst))[edges.src] & edges.data]
+        tensors = set(map(Tensor, edges.src.tolist(), edges.src_port.tolist()))
+        return graph.mask([tensor.node for tensor in tensors if stated(tensor).dtype == "resource"])
+
     def _ties_to_hidden_state(self) -> Ids:
-        """No edge tells which state a body or a buffer's update touches, so it may be any."""
+        """No edge tells which state a body, a handle or an update means, so it may be any."""
         graph, edges = self.graph, self.edges
         hides = graph.of_kind(Kind.RESULT) & graph.has(Trait.PINNED)
         hides &= ~graph.mask(edges.dst[self.is_state[edges.src]])
         if not self.run.model.source.has_control_edges:
-            hides |= graph.mask(graph.calls.dst) & graph.has(Trait.STATEFUL)
+            hides |= (graph.mask(graph.calls.dst) & graph.has(Trait.STATEFUL)) | self._gives_handle
         hides &= self.is_placed
         nodes = np.flatnonzero((hides | self.is_state) & hides.any() & self.is_state.any())
         return np.array([nodes[:-1], nodes[1:]])

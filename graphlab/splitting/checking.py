@@ -38,7 +38,9 @@ def run_in_turn(
             [expected] = runtime.run(whole, [calls[0]._replace(feeds=feeds, fetches=fetches)])
             values: Outputs = dict(feeds)
             for number, (piece, file) in enumerate(zip(pieces, files, strict=True)):
-                values |= _run_saved(piece, file, values, runtime, number)
+                later = {name for each in pieces[number + 1 :] for name in names_of(each, "feed")}
+                if needed := [n for n in names_of(piece, "fetch") if n in later or n in expected]:
+                    values |= _run_saved(piece, file, needed, values, runtime)
     except RunError as error:
         text = "The whole model cannot run: {why}."
         return about("not_run", None, "cannot_run", text, why=remark_of(error))
@@ -65,17 +67,19 @@ def run_in_turn(
     return Verdict("equal", None, largest, None, Note("compared", text, **facts))
 
 
-def _run_saved(piece: Model, file: Path, values: Outputs, runtime: Runtime, number: int) -> Outputs:
+def _run_saved(
+    piece: Model, file: Path, fetches: list[str], values: Outputs, runtime: Runtime
+) -> Outputs:
     """A piece that fails gives the reason in place of each output, and later ones hand it on."""
-    fetches, feeds = names_of(piece, "fetch"), names_of(piece, "feed")
+    feeds = names_of(piece, "feed")
     given = {name: values[name] for name in (*feeds, *optional_inputs(piece)) if name in values}
     for failure in (value for value in given.values() if isinstance(value, Failure)):
         return dict.fromkeys(fetches, failure)
     # A format that can be fed anywhere does not always store which tensors are its ends.
     saved = load(file, fetch=fetches, feed=feeds) if runtime.feeds_any_tensor else load(file)
-    (folder := runtime.settings.folder / f"piece{number}").mkdir()
+    (folder := runtime.settings.folder / piece.name).mkdir()
     try:
         own = runtime.for_other(saved, replace(runtime.settings, folder=folder))
         return own.run(saved, [Call(given, fetches)])[0]
     except RunError as error:
-        return dict.fromkeys(fetches, Failure(f"piece {number} does not run ({error})"))
+        return dict.fromkeys(fetches, Failure(f"{piece.name} does not run ({error})"))

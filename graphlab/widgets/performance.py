@@ -11,6 +11,7 @@ from graphlab.costing.costs import cost_table
 from graphlab.pipeline.step import Step
 from graphlab.pipeline.trace import Trace
 from graphlab.placement.schedule import Schedule, schedule
+from graphlab.splitting import Split
 from graphlab.workloads.machine import Machine
 from graphlab.workloads.shapes import Shapes
 from graphlab.workloads.workload import Workload
@@ -29,6 +30,7 @@ class Performance:
     links: Mapping[str, Any] = field(default_factory=dict)  # For the model's own devices.
     measured: Mapping[tuple[Model | Trace, Workload], pd.DataFrame] = field(default_factory=dict)
     compared: Mapping[tuple[Model, Workload], pd.DataFrame] = field(default_factory=dict)
+    splits: Mapping[tuple[Model, Workload], Split] = field(default_factory=dict)
     estimates: dict[Hashable, Any] = field(default_factory=dict)  # A cache, which copies share.
 
     def shapes_for(self, model: Model) -> Shapes | None:
@@ -37,6 +39,12 @@ class Performance:
 
     def with_measurement(self, subject: Model | Trace, table: pd.DataFrame) -> Self:
         return replace(self, measured={**self.measured, (subject, self._sizes): table})
+
+    def with_split(self, model: Model, pieces: Split) -> Self:
+        return replace(self, splits={**self.splits, (model, self.workload): pieces})
+
+    def split_of(self, model: Model) -> Split | None:
+        return self.splits.get((model, self.workload))
 
     def with_errors(self, model: Model, table: pd.DataFrame) -> Self:
         return replace(self, compared={**self.compared, (model, self._sizes): table})

@@ -22,6 +22,7 @@ from graphlab.widgets.controls import (
 )
 from graphlab.widgets.elements import Charts, Markup
 from graphlab.widgets.performance import only_places
+from graphlab.widgets.pieces import Pieces
 from graphlab.widgets.schedule import estimate
 from graphlab.widgets.settings import WorkloadView
 from graphlab.widgets.table import TableMenu
@@ -41,7 +42,7 @@ _MOST_OPS = 200
 
 
 class Placement(WorkloadView):
-    """Load and traffic by device. For a format without devices, an accelerator's partitions."""
+    """Pieces, and load and traffic by device. Without devices, an accelerator's partitions."""
 
     follows = ("sizes", "machine")
 
@@ -53,8 +54,10 @@ class Placement(WorkloadView):
         self._accelerator = Accelerator(self)
         self._what_if = self._build_what_if()
         self._estimate = Markup()
+        self._pieces = Pieces(self, lambda: self._accelerator.supported)
+        self._accelerator.children += (row(self._pieces.partitions),)
         parts = [self._estimate, self._devices, self._menu, self._accelerator]
-        return [self._what_if, self._messages, *parts]
+        return [self._what_if, self._messages, self._pieces, *parts]
 
     def _build_what_if(self) -> Widget:
         self._by = self.on_change(dropdown("Move", _SELECTORS, "name scope"), self._show_example)
@@ -92,6 +95,7 @@ class Placement(WorkloadView):
 
     def _draw(self) -> None:
         trace, model = self.session.so_far, self.model
+        self._pieces.draw()
         show_if(model.source.has_devices, self._what_if, self._devices)
         show_if(model.has_devices, self._menu)
         show_if(not model.source.has_devices, self._accelerator)
@@ -152,12 +156,12 @@ class Accelerator(ipywidgets.VBox):  # type: ignore[misc]
     def __init__(self, view: View) -> None:
         self._view = view
         self._unsupported: set[str] = set()
-        self._supported: list[str] = []
+        self.supported: list[str] = []
         self._ops, self._charts = Markup(view.handle_click), Charts(view.handle_click)
         tables = {
-            "unsupported ops": lambda: analysis.unsupported_costs(view.model, self._supported),
-            "crossing tensors": lambda: analysis.partition_transfers(view.model, self._supported),
-            "partitions": lambda: analysis.partitions(view.model, self._supported),
+            "unsupported ops": lambda: analysis.unsupported_costs(view.model, self.supported),
+            "crossing tensors": lambda: analysis.partition_transfers(view.model, self.supported),
+            "partitions": lambda: analysis.partitions(view.model, self.supported),
         }
         self._menu = TableMenu(view, tables)
         super().__init__([self._ops, self._charts, self._menu])
@@ -169,10 +173,10 @@ class Accelerator(ipywidgets.VBox):  # type: ignore[misc]
     def draw(self) -> None:
         model = self._view.model
         counts = op_counts(model).set_index("op")["nodes"].to_dict()
-        self._supported = [str(op) for op in counts if op not in self._unsupported]
+        self.supported = [str(op) for op in counts if op not in self._unsupported]
         shown = list(counts.items())[:_MOST_OPS]
         self._ops.fill("supported_ops", ops=shown, unsupported=self._unsupported)
-        self._charts.draw(plots.partitions(model, self._supported))
+        self._charts.draw(plots.partitions(model, self.supported))
         self._menu.draw()
 
     def follow(self, node: int | None) -> None:
