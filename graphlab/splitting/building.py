@@ -17,6 +17,7 @@ from graphlab.core.graph import Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason
 from graphlab.core.roots import INFERRED, USER, Root, root_table
+from graphlab.core.state import holders
 from graphlab.core.traits import Trait
 from graphlab.core.types import TensorType
 from graphlab.core.walks import fan_in, fan_out, reach
@@ -111,11 +112,19 @@ class Builder:
         model, graph, state = self.model, self.graph, self.blocks.is_state
         if not (state & nodes).any():
             return graph.mask([])
-        own = model.in_role(*_SETTING_UP) & fan_out(graph, state & nodes)
-        exclusive = own & ~fan_out(graph, state & ~nodes)
+        runners = {root.source for root in model.root_rows if root.role == "queue"}
+        fillers = graph.mask([root.id for root in model.root_rows if root.source in runners])
+        fillers |= model.in_role(*_SETTING_UP)
         has_variables = (nodes & graph.has(Trait.VARIABLE)).any()
         is_restored = has_variables and model.source.variables(model, None) is not None
-        return own if is_restored or not exclusive.any() else exclusive
+        exclusive = fillers & ~fan_out(graph, state & ~nodes)
+        if not is_restored and (exclusive & fan_out(graph, state & nodes)).any():
+            fillers = exclusive
+        held, before = state & nodes, graph.mask([])
+        while (held != before).any():  # What fills a queue may read from another.
+            chosen = fillers & fan_out(graph, held)
+            held, before = held | (holders(graph) & fan_in(graph, chosen)), held
+        return chosen
 
     def _measured_here(self, received: list[Tensor], nodes: Mask) -> dict[int, Tensor]:
         """A piece takes a size from a tensor that it has anyway, rather than ask for another."""

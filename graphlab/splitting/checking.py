@@ -6,7 +6,7 @@ from pathlib import Path
 
 from graphlab.backends.loading import load
 from graphlab.backends.running.base import Call, Failure, Outputs, Runtime
-from graphlab.backends.running.child import RunError
+from graphlab.backends.running.child import RunError, TimeLimitError
 from graphlab.backends.running.samples import tells_something
 from graphlab.core.model import Model
 from graphlab.support.errors import listing
@@ -41,6 +41,8 @@ def run_in_turn(
                 later = {name for each in pieces[number + 1 :] for name in names_of(each, "feed")}
                 if needed := [n for n in names_of(piece, "fetch") if n in later or n in expected]:
                     values |= _run_saved(piece, file, needed, values, runtime)
+    except TimeLimitError as error:
+        return about("not_run", None, "time_limit", "{why}.", why=remark_of(error))
     except RunError as error:
         text = "The whole model cannot run: {why}."
         return about("not_run", None, "cannot_run", text, why=remark_of(error))
@@ -81,5 +83,7 @@ def _run_saved(
     try:
         own = runtime.for_other(saved, replace(runtime.settings, folder=folder))
         return own.run(saved, [Call(given, fetches)])[0]
+    except TimeLimitError:
+        raise
     except RunError as error:
         return dict.fromkeys(fetches, Failure(f"{piece.name} does not run ({error})"))
