@@ -11,7 +11,7 @@ from graphlab.core.model import Model
 from graphlab.core.problems import refuse
 from graphlab.core.roots import USER
 from graphlab.core.traits import Kind, Trait
-from graphlab.costing.run import Run
+from graphlab.costing.run import Run, unnamed_fetches
 from graphlab.passes import FreezeVariables, RemoveUnusedOps
 from graphlab.pipeline.runner import run as run_passes
 from graphlab.placement.accelerators import partitions
@@ -58,6 +58,8 @@ def split(
     modules = [at] if isinstance(at, str) else at
     machine = _machine(into, modules, supported)
     refuse(model.graph, list(model.flaws), "A split")
+    if model.graph.has(Trait.VARIABLE).any() and (unnamed := unnamed_fetches(model)):
+        raise UsageError(join_notes("No piece could set up its own variables.", *unnamed))
     model = _self_contained(model)
     run = Run(model, Workload(inputs, shapes, machine))
     if (model.graph.scope[run.fetched] != MAIN).any():

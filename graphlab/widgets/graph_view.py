@@ -10,7 +10,7 @@ from graphlab.core.columns import NONE, Ids
 from graphlab.core.devices import short_device
 from graphlab.core.model import Model
 from graphlab.drawing import svg
-from graphlab.drawing.colouring import Amounts, Classes, Colouring, Errors, by_path
+from graphlab.drawing.colouring import Amounts, Classes, Colouring, Errors, by_path, by_piece
 from graphlab.drawing.map import Map, open_overview
 from graphlab.drawing.outline import Box, Outline
 from graphlab.drawing.scene import COLOURS, Scene
@@ -28,6 +28,7 @@ _PAGE = 50
 _LONGEST_ROW = 160
 _BY_COST = ("FLOPs", "memory", "time", "critical path")
 _NOT_PROFILED = "unknown at this step: press Profile under Analyses, Costs, time"
+_NOT_SPLIT = "unknown at this step: press Split under Analyses, Placement"
 _NOT_COMPARED = "unknown at this step: press Compare under Changes, Errors"
 _PARTLY_UNKNOWN = "unknown: Analyses, Costs says why"
 _SOME_TIMES_UNKNOWN = "some times are unknown: see Analyses, Schedule"
@@ -97,6 +98,10 @@ class GraphView(View):
             senders = run.transfers.query("critical")["id"]
             path = by_path(np.r_[run.index[run["critical"]], senders], size)
             return path, _SOME_TIMES_UNKNOWN if run.attrs["basis"]["unknown"] else ""
+        if name == "piece":
+            if (pieces := known.split_of(self.model)) is None:
+                return Classes(np.full(size, NONE), {}), _NOT_SPLIT
+            return by_piece(pieces.piece_of, size), ""
         if name == "error":
             if (errors := known.errors(self.model)) is None:
                 return Classes(np.full(size, NONE), {}), _NOT_COMPARED
@@ -129,7 +134,7 @@ class GraphView(View):
             "move": self._move,
             "node": self._node,
             "colour": self._colour or scene.colour,
-            "colours": [*colours, *_BY_COST, "error"],
+            "colours": [*colours, *_BY_COST, "error", "piece"],
             "has_control": scene.model.source.has_control_edges,
             "changes": len(changed),
             "change": int(at[0]) + 1 if len(at) else 0,

@@ -12,8 +12,6 @@ def test_placement_splits_verifies_and_colours_the_map(lab):
     expect(lab.out).to_contain_text(lab.value("gl.split(ex.model, 3, ex.shapes).headline"))
     lab.button("Verify pieces").click()
     expect(lab.out).to_contain_text("equal: Ran 3 pieces")
-    lab.page.screenshot(path="/tmp/team/scratch-split/a.png")
     lab.tab("Graph")
     lab.field("Colour by").select_option("piece")
     expect(lab.out.locator(".gl-map-legend")).to_contain_text("piece 2")
-    lab.page.screenshot(path="/tmp/team/scratch-split/b.png")

@@ -198,6 +198,11 @@ class SubgraphWriter:
                 index = self._second_name(tensor, name)
             self.tensors[index].name = as_written.get(name, name.encode())
             indices.append(index)
+        # With other ends, tensors have other numbers, which were all the name that some had.
+        has_new_inputs = not all(map(self.payload.is_original, self.rows_of(Kind.INPUT)))
+        if has_new_inputs or any(name not in as_written for _, name in wanted):
+            for index, name in self._named.items():
+                self.tensors[index].name = self.tensors[index].name or name.encode()
         return indices
 
     def finish(self, inputs: list[int], outputs: list[int]) -> Table:
