@@ -40,6 +40,10 @@ class Provenance(NamedTuple):
             found |= np.asarray(pc.equal(column, module))
             is_spelled_so = separator == "/" or np.asarray(pc.not_equal(self.module, self.scope))
             found |= np.asarray(pc.starts_with(column, module + separator)) & is_spelled_so
+        # Both spellings have a dot between a list and its members: `layers.3`.
+        next_one = pc.utf8_slice_codeunits(self.scope, len(module) + 1, len(module) + 2)
+        is_member = pc.and_(pc.starts_with(self.scope, module + "."), pc.utf8_is_digit(next_one))
+        found |= np.asarray(is_member)
         return found
 
 

@@ -121,6 +121,13 @@ def test_a_module_selects_itself_and_those_in_it_but_no_longer_name():
     assert placed["op"][placed["device"] != ""].tolist() == ["Neg", "Exp"]
 
 
+def test_a_list_of_modules_selects_the_nodes_of_its_members_themselves(decoder):
+    placed = gl.run(decoder, gl.passes.SetDevices("/gpu:0", scope="layers")).model.nodes
+    placed = placed[placed["kind"] == "op"]
+    assert "layers.1" in set(placed["module"])
+    assert ((placed["device"] != "") == placed["module"].str.startswith("layers.")).all()
+
+
 def test_the_map_and_the_plots_go_by_module(decoder):
     assert "layers.*" in gl.draw(decoder)._repr_svg_()
     assert "self_attn" in gl.plots.name_scopes(gl.run(decoder, [])).data[0].labels

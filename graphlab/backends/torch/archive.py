@@ -57,6 +57,9 @@ class Archive:
         self._for_hashing = self._open_file()
         try:
             self._zip = zipfile.ZipFile(self._open_file())
+            # In a file that is cut short, zipfile may find the end of an archive inside it.
+            if min((info.header_offset for info in self._zip.infolist()), default=0):
+                raise zipfile.BadZipFile("Its directory does not fit its entries.")
         except (*_ZIP_FAULTS, OSError, ValueError) as error:
             raise FormatError(
                 f"{label} is a zip archive that is cut short or damaged. Copy or export it again."
@@ -80,7 +83,8 @@ class Archive:
     @property
     def is_torch(self) -> bool:
         """Whether any of PyTorch's ways to save wrote it."""
-        return bool({"archive_format", "data.pkl"} & self.entries.keys()) or self._is_old
+        marks = {"archive_format", "data.pkl", program_entry("model")}
+        return bool(marks & self.entries.keys()) or self._is_old
 
     @property
     def _is_old(self) -> bool:

@@ -332,7 +332,8 @@ class TorchSource(ModelSource, Crops):
         """What is pinned has a storage or strides that matter. A list's items have other names."""
         has_several = np.array([*(len(each.values) > 1 for each in self.payload.records), False])
         has_several |= np.r_[self.original.op.where(_gives_list), False]
-        return graph.ops & (graph.has(Trait.PINNED) | has_several[graph.origin])
+        stays: Mask = graph.has(Trait.PINNED) | has_several[graph.origin]
+        return graph.ops & stays
 
     def save(self, model: Model, path: Path) -> None:
         contents = package(self, model)

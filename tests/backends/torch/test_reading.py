@@ -195,8 +195,14 @@ def without(name):
     return zipped({key: data for key, data in entries().items() if key != name})
 
 
+def cut_after_an_inner_archive():
+    whole = zipped(entries() | {"data/sample_inputs/last.pt": (inner := zipped({"data.pkl": ""}))})
+    return whole[: whole.index(inner) + len(inner) + 10]
+
+
 REFUSED = {
     "cut short": lambda: SAMPLE.read_bytes()[:-300],
+    "cut short or": cut_after_an_inner_archive,
     "lacks data/weights/weight_3": lambda: without("data/weights/weight_3"),
     "too short": lambda: zipped(entries() | {"data/weights/weight_3": b"1234"}),
     "not JSON": lambda: zipped(entries() | {PROGRAM: "{"}),
