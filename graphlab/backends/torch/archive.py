@@ -58,7 +58,7 @@ class Archive:
         try:
             self._zip = zipfile.ZipFile(self._open_file())
             # In a file that is cut short, zipfile may find the end of an archive inside it.
-            if min((info.header_offset for info in self._zip.infolist()), default=0):
+            if min((info.header_offset for info in self._zip.infolist()), default=1):
                 raise zipfile.BadZipFile("Its directory does not fit its entries.")
         except (*_ZIP_FAULTS, OSError, ValueError) as error:
             raise FormatError(
