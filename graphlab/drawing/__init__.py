@@ -11,7 +11,7 @@ from graphlab.core.model import Model
 from graphlab.core.names import find_all
 from graphlab.costing.costs import costs
 from graphlab.drawing import svg
-from graphlab.drawing.colouring import Amounts, Colouring, Errors, by_piece
+from graphlab.drawing.colouring import Amounts, Colouring, Errors, Kernels, by_piece, by_provider
 from graphlab.drawing.geometry import Rect
 from graphlab.drawing.map import Map, open_overview
 from graphlab.drawing.outline import Outline
@@ -60,7 +60,8 @@ def draw(
 
     Args:
         around: A node's id, `name` or `name@function`. The boxes around it are opened.
-        colour: "change", "op", "device", "flops" or "memory"; for time the table of `gl.profile`;
+        colour: "change", "op", "device", "flops" or "memory"; for time the table of `gl.profile`,
+            or its column `provider`, or its columns `kernel`, `fate` and `ran_as` for fusions;
             or for error that of `gl.compare`, with this model first.
         shapes: Sizes for inputs, by name, for "flops" and "memory".
     """
@@ -107,6 +108,10 @@ def _colouring(model: Model, colour: object, shapes: Shapes | None) -> str | Col
         if any(node >= graph.size for node, _ in rows) or 2 * fitting < len(rows):
             raise UsageError(f"These errors are not {model.name}'s. Draw the first model compared.")
         return Errors(colour, graph.size)
+    if isinstance(colour, pd.Series) and colour.name == "provider":
+        return by_provider(colour.reindex(np.flatnonzero(graph.ops)), graph.size)
+    if isinstance(colour, pd.DataFrame) and set(colour) == {"kernel", "fate", "ran_as"}:
+        return Kernels(colour.reindex(np.flatnonzero(graph.ops)), graph.size)
     if not (isinstance(colour, pd.DataFrame) and {"name", "seconds", "calls"} <= set(colour)):
         given = repr(colour) if isinstance(colour, str) else f"this {type(colour).__name__}"
         raise UsageError(

@@ -20,7 +20,7 @@ from graphlab.drawing.roles import families
 from graphlab.ops import Family
 from graphlab.pipeline.trace import Trace
 from graphlab.support.errors import listing
-from graphlab.support.wording import byte_size, duration, short_count
+from graphlab.support.wording import byte_size, counted, duration, short_count, shorten
 
 ORANGE, BLUE, GREEN, PINK = "#e8890c", "#2b8fcf", "#12a37f", "#cc6fa7"
 PURPLE, TEAL, OLIVE, GREY = "#8672d9", "#35b8cf", "#a3ad2b", "#8b949e"
@@ -116,6 +116,48 @@ def by_path(path: Ids, size: int) -> Colouring:
     codes = np.full(size, NONE, np.int8)
     codes[path] = 0
     return Classes(codes, {"on the critical path of a simulated run": PINK}, is_ranked=True)
+
+
+def by_provider(providers: pd.Series, size: int) -> Colouring:
+    """Takes that column of `gl.profile`."""
+    codes = np.full(size, NONE)
+    codes[providers.index], names = providers.factorize(sort=True)
+    return _in_turn(codes, list(names))
+
+
+class Kernels:
+    """Takes a table of `gl.profile`. Fused kernels take turns in two colours, to be told apart."""
+
+    def __init__(self, table: pd.DataFrame, size: int) -> None:
+        fused = table[table["fate"].isin(["fused"])]
+        codes = np.full(size, NONE)
+        codes[fused.index] = fused["kernel"].factorize()[0] % 2
+        codes[table.index[table["fate"].isin(["ran"])]] = 2
+        codes[table.index[table["fate"].isin(["folded"])]] = 3
+        self.legend = {
+            "fused into one kernel": BLUE,
+            "fused into the next": PURPLE,
+            "a kernel by itself": GREEN,
+            "folded away": GREY,
+        }
+        self._classes, self._ran_as = (
+            Classes(codes, self.legend),
+            table["ran_as"].dropna().to_dict(),
+        )
+        self._kernels = np.full(size, NONE)
+        self._kernels[table.index] = table["kernel"].fillna(NONE)
+
+    def paint(self, nodes: Ids) -> Paint:
+        codes = self._classes.codes[nodes]
+        if (codes == NONE).all():
+            return Paint()
+        paint, kernels = self._classes.paint(nodes[codes != NONE]), np.unique(self._kernels[nodes])
+        kernels = kernels[kernels != NONE].tolist()
+        if len(kernels) == 1 and np.isin(codes, (0, 1)).any():
+            return paint._replace(note=f"in {shorten(self._ran_as.get(kernels[0], ''), 24)}")
+        if len(kernels) > 1:
+            return paint._replace(note=counted(len(kernels), "kernel"))
+        return paint if kernels else paint._replace(note="folded")
 
 
 def alive(graph: Graph, size: int) -> Mask:

@@ -10,7 +10,16 @@ from graphlab.core.columns import NONE, Ids
 from graphlab.core.devices import short_device
 from graphlab.core.model import Model
 from graphlab.drawing import svg
-from graphlab.drawing.colouring import Amounts, Classes, Colouring, Errors, by_path, by_piece
+from graphlab.drawing.colouring import (
+    Amounts,
+    Classes,
+    Colouring,
+    Errors,
+    Kernels,
+    by_path,
+    by_piece,
+    by_provider,
+)
 from graphlab.drawing.map import Map, open_overview
 from graphlab.drawing.outline import Box, Outline
 from graphlab.drawing.scene import COLOURS, Scene
@@ -26,10 +35,12 @@ from graphlab.workloads.machine import Machine
 
 _PAGE = 50
 _LONGEST_ROW = 160
-_BY_COST = ("FLOPs", "memory", "time", "critical path")
+_BY_COST = ("FLOPs", "memory", "time", "kernel", "provider", "critical path")
 _NOT_PROFILED = "unknown at this step: press Profile under Analyses, Costs, time"
 _NOT_SPLIT = "unknown at this step: press Split under Analyses, Placement"
 _NOT_COMPARED = "unknown at this step: press Compare under Changes, Errors"
+_NO_KERNELS = "unknown: the runtime gave no times by node"
+_NO_PROVIDERS = "unknown: this runtime names no providers"
 _PARTLY_UNKNOWN = "unknown: Analyses, Costs says why"
 _SOME_TIMES_UNKNOWN = "some times are unknown: see Analyses, Schedule"
 
@@ -106,10 +117,15 @@ class GraphView(View):
             if (errors := known.errors(self.model)) is None:
                 return Classes(np.full(size, NONE), {}), _NOT_COMPARED
             return Errors(errors, size), ""
-        is_time = name == "time"
+        is_time = name in ("time", "kernel", "provider")
         table = known.profile(session.trace, session.step) if is_time else known.costs(self.model)
         if table is None:
             return Classes(np.full(size, NONE), {}), _NOT_PROFILED
+        if name == "kernel":
+            return Kernels(table, size), _NO_KERNELS if table["fate"].isna().all() else ""
+        if name == "provider":
+            providers = table["provider"]
+            return by_provider(providers, size), _NO_PROVIDERS if providers.isna().all() else ""
         amounts = Amounts(name.lower(), table, graph)
         return amounts, _PARTLY_UNKNOWN if amounts.is_partial else ""
 

@@ -69,6 +69,14 @@ def test_every_absorbed_node_names_its_kernel_whose_time_counts_once(shape):
     assert table.loc["Add", "kernel"] == table.loc["MatMul", "kernel"]
 
 
+def test_a_file_is_timed_with_the_types_that_it_states():
+    """That the two inputs have one shape is only stated, and lets the runtime fuse their sum."""
+    text = """g (float[n,4,16] x, float[n,4,16] z) => (float[n,4,16] y)
+        <float[n,4,16] u, float[n,4,16] v>
+        { u = Sin(x) v = Cos(z) s = Add(u, v) t = LayerNormalization(s, b, b) y = Neg(t) }"""
+    assert groups(profiled(text)) == [["Add", "LayerNormalization"]]
+
+
 def test_a_residual_sum_goes_with_the_convolution_before_it():
     table = profiled(
         IMAGE

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import onnx.parser
 import pytest
 
@@ -133,7 +134,7 @@ def test_a_profile_is_made_on_request_and_holds_for_its_step_and_sizes(ex):
     press(opened(ex, "Costs"), "Profile")
     assert titles(view) == ["Time by op type", "Time by scope"]
     assert "x [64, 100], w [100, 100], with the runtime's own optimizer on" in words(view._notes)
-    assert "of all nodes' time" in inspected(ex, "left")
+    assert "of all nodes' time" in inspected(ex, "y") + inspected(ex, "sum")
     assert coloured(ex, "time")[1][0].endswith("measured")
     assert "the profile's times" in words(opened(ex, "Schedule")._outcome)
 
@@ -281,3 +282,23 @@ def test_costs_and_schedules_of_public_models_raise_no_fault(entry):
             assert ex.status.detail == "", option
             view._redraw()
             assert ex.status.detail == "", option
+
+
+def test_the_map_and_the_inspector_show_what_the_runtime_fused_and_folded():
+    pytest.importorskip("onnxruntime")
+    from tests.backends.onnx.models import parse
+
+    text = """g (float[4,8] x) => (float[4,8] y)
+        { n = Sin(x) same = Identity(n) p = MatMul(same, w) y = Add(p, b) }"""
+    ex = gl.explore(gl.load(parse(text, w=np.ones((8, 8), "f"), b=np.ones(8, "f"))))
+    assert "press Profile" in coloured(ex, "kernel")[1][0]
+    ex.profile()
+    assert coloured(ex, "kernel")[1] == [
+        "fused into one kernel",
+        "a kernel by itself",
+        "folded away",
+    ]
+    assert coloured(ex, "provider")[1] == ["CPUExecutionProvider"]
+    assert "Gemm on CPUExecutionProvider Fused with p" in inspected(ex, "y")
+    assert "for the whole kernel" in inspected(ex, "y")
+    assert "folds it away" in inspected(ex, "same")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from onnx import GraphProto, NodeProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from graphlab.backends.content import Content
 from graphlab.backends.onnx.containers import parse, serialize
@@ -15,7 +15,7 @@ from graphlab.backends.onnx.reader import stored_roots
 from graphlab.backends.onnx.recognition import Syntax
 from graphlab.backends.onnx.source import OnnxSource
 from graphlab.backends.onnx.values import type_of_weight
-from graphlab.backends.onnx.writer import ModelWriter
+from graphlab.backends.onnx.writer import Interface, ModelWriter
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.roots import Root, root_table
@@ -36,7 +36,34 @@ def export(model: Model, *, name_nodes: bool = False) -> tuple[bytes, Path | Non
     """
     source = _source(model)
     message = source.rewrite(model, _NamingWriter) if name_nodes else source.message(model)
-    folder = source.payload.external.gather(message, f"{source.payload.label} is incomplete")
+    return _serialized(model, message)
+
+
+def export_to_time(model: Model) -> tuple[bytes, Path | None]:
+    """Do as `export`, with each node called `#id#`.
+
+    A runtime fuses by the types that a file states, so a model that is as read keeps its own.
+    """
+    source = _source(model)
+
+    class Writer(ModelWriter):
+        def write(self, interface: Interface) -> ModelProto:
+            if source.is_as_read(model):
+                stored = {info.name: info for info in source.payload.message.graph.output}
+                fetches = [(stored.get(info.name, info), end) for info, end in interface.fetches]
+                interface = Interface(interface.feeds, fetches, interface.kept)
+            return super().write(interface)
+
+        def _write_node(self, node: NodeProto, row: int, depth: int) -> None:
+            super()._write_node(node, row, depth)
+            node.name = f"#{row}#"
+
+    return _serialized(model, source.rewrite(model, Writer))
+
+
+def _serialized(model: Model, message: ModelProto) -> tuple[bytes, Path | None]:
+    payload = _source(model).payload
+    folder = payload.external.gather(message, f"{payload.label} is incomplete")
     return serialize(message, Syntax.BINARY, Path(model.name)), folder
 
 

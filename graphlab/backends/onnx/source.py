@@ -289,10 +289,13 @@ class OnnxSource(ModelSource, Crops):
 
     def message(self, model: Model, writer: type[ModelWriter] = ModelWriter) -> ModelProto:
         """Return the model as a new message, which is the file's own if nothing has changed."""
+        return (
+            self.payload.whole_message() if self.is_as_read(model) else self.rewrite(model, writer)
+        )
+
+    def is_as_read(self, model: Model) -> bool:
         stated = [root for root in model.root_rows if root.source != INFERRED]
-        if model.graph is not self.payload.original or stated != self._stored_roots:
-            return self.rewrite(model, writer)
-        return self.payload.whole_message()
+        return model.graph is self.payload.original and stated == self._stored_roots
 
     def rewrite(self, model: Model, writer: type[ModelWriter]) -> ModelProto:
         roots = model.root_rows

@@ -40,12 +40,12 @@ class OnnxProgram(Program):
     def __init__(
         self, runtime: Runtime, model: Model, calls: Sequence[Call], engine: Engine, folder: Path
     ) -> None:
-        from graphlab.backends.onnx.pieces import export_watched
+        from graphlab.backends.onnx.exchange import export_to_time
         from graphlab.backends.onnx.runtime.plans import input_nodes
 
         self.engine, self._calls, self._path = engine, calls, folder / "model.onnx"
         self.library = self.library._replace(sees_gpus=bool(engine.providers))
-        content, self._data_folder = export_watched(_with_interface(model, calls), {})
+        content, self._data_folder = export_to_time(_with_interface(model, calls))
         self._path.write_bytes(content)
         self._inputs = input_nodes(model.graph)
 
