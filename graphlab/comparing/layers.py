@@ -32,6 +32,7 @@ from graphlab.core.types import Array, TensorType, type_of_array
 from graphlab.core.walks import fan_in
 from graphlab.passes import Functionalize
 from graphlab.pipeline.runner import run
+from graphlab.support.errors import UsageError
 from graphlab.support.notes import Note
 from graphlab.workloads.calls import feed_names, find_calls
 from graphlab.workloads.inputs import stored_dtype
@@ -156,7 +157,13 @@ def _earlier_calls(
 ) -> tuple[list[dict[str, Array]], set[str]]:
     """Return the inputs of each call, and the outputs that they give."""
     given = user_values([old], workload.inputs)
+    if any(call.keys() != given[0].keys() for call in given):
+        raise UsageError("Every call in inputs must give the same inputs.")
+    is_complete = set(feed_names(old, runtime)) <= given[0].keys()
+    has_choices = runtime.feeds_any_tensor or runtime.other_inputs(old)
     sized, fixed = workload.input_types(old), {}
+    if is_complete and not (has_choices or runtime.example_sizes(old)):  # A trial tells nothing.
+        return given, {root.name for root in old.root_rows if root.role == "fetch"}
     for new_name, name in partners.items():  # A converter may have fixed a size that was open.
         tensor, numbers = _find(old, name), _type_of(new, new_name).numbers
         known = TensorType(shape=sized.get(tensor, _type_of(old, name)).numbers)

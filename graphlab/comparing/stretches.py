@@ -63,11 +63,12 @@ class Runner:
         except (RunError, GraphlabError) as error:
             text = "{model} fails ({error})"
             raise RunError(Note("fails", text, model=model.name, error=error)) from error
-        return {
-            tensor: Values(self._known[end], model.source.quantization(model.graph, end))
-            for tensor, end in zip(tensors, ends, strict=True)
-            if end in self._known and self._known[end][0].dtype.kind not in "OSU"
-        }
+        found = {}
+        for tensor, end in zip(tensors, ends, strict=True):
+            if end in self._known and (kind := self._known[end][0].dtype.kind) not in "OSU":
+                meaning = model.source.quantization(model.graph, end) if kind in "iu" else None
+                found[tensor] = Values(self._known[end], meaning)
+        return found
 
     def keep_only_for(self, tensors: Collection[Tensor]) -> None:
         piece = _cut(self.side.graph, self._known, [*map(self.side.settled, tensors)])

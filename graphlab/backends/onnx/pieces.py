@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from graphlab.backends.onnx.containers import serialize
 from graphlab.backends.onnx.recognition import Syntax
@@ -28,10 +28,11 @@ def export_piece(
         edges=graph.edges[alive[graph.edges.dst]],
         calls=graph.calls[alive[graph.calls.dst]],
     )
-    declared = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), None)
-        for name, dtype in inputs.items()
-    ]
+    declared = []
+    for (name, dtype), tensor in zip(inputs.items(), piece.inputs, strict=True):
+        is_narrow = model.types.stated(tensor).dtype == "bfloat16"  # It is given as float32.
+        code = TensorProto.BFLOAT16 if is_narrow else helper.np_dtype_to_tensor_dtype(dtype)
+        declared.append(helper.make_tensor_value_info(name, code, None))
     interface = Interface(
         list(zip(declared, piece.inputs, strict=True)),
         [(ValueInfoProto(name=n), end) for n, end in zip(outputs, piece.outputs, strict=True)],

@@ -63,9 +63,9 @@ class TensorFlow(Runtime):
         for node in np.flatnonzero(refused & (piece.nodes | piece.bodies))[:1]:
             raise RunError(f"it needs {model.graph.label(node)!r}, which must not run")
         inputs, outputs, calls = piece_calls(piece, trials)
-        whole = self._write(model).read_bytes() if piece.bodies.any() else b""
+        written = self._write(model).read_bytes() if piece.bodies.any() else b""
         path = self.settings.folder / "piece.pb"
-        path.write_bytes(piece_graph(model, piece, inputs, outputs, whole))
+        path.write_bytes(piece_graph(model, piece, inputs, outputs, written))
         return self._in_child(taps.run_piece, path, calls)
 
     @staticmethod
