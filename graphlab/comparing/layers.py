@@ -208,7 +208,11 @@ def _runner(
 ) -> Runner:
     fed: Known = {_find(model, name): [call[name] for call in calls] for name in calls[0]}
     outputs = [root for root in model.root_rows if root.role == "fetch" and root.name in fetched]
-    return Runner(Activations(_seeded(model, runtime), fed, outputs), runtime, fed, len(calls))
+    side = Activations(_seeded(model, runtime), fed, outputs)
+    if not side.outputs:
+        text = "no fetch of {model} gives a tensor; name one with {option:fetch}"
+        raise RunError(Note("no_output", text, model=model.name))
+    return Runner(side, runtime, fed, len(calls))
 
 
 def _seeded(model: Model, runtime: Runtime) -> Model:

@@ -20,8 +20,9 @@ from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.pieces import Piece, cut_piece
 from graphlab.core.reasons import Reason
-from graphlab.core.traits import Kind
+from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import Array
+from graphlab.core.walks import fan_in
 from graphlab.support.errors import GraphlabError
 from graphlab.support.notes import Note, remark_of
 
@@ -90,7 +91,7 @@ class Runner:
             results = [[each[n] for n in fetches] for each in self._runtime.run(model, made)]
         else:
             trials = [[known[tensor][at] for tensor in piece.inputs] for at in calls]
-            results = self._runtime.run_piece(model, piece, trials, whole=True)
+            results = self._runtime.run_piece(model, _set_up(model, piece), trials, whole=True)
         for values in results:
             if all(isinstance(value, Failure) for value in values):
                 raise RunError(values[0].message)
@@ -227,6 +228,15 @@ def _cut(graph: Graph, known: Collection[Tensor], outputs: Sequence[Tensor]) -> 
     read = {*map(Tensor, edges.src.tolist(), edges.src_port.tolist()), *outputs}
     stops[[tensor.node for tensor in read if tensor not in known]] = False
     return cut_piece(graph, MAIN, outputs, stops)
+
+
+def _set_up(model: Model, piece: Piece) -> Piece:
+    """Add the calls that give variables their first values, to which no edge leads."""
+    graph = model.graph
+    is_main, calls = graph.scope == MAIN, graph.mask(graph.calls.dst)
+    needed = fan_in(graph, calls & is_main & graph.has(Trait.PINNED) & ~graph.mask(graph.edges.dst))
+    nodes, bodies = piece.nodes | (needed & is_main), piece.bodies | (needed & ~is_main)
+    return piece._replace(nodes=nodes, bodies=bodies)
 
 
 def _with_stand_ins(

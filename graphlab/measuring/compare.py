@@ -144,16 +144,14 @@ def _time_notes(by_module: pd.DataFrame, after: Model) -> list[str]:
     if by_module["change"].isna().all():
         return [Note("no_times", "The runtime gave no times by node for one of the models.")]
     notes: list[str] = []
-    for code, verb, sign in (("time_lost", "loses", 1), ("time_gained", "gains", -1)):
+    for code, how, sign in (("time_lost", "slower", 1), ("time_gained", "faster", -1)):
         changes = by_module.set_index("module")["change"] * sign
         if (changes := changes[changes > 0]).size:
             parts = [
                 f"{module or 'the top level'} ({duration(seconds)})"
                 for module, seconds in changes.nlargest(_MODULES_NAMED).items()
             ]
-            text = "{after} {verb} {total} in {count}, most in {parts}."
+            text = "{after} is {how} by {total} in {count}, most in {parts}."
             facts = {"total": duration(changes.sum()), "count": counted(changes.size, "module")}
-            notes.append(
-                Note(code, text, after=after.name, verb=verb, parts=listing(parts), **facts)
-            )
+            notes.append(Note(code, text, after=after.name, how=how, parts=listing(parts), **facts))
     return notes

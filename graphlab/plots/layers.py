@@ -36,7 +36,7 @@ def error_by_depth(table: pd.DataFrame) -> theme.Figure:
         yaxis={"type": "log", "range": [bottom - 0.2, top + 0.25 + (top - bottom) / 10]},
         legend={"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom"},
     )
-    plot.update_yaxes(exponentformat="e", dtick=1 if top - bottom > 1.5 else "D2")
+    plot.update_yaxes(tickformat="~g", dtick=1 if top - bottom > 1.5 else "D2")
     plot.update_xaxes(range=[0.5 - len(rows) / 100, len(rows) * 1.01 + 0.5], tickformat=",d")
     plot.update_xaxes(dtick=1 if len(rows) < 10 else None, zeroline=False)
     styles = {
@@ -66,6 +66,7 @@ def error_by_depth(table: pd.DataFrame) -> theme.Figure:
             ax=12 if worst <= len(rows) / 2 else -12,
             ay=-20,
             arrowcolor=theme.GREY,
+            standoff=5,
         )
     for place in broken[:1].tolist():
         plot.add_vline(place, line={"color": theme.RED, "dash": "dot", "width": 1})

@@ -35,8 +35,8 @@ def headline(table: pd.DataFrame) -> str:
     if not worst["error"]:
         return f"No difference in {counted(len(outputs), 'output')}."
     if worst["error"] == float("inf"):
-        return f"{code(worst['name'])} has a NaN or an infinity in only one model."
-    return f"{code(worst['name'])} is off by {error_text(worst['error'])}."
+        return f"The output {code(worst['name'])} has a NaN or an infinity in only one model."
+    return f"The output {code(worst['name'])} has an error of {error_text(worst['error'])}."
 
 
 def error_text(error: float | None) -> str:
@@ -44,7 +44,7 @@ def error_text(error: float | None) -> str:
         return "unknown"
     if error == float("inf"):
         return "not finite"
-    return f"{100 * error:.3g}%" if 1e-4 <= error < 9 else f"{error:.2g}"
+    return f"{error:.3g}"
 
 
 def as_json(table: pd.DataFrame) -> str:

@@ -269,3 +269,29 @@ def test_timing_says_which_module_lost_time():
     assert (first["module"], first["before"]) == ("slow", 0) and first["change"] > 0
     assert "time_lost" in codes(table)
     assert gl.plots.time_by_module(table).layout.yaxis.ticktext[0] == "slow"
+
+
+def test_a_tflite_models_variables_are_set_up():
+    from tests.backends.tflite import models
+
+    def counter(start):
+        file = models.File()
+        main, first = file.main, file.subgraph("first")
+        first.op("ASSIGN_VARIABLE", [first.handle("v"), first.weight("start", [start, start])])
+        main.op("CALL_ONCE", [], options=models.schema.CallOnceOptionsT(first.index))
+        read = main.op("READ_VARIABLE", [main.handle("v")], "read")
+        main.returns(main.op("ADD", [main.input("x"), read], "y"))
+        return file.bytes()
+
+    table = gl.compare(counter(1), counter(2), {"x": [1, 1]}).set_index("name")
+    assert table["error"]["y"] == 0.5
+
+
+def test_bfloat16_layers_are_given_the_first_models_values():
+    def narrow(op):
+        nodes = f"a = {op}(x) b = Cast<to=16>(a) c = Identity(b) y = Cast<to=1>(c)"
+        return gl.load(onnx.shape_inference.infer_shapes(parse(f"{header} {{ {nodes} }}")))
+
+    header = "g (float[2] x) => (float[2] y)"
+    table = gl.compare(narrow("Abs"), narrow("Neg"), {"x": [1, 2]})
+    assert (table["error"].tolist(), table["own_error"].tolist()) == ([2] * 4, [2, 0, 0, 0])
