@@ -135,7 +135,7 @@ class Content:
         if data.startswith(b"\x89HDF"):
             return f"is a Keras HDF5 (.h5) file, which holds layers, not a graph. {_EXPORT_KERAS}"
         if data.startswith(b"PK\x03\x04"):
-            if b"config.json" in data[:_SNIFFED_BYTES]:
+            if re.search(rb"(?<!_)config\.json", data[:_SNIFFED_BYTES]):  # Not a .pt2 file's.
                 return f"is a .keras archive, which holds layers, not a graph. {_EXPORT_KERAS}"
             return "is a zip archive. Unpack it, and open the model inside."
         if data[257:262] == b"ustar":

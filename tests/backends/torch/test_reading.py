@@ -212,6 +212,7 @@ REFUSED = {
     "2.8 or older": lambda: zipped(entries() | {"data/weights/model.pt": ""}),
     "AOTInductor": lambda: without(PROGRAM),
     "torch.save": lambda: zipped({"data.pkl": ""}),
+    "is a zip archive. Unpack": lambda: zipped({WEIGHTS: "{}"}),
     "keras": lambda: zipped({"config.json": "{}"}),
 }
 
