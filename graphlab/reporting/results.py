@@ -213,7 +213,7 @@ def _run(
 
 
 def _tuning(table: pd.DataFrame) -> Results:
-    result = {key: value for key, value in table.attrs.items() if key != "verification"}
+    result = {str(key): value for key, value in table.attrs.items() if key != "verification"}
     return result | {"summary": tuning_summary(table.attrs), "rows": records(table)}
 
 

@@ -25,7 +25,7 @@ from graphlab.measuring.profile import profile
 from graphlab.pipeline import ablation
 from graphlab.pipeline.recipe import recipe
 from graphlab.pipeline.runner import Pipeline, run
-from graphlab.pipeline.trace import Trace, tuning_summary
+from graphlab.pipeline.trace import Trace
 from graphlab.support.errors import UsageError
 from graphlab.support.notes import join_notes
 from graphlab.tuning import tune
@@ -254,10 +254,10 @@ class Session(Messages):
         """Run `gl.tune` after `step`. If later steps exist, they stay, and this starts a branch."""
         if "shapes" in options:
             self.shapes = options.pop("shapes")
-        trace = tune(self.so_far, shapes=self.performance.shapes_for(self.model), **options)
+        before = self.model
+        trace = tune(self.so_far, shapes=self.performance.shapes_for(before), **options)
         self._continue_with(trace, self.state.node)
-        assert trace.tuning is not None
-        self.tell(tuning_summary(trace.tuning.attrs), *trace[-1].notes)
+        self.tell("Nothing changed." if trace.model is before else "", *trace[-1].notes)
 
     def code(self) -> str:
         """Return Python that repeats the steps up to `step`."""
