@@ -14,6 +14,7 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from graphlab.backends.loading import find_models
+from graphlab.backends.running.memory import memory_limit, within_memory
 from graphlab.costing.costs import shape_flags
 from graphlab.passes import Pass
 from graphlab.pipeline.plugins import plugin_of
@@ -170,17 +171,18 @@ _IDLE_SECONDS = 20  # So that the workers of a sweep that was killed do not wait
 
 def on_processes(jobs: Sequence[SweepJob], workers: int | None) -> Results:
     """Each worker has a pool to itself, since one death fails all the work of a pool."""
-    waiting = deque(jobs)
+    waiting, most_bytes = deque(jobs), memory_limit()
     idle = [_pool() for _ in jobs[: workers or loky.cpu_count()]]
     busy: dict[Future[Row], tuple[SweepJob, Any]] = {}
     try:
         while waiting or busy:
             while waiting and idle:
                 job, pool = waiting.popleft(), idle.pop()
+                limited = within_memory, most_bytes, perform, job
                 try:
-                    future = pool.submit(perform, job)
+                    future = pool.submit(*limited)
                 except loky.BrokenProcessPool:  # It died between two jobs.
-                    future = (pool := _pool()).submit(perform, job)
+                    future = (pool := _pool()).submit(*limited)
                 busy[future] = job, pool
             for future in wait(busy, return_when=FIRST_COMPLETED).done:
                 job, pool = busy.pop(future)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from graphlab.backends.loading import load
+from graphlab.backends.running.memory import VARIABLE
 from graphlab.core.columns import TEXT
 from graphlab.core.model import Model
 from graphlab.core.tables import records
@@ -66,6 +67,8 @@ def perform(job: SweepJob) -> Row:
 
 
 def failure(cause: BaseException | str) -> Row:
+    if isinstance(cause, MemoryError) or isinstance(getattr(cause, "__cause__", None), MemoryError):
+        cause = f"The run needs more memory than the limit ({VARIABLE} sets it)."
     kind = "" if isinstance(cause, GraphlabError | str) else f"{type(cause).__name__}: "
     return {"status": "error", "error": _storable(f"{kind}{cause}")}
 

@@ -47,6 +47,8 @@ class Change:
     after: Model
     decisions: Sequence[Decision] | None
     """None for two files, whose nodes are matched by name or by structure."""
+    is_routine: bool = False
+    """Safe built-in passes made it, which keep a value whatever its range."""
 
     @cached_property
     def difference(self) -> Difference:

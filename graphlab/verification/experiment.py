@@ -8,12 +8,12 @@ import numpy as np
 
 from graphlab.backends.running.base import ONLY_SETS_UP, Call, Failure, Outputs
 from graphlab.backends.running.child import RunError
-from graphlab.backends.running.samples import tells_something
+from graphlab.backends.running.samples import is_empty, tells_something
 from graphlab.core.model import Model
 from graphlab.core.roots import Root
 from graphlab.core.traits import Trait
 from graphlab.core.types import Array
-from graphlab.core.walks import fan_in
+from graphlab.core.walks import fan_in, fan_out
 from graphlab.support.notes import Note, code_of
 from graphlab.verification.sides import Side
 from graphlab.workloads.calls import (
@@ -81,6 +81,7 @@ class Experiment:
     def left_out(self) -> dict[str, str]:
         """The outputs that never had a value that tells something, each with a clause on why."""
         told = {name for call, name in self.slots if tells_something(self.expected[call][name])}
+        told |= self._empty_for_good()
         reasons = {name: why for name, why in self._refused.items() if code_of(why) != ONLY_SETS_UP}
         for name in (name for name in self.fetches if name not in told):
             if all(isinstance(outputs[name], Failure) for outputs in self.found.outputs):
@@ -91,6 +92,12 @@ class Experiment:
                 )
                 reasons[name] = Note("tells_nothing", text)
         return reasons
+
+    def _empty_for_good(self) -> set[str]:
+        """An empty output that no input leads to has no other value to show."""
+        empty = {name for call, name in self.slots if is_empty(self.expected[call][name])}
+        varies = fan_out(self._before.graph, self._before.in_role("feed"))
+        return empty - {root.name for root in self._before.root_rows if varies[root.id]}
 
     def later_calls(self, after: Model | None = None) -> list[Call]:
         """Return the same calls for the later model, without the feeds that it has lost."""

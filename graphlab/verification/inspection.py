@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from graphlab.backends.running.base import Call, Inlet, Observations, Value
-from graphlab.backends.running.samples import tells_something
+from graphlab.backends.running.samples import is_empty, tells_something
 from graphlab.core.columns import NONE, Mask, pair_keys
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.reasons import Action
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import Array
-from graphlab.core.walks import fan_in, reach
+from graphlab.core.walks import fan_in, fan_out, reach
 from graphlab.support.notes import Note
 from graphlab.verification import ordering
 from graphlab.verification.change import Change, Crossing
@@ -35,6 +35,7 @@ _DOUBTS = {
     "unreached": "No input reaches the change before {reader!r}, and it cannot run alone: {why}",
     "unreached_body": "No input reaches the new node {name!r}",
     "flat_output": "{name!r} is the same number on every input, so its change shows nowhere",
+    "partly_nan": "Some elements of {name!r} are NaN on every input, so a change may hide there",
     "dropped_branch": "The change dropped a side of {name!r} that no input took, but one might",
     "unreached_write": "No input reaches the changed write {name!r}, and it cannot run alone",
     "lost_write": "The fetches no longer cause the write {name!r}",
@@ -103,12 +104,15 @@ class Inspection:
         unseen = [crossing for crossing in self._crossings if crossing not in gaps]
         flat_outputs = self._flat_outputs()
         alone: dict[Crossing, Gap | str] = {}
-        if unseen or flat or flat_outputs:
+        if unseen or flat or flat_outputs or not self._change.is_routine:
             tolerance = self._tolerance._replace(epsilon=self._epsilons.max())
             pieces = Pieces(self._change, self._experiment, tolerance, self._batch_size)
             alone = pieces.unseen(
                 sorted(unseen, key=lambda c: ran[_inlets(c)[1].node])
             ) | pieces.masked([*flat_outputs, *flat])
+            if not self._change.is_routine:
+                agreeing = [each for each, gap in gaps.items() if not gap.complaint]
+                alone |= pieces.limited([c for c in (*self._anew, *agreeing) if c not in alone])
 
         found = Findings(int(self._changed.sum()), int(ran.sum()))
         tried = [crossing for crossing in unseen if isinstance(alone[crossing], Gap)]
@@ -120,6 +124,7 @@ class Inspection:
         for crossing, name in flat_outputs.items():
             if not isinstance(gap := alone.get(crossing), Gap) or gap.is_flat:
                 found.doubts.append(_doubt("flat_output", name))
+        found.doubts += self._partly_nan_outputs()
         found.doubts += self._unreached_bodies(ran)
         found.doubts += self._dropped_branches()
         self._note_state(found, self._changed & ~ran)
@@ -158,6 +163,7 @@ class Inspection:
             for crossing in crossings
             if (gap := self._compare(crossing, expected[crossing], actual[crossing])) is not None
         }
+        gaps |= {each: worst([gap, self._compare_weights(each)]) for each, gap in gaps.items()}
         nudged: list[_Values] = []
         for seed in range(NUDGES):
             if not (close := [each for each, gap in gaps.items() if gap.may_be_rounding]):
@@ -184,6 +190,17 @@ class Inspection:
         ]
         return _Watched(seen, gaps, flat)
 
+    def _compare_weights(self, crossing: Crossing) -> Gap:
+        """A large value is watched in sums, in which one element of a table is lost."""
+        sides = (self._change.before, crossing.old.node), (self._change.after, crossing.new.node)
+        if not all(model.graph.node_has(node, Trait.CONSTANT) for model, node in sides):
+            return Gap(None)
+        old, new = (model.source.constant(model.graph, node) for model, node in sides)
+        if old is None or new is None:
+            return Gap(None)
+        tolerance = self._tolerance._replace(epsilon=self._epsilons[crossing.old.node])
+        return compare(old, new, tolerance)._replace(may_be_rounding=False)
+
     def _compare(
         self,
         crossing: Crossing,
@@ -196,25 +213,40 @@ class Inspection:
         gaps = [
             _compare_sets(old, new, tolerance, moved)
             for old, new, *moved in zip(expected, actual, *nudged, strict=True)
-            if new and any(_is_empty(value) or tells_something(value) for value in old)
+            if new and any(is_empty(value) or tells_something(value) for value in old)
         ]
         return worst(gaps) if gaps else None
 
     def _flat_outputs(self) -> dict[Crossing, str]:
         """Return the outputs that are computed anew, and were the same number on all inputs."""
-        experiment, found = self._experiment, {}
         if is_flat([value for call in self._calls for value in call.feeds.values()]):
             return {}  # The user asked for just that.
+        flat = {name for name, seen in self._results.items() if is_flat(seen)}
+        return {each: name for each, name in self._anew.items() if name in flat} if flat else {}
+
+    def _partly_nan_outputs(self) -> Iterator[Doubt]:
+        """The user's own values are taken as they are."""
+        for name, seen in () if self._experiment.inputs.given else self._results.items():
+            if _has_lasting_nan(seen) and (output := self._output(name)):
+                starts = [each.old.node for each in (*self._crossings, *self._anew)]
+                if fan_out(self._old, self._old.mask(starts))[output.old.node]:
+                    yield _doubt("partly_nan", name)
+
+    @cached_property
+    def _results(self) -> dict[str, list[Value]]:
         values: dict[str, list[Value]] = {}
-        for call, name in experiment.slots:
-            values.setdefault(name, []).append(experiment.expected[call][name])
-        for name, seen in values.items():
-            if (
-                is_flat(seen)
-                and (crossing := self._output(name))
-                and self._varies[crossing.old.node]
-            ):
-                found[crossing] = name
+        for call, name in self._experiment.slots:
+            values.setdefault(name, []).append(self._experiment.expected[call][name])
+        return values
+
+    @cached_property
+    def _anew(self) -> dict[Crossing, str]:
+        """The outputs that follow from an input, and come straight from a change."""
+        found = {
+            crossing: name
+            for name in self._results
+            if (crossing := self._output(name)) and self._varies[crossing.old.node]
+        }
         return {crossing: found[crossing] for crossing in self._change.unproven(list(found))}
 
     def _output(self, name: str) -> Crossing | None:
@@ -236,10 +268,14 @@ class Inspection:
         ]
 
     def _unreached_bodies(self, ran: Mask) -> Iterator[Doubt]:
-        """A body that another tool wrote anew has no boundary of its own to compare."""
+        """A body or result that another tool wrote anew has no boundary of its own to compare."""
         if self._change.is_by_another_tool:
-            is_new = self._change.difference.added & self._new.of_kind(Kind.FUNCTION)
-            unreached = self._new.inside(is_new) & self._changed & ~ran & self._new.ops
+            graph, rebuilt = self._new, self._change.rebuilt
+            is_new = self._change.difference.added & graph.of_kind(Kind.FUNCTION)
+            results = rebuilt & graph.of_kind(Kind.RESULT) & (graph.scope != MAIN)
+            edges = graph.edges[rebuilt[graph.edges.src]]
+            unbounded = graph.inside(is_new) | reach(results, edges.dst, edges.src)
+            unreached = unbounded & self._changed & ~ran & graph.ops
             for node in np.flatnonzero(unreached)[:1].tolist():
                 yield _doubt("unreached_body", self._new.label(node))
 
@@ -355,8 +391,11 @@ def _by_crossing(seen: Observations, crossings: Sequence[Crossing], side: int) -
     return {c: [values.get(_inlets(c)[side], []) for values in seen.values] for c in crossings}
 
 
-def _is_empty(value: Value) -> bool:
-    return isinstance(value, np.ndarray) and not value.size
+def _has_lasting_nan(values: Sequence[Value]) -> bool:
+    """Tell whether an element is NaN in each of the values that have the first one's shape."""
+    arrays = [each for each in values if isinstance(each, np.ndarray) and each.dtype.kind in "fc"]
+    places = [np.isnan(each) for each in arrays if each.shape == arrays[0].shape]
+    return bool(places and np.logical_and.reduce(places).any())
 
 
 def _compare_sets(

@@ -1,6 +1,7 @@
 """Running the two sides of a change by themselves, where the inputs did not put it to the test."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TypeAlias
 
 from graphlab import ops
@@ -12,12 +13,13 @@ from graphlab.core.graph import Tensor
 from graphlab.core.pieces import Piece, cut_piece
 from graphlab.core.traits import CONTROL_FLOW, Kind, Trait
 from graphlab.core.types import Array, TensorType
+from graphlab.core.walks import reach
 from graphlab.support.errors import GraphlabError
 from graphlab.verification.change import Change, Crossing
 from graphlab.verification.comparison import Gap, Tolerance, compare, is_flat, worst
 from graphlab.verification.experiment import Experiment
 from graphlab.verification.sides import Side
-from graphlab.workloads.critical_values import CriticalValues
+from graphlab.workloads.critical_values import CriticalValues, limiters, of_all
 from graphlab.workloads.inputs import Input, Inputs, choices_for, stored_dtype
 
 _MOST_BODIES, _MOST_SINGLE_PIECES = 200, 40  # Each takes two runs, and a walk of the whole graph.
@@ -41,6 +43,7 @@ class Pieces:
         self._change, self._tolerance, self._batch_size = change, tolerance, batch_size
         self._sides = (experiment.earlier, experiment.later)
         self._fed = _fed_values(experiment.earlier, experiment.calls)
+        self._is_given = bool(experiment.inputs.given or experiment.fixed)
         self._cuts = {experiment.earlier.tensor(name): name for name in experiment.cuts}
         for tensor, name in self._cuts.items():
             self._fed[tensor] = [each[name] for each in experiment.expected if name in each]
@@ -70,6 +73,20 @@ class Pieces:
         some = crossings[:_MOST_SINGLE_PIECES]
         return {each: self._attempt([each], is_wide=False)[each] for each in some}
 
+    def limited(self, crossings: Sequence[Crossing]) -> dict[Crossing, Outcome]:
+        """Try those behind a clip or a comparison that changed: it may have run, but never bit."""
+        change = self._change
+        changed = change.before.graph.alive & ~self._kept, change.rebuilt
+        behind = []
+        for model, nodes in zip((change.before, change.after), changed, strict=True):
+            edges = model.graph.edges[nodes[model.graph.edges.dst]]
+            behind.append(reach(nodes & limiters(model), edges.src, edges.dst))
+        some = [c for c in crossings if behind[0][c.old.node] or behind[1][c.new.node]]
+        return {
+            each: self._attempt([each], is_wide=False, at_limits=True)[each]
+            for each in some[:_MOST_SINGLE_PIECES]
+        }
+
     def _wide(self, crossings: Sequence[Crossing]) -> dict[Crossing, Outcome]:
         """A branch that the calls did not take may be meant for inputs of other sizes."""
         found = self._attempt(crossings, is_wide=True)
@@ -79,17 +96,23 @@ class Pieces:
         return found
 
     def _attempt(
-        self, crossings: Sequence[Crossing], *, is_wide: bool, resizes: bool = False
+        self,
+        crossings: Sequence[Crossing],
+        *,
+        is_wide: bool,
+        resizes: bool = False,
+        at_limits: bool = False,
     ) -> dict[Crossing, Outcome]:
         old_scope, new_scope = self._scopes(crossings[0])
-        old_stops, new_stops = self._stops(is_wide)
+        old_stops, new_stops = self._stops(is_wide, at_limits)
         old = cut_piece(self._change.before.graph, old_scope, [c.old for c in crossings], old_stops)
         new = cut_piece(self._change.after.graph, new_scope, [c.new for c in crossings], new_stops)
         try:
             if self._lost is not None:
                 raise self._lost
             inputs = [old.inputs, list(map(self._as_earlier, new.inputs))]
-            trials, is_guess = self._trials(list(dict.fromkeys([*inputs[0], *inputs[1]])), resizes)
+            tensors = list(dict.fromkeys([*inputs[0], *inputs[1]]))
+            trials, is_guess = self._trials(tensors, resizes, at_limits)
             if is_guess and not resizes and self._folds_a_shape(old, new):
                 raise RunError("it depends on a shape that the model does not give")
             expected, actual = (
@@ -132,14 +155,22 @@ class Pieces:
         before, after = self._change.before, self._change.after
         return int(before.graph.scope[old.node]), int(after.graph.scope[new.node])
 
-    def _stops(self, is_wide: bool) -> tuple[Mask, Mask]:
+    @cached_property
+    def _kept(self) -> Mask:
+        """The earlier nodes that are still there, as they were."""
+        return self._change.in_earlier(self._change.after.graph.alive & ~self._change.rebuilt)
+
+    def _stops(self, is_wide: bool, at_limits: bool) -> tuple[Mask, Mask]:
         """Select, in each model, the nodes whose values a piece is given."""
         change, graph = self._change, self._change.before.graph
         if is_wide:
             inner = graph.has(CONTROL_FLOW | Trait.STATEFUL) & ~graph.has(Trait.UNKNOWN)
         else:
             inner = graph.consumers(graph.edges.data) | graph.has(Trait.STATEFUL)
-        inner &= change.in_earlier(change.after.graph.alive & ~change.rebuilt)
+        if at_limits:  # A clip may rightly go because of what a Sigmoid or another clip gives it.
+            ranged = ops.Unary, ops.Activation, ops.Bounded, ops.Maximum, ops.Minimum, ops.Softmax
+            inner &= ~change.before.source.dialect.select(graph, *ranged)
+        inner &= self._kept
         inner |= graph.mask([tensor.node for tensor in self._fed])
         old, new = (
             (g.of_kind(Kind.INPUT, Kind.ARGUMENT) | g.has(Trait.PLACEHOLDER))
@@ -157,16 +188,22 @@ class Pieces:
             raise RunError(f"the step changed its input {graph.label(tensor.node)!r}")
         return Tensor(node, tensor.port)
 
-    def _trials(self, tensors: Sequence[Tensor], resizes: bool) -> tuple[Trials, bool]:
+    def _trials(
+        self, tensors: Sequence[Tensor], resizes: bool, at_limits: bool
+    ) -> tuple[Trials, bool]:
         """An input gets what the calls fed it, or made-up values. Tell if sizes are guessed."""
         model = self._change.before
         types = {tensor: model.source.output_type(model.graph, tensor) for tensor in tensors}
         fed = {t: self._fed[t] for t in tensors if t in self._fed}
+        if at_limits and not self._is_given:
+            fed = {t: values for t, values in fed.items() if values[0].dtype.kind != "f"}
         if resizes:
             if all(types[tensor].fixed_shape is not None for tensor in fed):
                 raise RunError("it reads no input of open size")
             fed = {t: values for t, values in fed.items() if types[t].fixed_shape is not None}
-        described = {str(t): self._describe(t, types[t]) for t in tensors if t not in fed}
+        described = {
+            str(t): self._describe(t, types[t], at_limits) for t in tensors if t not in fed
+        }
         seed = self._sides[0].runtime.settings.seed
         inputs = Inputs(described, seed=seed, batch_size=self._batch_size)
         first, *others = inputs.guesses()
@@ -180,7 +217,7 @@ class Pieces:
             for at in range(max([len(made), *map(len, fed.values())]))
         ], bool(inputs.open_sizes)
 
-    def _describe(self, tensor: Tensor, stated: TensorType) -> Input:
+    def _describe(self, tensor: Tensor, stated: TensorType, at_limits: bool) -> Input:
         """ONNX need not declare a dtype, and then float32 is tried."""
         model = self._change.before
         known = (
@@ -189,9 +226,12 @@ class Pieces:
         known = TensorType(known.dtype or "float32", known.numbers)
         if stored_dtype(known) is None:
             raise RunError(f"no value can be made up for {model.graph.label(tensor.node)!r}")
-        marks = self._critical[0].of_values(tensor.node)
+        by_model = [self._critical[0].of_values(tensor.node)]
         if (partner := int(self._change.difference.partner[tensor.node])) != NONE:
-            marks += self._critical[1].of_values(partner)
+            by_model.append(self._critical[1].of_values(partner))
+        marks = of_all(by_model)
+        if at_limits:
+            marks += [mark._replace(kind="match") for mark in marks if mark.kind == "threshold"]
         sets_a_size = self._critical[0].sets_a_size(tensor.node)
         return Input(known, choices_for("", known, marks, sets_a_size=sets_a_size))
 

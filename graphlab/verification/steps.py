@@ -76,7 +76,8 @@ class Steps:
             faults += reordered_outputs(before, last.model)
         if faults:
             return verdicts.changed_interface(faults)
-        change = Change(before, last.model, [each for step in changed for each in step.decided])
+        decisions = [each for step in changed for each in step.decided]
+        change = Change(before, last.model, decisions, is_routine=self._is_routine(last))
         return self._judge.judge(change, fixed=_fixed(before, last), explains=len(changed) == 1)
 
     def _unchanged(self, model: Model) -> Verdict:

@@ -22,7 +22,7 @@ from graphlab.core.types import Array, TensorType
 from graphlab.core.walks import fan_out
 from graphlab.support.errors import listing
 from graphlab.support.notes import Note, code_of, remark_of
-from graphlab.workloads.critical_values import CriticalValue, CriticalValues
+from graphlab.workloads.critical_values import CriticalValue, CriticalValues, of_all
 from graphlab.workloads.inputs import (
     OMITTED,
     PLAIN_CHOICES,
@@ -43,7 +43,7 @@ _MOST_INPUTS_STUDIED = 100
 _MOST_DEFAULT_ELEMENTS = 1 << 16  # An input with a larger default is a weight.
 _PARTS_OF_A_ROUND, _MOST_PARTS = 4, 16
 _LARGE_GUESSES = 2  # The last ones, which are tried only if the others fail.
-_LEAST_BOUND, _CHEAP_BOUND, _MOST_BOUND = 3, 64, 8192
+_LEAST_BOUND, _CHEAP_BOUND, _USUAL_BOUND, _MOST_BOUND = 3, 64, 8192, 1 << 20
 _BYTES_FOR_A_TRY = 1 << 29  # And four times the weights.
 
 
@@ -326,9 +326,9 @@ def describe_inputs(
         if name not in given[0] and len(inputs) < _MOST_INPUTS_STUDIED:
             for found, tensors in zip(critical, feeds, strict=True):
                 if name in tensors:
-                    marks += found.of_values(tensors[name].node)
+                    marks.append(found.of_values(tensors[name].node))
                     sets_a_size |= found.sets_a_size(tensors[name].node)
-        choices = choices_for(name, known, marks, sets_a_size=sets_a_size)
+        choices = choices_for(name, known, of_all(marks), sets_a_size=sets_a_size)
         samples = runtime.encoded_strings(model, name) if known.dtype == "string" else []
         inputs[name] = Input(known, choices, samples)
         is_flag = known.dtype == "bool" and (known.shape is None or known.elements == 1)
@@ -346,13 +346,15 @@ def describe_inputs(
         for (signature, key), known in runtime.other_inputs(model).items()
     }
     has_open_sizes = any(each.type.fixed_shape is None for each in inputs.values())
+    sizes = [found.of_sizes for found in critical] if has_open_sizes else [set()]
     return Inputs(
         inputs,
         seed=workload.seed,
         batch_size=batch_size,
         given=given,
         is_exhaustive=not isinstance(workload.inputs, Mapping | None),
-        bounds=_bounds([found.of_sizes for found in critical]) if has_open_sizes else [],
+        bounds=_bounds(sizes),
+        disputed=sizes[0] ^ sizes[-1],
         example=runtime.example_sizes(model),
         tie=partial(_tied, model, feeds[0]) if len(named) > 1 else dict,
     )
@@ -392,7 +394,9 @@ def _beside_default(described: Input, is_flag: bool) -> list[Choice]:
     if is_flag:
         return [*choices, OMITTED]
     is_small = (known.elements or 0) <= _MOST_DEFAULT_ELEMENTS
-    return [*[OMITTED] * PLAIN_CHOICES, choices[0] if is_small else OMITTED]
+    # The first choice of integers is ones, and so are many defaults.
+    others = [choices[0], *[Choice("between", 2, 3)] * (choices[0] == Choice("between", 1, 1))]
+    return [*[OMITTED] * PLAIN_CHOICES, *(others if is_small else [OMITTED])]
 
 
 def _bounds(by_model: Sequence[set[CriticalValue]]) -> list[CriticalValue]:
@@ -406,7 +410,9 @@ def _bounds(by_model: Sequence[set[CriticalValue]]) -> list[CriticalValue]:
         return sorted((mark for mark in marks if mark.kind == kind), reverse=True)[:count]
 
     cheap = {mark for mark in found if mark.number <= _CHEAP_BOUND}
-    chosen = largest(found - shared, "threshold", 1) + largest(cheap, "threshold", 1)
-    return list(
-        dict.fromkeys(chosen + largest(found - shared, "match", 1) + largest(found, "match", 2))
-    )
+    usual = {mark for mark in found if mark.number <= _USUAL_BOUND}
+    chosen = [
+        m for some in (found - shared, usual - shared, cheap) for m in largest(some, "threshold", 1)
+    ]
+    chosen += largest(usual - shared, "match", 1) + largest(usual, "match", 2)
+    return list(dict.fromkeys(chosen))

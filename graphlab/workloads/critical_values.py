@@ -1,8 +1,8 @@
 """The numbers at which a model's behaviour turns, found in its own constants."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.sparse import csgraph
@@ -19,14 +19,34 @@ _COMPARISONS = (ops.Less, ops.LessEqual, ops.Greater, ops.GreaterEqual, ops.Maxi
 _POLES = (ops.Sqrt, ops.Rsqrt, ops.Log, ops.Reciprocal, ops.Normalization)
 _MOST_READERS = 100
 _MOST_VALUES = 8  # A constant with more is a weight.
-_MOST_HOPS = 3
+_MOST_HOPS, _MOST_STEPS_BACK = 3, 8
+_WHOLE_NUMBERS = {"float16": 2**11, "bfloat16": 2**8, "float32": 2**24}  # How far each holds all.
+
+_Undo: TypeAlias = Callable[[float, float, int], float]
+"""From an op's result, its constant operand and that operand's port, to the other operand."""
+_UNDO: dict[type[ops.Op], _Undo] = {
+    ops.Add: lambda result, constant, _: result - constant,
+    ops.Sub: lambda result, constant, port: result + constant if port else constant - result,
+    ops.Mul: lambda result, constant, _: result / constant,
+    ops.Div: lambda result, constant, port: result * constant if port else result,
+}
 
 
 class CriticalValue(NamedTuple):
     """What values or sizes are held against."""
 
-    kind: str  # A "threshold", a "match", a table's "rows", or a "pole" at zero.
+    kind: str  # A "threshold", a "match", a table's "rows", a "pole" at zero, or a dtype's "limit".
     number: float = 0
+
+
+def of_all(by_model: Sequence[Sequence[CriticalValue]]) -> list[CriticalValue]:
+    """Join those of several forms of a model. A limit that all have is not theirs to answer for."""
+    return [
+        mark
+        for marks in by_model
+        for mark in marks
+        if mark.kind != "limit" or not all(mark in others for others in by_model)
+    ]
 
 
 class CriticalValues:
@@ -40,14 +60,35 @@ class CriticalValues:
         """Return what the values that follow from a node are held against, nearest first."""
         if not self._turning.any():
             return []
-        order = csgraph.breadth_first_order(self._value_links, node, return_predecessors=False)
+        order, parents = csgraph.breadth_first_order(self._value_links, node)
         follows = self._graph.mask(order)
         found = []
         for reader in order[self._turning[order]][:_MOST_READERS].tolist():
             for port, tensor in enumerate(self._graph.inputs(reader)):
-                if not follows[tensor.node] or port == 0:
-                    found += self._at(reader, port) if reader != node else []
+                if reader != node and (not follows[tensor.node] or port == 0):
+                    found += [self._traced(m, reader, parents) for m in self._at(reader, port)]
         return list(dict.fromkeys(found))
+
+    def _traced(self, mark: CriticalValue, reader: int, parents: Ids) -> CriticalValue:
+        """Undo the scales and offsets on the way to a reader: `x / 255 > 2` turns at 510."""
+        if mark.kind not in ("threshold", "match"):
+            return mark
+        number, node = mark.number, int(parents[reader])
+        for _ in range(_MOST_STEPS_BACK):
+            if parents[node] < 0:
+                return mark._replace(number=number)
+            if not self._by_element[node]:
+                break
+            number, node = self._undone(number, node), int(parents[node])
+        return mark
+
+    def _undone(self, result: float, node: int) -> float:
+        undo = next((undo for mask, undo in self._undoings if mask[node]), None)
+        for port, operand in enumerate(self._graph.inputs(node) if undo else ()):
+            value = self._small_constant(self._origin(operand))
+            if undo and value is not None and value.size and value.flat[0]:
+                return float(undo(result, float(value.flat[0]), port))
+        return result
 
     def sets_a_size(self, node: int) -> bool:
         """Tell whether a node's values decide how large a tensor is, or how long a loop runs."""
@@ -85,9 +126,13 @@ class CriticalValues:
             if port < 2 and (rows := self._rows(operand)):
                 yield CriticalValue("rows", rows)
         elif self._casts[reader]:
-            dtype = numpy_dtype(source.output_type(graph, Tensor(reader)).dtype)
-            if dtype is not None and dtype.kind in "iu" and dtype.itemsize < 4:
-                yield CriticalValue("threshold", np.iinfo(dtype).max)
+            name = source.output_type(graph, Tensor(reader)).dtype
+            if name in _WHOLE_NUMBERS:
+                yield CriticalValue("limit", _WHOLE_NUMBERS[name])
+            elif (dtype := numpy_dtype(name)) is not None and dtype.kind in "iu":
+                kinds = {1: ("threshold", "limit"), 2: ("threshold", "limit"), 4: ("limit",)}
+                for kind in kinds.get(dtype.itemsize, ()):
+                    yield CriticalValue(kind, np.iinfo(dtype).max)
         elif (value := self._small_constant(operand)) is not None:
             kind = "match" if self._matches[reader] else "threshold"
             yield from (
@@ -123,6 +168,14 @@ class CriticalValues:
 
     def _select(self, *kinds: type[ops.Op]) -> Mask:
         return self._model.source.dialect.select(self._graph, *kinds)
+
+    @cached_property
+    def _by_element(self) -> Mask:
+        return self._keeps_value | self._select(ops.Elementwise, ops.Movement, ops.Reduce)
+
+    @cached_property
+    def _undoings(self) -> list[tuple[Mask, _Undo]]:
+        return [(self._select(kind), undo) for kind, undo in _UNDO.items()]
 
     @cached_property
     def _poles(self) -> Mask:
@@ -174,6 +227,13 @@ class CriticalValues:
         sets = np.where(edges.dst_port == 0, first[edges.dst], later[edges.dst]) & edges.data
         src, dst = self._flow
         return reach(graph.producers(sets), dst, src)
+
+
+def limiters(model: Model) -> Mask:
+    """Select the ops that act otherwise past some number, which their inputs may never reach."""
+    select, graph = model.source.dialect.select, model.graph
+    bends = select(graph, ops.Activation) & ~select(graph, ops.Unary)
+    return (bends | select(graph, *_COMPARISONS, ops.Bounded)) & follows_from_inputs(model)
 
 
 def value_flow(model: Model) -> tuple[Ids, Ids]:

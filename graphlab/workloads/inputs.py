@@ -8,7 +8,7 @@ ways in which it departs from that. So one that the model refuses can be tried a
 import math
 import re
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import cycle
 from typing import Any, NamedTuple, TypeAlias
 
@@ -31,7 +31,7 @@ _NEAR_ZERO = 1e-3  # Its square is about the size of the usual epsilons.
 _WORDS = ([b""], [b"0", b"1", b"2"], [b"one", b"two words", b"Three more words."])
 InputShapes: TypeAlias = dict[str, tuple[int, ...]]
 
-_MOST_BOUNDS = 4
+_MOST_BOUNDS, _MOST_SINGLE_ONES = 4, 4
 _MOST_ELEMENTS_AT_A_BOUND = 1 << 21
 _IMAGES = (None, None, None, 3)
 
@@ -51,7 +51,7 @@ OMITTED = Choice("omitted")
 _ONES = Choice("between", 1, 1)
 _UNIT = Choice("between", 0, 1)
 _BY_NAME = {  # No graph says that other values are senseless for these, though they would run.
-    r"mask": [_ONES, Choice("padded"), Choice("padded")],
+    r"mask(?!ed)": [_ONES, Choice("padded"), Choice("padded")],
     r"position|(^|_)pos(_ids)?$": [Choice("counting"), Choice("counting"), Choice("between", 0, 9)],
     r"lengths?$|(^|_)lens?$": [Choice("length"), Choice("shorter"), Choice("shorter")],
 }
@@ -72,12 +72,20 @@ def choices_for(
         return [Choice("words", at) for at in range(len(_WORDS))]
     is_few = known.shape is None or (known.elements or math.inf) <= _FEW_ELEMENTS
     is_quantized = dtype.kind in "iu" and dtype.itemsize <= 2
+    past_limits = [
+        Choice("between", number + 1, 2 * number)
+        for kind, number in critical
+        if kind == "limit"
+        and dtype.kind in "iu"
+        and not sets_a_size
+        and number < np.iinfo(dtype).max
+    ]
     if dtype.kind in "biu" and not is_quantized:
         for pattern, choices in _BY_NAME.items():
             if re.search(pattern, name.lower().removesuffix(":0")) and (
                 dtype.kind != "b" or "mask" in pattern
             ):
-                return choices
+                return choices if "mask" in pattern else [*choices, *past_limits]
     plain = _plain(dtype, critical, is_few=is_few, sets_a_size=sets_a_size)
     if dtype.kind not in "iuf" or dtype.itemsize == 1:
         return plain
@@ -87,7 +95,7 @@ def choices_for(
     if sets_a_size and dtype.kind == "f":
         return plain
     aims = _aims([mark for mark in critical if low <= mark.number <= high], dtype, is_few)
-    return [*plain, *list(dict.fromkeys(aims))[:_MOST_AIMS]]
+    return [*plain, *list(dict.fromkeys([*past_limits, *aims]))[:_MOST_AIMS]]
 
 
 def _plain(
@@ -194,7 +202,7 @@ class InputRound(NamedTuple):
     choices: Mapping[str, Choice] = {}  # By input, where it is not the first.
     sizes: Mapping[str, int] = {}  # By size, where it is not the guess.
     given: int = 0  # Which of the user's calls it is.
-    is_untied: bool = False  # Axes that only share a name or a place get different sizes.
+    untied_from: int | None = None  # From this axis on, those that share a name or place differ.
 
     def parts(self) -> list["InputRound"]:
         """Return a round for each of its departures from the first, if it has several."""
@@ -215,17 +223,19 @@ class Inputs:
         given: Sequence[Mapping[str, Array]] = (),
         is_exhaustive: bool = False,
         bounds: Sequence[CriticalValue] = (),
+        disputed: Collection[CriticalValue] = (),
         example: Mapping[str, int] = {},
         tie: Callable[[InputShapes], InputShapes] = dict,
     ) -> None:
         """`given` has the user's values for each call. If it `is_exhaustive`, those are all.
 
-        `bounds` are what sizes are held against, `example` has sizes that are known to run,
-        and `tie` mends those that the others decide.
+        `bounds` are what sizes are held against, and only one model has those that are `disputed`.
+        `example` has sizes that are known to run, and `tie` mends those that the others decide.
         """
         self.inputs, self._seed, self._batch_size = inputs, seed, batch_size
         self._given, self._is_exhaustive = given or [{}], is_exhaustive
         self._bounds, self._example, self._tie = bounds, example, tie
+        self._disputed = disputed
         self.given = {name for values in given for name in values}
         self.made_up = [
             name
@@ -273,12 +283,16 @@ class Inputs:
             return rounds
         seen = [self.shapes(rounds[0])]
         others = [InputRound(guess, sizes=sizes) for sizes in self._other_sizes(guess)]
-        if self._shares_sizes(untied := InputRound(guess, is_untied=True)):
-            others.append(untied)
+        # Inputs that must have one batch may still have lengths of their own.
+        others += filter(self._shares_sizes, (InputRound(guess, untied_from=at) for at in (0, 1)))
         for each in others:
             if (shapes := self.shapes(each)) not in seen:
                 seen.append(shapes)
                 rounds.append(each._replace(number=len(rounds)))
+        # First choices of integers are all ones, and two elements leave little room for others.
+        larger = next((each for each in others if min(each.sizes.values(), default=0) > 1), None)
+        if larger and any(self.inputs[name].choices[0] == _ONES for name in self.made_up):
+            rounds.append(larger._replace(number=len(rounds), choices=rounds[1].choices))
         return rounds
 
     def _shares_sizes(self, untied: InputRound) -> bool:
@@ -320,10 +334,13 @@ class Inputs:
             dict.fromkeys(usual, 1),
             {size: number + at + 1 for at, (size, number) in enumerate(usual.items())},
         ]
+        others += [{size: 1} for size in list(usual)[:_MOST_SINGLE_ONES]]  # It may be broadcast.
         long = [size for size, (axis, rank) in places.items() if axis or rank == 1] or list(places)
-        for kind, number in self._bounds[:_MOST_BOUNDS]:
-            past_it = dict.fromkeys(long, int(number) + (kind == "threshold"))
-            others.append(dict.fromkeys(usual, 1) | past_it)
+        batches = [size for size in places if size not in long]
+        for bound in self._bounds[:_MOST_BOUNDS]:
+            past_it = int(bound.number) + (bound.kind == "threshold")
+            for some in (long, batches) if batches and bound in self._disputed else (long,):
+                others.append(dict.fromkeys(usual, 1) | dict.fromkeys(some, past_it))
         for sizes in others:
             sizes = {size: number for size, number in sizes.items() if number != usual[size]}
             elements = sum(map(math.prod, self.shapes(first._replace(sizes=sizes)).values()))
@@ -341,9 +358,13 @@ class Inputs:
             for axis, size in enumerate(template):
                 if isinstance(size, str):
                     numbers.setdefault(size, _guessed(axis, len(template), round_.guess))
-        extras = cycle(range(5) if round_.is_untied else [0])
+        extras = cycle(range(5))
+        start = math.inf if round_.untied_from is None else round_.untied_from
         wanted = {
-            name: tuple(s if isinstance(s, int) else numbers[s] + next(extras) for s in template)
+            name: tuple(
+                s if isinstance(s, int) else numbers[s] + (next(extras) if axis >= start else 0)
+                for axis, s in enumerate(template)
+            )
             for name, template in templates.items()
         }
         # Finding ties takes a sweep of the graph, and one length beside the batch has none.

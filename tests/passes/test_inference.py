@@ -86,10 +86,10 @@ def test_a_keras_rnn_whose_signatures_share_a_loop_is_frozen(tmp_path):
 @pytest.mark.parametrize(
     ("seed", "unreached"),
     [
-        (12, "freeze_variables"),
-        (17, "inline_functions"),
-        (20, "freeze_variables"),
-        (41, "freeze_variables"),
+        (12, ["freeze_variables"]),
+        (17, []),
+        (20, ["freeze_variables"]),
+        (41, ["freeze_variables"]),
     ],
 )
 def test_random_programs_compute_the_same_after_every_step(tmp_path, seed, unreached):
@@ -97,10 +97,12 @@ def test_random_programs_compute_the_same_after_every_step(tmp_path, seed, unrea
     trace = fix(model, "inference", serving_default_p=bool(seed % 2))
     doubted = gl.verify(trace).query("verdict != 'equal'")
     # A branch that no input takes cannot run alone if it is handed a variable.
-    assert doubted["pass"].tolist() == [unreached]
+    assert doubted["pass"].tolist() == unreached
     assert doubted["detail"].str.match("No input reaches .* cannot run alone").all()
     assert doubted["inner"].isna().all()
-    assert gl.verify(trace[1].model, trace.model)["verdict"].item() == "equal"
+    ends = gl.verify(trace[1].model, trace.model).iloc[0]
+    assert ends["verdict"] == ("inconclusive" if unreached else "equal")
+    assert ends["detail"].code == ("unreached" if unreached else "compared")
 
 
 @pytest.mark.parametrize("name", ["half-plus-two-tf2", "half-plus-two-gpu"])

@@ -267,3 +267,15 @@ def test_rows_carry_costs_and_on_request_times(tmp_path):
     assert "of 1 timed run" in page and "--shape x=3,4 --benchmark" in page
     older = table.loc[:, :"seconds"]
     assert "2 runs, and no failure" in gl.report(older, tmp_path / "r.html").read_text()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux limits memory.")
+def test_a_worker_keeps_to_the_memory_limit(monkeypatch):
+    def hoards(model):
+        bytes(2 << 30)  # Its pages are never touched.
+        return gl.Edit(model)
+
+    monkeypatch.setenv("GRAPHLAB_MEMORY_GB", "0.1")
+    rows = sweep(GATES, {"hoards": hoards, "fine": "model_pruner"}, workers=1)
+    assert list(rows["status"]) == ["error", "ok"]
+    assert "GRAPHLAB_MEMORY_GB" in rows["error"][0]

@@ -131,7 +131,7 @@ def test_both_sides_get_the_same_random_draws():
 
 
 def test_an_output_that_varies_is_inconclusive_but_hides_no_other():
-    clock = "t = Timestamp(); i = Identity(t); now = Identity(i)"
+    clock = 't = Timestamp(); i = Identity(t, T="float64"); now = Identity(i, T="float64")'
     model = graphs.model(f"{clock}; x = Placeholder(); r = Relu(x); z = Neg(r)", fetch=["now", "z"])
     row = check(model, tolerance=0)
     assert (row["verdict"], row["tensor"], row["detail"].code) == (

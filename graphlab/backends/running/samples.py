@@ -34,9 +34,17 @@ class Condensed(list[Array]):
 def tells_something(value: Value) -> bool:
     """A failure, an empty tensor or one with no finite number comes out alike from any model."""
     value = value[1] if isinstance(value, Condensed) else value
+    if isinstance(value, list):
+        return any(map(tells_something, value))
     if not isinstance(value, np.ndarray):
         return not isinstance(value, Failure)
     return value.size > 0 and (value.dtype.kind not in "fc" or bool(np.isfinite(value).any()))
+
+
+def is_empty(value: Value) -> bool:
+    return (
+        not value.size if isinstance(value, np.ndarray) else isinstance(value, list) and not value
+    )
 
 
 def drift(value: Value, previous: Value) -> Value:
