@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import graphlab as gl
-from graphlab.backends.onnx.runtime import OnnxRuntime
+from graphlab.backends.onnx.runtime import OnnxRunner
 from tests.backends.onnx.models import parse
 from tests.backends.tflite.models import File, schema
 from tests.verification.test_inspection import bypassing, check
@@ -184,8 +184,8 @@ def test_a_second_tflite_signature_gets_other_sizes():
 def test_a_right_pipeline_runs_only_its_ends(monkeypatch):
     trace = gl.run(gl.datasets.load("onnx_decoder"), "inference,simplify")
     assert (trace.steps["status"] == "changed").sum() > 1
-    runs, run = [], OnnxRuntime.run
-    monkeypatch.setattr(OnnxRuntime, "run", lambda *given: runs.append(given) or run(*given))
+    runs, run = [], OnnxRunner.run
+    monkeypatch.setattr(OnnxRunner, "run", lambda *given: runs.append(given) or run(*given))
     assert set(gl.verify(trace)["verdict"]) == {"equal"}
     assert len(runs) == 2
 

@@ -3,7 +3,7 @@
 from graphlab.backends.format import Format
 from graphlab.backends.onnx import opening, recognition
 from graphlab.backends.onnx.runtime.program import OnnxProgram, checked_providers
-from graphlab.backends.onnx.runtime.runtime import OnnxRuntime
+from graphlab.backends.onnx.runtime.runtime import OnnxRunner
 
 FORMAT = Format(
     name="onnx",
@@ -14,8 +14,8 @@ FORMAT = Format(
     recognises=recognition.is_evident,
     read_live=opening.read_live,
     looks_like_model=recognition.looks_like_model,
-    runtime=OnnxRuntime,
+    runtime=OnnxRunner,
     program=OnnxProgram,
     checked_providers=checked_providers,
-    constants_job=OnnxRuntime.constants_job,
+    constants_job=OnnxRunner.constants_job,
 )

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import graphlab as gl
-from graphlab.backends.onnx.runtime import OnnxRuntime
+from graphlab.backends.onnx.runtime import OnnxRunner
 from graphlab.backends.running.child import call
 from tests import corpus
 from tests.backends.onnx.models import X, assert_same, names, ops, optimize, parse, reasons, run
@@ -115,7 +115,7 @@ def test_an_op_that_the_runtime_lacks_is_named():
 
 def test_the_runtime_sends_no_telemetry(monkeypatch):
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
-    new_child = OnnxRuntime.library._replace(module="os")
+    new_child = OnnxRunner.library._replace(module="os")
     assert call(new_child, 60, os.getenv, "ORT_DISABLE_TELEMETRY") == "1"
 
 

@@ -1,5 +1,5 @@
 """ONNX Runtime as a runtime. Only the child process imports it."""
 
-from graphlab.backends.onnx.runtime.runtime import OnnxRuntime
+from graphlab.backends.onnx.runtime.runtime import OnnxRunner
 
-__all__ = ["OnnxRuntime"]
+__all__ = ["OnnxRunner"]

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from graphlab.backends.onnx.runtime.runtime import OnnxRuntime, _with_interface
+from graphlab.backends.onnx.runtime.runtime import OnnxRunner, _with_interface
 from graphlab.backends.onnx.runtime.session import _FATAL_ONLY, _feed
 from graphlab.backends.running.base import Call, Runtime
 from graphlab.backends.running.child import call
@@ -34,7 +34,7 @@ _ANSWER_SECONDS = 60
 
 
 class OnnxProgram(Program):
-    library = OnnxRuntime.library
+    library = OnnxRunner.library
     reports_fusions = True
 
     def __init__(

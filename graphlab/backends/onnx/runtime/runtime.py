@@ -32,7 +32,7 @@ from graphlab.core.types import Array
 _RANDOM = re.compile("Bernoulli|Multinomial|Random(Normal|Uniform)(Like)?|Dropout")
 
 
-class OnnxRuntime(Runtime):
+class OnnxRunner(Runtime):
     library = Library("ONNX Runtime", "onnxruntime", "onnx")
 
     def run(self, model: Model, calls: Sequence[Call]) -> list[Outputs]:
