@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from graphlab.backends.onnx.runtime.runtime import OnnxRunner, _with_interface
+from graphlab.backends.onnx.runtime.runtime import OnnxRunner, with_interface
 from graphlab.backends.onnx.runtime.session import _FATAL_ONLY, _feed
 from graphlab.backends.running.base import Call, Runtime
 from graphlab.backends.running.child import call
@@ -45,7 +45,7 @@ class OnnxProgram(Program):
 
         self.engine, self._calls, self._path = engine, calls, folder / "model.onnx"
         self.library = self.library._replace(sees_gpus=bool(engine.providers))
-        content, self._data_folder = export_to_time(_with_interface(model, calls))
+        content, self._data_folder = export_to_time(with_interface(model, calls))
         self._path.write_bytes(content)
         self._inputs = input_nodes(model.graph)
 

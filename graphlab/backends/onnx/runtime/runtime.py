@@ -38,7 +38,7 @@ class OnnxRunner(Runtime):
     def run(self, model: Model, calls: Sequence[Call]) -> list[Outputs]:
         from graphlab.backends.onnx.exchange import export
 
-        exported = export(_with_interface(model, calls))
+        exported = export(with_interface(model, calls))
         return self._in_child(session.run, *exported, calls, self.settings.optimizes)
 
     def watch(
@@ -51,7 +51,7 @@ class OnnxRunner(Runtime):
         in_main = [inlet for inlet in inlets if graph.scope[inlet.node] == MAIN]
         names = {inlet: f"graphlab/inlet_{index}" for index, inlet in enumerate(in_main)}
         watched = {name: inlet.source(graph) for inlet, name in names.items()}
-        exported = export_watched(_with_interface(model, calls), watched)
+        exported = export_watched(with_interface(model, calls), watched)
         calls = [call._replace(fetches=list(watched) or call.fetches) for call in calls]
         profile = self.settings.folder / "profile" if nodes.any() else None
         results, rows = self._in_child(session.watch, *exported, calls, profile)
@@ -86,7 +86,7 @@ class OnnxRunner(Runtime):
         return {"seed": seed if op == "Dropout" else float(seed)}
 
 
-def _with_interface(model: Model, calls: Sequence[Call]) -> Model:
+def with_interface(model: Model, calls: Sequence[Call]) -> Model:
     """Make outputs of all that the calls fetch, and compute the feeds that are not cropped yet."""
     graph, roots = model.graph, model.root_table
     computed = (roots["role"] == "feed") & ~graph.of_kind(Kind.INPUT)[roots["id"]]
