@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from graphlab.backends.onnx.runtime.runtime import OnnxRunner, with_interface
-from graphlab.backends.onnx.runtime.session import _FATAL_ONLY, _feed
+from graphlab.backends.onnx.runtime.session import FATAL_ONLY, as_feed
 from graphlab.backends.running.base import Call, Runtime
 from graphlab.backends.running.child import call
 from graphlab.backends.running.program import (
@@ -82,7 +82,7 @@ class OnnxProgram(Program):
 
     def _runner(self, session: Any) -> Run:
         calls = [
-            (list(call.fetches), {name: _feed(value) for name, value in call.feeds.items()})
+            (list(call.fetches), {name: as_feed(value) for name, value in call.feeds.items()})
             for call in self._calls
         ]
         return lambda: [session.run(fetches, feeds) for fetches, feeds in calls]
@@ -94,7 +94,7 @@ class OnnxProgram(Program):
         options.graph_optimization_level = (
             levels.ORT_ENABLE_ALL if self.engine.optimizes else levels.ORT_DISABLE_ALL
         )
-        options.log_severity_level = _FATAL_ONLY
+        options.log_severity_level = FATAL_ONLY
         options.intra_op_num_threads = self.engine.threads
         # Threads that went on spinning after a run would slow the model whose turn is next.
         options.add_session_config_entry("session.force_spinning_stop", "1")

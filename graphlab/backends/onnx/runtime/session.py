@@ -15,7 +15,7 @@ from graphlab.backends.running.samples import condensed
 from graphlab.core.types import Array
 
 LEVELS = ("basic", "extended", "layout", "all")
-_FATAL_ONLY = 4
+FATAL_ONLY = 4
 _BFLOAT16, _BFLOAT16_CODE = "tensor(bfloat16)", 16
 
 
@@ -67,7 +67,7 @@ def _open(
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
-    options.log_severity_level = _FATAL_ONLY
+    options.log_severity_level = FATAL_ONLY
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # CI shares its cores.
     options.use_deterministic_compute = True
     options.enable_cpu_mem_arena = False  # It doubles as it grows, and never shrinks.
@@ -89,7 +89,7 @@ def _open(
 
 def _call(session: Any, call: Call) -> Outputs:
     try:
-        feeds = {name: _feed(value) for name, value in call.feeds.items()}
+        feeds = {name: as_feed(value) for name, value in call.feeds.items()}
         ends = (*session.get_inputs(), *session.get_outputs())
         if narrow := {end.name for end in ends if end.type == _BFLOAT16}:
             values = _run_with_bfloat16(session, call.fetches, feeds, narrow)
@@ -127,7 +127,7 @@ def _run_with_bfloat16(
     return list(map(unpacked, results))
 
 
-def _feed(value: Array) -> Array:
+def as_feed(value: Array) -> Array:
     """ONNX Runtime would take the `repr` of bytes for their text."""
     if value.dtype != object:
         return value
