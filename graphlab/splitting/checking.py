@@ -9,6 +9,7 @@ from graphlab.backends.running.base import Call, Failure, Outputs, Runtime
 from graphlab.backends.running.child import RunError, TimeLimitError
 from graphlab.backends.running.samples import tells_something
 from graphlab.core.model import Model
+from graphlab.core.walks import fan_in
 from graphlab.support.errors import listing
 from graphlab.support.notes import Note, remark_of
 from graphlab.support.wording import counted
@@ -37,10 +38,9 @@ def run_in_turn(
             fetches = list({name: None for call in calls for name in call.fetches})
             [expected] = runtime.run(whole, [calls[0]._replace(feeds=feeds, fetches=fetches)])
             values: Outputs = dict(feeds)
-            for number, (piece, file) in enumerate(zip(pieces, files, strict=True)):
-                later = {name for each in pieces[number + 1 :] for name in names_of(each, "feed")}
-                if needed := [n for n in names_of(piece, "fetch") if n in later or n in expected]:
-                    values |= _run_saved(piece, file, needed, values, runtime)
+            plan = _fetches_by_piece(pieces, fetches, runtime)
+            for piece, file, needed in zip(pieces, files, plan, strict=True):
+                values |= _run_saved(piece, file, needed, values, runtime) if needed else {}
     except TimeLimitError as error:
         return about("not_run", None, "time_limit", "{why}.", why=remark_of(error))
     except RunError as error:
@@ -67,6 +67,20 @@ def run_in_turn(
     facts = {"pieces": counted(len(files), "piece"), "outputs": counted(len(gaps), "output")}
     largest = float(max((gap.error or 0 for gap in gaps.values()), default=0))
     return Verdict("equal", None, largest, None, Note("compared", text, **facts))
+
+
+def _fetches_by_piece(
+    pieces: Sequence[Model], outputs: Sequence[str], runtime: Runtime
+) -> list[list[str]]:
+    """Leave out what only the outputs need that the whole could not give: it may fail or hang."""
+    wanted, plan = set(outputs), []
+    for piece in reversed(pieces):
+        roots = [r for r in piece.root_rows if r.role == "fetch" and r.name in wanted]
+        needed = fan_in(piece.graph, piece.graph.mask([root.id for root in roots]))
+        feeds = (root for root in piece.root_rows if root.role == "feed")
+        wanted.update(r.name for r in feeds if needed[r.id] or not runtime.feeds_any_tensor)
+        plan.append(list({root.name: None for root in roots}))
+    return plan[::-1]
 
 
 def _run_saved(

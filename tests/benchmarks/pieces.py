@@ -3,7 +3,7 @@
     python -m tests.benchmarks.pieces MODEL.onnx... [--shape NAME=SIZES]... [--seconds 10]
 
 Each piece has a process and a core, and hands its outputs on through a pipe. The whole runs on the
-first of these cores. ONNX Runtime's optimizer is off, as in the profile that the split balances.
+first of these cores. ONNX Runtime's optimizer is on, as in the profile that the split balances.
 """
 
 import multiprocessing
@@ -29,7 +29,6 @@ def stage(path, core, feeds, sent, source, sink, seconds):
     os.sched_setaffinity(0, {core})
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(path, options)
     inputs, outputs = (
         [e.name for e in each] for each in (session.get_inputs(), session.get_outputs())
