@@ -89,7 +89,8 @@ class Split(Sequence[Model]):
         for number, (piece, contents) in enumerate(zip(self, self._contents, strict=True)):
             own = np.flatnonzero(self._piece == number)
             working = own[(self._times.work.seconds[own] > 0) & ~blocks.is_measure[own]]
-            first = min(working if len(working) else own, key=blocks.rank.__getitem__)
+            order = own[np.argsort(blocks.rank[own])]
+            order = order[np.isin(order, working)] if len(working) else order
             memory = blocks.held_bytes[contents.nodes].sum()
             memory += blocks.live_bytes[blocks.of_node[own]].max()
             sizes = received.get_group(number) if contents.received else pd.Series([0])
@@ -97,7 +98,8 @@ class Split(Sequence[Model]):
             rows.append(
                 {
                     "device": short_device(self._hardware.names[self._devices[number]]),
-                    "starts_at": modules[first].as_py() or graph.name_of(first),
+                    "starts_at": next(filter(None, modules.take(order).to_pylist()), None)
+                    or graph.name_of(order[0]),
                     "nodes": int(piece.graph.ops.sum()),
                     "seconds": self._seconds[number] if is_known or self._is_timed else None,
                     "weight_bytes": int(blocks.held_bytes[contents.nodes & blocks.is_weight].sum()),
@@ -159,9 +161,8 @@ class Split(Sequence[Model]):
     @property
     def headline(self) -> str:
         sizes = self.crossings["bytes"]
-        size = byte_size(None if sizes.isna().any() else int(sizes.sum()))
-        size = size.replace("unknown", "unknown size")
-        text = f"{counted(len(self), 'piece')}, with {counted(len(sizes), 'crossing')} of {size}."
+        text = f"{counted(len(self), 'piece')}, with {counted(len(sizes), 'crossing')}"
+        text += "." if sizes.isna().any() else f" of {byte_size(int(sizes.sum()))} in all."
         if self.latency is None or self.throughput is None:
             return f"{text} Their time is unknown."
         rate = f"{self.throughput:,.0f}" if self.throughput >= 100 else f"{self.throughput:.3g}"
