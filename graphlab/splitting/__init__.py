@@ -69,7 +69,8 @@ def split(
     is_searched = supported is None and modules is None
     if is_searched and (refusal := too_little_is_known(run, times)):
         raise UsageError(join_notes("The pieces cannot be balanced.", refusal))
-    blocks, devices = Blocks(run, repeats_ops=supported is None), np.arange(len(machine.devices))
+    blocks = Blocks(run, repeats_ops=supported is None)
+    devices: Ids = np.arange(len(machine.devices))
     if not blocks.count:
         raise UsageError("The model computes nothing, so there is nothing to split.")
     if supported is not None:

@@ -158,7 +158,8 @@ class Blocks:
         is_value = [known.dtype == "string" or bits_of(known.dtype) is not None for known in types]
         is_tie[~is_tie] = ~np.array(is_value, bool)[index]
         channels = graph.channels[self.nodes[graph.channels.dst]]
-        return np.c_[[edges.src[is_tie], edges.dst[is_tie]], [channels.src, channels.dst]]
+        ties = Edges.concat([edges[is_tie], channels])
+        return np.array([ties.src, ties.dst])
 
     @cached_property
     def _gives_handle(self) -> Mask:
@@ -187,7 +188,9 @@ class Blocks:
         size, edges = self.graph.size, self.edges
         edges = edges[group[edges.src] != group[edges.dst]]
         src, dst = group[edges.src], group[edges.dst]
-        depth = longest_paths(np.zeros(size), Edges.of(src, 0, dst, 0), self.is_placed[edges.src])
+        depth = longest_paths(
+            self.graph.mask([]), Edges.of(src, 0, dst, 0), self.is_placed[edges.src]
+        )
         deepest_first = np.argsort(-depth[src], kind="stable")
         starts, producers = grouped(dst[deepest_first], src[deepest_first], size)
         ends = np.setdiff1d(group[self.nodes], src)

@@ -35,7 +35,8 @@ def balanced(blocks: Blocks, work: Work, hardware: Hardware, count: int) -> Ids:
         raise UsageError(_too_few_places(blocks, count))
     nodes, sizes = np.flatnonzero(blocks.nodes), blocks.tensors[2]
     users = blocks.first_user[nodes]
-    work = Work(*(np.bincount(users, c[nodes], blocks.count) for c in vars(work).values()))
+    columns = (np.bincount(users, column[nodes], blocks.count) for column in vars(work).values())
+    work = Work(*(column.astype(float) for column in columns))
     sizes = np.nan_to_num(sizes, nan=np.nanmax(np.r_[sizes, 1]))
     cuts = _every_cut(blocks, sizes) or _cuts_in_order(blocks, sizes, work.on(hardware, 0))
 
@@ -74,7 +75,7 @@ def balanced(blocks: Blocks, work: Work, hardware: Hardware, count: int) -> Ids:
 
 def at_modules(blocks: Blocks, modules: Sequence[str]) -> Ids:
     """Start a piece with the first block of each module."""
-    provenance, starts = blocks.run.model.provenance, {}
+    provenance, starts = blocks.run.model.provenance, dict[int, str]()
     for module in modules:
         inside = (
             provenance.inside(module) & blocks.is_placed & blocks.graph.ops & ~blocks.is_measure

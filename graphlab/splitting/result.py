@@ -111,7 +111,7 @@ class Split(Sequence[Model]):
             )
         table = pd.DataFrame(rows, dtype=object).rename_axis("piece")
         kinds = {"device": TEXT, "starts_at": TEXT, "seconds": "Float64"}
-        return table.astype({column: kinds.get(column, "Int64") for column in table})
+        return table.astype({column: kinds.get(str(column), "Int64") for column in table})
 
     @cached_property
     def crossings(self) -> pd.DataFrame:
@@ -294,7 +294,7 @@ class Split(Sequence[Model]):
 
     @cached_property
     def _is_unknown(self) -> np.ndarray:
-        return self._blocks.nodes & (self._times.basis == BASES.index("unknown"))
+        return np.asarray(self._blocks.nodes & (self._times.basis == BASES.index("unknown")))
 
     @cached_property
     def _is_timed(self) -> bool:
