@@ -228,10 +228,11 @@ class InputSizes:
                 return f"{name!r} has a size of {number} where {size} makes it {needed}"
         for name, limits in self._program["range_constraints"].items():
             least, most, value = limits["min_val"] or 0, limits["max_val"], bound.get(name)
+            shown = self.ties.get(name, name)  # No table has a name that is tied to others.
             if isinstance(value, int) and _ALWAYS_ALLOWED < least > value:
-                return f"the size {name} must be at least {least}, and is {value}"
+                return f"the size {shown} must be at least {least}, and is {value}"
             if isinstance(value, int) and most is not None and value > most:
-                return f"the size {name} must be at most {most}, and is {value}"
+                return f"the size {shown} must be at most {most}, and is {value}"
         for text, test, size in self._differences(bound):
             if isinstance(size, int) and test in _TESTS and not _TESTS[test](size, 0):
                 return f"the sizes break the program's guard {text:.200}"

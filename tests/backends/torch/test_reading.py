@@ -281,6 +281,16 @@ def test_sizes_outside_the_guards_are_refused():
         assert sizes.refusal(shapes)
 
 
+def test_a_refusal_names_a_tied_size_as_the_tables_do():
+    def sized(name):
+        return [{"as_expr": {"expr_str": f"Symbol('{name}')"}}]
+
+    program = {"range_constraints": {"s2": {"min_val": 4, "max_val": None}}}
+    program["guards_code"] = ["L['y'].size()[0] == 2*L['x'].size()[0]"]
+    sizes = InputSizes(program, {"x": sized("s1"), "y": sized("s2")})
+    assert sizes.refusal({"x": (1,)}) == "the size 2*s1 must be at least 4, and is 2"
+
+
 def test_the_op_table_names_only_ops_that_exist():
     listed = [op for op in TABLE if not op.startswith(("operator.", "torch."))]
     assert [op for op in listed if schema_of(op) is None] == []
