@@ -45,6 +45,7 @@ class Paint(NamedTuple):
     strength: float = 0  # A class goes up to 1, and an amount further.
     bar: tuple[tuple[str, float], ...] = ()
     note: str = ""
+    may_shorten: bool = False  # The note is a name, and no figure.
 
 
 class Colouring(Protocol):
@@ -136,7 +137,7 @@ class Kernels:
         codes[table.index[table["fate"].isin(["folded"])]] = 3
         self.legend = {
             "fused into one kernel": BLUE,
-            "fused into the next": PURPLE,
+            "fused into another": PURPLE,
             "a kernel by itself": GREEN,
             "folded away": GREY,
         }
@@ -154,7 +155,9 @@ class Kernels:
         paint, kernels = self._classes.paint(nodes[codes != NONE]), np.unique(self._kernels[nodes])
         kernels = kernels[kernels != NONE].tolist()
         if len(kernels) == 1 and np.isin(codes, (0, 1)).any():
-            return paint._replace(note=f"in {shorten(self._ran_as.get(kernels[0], ''), 24)}")
+            return paint._replace(
+                note=shorten(self._ran_as.get(kernels[0], ""), 40), may_shorten=True
+            )
         if len(kernels) > 1:
             return paint._replace(note=counted(len(kernels), "kernel"))
         return paint if kernels else paint._replace(note="folded")

@@ -160,6 +160,10 @@ class Scene:
             room = placed.rects[box].width - (30 if outline.opens(box) else 14)
             both = " · ".join(filter(None, [notes[0], amount]))
             note = both if labels.text_width(both, labels.NOTE_SIZE) <= room else amount
+            if tally.paint.may_shorten:
+                shorter = (shorten(note, length) for length in range(len(note), 3, -1))
+                fitting = (s for s in shorter if labels.text_width(s, labels.NOTE_SIZE) <= room + 8)
+                note = next(fitting, "")
         return BoxLook(
             box,
             placed.rects[box],

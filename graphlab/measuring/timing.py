@@ -51,7 +51,7 @@ def reporter(
         yield lambda share: bar.update(share - bar.n)
 
 
-def what_was_timed(workload: Workload, model: Model, calls: Sequence[Call]) -> dict[str, Any]:
+def what_was_timed(workload: Workload, model: Model, calls: Sequence[Call]) -> dict[Any, Any]:
     """Return the `attrs` that say what a table of times is for."""
     return {
         "workload": workload.describe(),

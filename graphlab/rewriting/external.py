@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -35,7 +36,7 @@ REWIRED = Reason("inferred_rewired", f"{_INFERRED} its inputs differ.")
 class ExternalPass(Pass):
     """A pass that a runtime carries out. It reports no decisions, so they are inferred."""
 
-    reasons = (GONE, REPLACED, RENAMED, NEW, CHANGED, REWIRED)
+    reasons: ClassVar[tuple[Reason, ...]] = (GONE, REPLACED, RENAMED, NEW, CHANGED, REWIRED)
 
     def _check_timeout(self, timeout: object) -> None:
         is_valid = isinstance(timeout, int | float) and 0 < timeout <= MAX_SECONDS

@@ -331,7 +331,7 @@ def node_cost(session: Session, node: int) -> NodeCost | None:
     if (times := known.profile(trace, step)) is not None:
         facts |= _as_deployed(times, node)
         is_fused = times["kernel"].isin(times["kernel"][[node]].dropna())
-        fused_with = times.index[is_fused].drop(node, errors="ignore").tolist()
+        fused_with = times.index[is_fused].drop([node], errors="ignore").tolist()
     if known.has_schedule(trace, step) and node in (run := known.schedule(trace, step)).index:
         facts["Simulated"] = _simulated(
             run.loc[node], node in set(run.transfers.query("critical")["id"])
@@ -366,7 +366,7 @@ def _as_deployed(times: pd.DataFrame, node: int) -> dict[str, str]:
     whose = " for the whole kernel" if row["fate"] == "fused" else ""
     return {
         "Measured": _measured(times.loc[row["kernel"]], total, whose),
-        "Ran as": row["ran_as"] + (f" on {row['provider']}" if "provider" in row else ""),
+        "Ran as": str(row["ran_as"]) + (f" on {row['provider']}" if "provider" in row else ""),
     }
 
 

@@ -80,7 +80,7 @@ class OnnxRuntime(ExternalPass):
         from graphlab.backends.onnx.exchange import annotated_tensors, export, take_back
         from graphlab.backends.onnx.runtime.plans import absorbers
 
-        library = onnx.OnnxRuntime.library
+        library = onnx.OnnxRunner.library
         library.require("Running ONNX Runtime's optimizer")
         with tempfile.TemporaryDirectory(prefix="graphlab-") as folder:
             path = Path(folder, "optimized.onnx")
