@@ -64,7 +64,8 @@ def error_by_depth(table: pd.DataFrame) -> theme.Figure:
             text=theme.text(label or rows["name"][worst], 48),
             xanchor="left" if worst <= len(rows) / 2 else "right",
             ax=12 if worst <= len(rows) / 2 else -12,
-            ay=-20,
+            ayref="y",  # Above the line, wherever that runs.
+            ay=top + 0.12 + (top - bottom) / 20,
             arrowcolor=theme.GREY,
             standoff=5,
         )

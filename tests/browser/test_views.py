@@ -194,3 +194,14 @@ def test_the_explorer_fits_the_window_and_can_fill_it(lab):
     lab.page.keyboard.press("Escape")
     expect(lab.button("Fill the window")).to_be_visible()
     assert explorer.bounding_box()["x"] > 0
+
+
+def test_a_layers_error_leads_to_its_node(lab):
+    lab.run("ex = gl.explore('onnx_decoder'); ex.apply('simplify,set_opset(23),fuse'); ex")
+    lab.tab("Errors")
+    lab.out.locator(".gl-submit", has_text="Compare").click()
+    expect(lab.plot("Error along the depth")).to_be_visible(timeout=120_000)
+    name = lab.rows().locator("td:first-child").first.inner_text()
+    lab.rows().first.click()
+    expect(lab.out.locator("tr.current")).to_contain_text(name)
+    lab.holds("ex.selection is None", False)

@@ -182,8 +182,8 @@ class OnnxSource(ModelSource, Crops):
 
     def earlier_names(self, graph: Graph, tensor: Tensor) -> list[str]:
         """ONNX Runtime's quantizer names a tensor's integers after it."""
-        stem = self.tensor_name(graph, tensor).removesuffix("_quantized")
-        return [stem] if self.quantization(graph, tensor) else []
+        stem, _, ending = self.tensor_name(graph, tensor).rpartition("_")
+        return [stem] if ending == "quantized" and self.quantization(graph, tensor) else []
 
     def quantization(self, graph: Graph, tensor: Tensor) -> Quantization | None:
         return quantization.as_read(graph, self.payload, tensor)
