@@ -69,6 +69,9 @@ class OnnxSource(ModelSource, Crops):
         newest = (1 << 31) - 1
         return ops.op_traits(domain, name, self.payload.opsets.get(domain, newest))
 
+    def knows_op(self, op: str) -> bool:
+        return op in ops.standard_domains() or ":" in op or super().knows_op(op)
+
     def attributes(self, graph: Graph, node: int) -> dict[str, object]:
         if int(graph.kind[node]) != Kind.OP:
             known = self.output_type(graph, Tensor(node))
