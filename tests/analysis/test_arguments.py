@@ -57,7 +57,7 @@ def test_every_analysis_answers_alike_on_every_sample(name, columns):
         "model": model,
         "trace": trace,
         "models": {"input": model},
-        "supported": ["Add"],
+        "supported": model.nodes.query("kind == 'op'")["op"].tail(1).tolist(),
         "names": model.roots["id"],
         "nodes": gl.analysis.removal_costs(model),
     }
