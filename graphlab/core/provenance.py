@@ -164,7 +164,8 @@ def _lenders(graph: Graph, scopes: Strings, is_placed: Mask, scopes_are_complete
         pointer[borrowers[is_free]] = lenders[is_free]
         pointer = follow(pointer)
         lender = np.where(is_placed[pointer], pointer, lender)
-        return is_placed.take(lender)
+        has_module: Mask = is_placed[lender]
+        return has_module
 
     into_ops = edges[graph.ops[edges.dst]]
     into_ops = into_ops[np.argsort(into_ops.src, kind="stable")]
