@@ -268,7 +268,7 @@ class _Hearing:
     def _is_vague(self, culprit: str | None) -> bool:
         """The graphs tell nothing where only variables differ, and a call is a whole network."""
         graphs = self._change.before.graph, self._change.after.graph
-        calls = (g.label(node) for g in graphs for node in np.flatnonzero(g.has(Trait.CALL)))
+        calls = (g.label(int(at)) for g in graphs for at in np.flatnonzero(g.has(Trait.CALL)))
         return culprit is None or culprit in calls
 
     def _reservation(self) -> Verdict | None:

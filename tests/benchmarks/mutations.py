@@ -230,6 +230,8 @@ def main(wanted, seed, share):
                 if row["verdict"] == "equal":
                     print("  missed: {kind} at {node}, as {setting}".format(**row), flush=True)
             rows += found
+    if not rows:
+        sys.exit("No edit changed a result.")
     table = pd.DataFrame(rows)
     for columns in (["setting", "outputs"], ["format"], ["kind"]):
         print(pd.crosstab([table[column] for column in columns], table["verdict"], margins=True))
