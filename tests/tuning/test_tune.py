@@ -174,7 +174,7 @@ def test_it_stops_trying_when_the_time_is_up(stopwatch, monkeypatch):
     stopwatch(lambda nodes, race: races_run.append(race) or 1)
     monkeypatch.setattr(races.Budget, "left", property(lambda _: -1 if races_run else 60))
     trace = tuned(layers(), relu_as_maximum, relu_as_abs)
-    assert outcomes(trace) == [("relu_as_maximum", "no_gain")] and set(races_run) == {0}
+    assert outcomes(trace) == [("relu_as_maximum", "undecided")] and set(races_run) == {0}
     assert "out_of_time" in map(code_of, trace[-1].notes)
 
 
