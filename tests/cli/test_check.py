@@ -50,7 +50,7 @@ def graphlab(line, status=0):
         ("empty.onnx empty.onnx", 3, "inconclusive"),
         ("unknown.onnx unknown.onnx", 3, "not run"),
         ("unknown.onnx longer.onnx --max-growth 0", 1, "grew past"),
-        ("picky.onnx picky.onnx", 3, "give 'N' with --shape, or values with --inputs"),
+        ("picky.onnx picky.onnx", 3, "'N' (axis 0 of 'x') with --shape, or values with --inputs"),
         ("picky.onnx picky.onnx --shape N=7", 0, "outputs are equal"),
         ("base.onnx missing.onnx", 2, "missing.onnx"),
         ("base.onnx base.onnx --max-growth nan", 2, "not a percentage"),
