@@ -147,6 +147,17 @@ def test_the_blocked_layout_is_kept(check, tmp_path, rule):
     assert check(onnx.load(tmp_path / "images.onnx"), rule, *shapes) == "changed"
 
 
+def test_an_image_that_may_be_empty_passes_no_new_convolution(check):
+    weights = {"w": np.ones((16, 16, 3, 3))}
+    body = "a = LeakyRelu(x) y = Conv<pads = [2, 2, 2, 2]>(a, w)"
+    message = program({"x": (1, 16, 4, "W")}, body, weights)
+    assert check(message, "activation_as_convolution", {"x": (1, 16, 4, 0)}) == "unchanged"
+    body = "c = Conv(x, w) t = Transpose<perm = [0, 1, 3, 2]>(z) y = Add(c, t)"
+    message = program({"x": (1, 16, 3, 3), "z": (1, 16, "W", 4)}, body, weights)
+    shapes = {"x": (1, 16, 3, 3), "z": (1, 16, 0, 4)}
+    assert check(message, "shortcut_as_convolution", shapes) == "unchanged"
+
+
 def test_a_constant_takes_the_rank_of_a_column(check):
     message = program({"x": ("N", 2000, 1)}, "a = Sub(c, x) y = Div(a, c)", {"c": [3.0]})
     assert check(message, "constant_of_full_rank", {"x": (2, 2000, 1)}) == "changed"

@@ -141,11 +141,28 @@ def activation_as_convolution(activation: Node, match: Match) -> Node | None:
             return None
         x, factor = scaling.a, by.item() if isinstance(scaling, ops.Mul) else 1 / by.item()
     is_fused_already = match.peek(x, "Conv") and match.is_only_reader(x)
-    # A convolution refuses an image without pixels, so there must be one that reads these anyway.
-    is_read = any(match.peek(each, "Conv") for each in match.readers(match.output))
+    # A convolution refuses an image without pixels, so there must be one that does so anyway.
+    readers = [conv for each in match.readers(match.output) if (conv := match.peek(each, "Conv"))]
+    has_pixels = all((match.type(x).numbers or [None])[-2:]) or _is_convolved(x, match)
+    is_read = any(has_pixels or _needs_pixels(conv, match) for conv in readers)
     if is_fused_already or not is_read or not (scaled := _scaling_conv(x, factor, match)):
         return None
     return Node(activation.op, [scaled, *activation.inputs[1:]], activation.attributes)
+
+
+def _is_convolved(image: Operand, match: Match, depth: int = 4) -> bool:
+    """Tell whether it is what a convolution gives, alone or in a sum."""
+    if add := depth and match.peek(image, ops.Add):
+        return any(_is_convolved(each, match, depth - 1) for each in (add.a, add.b))
+    return match.peek(image, "Conv") is not None
+
+
+def _needs_pixels(conv: Node, match: Match) -> bool:
+    """Tell whether a convolution slides over the rule's output, and its padding fills no window."""
+    if conv.inputs[0] != match.output or not (window := _Window.of(conv, match)):
+        return False
+    axes = zip(*window, strict=True)
+    return all(before + after <= (side - 1) * gap for side, _, gap, before, after in axes)
 
 
 @rule(ops.Add)
@@ -153,6 +170,9 @@ def shortcut_as_convolution(add: ops.Add, match: Match) -> Op | None:
     """What is added to a convolution now passes one that copies it, into the blocked layout."""
     if not (match.peek(add.a, "Conv") and match.peek(add.b, *_UNBLOCKED)):
         return None
+    sizes = ((match.type(each).numbers or ())[2:] for each in (add.a, add.b))
+    if any(own == 1 and not other for own, other in zip(*sizes, strict=False)):
+        return None  # It may be broadcast to an image without pixels, which a convolution refuses.
     copy = _scaling_conv(add.b, 1, match)
     return ops.Add(add.a, copy) if copy else None
 
