@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from numbers import Integral
 
 import numpy as np
+import pandas as pd
 
 from graphlab.core.columns import NONE, Ids
 from graphlab.core.graph import MAIN
@@ -16,7 +17,7 @@ from graphlab.passes import FreezeVariables, RemoveUnusedOps
 from graphlab.pipeline.runner import run as run_passes
 from graphlab.placement.accelerators import partitions
 from graphlab.placement.schedule import too_little_is_known
-from graphlab.placement.times import Seconds, time_nodes
+from graphlab.placement.times import Seconds, profiled_names, time_nodes
 from graphlab.splitting import cuts
 from graphlab.splitting.blocks import Blocks
 from graphlab.splitting.building import Builder
@@ -69,8 +70,11 @@ def split(
     is_searched = supported is None and modules is None
     if is_searched and (refusal := too_little_is_known(run, times)):
         raise UsageError(join_notes("The pieces cannot be balanced.", refusal))
-    blocks = Blocks(run, repeats_ops=supported is None)
     devices: Ids = np.arange(len(machine.devices))
+    fused = _fused(seconds) if is_searched else None
+    blocks = Blocks(run, repeats_ops=supported is None, fused=fused)
+    if fused is not None and blocks.computes.sum() < len(devices):
+        blocks = Blocks(run)  # A provider may run most of the model as one kernel.
     if not blocks.count:
         raise UsageError("The model computes nothing, so there is nothing to split.")
     if supported is not None:
@@ -102,6 +106,15 @@ def _machine(into: object, modules: object, supported: object) -> Machine:
     if needed not in (None, count):
         raise UsageError(f"These cuts need {needed:,} devices, not {count:,}.")
     return machine or Machine([f"/cpu:{number}" for number in range(count)])
+
+
+def _fused(seconds: Seconds) -> Ids | None:
+    """Pair each node of a profile with the one that has its time. Apart, they would take longer."""
+    if not (isinstance(seconds, pd.DataFrame) and "kernel" in seconds and profiled_names(seconds)):
+        return None
+    kernels = seconds["kernel"]
+    kernels = kernels[kernels.isin(kernels.index)]
+    return np.array([kernels.index, kernels], np.int64)
 
 
 def _self_contained(model: Model) -> Model:

@@ -27,9 +27,12 @@ _MOST_REPEATED_BYTES = 1024
 
 
 class Blocks:
-    """Unless it `repeats_ops`, only inputs and weights are repeated."""
+    """Unless it `repeats_ops`, only inputs and weights are repeated.
 
-    def __init__(self, run: Run, *, repeats_ops: bool = True) -> None:
+    `fused` has two rows of nodes, and those of one column stay together.
+    """
+
+    def __init__(self, run: Run, *, repeats_ops: bool = True, fused: Ids | None = None) -> None:
         self.run, self.repeats_ops, model = run, repeats_ops, run.model
         graph = self.graph = model.graph
         self.nodes: Mask = run.nodes & (graph.scope == MAIN)
@@ -45,6 +48,8 @@ class Blocks:
 
         self.is_placed = self._placed()
         ends = np.c_[self._ties(), self._ties_to_hidden_state()]
+        if fused is not None:
+            ends = np.c_[ends, fused[:, self.is_placed[fused].all(axis=0)]]
         src, dst = np.r_[self.edges.src, ends[0], ends[1]], np.r_[self.edges.dst, ends[1], ends[0]]
         # By node: a rank that grows along every edge. Those of one block share it.
         self.rank = self._in_walk_order(topological_rank(graph.size, src, dst))

@@ -152,15 +152,17 @@ class Builder:
             return False
         axes, is_whole = slice(op.start, op.stop), not op.start and op.stop is None
         is_same = None not in first.shape[axes] and first.shape[axes] == second.shape[axes]
-        if not is_same and self._is_cache[own.node] and other in self._tied_sizes:
+        if not is_same and self._is_cache[[own.node, other.node]].all():
             is_same = self._tied_sizes[own][axes] == self._tied_sizes[other][axes]
         return is_same and (not is_whole or first.dtype == second.dtype)
 
     @cached_property
     def _is_cache(self) -> Mask:
-        """Select the inputs that the model appends to. Their sizes do not broadcast."""
-        edges, joins = self.graph.edges, self.model.source.dialect.select(self.graph, ops.Concat)
-        return self.graph.producers(joins[edges.dst]) & self.model.fed
+        """Select the inputs that the model only appends to. Any other may be broadcast."""
+        graph, edges = self.graph, self.blocks.edges
+        joins = self.model.source.dialect.select(graph, ops.Concat)
+        is_used = graph.mask(edges.src[(graph.ops & ~joins & ~self.blocks.is_measure)[edges.dst]])
+        return graph.mask(edges.src[joins[edges.dst]]) & ~is_used & self.model.fed
 
     @cached_property
     def _tied_sizes(self) -> dict[Tensor, list[object]]:

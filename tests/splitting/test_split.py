@@ -89,6 +89,25 @@ def test_a_piece_has_only_its_own_cache_and_weights_and_gets_no_shape(name):
     assert not second.str.contains("layers.0").any()
 
 
+@pytest.mark.parametrize("rows", [(3, 1), (1, 3)])
+def test_an_input_that_is_joined_and_also_broadcast_is_no_cache(rows, tmp_path):
+    nodes = [
+        helper.make_node("Concat", ["z", "z"], ["joined"], axis=1),
+        node("Add", ["x", "z"], "a"),
+        node("Tanh", ["a"], "b"),
+        node("Mul", ["b", "x"], "c"),
+        node("Shape", ["z"], "shape"),
+        helper.make_node("Cast", ["shape"], ["sizes"], to=TensorProto.FLOAT),
+        node("ReduceSum", ["sizes"], "sum"),
+        node("Add", ["c", "sum"], "y"),
+    ]
+    model = onnx_model(nodes, {"x": ["n", 4], "z": ["n", 4]}, {"y": None, "joined": None})
+    x, z = (np.ones((count, 4), "f") for count in rows)
+    pieces = gl.split(model, 2, seconds=dict.fromkeys(model.nodes.index, 1.0))
+    found = in_turn(pieces.save(tmp_path), {"x": x, "z": z})
+    np.testing.assert_allclose(found["y"], np.tanh(x + z) * x + sum(z.shape), rtol=1e-5)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_cuts_equal_those_of_an_exhaustive_search(seed):
     rng, count, size = np.random.default_rng(seed), 2 + seed % 2, 7
@@ -119,6 +138,15 @@ def test_a_long_model_is_balanced_and_cut_where_it_is_narrow():
     pieces = gl.split(layers([16, 16, 16, 1] * 300 + [16]), 3, {"n": 8})
     assert pieces.crossings["bytes"].tolist() == [32, 32]
     assert pieces.speedup > 2.85
+
+
+def test_no_cut_parts_a_kernel_of_the_profile_unless_it_must():
+    model = layers([8, 8, 2, 8, 8])  # The narrowest place is inside the kernel.
+    ids = model.nodes.query("op == 'MatMul'").index
+    times = {"seconds": [1, 1, None, 2], "calls": [1, 1, 0, 1], "kernel": ids[[0, 1, 1, 3]]}
+    profile = model.nodes.loc[ids, ["name"]].assign(**times)
+    assert gl.split(model, 2, {"n": 1}, seconds=profile).piece_of[ids].tolist() == [0, 0, 0, 1]
+    assert len(gl.split(model, 4, {"n": 1}, seconds=profile)) == 4
 
 
 def test_memory_limits_and_speeds_move_the_cut():
