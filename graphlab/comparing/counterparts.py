@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -144,11 +144,11 @@ def find_counterparts(before: Activations, after: Activations) -> list[Counterpa
     is_one_format = before.model.format == after.model.format
     named = _by_name(before, after, is_one_format)
     found: dict[Tensor, list[Tensor]] = defaultdict(list)
-    for old, new in pair_ends(list(before.outputs), list(after.outputs), by_place=True):
-        tensor = before.outputs[old]
+    for old_root, new_root in pair_ends(list(before.outputs), list(after.outputs), by_place=True):
+        tensor = before.outputs[old_root]
         while not is_one_format and before.graph.node_has(tensor.node, Trait.IDENTITY):
             tensor = before.graph.inputs(tensor.node)[0]
-        found[after.outputs[new]].append(tensor)
+        found[after.outputs[new_root]].append(tensor)
     for old_end, new_end in _pair_inputs(before, after):
         found[new_end].append(old_end)
     sure = set(found) | (named.keys() if is_one_format else set())
@@ -179,11 +179,12 @@ def pair_ends(
 ) -> list[tuple[Root, Root]]:
     """Pair inputs, or outputs: by a signature's key, by name, and perhaps the rest in order."""
     pairs: dict[Root, Root] = {}
-    for label in (
+    labels: Sequence[Callable[[Root], Hashable]] = (
         lambda root: root.key and (root.source, root.key),
         lambda root: root.name.removesuffix(":0"),
         lambda root: root.key or root.name.removesuffix(":0"),
-    ):
+    )
+    for label in labels:
         labelled = {label(root): root for root in reversed(old) if label(root)}
         for root in new:
             if root not in pairs and label(root) in labelled:
@@ -244,7 +245,7 @@ def _add_by_origin(
 
 
 def _by_line_and_stem(side: Activations) -> Mapping[Hashable, Sequence[Tensor]]:
-    groups = defaultdict(list)
+    groups: dict[Hashable, list[Tensor]] = defaultdict(list)
     for tensor in side.layers:
         if (origin := side.origins[tensor.node])[1]:
             name = side.model.source.tensor_name(side.graph, tensor)
@@ -253,7 +254,8 @@ def _by_line_and_stem(side: Activations) -> Mapping[Hashable, Sequence[Tensor]]:
 
 
 def _leaving_modules(side: Activations) -> Mapping[Hashable, Sequence[Tensor]]:
-    graph, groups = side.graph, defaultdict(list)
+    graph = side.graph
+    groups: dict[Hashable, list[Tensor]] = defaultdict(list)
     for tensor in side.layers:
         module = side.origins[tensor.node][0]
         ends = side.dequantized.get(tensor, [tensor])

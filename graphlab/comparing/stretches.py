@@ -150,7 +150,8 @@ class Stretches:
             for each in now
             if each.later in actual and (pair := _closest(each, expected, actual[each.later]))
         }
-        put_off, errors = [], {self._after.side.settled(t): p.apart.error for t, p in pairs.items()}
+        put_off: list[Counterpart] = []
+        errors = {self._after.side.settled(t): p.apart.error for t, p in pairs.items()}
         for each in reversed(now):
             end = self._after.side.settled(each.later)
             if each.is_guess and errors.get(end, 0) > _UNLIKE:
@@ -244,7 +245,7 @@ def _with_stand_ins(
 ) -> tuple[Model, dict[Tensor, Tensor]]:
     """Put an identity after each tensor, so that it can be computed while its readers are fed."""
     graph, edit, edges = model.graph, Edit(model), model.graph.edges
-    stand_ins = {}
+    stand_ins: dict[Tensor, Tensor] = {}
     for tensor in tensors:
         name, spec = f"graphlab/given_{len(stand_ins)}", model.source.make_identity(graph, [tensor])
         spec = replace(spec, outputs=spec.outputs or (model.types.stated(tensor),))

@@ -132,8 +132,9 @@ def _time_by_module(
     columns = {}
     for label, model, inputs in zip(("before", "after"), models, fed, strict=True):
         device = workload.device if format_of(model).runtime.uses_gpus else "cpu"
-        options = {"timeout": workload.timeout, "allow_side_effects": workload.allow_side_effects}
-        times = profile(model, inputs, device=device, **options).dropna(subset="seconds")
+        timeout, may_act = workload.timeout, workload.allow_side_effects
+        times = profile(model, inputs, device=device, timeout=timeout, allow_side_effects=may_act)
+        times = times.dropna(subset="seconds")
         columns[label] = times.groupby("module")["seconds"].sum().astype(float)
     table = pd.DataFrame(columns).fillna({label: 0 for label, s in columns.items() if len(s)})
     table["change"] = table["after"] - table["before"]

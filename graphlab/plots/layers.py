@@ -39,7 +39,7 @@ def error_by_depth(table: pd.DataFrame) -> theme.Figure:
     plot.update_yaxes(tickformat="~g", dtick=1 if top - bottom > 1.5 else "D2")
     plot.update_xaxes(range=[0.5 - len(rows) / 100, len(rows) * 1.01 + 0.5], tickformat=",d")
     plot.update_xaxes(dtick=1 if len(rows) < 10 else None, zeroline=False)
-    styles = {
+    styles: dict[str, dict[str, object]] = {
         "error": {"name": "built up", "mode": "lines", "line": {"color": theme.BLUE, "width": 1.5}},
         "own_error": {"name": "own", "mode": "markers", "marker_color": theme.RED},
     }
@@ -56,7 +56,7 @@ def error_by_depth(table: pd.DataFrame) -> theme.Figure:
             **style,
         )
     if drawn["own_error"].notna().any():
-        worst = int(drawn["own_error"].idxmax())
+        worst = drawn.index[int(drawn["own_error"].argmax())]
         label = rows["module"][worst] if "module" in rows and rows["module"][worst] else None
         plot.add_annotation(
             x=worst,

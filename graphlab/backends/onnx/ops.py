@@ -8,6 +8,7 @@ from onnx import NodeProto, TensorProto, defs
 
 from graphlab.core.traits import UNKNOWN_OP, Trait
 
+_NO_END = 2**31 - 1
 FALLBACK_OPSET = 13  # For an Identity or a Constant in a model that has no standard op.
 
 _PURE_DOMAINS = ("", defs.ONNX_ML_DOMAIN)
@@ -89,6 +90,23 @@ def has_kernel(op: str, opset: int, input_types: tuple[int | None, ...]) -> bool
         for declared, code in zip(defs.get_schema(op, opset).inputs, input_types, strict=False)
         if code is not None and declared.type_str in allowed
     )
+
+
+def loses_kernel(op: str, old: int, new: int) -> bool:
+    """Tell whether ONNX Runtime runs an op in one opset, and cannot in another."""
+
+    def runs(opset: int) -> bool:
+        version = schema_version("", op, opset)
+        # A kernel whose range has no end is for its first version alone.
+        return any(
+            version == int(first) or int(first) <= (version or 0) <= int(last) < _NO_END
+            for first, last, *_ in _kernels().get(op, ())
+        )
+
+    if not runs(old) or runs(new) or schema_version("", op, new) is None:
+        return False
+    schema = defs.get_schema(op, new)
+    return not (schema.has_function or schema.has_context_dependent_function)
 
 
 def op_label(domain: str, op: str) -> str:

@@ -13,7 +13,7 @@ from onnx import ModelProto, NodeProto, ValueInfoProto, defs, helper, numpy_help
 from onnx.version_converter import ConvertError, convert_version
 
 from graphlab.backends.onnx.node_types import REFUSALS
-from graphlab.backends.onnx.ops import FALLBACK_OPSET, schema_version
+from graphlab.backends.onnx.ops import FALLBACK_OPSET, loses_kernel, schema_version
 from graphlab.backends.onnx.protos import domain_of, graphs_in
 from graphlab.backends.onnx.reader import stored_roots
 from graphlab.backends.onnx.source import OnnxSource
@@ -61,6 +61,8 @@ def set_opset(model: Model, opset: int, reason: Reason) -> Edit:
             _refuse_known_faults(before, node, old, opset)
             if alone := _alone(proto, before, node, old, opset):
                 _adopt(edit, node, alone, convert(alone.SerializeToString()), reason)
+            if loses_kernel(edit.builder.draft.op_name(node), old, opset):
+                raise PassError("ONNX Runtime has no kernel for that version of the op.")
         except (*REFUSALS, ConvertError, IndexError, PassError) as error:
             refused[node] = " ".join(str(error).rpartition("failed: ")[2].split())[:200]
     if refused:

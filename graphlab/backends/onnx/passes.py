@@ -31,8 +31,8 @@ _NOTES = {
 class SetOpset(Pass):
     """Convert an ONNX model to another opset, with ONNX's own converter.
 
-    Nodes keep their ids, modules and source lines. If some cannot be converted, the error names
-    them. Check that your runtime has the opset.
+    Nodes keep their ids, modules and source lines. If some cannot be converted, or would no longer
+    run in ONNX Runtime, the error names them.
     """
 
     opset: int

@@ -101,3 +101,12 @@ def test_a_rule_may_emit_an_op_of_another_domain(tmp_path):
     assert onnx.helper.make_opsetid("com.microsoft", 1) in saved.opset_import
     assert models.ops(saved) == ["QuickGelu"]
     np.testing.assert_allclose(models.run(saved, x=X)["y"], X / (1 + np.exp(-X)), rtol=1e-5)
+
+
+def test_an_opset_in_which_the_runtime_lacks_an_op_is_refused(tmp_path):
+    noisy = model(17, "noise = RandomNormalLike(x) y = Add(x, noise)")
+    with pytest.raises(gl.PassError, match=r"\(RandomNormalLike\)"):
+        gl.run(gl.load(noisy), "set_opset(23)")
+    _, saved = models.optimize(noisy, "set_opset(21)", tmp_path)
+    assert saved.opset_import[0].version == 21
+    assert gl.tune(gl.load(noisy), opset=23, seconds=1).model.source.dialect.opset == 17
