@@ -3,6 +3,7 @@
 from collections import defaultdict
 from functools import cache, lru_cache
 from importlib.resources import files
+from typing import Any
 
 from onnx import NodeProto, TensorProto, defs
 
@@ -105,7 +106,7 @@ def loses_kernel(op: str, old: int, new: int) -> bool:
 
     if not runs(old) or runs(new) or schema_version("", op, new) is None:
         return False
-    schema = defs.get_schema(op, new)
+    schema: Any = defs.get_schema(op, new)  # The runtime expands an op that has a function.
     return not (schema.has_function or schema.has_context_dependent_function)
 
 
