@@ -242,7 +242,7 @@ def test_verifying_can_switch_the_runtimes_optimizer_on():
 
 
 def test_a_fault_of_graphlab_is_told_in_words(ex, monkeypatch):
-    monkeypatch.setattr(session.lookahead, "preview", lambda *_: {}[10])
+    monkeypatch.setattr(session.ablation, "preview", lambda *_: {}[10])
     view = opened(ex, "Preview")
     assert "KeyError" not in ex.status.text
     assert "fault of its own" in words(view._messages)

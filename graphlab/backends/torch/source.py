@@ -270,7 +270,7 @@ class TorchSource(ModelSource, Crops):
         """By origin: the rows whose stored shapes hold only where open sizes are 2 or more."""
         graph, records = self.original, self.payload.records
         found = []
-        for row in np.flatnonzero(graph.op.where(CLAMPING_OPS.__contains__)).tolist():
+        for row in np.flatnonzero(graph.op.where(CLAMPING_OPS.__contains__) & graph.alive).tolist():
             tensors = graph.inputs(row)[0], Tensor(row)
             given, made = (self.output_type(graph, tensor).shape or () for tensor in tensors)
             if assumes_two(graph.op[row], records[row].arguments, given, made):

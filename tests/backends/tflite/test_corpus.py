@@ -107,7 +107,8 @@ def test_cropping_a_recurrent_model_keeps_the_state_that_is_left(tmp_path):
     assert models.op_types(model) == ["QUANTIZE", "SVDF", "FULLY_CONNECTED", "SVDF"]
     whole = models.interpreter(original, experimental_preserve_all_tensors=True)
     cropped, seen = models.interpreter(data), set()
-    feeds = {"": models.random_value(whole.get_input_details()[0], np.random.default_rng(0))}
+    value = models.random_value(whole.get_input_details()[0], np.random.default_rng(0))
+    feeds = {"": value, "tensor_52": value}  # Cropping renumbers tensors, so the input gets a name.
     for _ in range(4):
         models.invoke(whole, feeds)
         np.testing.assert_equal(models.invoke(cropped, feeds), {"tensor_13": whole.get_tensor(13)})
