@@ -28,7 +28,11 @@ def facts(path):
     costs = gl.costs(model)
     found = {name: int(costs[name].sum()) for name in ("flops", "parameters")}
     for pipeline in PIPELINES:
-        trace = gl.run(model, pipeline)
+        try:
+            trace = gl.run(model, pipeline)
+        except gl.UsageError:  # A graph that only trains has nothing for inference.
+            found[f"{pipeline}: nodes"] = None
+            continue
         decisions = trace.decisions[["pass", "name", "action", "reason"]]
         found[f"{pipeline}: nodes"] = int((trace.model.nodes["kind"] == "op").sum())
         found[f"{pipeline}: decisions"] = digest(decisions.to_csv().encode())
@@ -46,10 +50,7 @@ def main(target, earlier=None):
     with (corpus / "manifest.tsv").open() as manifest:
         names = [row["file"] for row in csv.DictReader(manifest, delimiter="\t")]
     for name in names:
-        try:
-            record[name] = facts(corpus / name)
-        except gl.GraphlabError as error:
-            record[name] = {"error": type(error).__name__}
+        record[name] = facts(corpus / name)
         for key in {**before.get(name, {}), **record[name]} if earlier else ():
             if (old := before.get(name, {}).get(key)) != (new := record[name].get(key)):
                 print(f"{name}: {key}: {old} -> {new}", flush=True)
