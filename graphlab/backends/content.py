@@ -28,7 +28,7 @@ _HELD_FOR_HASHING_BYTES = 256 << 20
 _WORTH_A_THREAD_BYTES = 1 << 20
 _GZIP_MAGIC = b"\x1f\x8b\x08"
 _NOT_ONE_MESSAGE = re.compile(rb"....TFL3|PK\x03\x04|.{12,64}brain\.Event:", re.DOTALL)
-_TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # Ends the sorted table in a checkpoint.
+TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # Ends a checkpoint's index, and its V1 files.
 _EXPORT_KERAS = (
     'Load it in Keras and give it to gl.load, or open what model.export("folder") writes.'
 )
@@ -140,7 +140,7 @@ class Content:
             return "is a zip archive. Unpack it, and open the model inside."
         if data[257:262] == b"ustar":
             return "is a tar archive. Unpack it, and open the model inside."
-        if data.endswith(_TABLE_MAGIC):
+        if data.endswith(TABLE_MAGIC):
             return f"is a checkpoint's index, which lists variables but has no graph. {_OPEN_META}"
         if re.search(r"\.data-\d+-of-\d+$", name):
             return f"is a checkpoint's data, which holds values but no graph. {_OPEN_META}"

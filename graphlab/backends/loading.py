@@ -18,7 +18,7 @@ from graphlab.backends.registry import FORMATS, format_of
 from graphlab.core.model import Model
 from graphlab.core.source import choose_roots
 from graphlab.support.errors import FormatError, LimitError, UsageError, did_you_mean
-from graphlab.support.files import user_path
+from graphlab.support.files import user_path, without_gz
 from graphlab.support.notes import join_notes
 
 _ENDINGS_OF_OTHER_FILES = re.compile(
@@ -106,7 +106,7 @@ def write(model: Model, path: str | os.PathLike[str]) -> tuple[Path, str | None]
 def _check_ending(model: Model, target: Path) -> None:
     if target.is_dir():
         return
-    name = Path(target.stem) if target.suffix.lower() == ".gz" else target
+    name = without_gz(target)
     ending = name.suffix.lower()
     remedy = f"Use a name such as {name.stem}{model.source.suffix}."
     if any(ending in each.suffixes for each in FORMATS.values() if each.name != model.format):

@@ -167,6 +167,17 @@ class Edges:
         return cls(*[np.full(shape, column, np.int32).ravel() for column in padded])
 
     @classmethod
+    def of_rows(cls, rows: npt.ArrayLike) -> Self:
+        """Build from four numbers an edge."""
+        return cls.of(*int32(rows).reshape(-1, 4).T)
+
+    @classmethod
+    def of_calls(cls, rows: npt.ArrayLike) -> Self:
+        """Build from a function, its caller and its selector, three numbers a call."""
+        function, caller, selector = int32(rows).reshape(-1, 3).T
+        return cls.of(function, NONE, caller, selector).in_input_order()
+
+    @classmethod
     def none(cls) -> Self:
         return cls(*[int32([])] * len(fields(cls)))
 

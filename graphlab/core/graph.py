@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from operator import or_
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
-from graphlab.core.columns import NONE, Edges, Ids, Labels, Mask, Strings
+from graphlab.core.columns import NONE, Edges, Ids, Labels, Mask, Strings, int32, strings
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import Array, ArrayOnDisk, TensorType
 
@@ -75,6 +75,23 @@ class Graph:
     """From a node that a rewrite added to the one that it rewrote, whose provenance it has."""
     keeps_provenance: bool = True  # Else writers drop what the file says of modules and sources.
 
+    @classmethod
+    def as_read(cls, columns: Iterable[Sequence[Any]], edges: Edges, calls: Edges) -> Graph:
+        """Build a file's graph from its rows' names, ops, devices, scopes, kinds and traits."""
+        name, op, device, scope, kind, traits = list(columns) or [()] * 6
+        return cls(
+            name=strings(name),
+            op=Labels.of(list(op)),
+            device=Labels.of(list(device)),
+            scope=int32(scope),
+            kind=np.array(kind, np.int8),
+            traits=np.array(traits, np.uint64),
+            origin=np.arange(len(name), dtype=np.int32),
+            alive=np.ones(len(name), bool),
+            edges=edges.in_input_order(),
+            calls=calls,
+        )
+
     @property
     def size(self) -> int:
         """The length of every node column, removed rows included."""
@@ -111,6 +128,13 @@ class Graph:
 
     def node_has(self, node: int, traits: Trait) -> bool:
         return bool(int(self.traits[node]) & int(traits))
+
+    def with_traits(self, *added: tuple[Mask | Ids, Trait]) -> Graph:
+        """Return the graph in which these nodes have these traits too."""
+        traits = self.traits.copy()
+        for nodes, more in added:
+            traits[nodes] |= np.uint64(more)
+        return replace(self, traits=traits)
 
     def mask(self, nodes: npt.ArrayLike) -> Mask:
         mask = np.zeros(self.size, bool)

@@ -5,7 +5,7 @@ import numpy as np
 from graphlab.core.columns import NONE, Edges, Ids, Mask, spans
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.traits import RUNS_FUNCTIONS, Kind, Trait
-from graphlab.core.walks import fan_in, reach
+from graphlab.core.walks import fan_in, reach, with_callers
 
 HANDS_ON_HANDLE = Trait.IDENTITY | Trait.SWITCH | Trait.ENTER
 
@@ -69,10 +69,7 @@ def overwritten_if_constant(graph: Graph, varying: Mask) -> Mask:
     in_place = graph.has(Trait.IN_PLACE)
     if not in_place.any():
         return in_place
-    edges, in_bodies = graph.edges, np.flatnonzero(graph.scope != MAIN)
-    callers = ~in_place & reach(
-        in_place, np.r_[in_bodies, graph.calls.src], np.r_[graph.scope[in_bodies], graph.calls.dst]
-    )
+    edges, callers = graph.edges, ~in_place & with_callers(graph, in_place)
     is_buffer = (in_place[edges.dst] & (edges.dst_port == 0)) | (callers[edges.dst] & edges.data)
     data: Edges = edges[edges.data]
     foldable = ~reach(varying, data.src, data.dst)

@@ -156,6 +156,16 @@ def bits_of(dtype: str | None) -> int | None:
     return int(named[1]) if named else None
 
 
+def bfloat16_bits(values: npt.ArrayLike) -> Array:
+    """numpy has no bfloat16. It is the upper half of a float32, rounded to even."""
+    wide = np.asarray(values, np.float32).view(np.uint32)
+    return np.asarray((wide + 0x7FFF + (wide >> 16 & 1)) >> 16).astype(np.uint16)
+
+
+def from_bfloat16_bits(bits: Array) -> Array:
+    return np.asarray(bits.astype(np.uint32) << 16).view(np.float32)
+
+
 def type_of_array(value: Array) -> TensorType:
     return TensorType("string" if value.dtype.kind in "OSU" else value.dtype.name, value.shape)
 

@@ -34,6 +34,11 @@ def reach(seeds: Mask, src: Ids, dst: Ids) -> Mask:
     return reached[:start]
 
 
+def reach_along(seeds: Mask, *steps: tuple[Ids, Ids]) -> Mask:
+    """Do as `reach`, along several pairs of `src` and `dst`."""
+    return reach(seeds, *(np.concatenate(ends) for ends in zip(*steps, strict=True)))
+
+
 def reach_when(needed: Ids, first: Ids, src: Ids, dst: Ids) -> Mask:
     """Select the nodes that are reached `needed` times, by `first` or from a selected node."""
     order = np.argsort(src, kind="stable")
@@ -154,6 +159,13 @@ def fan_in(graph: Graph, nodes: Mask, edges: Edges | None = None) -> Mask:
 def fan_out(graph: Graph, nodes: Mask) -> Mask:
     """Select the nodes and all that needs them, callers included."""
     return reach(nodes, *dependencies(graph))
+
+
+def with_callers(graph: Graph, nodes: Mask, calls: Edges | None = None) -> Mask:
+    """Select the nodes, the functions that hold them, and whatever names those, at any depth."""
+    calls = graph.calls if calls is None else calls
+    inner = np.flatnonzero(graph.scope != MAIN)
+    return reach_along(nodes, (inner, graph.scope[inner]), (calls.src, calls.dst))
 
 
 def rows_in_order(graph: Graph) -> dict[int, list[int]]:

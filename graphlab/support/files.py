@@ -80,6 +80,11 @@ def require_ending(path: Path, *endings: str) -> str:
     return path.suffix.lower()
 
 
+def without_gz(path: Path) -> Path:
+    """Return the path whose ending tells what a file holds, be that compressed or not."""
+    return path.with_suffix("") if path.suffix.lower() == ".gz" else path
+
+
 def bundled(folder: str) -> Path:
     """Return a folder of data: inside the package in a wheel, beside it in a checkout."""
     package = Path(__file__).parent.parent

@@ -16,7 +16,7 @@ from graphlab.backends.format import Format, Job, Reading
 from graphlab.backends.running.base import Runtime
 from graphlab.backends.running.child import Library
 from graphlab.backends.running.program import Program, Span, TimedCall, profiled_runs
-from graphlab.core.columns import Edges, Labels, int32, strings
+from graphlab.core.columns import Edges
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.meaning.dialect import Dialect, NodeSpec, means, named_alike, op_table
 from graphlab.core.meaning.shapes import plain_shape
@@ -42,23 +42,16 @@ def read(content, selection):
     rows = [(name, "Input", []) for name in file["inputs"]]
     rows += [(name, "Weight", []) for name in file["weights"]] + file["steps"]
     rows += [(name, "Output", [read]) for name, read in file["outputs"].items()]
-    names, op_names, reads = map(list, zip(*rows, strict=True))
+    names, _, reads = map(list, zip(*rows, strict=True))
     edges = [
         (names.index(name), 0, row, port)
         for row, some in enumerate(reads)
         for port, name in enumerate(some)
     ]
-    graph = Graph(
-        name=strings(names),
-        op=Labels.of(op_names),
-        device=Labels.of([""] * len(rows)),
-        scope=int32([MAIN] * len(rows)),
-        kind=np.int8([KINDS.get(op, Kind.OP) for op in op_names]),
-        traits=np.uint64([TRAITS.get(op, 0) for op in op_names]),
-        origin=int32(range(len(rows))),
-        alive=np.ones(len(rows), bool),
-        edges=Edges.of(*zip(*edges, strict=True)),
-    )
+    columns = [
+        (name, op, "", MAIN, KINDS.get(op, Kind.OP), TRAITS.get(op, 0)) for name, op, _ in rows
+    ]
+    graph = Graph.as_read(zip(*columns, strict=True), Edges.of_rows(edges), Edges.none())
     roots = [Root(name, "feed", "file", names.index(name), fed=True) for name in file["inputs"]]
     roots += [Root(name, "fetch", "file", names.index(name)) for name in file["outputs"]]
     return Reading(graph, ToySource(file, graph), roots)

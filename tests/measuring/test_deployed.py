@@ -5,7 +5,7 @@ import pytest
 
 import graphlab as gl
 from graphlab.backends.running import child
-from graphlab.backends.tflite.runtime.events import Operator, pair_kernels
+from graphlab.backends.tflite.profiler import Operator, pair_kernels
 from graphlab.support.notes import code_of
 from tests.measuring.timed_models import chain
 

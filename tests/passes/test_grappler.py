@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import graphlab as gl
-from graphlab.backends.tensorflow.runtime.grappler import DATA_OPTIMIZERS
+from graphlab.backends.tensorflow.passes import DATA_OPTIMIZERS
 from tests import graphs
 from tests.graphs import lines, verdict
 from tests.oracle import serve, tf, v1

@@ -11,15 +11,9 @@ from google.protobuf.message import DecodeError, EncodeError
 from onnx import GraphProto, ModelProto, TensorProto
 
 from graphlab.backends.content import Content
-from graphlab.backends.onnx.recognition import (
-    MOST_MODEL_FIELDS,
-    Syntax,
-    WireField,
-    delimited_fields,
-    field_header,
-)
+from graphlab.backends.onnx.recognition import MOST_MODEL_FIELDS, Syntax
 from graphlab.backends.onnx.values import is_external, is_raw
-from graphlab.backends.protobuf_text import parse_text
+from graphlab.backends.protobuf import WireField, delimited_fields, field_header, parse_text
 from graphlab.support.errors import FormatError, LimitError
 from graphlab.support.limits import MAX_NESTING, MAX_PROTOBUF_BYTES
 

@@ -12,9 +12,10 @@ from onnx import GraphProto, ModelProto, TensorProto
 from graphlab.backends.onnx import external_data
 from graphlab.backends.onnx.containers import SYNTAX_OF_SUFFIX, Pieces, serialize, serialize_apart
 from graphlab.backends.onnx.payload import Payload
-from graphlab.backends.onnx.recognition import Syntax, field_header
+from graphlab.backends.onnx.recognition import Syntax
 from graphlab.backends.onnx.values import is_external
 from graphlab.backends.onnx.writer import Interface, ModelWriter
+from graphlab.backends.protobuf import field_header
 from graphlab.support.errors import FormatError
 from graphlab.support.files import staged_together, write_atomically, write_chunks
 

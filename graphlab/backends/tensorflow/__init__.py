@@ -2,8 +2,8 @@
 
 from graphlab.backends.format import Format
 from graphlab.backends.tensorflow import containers, reader, registry
-from graphlab.backends.tensorflow.runtime.program import TensorFlowProgram
-from graphlab.backends.tensorflow.runtime.runtime import TensorFlow
+from graphlab.backends.tensorflow.program import TensorFlowProgram
+from graphlab.backends.tensorflow.runtime import TensorFlow
 
 FORMAT = Format(
     name="tensorflow",

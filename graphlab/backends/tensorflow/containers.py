@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from graphlab.backends.content import Content
-from graphlab.backends.protobuf_text import parse_text
+from graphlab.backends.protobuf import parse_text
 from graphlab.backends.tensorflow.document import is_v1_checkpoint
 from graphlab.backends.tensorflow.schema import Message, decoding, full, shell, view
 from graphlab.support.errors import FormatError, LimitError, listing

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from graphlab.backends.content import TABLE_MAGIC
 from graphlab.backends.tensorflow.schema import Message, shell
 from graphlab.support.errors import FormatError, listing
 
@@ -19,7 +20,6 @@ KERAS_METADATA = "keras_metadata.pb"
 VARIABLES = "variables"
 SIDE_PARTS = (*ASSET_FOLDERS, *STALE_ONCE_CHANGED, KERAS_METADATA, VARIABLES)
 
-_TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # Ends an index, and a V1 checkpoint's files.
 _SHARD = re.compile(r"-[\d?]{5}-of-(\d{5})$")
 _MOST_HASHED_BYTES = 4 << 20  # A larger file is known by its size and time, so loading stays fast.
 
@@ -44,8 +44,8 @@ def is_v1_checkpoint(path: Path) -> bool:
     if not (path.is_file() and os.access(path, os.R_OK)):
         return False
     with path.open("rb") as file:
-        file.seek(max(path.stat().st_size - len(_TABLE_MAGIC), 0))
-        return file.read() == _TABLE_MAGIC
+        file.seek(max(path.stat().st_size - len(TABLE_MAGIC), 0))
+        return file.read() == TABLE_MAGIC
 
 
 def checkpoint_prefix(path: Path) -> Path:
@@ -154,7 +154,7 @@ def _fingerprint(file: Path) -> object:
         return None
 
 
-# What surrounds the nodes in a TensorFlow file.
+# The file itself.
 
 
 @dataclass(frozen=True, eq=False)

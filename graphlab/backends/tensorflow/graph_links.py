@@ -13,9 +13,9 @@ from graphlab.backends.tensorflow.schema import Message
 from graphlab.backends.tensorflow.values import dtype_code, named_functions
 from graphlab.core.columns import NONE, Edges, Ids, Mask, pair_keys
 from graphlab.core.dataflow import HANDS_ON_INPUT
-from graphlab.core.graph import MAIN, Graph
+from graphlab.core.graph import Graph
 from graphlab.core.traits import RUNS_FUNCTIONS, Trait
-from graphlab.core.walks import reach
+from graphlab.core.walks import reach, with_callers
 
 _SELECTORS = {"f": 0, "else_branch": 0, "then_branch": 1}
 _FLAGS = {
@@ -67,7 +67,7 @@ def add_links(graph: Graph, payload: Payload, library: Message, worth_decoding: 
     for tensor in payload.guessed_ports:  # Outside a body such an output cannot be named.
         traits[graph.scope[tensor.node]] |= np.uint64(Trait.NO_INLINE)
 
-    runs = _as_edges(calls)
+    runs = Edges.of_calls(calls)
     with_gradient = graph.mask(
         [row_of[entry.function_name] for entry in library.gradient if entry.function_name in row_of]
     )
@@ -75,14 +75,12 @@ def add_links(graph: Graph, payload: Payload, library: Message, worth_decoding: 
     traits[callers] |= np.uint64(Trait.CUSTOM_GRADIENT)
 
     graph = replace(
-        graph, traits=traits, calls=_as_edges(calls + gradients), channels=_channels(graph, payload)
+        graph,
+        traits=traits,
+        calls=Edges.of_calls(calls + gradients),
+        channels=_channels(graph, payload),
     )
     return _with_state_of_bodies(graph, runs) if calls else graph
-
-
-def _as_edges(calls: list[tuple[int, int, int]]) -> Edges:
-    function, caller, selector = np.array(calls, np.int32).reshape(-1, 3).T
-    return Edges.of(function, NONE, caller, selector).in_input_order()
 
 
 def _flags(attr: Message) -> Trait:
@@ -164,11 +162,9 @@ def _with_state_of_bodies(graph: Graph, calls: Edges) -> Graph:
     """
     callers = graph.mask(calls.dst) & graph.ops & ~graph.op.where(lambda op: "Dataset" in op)
     runs_known_code = graph.has(RUNS_FUNCTIONS) & graph.mask(calls.dst)
-    in_bodies = np.flatnonzero(graph.scope != MAIN)
 
     def inheriting(trait: Trait) -> Mask:
-        own = graph.has(trait) & ~runs_known_code
-        found = reach(own, np.r_[in_bodies, calls.src], np.r_[graph.scope[in_bodies], calls.dst])
+        found = with_callers(graph, graph.has(trait) & ~runs_known_code, calls)
         return found & (callers | runs_known_code)
 
     traits = graph.traits.copy()

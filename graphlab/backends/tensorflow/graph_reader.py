@@ -96,7 +96,7 @@ def _have_colon(column: Strings) -> Mask:
     return np.diff(colons.searchsorted(starts)) > 0
 
 
-# From a GraphDef to the columns of a `Graph`.
+# The rows, and the edges between them.
 
 
 @dataclass

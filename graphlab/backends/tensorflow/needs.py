@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from graphlab.backends.tensorflow.document import Document, SideFiles
+from graphlab.backends.tensorflow.hazards import CALLS_PYTHON
 from graphlab.backends.tensorflow.meta_roots import (
     loader_initializers,
     serving_fan_in,
@@ -27,7 +28,6 @@ from graphlab.support.notes import Note
 _USELESS_WHEN_EMPTY = re.compile(r"(HashTable|(MultiDevice)?Iterator|\w*Queue)(V2)?")
 _ANONYMOUS_TABLE = re.compile(r"Anonymous\w*HashTable\w*")
 _FILLS = re.compile(r"MakeIterator|MultiDeviceIteratorInit|DeserializeIterator|QueueEnqueue.*")
-_CALLS_PYTHON = re.compile(r"(Eager)?PyFunc(Stateless)?")
 
 
 def unmet_needs(
@@ -35,7 +35,7 @@ def unmet_needs(
 ) -> Iterator[str]:
     """Yield a sentence for each thing that the file lacks, and that no loader would supply."""
     graph, roots = model.graph, model.root_table
-    calls_python = graph.op.where(_CALLS_PYTHON.fullmatch)
+    calls_python = graph.op.where(CALLS_PYTHON.fullmatch)
     may_need = holders(graph) | calls_python | graph.has(Trait.UNKNOWN)
     if not (may_need.any() or (roots["source"] == ASSETS).any()):
         return

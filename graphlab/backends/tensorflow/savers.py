@@ -16,7 +16,7 @@ from graphlab.core.walks import fan_in
 from graphlab.support.errors import UsageError, listing
 
 ASSIGN_OPS = ("Assign", "AssignVariableOp")
-_RESTORE_OPS = ("Restore", "RestoreSlice", "RestoreV2")
+RESTORE_OPS = ("Restore", "RestoreSlice", "RestoreV2")
 _OF_AN_OBJECT = "/.ATTRIBUTES/VARIABLE_VALUE"  # Ends the keys of a TF2 checkpoint.
 _RESTORE_ALL = "/restore_all"
 
@@ -38,7 +38,7 @@ def describe_saver(graph: Graph, name: str) -> Message:
     known, edges = savers(graph), graph.edges
     restore = known.get(name.removesuffix(_RESTORE_ALL))
     running = fan_in(graph, graph.mask([] if restore is None else [restore]))
-    reads_file = running & graph.op.where(_RESTORE_OPS.__contains__)
+    reads_file = running & graph.op.where(RESTORE_OPS.__contains__)
     filenames = edges.src[reads_file[edges.dst] & (edges.dst_port == 0)]
     if restore is None or not filenames.size:
         choices = listing([repr(scope) for scope in known], most=20) or "none"
@@ -65,7 +65,7 @@ def restored_entries(graph: Graph, payload: Payload, running: Mask) -> dict[int,
         if len(inputs := graph.inputs(assign)) != 2:
             continue
         for restore, port in origins(graph, inputs[1]):
-            if graph.op[restore] not in _RESTORE_OPS:
+            if graph.op[restore] not in RESTORE_OPS:
                 continue
             if restore not in listed:
                 listed[restore] = [_strings(payload, node) for node, _ in graph.inputs(restore)[1:]]

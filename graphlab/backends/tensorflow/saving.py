@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from google.protobuf import text_format
 
+from graphlab.backends.protobuf import field_header
 from graphlab.backends.tensorflow.containers import SAVED_MODEL_FILES
 from graphlab.backends.tensorflow.document import (
     ASSET_FOLDERS,
@@ -33,13 +34,12 @@ from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.roots import USER
 from graphlab.support.errors import FormatError, LimitError
-from graphlab.support.files import staged, write_atomically, write_chunks
+from graphlab.support.files import staged, without_gz, write_atomically, write_chunks
 from graphlab.support.limits import MAX_PROTOBUF_BYTES
 
 _KIND_OF_SUFFIX = {".pb": "GraphDef", ".pbtxt": "GraphDef", ".meta": "MetaGraph", "": "SavedModel"}
 _VARINT_STEPS = 128 ** np.arange(1, 6)  # From each of these on, a length takes a byte more.
-_FIELD_ONE = b"\x0a"  # The tag of GraphDef.node.
-_FIELD_TWO = b"\x12"  # The tag of MetaGraphDef.graph_def, and of SavedModel.meta_graphs.
+_NODE_FIELD = 1  # Of a GraphDef.
 
 
 @dataclass(frozen=True)
@@ -56,35 +56,27 @@ class _Stream:
         for batch in batches(self.sizes):
             nodes = self.nodes[batch]
             if len(nodes) == 1:  # It may be huge, and serializing would copy it twice.
-                yield from (_FIELD_ONE + _varint(len(nodes[0])), nodes[0])
+                yield from (field_header(_NODE_FIELD, len(nodes[0])), nodes[0])
             else:
                 yield shell("GraphDef")(node=nodes).SerializeToString()
         yield self.after
 
     def size(self) -> int:
         varint_bytes = _VARINT_STEPS.searchsorted(self.sizes, "right") + 1
-        framed = int((len(_FIELD_ONE) + varint_bytes + self.sizes).sum())
+        framed = int((1 + varint_bytes + self.sizes).sum())  # A tag is one byte.
         return len(self.before) + framed + len(self.after)
 
     def as_field_two(self, before: Message, after: Message) -> "_Stream":
-        head = before.SerializeToString(deterministic=True) + _FIELD_TWO + _varint(self.size())
+        """That is MetaGraphDef.graph_def, and SavedModel.meta_graphs."""
+        head = before.SerializeToString(deterministic=True) + field_header(2, self.size())
         tail = after.SerializeToString(deterministic=True)
         return replace(self, before=head + self.before, after=self.after + tail)
 
 
-def _varint(number: int) -> bytes:
-    """Have protobuf encode a number, as it does field 1 of a SavedModel."""
-    field: bytes = shell("SavedModel")(saved_model_schema_version=number).SerializeToString()
-    return field[1:] or b"\0"
-
-
 def container_at(path: Path, document: Document) -> str:
     """Return the kind of document that a name asks for."""
-    return "SavedModel" if path.is_dir() else _KIND_OF_SUFFIX.get(_suffix(path), document.kind)
-
-
-def _suffix(path: Path) -> str:
-    return (Path(path.stem) if path.suffix.lower() == ".gz" else path).suffix.lower()
+    suffix = without_gz(path).suffix.lower()
+    return "SavedModel" if path.is_dir() else _KIND_OF_SUFFIX.get(suffix, document.kind)
 
 
 @system_allocator()
@@ -92,7 +84,7 @@ def save_model(
     model: Model, document: Document, payload: Payload, original: Graph, path: Path
 ) -> None:
     is_gzipped = path.suffix.lower() == ".gz"
-    suffix, kind = _suffix(path), container_at(path, document)
+    suffix, kind = without_gz(path).suffix.lower(), container_at(path, document)
     if document.kind == "SavedModel" and path.name in SAVED_MODEL_FILES:
         raise FormatError(
             f"Cannot write {path}: a .pb name gets a bare GraphDef, which no loader expects under "

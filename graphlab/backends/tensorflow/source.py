@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from graphlab.backends.tensorflow.attribute_keys import AttributeKeys
 from graphlab.backends.tensorflow.dialect import TensorFlowDialect
 from graphlab.backends.tensorflow.document import Document
 from graphlab.backends.tensorflow.graph_links import colocating_edges, handle_edges
+from graphlab.backends.tensorflow.inferrer import infer
 from graphlab.backends.tensorflow.meta_roots import iterator_initializers
 from graphlab.backends.tensorflow.needs import unmet_needs
-from graphlab.backends.tensorflow.payload import Payload
+from graphlab.backends.tensorflow.payload import AttributeKeys, Payload
 from graphlab.backends.tensorflow.registry import op_traits
 from graphlab.backends.tensorflow.savers import savers
 from graphlab.backends.tensorflow.saving import container_at, save_model
@@ -109,9 +109,6 @@ class TensorFlowSource(ModelSource, Crops):
         return self._stated.declared_type(graph, tensor)
 
     def ask_runtime(self, model: Model, question: Question) -> Typing:
-        from graphlab.backends.tensorflow.shape_inference import (
-            infer,
-        )  # The runtime imports this module.
 
         return infer(model, self.payload, question)
 
@@ -142,9 +139,8 @@ class TensorFlowSource(ModelSource, Crops):
         dtypes = [self._known_dtype(graph, tensor) for tensor in tensors]
         if len(tensors) > 1:
             return NodeSpec("IdentityN", {"T": dtypes})
-        is_ref = graph.node_has(tensors[0].node, Trait.REF_OUTPUT) and graph.node_has(
-            tensors[0].node, Trait.SWITCH
-        )
+        node = tensors[0].node
+        is_ref = graph.node_has(node, Trait.REF_OUTPUT) and graph.node_has(node, Trait.SWITCH)
         return NodeSpec("RefIdentity" if is_ref else "Identity", {"T": dtypes[0]})
 
     def without_inputs(self, graph: Graph, node: int, kept: Sequence[int]) -> NodeSpec:

@@ -9,8 +9,9 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from graphlab.backends.protobuf import read_varint
 from graphlab.backends.tensorflow.schema import Message, full
-from graphlab.core.types import Array
+from graphlab.core.types import Array, bfloat16_bits, from_bfloat16_bits
 from graphlab.support.errors import LimitError, UsageError
 from graphlab.support.limits import MAX_TENSOR_BYTES
 
@@ -43,7 +44,6 @@ _STORAGE = {
     "string": ("O", "string_val"),
 }
 _ONE_BYTE = re.compile(r"float[48]_\w+|u?int[24]")  # numpy has no dtype for these.
-_MOST_VARINT_BYTES = 5
 
 
 @cache
@@ -113,7 +113,7 @@ def decode_tensor(tensor: Message) -> Array | None:
         case "float16":
             return values.view("<f2")
         case "bfloat16":
-            return np.asarray(values.astype("<u4") << 16).view("<f4")
+            return from_bfloat16_bits(values)
     return values
 
 
@@ -131,9 +131,7 @@ def encode_tensor(value: Array, dtype: str | None = None) -> Message:
             item if isinstance(item, bytes) else str(item).encode() for item in items
         )
     elif dtype == "bfloat16":
-        bits = value.astype("<f4").view("<u4")
-        rounded = bits + 0x7FFF + ((bits >> 16) & 1)  # To nearest, ties to even.
-        tensor.tensor_content = (rounded >> 16).astype("<u2").tobytes()
+        tensor.tensor_content = bfloat16_bits(value).tobytes()
     else:
         storage = "<f2" if dtype == "float16" else _STORAGE[dtype][0]
         tensor.tensor_content = value.astype(storage, copy=False).tobytes()
@@ -176,16 +174,12 @@ def _stored_values(tensor: Message) -> Array | None:
 
 def _packed_strings(content: bytes, count: int) -> Array | None:
     """Split strings that are stored as all their lengths, in varints, and then all their bytes."""
-    head = np.frombuffer(content, np.uint8)[: count * _MOST_VARINT_BYTES]
-    ends = np.flatnonzero(head < 0x80)[:count] + 1  # A varint's last byte has no top bit.
-    if not 0 < count == len(ends) or np.diff(ends, prepend=0).max() > _MOST_VARINT_BYTES:
-        return None
-    lengths = [
-        sum((byte & 0x7F) << 7 * place for place, byte in enumerate(content[start:end]))
-        for start, end in pairwise([0, *ends.tolist()])
-    ]
-    bounds = list(accumulate(lengths, initial=int(ends[-1])))
-    if bounds[-1] != len(content):
+    lengths, end = list[int](), 0
+    while len(lengths) < count and end < len(content):
+        length, end = read_varint(content, end)
+        lengths.append(length)
+    bounds = list(accumulate(lengths, initial=end))
+    if not 0 < count == len(lengths) or bounds[-1] != len(content):
         return None
     return np.array([content[start:end] for start, end in pairwise(bounds)], object)
 

@@ -33,7 +33,7 @@ from graphlab.core.model import Model
 from graphlab.core.names import find_in_main, split_port
 from graphlab.core.roots import LOCAL_VARIABLES
 from graphlab.core.traits import Kind, Trait
-from graphlab.core.types import Array, TensorType
+from graphlab.core.types import Array, TensorType, type_of_array
 from graphlab.core.variables import FROZEN_SUFFIX, Variables
 from graphlab.core.walks import fan_in
 from graphlab.ops import OptimizerStep
@@ -41,8 +41,6 @@ from graphlab.support.errors import FormatError, import_extra, listing
 from graphlab.support.limits import MAX_TENSOR_BYTES
 from graphlab.support.notes import Note
 from graphlab.support.terminal import muted_stderr
-
-__all__ = ["StoredVariables", "checkpoint_prefix", "has_only_local_variables"]
 
 _PLAIN_WRITE = re.compile(r"Assign(Add|Sub)?(VariableOp)?|Rng(ReadAnd)?Skip")
 _SEED_SHAPES = ((2,), (3,))  # Those of Keras's SeedGenerator and of tf.random.Generator.
@@ -140,15 +138,12 @@ class StoredVariables(Variables):
         value = np.asarray(stored, object if isinstance(stored, bytes) else None)
         value = value[slices] if slices else value
         declared = self.type(variable)
-        dtype = "string" if value.dtype == object else value.dtype.name
-        shape = declared.shape or value.shape  # Old graphs write an unknown shape as ().
-        fits = len(shape) == value.ndim and all(
-            size in (None, actual) for size, actual in zip(shape, value.shape, strict=True)
-        )
-        if not fits or dtype != declared.dtype:
+        found = type_of_array(value)
+        shape = declared.shape or None  # Old graphs write an unknown shape as ().
+        if found.dtype != declared.dtype or found.contradicts(declared.with_shape(shape)):
             raise FormatError(
-                f"{self._checkpoint} holds {key!r} as {TensorType(dtype, value.shape)}, but the "
-                f"graph declares {declared}. Name the checkpoint of this graph."
+                f"{self._checkpoint} holds {key!r} as {found}, but the graph declares {declared}. "
+                "Name the checkpoint of this graph."
             )
         return value
 

@@ -2,8 +2,7 @@
 
 from graphlab.backends.format import Format
 from graphlab.backends.tflite import reader
-from graphlab.backends.tflite.runtime.program import LiteRTProgram
-from graphlab.backends.tflite.runtime.runtime import LiteRT
+from graphlab.backends.tflite.runtime import LiteRT, LiteRTProgram
 
 FORMAT = Format(
     name="tflite",

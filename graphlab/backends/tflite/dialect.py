@@ -33,12 +33,13 @@ def _ops(*kinds: type[Op]) -> list[str]:
     return [op for op, row in TABLE.items() if op.isupper() and issubclass(row.meaning, kinds)]
 
 
-_SAME_SHAPE = (
-    *(op for op in _ops(ops.Unary, ops.Activation, ops.Softmax) if op != "PRELU"),
-    *("CEIL", "ROUND", "SIGN", "ZEROS_LIKE", "CAST", "DEQUANTIZE"),
-)
+# TFLite has no registry of signatures. What the op table does not tell of them is listed here.
+_SAME_SHAPE = {
+    *_ops(ops.Unary, ops.Activation, ops.Softmax, ops.Cast, ops.Dequantize),
+    "ZEROS_LIKE",
+} - {"PRELU"}
 _COMPARISONS = _ops(ops.Equal, ops.NotEqual, ops.Greater, ops.GreaterEqual, ops.Less, ops.LessEqual)
-_BROADCASTING = (*_ops(ops.Binary, ops.Bounded, ops.NotEqual), "FLOOR_DIV")
+_BROADCASTING = _ops(ops.Binary, ops.Bounded, ops.NotEqual)
 _ONE_DTYPE = (*_BROADCASTING, "ADD_N", "CONCATENATION", "PACK")
 _TWO_INPUTS = (
     *_ops(ops.Reduce, ops.Product, ops.Expand, ops.Fill, ops.Gather, ops.Tile, ops.Transpose),

@@ -3,7 +3,6 @@
 import math
 import struct
 from bisect import bisect_right
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from graphlab.backends.tensorflow.schema import Message, full
+from graphlab.backends.tensorflow.schema import full
+from graphlab.backends.tensorflow.values import named_functions
 from graphlab.backends.tflite.ops import called_subgraphs, op_name
 from graphlab.backends.tflite.schema import Table, damaged, decode, items, text
 from graphlab.core.types import Array
@@ -198,15 +198,8 @@ def flex_functions(options: Array) -> set[str]:
     """Return the subgraphs that a Flex op names. Its options are an op's name and a NodeDef."""
     with suppress(*_UNREADABLE):
         node = full("NodeDef").FromString(bytes(_root(options).AsVector[1].AsStringBytes))
-        return set(_functions_in(node))
+        return {name for value in node.attr.values() for name in named_functions(value)}
     return set()
-
-
-def _functions_in(owner: Message) -> Iterator[str]:
-    for value in owner.attr.values():
-        for function in [value.func] if value.HasField("func") else value.list.func:
-            yield function.name
-            yield from _functions_in(function)
 
 
 def bytecode_range(options: Array) -> tuple[int, int]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from graphlab.backends.protobuf import read_varint, varint
 from graphlab.backends.tflite.document import Document, Extent
 from graphlab.backends.tflite.schema import items
 from graphlab.core.types import Array
@@ -19,7 +20,6 @@ OPERATOR_ORDER = b"model_control_dependencies"
 MEMORY_PLAN = b"OfflineMemoryAllocation"
 
 _ORDER_VERSION = 1
-_VARINT_BITS = 35
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
 
@@ -40,27 +40,16 @@ def renumber_order(data: Array, moves: Sequence[tuple[int, Mapping[int, int]]]) 
             if len(kept) < len(ends):  # A chain through the rest implies what the lost ones did.
                 kept = [end for pair in pairwise(sorted(set(kept))) for end in pair]
             written += [len(kept) // 2, *(end << 1 for end in kept)]
-    except (StopIteration, IndexError):
+    except (StopIteration, IndexError, ValueError):
         return None
-    encoded = bytearray()
-    for number in written:
-        while number >= 0x80:
-            encoded.append(number & 0x7F | 0x80)
-            number >>= 7
-        encoded.append(number)
-    return np.frombuffer(encoded, np.uint8)
+    return np.frombuffer(b"".join(map(varint, written)), np.uint8)
 
 
 def _varints(data: bytes) -> Iterator[int]:
-    number = shift = 0
-    for byte in data:
-        number |= (byte & 0x7F) << shift
-        shift += 7
-        if byte < 0x80:
-            yield number
-            number = shift = 0
-        elif shift >= _VARINT_BITS:
-            return
+    number, end = read_varint(data, 0)
+    while end <= len(data):
+        yield number
+        number, end = read_varint(data, end)
 
 
 def has_broken_archive(document: Document) -> bool:

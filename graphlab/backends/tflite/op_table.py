@@ -132,8 +132,9 @@ TABLE = op_table(
         "CAST": means(ops.Cast, _cast),
         "RANDOM_UNIFORM": means(ops.RandomUniform),
         "RANGE": means(ops.Range),
-        "ATAN2 BITWISE_XOR CEIL CUMSUM FLOOR_DIV RANDOM_STANDARD_NORMAL "
-        "RIGHT_SHIFT ROUND SELECT SIGN": like(ops.Elementwise),
+        "CEIL ROUND SIGN": like(ops.Unary),
+        "ATAN2 BITWISE_XOR FLOOR_DIV RIGHT_SHIFT": like(ops.Binary),
+        "CUMSUM RANDOM_STANDARD_NORMAL SELECT": like(ops.Elementwise),
         "FLOOR_MOD": like(ops.Bounded),
         "NOT_EQUAL": like(ops.NotEqual),
         "LOGISTIC": means(ops.Sigmoid),

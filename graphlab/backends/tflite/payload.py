@@ -29,6 +29,7 @@ class Payload:
     """Origins are the rows as they were read."""
 
     document: Document
+    original: Graph
     main: int  # The subgraph that is the main graph.
     signatures: list[Table]  # Those that the user opened.
     sites: list[Site]

@@ -1,9 +1,7 @@
 """From a TFLite file to a graph, its roots and its source."""
 
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,12 +16,12 @@ from graphlab.backends.tflite.payload import Payload, Site
 from graphlab.backends.tflite.schema import IDENTIFIER, Table, items, text
 from graphlab.backends.tflite.source import TFLiteSource
 from graphlab.backends.tflite.values import CASTABLE, dtype_of, tensor_meaning
-from graphlab.core.columns import NONE, Edges, Labels, Mask, int32, strings
+from graphlab.core.columns import Edges
 from graphlab.core.editing.apply import check_node_count
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.roots import Root
 from graphlab.core.traits import Kind, Trait
-from graphlab.core.walks import reach
+from graphlab.core.walks import with_callers
 from graphlab.support.errors import FormatError, UsageError, listing
 from graphlab.support.files import stamp_of
 
@@ -52,13 +50,14 @@ def read(content: Content, selection: Selection) -> Reading | None:
     document = Document.parse(content.data, content.label)
     signatures = _choose_signatures(document, selection.signature)
     main = 0 if selection.signature is None else signatures[0].subgraphIndex
-    graph, payload = read_graph(document, main, signatures)
+    payload = _read_graph(document, main, signatures)
+    graph = payload.original
     if content.path is not None:
         files = [content.path.absolute().parent / name for name in _weight_files(document)]
         payload.stamps = {file: stamp_of(file) for file in files}
     roots = _main_roots(graph, payload) + _function_roots(graph, payload)
     roots += _named_from_outside(graph, payload)
-    return Reading(graph, TFLiteSource(payload, graph), roots, _warnings(document))
+    return Reading(graph, TFLiteSource(payload), roots, _warnings(document))
 
 
 def _choose_signatures(document: Document, key: str | None) -> list[Table]:
@@ -93,10 +92,8 @@ def _function_roots(graph: Graph, payload: Payload) -> list[Root]:
     roots = []
     for signature in payload.signatures:
         if (row := row_of.get(signature.subgraphIndex)) is not None:
-            first, source = (
-                payload.document.first_id[signature.subgraphIndex],
-                text(signature.signatureKey),
-            )
+            first = payload.document.first_id[signature.subgraphIndex]
+            source = text(signature.signatureKey)
             outputs = [
                 (payload.names[first + entry.tensorIndex], text(entry.name))
                 for entry in items(signature.outputs)
@@ -162,42 +159,16 @@ def _warnings(document: Document) -> list[str]:
 # From a document's subgraphs to the columns of a graph.
 
 
-class _Row(NamedTuple):
-    name: str
-    op: str
-    scope: int
-    kind: Kind
-    traits: int
-    site: Site
-
-
-def read_graph(document: Document, main: int, signatures: list[Table]) -> tuple[Graph, Payload]:
+def _read_graph(document: Document, main: int, signatures: list[Table]) -> Payload:
     """Read subgraph `main` as the main graph, and each of the others as a function."""
     reader = _Reader(document, main)
     for subgraph in sorted(range(len(document.subgraphs)), key=lambda index: index != main):
         reader.read(subgraph)
-    names, op, scope, kind, traits, sites = (
-        zip(*reader.rows, strict=True) if reader.rows else [()] * 6
-    )
-    size = len(names)
-    check_node_count(size, document.label)
-    calls = [(reader.functions[callee], NONE, *rest) for callee, *rest in reader.calls]
-    graph = Graph(
-        name=strings(names),
-        op=Labels.of(list(op)),
-        device=Labels(np.zeros(size, np.int32), ("",)),
-        scope=int32(scope),
-        kind=np.array(kind, np.int8),
-        traits=np.array(traits, np.uint64),
-        origin=np.arange(size, dtype=np.int32),
-        alive=np.ones(size, bool),
-        edges=Edges.of(*int32(reader.edges).reshape(-1, 4).T).in_input_order(),
-        calls=Edges.of(*int32(calls).reshape(-1, 4).T).in_input_order(),
-    )
-    payload = Payload(
-        document, main, signatures, list(sites), reader.names, graph.mask(reader.opaque)
-    )
-    return _with_effects(graph), payload
+    check_node_count(len(reader.rows), document.label)
+    calls = Edges.of_calls([(reader.functions[callee], *rest) for callee, *rest in reader.calls])
+    graph = Graph.as_read(zip(*reader.rows, strict=True), Edges.of_rows(reader.edges), calls)
+    graph, opaque = _with_effects(graph), graph.mask(reader.opaque)
+    return Payload(document, graph, main, signatures, reader.sites, reader.names, opaque)
 
 
 class _Reader:
@@ -208,7 +179,8 @@ class _Reader:
         self.by_name = {
             text(each.name): n for n, each in enumerate(document.subgraphs) if n != main
         }
-        self.rows: list[_Row] = []
+        self.rows: list[tuple[str, str, str, int, int, int]] = []
+        self.sites: list[Site] = []
         self.edges: list[tuple[int, int, int, int]] = []
         self.calls: list[tuple[int, int, int]] = []
         self.functions: dict[int, int] = {}
@@ -366,20 +338,16 @@ class _Reader:
         self.producer[tensor] = Tensor(row)
 
     def _add(self, name: str, op: str, kind: Kind, traits: int, site: Site) -> int:
-        self.rows.append(_Row(name, op, self.scope, kind, int(traits), site))
+        self.rows.append((name, op, "", self.scope, kind, int(traits)))
+        self.sites.append(site)
         return len(self.rows) - 1
 
 
 def _with_effects(graph: Graph) -> Graph:
     """Give callers the state and effects of their subgraphs, and make every effect stay."""
-    in_body = np.flatnonzero(graph.scope != MAIN)
-    inner, outer = np.r_[in_body, graph.calls.src], np.r_[graph.scope[in_body], graph.calls.dst]
-
-    def with_callers(trait: Trait) -> Mask:
-        return reach(graph.has(trait), inner, outer) & graph.ops
-
-    traits, effects = graph.traits.copy(), with_callers(Trait.EFFECT)
-    traits[with_callers(Trait.STATEFUL)] |= np.uint64(_NOT_PURE)
-    traits[effects & (graph.scope == MAIN)] |= np.uint64(Trait.EFFECT | Trait.PINNED)
-    traits[effects & (graph.scope != MAIN)] |= np.uint64(Trait.EFFECT | Trait.MUST_RUN)
-    return replace(graph, traits=traits)
+    effects = with_callers(graph, graph.has(Trait.EFFECT)) & graph.ops
+    return graph.with_traits(
+        (with_callers(graph, graph.has(Trait.STATEFUL)) & graph.ops, _NOT_PURE),
+        (effects & (graph.scope == MAIN), Trait.EFFECT | Trait.PINNED),
+        (effects & (graph.scope != MAIN), Trait.EFFECT | Trait.MUST_RUN),
+    )

@@ -11,7 +11,7 @@ import numpy as np
 
 from graphlab.backends.tflite import metadata
 from graphlab.backends.tflite.document import DISPATCH, Document, Extent, with_bytecode_at
-from graphlab.backends.tflite.lookup import find_tensor
+from graphlab.backends.tflite.naming import find_tensor
 from graphlab.backends.tflite.ops import op_name
 from graphlab.backends.tflite.payload import Payload
 from graphlab.backends.tflite.schema import IDENTIFIER, Table, items, schema
@@ -20,6 +20,7 @@ from graphlab.core.columns import NONE, Ids
 from graphlab.core.editing.retyping import stale_nodes
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
+from graphlab.core.pieces import Piece
 from graphlab.core.roots import INFERRED, USER
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import Array, Shape
@@ -36,7 +37,7 @@ _LARGEST_FLATBUFFER = (2 << 30) - 1
 _Pointer = Callable[[int], None]  # Writes an offset into the table that locates some data.
 
 
-def save_model(model: Model, payload: Payload, original: Graph, path: Path) -> None:
+def save_model(model: Model, payload: Payload, path: Path) -> None:
     document = payload.document
     for file, stamp in payload.stamps.items():
         if stamp is not None and stamp_of(file) != stamp:
@@ -44,7 +45,7 @@ def save_model(model: Model, payload: Payload, original: Graph, path: Path) -> N
                 f"Cannot write {path}: {file}, which holds weights, went or changed after the "
                 "model was loaded. Put it back, and load the model again."
             )
-    writer = _ModelWriter(model, payload, original)
+    writer = _ModelWriter(model, payload)
     if writer.is_unchanged:
         write_atomically(path, [document.data])
         return
@@ -55,7 +56,7 @@ def save_model(model: Model, payload: Payload, original: Graph, path: Path) -> N
         )
     table = writer.write(_in_place_of_stale_shapes(model))
     with staged(path) as draft:
-        write_chunks(draft, pack(table, writer.pools.compact(table), document))
+        writer.store(table, draft)
         metadata.append_unexplained(document, draft)
         metadata.append_files(document, draft)
 
@@ -71,27 +72,25 @@ def _in_place_of_stale_shapes(model: Model) -> dict[Tensor, Shape | None]:
     }
 
 
-def save_to_run(
-    model: Model, payload: Payload, original: Graph, path: Path, names: Iterable[str]
-) -> dict[str, int]:
+def save_to_run(model: Model, payload: Payload, path: Path, names: Iterable[str]) -> dict[str, int]:
     """Write what the installed LiteRT reads, and return the new index of each named tensor.
 
     Names cannot find them there, because the file may leave names out or repeat them.
     """
-    writer = _ModelWriter(model, payload, original)
+    writer = _ModelWriter(model, payload)
     table = writer.write()
     indices = {name: writer.index(name) for name in names}
-    write_chunks(path, pack(table, writer.pools.compact(table), payload.document))
+    writer.store(table, path)
     return indices
 
 
-def save_to_profile(model: Model, payload: Payload, original: Graph, path: Path) -> None:
+def save_to_profile(model: Model, payload: Payload, path: Path) -> None:
     """Write the model without outputs, and with the signature `PROFILED` for its main graph.
 
     LiteRT's profiler wants a buffer for each output, and refuses one where the data decides a size.
     A RANK, which takes no time, reads each in the caller's place. An input's key is its index.
     """
-    writer, own = _ModelWriter(model, payload, original), schema()
+    writer, own = _ModelWriter(model, payload), schema()
     table = writer.write()
     buffers, rank = writer.pools.compact(table), own.BuiltinOperator.RANK
     inputs = [own.TensorMapT(b"%d" % index, index) for index in items(table.subgraphs[0].inputs)]
@@ -115,15 +114,32 @@ def save_to_profile(model: Model, payload: Payload, original: Graph, path: Path)
 
 
 def save_with_indices(
-    model: Model, payload: Payload, original: Graph, path: Path, tensors: Iterable[Tensor]
+    model: Model, payload: Payload, path: Path, tensors: Iterable[Tensor]
 ) -> dict[Tensor, int]:
     """Write what the installed LiteRT reads, and return the index of each main-graph tensor."""
-    writer = _ModelWriter(model, payload, original)
+    writer = _ModelWriter(model, payload)
     table = writer.write()
     present = (tensor for tensor in tensors if payload.has_tensor(model.graph, tensor))
     indices = {tensor: writer.main.index(tensor) for tensor in present}
-    write_chunks(path, pack(table, writer.pools.compact(table), payload.document))
+    writer.store(table, path)
     return indices
+
+
+def save_piece(model: Model, payload: Payload, piece: Piece, path: Path) -> list[int]:
+    """Put the piece in the main graph's place. Returns the indices of its inputs, then outputs."""
+    graph, whole = model.graph, _ModelWriter(model, payload)
+    table = whole.write()
+
+    number = payload.main if piece.scope == MAIN else payload.site(graph, piece.scope).subgraph
+    with_inputs = piece.nodes | graph.mask([node for node, _ in piece.inputs])
+    writer = SubgraphWriter(graph, payload, whole.pools, number, np.flatnonzero(with_inputs))
+    writer.rows = np.flatnonzero(piece.nodes)  # The others only lend their tensors.
+    writer.write_operators()
+    inputs, outputs = (list(map(writer.index, ends)) for ends in (piece.inputs, piece.outputs))
+    table.subgraphs[0] = writer.finish(inputs, list(dict.fromkeys(outputs)))
+    table.signatureDefs = table.metadata = None
+    whole.store(table, path)
+    return inputs + outputs
 
 
 def operator_nodes(graph: Graph) -> list[list[int]]:
@@ -137,21 +153,21 @@ def _scopes(graph: Graph) -> dict[int, Ids]:
 
 
 class _ModelWriter:
-    def __init__(self, model: Model, payload: Payload, original: Graph) -> None:
+    def __init__(self, model: Model, payload: Payload) -> None:
         graph, roots = model.graph, model.root_table
         self.graph, self.payload, self.document = graph, payload, payload.document
         self.feeds = roots["id"][roots["role"] == "feed"].tolist()
         self.fetches = roots[(roots["role"] == "fetch") & (roots["source"] != INFERRED)]
         self.has_user_fetches = bool((self.fetches["source"] == USER).any())
         self.is_unchanged = (
-            graph is original
+            graph is payload.original
             and not self.has_user_fetches
             and (payload.main, payload.signatures) == (0, self.document.signatures)
         )
         self.scopes = _scopes(graph)
         self.pools = Pools(self.document, {scope: i for i, scope in enumerate(self.scopes)})
         self.signatures: dict[Table, Table] = {}  # By the file's own.
-        self.early = newly_early_results(graph, original)
+        self.early = _newly_early_results(graph, payload.original)
         self.moves: list[tuple[int, dict[int, int]]] = []
 
     def write(self, shapes: Mapping[Tensor, Shape | None] | None = None) -> Table:
@@ -165,6 +181,9 @@ class _ModelWriter:
             entries = map(self._metadata, table.metadata)
             table.metadata = list(filter(None, entries))
         return table
+
+    def store(self, table: Table, path: Path) -> None:
+        write_chunks(path, pack(table, self.pools.compact(table), self.document))
 
     def index(self, name: str) -> int:
         """Return where a tensor of the main graph was written."""
@@ -255,7 +274,7 @@ class _ModelWriter:
 # frees the buffer twice. The output of a CAST is safe.
 
 
-def newly_early_results(graph: Graph, original: Graph) -> set[int]:
+def _newly_early_results(graph: Graph, original: Graph) -> set[int]:
     """Return the results that passes left with such a tensor, and that need a copy of it."""
     now, before = _early_producers(graph)[: original.size], _early_producers(original)
     return set(np.flatnonzero((now != NONE) & (now != before)).tolist())

@@ -6,15 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from graphlab.backends.tflite import lookup, ops
+from graphlab.backends.tflite import naming, ops
 from graphlab.backends.tflite.dialect import TFLiteDialect
 from graphlab.backends.tflite.document import ABSENT, Extent
-from graphlab.backends.tflite.inferrer import TFLiteInferrer
+from graphlab.backends.tflite.inferrer import TFLiteInferrer, infer
 from graphlab.backends.tflite.naming import joined_names, pytorch_modules
 from graphlab.backends.tflite.payload import Payload
 from graphlab.backends.tflite.saving import save_model
 from graphlab.backends.tflite.schema import items, snake_case
-from graphlab.backends.tflite.state import unobserved_writers
 from graphlab.backends.tflite.values import (
     decode_value,
     encode_value,
@@ -22,18 +21,20 @@ from graphlab.backends.tflite.values import (
     plain_fields,
     tensor_meaning,
 )
-from graphlab.core.columns import Ids, Mask
+from graphlab.core.columns import Edges, Ids, Mask
 from graphlab.core.editing.cropping import Crops
 from graphlab.core.editing.edit import Edit
-from graphlab.core.graph import Graph, Tensor
+from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.meaning.dialect import NodeSpec, Types
 from graphlab.core.meaning.inferrer import Inferrer, Question
 from graphlab.core.meaning.model_types import Typing
 from graphlab.core.model import Model, ModelSource
 from graphlab.core.provenance import Stated
 from graphlab.core.reasons import Reason
+from graphlab.core.roots import USER
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import Array, TensorType
+from graphlab.core.walks import dependencies, reach_along
 
 
 class TFLiteSource(ModelSource, Crops):
@@ -44,9 +45,9 @@ class TFLiteSource(ModelSource, Crops):
     container = "TFLite"
     suffix = ".tflite"
 
-    def __init__(self, payload: Payload, original: Graph) -> None:
-        self.payload, self.document, self.original = payload, payload.document, original
-        self.dialect = TFLiteDialect(frozenset(original.op.values))
+    def __init__(self, payload: Payload) -> None:
+        self.payload, self.document, self.original = payload, payload.document, payload.original
+        self.dialect = TFLiteDialect(frozenset(self.original.op.values))
         self._digests: dict[Extent, bytes] = {}
 
     def stated_provenance(self) -> Mapping[int, Stated]:
@@ -158,9 +159,6 @@ class TFLiteSource(ModelSource, Crops):
         return TFLiteInferrer(self, graph, question, prepared={})
 
     def ask_runtime(self, model: Model, question: Question) -> Typing:
-        from graphlab.backends.tflite.shape_inference import (
-            infer,
-        )  # The runtime imports this module.
 
         return infer(model, self.payload, question)
 
@@ -180,10 +178,10 @@ class TFLiteSource(ModelSource, Crops):
         return total + sum(extent.size for extent in {document.buffers[t.buffer] for t in tables})
 
     def find_tensor(self, graph: Graph, name: str) -> Tensor:
-        return lookup.find_tensor(self.payload, graph, name)
+        return naming.find_tensor(self.payload, graph, name)
 
     def tensor_name(self, graph: Graph, tensor: Tensor) -> str:
-        return lookup.tensor_name(self.payload, graph, tensor)
+        return naming.tensor_name(self.payload, graph, tensor)
 
     def earlier_names(self, graph: Graph, tensor: Tensor) -> list[str]:
         return joined_names(self.tensor_name(graph, tensor))
@@ -217,4 +215,65 @@ class TFLiteSource(ModelSource, Crops):
             edit.redirect(tensor, fed).move_roots(tensor, fed)
 
     def save(self, model: Model, path: Path) -> None:
-        save_model(model, self.payload, self.original, path)
+        save_model(model, self.payload, path)
+
+
+# Which writes to state still matter. No edge leads from a write to the reads that see it.
+
+
+def unobserved_writers(model: Model, payload: Payload, roots: Mask) -> Mask:
+    """Select the pinned nodes whose only effect is on state that nothing the roots need reads.
+
+    The walk has three vertices for each row: "it is needed", "its effect must happen", and
+    "the state that it names is read".
+    """
+    graph, size = model.graph, model.graph.size
+    edges, calls = graph.edges, graph.calls
+    effect, state = size, 2 * size
+    is_handle, is_reader, is_writer, is_tensor = (
+        graph.op.where(names.__contains__) & graph.alive
+        for names in (ops.HANDLES, ops.READERS, ops.WRITERS, (ops.STATE,))
+    )
+    store = _stores(graph, payload, is_handle)
+    uses = edges[is_handle[edges.src]]
+    reads, writes = uses[is_reader[uses.dst]], uses[is_writer[uses.dst]]
+    updates = edges[is_tensor[edges.src]]
+    in_body = np.flatnonzero(graph.alive & (graph.scope != MAIN))
+    in_main = np.flatnonzero(graph.alive & (graph.scope == MAIN))
+    needed, needer = dependencies(graph)
+
+    always = graph.mask(np.flatnonzero(payload.opaque)) & graph.alive
+    is_cropped = (model.root_table["source"] == USER).any()
+    if not is_cropped or _handles_escape(graph, uses, is_reader | is_writer):
+        always |= is_writer
+    seeds = np.concatenate([roots, always, np.zeros(size, bool)])
+    reached = reach_along(
+        seeds,
+        (needer, needed),
+        (reads.dst, state + store[reads.src]),
+        (state + store[writes.src], effect + writes.dst),
+        (updates.src, effect + updates.dst),
+        (effect + in_body, effect + graph.scope[in_body]),
+        (effect + calls.src, effect + calls.dst),
+        (effect + in_main, in_main),
+    )
+    return graph.has(Trait.PINNED) & ~reached[:size]
+
+
+def _stores(graph: Graph, payload: Payload, handles: Mask) -> Ids:
+    """By handle: the first handle, in any subgraph, of the same variable or table."""
+    store = np.arange(graph.size)
+    first: dict[Hashable, int] = {}
+    for node in np.flatnonzero(handles).tolist():
+        options = getattr(payload.operator(graph, node), "builtinOptions", None)
+        key = tuple(
+            getattr(options, f, None) or None for f in ("container", "sharedName", "tableId")
+        )
+        store[node] = first.setdefault(key, node)
+    return store
+
+
+def _handles_escape(graph: Graph, uses: Edges, accesses: Mask) -> bool:
+    """Tell whether a handle takes any path but the one from its own op to a read or write."""
+    is_direct = accesses[uses.dst] & (uses.dst_port == 0)
+    return not is_direct.all() or bool((accesses & ~graph.mask(uses.dst)).any())

@@ -8,7 +8,7 @@ import numpy as np
 from graphlab.backends.tflite import ops
 from graphlab.backends.tflite.dialect import change_options
 from graphlab.backends.tflite.document import ABSENT, Document, Extent
-from graphlab.backends.tflite.lookup import tensor_name
+from graphlab.backends.tflite.naming import tensor_name
 from graphlab.backends.tflite.ops import builtin_codes
 from graphlab.backends.tflite.payload import Payload
 from graphlab.backends.tflite.schema import Table, items, schema
@@ -100,9 +100,6 @@ class Pools:
         if model.metadataBuffer is not None:
             model.metadataBuffer = list(map(renumber, items(model.metadataBuffer)))
         return buffers
-
-
-# From the rows of one scope to a subgraph.
 
 
 class SubgraphWriter:
@@ -269,15 +266,8 @@ class SubgraphWriter:
     def _operator(self, row: int) -> Table:
         graph, op = self.graph, self.graph.op[row]
         site, stored = self.payload.site(graph, row), self.payload.operator(graph, row)
-        edges = graph.edges[graph.edges.into(row)]
-        ports = edges.dst_port.tolist()
-        inputs = [ABSENT] * max(
-            len(items(getattr(stored, "inputs", None))), max(ports, default=-1) + 1
-        )
-        for src, src_port, port in zip(
-            edges.src.tolist(), edges.src_port.tolist(), ports, strict=True
-        ):
-            inputs[port] = self.index(Tensor(src, src_port))
+        inputs = [self.index(tensor) if tensor else ABSENT for tensor in graph.ports(row)]
+        inputs += [ABSENT] * (len(items(getattr(stored, "inputs", None))) - len(inputs))
         outputs = [
             self.index(tensor) if self.payload.has_tensor(graph, tensor) else ABSENT
             for tensor in (Tensor(row, port) for port in range(len(site.tensors)))

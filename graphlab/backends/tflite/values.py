@@ -10,7 +10,7 @@ import numpy as np
 
 from graphlab.backends.tflite.document import Document
 from graphlab.backends.tflite.schema import Table, enum_names, items, schema, snake_case, text
-from graphlab.core.types import Array, Quantization, TensorType
+from graphlab.core.types import Array, Quantization, TensorType, from_bfloat16_bits
 from graphlab.support.errors import UsageError
 
 CASTABLE = frozenset(
@@ -138,7 +138,7 @@ def decode_value(tensor: Table, data: Array) -> Array | None:
     elif dtype in _PACKED_BITS:
         flat = _unpack(data, _PACKED_BITS[dtype], signed=dtype.startswith("int"))[:count]
     elif dtype == "bfloat16" and data.size % 2 == 0:
-        flat = (data.view("<u2").astype("<u4") << 16).view("<f4")
+        flat = from_bfloat16_bits(data.view("<u2"))
     elif dtype in _NUMPY_DTYPES and data.size >= count * np.dtype(dtype).itemsize:
         flat = np.frombuffer(data, dtype, count)
     else:

@@ -18,7 +18,7 @@ from typing import IO, Any, Self
 import numpy as np
 
 from graphlab.backends.torch.values import DTYPE_CODES, DTYPES, STRIDED, Json, encode_device
-from graphlab.core.types import Array, TensorType, bits_of
+from graphlab.core.types import Array, TensorType, bfloat16_bits, bits_of, from_bfloat16_bits
 from graphlab.support.errors import FormatError, LimitError
 from graphlab.support.limits import (
     ANY_EXPANSION_BYTES,
@@ -179,11 +179,7 @@ class Weight:
 
     @classmethod
     def of(cls, value: Array, dtype: str, device: str) -> Self:
-        if dtype == "bfloat16":  # The upper half of a float32, rounded to even.
-            wide = value.astype(np.float32).view(np.uint32)
-            value = np.asarray((wide + 0x7FFF + (wide >> 16 & 1)) >> 16).astype(np.uint16)
-        else:
-            value = value.astype(dtype, copy=False)
+        value = bfloat16_bits(value) if dtype == "bfloat16" else value.astype(dtype, copy=False)
         meta = static_meta(dtype, value.shape, device)
         config = {"path_name": "", "is_param": False, "use_pickle": False, "tensor_meta": meta}
         return cls(WEIGHTS, config, value.tobytes())
@@ -251,7 +247,7 @@ class Weight:
             offset, strides = self._layout
             steps = [step * dtype.itemsize for step in strides]
             value = np.ndarray(shape, dtype, self.data(), offset * dtype.itemsize, steps)
-        return np.asarray(value.astype(np.uint32) << 16).view(np.float32) if is_wide else value
+        return from_bfloat16_bits(value) if is_wide else value
 
     def data(self) -> bytes:
         return self.store if isinstance(self.store, bytes) else self.store.read(self.entry)

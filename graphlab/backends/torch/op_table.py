@@ -317,6 +317,9 @@ _ATEN = {
         ops.Where, lambda call: (call.x, *call.operands("self", "other"))
     ),
     "to.dtype to.device to.dtype_layout to.other _to_copy type_as": _means(ops.Cast, _cast),
+    "clamp clamp.Tensor clamp_min clamp_max clip clip.Tensor fmod.Scalar fmod.Tensor "
+    "remainder.Scalar remainder.Tensor": like(ops.Bounded),
+    "ne.Tensor ne.Scalar": like(ops.NotEqual),
     "celu elu glu hardsigmoid hardswish hardtanh leaky_relu log_sigmoid mish prelu relu6 selu "
     "softplus threshold _prelu_kernel": like(ops.Activation),
     "where.Scalar masked_fill.Scalar masked_fill.Tensor cumsum cumprod floor_divide rsub.Scalar "

@@ -50,11 +50,9 @@ def recognises(content: Content) -> bool:
 def read(content: Content, selection: Selection) -> Reading | None:
     if not recognises(content):
         return None
-    is_open = isinstance(content, _Archived)
-    archive = (
-        content.archive if isinstance(content, _Archived) else Archive(content.data, content.label)
-    )
-    if not (is_open or archive.is_torch):
+    if isinstance(content, _Archived):
+        archive = content.archive
+    elif not (archive := Archive(content.data, content.label)).is_torch:
         return None
     selection.refuse_saver(content)
     models = archive.models()

@@ -16,7 +16,7 @@ from graphlab.backends.torch.traits import (
     protect_storage,
 )
 from graphlab.backends.torch.values import SCALARS, Json, Named, Port, decode, device_name
-from graphlab.core.columns import NONE, Edges, Labels, int32, strings
+from graphlab.core.columns import NONE, Edges, int32
 from graphlab.core.editing.apply import check_node_count
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.traits import Kind, Trait
@@ -132,22 +132,8 @@ class _Reader:
         return replace(graph, traits=np.r_[traits, graph.traits[len(traits) :]])
 
     def _graph(self) -> Graph:
-        name, op, device, scope, kind, traits = (
-            zip(*self.rows, strict=True) if self.rows else [()] * 6
-        )
-        body, owner, selector = int32(self.calls).reshape(-1, 3).T
-        return Graph(
-            name=strings(name),
-            op=Labels.of(list(op)),
-            device=Labels.of(list(device)),
-            scope=int32(scope),
-            kind=np.array(kind, np.int8),
-            traits=np.array(traits, np.uint64),
-            origin=np.arange(len(name), dtype=np.int32),
-            alive=np.ones(len(name), bool),
-            edges=Edges.of(*int32(self.edges).reshape(-1, 4).T).in_input_order(),
-            calls=Edges.of(body, NONE, owner, selector).in_input_order(),
-        )
+        columns = zip(*self.rows, strict=True)
+        return Graph.as_read(columns, Edges.of_rows(self.edges), Edges.of_calls(self.calls))
 
     def _add(self, name: str, op: str, scope: int, kind: Kind, traits: int, record: Record) -> int:
         if not (isinstance(name, str) and isinstance(op, str)):

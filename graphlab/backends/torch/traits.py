@@ -18,7 +18,7 @@ from graphlab.backends.torch.values import Port, ports_in
 from graphlab.core.columns import Ids, Mask, int32
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.traits import UNKNOWN_OP, Kind, Trait
-from graphlab.core.walks import reach
+from graphlab.core.walks import reach, with_callers
 
 COND, WHILE_LOOP = "higher_order.cond", "higher_order.while_loop"
 NO_GRAD = "higher_order.wrap_with_set_grad_enabled"
@@ -209,12 +209,10 @@ def protect_storage(
         upstream = reach(readers, inherits.dst, inherits.src) & graph.ops
         change(upstream, add=Trait.PINNED, drop=Trait.IDENTITY | Trait.COMMUTATIVE)
 
-    inner, calls = np.flatnonzero(graph.scope != MAIN), graph.calls
-    outwards = np.r_[inner, calls.src], np.r_[graph.scope[inner], calls.dst]
     acts = graph.has(Trait.STATEFUL) & ~idle
-    owners = graph.mask(calls.dst)
-    change(owners & reach(held | acts, *outwards), add=Trait.STATEFUL | Trait.NO_INLINE)
-    change(owners & reach(acts, *outwards), add=STAYS)
+    owners = graph.mask(graph.calls.dst)
+    change(owners & with_callers(graph, held | acts), add=Trait.STATEFUL | Trait.NO_INLINE)
+    change(owners & with_callers(graph, acts), add=STAYS)
     return traits, written
 
 

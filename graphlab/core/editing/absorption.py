@@ -123,9 +123,9 @@ class _Settlement:
                 colocations += [(anchor, NONE, node, NONE) for anchor in anchors.tolist()]
         replaced = graph.mask(list(builder.replacements))
         proposal.dropped_edges.append(np.flatnonzero(replaced[graph.edges.dst] & graph.edges.data))
-        proposal.new_edges.append(TracedEdges.of(*int32(wires).reshape(-1, 4).T))
+        proposal.new_edges.append(TracedEdges.of_rows(wires))
         if colocations:
-            proposal.new_colocations.append(Edges.of(*int32(colocations).reshape(-1, 4).T))
+            proposal.new_colocations.append(Edges.of_rows(colocations))
         for node, replacement in builder.replacements.items():
             for port, tensor in enumerate(replacement.stand_ins):
                 proposal.redirects[Tensor(node, port)] = tensor

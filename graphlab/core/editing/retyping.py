@@ -11,7 +11,7 @@ from graphlab.core.meaning.draft import Draft
 from graphlab.core.meaning.symbols import broadcast_parts, symbols_in
 from graphlab.core.model import Model
 from graphlab.core.traits import Kind, Trait
-from graphlab.core.walks import reach
+from graphlab.core.walks import reach_along
 from graphlab.support.errors import PassError
 
 
@@ -43,8 +43,7 @@ def retype(before: Model, graph: Graph, rewritten: Ids, rewired: Ids) -> Graph:
 def marked_retyped(graph: Graph, nodes: Mask) -> Graph:
     """Say that the shapes which the file states for these nodes no longer count."""
     nodes = nodes & graph.of_kind(Kind.OP, Kind.ARGUMENT, Kind.RESULT) & ~graph.has(Trait.RETYPED)
-    flags = np.where(nodes, np.uint64(Trait.RETYPED), np.uint64(0))
-    return replace(graph, traits=graph.traits | flags) if nodes.any() else graph
+    return graph.with_traits((nodes, Trait.RETYPED)) if nodes.any() else graph
 
 
 def stale_nodes(model: Model) -> Mask:
@@ -95,7 +94,8 @@ def _following(before: Model, graph: Graph, nodes: Ids) -> Mask:
     arguments = arguments[np.array([dtype != "resource" for dtype in dtypes], bool)]
     # A row past the graph's size stands for what enters a node or a function, and the row itself
     # for what leaves it. So a changed result does not come back in through the arguments.
-    links = (
+    reached = reach_along(
+        np.tile(graph.mask(nodes), 2),
         (data.src, data.dst),
         (data.src, data.dst + size),
         (calls.dst + size, calls.src + size),
@@ -103,8 +103,7 @@ def _following(before: Model, graph: Graph, nodes: Ids) -> Mask:
         (results, graph.scope[results]),
         (calls.src, calls.dst),
     )
-    src, dst = (int32(np.concatenate(ends)) for ends in zip(*links, strict=True))
-    return reach(np.tile(graph.mask(nodes), 2), src, dst)[:size] & graph.alive
+    return reached[:size] & graph.alive
 
 
 def _completed(draft: Draft, nodes: Ids) -> Graph:

@@ -8,7 +8,7 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 import graphlab as gl
-from graphlab.backends.onnx.recognition import field_header
+from graphlab.backends.protobuf import field_header
 from tests.backends.onnx.models import assert_same, names, optimize, parse
 
 SIDE = 128

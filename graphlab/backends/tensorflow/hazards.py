@@ -13,7 +13,7 @@ from graphlab.core.traits import Trait
 from graphlab.core.walks import adjacency, dependencies, fan_in, reach
 from graphlab.support.notes import Note, Option, join_notes
 
-_CALLS_PYTHON = re.compile(r"(Eager)?PyFunc(Stateless)?")
+CALLS_PYTHON = re.compile(r"(Eager)?PyFunc(Stateless)?")
 _WRITES_FILES = re.compile(
     r"WriteFile|Save(V2|Slices)?|MergeV2Checkpoints|(Experimental)?DatasetToTFRecord"
     r"|SaveDataset(V2)?|(Legacy)?SnapshotDataset(V2)?|CreateSummary(File|Db)Writer"
@@ -64,7 +64,7 @@ def _hazards(model: Model, edges: Edges, allow_side_effects: bool) -> Iterator[t
     graph = model.graph
     yield graph.has(Trait.UNKNOWN) & graph.ops, "is not one of TensorFlow's ops"
     if not allow_side_effects:
-        yield _ops(graph, _CALLS_PYTHON), _unless_allowed("calls Python")
+        yield _ops(graph, CALLS_PYTHON), _unless_allowed("calls Python")
         yield _ops(graph, _WRITES_FILES) | _may_write(model), _unless_allowed("writes files")
         yield _ops(graph, _USES_NETWORK) | _reads_urls(model), _unless_allowed("uses the network")
 

@@ -1,9 +1,11 @@
-"""Preparing TensorFlow models for the child process."""
+"""TensorFlow as a runtime. Only the child process imports it."""
 
-from collections.abc import Collection, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,12 +21,12 @@ from graphlab.backends.running.base import (
     Value,
     piece_calls,
 )
-from graphlab.backends.running.child import Library, RunError
-from graphlab.backends.tensorflow.runtime import encoded, session, state, taps
-from graphlab.backends.tensorflow.runtime.hazards import blocked, hazardous, live_edges
-from graphlab.backends.tensorflow.runtime.taps import piece_graph
+from graphlab.backends.running.child import RunError
+from graphlab.backends.tensorflow import session, taps
+from graphlab.backends.tensorflow.document import checkpoint_prefix
+from graphlab.backends.tensorflow.hazards import blocked, hazardous, live_edges
+from graphlab.backends.tensorflow.savers import ASSIGN_OPS
 from graphlab.backends.tensorflow.source import TensorFlowSource
-from graphlab.backends.tensorflow.variables import checkpoint_prefix
 from graphlab.core.columns import Mask
 from graphlab.core.editing.apply import apply
 from graphlab.core.editing.edit import Edit
@@ -35,12 +37,19 @@ from graphlab.core.pieces import Piece
 from graphlab.core.roots import INFERRED, LOCAL_VARIABLES
 from graphlab.core.traits import Trait
 from graphlab.core.types import Array, TensorType
-from graphlab.core.walks import fan_out
+from graphlab.core.walks import fan_in, fan_out
 from graphlab.support.notes import Note
+
+_SAMPLES = 4
+_SOUND_RATE = 16_000
+_IMAGE_SHAPE = (64, 64, 3)
+_MOST_FEATURE_VALUES = 1 << 20
+_IMAGE_DECODERS = ("DecodeJpeg", "DecodePng", "DecodeImage")  # Each takes the others' formats.
+_EXAMPLE_PARSERS = ("ParseExample", "ParseExampleV2", "ParseSingleExample")
 
 
 class TensorFlow(Runtime):
-    library = Library("TensorFlow", "tensorflow", "tensorflow")
+    library = session.LIBRARY
     feeds_any_tensor = True
     orders_outputs = False
     _earlier: "TensorFlow | None" = None
@@ -65,12 +74,12 @@ class TensorFlow(Runtime):
         inputs, outputs, calls = piece_calls(piece, trials)
         written = self._write(model).read_bytes() if piece.bodies.any() else b""
         path = self.settings.folder / "piece.pb"
-        path.write_bytes(piece_graph(model, piece, inputs, outputs, written))
+        path.write_bytes(taps.piece_graph(model, piece, inputs, outputs, written))
         return self._in_child(taps.run_piece, path, calls)
 
     @staticmethod
     def constants_job(model: Model, piece: Piece, fetch: Call, path: Path) -> Job:
-        content = piece_graph(model, piece, [], fetch.fetches, b"")
+        content = taps.piece_graph(model, piece, [], fetch.fetches, b"")
         path.write_bytes(content)
         return Job(content, session.run, (path, None, [], [fetch], False))
 
@@ -118,9 +127,9 @@ class TensorFlow(Runtime):
 
     def encoded_strings(self, model: Model, name: str) -> list[bytes]:
         feed = model.source.find_tensor(model.graph, name).node
-        if (encoding := encoded.expected_encoding(model, feed)) is None:
+        if (encoding := _expected_encoding(model, feed)) is None:
             return []
-        return self._in_child(encoded.encode, encoding, self.settings.seed)
+        return self._in_child(_encode, encoding, self.settings.seed)
 
     def readable_state(self, model: Model) -> Mask:
         graph = model.graph
@@ -150,7 +159,7 @@ class TensorFlow(Runtime):
         local = [split_port(key)[0] for key in roots["key"][roots["source"] == LOCAL_VARIABLES]]
         earlier = self._earlier.initial_state[0] if self._earlier else None
         sources = (restore, self._checkpoint, initializers, local, earlier, self.settings.seed)
-        return path, self._in_child(state.choose, self._write(model), *sources, path)
+        return path, self._in_child(session.choose_values, self._write(model), *sources, path)
 
     @cached_property
     def _checkpoint(self) -> str | None:
@@ -209,8 +218,84 @@ def _initializers(model: Model) -> Mask:
     """Select the nodes that give variables their first value, as listed or by customary name."""
     graph, roots = model.graph, model.root_table
     edges = graph.edges
-    assigns = graph.op.where(("Assign", "AssignVariableOp").__contains__) & (graph.scope == MAIN)
+    assigns = graph.op.where(ASSIGN_OPS.__contains__) & (graph.scope == MAIN)
     links = edges[assigns[edges.dst] & (edges.dst_port == 0)]
     pairs = zip(links.dst, graph.names_of(links.src), graph.names_of(links.dst), strict=True)
     named = [node for node, variable, name in pairs if name == f"{variable}/Assign"]
     return graph.mask(named) | graph.mask(roots["id"][roots["sets_variable"]])
+
+
+# Strings that a model's own decoders accept: sounds, images and tf.Examples.
+
+
+class _Feature(NamedTuple):
+    dtype: str
+    size: int
+
+
+class _Encoding(NamedTuple):
+    kind: str  # "sound", "image" or "example"
+    features: Mapping[str, _Feature]
+
+
+def _expected_encoding(model: Model, feed: int) -> _Encoding | None:
+    """Judge by the decoders downstream of a feed, and in the functions that it reaches."""
+    graph = model.graph
+    below = fan_out(graph, graph.mask([feed]))
+    called = graph.mask(graph.calls.src[below[graph.calls.dst]])
+    below |= fan_in(graph, called) & (graph.scope != MAIN)
+
+    def among(*ops: str) -> list[int]:
+        return list(np.flatnonzero(graph.op.where(ops.__contains__) & below).tolist())
+
+    if parsers := among(*_EXAMPLE_PARSERS):
+        return _Encoding("example", dict(f for node in parsers for f in _features(model, node)))
+    if among("DecodeWav"):
+        return _Encoding("sound", {})
+    return _Encoding("image", {}) if among(*_IMAGE_DECODERS) else None
+
+
+def _features(model: Model, parser: int) -> Iterator[tuple[str, _Feature]]:
+    graph, source = model.graph, model.source
+    attributes: dict[str, Any] = source.attributes(graph, parser)
+    shapes = attributes.get("dense_shapes") or []
+    sizes = [math.prod(size or 1 for size in shape or ()) for shape in shapes]
+    features = [  # In the order in which each of the ops lists its keys.
+        *(_Feature(dtype, 2) for dtype in attributes.get("sparse_types") or []),
+        *map(_Feature, attributes.get("Tdense") or [], sizes),
+        *(_Feature(dtype, 2) for dtype in attributes.get("ragged_value_types") or []),
+    ]
+    keys = [*attributes.get("sparse_keys", []), *attributes.get("dense_keys", [])]
+    for node, _ in graph.inputs(parser)[2:] if not keys else ():
+        value = source.constant(graph, node) if graph.node_has(node, Trait.CONSTANT) else None
+        if value is None or value.dtype != object:
+            break
+        keys += [key.decode(errors="replace") for key in value.flat]
+    yield from zip(keys, features, strict=False)  # The inputs go on with the default values.
+
+
+def _encode(encoding: _Encoding, seed: int) -> list[bytes]:
+    """In the child process: make a few values."""
+    import tensorflow as tf
+
+    generator = np.random.default_rng(seed)
+
+    def sample() -> bytes:
+        if encoding.kind == "sound":
+            noise = generator.uniform(-0.5, 0.5, (_SOUND_RATE, 1)).astype("float32")
+            return bytes(tf.audio.encode_wav(noise, _SOUND_RATE).numpy())
+        if encoding.kind == "image":
+            pixels = generator.integers(256, size=_IMAGE_SHAPE, dtype="uint8")
+            return bytes(tf.io.encode_jpeg(pixels).numpy())
+        example = tf.train.Example()
+        for key, (dtype, size) in encoding.features.items():
+            feature, size = example.features.feature[key], min(size, _MOST_FEATURE_VALUES)
+            if dtype == "float32":
+                feature.float_list.value.extend(generator.normal(size=size))
+            elif dtype == "int64":
+                feature.int64_list.value.extend(generator.integers(2, size=size))
+            else:
+                feature.bytes_list.value.extend(b"%d" % n for n in generator.integers(3, size=size))
+        return bytes(example.SerializeToString(deterministic=True))
+
+    return [sample() for _ in range(_SAMPLES)]

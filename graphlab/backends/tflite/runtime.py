@@ -1,6 +1,8 @@
-"""Running TFLite models: preparing them here, and LiteRT's interpreter in the child process."""
+"""LiteRT as a runtime. Only the child process imports its interpreter."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +20,34 @@ from graphlab.backends.running.base import (
     arrivals,
     piece_calls,
 )
-from graphlab.backends.running.child import Library, RunError, brief
-from graphlab.backends.running.samples import condensed
-from graphlab.backends.tflite.pieces import save_piece
-from graphlab.backends.tflite.saving import save_to_run
+from graphlab.backends.running.child import RunError
+from graphlab.backends.running.program import (
+    WARM_UP_RUNS,
+    Engine,
+    Kernel,
+    Plan,
+    Program,
+    Recording,
+    Run,
+    profiled_runs,
+)
+from graphlab.backends.tflite.interpreter import (
+    LIBRARY,
+    by_key,
+    invoke,
+    make_room,
+    open_interpreter,
+    run,
+)
+from graphlab.backends.tflite.payload import Payload
+from graphlab.backends.tflite.profiler import Operator, Profiler, timed_call
+from graphlab.backends.tflite.saving import (
+    PROFILED,
+    operator_nodes,
+    save_piece,
+    save_to_profile,
+    save_to_run,
+)
 from graphlab.backends.tflite.schema import items, text
 from graphlab.backends.tflite.source import TFLiteSource
 from graphlab.backends.tflite.values import type_of
@@ -33,11 +59,9 @@ from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import Array, TensorType
 from graphlab.core.walks import reach
 
-_REFUSALS = (RuntimeError, ValueError)
-
 
 class LiteRT(Runtime):
-    library = Library("LiteRT", "ai_edge_litert.interpreter", "tflite")
+    library = LIBRARY
 
     def run(self, model: Model, calls: Sequence[Call]) -> list[Outputs]:
         return self._run(model, calls, is_watching=False)
@@ -77,13 +101,17 @@ class LiteRT(Runtime):
     ) -> list[list[Value]]:
         path = self.settings.folder / "piece.tflite"
         inputs, outputs, calls = piece_calls(piece, trials)
-        indices = dict(zip(inputs + outputs, save_piece(model, piece, path), strict=True))
+        indices = dict(
+            zip(inputs + outputs, save_piece(model, _payload(model), piece, path), strict=True)
+        )
         results = self._in_child(run, path, indices, {}, calls, False, not whole)
         return [list(result.values()) for result in results]
 
     @staticmethod
     def constants_job(model: Model, piece: Piece, fetch: Call, path: Path) -> Job:
-        indices = dict(zip(fetch.fetches, save_piece(model, piece, path), strict=True))
+        indices = dict(
+            zip(fetch.fetches, save_piece(model, _payload(model), piece, path), strict=True)
+        )
         return Job(path.read_bytes(), run, (path, indices, {}, [fetch], False, False))
 
     def seed_attributes(self, model: Model, node: int, seed: int) -> Mapping[str, object] | None:
@@ -93,28 +121,31 @@ class LiteRT(Runtime):
         return None if given.get("seed") or given.get("seed2") else {"seed": 1, "seed2": seed}
 
     def other_inputs(self, model: Model) -> dict[tuple[str, str], TensorType]:
-        source, others = model.source, other_signatures(model)
-        assert isinstance(source, TFLiteSource)
+        document, others = _payload(model).document, other_signatures(model)
         return {
             (text(signature.signatureKey), text(entry.name)): type_of(
-                source.document.subgraphs[signature.subgraphIndex].tensors[entry.tensorIndex]
+                document.subgraphs[signature.subgraphIndex].tensors[entry.tensorIndex]
             )
-            for signature in source.document.signatures
+            for signature in document.signatures
             if text(signature.signatureKey) in others
             for entry in items(signature.inputs)
         }
 
     def _run(self, model: Model, calls: Sequence[Call], *, is_watching: bool) -> list[Outputs]:
-        source, path = model.source, self.settings.folder / "model.tflite"
-        assert isinstance(source, TFLiteSource)
-        if source.document.external:
+        payload, path = _payload(model), self.settings.folder / "model.tflite"
+        if payload.document.external:
             raise RunError("some of its weights are in other files, which graphlab does not open")
         signatures = other_signatures(self.first)
         in_main = [call for call in calls if call.signature not in signatures]
         names = {name for call in in_main for name in (*call.feeds, *call.fetches)}
-        indices = save_to_run(model, source.payload, source.original, path, names)
+        indices = save_to_run(model, payload, path, names)
         optimizes = self.settings.optimizes and not is_watching
         return self._in_child(run, path, indices, signatures, calls, optimizes, is_watching)
+
+
+def _payload(model: Model) -> Payload:
+    assert isinstance(model.source, TFLiteSource)
+    return model.source.payload
 
 
 def _telltales(model: Model) -> dict[int, list[str]]:
@@ -169,87 +200,63 @@ def other_signatures(model: Model) -> dict[str, dict[str, str]]:
     }
 
 
-# Running a TFLite file. This is the child's side.
+# Timing a TFLite model. Only the constructor runs in the parent.
 
 
-def run(
-    path: Path,
-    indices: Mapping[str, int],
-    signatures: Mapping[str, Mapping[str, str]],
-    calls: Sequence[Call],
-    optimizes: bool,
-    condenses: bool,
-) -> list[Outputs]:
-    """Make all calls on one interpreter, so that each sees the state that the last one left.
+class LiteRTProgram(Program):
+    library = LiteRT.library
 
-    `indices` locates the main graph's tensors. `signatures` has the output keys of the others.
-    """
-    interpreter = _open(path, keep_tensors=False, optimizes=optimizes)
-    boundary = interpreter.get_input_details() + interpreter.get_output_details()
-    if set(indices.values()) - {detail["index"] for detail in boundary}:
-        interpreter = _open(path, keep_tensors=True)  # Else later tensors reuse their memory.
+    def __init__(
+        self, runtime: Runtime, model: Model, calls: Sequence[Call], engine: Engine, folder: Path
+    ) -> None:
+        payload, others = _payload(model), other_signatures(runtime.first)
+        self.engine, self._path = engine, folder / "model.tflite"
+        self._others = [call for call in calls if call.signature in others]
+        # One invocation of the main graph computes all its outputs.
+        self._main = next((call for call in calls if call.signature not in others), None)
+        names = [] if self._main is None else self._main.feeds
+        self._indices = save_to_run(model, payload, self._path, names)
+        self._profiled = folder / "profiled.tflite"
+        save_to_profile(model, payload, self._profiled)
+        graph = model.graph
+        self._subgraphs = [
+            [Operator(n, graph.op[n], [t.node for t in graph.ports(n) if t]) for n in nodes]
+            for nodes in operator_nodes(graph)
+        ]
 
-    results, has_run = [], False
-    for call in calls:
-        try:
-            if (keys := signatures.get(call.signature)) is None:
-                outputs = _call_main(interpreter, indices, call)
-            else:
-                outputs = _call_signature(interpreter, keys, call)
-            has_run = True
-        except _REFUSALS as error:
-            outputs = dict.fromkeys(call.fetches, Failure(brief(error)))
-        results.append({n: condensed(v) for n, v in outputs.items()} if condenses else outputs)
-    if not has_run:  # If this raises too, as for a custom op, the inputs are not to blame.
-        _open(path, keep_tensors=False).allocate_tensors()
-    return results
+    @contextmanager
+    def load(self) -> Iterator[Run]:
+        engine = self.engine
+        interpreter = open_interpreter(
+            self._path, optimizes=engine.optimizes, threads=engine.threads
+        )
+        calls: list[Run] = []
+        if self._main is not None:
+            inputs = make_room(interpreter, self._indices, self._main)
+            calls.append(partial(invoke, interpreter, inputs))
+        for call in self._others:
+            calls.append(partial(_invoke_signature, interpreter, call.signature, by_key(call)))
+        yield lambda: [call() for call in calls]
 
-
-def _open(path: Path, *, keep_tensors: bool, optimizes: bool = False) -> Any:
-    """The default delegate is what optimizes: it fuses operators, and so rounds differently."""
-    from ai_edge_litert.interpreter import Interpreter, OpResolverType
-
-    plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    return Interpreter(
-        model_path=str(path),
-        experimental_op_resolver_type=OpResolverType.AUTO if optimizes else plain,
-        experimental_preserve_all_tensors=keep_tensors,
-    )
-
-
-def _call_main(interpreter: Any, indices: Mapping[str, int], call: Call) -> Outputs:
-    given = {indices[name]: value for name, value in call.feeds.items()}
-    values = {}
-    for detail in interpreter.get_input_details():
-        if (index := detail["index"]) not in given:
-            raise ValueError(f"there is no value for the input {detail['name']!r}")
-        values[index] = given[index]
-        if values[index].shape != tuple(detail["shape"]):
-            interpreter.resize_tensor_input(index, np.array(values[index].shape, np.int32))
-    interpreter.allocate_tensors()  # It does nothing, and keeps the state, unless a size changed.
-    for index, value in values.items():
-        interpreter.set_tensor(index, value)
-    interpreter.invoke()
-    return {name: _read(interpreter, indices[name]) for name in call.fetches}
+    def record(self) -> list[Recording]:
+        with Profiler() as profiler:
+            profiler.open(self._profiled, self.engine)
+            calls = []
+            if self._main is not None:
+                feeds = {str(self._indices[name]): v for name, v in self._main.feeds.items()}
+                calls.append(profiler.bind(PROFILED, feeds))
+            calls += [profiler.bind(call.signature, by_key(call)) for call in self._others]
+            for call in calls * WARM_UP_RUNS:
+                call()
+            events = [[call() for call in calls] for _ in profiled_runs()]
+        runs = [[timed_call(some, self._subgraphs) for some in run] for run in events]
+        kernels = dict.fromkeys((span.node, span.op) for call in runs[0] for span in call.spans)
+        if all(node is not None for node, _ in kernels):
+            helpers = ("Convert", "Pack LH")
+            self.plan = Plan([Kernel("", op, n, is_helper=op in helpers) for n, op in kernels], {})
+        return list(runs)
 
 
-def _read(interpreter: Any, index: int) -> Value:
-    try:
-        return np.asarray(interpreter.get_tensor(index))
-    except _REFUSALS as error:  # A resource or a variant has no value in Python.
-        return Failure(brief(error))
-
-
-def _call_signature(interpreter: Any, keys: Mapping[str, str], call: Call) -> Outputs:
-    outputs = interpreter.get_signature_runner(call.signature)(**by_key(call))
-    return {
-        name: np.asarray(outputs[keys[name]]) if keys[name] in outputs else None
-        for name in call.fetches
-        if name in keys
-    }
-
-
-def by_key(call: Call) -> dict[str, Array]:
-    """Return the feeds of a call to a signature that is not the main graph's."""
-    start = f"{call.signature}/"
-    return {n.removeprefix(start): value for n, value in call.feeds.items() if n.startswith(start)}
+def _invoke_signature(interpreter: Any, signature: str, inputs: dict[str, Array]) -> None:
+    """The runner is not kept, since the main graph refuses to run while one exists."""
+    interpreter.get_signature_runner(signature)(**inputs)

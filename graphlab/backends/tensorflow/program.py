@@ -24,8 +24,8 @@ from graphlab.backends.running.program import (
     TimedCall,
     profiled_runs,
 )
-from graphlab.backends.tensorflow.runtime import session as sessions
-from graphlab.backends.tensorflow.runtime.runtime import TensorFlow
+from graphlab.backends.tensorflow import session as sessions
+from graphlab.backends.tensorflow.runtime import TensorFlow
 from graphlab.core.graph import MAIN
 from graphlab.core.model import Model
 from graphlab.core.traits import Trait

@@ -13,8 +13,8 @@ import numpy as np
 
 from graphlab.backends.running.base import Call, Inlet, Value
 from graphlab.backends.running.samples import condensed
+from graphlab.backends.tensorflow import session as sessions
 from graphlab.backends.tensorflow.payload import set_attributes
-from graphlab.backends.tensorflow.runtime import session as sessions
 from graphlab.backends.tensorflow.schema import full
 from graphlab.backends.tensorflow.source import TensorFlowSource
 from graphlab.core.columns import Mask

@@ -1,32 +1,105 @@
-"""In the child process: TensorFlow's own shape functions, one op at a time. No session runs."""
+"""Handing a TensorFlow graph, without its weights, to TensorFlow's shape functions."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
+import numpy as np
+
+from graphlab.backends.inference import outputs_by_node, runtime_missed
+from graphlab.backends.running.child import RunError, call
 from graphlab.backends.tensorflow.dialect import TensorFlowDialect
 from graphlab.backends.tensorflow.payload import Payload
+from graphlab.backends.tensorflow.savers import ASSIGN_OPS, RESTORE_OPS
 from graphlab.backends.tensorflow.schema import full
+from graphlab.backends.tensorflow.session import LIBRARY, VARIABLE_OPS
 from graphlab.backends.tensorflow.values import decode_attribute, decode_tensor
 from graphlab.core.graph import Graph
 from graphlab.core.meaning.inferrer import Carried, Inferrer, Known, Question, is_small
+from graphlab.core.meaning.model_types import Typing
 from graphlab.core.meaning.sweep import Swept, sweep
-from graphlab.core.traits import Trait
+from graphlab.core.model import Model
+from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import TensorType
+from graphlab.support.errors import MissingExtraError
 
+_SECONDS, _SECONDS_A_NODE = 60, 0.02
+_BYTES_A_NODE = 1 << 17  # A shape function may try to compute a huge constant.
 # By op: how many axes come before those of an item.
 _ARRAY_WRITES = {"TensorArrayWriteV3": 0, "TensorArrayScatterV3": 1}
 _ARRAY_READS = {"TensorArrayReadV3": 0, "TensorArrayGatherV3": 1}
-LARGEST_SHAPE_BYTES = 1024  # Shape functions read the values of small tensors only.
+_LARGEST_SHAPE_BYTES = 1024  # Shape functions read the values of small tensors only.
 
 
-# In the child process: what TensorFlow's shape functions could know, and do not say.
-#
-# They see one op at a time, so a read of a stack or a tensor array knows nothing of the write.
+def infer(model: Model, payload: Payload, question: Question) -> Typing:
+    graph, source = model.graph, model.source
+    here, outputs = source.inferrer(graph, question), outputs_by_node(model)
+    alike = np.where(graph.of_kind(Kind.ARGUMENT), np.arange(graph.size), source.alike(graph))
+    examples, given_of = alike.tolist(), cache(here.given)
+    given = {node: list(given_of(examples[node])) for node in np.flatnonzero(graph.alive).tolist()}
+    for node in np.flatnonzero(graph.has(Trait.UNKNOWN)).tolist():
+        read = source.output_type if question.trusts_file else source.declared_type
+        given[node] = [read(graph, tensor) for tensor in outputs(node)]
+    _size_restored_tensors(model, given)
+    is_fixed = all(known.fixed_shape is not None for types in given.values() for known in types)
+    if is_fixed and question.trusts_file:
+        return Typing(Swept({t: given[node][t.port] for node in given for t in outputs(node)}))
+
+    record_of = cache(lambda example: payload.node(graph, example).SerializeToString())
+    asked = graph.ops & ~graph.has(Trait.UNKNOWN | Trait.PLACEHOLDER) & ~graph.mask(graph.calls.dst)
+    records = {
+        node: record_of(examples[node])
+        for node in np.flatnonzero(asked).tolist()
+        if given[node] and (not graph.node_has(node, Trait.CONSTANT) or _is_small(given[node][0]))
+    }
+    loops = np.flatnonzero(graph.has(Trait.LOOP)).tolist()
+    bodies = {loop: here.carried(loop, 0)[0] for loop in loops}
+    job = replace(graph, changes={}), question, records, given, bodies
+    timeout, memory = _SECONDS + _SECONDS_A_NODE * graph.size, _BYTES_A_NODE * graph.size
+    try:
+        LIBRARY.require("Inferring the others")
+        return Typing(call(LIBRARY, timeout, _infer_in_child, *job, most_bytes=memory))
+    except (MissingExtraError, RunError) as error:
+        return Typing(sweep(here), (runtime_missed(error),))
 
 
-class Hints:
-    """Follows the stacks that one node pushes to, and the arrays whose items have one shape."""
+def _size_restored_tensors(model: Model, declared: dict[int, list[TensorType]]) -> None:
+    """A saver's restore op does not say what it reads, but each tensor goes to a variable."""
+    graph, source = model.graph, model.source
+    assigns = graph.op.where(ASSIGN_OPS.__contains__) & graph.ops
+    assigns &= graph.count(graph.edges.dst[graph.edges.data]) == 2
+    for assign in np.flatnonzero(assigns).tolist():
+        variable, value = graph.inputs(assign)
+        if graph.node_has(value.node, Trait.IDENTITY):
+            value = next(iter(graph.inputs(value.node)), value)
+        is_restored = graph.op[value.node] in RESTORE_OPS
+        if is_restored and graph.op[variable.node] in VARIABLE_OPS:
+            shape = source.attributes(graph, variable.node).get("shape")
+            if shape == () and graph.op[variable.node] == "Variable":
+                continue  # The oldest op writes a scalar and an unknown shape alike.
+            is_checked = (
+                source.attributes(graph, assign).get("validate_shape")
+                or graph.op[assign] != "Assign"
+            )
+            types = declared[value.node]
+            if isinstance(shape, tuple) and is_checked and value.port < len(types):
+                types[value.port] = types[value.port].completed_by(TensorType(shape=shape))
+
+
+def _is_small(known: TensorType) -> bool:
+    return known.bytes is not None and known.bytes <= _LARGEST_SHAPE_BYTES
+
+
+# In the child process: those functions, one op at a time. No session runs.
+
+
+class _Hints:
+    """What shape functions could know and do not say, as they see a read but not its write.
+
+    It follows the stacks that one node pushes to, and the arrays whose items have one shape.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -93,10 +166,7 @@ def _is_uniform(array: Any) -> bool:
     return array.type == "TensorArrayV3" and bool(array.get_attr("identical_element_shapes"))
 
 
-# In the child process: TensorFlow's own shape functions, one op at a time. No session runs.
-
-
-def infer(
+def _infer_in_child(
     graph: Graph,
     question: Question,
     records: Mapping[int, bytes],
@@ -129,7 +199,7 @@ class _Inferrer(Inferrer):
         super().__init__(graph, TensorFlowDialect(Payload("", []), frozenset()), question)
         self._tf, self._scratch = tf, tf.compat.v1.get_default_graph()
         self._records, self._given, self._bodies = records, given, bodies
-        self._hints = Hints(graph)
+        self._hints = _Hints(graph)
         self._count = 0
         self._shared: dict[Hashable, list[Known]] = {}
         self._stand_ins: dict[Hashable, Any] = {}
@@ -213,5 +283,5 @@ def _is_state(tensor: Any) -> bool:
 def _described(output: Any) -> Known:
     sizes = None if output.shape.rank is None else tuple(output.shape.as_list())
     known = TensorType(output.dtype.base_dtype.name, sizes)
-    is_linked = known.fixed_shape is not None and (known.bytes or 0) <= LARGEST_SHAPE_BYTES
+    is_linked = known.fixed_shape is not None and (known.bytes or 0) <= _LARGEST_SHAPE_BYTES
     return Known(known, native=output if is_linked or _is_state(output) else None)

@@ -1,5 +1,0 @@
-"""TensorFlow as a runtime. Only the child process imports it."""
-
-from graphlab.backends.tensorflow.runtime.runtime import TensorFlow
-
-__all__ = ["TensorFlow"]
