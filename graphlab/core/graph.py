@@ -26,6 +26,25 @@ class Tensor(NamedTuple):
     port: int = 0
 
 
+class Part(NamedTuple):
+    """A node as it was before it was fused."""
+
+    node: int
+    op: str
+
+
+class Fusion(NamedTuple):
+    """The nodes whose work one node now does. See `editing/fusions.py`."""
+
+    namesake: int
+    parts: tuple[Part, ...]
+    is_new_op: bool = False  # It resembles none of its parts, as a norm that was spelled out.
+
+    @property
+    def absorbed(self) -> list[Part]:
+        return [part for part in self.parts if self.is_new_op or part.node != self.namesake]
+
+
 @dataclass(frozen=True, eq=False)
 class AttributeChange:
     """What passes set on a node, to be laid over the file's own record of it."""
@@ -73,6 +92,7 @@ class Graph:
     changes: Mapping[int, AttributeChange] = field(default_factory=dict)
     made_for: Mapping[int, int] = field(default_factory=dict)
     """From a node that a rewrite added to the one that it rewrote, whose provenance it has."""
+    fusions: Mapping[int, Fusion] = field(default_factory=dict)
     keeps_provenance: bool = True  # Else writers drop what the file says of modules and sources.
 
     @classmethod
