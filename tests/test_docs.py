@@ -2,21 +2,31 @@
 
 import doctest
 import gc
+import json
 import re
+import shlex
 from urllib.parse import unquote
 
+import click
 import pandas as pd
 import pytest
 
+from graphlab.cli import main
 from graphlab.pipeline.text import built_in_passes
 from scripts.manual import DOCS, api, concepts, gallery
 
-PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+ROOT = DOCS.parent
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
 def prose(page):
-    return FENCE.sub("", page.read_text(encoding="utf-8"))
+    text = page.read_text(encoding="utf-8")
+    if page.suffix == ".ipynb":
+        cells = [cell for cell in json.loads(text)["cells"] if cell["cell_type"] == "markdown"]
+        text = "\n".join("".join(cell["source"]) for cell in cells)
+    return FENCE.sub("", text)
 
 
 def examples(page):
@@ -42,6 +52,8 @@ def anchors(page):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda p: p.name)
 def test_the_examples_print_what_is_shown(page, tmp_path, monkeypatch):
+    if any("torch.onnx.export" in text for *_, text in examples(page)):
+        pytest.importorskip("onnxscript")  # It does not import at the lowest versions.
     monkeypatch.chdir(tmp_path)
     namespace, differences = {"__name__": "__main__"}, []
     runner = doctest.DocTestRunner(
@@ -60,7 +72,20 @@ def test_the_examples_print_what_is_shown(page, tmp_path, monkeypatch):
     gc.collect()  # A pass that an example defines would stay in other tests' menus.
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_commands_have_the_options_that_are_shown():
+    shown = "\n".join(page.read_text(encoding="utf-8") for page in PAGES).replace("\\\n", "")
+    lines = [
+        line for block in FENCE.finditer(shown) if block[1] == "sh" for line in block[2].split("\n")
+    ]
+    commands = [shlex.split(line, comments=True) for line in lines if line.startswith("graphlab ")]
+    assert commands
+    for _, name, *words in commands:
+        command = main.get_command(click.Context(main), name)
+        known = {spelling for parameter in command.params for spelling in parameter.opts}
+        assert {word for word in words if word.startswith("-")} <= known, name
+
+
+@pytest.mark.parametrize("page", PAGES + NOTEBOOKS, ids=lambda page: page.name)
 def test_relative_links_lead_somewhere(page):
     broken = [
         f"{path}#{anchor}"
@@ -70,8 +95,17 @@ def test_relative_links_lead_somewhere(page):
     assert broken == []
 
 
-def test_the_readme_links_to_every_page():
-    assert set(PAGES[1:]) - {path for path, _ in links(PAGES[0])} == set()
+def test_the_pages_that_the_code_names_exist():
+    files = [*ROOT.glob("graphlab/**/*.py"), *ROOT.glob("scripts/**/*.py")]
+    named = {
+        name for file in files for name in re.findall(r"docs/[\w-]+\.md", file.read_text("utf-8"))
+    }
+    assert named
+    assert [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_the_readme_links_to_every_page_and_notebook():
+    assert {*PAGES[1:], *NOTEBOOKS} - {path for path, _ in links(PAGES[0])} == set()
 
 
 @pytest.mark.parametrize(("name", "make"), [("passes", gallery.reference), ("api", api.reference)])
