@@ -23,10 +23,11 @@ from graphlab.cli.options import (
 )
 from graphlab.cli.printing import as_flag, say, say_table
 from graphlab.pipeline.runner import resolve
+from graphlab.pipeline.trace import tuning_summary
 from graphlab.reporting import REPORT_ENDINGS, results, write_report
 from graphlab.reporting.performance import Evidence
 from graphlab.support.files import require_ending
-from graphlab.support.notes import worded_within
+from graphlab.support.notes import worded, worded_within
 
 
 @click.command()
@@ -77,9 +78,12 @@ def tune(
     if as_json:
         say(results.as_json(found.results))
     else:
-        say(trace.text(as_flag))
+        say(tuning_summary(table.attrs))
         if len(table):
             say_table(table[["form", "nodes", "outcome", "ratio"]].round(2))
+        for warning in trace.warnings:
+            say(worded(warning, as_flag))
+        say(f"Pipeline: {trace.pipeline or 'empty'}")
         say(f"Wrote {written}")
     result = table.attrs["change"], table.attrs["verdict"]
     sys.exit(0 if result in (("same", None), ("faster", "equal")) else status.UNCONFIRMED)

@@ -1,6 +1,6 @@
 """The passes. Each is a frozen dataclass whose fields are its options."""
 
-from graphlab.backends.onnx.passes import OnnxRuntime, SetOpset
+from graphlab.backends.onnx.passes import OnnxRuntime, SetOpset, SkipEmptyAttention
 from graphlab.backends.tensorflow.passes import Grappler
 from graphlab.backends.torch.passes import Functionalize
 from graphlab.passes.common_subgraph_elimination import CommonSubgraphElimination
@@ -51,6 +51,7 @@ __all__ = [  # noqa: RUF022 - menus and the reference list the passes in this or
     "SimplifyArithmetic",
     "SetOpset",
     "Fuse",
+    "SkipEmptyAttention",
     "Reformulate",
     "StripMetadata",
     "SetDevices",

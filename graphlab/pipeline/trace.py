@@ -137,12 +137,13 @@ class Trace:
     def text(self, spelling: Spelling) -> str:
         table = self._brief().to_string().splitlines()
         remarks = [worded(remark, spelling) for remark in self._remarks()]
-        return printable_lines([self._headline(), *table, *remarks])
+        return printable_lines([*self._headlines(), *table, *remarks])
 
     def _repr_html_(self) -> str:
         remarks = "".join(f"<li>{escape(remark)}</li>" for remark in self._remarks())
+        headlines = "".join(f"<p>{escape(line)}</p>" for line in self._headlines())
         return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><p>{escape(self._headline())}</p>'
+            f'<div class="tex2jax_ignore mathjax_ignore">{headlines}'
             f"{self._brief().to_html(border=0)}<ul>{remarks}</ul></div>"
         )
 
@@ -174,11 +175,11 @@ class Trace:
             )
         return table.rename_axis("step")
 
-    def _headline(self) -> str:
+    def _headlines(self) -> list[str]:
         first, last = (int(step.model.graph.ops.sum()) for step in (self[0], self[-1]))
-        return (
-            f"{self.model.name}: {first:,} → {last:,} nodes. Pipeline: {self.pipeline or 'empty'}"
-        )
+        counts = f"{self.model.name}: {first:,} → {last:,} nodes."
+        tuned = [] if self[-1].tuning is None else [tuning_summary(self[-1].tuning.attrs)]
+        return [*tuned, f"{counts} Pipeline: {self.pipeline or 'empty'}"]
 
     def _folded(self) -> list[int]:
         """In a long trace, the steps that changed nothing would bury the others."""
@@ -188,8 +189,7 @@ class Trace:
     def _remarks(self) -> list[str]:
         count = len(self._folded())
         folded = [f"Not listed: {counted(count, 'step')} that changed nothing."] if count else []
-        tuned = [] if self[-1].tuning is None else [tuning_summary(self[-1].tuning.attrs)]
-        return [*folded, *tuned, *self.warnings]
+        return [*folded, *self.warnings]
 
     def _brief(self) -> pd.DataFrame:
         """Return `steps` as text, less the columns that say nothing about this model."""
@@ -215,10 +215,11 @@ def tuning_summary(result: Mapping[Any, Any]) -> str:
         return f"Tuning found no faster form for {where}."
     if result["change"] == "unconfirmed":
         return f"Tuning stopped before fresh timings confirmed its result for {where}."
+    verified = " Its outputs are verified as equal." * (result["verdict"] == "equal")
     return (
         f"Tuned from {duration(result['seconds_before'])} to {duration(result['seconds'])} a run: "
         f"{1 / result['ratio']:.2f} times as fast (95% interval {1 / result['ratio_high']:.2f} to "
-        f"{1 / result['ratio_low']:.2f}) for {where}."
+        f"{1 / result['ratio_low']:.2f}) for {where}.{verified}"
     )
 
 

@@ -14,10 +14,11 @@ from typing import Any
 
 import pandas as pd
 
+from graphlab import ops
 from graphlab.backends.running.child import TimeLimitError
 from graphlab.core.reasons import Action
 from graphlab.measuring.profile import profile
-from graphlab.passes import SetOpset
+from graphlab.passes import SetOpset, SkipEmptyAttention
 from graphlab.pipeline.presets import PRESETS
 from graphlab.pipeline.runner import run
 from graphlab.pipeline.trace import Trace
@@ -63,6 +64,7 @@ class Search:
     def __post_init__(self) -> None:
         self._tidy = self.start
         self._converted: dict[Trace, Trace] = {}
+        self._completed: dict[Trace, Trace] = {}
         self._tried: set[object] = set()
 
     @property
@@ -71,7 +73,14 @@ class Search:
 
     @property
     def best(self) -> Trace:
-        return self.taken[-1].candidate.trace if self.taken else self.start
+        """The fastest form so far, completed so that it runs at every size that the input does."""
+        if not self.taken:
+            return self.start
+        fastest = self._current
+        if fastest not in self._completed:
+            is_fused = _attentions(fastest) > _attentions(self.start)
+            self._completed = {fastest: run(fastest, SkipEmptyAttention) if is_fused else fastest}
+        return self._completed[fastest]
 
     def go(self, own: Sequence[Form]) -> None:
         """Forms are written for a simplified model, so that is where the search starts."""
@@ -99,7 +108,7 @@ class Search:
 
     @property
     def _current(self) -> Trace:
-        return self.best if self.taken else self._tidy
+        return self.taken[-1].candidate.trace if self.taken else self._tidy
 
     def _by_group(self) -> Iterator[Form]:
         """Yield the forms that gained nothing as a whole again, for one group of nodes each."""
@@ -192,7 +201,8 @@ class Search:
         wrong = verdicts[verdicts["verdict"] == "different"]
         if not wrong.empty:
             step, detail = wrong["step"].iloc[0], wrong["detail"].iloc[0]
-            first, *later = [trial for trial in self.taken if len(trial.candidate.trace) > step]
+            since = [trial for trial in self.taken if len(trial.candidate.trace) > step]
+            first, *later = since or self.taken  # Past all of them is the step that completes them.
             first.outcome, first.detail = "different", detail
             for trial in later:
                 trial.outcome = "undone"
@@ -209,6 +219,11 @@ class Search:
         if not (self.confirmation and self.confirmation.is_faster):
             for trial in self.taken:
                 trial.outcome = "unconfirmed"
+
+
+def _attentions(trace: Trace) -> int:
+    graph = trace.model.graph
+    return int(trace.model.source.dialect.select(graph, ops.Attention).sum())
 
 
 def _as_one_step(trace: Trace) -> Trace:

@@ -21,6 +21,7 @@ from graphlab.verification.pairs import reordered_outputs
 from graphlab.verification.verdicts import Verdict
 from graphlab.workloads.workload import convert
 
+_HOMES_OF_PASSES = ("graphlab.passes.", "graphlab.backends.")
 _OF_THE_MODEL = ("left_out", "no_fetch", "earlier_varies")  # Doubts that no step is to blame for.
 
 
@@ -41,7 +42,7 @@ class Steps:
         before, after = self._before(step), step.model
         if after is before:
             return True
-        is_built_in = type(step.pass_).__module__.startswith("graphlab.passes.")
+        is_built_in = type(step.pass_).__module__.startswith(_HOMES_OF_PASSES)
         has_same_ends = _ends(before) == _ends(after) and not isinstance(step.pass_, SetShapes)
         return is_built_in and step.safe and before.source is after.source and has_same_ends
 

@@ -143,5 +143,5 @@ def _share(found: Findings) -> str:
     if found.ran_alone:
         text += f"; {found.ran_alone:,} ran alone, on made-up values"
     if (rest := found.changes - found.ran - found.ran_alone) and not found.doubts:
-        text += f"; {rest:,} did not, but the graph shows that the change keeps values and order"
+        text += f"; {rest:,} did not, but the graph shows that they cannot change these results"
     return f"{text}."

@@ -43,6 +43,7 @@ _MOST_INPUTS_STUDIED = 100
 _MOST_DEFAULT_ELEMENTS = 1 << 16  # An input with a larger default is a weight.
 _PARTS_OF_A_ROUND, _MOST_PARTS = 4, 16
 _LARGE_GUESSES = 2  # The last ones, which are tried only if the others fail.
+_EMPTY = CriticalValue("match", 0)
 _LEAST_BOUND, _CHEAP_BOUND, _USUAL_BOUND, _MOST_BOUND = 3, 64, 8192, 1 << 20
 _BYTES_FOR_A_TRY = 1 << 29  # And four times the weights.
 
@@ -411,7 +412,8 @@ def _bounds(by_model: Sequence[set[CriticalValue]]) -> list[CriticalValue]:
 
     cheap = {mark for mark in found if mark.number <= _CHEAP_BOUND}
     usual = {mark for mark in found if mark.number <= _USUAL_BOUND}
-    chosen = [
+    chosen = [_EMPTY] if len({_EMPTY in marks for marks in by_model}) > 1 else []
+    chosen += [
         m for some in (found - shared, usual - shared, cheap) for m in largest(some, "threshold", 1)
     ]
     chosen += largest(usual - shared, "match", 1) + largest(usual, "match", 2)

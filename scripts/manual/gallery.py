@@ -135,6 +135,10 @@ EXAMPLES = {
         { a = Div(x, root) b = Erf(a) c = Add(b, one) d = Mul(x, c) y = Div(d, two) }""",
         opset=20,
     ),
+    "skip_empty_attention": _onnx(
+        "g (float[N,1,2,4] q, float[1,1,2,4] k) => (float[N,1,2,4] y) { y = Attention(q, k, k) }",
+        opset=23,
+    ),
     "reformulate": _onnx(
         """g (float[9,4] x, float[4,4] w) => (float[4] y) <int64 first = {0}>
         { a = MatMul(x, w) b = Relu(a) y = Gather(b, first) }"""

@@ -16,6 +16,7 @@ from graphlab.backends.running.program import Lap
 from graphlab.cli import main
 from graphlab.support.notes import code_of
 from graphlab.tuning import races
+from tests.passes.fuse.test_fuse import decoder_feeds
 
 HEADER = '<ir_version: 10, opset_import: ["": 18]>'
 LAYERS = """g (float[N,8] x, float[8,8] w, float[8,2] v) => (float[N,2] y)
@@ -180,12 +181,20 @@ def test_it_stops_trying_when_the_time_is_up(stopwatch, monkeypatch):
 
 @pytest.mark.parametrize(("opset", "expected"), [(None, 0), (23, 2)])
 def test_the_opset_changes_only_if_allowed(stopwatch, opset, expected, tmp_path):
-    stopwatch(lambda nodes, _: 1 if count_of("Attention", nodes) else 2)
+    stopwatch(lambda nodes, _: 1 if count_of("Attention", nodes) + count_of("If", nodes) else 2)
     model = gl.datasets.load("onnx_decoder")
     trace = tuned(gl.run(model, "cleanup"), opset=opset)
     gl.save(trace.model, tmp_path / "m.onnx")
     saved = onnx.load(tmp_path / "m.onnx")
-    assert count_of("Attention", saved.graph.node) == expected
+    assert count_of("If", saved.graph.node) == expected
+    before, after = (
+        onnxruntime.InferenceSession(gl.save(each, tmp_path / f"{name}.onnx"))
+        for name, each in (("before", model), ("after", trace.model))
+    )
+    no_batch = {name: value[:0] for name, value in decoder_feeds(before, 1, 2, 3, 0).items()}
+    assert [x.shape for x in after.run(None, no_batch)] == [
+        x.shape for x in before.run(None, no_batch)
+    ]
     assert (saved.opset_import[0].version == 23) == bool(opset)
     assert [step.index for step in trace] == list(range(len(trace)))
     assert gl.run(model, trace.pipeline).model.nodes.equals(trace.model.nodes)
@@ -211,7 +220,8 @@ def test_the_command_writes_the_model_and_a_report(stopwatch, tmp_path):
     assert {row["verdict"] for row in run["verification"]} == {"equal"}
     page = (tmp_path / "r.html").read_text()
     assert 'id="tuning"' in page and run["tuning"]["machine"] in page
-    assert "rows_taken_first" in CliRunner().invoke(main, words.split()).output
+    first, *others = CliRunner().invoke(main, words.split()).output.splitlines()
+    assert "4.00 times" in first and "equal" in first and "rows_taken_first" in "".join(others)
 
 
 def test_the_explorer_adds_the_steps(stopwatch):

@@ -13,12 +13,16 @@ from graphlab.core.editing.apply import Outcome, apply
 from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.proposal import ForAnotherFormat
 from graphlab.core.model import Model
-from graphlab.core.reasons import Reason
+from graphlab.core.reasons import Guard, Reason
 from graphlab.rewriting.base import Pass, Stage
 from graphlab.rewriting.external import ABSORBED, ExternalPass, adopt, align
 from graphlab.support.errors import listing
 
 CONVERTED = Reason("converted", "The new opset writes this op in another way.")
+SKIPS_EMPTY = Reason("skips_empty", "The attention now runs only if it has queries and keys.")
+NOT_PLAIN = Guard(
+    "not_plain", "It has settings or outputs whose result for no keys is not known.", required=True
+)
 _NOTES = {
     "extended": "The result may have fused ops that only ONNX Runtime knows.",
     **dict.fromkeys(
@@ -52,6 +56,35 @@ class SetOpset(Pass):
         from graphlab.backends.onnx.opsets import set_opset
 
         return apply(set_opset(model, self.opset, CONVERTED))
+
+
+@dataclass(frozen=True, repr=False)
+class SkipEmptyAttention(Pass):
+    """Let an ONNX model with fused attention run on an empty batch or sequence.
+
+    ONNX Runtime's Attention stops with an error there. So each one with open sizes goes into an If,
+    whose other branch gives the result without it. `tune` ends with this pass where it has fused.
+    """
+
+    reasons = (SKIPS_EMPTY,)
+    guards = (NOT_PLAIN,)
+
+    def step_stages(self) -> Iterator[Stage]:
+        yield from (self._branch, self._answer)
+
+    def _branch(self, model: Model) -> Edit:
+        if model.format != "onnx":
+            return Edit(model).skip(ForAnotherFormat("Only ONNX has such an op."))
+        from graphlab.backends.onnx.empty_attention import branch
+
+        return branch(model, SKIPS_EMPTY, NOT_PLAIN)
+
+    def _answer(self, model: Model) -> Edit:
+        if model.format != "onnx":
+            return Edit(model)
+        from graphlab.backends.onnx.empty_attention import answer
+
+        return answer(model, SKIPS_EMPTY)
 
 
 @dataclass(frozen=True, repr=False)

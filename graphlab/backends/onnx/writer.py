@@ -167,7 +167,8 @@ class ModelWriter:
     def _needs_own_node(self, result: int, returned: Counter[Tensor]) -> bool:
         """Tell whether an edit left a result reading what runtimes do not let a body return."""
         graph, (tensor,) = self.graph, self.graph.inputs(result)
-        stored = self.payload.original.inputs(self._origins[result])
+        origin = self._origins[result]
+        stored = [] if origin == NONE else self.payload.original.inputs(origin)
         if stored == [Tensor(self._origins[tensor.node], tensor.port)]:
             return False
         is_local = graph.scope[tensor.node] == graph.scope[result]
@@ -320,6 +321,8 @@ class ModelWriter:
     def _write_value_info(self, body: _Body, scope: int) -> None:
         """Keep the file's entries for the tensors that stay, under their present names."""
         graph, payload = self.graph, self.payload
+        if scope != MAIN and self._origins[scope] == NONE:
+            return
         stored = payload.message.graph if scope == MAIN else payload.records[self._origins[scope]]
         if not stored.value_info:
             return

@@ -117,7 +117,8 @@ def _ownerless(graph: Graph, proposal: Proposal, gone: Mask) -> Mask:
         return nested
     owned = Edges.concat([graph.calls, *proposal.new_calls])
     owned, rows = owned[nested[owned.src]], np.flatnonzero(graph.scope != MAIN)
-    lost = gone | _replaced(graph, proposal)
+    former = graph.calls.src[_replaced(graph, proposal)[graph.calls.dst]]
+    lost = gone | (nested & graph.mask(former))
     return nested & reach(lost, np.r_[owned.dst, graph.scope[rows]], np.r_[owned.src, rows])
 
 

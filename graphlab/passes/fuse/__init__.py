@@ -19,6 +19,7 @@ class Fuse(
     `scale_in_query`, `heads_in_attention` and `cache_in_attention` run only if `rules` names them.
     They give other forms of an attention, which may be faster or slower.
 
-    ONNX Runtime's Attention stops with an error on an empty batch or sequence. It also does so if a
-    cache has another batch than its queries, or another length than its mask.
+    ONNX Runtime's Attention stops with an error on an empty batch or sequence, which
+    `skip_empty_attention` prevents. It also needs a cache to have the batch of its queries and the
+    length of its mask.
     """

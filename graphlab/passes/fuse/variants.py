@@ -72,7 +72,9 @@ def cache_in_attention(op: ops.Attention, match: Match) -> Op | None:
         return None
     (past_key, key), (past_value, value) = parts
     lengths = {(match.type(each).numbers or (None,) * 2)[-2] for each in (key, value)}
-    if len(lengths) > 1:
+    # The op refuses a run without new keys, so there must be one for each query.
+    steps = {(match.type(each).shape or (None,) * 2)[-2] for each in (op.query, key)}
+    if len(lengths) > 1 or len(steps) > 1 or None in steps:
         return None
     match.also_replace(op.key, op.value)
     return replace(op, key=key, value=value, past_key=past_key, past_value=past_value)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import graphlab as gl
+from graphlab.backends.onnx import empty_attention
 from tests import formats_alike as alike
 from tests.backends.onnx import models
 from tests.backends.tflite import models as tflite_models
@@ -51,6 +52,33 @@ def test_any_spelling_is_fused_and_runs_alike(rule, dtype, seeds, tmp_path):
         assert found[op] == 1 and SPELLED_OUT.isdisjoint(found)
         for sizes in SIZES + EMPTY * (rule != "attention"):
             assert_alike(program, before, after, sizes)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_fused_attention_can_be_made_to_run_on_empty_operands(seed, tmp_path):
+    program = Program(seed, ["float32", "float16"][seed % 2])
+    pipeline = "fuse,fuse(rules=[cache_in_attention]),skip_empty_attention"
+    trace, before, after = fused(program, programs.attention(program), tmp_path, pipeline)
+    assert [ops_of(trace.model)[op] for op in ("If", "Attention")] == [1, 1]
+    assert gl.run(trace, "skip_empty_attention")[-1].status == "unchanged"
+    program.inputs = {name: (*each[:2], None) for name, each in program.inputs.items()}
+    needs_keys = "past_k" in program.inputs or "Reshape" in ops_of(trace[0].model)
+    no_keys = [] if needs_keys else [USUAL | {"T": 0}]
+    for sizes in [USUAL, USUAL | {"B": 0}, USUAL | {"S": 0, "T": 2}, *no_keys]:
+        assert_alike(program, before, after, sizes)
+
+
+def test_the_branch_for_empty_operands_is_verified(monkeypatch):
+    model = gl.load(
+        models.parse("""<ir_version: 10, opset_import: ["": 23]>
+        g (float[2,3,4] q, float[2,4,T] k, float[2,T,4] v) => (float[2,3,4] y)
+        { s = MatMul(q, k) p = Softmax(s) y = MatMul(p, v) }""")
+    )
+    pipeline = "fuse,skip_empty_attention"
+    assert set(gl.verify(gl.run(model, pipeline))["verdict"]) == {"equal"}
+    zeros = empty_attention._empty_results
+    monkeypatch.setattr(empty_attention, "_empty_results", lambda *a: [zeros(*a)[0] + 1])
+    assert "different" in set(gl.verify(gl.run(model, pipeline))["verdict"])
 
 
 @pytest.mark.parametrize(
@@ -168,7 +196,8 @@ def test_a_decoder_is_fused_whole(variant, tmp_path):
 
 def test_a_cache_whose_length_makes_the_mask_stays_outside(tmp_path):
     p = Program(0)
-    q, k, v, past_k, past_v = (p.input(name, [1, 2, "S", 8]) for name in ("q", "k", "v", "a", "b"))
+    q = k = v = p.input("x", [1, 2, "S", 8])
+    past_k, past_v = (p.input(name, [1, 2, "P", 8]) for name in "ab")
     k, v = p.op("Concat", past_k, k, axis=2), p.op("Concat", past_v, v, axis=2)
     size = p.op(
         "Concat", p.op("Shape", q, start=2, end=3), p.op("Shape", k, start=2, end=3), axis=0
