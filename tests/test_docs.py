@@ -104,6 +104,14 @@ def test_the_pages_that_the_code_names_exist():
     assert [name for name in named if not (ROOT / name).exists()] == []
 
 
+def test_the_files_that_the_architecture_names_exist():
+    named = re.findall(r"`([\w./]+\.(?:py|txt|toml))`", prose(DOCS / "architecture.md"))
+    folders = ("graphlab", "tests", "scripts")
+    files = [*ROOT.iterdir(), *(file for name in folders for file in (ROOT / name).rglob("*.*"))]
+    paths = [file.as_posix() for file in files]
+    assert [name for name in named if not any(path.endswith(f"/{name}") for path in paths)] == []
+
+
 def test_the_readme_links_to_every_page_and_notebook():
     assert {*PAGES[1:], *NOTEBOOKS} - {path for path, _ in links(PAGES[0])} == set()
 
