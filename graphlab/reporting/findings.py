@@ -46,16 +46,16 @@ class Verdicts(NamedTuple):
             return "differ"
         if not found:
             return "not checked"
-        return "equal" if found == {"equal"} and self._is_whole else "not confirmed"
+        return "equal" if found == {"equal"} and self.is_whole else "not confirmed"
 
     @property
     def sentence(self) -> Note:
         rows = self.rows or ()
-        rest = "" if self._is_whole else f" What follows step {len(rows)} has not been verified."
+        rest = "" if self.is_whole else f" What follows step {len(rows)} has not been verified."
         return Note(f"outputs_{self.outputs.replace(' ', '_')}", "{text}", text=_told(rows) + rest)
 
     @property
-    def _is_whole(self) -> bool:
+    def is_whole(self) -> bool:
         return "changed" not in self.statuses[len(self.rows or ()) + 1 :]
 
 

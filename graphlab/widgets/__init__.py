@@ -9,11 +9,12 @@ from graphlab.widgets.costs import Costs
 from graphlab.widgets.explorer import Explorer, explore
 from graphlab.widgets.graph_view import GraphView
 from graphlab.widgets.inspector import Inspector
-from graphlab.widgets.layers import LayerErrors
 from graphlab.widgets.placement import Placement
 from graphlab.widgets.schedule import Schedules
+from graphlab.widgets.speed import Speed
 from graphlab.widgets.table import Table, Tables
 from graphlab.widgets.timeline import Timeline
+from graphlab.widgets.verification import LayerErrors
 
 __all__ = [
     "ControlEdges",
@@ -25,6 +26,7 @@ __all__ = [
     "Placement",
     "Reductions",
     "Schedules",
+    "Speed",
     "Table",
     "Tables",
     "Timeline",

@@ -1,4 +1,4 @@
-"""What the steps changed and would change, and whether the outputs stayed the same."""
+"""What the steps changed, and what others would."""
 
 from collections.abc import Sequence
 
@@ -10,12 +10,8 @@ from graphlab.core.tables import records
 from graphlab.pipeline.runner import run
 from graphlab.pipeline.trace import Trace
 from graphlab.reporting import fates
-from graphlab.reporting.figures import Row
-from graphlab.reporting.findings import Verdicts
-from graphlab.widgets.controls import Widget, checkbox, form, show_if, text, whole_number
+from graphlab.widgets.controls import Widget, show_if
 from graphlab.widgets.elements import Charts, Markup
-from graphlab.widgets.messages import CONSENT, OPTIMIZER
-from graphlab.widgets.settings import WorkloadView
 from graphlab.widgets.table import Table
 from graphlab.widgets.timeline import branch_labels
 from graphlab.widgets.view import View
@@ -117,46 +113,3 @@ def _differences(other: Trace, this: Trace) -> pd.DataFrame:
     ids = pd.concat([this.model.nodes, from_input])[_IDENTITY].drop_duplicates().reset_index()
     table = diff(other.model, this.model).merge(ids, "left", on=_IDENTITY)
     return table.astype({"id": "Int64"})
-
-
-class Verification(WorkloadView):
-    follows = ("sizes",)
-
-    def _build(self) -> Sequence[Widget]:
-        self._seed = text("Seed", "0", "90px")
-        self._consent = checkbox(CONSENT)
-        self._optimizer = checkbox(OPTIMIZER)
-        self._verdicts = Markup(self.handle_click)
-        button = self.submit("Verify", self._verify, "Starting the runtime", button_style="primary")
-        controls = form(button, self._seed, self._optimizer, self._consent)
-        return [controls, self._messages, self._verdicts]
-
-    def _draw(self) -> None:
-        trace = self.session.trace
-        table = self.session.verdicts(trace)
-        rows = [] if table is None else records(table)
-        self._verdicts.fill(
-            "verdicts",
-            rows=rows,
-            listed=self._worth_listing(rows),
-            sentence=table is not None and Verdicts.of(trace, table).sentence,
-            was_optimized=table is not None and table.attrs["runtime_optimizer"],
-            branch=self.session.branch,
-        )
-
-    def _worth_listing(self, rows: Sequence[Row]) -> list[Row]:
-        """Leave out a step that changed nothing, unless it is the first to tell of some trouble."""
-        listed: list[Row] = []
-        for row in rows:
-            is_told = any(row["detail"] == earlier["detail"] for earlier in listed)
-            is_news = row["verdict"] != "equal" and not is_told
-            if is_news or self.session.trace[row["step"]].status == "changed":
-                listed.append(row)
-        return listed
-
-    def _verify(self) -> None:
-        self.session.verify(
-            seed=whole_number(self._seed) or 0,
-            allow_side_effects=self._consent.value,
-            runtime_optimizer=self._optimizer.value,
-        )

@@ -7,7 +7,7 @@ import ipywidgets
 import traitlets
 
 from graphlab.support.errors import UsageError
-from graphlab.widgets.elements import Element, static
+from graphlab.widgets.elements import Element, script, static
 
 Widget: TypeAlias = Any  # ipywidgets ships no types.
 
@@ -20,13 +20,12 @@ class Field(Element):
     overtakes it: use none of them but the button.
     """
 
-    _esm = static("field.js")
+    _esm = script("field.js")
     _css = static("field.css")
     kind = traitlets.Unicode().tag(sync=True)  # One of those in field.js.
     description = traitlets.Unicode().tag(sync=True)
     example = traitlets.Unicode().tag(sync=True)
     options = traitlets.List[str]().tag(sync=True)
-    disabled = traitlets.Bool().tag(sync=True)
     is_live = traitlets.Bool().tag(sync=True)  # A text is sent as it is typed, not once entered.
     shown = traitlets.Dict().tag(sync=True)  # The value, and the last change that it includes.
     value: Any = traitlets.Any(None, allow_none=True)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from importlib.resources import files
 from typing import Any
+from uuid import uuid4
 
 import anywidget
 import traitlets
@@ -19,13 +20,20 @@ def static(name: str) -> str:
     return (files(__package__) / "static" / name).read_text("utf-8")
 
 
+def script(*names: str) -> str:
+    """Join the files of a widget's script. The last exports `initialize` with its `render`."""
+    return "".join(map(static, ("start.js", *names)))
+
+
 class Element(anywidget.AnyWidget):  # type: ignore[misc]
     """A widget whose script sends messages of the form `{kind, value}`."""
 
     _css = static("widgets.css") + PLOT_STYLE
+    comm_id = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, on_click: Callable[[str], object] | None = None, **traits: Any) -> None:
-        super().__init__(**traits)
+        comm_id = uuid4().hex
+        super().__init__(model_id=comm_id, comm_id=comm_id, **traits)
         self._on_click = on_click
         self.on_msg(lambda _, message, buffers: self._receive(**message, buffers=buffers))
 
@@ -40,14 +48,14 @@ class Markup(Element):
     The kernel may read a click long after, so it names its subject and never a row's position.
     """
 
-    _esm = static("input.js") + static("markup.js")
+    _esm = script("input.js", "markup.js")
     html = traitlets.Unicode().tag(sync=True)
 
     def fill(self, template: str, /, **values: object) -> None:
         self.html = render(__package__, f"{template}.html", worded=for_explorer, **values)
 
-    def say(self, *sentences: object) -> None:
-        self.fill("sentences", sentences=sentences)
+    def say(self, *sentences: object, lead: str = "") -> None:
+        self.fill("sentences", sentences=sentences, lead=lead)
 
 
 class Charts(Element):
@@ -56,7 +64,7 @@ class Charts(Element):
     plotly's own widget carries 5 MB of script in each instance. These fetch it once a page.
     """
 
-    _esm = static("charts.js")
+    _esm = script("charts.js")
     figures = traitlets.List[Any]().tag(sync=True)
     marked = traitlets.Unicode().tag(sync=True)
 
@@ -78,7 +86,7 @@ class Charts(Element):
 class Upload(Element):
     """Sends a file in pieces, since Jupyter drops the connection on a message past 10 MB."""
 
-    _esm = static("upload.js")
+    _esm = script("upload.js")
     limit = traitlets.Int(MAX_FILE_BYTES).tag(sync=True)
 
     def __init__(self, on_file: Callable[[str, Callable[[], bytes]], object]) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import ipywidgets
 
 from graphlab.support.errors import UsageError
-from graphlab.widgets.changes import Comparison, Preview, Reductions, Verification
+from graphlab.widgets.changes import Comparison, Preview, Reductions
 from graphlab.widgets.control_edges import ControlEdges
 from graphlab.widgets.controls import show_if
 from graphlab.widgets.costs import Costs
@@ -13,33 +13,28 @@ from graphlab.widgets.elements import Markup
 from graphlab.widgets.export import Export
 from graphlab.widgets.graph_view import GraphView
 from graphlab.widgets.inspector import Inspector
-from graphlab.widgets.layers import LayerErrors
 from graphlab.widgets.model_picker import ModelPicker
 from graphlab.widgets.placement import Placement
 from graphlab.widgets.schedule import Schedules
 from graphlab.widgets.session import Session, is_unattended, still
 from graphlab.widgets.settings import Settings
+from graphlab.widgets.speed import Speed
 from graphlab.widgets.table import Tables
 from graphlab.widgets.timeline import Timeline
+from graphlab.widgets.verification import Verification
 from graphlab.widgets.view import View
 
 _GROUPS: dict[str, dict[str, type[View]]] = {
-    "Model": {"Model": ModelPicker},
-    "Graph": {"Graph": GraphView},
-    "Changes": {
+    "What is in it?": {"Graph": GraphView, "Tables": Tables, "Model": ModelPicker},
+    "What changed?": {
         "Reductions": Reductions,
         "Preview": Preview,
         "Compare": Comparison,
-        "Verify": Verification,
-        "Errors": LayerErrors,
-    },
-    "Analyses": {
         "Control edges": ControlEdges,
-        "Placement": Placement,
-        "Costs": Costs,
-        "Schedule": Schedules,
     },
-    "Tables": {"Tables": Tables},
+    "Is it right?": {"Verify": Verification},
+    "How fast is it?": {"Speed": Speed, "Costs": Costs},
+    "Where to run it?": {"Placement": Placement, "Schedule": Schedules},
     "Export": {"Export": Export},
 }
 _TABS = {title: view for views in _GROUPS.values() for title, view in views.items()}
@@ -61,28 +56,21 @@ class Explorer(Session, ipywidgets.VBox):  # type: ignore[misc]
         if subject is not None:
             self.load(subject)
         self._views: dict[str, View] = {}
-        self._tab, self._last_in_group = (
-            "",
-            {group: next(iter(views)) for group, views in _GROUPS.items()},
-        )
+        self._tab = ""
+        self._last_in_group: dict[str, str] = {}
         # ipywidgets' own Tab stops working if the page is reloaded while it is off screen.
-        self._tab_bar = Markup(self._clicked_tab)
+        self._tab_bar = Markup(self._clicked_tab).add_class("gl-tab-bar")
         self._pane = ipywidgets.Box().add_class("gl-pane")
         self._settings = Settings(self, _is_part=True)
         inspector = Inspector(self, _is_part=True).add_class("gl-side")
+        main = ipywidgets.VBox([self._settings, self._pane]).add_class("gl-main")
         self.children = [
             Timeline(self, _is_part=True).add_class("gl-timeline"),
-            ipywidgets.Box(
-                [
-                    ipywidgets.VBox([self._tab_bar, self._settings, self._pane]).add_class(
-                        "gl-main"
-                    ),
-                    inspector,
-                ]
-            ).add_class("gl-workspace"),
+            self._tab_bar,
+            ipywidgets.Box([main, inspector]).add_class("gl-workspace"),
         ]
         self.add_class("gl-explorer")
-        self.observe(self._follow_opening, "state")
+        self.observe(self._follow_state, "state")
         self._open_first_tab()
 
     @property
@@ -95,11 +83,12 @@ class Explorer(Session, ipywidgets.VBox):  # type: ignore[misc]
         title = title if title in _TABS else self._last_in_group.get(title, title)
         if title not in _TABS:
             raise UsageError(f"There is no tab {title!r}. There are: {', '.join(_TABS)}.")
-        group = _GROUP_OF[title]
-        self._tab = self._last_in_group[group] = title
-        groups = list(_GROUPS) if self.branches else ["Model"]
-        self._tab_bar.fill("tabs", groups=groups, group=group, tabs=list(_GROUPS[group]), tab=title)
+        self._tab = self._last_in_group[_GROUP_OF[title]] = title
+        self._list_tabs()
         self._open_view()
+
+    def show_tab(self, title: str) -> None:
+        self.tab = title
 
     def __repr__(self) -> str:
         return repr(self.so_far) if self.branches else "Explorer with no model open"
@@ -111,14 +100,27 @@ class Explorer(Session, ipywidgets.VBox):  # type: ignore[misc]
         with self.working():
             self.tab = value.removeprefix("tab:")
 
-    def _follow_opening(self, change: Any) -> None:
+    def _follow_state(self, change: Any) -> None:
         if change.new.opening != change.old.opening:
             self._open_first_tab()
+        self._list_tabs()
+
+    def _list_tabs(self) -> None:
+        """Leave out the views that have nothing to show."""
+        if not self.branches:
+            self._tab_bar.say()
+            return
+        useful = {
+            "Compare": self.branches[1:],
+            "Control edges": self.model.source.has_control_edges,
+        }
+        group = _GROUP_OF[self.tab]
+        tabs = [title for title in _GROUPS[group] if useful.get(title, True) or title == self.tab]
+        self._tab_bar.fill("tabs", groups=_GROUPS, group=group, tabs=tabs, tab=self.tab)
 
     def _open_first_tab(self) -> None:
         (self.remove_class if self.branches else self.add_class)("gl-empty")
-        has_control_edges = not self.branches or self.model.source.has_control_edges
-        self._last_in_group["Analyses"] = "Control edges" if has_control_edges else "Costs"
+        self._last_in_group = {group: next(iter(views)) for group, views in _GROUPS.items()}
         self.tab = "Graph" if self.branches else "Model"
 
     def _open_view(self) -> None:

@@ -16,12 +16,11 @@ from graphlab.support.files import user_path
 from graphlab.support.notes import Note, code_of
 from graphlab.widgets.controls import Widget, checkbox, dropdown, form, row, text
 from graphlab.widgets.elements import Markup
-from graphlab.widgets.table import tables_of
+from graphlab.widgets.table import narrowed, tables_of
 from graphlab.widgets.view import View
 
 _EVERY_BRANCH = "report on every branch"
 _LOSSES = ("objects_dropped", "gradients_differ")  # Of uses that the saved model had before.
-_UNFILTERED = "It has every row. The filters under Tables do not apply to it."
 
 
 class Target:
@@ -82,8 +81,10 @@ class Export(View):
             losses = [note for note in notes if code_of(note) in _LOSSES]
             session.tell(f"Saved {path.resolve()}", *filter(None, [self._doubt(), needs, *losses]))
         elif what in self._tables:
-            write_table(self._tables[what](), path := self._target.take())
-            session.tell(f"Saved {path.resolve()}. {_UNFILTERED}")
+            whole, path = self._tables[what](), self._target.take()
+            write_table(rows := narrowed(whole, session.state.narrowings.get(what)), path)
+            part = f" It has the {len(rows):,} of {len(whole):,} rows that pass its filters."
+            session.tell(f"Saved {path.resolve()}.{part if len(rows) < len(whole) else ''}")
         else:
             worked = [trace for trace in session.branches if len(trace) > 1] or [session.trace]
             path = self._target.take()

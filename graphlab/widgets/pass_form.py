@@ -87,7 +87,7 @@ class PassForm(ipywidgets.VBox):  # type: ignore[misc]
             summary = "Passes and presets with their options, separated by commas."
         self.summary.fill("summary", summary=summary)
         self.children = widgets
-        self.toggle.disabled = not widgets
+        show_if(widgets, self.toggle)
         self.toggle.value = bool(widgets) and (must_open or self.toggle.value)
         self._show_options()
 
@@ -134,7 +134,7 @@ def _entry(option: PassOption) -> OptionField:
         example = '{"name": value}'
     elif Sequence in types:
         parse, example = _parse_list, "a name, an id" if name == "only" else "a, b"
-    line = text(name, "as under Analyses" if name in _SETTINGS else example, "340px")
+    line = text(name, "as under Placement" if name in _SETTINGS else example, "340px")
     return OptionField(line, lambda: parse(line.value.strip()) if line.value.strip() else _EMPTY)
 
 

@@ -36,6 +36,14 @@ from graphlab.workloads.machine import Machine, as_machine
 from graphlab.workloads.shapes import Shapes, input_types
 
 
+@dataclass
+class Narrowing:
+    """A table's filters by column, and the column that it is sorted by, with whether it falls."""
+
+    filters: dict[str, str] = field(default_factory=dict)
+    order: tuple[str, bool] | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class State:
     """A gesture replaces this whole, or fails and leaves it."""
@@ -47,6 +55,7 @@ class State:
     node: int | None = None
     verified: Mapping[Trace, pd.DataFrame] = field(default_factory=dict)
     performance: Performance = field(default_factory=Performance)
+    narrowings: dict[str, Narrowing] = field(default_factory=dict)  # Those of Tables, by table.
     opening: int = field(default_factory=count().__next__)  # Numbers the models that are opened.
     set_aside: tuple[State, ...] = ()  # The work on models that were open before.
 
@@ -300,6 +309,9 @@ class Session(Messages):
     def discard(self, opening: int) -> None:
         kept = tuple(state for state in self.state.set_aside if state.opening != opening)
         self.state = replace(self.state, set_aside=kept)
+
+    def show_tab(self, title: str) -> None:
+        """Only an explorer has tabs."""
 
     def show_whole_run(self) -> None:
         self._show(self.branches, self.branch)

@@ -12,14 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import traitlets
 
-from graphlab.core.columns import TEXT, Mask
+from graphlab.core.columns import TEXT, Ids, Mask
 from graphlab.core.model import Model
 from graphlab.core.traits import Kind
 from graphlab.support.errors import UsageError
 from graphlab.support.wording import shorten, time_unit
 from graphlab.widgets.controls import Widget, buttons
-from graphlab.widgets.elements import Element, Markup, static
-from graphlab.widgets.session import Session, is_unattended
+from graphlab.widgets.elements import Element, Markup, script
+from graphlab.widgets.session import Narrowing, Session, is_unattended
 from graphlab.widgets.view import View
 
 _PAGE = 12
@@ -45,7 +45,7 @@ class Table(Element):
 
     __all__ = ("filter", "rows", "show", "sort", "turn")
 
-    _esm = static("input.js") + static("table.js")
+    _esm = script("input.js", "table.js")
     _header = traitlets.List[Any]().tag(sync=True)
     _page = traitlets.Dict().tag(sync=True)
 
@@ -53,11 +53,8 @@ class Table(Element):
         self, frame: pd.DataFrame | None = None, *, on_click: Callable[[str], object] | None = None
     ) -> None:
         super().__init__(on_click)
-        self._filters: dict[str, str] = {}
-        self._order: tuple[str, bool] | None = None
+        self.narrowing = Narrowing()
         self._marked: int | None = None
-        self._subject = ""
-        self._set_aside: dict[str, tuple[dict[str, str], tuple[str, bool] | None]] = {}
         self.show(pd.DataFrame() if frame is None else frame)
 
     @property
@@ -67,14 +64,11 @@ class Table(Element):
 
     def show(self, frame: pd.DataFrame) -> None:
         """Show other data. Filters and the order stay, and hold where their columns exist."""
-        is_indexed = any(frame.index.names) and not set(frame.index.names) & set(frame)
-        flat = frame.reset_index(drop=not is_indexed)
-        self._frame = frame
-        self._columns = {str(name): _arrow(column) for name, column in flat.items()}
+        self._frame, self._columns = frame, _columns(frame)
         header = [
             {"name": name, "number": _is_number(column), "suggestions": _suggestions(name, column)}
             for name, column in self._columns.items()
-            if name in self._filters or not (name in _EDGE_ENDS or _is_blank(column))
+            if name in self.narrowing.filters or not (name in _EDGE_ENDS or _is_blank(column))
         ]
         self._header = sorted(header, key=lambda column: column["name"] == "id")
         self._select_rows()
@@ -82,13 +76,14 @@ class Table(Element):
     def filter(self, **texts: str) -> None:
         """Filter by column: a part of a text, a whole text in double quotes, or such as `>3`."""
         self._require(*texts)
-        self._filters = {c: text for c, text in (self._filters | texts).items() if text.strip()}
+        filters = self.narrowing.filters | texts
+        self.narrowing.filters = {name: text for name, text in filters.items() if text.strip()}
         self._select_rows()
 
     def sort(self, column: str | None, *, descending: bool = False) -> None:
         """Order the rows by a column. None restores their own order."""
         self._require(*[] if column is None else [column])
-        self._order = None if column is None else (column, descending)
+        self.narrowing.order = None if column is None else (column, descending)
         self._select_rows()
 
     def turn(self, pages: int) -> None:
@@ -100,12 +95,6 @@ class Table(Element):
         if is_unattended():
             return {"text/html": self.rows.to_html(max_rows=_PAGE, show_dimensions=True)}
         return super()._repr_mimebundle_(**options)
-
-    def switch_to(self, subject: str) -> None:
-        """Say what is shown next. Each subject keeps its own filters and order."""
-        self._set_aside[self._subject] = self._filters, self._order
-        self._subject = subject
-        self._filters, self._order = self._set_aside.get(subject, ({}, None))
 
     def mark(self, node: int | None) -> None:
         """Highlight a node's rows, and turn to the first of them unless one is in view."""
@@ -122,8 +111,8 @@ class Table(Element):
         if kind == "filter" and value.keys() <= self._columns.keys():
             self.filter(**value)
         elif kind == "sort" and value in self._columns:
-            is_last = self._order == (value, True)
-            self.sort(None if is_last else value, descending=self._order == (value, False))
+            is_last = self.narrowing.order == (value, True)
+            self.sort(None if is_last else value, descending=self.narrowing.order == (value, False))
         elif kind == "turn":
             self.turn(value)
         super()._receive(kind, value, buffers)
@@ -133,15 +122,7 @@ class Table(Element):
             raise UsageError(f"The table has no column {min(unknown)!r}: {list(self._columns)}.")
 
     def _select_rows(self) -> None:
-        passes = np.ones(len(self._frame), bool)
-        for name, text in self._filters.items():
-            if name in self._columns:
-                passes &= _matches(self._columns[name], text.strip())
-        self._rows = np.flatnonzero(passes)
-        if self._order is not None and self._order[0] in self._columns:
-            values = self._columns[self._order[0]].take(self._rows)
-            direction = "descending" if self._order[1] else "ascending"
-            self._rows = self._rows[pc.array_sort_indices(values, order=direction).to_numpy()]
+        self._rows = _positions(self._columns, len(self._frame), self.narrowing)
         self._send_page(0)
 
     def _send_page(self, start: int) -> None:
@@ -164,9 +145,31 @@ class Table(Element):
             "start": start,
             "found": len(self._rows),
             "total": len(self._frame),
-            "filters": self._filters,
-            "order": self._order,
+            "filters": self.narrowing.filters,
+            "order": self.narrowing.order,
         }
+
+
+def narrowed(frame: pd.DataFrame, narrowing: Narrowing | None) -> pd.DataFrame:
+    """Return the rows that a table shows, in its order."""
+    return frame.iloc[_positions(_columns(frame), len(frame), narrowing)] if narrowing else frame
+
+
+def _positions(columns: Mapping[str, Any], length: int, narrowing: Narrowing) -> Ids:
+    passes, order = np.ones(length, bool), narrowing.order
+    for name in narrowing.filters.keys() & columns.keys():
+        passes &= _matches(columns[name], narrowing.filters[name].strip())
+    rows = np.flatnonzero(passes)
+    if order is not None and order[0] in columns:
+        values, direction = columns[order[0]].take(rows), "descending" if order[1] else "ascending"
+        rows = rows[pc.array_sort_indices(values, order=direction).to_numpy()]
+    return rows
+
+
+def _columns(frame: pd.DataFrame) -> dict[str, Any]:
+    is_indexed = any(frame.index.names) and not set(frame.index.names) & set(frame)
+    flat = frame.reset_index(drop=not is_indexed)
+    return {str(name): _arrow(column) for name, column in flat.items()}
 
 
 def with_time_units(table: pd.DataFrame) -> pd.DataFrame:
@@ -239,12 +242,13 @@ class TableMenu(ipywidgets.VBox):  # type: ignore[misc]
         self.choice, self.caption = buttons(tables), Markup()
         self.table = Table(on_click=view.handle_click)
         self._session, self._tables, self._captions = view.session, tables, captions
+        self.narrowings: dict[str, Narrowing] = {}
         view.on_change(self.choice, self.draw)
         super().__init__([self.choice, self.caption, self.table])
 
     def draw(self) -> None:
         self.caption.say()
-        self.table.switch_to(self.choice.value)
+        self.table.narrowing = self.narrowings.setdefault(self.choice.value, Narrowing())
         try:
             self.table.show(self._tables[self.choice.value]())
         except BaseException:
@@ -270,6 +274,7 @@ class Tables(View):
     def _build(self) -> Sequence[Widget]:
         captions = {"nodes": lambda: _uncounted_rows(self.model)}
         self._menu = TableMenu(self, tables_of(self.session), captions)
+        self._menu.narrowings = self.session.state.narrowings  # Export follows them.
         return [self._menu]
 
     def _draw(self) -> None:

@@ -16,6 +16,7 @@ from graphlab.reporting.findings import Verdicts
 from graphlab.support.wording import shorten_apart, signed
 from graphlab.widgets.controls import Widget, column, row, show_if
 from graphlab.widgets.elements import Markup
+from graphlab.widgets.next_step import next_step
 from graphlab.widgets.pass_form import PassForm
 from graphlab.widgets.view import View
 
@@ -31,11 +32,9 @@ class Timeline(View):
     def _build(self) -> Sequence[Widget]:
         session = self.session
         self._is_folded = True
-        self._headline, self._steps = Markup(), Markup(self.handle_click)
+        self._headline, self._steps = Markup(self.handle_click), Markup(self.handle_click)
         self._form = form = PassForm(self._settings)
-        apply = self.submit(
-            "Apply", lambda: session.apply(form.pipeline()), "Applying", button_style="primary"
-        )
+        apply = self.submit("Apply", lambda: session.apply(form.pipeline()), "Applying")
         self._one = self._button(
             "One node",
             lambda: session.apply_to_one(form.pipeline()),
@@ -57,6 +56,7 @@ class Timeline(View):
         self._form.list_passes()
         self._back.disabled = session.step == 0
         self._forward.disabled = session.step == len(trace) - 1
+        show_if(len(trace) > 1, self._back, self._forward)
         steps = [_counts(step) for step in trace]
         self._headline.fill(
             "headline",
@@ -64,6 +64,7 @@ class Timeline(View):
             first=steps[0],
             now=steps[session.step],
             verdict=self._verdict(),
+            next=next_step(session),
         )
         self._steps.fill(
             "timeline",
@@ -114,6 +115,15 @@ class Timeline(View):
 
     def _offer_one_node(self) -> None:
         show_if(self._form.can_narrow, self._one)
+
+    def _clicked_next(self, label: str) -> None:
+        session = self.session
+        if (step := next_step(session)).label == label:  # Or else an earlier click has taken it.
+            if session.step < len(session.trace) - 1:
+                session.show_whole_run()
+            session.show_tab(step.tab)
+            session.progress(label)
+            step.take()
 
     def _clicked_branch(self, branch: str) -> None:
         self.session.branch = int(branch)

@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 _OUTSIDE = re.compile(r"^(?!http://127\.0\.0\.1:|file:|blob:|data:)")
+_LATE = "[anywidget] Failed to initialize model."  # Widgets recover: see start.js.
 _QUIET = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
 
 
@@ -29,6 +30,10 @@ def watched_page(height=1400, **options):
         faults.append(f"outside request: {route.request.url}")
         route.abort()
 
+    def record(error):
+        if error.message != _LATE:
+            faults.append(f"page error: {error.stack or error}")
+
     def answer(dialog):
         if dialog.type == "beforeunload":
             dialog.accept()
@@ -43,7 +48,7 @@ def watched_page(height=1400, **options):
         page = browser.new_page(viewport={"width": 1280, "height": height}, **options)
         page.set_default_timeout(60_000)
         page.route(_OUTSIDE, refuse)
-        page.on("pageerror", lambda error: faults.append(f"page error: {error.stack or error}"))
+        page.on("pageerror", record)
         page.on("dialog", answer)
         yield page, faults
         browser.close()

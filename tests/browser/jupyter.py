@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 import nbformat
 
-from graphlab.widgets.explorer import _GROUP_OF
+from graphlab.widgets.explorer import _GROUP_OF, _GROUPS
 from tests.cli.server import stop
 
 # Only what would reach the network differs from the defaults of JupyterLab 4.7.
@@ -158,8 +158,9 @@ class Notebook:
         return self.out.locator(".gl-table tbody tr").filter(visible=True)
 
     def tab(self, title):
-        """Click the tab, after the tab of its group if it has one."""
-        for name in dict.fromkeys([_GROUP_OF[title], title]):
+        """Click the tab, or only that of its question if that has no other view."""
+        group = _GROUP_OF[title]
+        for name in [group, title][: len(_GROUPS[group])]:
             self.out.get_by_role("tab", name=name, exact=True).click()
         self.holds("ex.tab", title)
 

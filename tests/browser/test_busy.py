@@ -70,3 +70,18 @@ def test_rows_that_are_discarded_are_those_that_were_clicked(lab):
         for at in (0, 1, 0):
             rows.nth(at).get_by_role("button", name="Discard").click()
     lab.holds("[state.branches[0].model.name for state in ex.state.set_aside]", [kept])
+
+
+def test_widgets_that_start_late_miss_no_update(lab):
+    lab.page.evaluate("""() => {
+        window.patient = AbortSignal.timeout;
+        AbortSignal.timeout = (ms) => ms !== 2000 ? patient.call(AbortSignal, ms)
+            : { addEventListener: (_, giveUp) => giveUp() };
+    }""")
+    try:
+        lab.run("ex = gl.explore('two_towers'); ex.apply('model_pruner'); ex.tab = 'Tables'; ex")
+        expect(lab.out.locator(".gl-steps .current")).to_contain_text("model_pruner")
+        lab.field("Filter op").fill("no such op")
+        expect(lab.out.locator("output:visible")).to_contain_text("No rows")
+    finally:
+        lab.page.evaluate("() => { AbortSignal.timeout = patient; }")

@@ -218,3 +218,20 @@ def test_keys_go_to_the_menus_and_not_to_the_notebook(lab):
     lab.page.keyboard.type("bmdd")  # The button has the focus.
     assert lab.page.evaluate(cells) == ["code"]
     expect(lab.field("Pass")).to_be_visible()
+
+
+def test_the_next_step_leads_to_a_verified_model_and_tune_adds_its_steps(lab):
+    lab.run("ex = gl.explore('onnx_branches'); ex")
+    lab.button("Next: Simplify").dblclick()
+    lab.button("Next: Verify").click()
+    expect(lab.out.locator(".gl-headline")).to_contain_text("outputs equal")
+    expect(lab.button("Next: Make it faster")).to_be_visible()
+    assert lab.value("ex.trace.pipeline, ex.tab") == ("simplify", "Verify")
+
+    lab.tab("Speed")
+    lab.field("Seconds").fill("1")
+    lab.button("Tune").click()
+    expect(lab.button("Next: Export").or_(lab.button("Next: Verify"))).to_be_visible()
+    attrs = "ex.trace.tuning.attrs"
+    summary = lab.execute("from graphlab.pipeline import trace", f"trace.tuning_summary({attrs})")
+    expect(lab.out.locator(".gl-pane")).to_contain_text(summary)

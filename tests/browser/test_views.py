@@ -192,14 +192,14 @@ def test_the_explorer_fits_the_window_and_can_fill_it(lab):
     assert explorer.bounding_box() == {"x": 0, "y": 0, **lab.page.viewport_size}
     lab.tab("Tables")
     lab.page.keyboard.press("Escape")
-    expect(lab.button("Fill the window")).to_be_visible()
+    expect(lab.page.locator(".gl-explorer:popover-open")).to_have_count(0)
     assert explorer.bounding_box()["x"] > 0
 
 
 def test_a_layers_error_leads_to_its_node(lab):
     lab.run("ex = gl.explore('onnx_decoder'); ex.apply('simplify,set_opset(23),fuse'); ex")
-    lab.tab("Errors")
-    lab.out.locator(".gl-submit", has_text="Compare").click()
+    lab.tab("Verify")
+    lab.button("Compare layers").click()
     expect(lab.plot("Error along the depth")).to_be_visible(timeout=120_000)
     name = lab.rows().locator("td:first-child").first.inner_text()
     lab.rows().first.click()

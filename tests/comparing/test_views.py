@@ -61,11 +61,11 @@ def test_the_command_prints_and_writes_every_form(tmp_path):
 
 def test_the_explorer_compares_a_file_and_colours_the_map():
     ex = gl.explore("a.onnx")
-    view = opened(ex, "Errors")
-    press(view, "Compare")
+    view = opened(ex, "Verify")
+    press(view, "Compare layers")
     assert "Apply a pass" in words(view._messages)
     view._other.value = "b.onnx"
-    press(view, "Compare")
+    press(view, "Compare layers")
     assert view._table.rows["name"].iloc[0] == MARKUP and len(view._charts.figures) == 1
     graph = opened(ex, "Graph")
     graph.handle_click("colour:error")

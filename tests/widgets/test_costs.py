@@ -38,7 +38,7 @@ def enter(ex, **texts):
 
 def inspected(ex, node):
     ex.selection = node
-    return words(ex.children[1].children[1]._card)
+    return words(ex.children[-1].children[1]._card)
 
 
 def coloured(ex, colour):
@@ -56,13 +56,11 @@ def test_costs_are_unknown_until_a_batch_size_is_typed(ex):
     opened(ex, "Costs")
     enter(ex, sizes="5")
     assert ex.shapes == {"n": 5}
-    assert titles(view) == ["FLOPs by op type", "FLOPs by scope"]
+    assert titles(view) == ["FLOPs by op type", "FLOPs by scope", "Live activations"]
     ex.apply("common_subgraph_elimination")
     assert words(view._totals).startswith("FLOPs 200.5 k → 100.5 k")
     assert "100.0 k FLOPs reads 42.0 kB writes 2.0 kB" in inspected(ex, "left")
     assert coloured(ex, "FLOPs")[0]["left"].note.endswith("100.0 k")
-    opened(ex, "Costs")._page.value = "memory"
-    assert titles(view) == ["Live activations"]
 
 
 def test_a_run_of_all_ends_is_called_that():
@@ -128,12 +126,11 @@ def test_wrong_sizes_get_a_message_and_run_nothing(ex, monkeypatch, typed, messa
 def test_a_profile_is_made_on_request_and_holds_for_its_step_and_sizes(ex):
     ex.shapes = {"x": (64, 100)}
     view = opened(ex, "Costs")
-    view._page.value = "time"
-    assert titles(view) == []
+    assert "Time by op type" not in titles(view)
     assert "press Profile" in coloured(ex, "time")[1][0]
     press(opened(ex, "Costs"), "Profile")
-    assert titles(view) == ["Time by op type", "Time by scope"]
-    assert "x [64, 100], w [100, 100], with the runtime's own optimizer on" in words(view._notes)
+    assert titles(view)[:2] == ["Time by op type", "Time by scope"]
+    assert "x [64, 100], w [100, 100], with the runtime's own optimizer on" in words(view._basis)
     assert "of all nodes' time" in inspected(ex, "y") + inspected(ex, "sum")
     assert coloured(ex, "time")[1][0].endswith("measured")
     assert "the profile's times" in words(opened(ex, "Schedule")._outcome)
@@ -149,11 +146,10 @@ def test_a_profile_is_made_on_request_and_holds_for_its_step_and_sizes(ex):
 
 def test_a_benchmark_shows_progress_and_an_interrupt_keeps_the_last_one(ex, monkeypatch):
     ex.apply("common_subgraph_elimination")
-    view = opened(ex, "Costs")
-    view._page.value = "latency"
-    assert "Latency is unknown" in words(view._notes)
+    view = opened(ex, "Speed")
+    assert titles(view) == []
     ex.benchmark(seconds=0.01, progress=False)
-    assert view._table.rows["step"].tolist() == [0, 1]
+    assert view._laps.rows["step"].tolist() == [0, 1]
 
     def interrupt_at_the_first_progress(change):
         if "% done" in change.new.text:
@@ -273,15 +269,14 @@ def test_costs_and_schedules_of_public_models_raise_no_fault(entry):
     for colour in ("FLOPs", "memory", "time", "critical path"):
         coloured(ex, colour)
         assert ex.status.detail == "", colour
-    for tab in ("Costs", "Schedule"):
-        view = opened(ex, tab)
-        choice = view._page if tab == "Costs" else view._menu.choice
-        for option in choice.options:
-            choice.value = option
-            inspected(ex, ex.state.node)
-            assert ex.status.detail == "", option
-            view._redraw()
-            assert ex.status.detail == "", option
+    opened(ex, "Costs")
+    assert ex.status.detail == ""
+    choice = opened(ex, "Schedule")._menu.choice
+    for option in choice.options:
+        choice.value = option
+        assert ex.status.detail == "", option
+        inspected(ex, ex.state.node)
+        assert ex.status.detail == "", option
 
 
 def test_the_map_and_the_inspector_show_what_the_runtime_fused_and_folded():

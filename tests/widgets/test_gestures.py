@@ -89,12 +89,13 @@ def test_verdicts_list_changes_and_trouble_but_not_every_idle_step(ex, monkeypat
     assert "Not listed: 2 steps that changed nothing." in words(verdicts)
 
 
-def test_analyses_open_on_a_view_that_has_something_to_show(ex):
-    ex.tab = "Analyses"
-    assert ex.tab == "Control edges"
+def test_tabs_with_nothing_to_show_are_left_out(ex):
+    ex.tab = "What changed?"
+    assert clicks(ex._tab_bar, "tab")[6:] == ["Reductions", "Preview", "Control edges"]
     ex.load("tflite_classifier")
-    ex.tab = "Analyses"
-    assert ex.tab == "Costs"
+    ex.tab = "What changed?"
+    ex.set_roots()
+    assert clicks(ex._tab_bar, "tab")[6:] == ["Reductions", "Preview", "Compare"]
 
 
 def test_each_branch_keeps_its_verdicts(ex, monkeypatch):
@@ -347,6 +348,17 @@ def test_a_filter_can_exclude_and_outlasts_another_table(ex):
     menu.choice.value = "edges"
     menu.choice.value = "nodes"
     assert menu.table.rows["name"].tolist() == ["x"]
+
+
+def test_an_exported_table_has_the_rows_and_the_order_that_are_shown(ex):
+    menu = opened(ex, "Tables")._menu
+    menu.table.filter(op="Neg")
+    menu.table.sort("name", descending=True)
+    menu.choice.value = "edges"
+    assert "3 of 5 rows" in save(ex, "nodes", "nodes.csv")
+    assert pd.read_csv("nodes.csv")["name"].tolist() == ["y", "b", "a"]
+    save(ex, "edges", "edges.csv")
+    assert len(pd.read_csv("edges.csv")) == 4
 
 
 def test_a_note_names_a_control_that_chooses_among_meta_graphs(ex):

@@ -12,6 +12,7 @@ async function plotlyFor(model) {
 }
 
 export default {
+  initialize,
   render({ model, el }) {
     el.classList.add("gl", "gl-charts", "tex2jax_ignore", "mathjax_ignore");
     let Plotly;

@@ -34,7 +34,7 @@ const KINDS = {
     const button = add(el, "button", { className: "jupyter-button" });
     button.onclick = () => send(button.ariaPressed !== "true");
     return (value) => {
-      Object.assign(button, { textContent: model.get("description"), disabled: model.get("disabled") });
+      button.textContent = model.get("description");
       button.ariaPressed = String(button.classList.toggle("mod-active", value));
     };
   },
@@ -62,6 +62,7 @@ const KINDS = {
 };
 
 export default {
+  initialize,
   render({ model, el }) {
     el.classList.add("jupyter-widgets", "widget-inline-hbox", "gl-field");
     let sent = { serial: 0 };
@@ -73,7 +74,7 @@ export default {
     const show = KINDS[model.get("kind")](el, model, send);
     // What the kernel said before it heard of the last change is out of date.
     const refresh = () => show((model.get("shown").serial < sent.serial ? sent : model.get("shown")).value);
-    for (const name of ["shown", "options", "example", "description", "disabled"]) model.on(`change:${name}`, refresh);
+    for (const name of ["shown", "options", "example", "description"]) model.on(`change:${name}`, refresh);
     refresh();
   },
 };

@@ -6,6 +6,7 @@ function centre(strip) {
 }
 
 export default {
+  initialize,
   render({ model, el }) {
     el.classList.add("gl", "tex2jax_ignore", "mathjax_ignore");
     const subject = () => el.querySelector("[data-subject]")?.dataset.subject;

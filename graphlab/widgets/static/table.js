@@ -7,6 +7,7 @@ function add(parent, tag, properties = {}) {
 }
 
 export default {
+  initialize,
   render({ model, el }) {
     el.classList.add("gl", "gl-table", "tex2jax_ignore", "mathjax_ignore");
     const send = (kind, value) => model.send({ kind, value });

@@ -1,6 +1,7 @@
 const PIECE = 4_000_000;
 
 export default {
+  initialize,
   render({ model, el }) {
     el.classList.add("gl");
     el.innerHTML = `<button class="jupyter-button gl-upload">Upload…</button><input type="file" hidden>`;
