@@ -173,7 +173,7 @@ def test_progress_and_errors_show_in_words_and_the_work_stays(lab):
     lab.button("Verify").click()
     expect(lab.out.locator(".gl-pane .gl-busy")).to_be_visible()
     expect(lab.out.get_by_role("alert")).to_have_count(0)
-    shown = lab.out.locator(".gl-verdict").last.inner_text()
+    shown = lab.out.locator("td.gl-verdict").last.inner_text()
     assert shown == lab.value("ex.verification['verdict'].iloc[-1]")
 
 

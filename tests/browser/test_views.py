@@ -145,6 +145,8 @@ def test_names_stay_text_in_tables_labels_and_exports(lab):
         lab.rows().click()
         expect(inspected(lab)).to_have_text(name)
 
+    lab.field("Filter name").fill("=1+1")
+    lab.holds("ex.state.narrowings['nodes'].filters", {"name": "=1+1"})
     lab.execute("ex.step = 1")
     lab.tab("Reductions")
     expect(lab.plot("Nodes by op type")).to_contain_text("<script>alert(1)</script>")

@@ -229,11 +229,11 @@ def test_the_explorer_adds_the_steps(stopwatch):
 
     stopwatch(lambda nodes, _: 1 if count_of("Slice", nodes) else 4)
     explorer = gl.explore(gl.load(first_row()))
-    view = opened(explorer, "Costs")
-    vars(view)["_page"].value, vars(view)["_seconds"].value = "tuning", "3000"
+    view = opened(explorer, "Speed")
+    vars(view)["_seconds"].value = "3000"
     press(view, "Tune")
     assert outcomes(explorer.trace) == [("rows_taken_first", "taken")]
-    assert "4.00 times as fast" in words(vars(view)["_notes"])
+    assert "4.00 times as fast" in words(vars(view)["_tuned"])
 
 
 @pytest.mark.full

@@ -52,6 +52,7 @@ export default {
 
     const showPage = () => {
       const { rows, start, found, total, filters, order } = model.get("_page");
+      if (!rows) return; // The first page is on its way.
       for (const { name, title, input, typing } of columns) {
         title.ariaSort = order?.[0] !== name ? "none" : order[1] ? "descending" : "ascending";
         if (!typing && document.activeElement !== input) input.value = filters[name] ?? "";
