@@ -64,8 +64,12 @@ class Steps:
                 yield verdict if step is changed[0] else self._unchanged(step.model)
         else:
             middle = span.index(changed[len(changed) // 2])
-            yield from self._span(span[:middle])
-            yield from self._span(span[middle:])
+            found = [*self._span(span[:middle]), *self._span(span[middle:])]
+            if verdict.verdict == "different" and all(v.verdict != "different" for v in found):
+                # A model in between may refuse the inputs that showed the difference.
+                doubtful = (at for at, each in enumerate(found) if each.verdict != "equal")
+                found[next(doubtful, span.index(changed[-1]))] = verdict
+            yield from found
 
     def _together(self, changed: Sequence[Step]) -> Verdict:
         before, last = self._before(changed[0]), changed[-1]
