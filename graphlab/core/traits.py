@@ -38,6 +38,7 @@ class Trait(IntFlag):
     CONFIGURED_STATE = auto()  # Hands out a handle to state, though it has inputs: its settings.
     INITIALIZER = auto()  # Fills the table that input 0 names.
     IN_PLACE = auto()  # Overwrites an input's buffer.
+    NEVER_FOLDED = auto()  # Pure by its format, but it draws numbers, reports or needs a library.
     UNKNOWN = auto()  # The format does not know the op, nor how many outputs it has.
 
     # Control flow and transfers

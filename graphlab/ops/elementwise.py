@@ -19,6 +19,14 @@ class Bounded(Elementwise):
     """Holds values within limits that its other operands give, as a clip or a remainder does."""
 
 
+class Remainder(Bounded):
+    """What a division leaves."""
+
+
+class Bitwise(Elementwise):
+    """Takes whole numbers apart or joins them: by masks, shifts or a quotient that is rounded."""
+
+
 class NotEqual(Elementwise):
     """Whether two values differ."""
 
@@ -216,6 +224,14 @@ class Cast(Bookkeeping):
             object.__setattr__(self, "dtype", np.dtype(self.dtype).name)
 
 
+class Bitcast(Bookkeeping):
+    """The same bits, as another dtype."""
+
+
+class Densify(Bookkeeping):
+    """A sparse tensor, with its zeros written out."""
+
+
 class Quantize(Op):
     """Whole numbers that stand for its input, by a scale and a zero point."""
 
@@ -226,6 +242,12 @@ class Dequantize(Op):
     """The numbers that a quantized input stands for."""
 
     flops = count.per_input(2)
+
+
+class FakeQuantize(Elementwise):
+    """Floats, rounded to those that a quantized tensor can stand for."""
+
+    flops = count.per_input(4)
 
 
 @dataclass(frozen=True, eq=False)

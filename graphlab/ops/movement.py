@@ -167,6 +167,14 @@ class Shape(Measure):
     stop: int | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class Shapes(Measure):
+    """The shape of x and of each of the others, one for each output."""
+
+    others: Sequence[Operand]
+    dtype: str
+
+
 class Size(Measure):
     """The number of elements."""
 

@@ -41,18 +41,15 @@ _ACTS = (
     | Trait.STATEFUL
     | Trait.EFFECT
     | Trait.UNKNOWN
+    | Trait.NEVER_FOLDED
     | Trait.DROPOUT
     | Trait.DEBUG_SINK
     | Trait.DEBUG_TAP
     | Trait.SEND
     | Trait.OPTIONAL_INPUT
 )
-# Ops that their formats call pure, but that draw numbers, report, or need another library.
-_ACTS_ANYWAY = re.compile(
-    r"Stateless(?!If|While|Case)|Random|^Debug|^Flex|^_|^Xla|PyFunc|Collective"
-)
-_UNPACKS = re.compile(r"quant|^densify$", re.IGNORECASE)
-_TAKES_BITS = re.compile(r"bit|shift|mod$|floor_?div", re.IGNORECASE)
+_UNPACKS = (ops.Quantize, ops.Dequantize, ops.FakeQuantize, ops.Densify)
+_TAKES_BITS = (ops.Bitwise, ops.Remainder, ops.Bitcast)
 LEAST_WEIGHTS = 65  # Fewer numbers than this are a shape or a setting.
 _PLAIN_NUMBERS = re.compile(r"(u?int|float|complex)(8|16|32|64|128)")
 _BATCH_BYTES = 64 << 20  # Of the tensors that one call of the runtime reads and computes.
@@ -67,13 +64,13 @@ FOLDED = Reason(
 
 def _acts(model: Model) -> Mask:
     graph = model.graph
-    return graph.has(_ACTS) | graph.op.where(_ACTS_ANYWAY.search) | graph.mask(graph.calls.dst)
+    return graph.has(_ACTS) | graph.mask(graph.calls.dst)
 
 
 def _dequantizes(model: Model) -> Mask:
-    graph, edges = model.graph, model.graph.edges
-    found = graph.op.where(_UNPACKS.search)
-    casts = edges[model.source.dialect.select(graph, ops.Cast)[edges.dst] & (edges.dst_port == 0)]
+    graph, edges, select = model.graph, model.graph.edges, model.source.dialect.select
+    found = select(graph, *_UNPACKS)
+    casts = edges[select(graph, ops.Cast)[edges.dst] & (edges.dst_port == 0)]
     for cast, *weight in zip(
         *(c.tolist() for c in (casts.dst, casts.src, casts.src_port)), strict=True
     ):
@@ -88,7 +85,7 @@ def _dequantizes(model: Model) -> Mask:
 def packed_weights(model: Model, edges: Edges) -> Mask:
     """Select the weights that these edges read, of at most 8 bits or taken apart by bits."""
     graph = model.graph
-    on_bits = graph.op.where(_TAKES_BITS.search) & graph.ops
+    on_bits = model.source.dialect.select(graph, *_TAKES_BITS) & graph.ops
     taken_apart = reach(on_bits, edges.dst, edges.src)
 
     def is_packed(constant: int) -> bool:

@@ -18,7 +18,6 @@ DYNAMIC_SIZE = Guard(
     "dynamic_size", "It depends on a size that is only known at run time.", required=True
 )
 
-_SHAPE_N = "ShapeN"  # TensorFlow's gradients use it.
 _ARITHMETIC = (
     *(ops.Shape, ops.Size, ops.Rank, ops.Product, ops.Binary, ops.Not, ops.Where, ops.Cast),
     *(ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze, ops.Transpose),
@@ -36,19 +35,18 @@ def size_known(op: ops.Op, match: Match) -> Array | None:
     return value
 
 
-@rewrites(_SHAPE_N)
-def shapes_known(node: ops.Node, match: Match) -> EachOutput:
+@rewrites(ops.Shapes)
+def shapes_known(op: ops.Shapes, match: Match) -> EachOutput:
     """The fixed shapes among its outputs are now constants, and a dynamic one is a Shape."""
-    dtype = node.attributes.get("out_type", "int32")
 
-    def shape_of(x: ops.Operand) -> Array | ops.Node:
-        result = TensorType(dtype, (match.type(x).rank,))
-        found = match.evaluate(ops.Shape(x), result) if sizes.holds_sizes(result) else None
+    def shape_of(x: ops.Operand) -> Array | ops.Shape:
+        shape, result = ops.Shape(x, node=op.node), TensorType(op.dtype, (match.type(x).rank,))
+        found = match.evaluate(shape, result) if sizes.holds_sizes(result) else None
         value = None if found is None else sizes.as_constant(found, result)
-        return ops.Node("Shape", [x], {"out_type": dtype}) if value is None else value
+        return shape if value is None else value
 
-    shapes = list(map(shape_of, node.inputs))
-    dynamic = sum(isinstance(shape, ops.Node) for shape in shapes)
+    shapes = list(map(shape_of, (op.x, *op.others)))
+    dynamic = sum(isinstance(shape, ops.Shape) for shape in shapes)
     match.unless(dynamic > 1 or dynamic == len(shapes), DYNAMIC_SIZE)
     return EachOutput(shapes)
 
@@ -104,5 +102,5 @@ class FoldShapes(RulePass):
         decoders = model.source.dialect.decoders
         carries = graph.op.where(decoders.__contains__) | graph.has(COPIES_INPUT)
         edges = graph.edges[graph.edges.data & carries[graph.edges.dst]]
-        measures = model.source.dialect.select(graph, ops.Measure) | graph.op.where(_SHAPE_N.__eq__)
+        measures = model.source.dialect.select(graph, ops.Measure)
         return candidates & reach(measures, edges.src, edges.dst)

@@ -223,12 +223,15 @@ TABLE = op_table(
         "Min": means(ops.Minimum, _two, flops=count.variadic),
         "Sum": means(ops.AddN, lambda node, _: [node.inputs]),
         "Mean": like(ops.Elementwise, flops=lambda node: len(node.inputs) * node.written()),
-        "Acos Acosh Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor "
-        "Ceil Cosh Expm1 IsInf Log1p Round Shrink Sign Sinh Tan Xor CumProd CumSum "
+        "Acos Acosh Asin Asinh Atan Atanh Ceil Cosh Expm1 IsInf Log1p Round Shrink Sign "
+        "Sinh Tan Xor CumProd CumSum "
         "Bernoulli RandomNormal RandomNormalLike RandomUniform RandomUniformLike": like(
             ops.Elementwise
         ),
-        "Clip Mod": like(ops.Bounded),
+        "BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor": like(ops.Bitwise),
+        "Clip": like(ops.Bounded),
+        "Mod": like(ops.Remainder),
+        "BitCast": like(ops.Bitcast),
         "Swish": means(ops.Silu, _silu),
         "Gelu": means(ops.Gelu, _gelu),
         "Celu Elu HardSigmoid HardSwish LeakyRelu Mish PRelu Selu Softplus Softsign "
@@ -299,7 +302,7 @@ TABLE = op_table(
         "Shape": means(ops.Shape, inputs(1, start=None, end=None)),
         "Loop": like(ops.Loop),
         "Scan": like(ops.Scan, _scan),
-        "BitCast OneHot EyeLike Trilu SequenceAt SequenceConstruct SequenceEmpty SequenceErase "
+        "OneHot EyeLike Trilu SequenceAt SequenceConstruct SequenceEmpty SequenceErase "
         "SequenceInsert SequenceLength Optional OptionalGetElement OptionalHasElement "
         "ZipMap": like(ops.Bookkeeping),
     }

@@ -64,7 +64,8 @@ class TensorFlowDialect(Dialect):
             case ops.Concat():
                 return Node("ConcatV2", [*op.parts, indices(op.axis)])
             case ops.Shape(start=None, stop=None):
-                return Node("Shape", [op.x])
+                dtype = op.node and op.node.attributes.get("out_type", "int32")
+                return Node("Shape", [op.x], {"out_type": dtype})
             case ops.Reduce(axes=tuple() as axes):
                 return Node(
                     self.spellings[type(op)], [op.x, indices(axes)], {"keep_dims": op.keep_dims}

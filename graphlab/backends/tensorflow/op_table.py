@@ -104,6 +104,10 @@ def _concat(node: Node, facts: Facts) -> _Fields:
     return node.inputs[:-1], integers(node, len(node.inputs) - 1, facts)[0]
 
 
+def _shapes(node: Node, facts: Facts) -> _Fields:
+    return required(node, 0), node.inputs[1:], node.attributes.get("out_type", "int32")
+
+
 def slice_by_size(node: Node, facts: Facts) -> _Fields:
     bounds = zip(integers(node, 1, facts), integers(node, 2, facts), strict=True)
     index = (slice(start, None if size == -1 else start + size) for start, size in bounds)
@@ -206,13 +210,15 @@ TABLE = op_table(
         "Select": means(ops.Where, _select),
         "Cast": means(ops.Cast, lambda node, _: (required(node, 0), node.attributes["DstT"])),
         "StatelessRandomUniformV2": means(ops.RandomUniform),
-        "Acos Acosh Asin Asinh Atan Atan2 Atanh BiasAddV1 BitwiseAnd BitwiseOr BitwiseXor Ceil "
-        "Cosh Cumprod Cumsum Digamma DivNoNan Erfc Expm1 FloorDiv Inv Invert "
-        "IsFinite IsInf LeftShift Lgamma Log1p MulNoNan RightShift Rint Round Sign "
-        "Sinh Tan TruncateDiv TruncateMod Xdivy Xlogy RandomStandardNormal RandomUniformInt "
-        "TruncatedNormal StatelessRandomNormalV2 StatelessTruncatedNormalV2 QuantizedAdd "
-        "QuantizedBiasAdd QuantizedMul CheckNumerics": like(ops.Elementwise),
-        "ClipByValue FloorMod Mod": like(ops.Bounded),
+        "Acos Acosh Asin Asinh Atan Atan2 Atanh BiasAddV1 Ceil Cosh Cumprod Cumsum Digamma "
+        "DivNoNan Erfc Expm1 Inv Invert IsFinite IsInf Lgamma Log1p MulNoNan Rint Round Sign "
+        "Sinh Tan TruncateDiv Xdivy Xlogy RandomStandardNormal RandomUniformInt TruncatedNormal "
+        "StatelessRandomNormalV2 StatelessTruncatedNormalV2 QuantizedAdd QuantizedBiasAdd "
+        "QuantizedMul CheckNumerics": like(ops.Elementwise),
+        "BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift FloorDiv": like(ops.Bitwise),
+        "ClipByValue": like(ops.Bounded),
+        "FloorMod Mod TruncateMod": like(ops.Remainder),
+        "Bitcast": like(ops.Bitcast),
         "NotEqual": like(ops.NotEqual),
         "SqrtGrad": like(ops.Elementwise, flops=count.per_output(2)),
         "ReciprocalGrad InvGrad": like(ops.Elementwise, flops=count.per_output(3)),
@@ -223,8 +229,8 @@ TABLE = op_table(
         "SigmoidGrad TanhGrad SoftplusGrad": like(ops.Activation, flops=count.per_output(3)),
         "QuantizeV2 Requantize": like(ops.Quantize, weights=[0]),
         "FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel "
-        "QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 "
-        "QuantizeAndDequantizeV4": like(ops.Elementwise, flops=count.per_input(4)),
+        "QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantize "
+        "QuantizeAndDequantizeV4": like(ops.FakeQuantize),
         "Dequantize": like(ops.Dequantize, weights=[0]),
         # Layers
         "MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3": means(ops.MatMul, _matmul),
@@ -308,8 +314,9 @@ TABLE = op_table(
         "SpaceToBatchND SpaceToDepth StridedSliceGrad TensorArrayConcatV3 TensorArrayGatherV3 "
         "TensorScatterUpdate Unpack": like(ops.Movement),
         "ResizeBilinear": like(ops.Movement, flops=count.linear_resize),
-        "ShapeN VariableShape": like(ops.Measure),
-        "Bitcast BroadcastArgs BroadcastGradientArgs ConcatOffset DisableCopyOnRead EnsureShape "
+        "ShapeN": means(ops.Shapes, _shapes),
+        "VariableShape": like(ops.Measure),
+        "BroadcastArgs BroadcastGradientArgs ConcatOffset DisableCopyOnRead EnsureShape "
         "InvertPermutation LoopCond MatrixBandPart OneHot OnesLike ResourceScatterUpdate "
         "ScatterUpdate Snapshot SparseToDense Stack StackPop StackPopV2 StackPush StackPushV2 "
         "StackV2 TensorArrayGradV3 TensorArrayReadV3 TensorArrayScatterV3 TensorArraySizeV3 "

@@ -53,6 +53,7 @@ _IMPURE = re.compile(
     r"Placeholder.*|.*Queue.*|LoopCond|TPU(Execute|Compile|Replicate).*|Submodel.*"
     r"|_ParallelConcatUpdate|PyFuncStateless|(Stack|TensorArray).*"
 )
+_NEVER_FOLDED = re.compile(r"Stateless(?!If|While|Case)|Random|^Debug|^_|^Xla|PyFunc|Collective")
 # Stateful or ref-taking ops that only create or read state. All others count as having effects.
 _HARMLESS = re.compile(
     r"Variable(V2|Shape)?|_?VarHandles?Op|AutoReloadVariable|_?ReadVariables?Op|ResourceGather(Nd)?"
@@ -105,6 +106,7 @@ def op_traits(op: str) -> Trait:
         (Trait.REF_OUTPUT, any(argument.is_ref for argument in signature.output_arg)),
         (Trait.TAKES_REF, takes_ref),
         (Trait.IN_PLACE, in_place),
+        (Trait.NEVER_FOLDED, _NEVER_FOLDED.search(op)),
         (Trait.STATEFUL, touches_state or in_place or is_random or _IMPURE.fullmatch(op)),
         (Trait.EFFECT, has_effect or in_place),
     ):

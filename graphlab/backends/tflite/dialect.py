@@ -39,7 +39,7 @@ _SAME_SHAPE = {
     "ZEROS_LIKE",
 } - {"PRELU"}
 _COMPARISONS = _ops(ops.Equal, ops.NotEqual, ops.Greater, ops.GreaterEqual, ops.Less, ops.LessEqual)
-_BROADCASTING = _ops(ops.Binary, ops.Bounded, ops.NotEqual)
+_BROADCASTING = _ops(ops.Binary, ops.Bitwise, ops.Bounded, ops.NotEqual)
 _ONE_DTYPE = (*_BROADCASTING, "ADD_N", "CONCATENATION", "PACK")
 _TWO_INPUTS = (
     *_ops(ops.Reduce, ops.Product, ops.Expand, ops.Fill, ops.Gather, ops.Tile, ops.Transpose),

@@ -133,16 +133,19 @@ TABLE = op_table(
         "RANDOM_UNIFORM": means(ops.RandomUniform),
         "RANGE": means(ops.Range),
         "CEIL ROUND SIGN": like(ops.Unary),
-        "ATAN2 BITWISE_XOR FLOOR_DIV RIGHT_SHIFT": like(ops.Binary),
+        "ATAN2": like(ops.Binary),
+        "BITWISE_XOR FLOOR_DIV RIGHT_SHIFT": like(ops.Bitwise),
         "CUMSUM RANDOM_STANDARD_NORMAL SELECT": like(ops.Elementwise),
-        "FLOOR_MOD": like(ops.Bounded),
+        "FLOOR_MOD": like(ops.Remainder),
         "NOT_EQUAL": like(ops.NotEqual),
         "LOGISTIC": means(ops.Sigmoid),
         "GELU": means(ops.Gelu, inputs(1, approximate=False)),
         "ELU HARD_SWISH LEAKY_RELU PRELU RELU6 RELU_0_TO_1 RELU_N1_TO_1": like(ops.Activation),
         "QUANTIZE": like(ops.Quantize),
         "DEQUANTIZE": like(ops.Dequantize),
-        "FAKE_QUANT": like(ops.Elementwise, flops=count.per_input(4)),
+        "FAKE_QUANT": like(ops.FakeQuantize),
+        "BITCAST": like(ops.Bitcast),
+        "DENSIFY": like(ops.Densify),
         # Layers. FULLY_CONNECTED flattens its input, so only the weights tell the length of a row.
         "FULLY_CONNECTED": means(
             ops.MatMul, _fully_connected, flops=lambda n: 2 * n.written() * n.input(1)[-1]
@@ -199,7 +202,7 @@ TABLE = op_table(
         "READ_VARIABLE": like(ops.ReadVariable),
         "ASSIGN_VARIABLE": like(ops.Assign),
         "CALL_ONCE": like(ops.CallOnLoading),
-        "BITCAST BROADCAST_ARGS DENSIFY MATRIX_DIAG MATRIX_SET_DIAG ONE_HOT "
-        "SPARSE_TO_DENSE VAR_HANDLE ZEROS_LIKE": like(ops.Bookkeeping),
+        "BROADCAST_ARGS MATRIX_DIAG MATRIX_SET_DIAG ONE_HOT SPARSE_TO_DENSE "
+        "VAR_HANDLE ZEROS_LIKE": like(ops.Bookkeeping),
     }
 )

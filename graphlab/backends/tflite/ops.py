@@ -80,7 +80,7 @@ def op_traits(op: str) -> Trait:
     if op.startswith("Flex"):
         traits = tensorflow_ops.op_traits(op.removeprefix("Flex"))
         if Trait.UNKNOWN not in traits:
-            return traits & (Trait.STATEFUL | Trait.EFFECT)
+            return traits & (Trait.STATEFUL | Trait.EFFECT) | Trait.NEVER_FOLDED
     return Trait.STATEFUL
 
 

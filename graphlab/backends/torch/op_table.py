@@ -317,12 +317,18 @@ _ATEN = {
         ops.Where, lambda call: (call.x, *call.operands("self", "other"))
     ),
     "to.dtype to.device to.dtype_layout to.other _to_copy type_as": _means(ops.Cast, _cast),
-    "clamp clamp.Tensor clamp_min clamp_max clip clip.Tensor fmod.Scalar fmod.Tensor "
-    "remainder.Scalar remainder.Tensor": like(ops.Bounded),
+    "clamp clamp.Tensor clamp_min clamp_max clip clip.Tensor": like(ops.Bounded),
+    "fmod.Scalar fmod.Tensor remainder.Scalar remainder.Tensor": like(ops.Remainder),
+    "bitwise_and.Scalar bitwise_or.Scalar bitwise_xor.Scalar bitwise_xor.Tensor __and__.Scalar "
+    "bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar __lshift__.Scalar "
+    "__lshift__.Tensor bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar "
+    "__rshift__.Scalar __rshift__.Tensor floor_divide": like(ops.Bitwise),
+    "fake_quantize_per_tensor_affine fake_quantize_per_tensor_affine.tensor_qparams "
+    "fake_quantize_per_channel_affine": like(ops.FakeQuantize),
     "ne.Tensor ne.Scalar": like(ops.NotEqual),
     "celu elu glu hardsigmoid hardswish hardtanh leaky_relu log_sigmoid mish prelu relu6 selu "
     "softplus threshold _prelu_kernel": like(ops.Activation),
-    "where.Scalar masked_fill.Scalar masked_fill.Tensor cumsum cumprod floor_divide rsub.Scalar "
+    "where.Scalar masked_fill.Scalar masked_fill.Tensor cumsum cumprod rsub.Scalar "
     "rsub.Tensor __xor__.Tensor min.other max.other isfinite isclose rand rand_like randn "
     "randn_like randint randint.low bernoulli native_dropout dropout": like(ops.Elementwise),
     # Layers
