@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from graphlab.analysis.matching import inverse, match
 from graphlab.backends.loading import load
-from graphlab.core.columns import CONTROL, NONE, TEXT, Edges, Ids, Mask
+from graphlab.core.columns import CONTROL, NONE, TEXT, Edges, Ids, Mask, each_row
 from graphlab.core.devices import canonical_device
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
@@ -180,7 +180,7 @@ def _inputs(model: Model, node: int, back: Ids | None) -> dict[tuple[int, int, i
     edges = graph.edges[graph.edges.into(node)]
     # An added node has no earlier id, so each gets a negative one of its own.
     ids = edges.src if back is None else np.where(back[edges.src] < 0, ~edges.src, back[edges.src])
-    keys = zip(edges.dst_port.tolist(), ids.tolist(), edges.src_port.tolist(), strict=True)
+    keys = each_row(edges.dst_port, ids, edges.src_port)
     return {
         key: f"{name}:{key[2]}" if key[2] > 0 else name
         for key, name in zip(keys, graph.names_of(edges.src), strict=True)
@@ -304,9 +304,7 @@ def _collection(model: Model, ids: dict[int, str], side: str) -> dict[str, Any]:
     """Describe a model as one graph, in which each function is a layer."""
     graph = model.graph
     incoming = defaultdict(list)
-    for src, src_port, dst, dst_port in zip(
-        *(c.tolist() for c in graph.edges.columns), strict=True
-    ):
+    for src, src_port, dst, dst_port in each_row(*graph.edges.columns):
         ports = ("control", "control") if src_port < 0 else (str(src_port), str(dst_port))
         incoming[dst].append(
             {

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csgraph
 
-from graphlab.core.columns import NONE, Edges, Ids, Mask, look_up, pair_keys, text_column
+from graphlab.core.columns import NONE, Edges, Ids, Mask, each_row, look_up, pair_keys, text_column
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.ordering import ordering_edges, port_sensitive, read_early, state_reads
@@ -115,9 +115,7 @@ def _has_longer_path(edges: Edges, suspect: Mask, quorum: Ids) -> Ids:
                 continue
             if dst in ends:
                 far[dst] = far.get(dst, 0) | inherited ^ bit.get(src, 0)
-        pairs = zip(
-            asked.tolist(), edges.src[asked].tolist(), edges.dst[asked].tolist(), strict=True
-        )
+        pairs = each_row(asked, edges.src[asked], edges.dst[asked])
         found += [row for row, src, dst in pairs if far[dst] & bit[src]]
     return np.array(found, np.intp)
 

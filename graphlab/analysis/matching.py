@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from graphlab.core.columns import NONE, Edges, Ids, text_column
+from graphlab.core.columns import NONE, Edges, Ids, each_row, text_column
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
 from graphlab.core.tables import names_or_blank
@@ -96,9 +96,7 @@ class _Side:
         self.above = _neighbours(graph, edges)
         self.below = _neighbours(graph, Edges(edges.dst, edges.src_port, edges.src, edges.dst_port))
         self.callees: dict[int, list[int]] = defaultdict(list)
-        for function, caller in zip(
-            graph.calls.src.tolist(), graph.calls.dst.tolist(), strict=True
-        ):
+        for function, caller in each_row(graph.calls.src, graph.calls.dst):
             self.callees[caller].append(function)
 
     @cached_property

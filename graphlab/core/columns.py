@@ -41,6 +41,11 @@ def strings(values: Sequence[str]) -> Strings:
     return pa.array(values, pa.large_string())
 
 
+def each_row(*columns: npt.NDArray[Any]) -> Iterator[tuple[Any, ...]]:
+    """Go through columns side by side, as Python's numbers, which are much faster in a loop."""
+    return zip(*(column.tolist() for column in columns), strict=True)
+
+
 def text_column(values: Strings) -> Any:
     """Wrap Arrow strings for a DataFrame without copying them."""
     return pd.array(values, dtype=TEXT)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphlab.core.columns import Mask
+from graphlab.core.columns import Mask, each_row
 from graphlab.core.graph import Graph
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import forward_edges, on_cycle
@@ -28,7 +28,7 @@ def find_problems(graph: Graph) -> tuple[Problem, ...]:
     dangling = graph.edges[graph.of_kind(Kind.MISSING).take(graph.edges.src)]
     problems = [
         Problem(Flaw.MISSING_INPUT, dst, f"reads {graph.name_of(src)!r}, which is not in the graph")
-        for src, dst in zip(dangling.src.tolist(), dangling.dst.tolist(), strict=True)
+        for src, dst in each_row(dangling.src, dangling.dst)
     ]
     for flaw, nodes, detail in (
         (Flaw.DUPLICATE_NAME, graph.has(Trait.DUPLICATE_NAME), "has the name of an earlier node"),

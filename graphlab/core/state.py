@@ -5,7 +5,7 @@ import numpy as np
 from graphlab.core.columns import NONE, Edges, Ids, Mask, spans
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.traits import RUNS_FUNCTIONS, Kind, Trait
-from graphlab.core.walks import fan_in, reach, with_callers
+from graphlab.core.walks import downstream, fan_in, reach, with_callers
 
 HANDS_ON_HANDLE = Trait.IDENTITY | Trait.SWITCH | Trait.ENTER
 
@@ -71,7 +71,6 @@ def overwritten_if_constant(graph: Graph, varying: Mask) -> Mask:
         return in_place
     edges, callers = graph.edges, ~in_place & with_callers(graph, in_place)
     is_buffer = (in_place[edges.dst] & (edges.dst_port == 0)) | (callers[edges.dst] & edges.data)
-    data: Edges = edges[edges.data]
-    foldable = ~reach(varying, data.src, data.dst)
-    data = data[foldable[data.src]]
+    foldable = ~downstream(graph, varying)
+    data: Edges = edges[edges.data & foldable[edges.src]]
     return reach(graph.producers(is_buffer) & foldable, data.dst, data.src)

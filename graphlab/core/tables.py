@@ -7,7 +7,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from graphlab.core.columns import PANDAS_VERSION, Edges, Ids, Mask, Strings, strings, text_column
+from graphlab.core.columns import (
+    PANDAS_VERSION,
+    Edges,
+    Ids,
+    Mask,
+    Strings,
+    each_row,
+    strings,
+    text_column,
+)
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.meaning.dialect import Types
 from graphlab.core.provenance import Provenance
@@ -159,7 +168,7 @@ def _line(graph: Graph, source: Source, type_of: Types, node: int) -> str:
     edges = graph.edges[graph.edges.into(node)]
     inputs = [
         f"^{graph.name_of(src)}" if port < 0 else source.tensor_name(graph, Tensor(src, port))
-        for src, port in zip(edges.src.tolist(), edges.src_port.tolist(), strict=True)
+        for src, port in each_row(edges.src, edges.src_port)
     ]
     if len(inputs) > _MOST_INPUTS:
         inputs[_MOST_INPUTS:] = [f"... {len(inputs) - _MOST_INPUTS:,} more"]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import coo_array, csgraph
 
-from graphlab.core.columns import Edges, Ids, Mask, position_in_group
+from graphlab.core.columns import Edges, Ids, Mask, each_row, position_in_group
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.traits import Kind, Trait
 
@@ -37,6 +37,23 @@ def reach(seeds: Mask, src: Ids, dst: Ids) -> Mask:
 def reach_along(seeds: Mask, *steps: tuple[Ids, Ids]) -> Mask:
     """Do as `reach`, along several pairs of `src` and `dst`."""
     return reach(seeds, *(np.concatenate(ends) for ends in zip(*steps, strict=True)))
+
+
+def downstream(graph: Graph, seeds: Mask, through: Mask | None = None) -> Mask:
+    """Select the seeds and all that is computed from them, or only that which is `through`."""
+    edges = _data_into(graph, through)
+    return reach(seeds, edges.src, edges.dst)
+
+
+def upstream(graph: Graph, seeds: Mask, through: Mask | None = None) -> Mask:
+    """Select the seeds and all that they are computed from. Only nodes `through` lead further."""
+    edges = _data_into(graph, through)
+    return reach(seeds, edges.dst, edges.src)
+
+
+def _data_into(graph: Graph, nodes: Mask | None) -> Edges:
+    edges = graph.edges
+    return edges[edges.data if nodes is None else edges.data & nodes[edges.dst]]
 
 
 def reach_when(needed: Ids, first: Ids, src: Ids, dst: Ids) -> Mask:
@@ -80,9 +97,7 @@ def longest_paths(start: Ids | Mask, edges: Edges, weight: Ids | Mask) -> Ids:
     """By node: the heaviest path that ends there, counting `start` at the path's first node."""
     order = np.argsort(topological_rank(len(start), edges.src, edges.dst)[edges.dst])
     total = start.astype(np.int64).tolist()
-    for src, dst, step in zip(
-        *(c[order].tolist() for c in (edges.src, edges.dst, weight)), strict=True
-    ):
+    for src, dst, step in each_row(edges.src[order], edges.dst[order], weight[order]):
         if (reached := total[src] + step) > total[dst]:
             total[dst] = reached
     return np.array(total, np.int64)
@@ -102,7 +117,7 @@ def marks_above(marked: Mask, edges: Edges, fewer: Edges) -> list[dict[int, int]
     results.append(dict(results[0]))
     for bits, some in zip(results, (edges, fewer), strict=True):
         order = np.argsort(topological_rank(len(marked), some.src, some.dst)[some.dst])
-        for src, dst in zip(some.src[order].tolist(), some.dst[order].tolist(), strict=True):
+        for src, dst in each_row(some.src[order], some.dst[order]):
             bits[dst] = bits.get(dst, 0) | bits.get(src, 0)
     return results
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from graphlab import ops
 from graphlab.backends.inference import outputs_by_node
-from graphlab.core.columns import Mask
+from graphlab.core.columns import Mask, each_row
 from graphlab.core.dataflow import HANDS_ON_INPUT
 from graphlab.core.graph import Tensor
 from graphlab.core.meaning.draft import Draft
 from graphlab.core.model import Model
 from graphlab.core.traits import RUNS_FUNCTIONS, Kind, Trait
-from graphlab.core.walks import reach
+from graphlab.core.walks import downstream
 from graphlab.costing.execution import Execution
 
 
@@ -44,7 +44,7 @@ class Buffers:
         self.inputs, self.outputs = cache(graph.inputs), cache(self._outputs)
         self._all_outputs = outputs_by_node(draft.model)
         further = data[data.src_port > 0]
-        self._further_read = set(zip(further.src.tolist(), further.src_port.tolist(), strict=True))
+        self._further_read = set(each_row(further.src, further.src_port))
 
         self.is_input = fed | graph.has(Trait.PLACEHOLDER) | graph.of_kind(Kind.INPUT)
         self._is_stored, self._is_view = stored(draft.model), views(draft.model)
@@ -54,7 +54,7 @@ class Buffers:
         self._moves_nothing = self._is_view | self._is_stored | self.is_input | ~graph.ops
         self._moves_nothing |= graph.has(RUNS_FUNCTIONS)
         varies = self.is_input | graph.has(Trait.STATEFUL | RUNS_FUNCTIONS)
-        self._varies = reach(varies | graph.of_kind(Kind.ARGUMENT), data.src, data.dst)
+        self._varies = downstream(graph, varies | graph.of_kind(Kind.ARGUMENT))
         self._owners: dict[Tensor, Tensor] = {}
 
     def _outputs(self, node: int) -> list[Tensor]:

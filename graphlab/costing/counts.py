@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphlab import ops
-from graphlab.core.columns import Ids, Mask
+from graphlab.core.columns import Ids, Mask, each_row
 from graphlab.core.dataflow import COPIES_INPUT, HANDS_ON_INPUT, Body, first_argument_port
 from graphlab.core.graph import Tensor
 from graphlab.core.meaning.dialect import BROKEN
@@ -193,7 +193,7 @@ def _paths(
     carries = reach(is_weight, src, dst)
 
     behind: dict[int, list[int]] = defaultdict(list)
-    for before, node in zip(src[carries[src]].tolist(), dst[carries[src]].tolist(), strict=True):
+    for before, node in each_row(src[carries[src]], dst[carries[src]]):
         behind[node].append(before)
     ignores = dialect.select(graph, ops.Measure, ops.Assign, ops.IsInitialized)
     # A scale that a Quantize op works out is multiplied by the scales of the weights.
@@ -201,7 +201,7 @@ def _paths(
     ignores |= dialect.select(graph, ops.Mul) & graph.mask(edges.dst[found_scales])
     uses = edges[carries[edges.src] & ~hands_on & ~ignores[edges.dst]]
     return behind, [
-        *zip(uses.src.tolist(), uses.dst.tolist(), uses.dst_port.tolist(), strict=True),
+        *each_row(uses.src, uses.dst, uses.dst_port),
         *((node, node, 0) for node in np.flatnonzero(fetched & carries).tolist()),
     ]
 
@@ -211,7 +211,7 @@ def _arguments(draft: Draft) -> Ids:
     graph, pairs = draft.graph, []
     calls = graph.calls[graph.has(RUNS_FUNCTIONS)[graph.calls.dst]]
     arguments = {f: Body.of(graph, rows).arguments for f, rows in graph.bodies().items()}
-    for function, caller in zip(calls.src.tolist(), calls.dst.tolist(), strict=True):
+    for function, caller in each_row(calls.src, calls.dst):
         inputs = graph.ports(caller)[first_argument_port(graph, caller) :]
         pairs += [(x.node, a) for x, a in zip(inputs, arguments[function], strict=False) if x]
     return np.array(pairs, np.int32).reshape(-1, 2).T

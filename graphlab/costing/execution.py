@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from graphlab import ops
-from graphlab.core.columns import Mask
+from graphlab.core.columns import Mask, each_row
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.meaning.draft import Draft
 from graphlab.core.traits import Trait
@@ -69,7 +69,7 @@ def _callers(graph: Graph, fetched: Mask, needed: Mask) -> dict[int, list[int]]:
     """Return the callers by function, outermost first."""
     links = graph.calls[needed[graph.calls.dst]]
     callers: dict[int, list[int]] = {f: [] for f in (MAIN, *graph.scope[fetched].tolist())}
-    for function, caller in zip(links.src.tolist(), links.dst.tolist(), strict=True):
+    for function, caller in each_row(links.src, links.dst):
         callers.setdefault(function, []).append(caller)
     # MAIN is -1, so each function is counted from 1 here.
     rank = topological_rank(graph.size + 1, graph.scope[links.dst] + 1, links.src + 1)

@@ -11,7 +11,7 @@ from graphlab.backends.running import node_times
 from graphlab.backends.running.base import Inlet, Value
 from graphlab.backends.running.child import RunError
 from graphlab.backends.running.samples import Condensed
-from graphlab.core.columns import int32, text_column
+from graphlab.core.columns import each_row, int32, text_column
 from graphlab.core.graph import Tensor
 from graphlab.core.meaning.dialect import Types
 from graphlab.core.model import Model
@@ -101,7 +101,7 @@ def measure_shapes(
     graph = model.graph
     inlets: dict[Tensor, Inlet] = {}
     edges = graph.edges[graph.edges.data & graph.of_kind(Kind.OP)[graph.edges.dst]]
-    for src, src_port, dst, dst_port in zip(*(c.tolist() for c in edges.columns), strict=True):
+    for src, src_port, dst, dst_port in each_row(*edges.columns):
         if (src, src_port) in wanted:
             inlets.setdefault(Tensor(src, src_port), Inlet(dst, dst_port))
     try:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphlab import ops
-from graphlab.core.columns import Ids, Mask
+from graphlab.core.columns import Ids, Mask, each_row
 from graphlab.core.dataflow import COPIES_INPUT, Body
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.meaning import sizes
@@ -149,7 +149,7 @@ def _frame_trips(draft: Draft, starts_loop: Mask) -> tuple[dict[Hashable, int], 
     leaves = graph.mask(edges.src[graph.has(Trait.EXIT)[edges.dst]])
     tests = tests[graph.mask(tests.src[leaves[tests.dst]])[tests.src]]
     heads: dict[int, list[int]] = defaultdict(list)
-    for test, switch in zip(tests.src.tolist(), tests.dst.tolist(), strict=True):
+    for test, switch in each_row(tests.src, tests.dst):
         heads[test] += [x.node for x in graph.inputs(switch)[:1] if starts_loop[x.node]]
     trips = {}
     for test, merges in heads.items():

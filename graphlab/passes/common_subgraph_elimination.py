@@ -10,19 +10,13 @@ from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import Kind, Trait
-from graphlab.core.walks import back_edges, execution_order, reach
+from graphlab.core.walks import back_edges, execution_order, upstream
 from graphlab.rewriting.base import PRESERVED, GuardedPass
 from graphlab.rewriting.shared_guards import NAMES_OUTPUT
 
 DUPLICATE = Reason("duplicate", "An earlier node has the same op, device, attributes and inputs.")
 
 _PRIME = 2**31 - 1
-
-
-def _feeds_in_place(model: Model) -> Mask:
-    graph = model.graph
-    data = graph.edges[graph.edges.data]
-    return reach(graph.has(Trait.IN_PLACE), data.dst, data.src)
 
 
 STATEFUL = Guard(
@@ -36,7 +30,9 @@ CHANGES_FRAME = Guard(
     lambda model: model.graph.has(Trait.ENTER | Trait.EXIT),
 )
 FEEDS_IN_PLACE = Guard(
-    "feeds_in_place", "An op may overwrite its output, which a twin must not see.", _feeds_in_place
+    "feeds_in_place",
+    "An op may overwrite its output, which a twin must not see.",
+    lambda model: upstream(model.graph, model.graph.has(Trait.IN_PLACE)),
 )
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from graphlab.core.columns import Mask
+from graphlab.core.columns import Mask, each_row
 from graphlab.core.editing.absorption import ANCHOR_ADDED
 from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.inlining import guards as inlining_guards
@@ -177,13 +177,10 @@ class DeadBranches(GuardedPass):
             *_predicates(graph, graph.has(Trait.SWITCH), 1),
             *_predicates(graph, graph.has(Trait.BRANCH), 0),
         ]
-        for node, count in Counter(
-            known.of(predicate).origin for _, predicate in tests
-        ).most_common():
-            if (
-                graph.node_has(node, Trait.PLACEHOLDER | Trait.OPTIONAL_INPUT)
-                or graph.kind[node] == Kind.INPUT
-            ):
+        origins = Counter(known.of(predicate).origin for _, predicate in tests)
+        is_input = graph.has(Trait.PLACEHOLDER | Trait.OPTIONAL_INPUT) | graph.of_kind(Kind.INPUT)
+        for node, count in origins.most_common():
+            if is_input[node]:
                 name = model.source.tensor_name(graph, Tensor(node))
                 text = (
                     "The input {name!r} looks like a training flag: it decides {count:,} of the "
@@ -196,9 +193,7 @@ class DeadBranches(GuardedPass):
 
 def _predicates(graph: Graph, nodes: Mask, port: int) -> Iterator[tuple[int, Tensor]]:
     tests = graph.edges[nodes[graph.edges.dst] & (graph.edges.dst_port == port)]
-    return zip(
-        tests.dst.tolist(), map(Tensor, tests.src.tolist(), tests.src_port.tolist()), strict=True
-    )
+    return ((node, Tensor(*read)) for node, *read in each_row(tests.dst, tests.src, tests.src_port))
 
 
 def _spread(model: Model, untaken: Mask) -> tuple[Mask, Mask]:

@@ -10,7 +10,7 @@ from graphlab.core.problems import Flaw
 from graphlab.core.roots import INFERRED, ITERATORS, OBJECT_GRAPH, USER, Root
 from graphlab.core.walks import fan_in
 from graphlab.rewriting.base import Pass, Stage
-from graphlab.support.errors import UsageError, listing
+from graphlab.support.errors import UsageError, listing, quoted
 from graphlab.support.notes import Note, join_notes
 from graphlab.workloads.signatures import repeated_signatures
 
@@ -45,7 +45,7 @@ class DropTrainingRoots(Pass):
             guessed & bookkeeping(model)[nodes] if guessed.any() else False
         )
         if fetch.any() and not (fetch & ~dropped).any():
-            likely = listing([repr(name) for name in likely_outputs(model)], most=3)
+            likely = quoted(likely_outputs(model), most=3)
             note = Note(
                 "only_training",
                 "The only fetches of {name} are for training. Name the outputs that you want with "

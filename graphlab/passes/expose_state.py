@@ -2,13 +2,11 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from os import PathLike
 
 import numpy as np
 
-from graphlab.core.columns import NONE, Mask
+from graphlab.core.columns import NONE, Mask, each_row
 from graphlab.core.editing.edit import Edit
-from graphlab.core.editing.proposal import WhyTheyStay
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
@@ -21,8 +19,10 @@ from graphlab.passes.freeze_variables import (
     IS_INTERFACE,
     NO_CHECKPOINT,
     NOT_STORED,
+    VariablePass,
     aliased,
     hand_on_values,
+    note_held,
 )
 from graphlab.passes.freeze_variables.variable_uses import (
     Uses,
@@ -33,9 +33,8 @@ from graphlab.passes.freeze_variables.variable_uses import (
     is_written,
     live_nodes,
 )
-from graphlab.rewriting.base import GuardedPass, Stage, UntilStable
+from graphlab.rewriting.base import Stage, UntilStable
 from graphlab.support.errors import listing
-from graphlab.support.files import user_path
 
 STATE = Reason("state", "Callers now feed the variable's value, and fetch the next one.")
 USES_STATE = Reason("uses_state", "It now works on the state's value instead of the variable.")
@@ -97,34 +96,23 @@ class History:
         graph, edges = self._graph, self._graph.edges
         views = self.accesses & graph.has(Trait.IDENTITY | Trait.REF_OUTPUT)
         rows = np.flatnonzero(views[edges.src] & edges.data & ~graph.has(Trait.IDENTITY)[edges.dst])
-        return list(zip(edges.src[rows].tolist(), edges.dst[rows].tolist(), strict=True))
+        return list(each_row(edges.src[rows], edges.dst[rows]))
 
 
 @dataclass(frozen=True, repr=False)
-class ExposeState(GuardedPass):
+class ExposeState(VariablePass):
     """Turn each variable that the fetches write, such as an RNN's, into an input and an output.
 
     For a variable `v`, feed `v/in` with the `v/out` of the call before, and at first with the
     constant `v/initial`. Signatures call them `v_in` and `v_out`. Run `inference` afterwards.
     """
 
-    checkpoint: str | PathLike[str] | None = None
-    """The prefix of the checkpoint with the first values. By default the model's own."""
-
     reasons = (STATE, USES_STATE)
     guards = (NOT_PLAIN, UNORDERED, NOT_STORED, ALIASED, IS_INTERFACE)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._require("checkpoint", isinstance(self.checkpoint, str | PathLike | None), "a path")
 
     def step_stages(self) -> Iterator[Stage]:
         yield UntilStable(lambda model: inline_calls_with(model, self._written(model)))
         yield self.propose
-
-    def _stored(self, model: Model) -> Variables | None:
-        checkpoint = None if self.checkpoint is None else user_path(self.checkpoint)
-        return model.source.variables(model, checkpoint)
 
     def _written(self, model: Model) -> Mask:
         graph = model.graph
@@ -132,10 +120,8 @@ class ExposeState(GuardedPass):
         if not variables.any() or (stored := self._stored(model)) is None:
             return graph.mask([])
         served = fan_in(graph, model.in_role("fetch"))
-        tracer, candidates = (
-            VariableUses(model, served),
-            np.flatnonzero(variables & served).tolist(),
-        )
+        tracer = VariableUses(model, served)
+        candidates = np.flatnonzero(variables & served).tolist()
         return graph.mask([v for v in candidates if is_written(stored, tracer, v, tracer.of(v))])
 
     def propose(self, model: Model) -> Edit:
@@ -163,10 +149,7 @@ class ExposeState(GuardedPass):
             ALIASED: aliased(graph, stored, live),
         }
         going = self.screen_candidates(edit, written, verdicts)
-        for guard, held in verdicts.items():
-            if names := graph.names_of(np.flatnonzero(held & written)):
-                text = f"Not exposed: {listing(list(map(repr, names)))}. {guard.sentence}"
-                edit.note(WhyTheyStay.of(held & written, text))
+        note_held(edit, written, verdicts, "Not exposed")
         if not going.any():
             return edit
 
@@ -281,7 +264,7 @@ def _rewire(
 
     carriers = graph.mask([variable, *(node for node, _ in readers)]) & ~history.accesses
     rows = np.flatnonzero(carriers[edges.src] & live[edges.dst])
-    for src, port, dst, dst_port in zip(*(c.tolist() for c in edges[rows].columns), strict=True):
+    for src, port, dst, dst_port in each_row(*edges[rows].columns):
         if port < 0:
             edit.wait(dst, given if src == variable else src, NONE)
             continue

@@ -9,9 +9,8 @@ import numpy as np
 from graphlab import ops
 from graphlab.backends.registry import format_of
 from graphlab.backends.running.base import Failure
-from graphlab.backends.running.child import MAX_SECONDS
 from graphlab.backends.running.evaluation import evaluate
-from graphlab.core.columns import Edges, Mask
+from graphlab.core.columns import Edges, Mask, each_row
 from graphlab.core.dataflow import COPIES_INPUT
 from graphlab.core.editing.absorption import ABSORBED, ANCHOR_ADDED
 from graphlab.core.editing.edit import Edit
@@ -23,7 +22,7 @@ from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import CONTROL_FLOW, Trait
 from graphlab.core.types import Array, TensorType, bits_of, type_of_array
-from graphlab.core.walks import execution_order, reach
+from graphlab.core.walks import downstream, execution_order, reach
 from graphlab.rewriting.base import GuardedPass, Stage, UntilStable
 from graphlab.rewriting.rule_guards import (
     BRANCH_FAILS,
@@ -71,13 +70,9 @@ def _dequantizes(model: Model) -> Mask:
     graph, edges, select = model.graph, model.graph.edges, model.source.dialect.select
     found = select(graph, *_UNPACKS)
     casts = edges[select(graph, ops.Cast)[edges.dst] & (edges.dst_port == 0)]
-    for cast, *weight in zip(
-        *(c.tolist() for c in (casts.dst, casts.src, casts.src_port)), strict=True
-    ):
+    for cast, *weight in each_row(casts.dst, casts.src, casts.src_port):
         stored, given = map(model.types.for_checks, (Tensor(*weight), Tensor(cast)))
-        is_narrow = stored.dtype != "bool" and (bits_of(stored.dtype) or 32) < min(
-            32, bits_of(given.dtype) or 32
-        )
+        is_narrow = _bits(stored) < min(32, bits_of(given.dtype) or 32)
         found[cast] |= is_narrow and (stored.elements or 0) >= LEAST_WEIGHTS
     return np.asarray(found)
 
@@ -90,12 +85,16 @@ def packed_weights(model: Model, edges: Edges) -> Mask:
 
     def is_packed(constant: int) -> bool:
         known = model.source.output_type(graph, Tensor(constant))
-        is_narrow = known.dtype != "bool" and (bits_of(known.dtype) or 32) <= 8
         holds_bits = taken_apart[constant] and "int" in (known.dtype or "")
-        return (is_narrow or holds_bits) and (known.elements or 0) >= LEAST_WEIGHTS
+        return (_bits(known) <= 8 or holds_bits) and (known.elements or 0) >= LEAST_WEIGHTS
 
     constants = np.flatnonzero(graph.has(Trait.CONSTANT) & graph.mask(edges.src))
     return graph.mask(list(filter(is_packed, constants.tolist())))
+
+
+def _bits(weight: TensorType) -> int:
+    """A mask of booleans is no packed weight."""
+    return 32 if weight.dtype == "bool" else bits_of(weight.dtype) or 32
 
 
 def left_to_call(model: Model, among: Mask | None = None) -> Mask:
@@ -169,8 +168,7 @@ class FoldConstants(GuardedPass):
                 and 0 <= value < 2**62
             )
             self._require(option, is_lifted or is_size, "a number of bytes")
-        is_time = isinstance(self.timeout, int | float) and 0 < self.timeout <= MAX_SECONDS
-        self._require("timeout", is_time, "a number of seconds above 0")
+        self._check_timeout(self.timeout)
 
     def step_stages(self) -> Iterator[Stage]:
         yield UntilStable(self.propose)
@@ -185,9 +183,8 @@ class FoldConstants(GuardedPass):
         # A format may give the sizes of a fill or a range as attributes, and so no inputs.
         computes = graph.consumers(graph.edges.data) | dialect.select(graph, ops.Fill, ops.Range)
         computes &= graph.ops & ~hands_on & ~constants
-        computes &= _from_constants(graph, constants | hands_on | computes) & self.chosen_nodes(
-            model
-        )
+        computes &= _from_constants(graph, constants | hands_on | computes)
+        computes &= self.chosen_nodes(model)
         if not computes.any():
             return edit
         per_call = left_to_call(model, computes | constants)
@@ -230,8 +227,7 @@ class FoldConstants(GuardedPass):
 
 def _from_constants(graph: Graph, usable: Mask) -> Mask:
     """Select the usable nodes that read only other such nodes, however far back."""
-    data = graph.edges[graph.edges.data]
-    return usable & ~reach(graph.alive & ~usable, data.src, data.dst)
+    return usable & ~downstream(graph, graph.alive & ~usable)
 
 
 def _output_types(model: Model, nodes: Mask, type_of: Types) -> dict[int, list[TensorType]]:

@@ -8,7 +8,7 @@ from graphlab.core.meaning.shapes import reshaped
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard
 from graphlab.core.types import Array, TensorType
-from graphlab.core.walks import reach
+from graphlab.core.walks import downstream
 from graphlab.rewriting.driver import EachOutput, RulePass, rewrites
 from graphlab.rewriting.layouts import reshape_to
 from graphlab.rewriting.match import Match
@@ -101,6 +101,5 @@ class FoldShapes(RulePass):
         graph, candidates = model.graph, super()._candidates(model)
         decoders = model.source.dialect.decoders
         carries = graph.op.where(decoders.__contains__) | graph.has(COPIES_INPUT)
-        edges = graph.edges[graph.edges.data & carries[graph.edges.dst]]
         measures = model.source.dialect.select(graph, ops.Measure)
-        return candidates & reach(measures, edges.src, edges.dst)
+        return candidates & downstream(graph, measures, carries)

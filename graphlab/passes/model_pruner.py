@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from graphlab.analysis import removal_cost
-from graphlab.core.columns import Edges, Ids, Mask, pair_keys
+from graphlab.core.columns import Edges, Ids, Mask, each_row, pair_keys
 from graphlab.core.dataflow import only_hands_on
 from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.forwarding import repeated_controls
@@ -73,9 +73,7 @@ def _may_train(model: Model) -> Mask:
         return dropouts
     known = KnownValues(model)
     modes = graph.edges[dropouts[graph.edges.dst] & (graph.edges.dst_port == 2)]
-    values = [
-        known.of(mode).value for mode in map(Tensor, modes.src.tolist(), modes.src_port.tolist())
-    ]
+    values = [known.of(Tensor(*mode)).value for mode in each_row(modes.src, modes.src_port)]
     return graph.mask(modes.dst[np.array([value is None or value.any() for value in values], bool)])
 
 
@@ -280,12 +278,8 @@ class ModelPruner(GuardedPass):
         verdicts[INCREASES_EDGE_COUNT] = shared_guards.increases_edge_count(model, fan_in)
         verdicts |= self.judge_guards(model, MAY_TRAIN, MASK_READ, STOPS_GRADIENT, CUSTOM_GRADIENT)
         # Grappler asks these of identities alone.
-        for guard in verdicts.keys() & {
-            DRIVES_CONTROL,
-            DRIVEN_BY_CONTROL,
-            DRIVEN_BY_SWITCH,
-            FEEDS_MERGE,
-        }:
+        of_identities = {DRIVES_CONTROL, DRIVEN_BY_CONTROL, DRIVEN_BY_SWITCH, FEEDS_MERGE}
+        for guard in verdicts.keys() & of_identities:
             verdicts[guard] &= identities
         going = self.screen_candidates(
             edit, forwarders | idle, self._with_soundness(model, forwarders, verdicts)

@@ -40,10 +40,8 @@ class PruneUnreachable(GuardedPass):
             with_function = graph.inside(chosen & graph.of_kind(Kind.FUNCTION))
             stays = fan_in(graph, needed | (graph.alive & ~chosen & ~with_function))
             edit.keep(chosen & stays & ~needed, STILL_READ)
-        considered, preserved = (
-            chosen & needed & graph.of_kind(Kind.OP, Kind.WEIGHT),
-            model.preserved,
-        )
+        considered = chosen & needed & graph.of_kind(Kind.OP, Kind.WEIGHT)
+        preserved = model.preserved
         edit.keep(considered & preserved, IS_ROOT).keep(considered & ~preserved, REACHABLE)
         return remove_with_functions(edit, graph.alive & ~stays, UNREACHABLE)
 

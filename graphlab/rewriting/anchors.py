@@ -19,10 +19,8 @@ class Anchors:
     def __init__(self, edit: Edit, unavailable: Mask) -> None:
         model = edit.model
         graph, edges = model.graph, model.graph.edges
-        self._edit, self._sensitive = (
-            edit,
-            port_sensitive(model) & ~(unavailable & graph.has(RUNS_FUNCTIONS)),
-        )
+        self._edit = edit
+        self._sensitive = port_sensitive(model) & ~(unavailable & graph.has(RUNS_FUNCTIONS))
         usable = (
             graph.has(Trait.IDENTITY) & (graph.count(edges.dst) == 1) & ~unavailable & ~model.fed
         )

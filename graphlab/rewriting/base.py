@@ -10,6 +10,7 @@ from typing import ClassVar, TypeAlias
 
 import numpy as np
 
+from graphlab.backends.running.child import MAX_SECONDS
 from graphlab.core.columns import Mask
 from graphlab.core.editing.apply import Outcome
 from graphlab.core.editing.edit import Edit
@@ -93,6 +94,10 @@ class Pass:
             raise UsageError(
                 f"{self.name}: {option} takes {expected}, not {getattr(self, option)!r}."
             )
+
+    def _check_timeout(self, timeout: object) -> None:
+        is_valid = isinstance(timeout, int | float) and 0 < timeout <= MAX_SECONDS
+        self._require("timeout", is_valid, "a number of seconds above 0, up to a week")
 
     def _as_tuple(self, option: str, *item_types: type) -> None:
         """Let an option be given as one item or as any collection of them."""

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from graphlab.analysis.comparison import Difference
 from graphlab.analysis.matching import inverse, match, match_names
-from graphlab.backends.running.child import MAX_SECONDS, RunError
+from graphlab.backends.running.child import RunError
 from graphlab.core.columns import NONE, Edges, Ids, Labels, TracedEdges, int32, pair_keys
 from graphlab.core.dataflow import COPIES_INPUT
 from graphlab.core.editing.apply import Outcome
@@ -20,7 +20,7 @@ from graphlab.core.model import Model
 from graphlab.core.reasons import Action, Decision, Reason
 from graphlab.core.traits import Kind
 from graphlab.rewriting.base import Pass, Stage
-from graphlab.support.errors import PassError, listing
+from graphlab.support.errors import PassError, quoted
 
 _INFERRED = "Inferred by comparing the graphs:"
 GONE = Reason("inferred_gone", f"{_INFERRED} the optimizer's output has no such node.")
@@ -37,10 +37,6 @@ class ExternalPass(Pass):
     """A pass that a runtime carries out. It reports no decisions, so they are inferred."""
 
     reasons: ClassVar[tuple[Reason, ...]] = (GONE, REPLACED, RENAMED, NEW, CHANGED, REWIRED)
-
-    def _check_timeout(self, timeout: object) -> None:
-        is_valid = isinstance(timeout, int | float) and 0 < timeout <= MAX_SECONDS
-        self._require("timeout", is_valid, "a number of seconds, up to a week")
 
     def step_stages(self) -> Iterator[Stage]:
         yield self._stage
@@ -124,7 +120,7 @@ def adopt(
         return Outcome(before, (), TracedEdges.none())
     if len(lost := after.root_table["name"][~new.alive[after.root_table["id"]]]):
         raise PassError(
-            f"The optimizer removed the root {listing(list(map(repr, lost.unique())))}, which "
+            f"The optimizer removed the root {quoted(lost.unique())}, which "
             "callers know by name. Leave out this step, or choose other roots."
         )
 

@@ -9,7 +9,7 @@ from graphlab.core.graph import MAIN
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard
 from graphlab.core.traits import Kind, Trait
-from graphlab.core.walks import reach
+from graphlab.core.walks import downstream, reach, upstream
 from graphlab.support.limits import MAX_GROWTH
 
 _VIEWS = (ops.Reshape, ops.Squeeze, ops.Unsqueeze, ops.Transpose, ops.Slice, ops.Cast)
@@ -31,16 +31,14 @@ def _may_share_a_buffer(model: Model) -> Mask:
 
 def _reads_a_variable_buffer(model: Model) -> Mask:
     graph, edges = model.graph, model.graph.edges
-    handed_on = edges[edges.data & _may_share_a_buffer(model)[edges.dst]]
-    buffers = reach(graph.producers(graph.ref_edges()), handed_on.src, handed_on.dst)
+    buffers = downstream(graph, graph.producers(graph.ref_edges()), _may_share_a_buffer(model))
     return graph.consumers(buffers[edges.src] & edges.data)
 
 
 def _is_overwritten(model: Model) -> Mask:
     graph, edges = model.graph, model.graph.edges
-    handed_on = edges[edges.data & _may_share_a_buffer(model)[edges.dst]]
     written = graph.producers(graph.has(Trait.IN_PLACE)[edges.dst] & edges.data)
-    return reach(written, handed_on.dst, handed_on.src)
+    return upstream(graph, written, _may_share_a_buffer(model))
 
 
 def _has_several_readers(model: Model) -> Mask:

@@ -67,6 +67,11 @@ def listing(names: Sequence[str], most: int = 5) -> str:
     return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
+def quoted(names: Iterable[object], most: int = 5) -> str:
+    """Do as `listing`, with each name in quotes."""
+    return listing([repr(name) for name in names], most)
+
+
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:

@@ -11,7 +11,7 @@ from graphlab import ops
 from graphlab.analysis.comparison import Difference
 from graphlab.analysis.matching import match
 from graphlab.backends.running.base import Inlet
-from graphlab.core.columns import NONE, Ids, Mask
+from graphlab.core.columns import NONE, Ids, Mask, each_row
 from graphlab.core.editing.proposal import join
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.model import Model
@@ -158,7 +158,7 @@ class Change:
         old_ends = [each.old.node for each in crossings] + old_kept[old_kept != NONE].tolist()
         old.assign(self.before, _upstream(self.before, old_ends))
         # A node that was not rebuilt keeps its number: its own crossings answer for its inputs.
-        for node, partner in zip(kept.tolist(), old_kept.tolist(), strict=True):
+        for node, partner in each_row(kept, old_kept):
             new.inherit(node, old, partner)
         new.assign(self.after, new_part & self.rebuilt)
         return [each for each in crossings if old.of(each.old) != new.of(each.new)]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphlab.core.columns import Ids, Mask
+from graphlab.core.columns import Ids, Mask, each_row
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action
@@ -60,12 +60,12 @@ def lost_orders(change: Change, needed_before: Mask, needed_after: Mask) -> Iter
     nodes = np.unique(users).tolist()
     bit = {node: 1 << place for place, node in enumerate(nodes)}
     sharing: dict[int, int] = {}
-    for holder, user in zip(holders.tolist(), users.tolist(), strict=True):
+    for holder, user in each_row(holders, users):
         sharing[holder] = sharing.get(holder, 0) | bit[user]
     writing = sum(bit[node] for node in nodes if writes[node])
     partner = change.difference.partner.tolist()
     above_old, above_new = _above(old, bit), _above(new, {partner[n]: bit[n] for n in nodes})
-    for holder, user in zip(holders.tolist(), users.tolist(), strict=True):
+    for holder, user in each_row(holders, users):
         rivals = sharing[holder] if writes[user] else sharing[holder] & writing
         if lost := above_old[user] & ~above_new[partner[user]] & rivals:
             yield Race(partner[nodes[lost.bit_length() - 1]], partner[user])
@@ -102,6 +102,6 @@ def _above(graph: Graph, bit: dict[int, int]) -> list[int]:
     edges = graph.edges[~back_edges(graph)]
     edges = edges[np.argsort(topological_rank(graph.size, edges.src, edges.dst)[edges.dst])]
     bits = [bit.get(node, 0) for node in range(graph.size)]
-    for src, dst in zip(edges.src.tolist(), edges.dst.tolist(), strict=True):
+    for src, dst in each_row(edges.src, edges.dst):
         bits[dst] |= bits[src]
     return bits

@@ -13,7 +13,7 @@ from graphlab.core.meaning import symbols
 from graphlab.core.meaning.model_types import Typing
 from graphlab.core.model import Model
 from graphlab.core.types import Shape, Size, TensorType
-from graphlab.support.errors import UsageError, did_you_mean, listing
+from graphlab.support.errors import UsageError, did_you_mean, listing, quoted
 from graphlab.support.notes import Note
 
 Shapes: TypeAlias = Mapping[str, int | Sequence[int | None]]
@@ -198,7 +198,7 @@ def _named_sizes(model: Model, name: str, sizes: int | Shape, *, is_input: bool)
             + (" Their open sizes are: {sizes}." if names else ""),
             name=name,
             hint=did_you_mean(name, [*names, *inputs]),
-            inputs=listing(list(map(repr, inputs))) or "none",
+            inputs=quoted(inputs) or "none",
             sizes=describe_sizes(names, shapes),
         )
     # Text cannot tell a number from a shape of one size, so `past=2048` may arrive as either.

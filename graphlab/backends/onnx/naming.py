@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from graphlab.backends.onnx.payload import Payload
+from graphlab.core.columns import each_row
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.names import split_port
 from graphlab.core.traits import Kind
@@ -27,7 +28,7 @@ class TensorNames:
         graph, edges = self.graph, self.graph.edges
         lends = graph.of_kind(Kind.RESULT)[edges.dst] & graph.ops[edges.src]
         lenders = edges[lends & (graph.scope[edges.src] == graph.scope[edges.dst])][::-1]
-        tensors = zip(lenders.src.tolist(), lenders.src_port.tolist(), strict=True)
+        tensors = each_row(lenders.src, lenders.src_port)
         return dict(zip(tensors, graph.names_of(lenders.dst), strict=True))
 
     def find(self, name: str) -> Tensor:

@@ -24,7 +24,7 @@ from graphlab.core.columns import NONE, int32
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import Array, type_of_array
-from graphlab.support.errors import PassError, listing
+from graphlab.support.errors import PassError, quoted
 
 
 @dataclass(eq=False)
@@ -159,7 +159,7 @@ class Payload:
         key, changed = "value" if is_weight else "default", change.values
         if changed.keys() != {key} or changed[key] is None:
             raise PassError(
-                f"A pass set {listing(list(map(repr, changed)))} of the initializer "
+                f"A pass set {quoted(changed)} of the initializer "
                 f"{graph.label(node)!r}. Give it a new {key!r}, and nothing else."
             )
         return with_value(weight, changed[key])

@@ -18,7 +18,7 @@ from graphlab.backends.onnx.provenance import has_provenance, stated_provenance
 from graphlab.backends.onnx.recognition import Syntax
 from graphlab.backends.onnx.saving import save_message
 from graphlab.backends.onnx.writer import TRAINING_INFO, Interface, ModelWriter
-from graphlab.core.columns import NONE, Ids, Mask
+from graphlab.core.columns import NONE, Ids, Mask, each_row
 from graphlab.core.editing.cropping import Crops
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import MAIN, Graph, Tensor
@@ -98,7 +98,7 @@ class OnnxSource(ModelSource, Crops):
     def attribute_keys(self, graph: Graph, nodes: Ids) -> list[Hashable]:
         stored, keys = self._stored_keys, []
         origins = np.where(self._is_as_stored(graph, nodes), graph.origin[nodes], NONE)
-        for node, origin in zip(nodes.tolist(), origins.tolist(), strict=True):
+        for node, origin in each_row(nodes, origins):
             if origin == NONE:
                 keys.append(self._key(graph, node))
                 continue

@@ -12,7 +12,7 @@ from graphlab.backends.tensorflow.graph_writer import GraphWriter
 from graphlab.backends.tensorflow.meta_roots import DEFAULT_SIGNATURE, signature_names
 from graphlab.backends.tensorflow.schema import Message, full, shell
 from graphlab.backends.tensorflow.values import dtype_code, encode_shape, encode_tensor
-from graphlab.core.columns import Mask
+from graphlab.core.columns import Mask, each_row
 from graphlab.core.dataflow import Body
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
@@ -327,7 +327,7 @@ class _Layout:
         for node in np.flatnonzero(body & ~graph.mask(list(arguments))).tolist():
             copy, inputs = full("NodeDef").FromString(self._records[node]), edges[edges.into(node)]
             copy.ClearField("input")
-            for src, port in zip(inputs.src.tolist(), inputs.src_port.tolist(), strict=True):
+            for src, port in each_row(inputs.src, inputs.src_port):
                 if src in arguments:
                     copy.input.append(f"^{arguments[src]}" if port < 0 else arguments[src])
                 else:

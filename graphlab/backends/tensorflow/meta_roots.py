@@ -14,7 +14,7 @@ from graphlab.core.names import split_port
 from graphlab.core.roots import ASSETS, INFERRED, ITERATORS, LOCAL_VARIABLES, OBJECT_GRAPH, Root
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import fan_in, fan_out
-from graphlab.support.errors import UsageError, listing
+from graphlab.support.errors import UsageError, listing, quoted
 
 INIT_SIGNATURE = "__saved_model_init_op"
 DEFAULT_SIGNATURE = "serving_default"
@@ -58,7 +58,7 @@ def tensor_names(info: Message) -> list[str]:
 def read_roots(meta: Message, graph: Graph, signature: str | None) -> tuple[list[Root], list[str]]:
     """Return the roots, and a warning about those that name no node."""
     if signature is not None and signature not in meta.signature_def:
-        known = listing([repr(name) for name in signature_names(meta)], most=20) or "none"
+        known = quoted(signature_names(meta), most=20) or "none"
         raise UsageError(f"There is no signature {signature!r}. The model has: {known}.")
     named = [*_signatures(meta, signature), *_collections(meta), *_savers(meta), *_assets(meta)]
     named += _object_graph_constants(meta)

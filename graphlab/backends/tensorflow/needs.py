@@ -22,7 +22,7 @@ from graphlab.core.roots import ASSETS, OBJECT_GRAPH
 from graphlab.core.state import filled_by, handed_to, holders
 from graphlab.core.traits import Trait
 from graphlab.core.walks import fan_in
-from graphlab.support.errors import listing
+from graphlab.support.errors import quoted
 from graphlab.support.notes import Note
 
 _USELESS_WHEN_EMPTY = re.compile(r"(HashTable|(MultiDevice)?Iterator|\w*Queue)(V2)?")
@@ -149,8 +149,8 @@ def _fill_otherwise(model: Model, state: Mask) -> Iterator[str]:
 
 
 def _nodes(graph: Graph, nodes: Mask) -> str:
-    return listing([repr(name) for name in graph.names_of(np.flatnonzero(nodes))], most=3)
+    return quoted(graph.names_of(np.flatnonzero(nodes)), most=3)
 
 
 def _quoted(names: "pd.Series[str]") -> str:
-    return listing([repr(name) for name in names.unique()], most=3)
+    return quoted(names.unique(), most=3)

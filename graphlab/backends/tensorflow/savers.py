@@ -13,7 +13,7 @@ from graphlab.core.columns import Mask
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import fan_in
-from graphlab.support.errors import UsageError, listing
+from graphlab.support.errors import UsageError, quoted
 
 ASSIGN_OPS = ("Assign", "AssignVariableOp")
 RESTORE_OPS = ("Restore", "RestoreSlice", "RestoreV2")
@@ -41,7 +41,7 @@ def describe_saver(graph: Graph, name: str) -> Message:
     reads_file = running & graph.op.where(RESTORE_OPS.__contains__)
     filenames = edges.src[reads_file[edges.dst] & (edges.dst_port == 0)]
     if restore is None or not filenames.size:
-        choices = listing([repr(scope) for scope in known], most=20) or "none"
+        choices = quoted(known, most=20) or "none"
         raise UsageError(f"There is no Saver {name!r}. The model has: {choices}.")
     # The save tensor hands on the file's name once the file is written.
     returns_name = graph.has(Trait.IDENTITY) & graph.consumers(edges.src == filenames[0])

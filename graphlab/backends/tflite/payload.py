@@ -14,7 +14,7 @@ from graphlab.core.columns import NONE, Mask
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.traits import Kind
 from graphlab.core.types import Array, TensorType, in_memory
-from graphlab.support.errors import PassError, listing
+from graphlab.support.errors import PassError, quoted
 from graphlab.support.files import Stamp
 
 
@@ -96,7 +96,7 @@ class Payload:
             return None
         if change.values:
             raise PassError(
-                f"A pass set {listing(list(map(repr, change.values)))} of {graph.label(node)!r}. "
+                f"A pass set {quoted(change.values)} of {graph.label(node)!r}. "
                 "Only a constant weight can be changed, and only by a new 'value'."
             )
         return in_memory(change.value)

@@ -22,7 +22,7 @@ from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.roots import Root
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import with_callers
-from graphlab.support.errors import FormatError, UsageError, listing
+from graphlab.support.errors import FormatError, UsageError, listing, quoted
 from graphlab.support.files import stamp_of
 
 _UNSIGNED = "subgraph"  # The source of the inputs and outputs that no signature names.
@@ -65,7 +65,7 @@ def _choose_signatures(document: Document, key: str | None) -> list[Table]:
     if key is None:
         return document.signatures
     if key not in keys:
-        known = listing(list(map(repr, keys)), most=20) or "none"
+        known = quoted(keys, most=20) or "none"
         raise UsageError(f"There is no signature {key!r}. The model has: {known}.")
     return [document.signatures[keys.index(key)]]
 

@@ -27,7 +27,7 @@ from graphlab.backends.torch.values import (
     encode_device,
     reference,
 )
-from graphlab.core.columns import NONE, Mask
+from graphlab.core.columns import NONE, Mask, each_row
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.model import Model
 from graphlab.core.provenance import ancestors
@@ -136,7 +136,7 @@ class GraphWriter:
         needed = np.r_[graph.edges.src, graph.calls.src, inner]
         needer = np.r_[graph.edges.dst, graph.calls.dst, graph.scope[inner]]
         waits, followers = graph.count(needer).tolist(), dict[int, list[int]]()
-        for first, then in zip(needed.tolist(), needer.tolist(), strict=True):
+        for first, then in each_row(needed, needer):
             followers.setdefault(first, []).append(then)
 
         def entry(row: int) -> tuple[int, int]:

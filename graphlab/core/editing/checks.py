@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphlab.core.columns import NONE, Edges, Ids, Mask, int32, pair_keys
+from graphlab.core.columns import NONE, Edges, Ids, Mask, each_row, int32, pair_keys
 from graphlab.core.editing.proposal import Proposal, join
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
@@ -61,7 +61,7 @@ def _refuse_any(graph: Graph, bad: Edges, complaint: str) -> None:
 def _out_of_reach(graph: Graph, crossing: Edges) -> Edges:
     """Of the edges between scopes, return those that are no capture from a graph around a body."""
     owned = graph.calls[graph.has(Trait.NESTED)[graph.calls.src]]
-    around = dict(zip(owned.src.tolist(), graph.scope[owned.dst].tolist(), strict=True))
+    around = dict(each_row(owned.src, graph.scope[owned.dst]))
     outer, inner = graph.scope[crossing.src], graph.scope[crossing.dst]
     rows = []
     for row in np.unique(pair_keys(outer, inner), return_index=True)[1].tolist():
@@ -115,9 +115,7 @@ def _check_stand_ins(model: Model, proposal: Proposal) -> Ids:
     for merge in () if proposal.merges_twins else proposal.decisions:
         if merge.action is Action.MERGED and merge.targets is not None:
             differs = _differ(model, merge.nodes, merge.targets)
-            into = dict(
-                zip(merge.nodes[differs].tolist(), merge.targets[differs].tolist(), strict=True)
-            )
+            into = dict(each_row(merge.nodes[differs], merge.targets[differs]))
             pairs += [
                 (old, Tensor(into[old.node], old.port))
                 for old in _read_outputs(graph, int32(list(into)))
@@ -219,14 +217,12 @@ def crossed_frames(graph: Graph, source: Source) -> tuple[int, int, int] | None:
     any_input[forward.dst] = forward.src
     frames: dict[int, tuple[object, ...]] = {}  # The names of the loops around a node's outputs.
     order = execution_order(graph)
-    for node, src in zip(order.tolist(), any_input[order].tolist(), strict=True):
+    for node, src in each_row(order, any_input[order]):
         frame = frames.get(src, ())
         if enters[node]:
             frame = (*frame, source.attributes(graph, node).get("frame_name"))
         frames[node] = frame[:-1] if exits[node] else frame
-    for dst, src, other in zip(
-        *(ids.tolist() for ids in (edges.dst, edges.src, any_input[edges.dst])), strict=True
-    ):
+    for dst, src, other in each_row(edges.dst, edges.src, any_input[edges.dst]):
         if frames.get(src, ()) != frames.get(other, ()):
             return dst, src, other
     return None

@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from graphlab.core.columns import CONTROL, NONE, Edges, Ids, Mask, TracedEdges, pair_keys
+from graphlab.core.columns import CONTROL, NONE, Edges, Ids, Mask, TracedEdges, each_row, pair_keys
 from graphlab.core.graph import Graph
 from graphlab.core.ordering import implies_waiting
 from graphlab.core.traits import Trait
@@ -81,7 +81,7 @@ def _inherit(graph: Graph, edges: Edges, bypassed: Mask, cut: Ids, budget: int) 
         junctions = Edges(src, port, edges.dst, edges.dst_port)[
             (bypassed & ~plain)[edges.dst] & ~ready
         ]
-        entries = list(zip(src[cut].tolist(), port[cut].tolist(), strict=True))
+        entries = list(each_row(src[cut], port[cut]))
         waits = _waits(graph, junctions, bypassed, Counter(entries), budget)
         counts = [len(waits[entry]) for entry in entries]
         awaited = np.fromiter(chain.from_iterable(map(waits.__getitem__, entries)), np.int32)
@@ -95,8 +95,7 @@ def _waits(
 ) -> dict[_Output, list[int]]:
     """For each output of a junction that is read, return the nodes that its readers wait for."""
     inputs: dict[int, list[tuple[int, int, int, bool]]] = {}
-    columns = (*junctions.columns, bypassed[junctions.src])
-    for src, src_port, dst, dst_port, gone in zip(*(c.tolist() for c in columns), strict=True):
+    for src, src_port, dst, dst_port, gone in each_row(*junctions.columns, bypassed[junctions.src]):
         inputs.setdefault(dst, []).append((src, src_port, dst_port, gone))
 
     rank = topological_rank(graph.size, junctions.src, junctions.dst)

@@ -15,7 +15,7 @@ from graphlab.core.model import Model
 from graphlab.core.ordering import after_effects, always_ready
 from graphlab.core.reasons import Reason
 from graphlab.core.traits import CONTROL_FLOW, RUNS_FUNCTIONS, Trait
-from graphlab.core.walks import reach
+from graphlab.core.walks import upstream
 from graphlab.passes.dependency_optimizer import bypass_worklist
 from graphlab.rewriting.anchors import Anchors
 from graphlab.rewriting.base import PRESERVED, GuardedPass, Stage
@@ -106,9 +106,8 @@ class DependencyOptimizer(GuardedPass):
 
     def _convert(self, model: Model) -> Edit:
         graph, edges, edit = model.graph, model.graph.edges, Edit(model)
-        is_pure = ~graph.has(Trait.STATEFUL | Trait.NO_OP | CONTROL_FLOW) | graph.has(
-            Trait.VARIABLE_READ
-        )
+        is_pure = ~graph.has(Trait.STATEFUL | Trait.NO_OP | CONTROL_FLOW)
+        is_pure |= graph.has(Trait.VARIABLE_READ)
         if (runners := is_pure & graph.has(RUNS_FUNCTIONS)).any():
             # As a NoOp it would await, and so run, side effects that its body may never need.
             is_pure &= ~(runners & graph.consumers(edges.data & after_effects(graph)[edges.src]))
@@ -127,8 +126,7 @@ class DependencyOptimizer(GuardedPass):
         for node in np.flatnonzero(unused).tolist():
             convertible[node] = model.source.output_count(graph, node) != 0
 
-        data = edges[edges.data]
-        read = reach(graph.alive & ~convertible, data.dst, data.src)
+        read = upstream(graph, graph.alive & ~convertible)
         if runners.any():  # One that stays needs its anchors after all.
             anchors = graph.consumers((runners & read)[edges.src] & edges.data)
             anchors &= graph.has(Trait.IDENTITY) & ~read

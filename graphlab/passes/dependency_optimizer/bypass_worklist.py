@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from graphlab.analysis.removal_cost import edge_growth
-from graphlab.core.columns import CONTROL, Edges, Mask, pair_keys
+from graphlab.core.columns import CONTROL, Mask, each_row, pair_keys
 from graphlab.core.graph import Graph
 from graphlab.core.model import Model
 from graphlab.core.ordering import STARTS_EARLY, port_sensitive, read_early
@@ -117,9 +117,9 @@ class BypassWorklist:
         self._nodes = nodes = {
             node: _Neighbours({}, set(), defaultdict(set)) for node in self._order
         }
-        for src, src_port, dst, _ in _rows(inner[matters[inner.dst]]):
+        for src, src_port, dst, _ in each_row(*inner[matters[inner.dst]].columns):
             nodes[src].consumers[dst].add(src_port)
-        for src, src_port, dst, dst_port in _rows(inputs):
+        for src, src_port, dst, dst_port in each_row(*inputs.columns):
             if src_port == CONTROL:
                 nodes[dst].awaits.add(src)
             else:
@@ -259,7 +259,3 @@ def _crosses_devices(device: list[int], node: int, near: _Neighbours) -> bool:
 
 def _set(nodes: Mask) -> set[int]:
     return set(np.flatnonzero(nodes).tolist())
-
-
-def _rows(edges: Edges) -> Iterator[tuple[int, ...]]:
-    return zip(*(column.tolist() for column in edges.columns), strict=True)

@@ -11,7 +11,7 @@ from graphlab.core.model import Model
 from graphlab.core.reasons import Guard
 from graphlab.core.traits import Trait
 from graphlab.core.types import Array
-from graphlab.core.walks import reach
+from graphlab.core.walks import downstream
 from graphlab.passes.fold_batch_norms.paths import (
     MOVERS,
     NOT_BY_CHANNEL,
@@ -163,15 +163,12 @@ class FoldBatchNorms(RulePass):
     def _candidates(self, model: Model) -> Mask:
         """Arithmetic folds only with a constant, and in a chain that starts at a layer."""
         graph, edges = model.graph, model.graph.edges
-        handed_on = edges[edges.data & graph.has(HANDS_ON_INPUT)[edges.dst]]
-        constants = reach(graph.has(Trait.CONSTANT), handed_on.src, handed_on.dst)
+        constants = downstream(graph, graph.has(Trait.CONSTANT), graph.has(HANDS_ON_INPUT))
         passable = with_meaning(model, *MOVERS, ops.Relu) | (
             with_meaning(model, ops.Binary) & graph.consumers(constants[edges.src] & edges.data)
         )
-        links = edges[edges.data & passable[edges.dst]]
-        return super()._candidates(model) & reach(
-            with_meaning(model, ops.Weighted), links.src, links.dst
-        )
+        after_layers = downstream(graph, with_meaning(model, ops.Weighted), passable)
+        return super()._candidates(model) & after_layers
 
 
 # Putting a scale and a shift into a layer's weights, if each channel keeps its accuracy.

@@ -28,7 +28,7 @@ from graphlab.passes.freeze_variables.variable_uses import (
 )
 from graphlab.passes.prune_unreachable import remove_with_functions
 from graphlab.rewriting.base import GuardedPass, Stage, UntilStable
-from graphlab.support.errors import MissingExtraError, PassError, listing
+from graphlab.support.errors import MissingExtraError, PassError, listing, quoted
 from graphlab.support.files import user_path
 from graphlab.support.notes import Note, Option, join_notes
 
@@ -69,7 +69,23 @@ MANAGED_VARIABLES = Reason(
 
 
 @dataclass(frozen=True, repr=False)
-class FreezeVariables(GuardedPass):
+class VariablePass(GuardedPass):
+    """A pass that reads the values of variables."""
+
+    checkpoint: str | PathLike[str] | None = None
+    """The checkpoint's prefix. By default a SavedModel's own, or the one beside a .meta file."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require("checkpoint", isinstance(self.checkpoint, str | PathLike | None), "a path")
+
+    def _stored(self, model: Model) -> Variables | None:
+        checkpoint = None if self.checkpoint is None else user_path(self.checkpoint)
+        return model.source.variables(model, checkpoint)
+
+
+@dataclass(frozen=True, repr=False)
+class FreezeVariables(VariablePass):
     """Replace variables by constants with their stored values.
 
     Calls that are handed a variable are inlined first. A local variable takes its constant first
@@ -77,8 +93,6 @@ class FreezeVariables(GuardedPass):
     checkpoint needs the `tensorflow` extra.
     """
 
-    checkpoint: str | PathLike[str] | None = None
-    """The checkpoint's prefix. By default a SavedModel's own, or the one beside a .meta file."""
     strict: bool = True
     """Refuse if there is no checkpoint or a variable is written. False notes it, and goes on."""
 
@@ -93,10 +107,6 @@ class FreezeVariables(GuardedPass):
         OVERWRITTEN,
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._require("checkpoint", isinstance(self.checkpoint, str | PathLike | None), "a path")
-
     def step_stages(self) -> Iterator[Stage]:
         yield UntilStable(self._inline_calls)
         yield self.propose
@@ -106,10 +116,6 @@ class FreezeVariables(GuardedPass):
         if not variables.any() or self._stored(model) is None:
             return Edit(model)
         return inline_calls_with(model, variables & self.chosen_nodes(model))
-
-    def _stored(self, model: Model) -> Variables | None:
-        checkpoint = None if self.checkpoint is None else user_path(self.checkpoint)
-        return model.source.variables(model, checkpoint)
 
     def propose(self, model: Model) -> Edit:
         graph, edit = model.graph, Edit(model)
@@ -154,10 +160,7 @@ class FreezeVariables(GuardedPass):
         is_set_up = filled_by(graph, init_ops(model))
         explained = verdicts.pop(WRITTEN) & (is_stored | is_set_up)
         unexplained = variables & live & self.chosen_nodes(model) & ~explained
-        for guard, held in verdicts.items():
-            if names := graph.names_of(np.flatnonzero(held & unexplained)):
-                text = f"Not frozen: {listing([repr(name) for name in names])}. {guard.sentence}"
-                edit.note(WhyTheyStay.of(held & unexplained, text))
+        note_held(edit, unexplained, verdicts, "Not frozen")
         return edit
 
     def _give_up(self, edit: Edit, variables: Mask, error: Exception) -> Edit:
@@ -193,9 +196,16 @@ def _note_assets(edit: Edit) -> None:
     is_read = graph.has(Trait.PLACEHOLDER) & graph.producers(graph.edges.data)
     if files := roots["key"][(roots["source"] == ASSETS) & is_read[roots["id"]]].tolist():
         edit.note(
-            f"Assets are not frozen: {listing([repr(file) for file in files])}. Save the model "
+            f"Assets are not frozen: {quoted(files)}. Save the model "
             "as a SavedModel folder, which holds them."
         )
+
+
+def note_held(edit: Edit, variables: Mask, verdicts: dict[Guard, Mask], outcome: str) -> None:
+    for guard, held in verdicts.items():
+        if names := edit.model.graph.names_of(np.flatnonzero(held & variables)):
+            text = f"{outcome}: {quoted(names)}. {guard.sentence}"
+            edit.note(WhyTheyStay.of(held & variables, text))
 
 
 def aliased(graph: Graph, stored: Variables, live: Mask) -> Mask:

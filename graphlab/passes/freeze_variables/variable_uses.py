@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphlab.core.columns import Mask, int32
+from graphlab.core.columns import Mask, each_row, int32
 from graphlab.core.dataflow import Body, first_argument_port
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import MAIN, Tensor
@@ -16,7 +16,7 @@ from graphlab.core.state import HANDS_ON_HANDLE
 from graphlab.core.traits import CONTROL_FLOW, RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.types import TensorType
 from graphlab.core.variables import Variables
-from graphlab.core.walks import fan_in, reach
+from graphlab.core.walks import downstream, fan_in, reach
 from graphlab.passes.inline_functions import InlineFunctions
 
 _OBSERVES = Trait.EFFECT | CONTROL_FLOW | RUNS_FUNCTIONS
@@ -34,14 +34,12 @@ class Uses:
 class VariableUses:
     def __init__(self, model: Model, live: Mask) -> None:
         self._graph = graph = model.graph
-        self._named = graph.mask(
-            model.root_table["id"][model.root_table["role"].isin(["fetch", "keep"])]
-        )
+        self._named = model.in_role("fetch", "keep")
         self._live = live | (graph.scope != MAIN)
         self._bodies = {function: Body.of(graph, rows) for function, rows in graph.bodies().items()}
         self._callers: dict[int, list[int]] = defaultdict(list)
         calls = graph.calls[(live | graph.inside(live))[graph.calls.dst]]
-        for function, caller in zip(calls.src.tolist(), calls.dst.tolist(), strict=True):
+        for function, caller in each_row(calls.src, calls.dst):
             self._callers[function].append(caller)
         data = graph.edges[graph.edges.data]
         self._by_src = data[np.argsort(data.src, kind="stable")]
@@ -122,7 +120,7 @@ class VariableUses:
         graph = self._graph
         position = port - first_argument_port(graph, caller)
         onward = [Tensor(caller, port)] if graph.node_has(caller, Trait.LOOP) else []
-        functions = graph.calls.src[graph.calls.into(caller)].tolist()
+        functions = graph.functions_of(caller)
         uses.escapes |= not functions or graph.node_has(caller, Trait.FUNCTION_OP)
         for function in functions:
             arguments = self._bodies[function].arguments
@@ -150,8 +148,7 @@ class VariableUses:
 def inline_calls_with(model: Model, variables: Mask) -> Edit:
     """Open the calls that the fetches need, and that are handed one of these variables."""
     graph, edges = model.graph, model.graph.edges
-    handed_on = edges[graph.has(Trait.IDENTITY)[edges.dst] & edges.data]
-    handles = reach(variables, handed_on.src, handed_on.dst)
+    handles = downstream(graph, variables, graph.has(Trait.IDENTITY))
     calls = graph.has(Trait.CALL) & graph.consumers(handles[edges.src] & edges.data)
     return InlineFunctions().inline(model, calls & fan_in(graph, model.in_role("fetch")))
 

@@ -10,7 +10,7 @@ from graphlab.core.model import Model
 from graphlab.core.reasons import Guard
 from graphlab.core.traits import Trait
 from graphlab.core.types import Array, numpy_dtype
-from graphlab.core.walks import reach
+from graphlab.core.walks import upstream
 from graphlab.ops import Operand
 from graphlab.rewriting.driver import rewrites
 from graphlab.rewriting.layouts import fits_within
@@ -40,8 +40,7 @@ def _shows_sign_of_zero(model: Model) -> Mask:
     hands_on = with_meaning(model, *_HAND_ON_SIGN_OF_ZERO) | graph.has(Trait.IDENTITY)
     ignores = with_meaning(model, *_IGNORE_SIGN_OF_ZERO, ops.Layer)
     shown = model.preserved | graph.producers(edges.data & ~(hands_on | ignores)[edges.dst])
-    onward = edges[edges.data & (hands_on & ~ignores)[edges.dst]]
-    return reach(shown, onward.dst, onward.src)
+    return upstream(graph, shown, hands_on & ~ignores)
 
 
 NEGATIVE_ZERO = Guard(

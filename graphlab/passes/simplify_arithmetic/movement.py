@@ -1,6 +1,7 @@
 """Rules on ops that only move data."""
 
 from dataclasses import replace
+from typing import TypeAlias, get_args
 
 from graphlab import ops
 from graphlab.core.meaning.shapes import takes_all
@@ -18,8 +19,8 @@ DYNAMIC_LAYOUT = Guard(
     required=True,
 )
 
-_RESHAPING = (ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze, ops.Transpose)
-_Reshaping = ops.Reshape | ops.Flatten | ops.Squeeze | ops.Unsqueeze | ops.Transpose
+_Reshaping: TypeAlias = ops.Reshape | ops.Flatten | ops.Squeeze | ops.Unsqueeze | ops.Transpose
+_RESHAPING = get_args(_Reshaping)
 
 
 def _only_reshapes(op: _Reshaping, match: Match) -> bool:
@@ -56,11 +57,7 @@ def transposes_joined(outer: ops.Transpose, match: Match) -> Operand | None:
 def reshapes_joined(outer: _Reshaping, match: Match) -> Operand | None:
     """It now also does the work of the reshaping node before it."""
     inner = match.peek(outer.x, *_RESHAPING)
-    if not (
-        isinstance(inner, _RESHAPING)
-        and _only_reshapes(inner, match)
-        and _only_reshapes(outer, match)
-    ):
+    if not (inner and _only_reshapes(inner, match) and _only_reshapes(outer, match)):
         return None
     wanted = match.type(match.output).shape
     if wanted is not None and (joined := rearrange(inner.x, wanted, match)) is not None:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphlab.core.columns import CONTROL, NONE, Edges, Ids, Mask, int32, spans
+from graphlab.core.columns import CONTROL, NONE, Edges, Ids, Mask, each_row, int32, spans
 from graphlab.core.dataflow import Body, first_argument_port
 from graphlab.core.editing.absorption import ANCHOR_ADDED
 from graphlab.core.editing.edit import Edit
@@ -47,9 +47,7 @@ def inline(edit: Edit, targets: Mapping[int, int], reason: Reason) -> Edit:
     calls, functions = graph.calls, graph.of_kind(Kind.FUNCTION)
     named: dict[int, list[int]] = defaultdict(list)  # By function: those that it goes on naming.
     remaining = calls[~graph.mask(list(targets))[calls.dst]]
-    for scope, function in zip(
-        graph.scope[remaining.dst].tolist(), remaining.src.tolist(), strict=True
-    ):
+    for scope, function in each_row(graph.scope[remaining.dst], remaining.src):
         named[scope].append(function)
     targets_in = defaultdict(list)
     for node in targets:
@@ -239,7 +237,7 @@ class _Inliner:
         copied = int32(list(copy.nodes))
 
         inputs = _incoming(graph.edges, copied)
-        for src, src_port, dst, dst_port in zip(*(c.tolist() for c in inputs.columns), strict=True):
+        for src, src_port, dst, dst_port in each_row(*inputs.columns):
             if (tensor := copy.tensor(src, src_port)) is not None:
                 self.wires.append((*tensor, copy.nodes[dst], dst_port, site.cause))
         self._copy_links(copy, copied, named)
@@ -261,13 +259,7 @@ class _Inliner:
         inputs, first = graph.edges[rows], first_argument_port(graph, site.call)
         awaited = [] if around.gate == NONE else [around.gate]
         given = {}
-        for src, src_port, port, gates in zip(
-            *(
-                c.tolist()
-                for c in (inputs.src, inputs.src_port, inputs.dst_port, self.gating[rows])
-            ),
-            strict=True,
-        ):
+        for src, src_port, _, port, gates in each_row(*inputs.columns, self.gating[rows]):
             if (tensor := around.tensor(src, src_port)) is None:
                 continue
             # The call took a variable's value on entry, and a control edge cannot name a port.
@@ -389,7 +381,7 @@ class _Inliner:
     def _copy_links(self, copy: _Copy, copied: Ids, named: list[int]) -> None:
         graph, proposal = self.graph, self.edit.proposal
         calls, colocations = _incoming(graph.calls, copied), _incoming(graph.colocations, copied)
-        for function, caller in zip(calls.src.tolist(), calls.dst.tolist(), strict=True):
+        for function, caller in each_row(calls.src, calls.dst):
             if function not in copy.nodes:
                 (self.postponed if caller in self.targets else named).append(function)
         colocations = colocations[~np.isin(colocations.src, [*copy.arguments, *copy.sites])]
