@@ -268,18 +268,18 @@ class Inspection:
         ]
 
     def _unreached_bodies(self, ran: Mask) -> Iterator[Doubt]:
-        """A body or result that was written anew has no boundary of its own to compare."""
-        change, graph = self._change, self._new
-        is_new = change.difference.added & graph.of_kind(Kind.FUNCTION)
-        if change.is_by_another_tool:
-            results = change.rebuilt & graph.of_kind(Kind.RESULT) & (graph.scope != MAIN)
-            edges = graph.edges[change.rebuilt[graph.edges.src]]
+        """A body or result that another tool wrote anew has no boundary of its own to compare."""
+        if self._change.is_by_another_tool:
+            graph, rebuilt = self._new, self._change.rebuilt
+            is_new = self._change.difference.added & graph.of_kind(Kind.FUNCTION)
+            results = rebuilt & graph.of_kind(Kind.RESULT) & (graph.scope != MAIN)
+            edges = graph.edges[rebuilt[graph.edges.src]]
             unbounded = graph.inside(is_new) | reach(results, edges.dst, edges.src)
-        else:  # The branches that passes make test sizes, so given sizes settle which one runs.
-            is_made = is_new & (graph.origin == NONE) & bool(self._experiment.inputs.open_sizes)
-            unbounded = graph.inside(is_made)
-        for node in np.flatnonzero(unbounded & self._changed & ~ran & graph.ops)[:1].tolist():
-            yield _doubt("unreached_body", graph.label(node))
+            # Those that a pass made are for a size of 0, which is tried wherever it is allowed.
+            unbounded &= ~graph.inside(is_new & (graph.origin == NONE))
+            unreached = unbounded & self._changed & ~ran & graph.ops
+            for node in np.flatnonzero(unreached)[:1].tolist():
+                yield _doubt("unreached_body", self._new.label(node))
 
     def _dropped_branches(self) -> Iterator[Doubt]:
         """If the inputs took both sides, the results have already put the decision to the test."""
