@@ -4,23 +4,8 @@ The names in `__all__`, here and in the modules that it lists, are the public in
 with an `__all__` of its own shares its other members only with the rest of graphlab.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from graphlab import analysis, datasets, ops, passes
-from graphlab.backends.loading import load, save
-from graphlab.core.editing.edit import Edit
-from graphlab.core.graph import Tensor
-from graphlab.core.model import Model
-from graphlab.core.reasons import Reason
-from graphlab.passes import Pass
-from graphlab.pipeline.ablation import ablate, blocked_by_placement
-from graphlab.pipeline.runner import run
-from graphlab.pipeline.step import Step
-from graphlab.pipeline.trace import Trace
-from graphlab.pipeline.variants import every_ablation, every_order
-from graphlab.rewriting import patterns
-from graphlab.rewriting.driver import RulePass, rule
 from graphlab.support.errors import (
     EdgeLimitError,
     FormatError,
@@ -31,19 +16,33 @@ from graphlab.support.errors import (
     PassError,
     UsageError,
 )
+from graphlab.support.lazy import on_first_use
 from graphlab.support.version import __version__
 
 if TYPE_CHECKING:
-    from graphlab import plots, widgets
+    from graphlab import analysis, datasets, ops, passes, plots, widgets
     from graphlab.analysis.comparison import diff, export_lineage
+    from graphlab.backends.loading import load, save
+    from graphlab.core.editing.edit import Edit
+    from graphlab.core.graph import Tensor
+    from graphlab.core.model import Model
+    from graphlab.core.reasons import Reason
     from graphlab.costing.costs import costs
     from graphlab.costing.tensors import tensors
     from graphlab.drawing import draw
     from graphlab.measuring.benchmark import benchmark
     from graphlab.measuring.compare import compare
     from graphlab.measuring.profile import profile
+    from graphlab.passes import Pass
+    from graphlab.pipeline.ablation import ablate, blocked_by_placement
+    from graphlab.pipeline.runner import run
+    from graphlab.pipeline.step import Step
+    from graphlab.pipeline.trace import Trace
+    from graphlab.pipeline.variants import every_ablation, every_order
     from graphlab.placement.schedule import schedule
     from graphlab.reporting import read_results, report
+    from graphlab.rewriting import patterns
+    from graphlab.rewriting.driver import RulePass, rule
     from graphlab.splitting import Split, split
     from graphlab.sweeping import sweep
     from graphlab.tuning import tune
@@ -104,37 +103,4 @@ __all__ = [
     "widgets",
 ]
 
-# Loaded on first use, so that a script that only optimizes does not pay for plotly or Jupyter.
-_LAZY_MODULES = ("plots", "widgets")
-_LAZY_FUNCTIONS = {
-    "Machine": "workloads.machine",
-    "Split": "splitting",
-    "benchmark": "measuring.benchmark",
-    "compare": "measuring.compare",
-    "costs": "costing.costs",
-    "diff": "analysis.comparison",
-    "draw": "drawing",
-    "explore": "widgets",
-    "export_lineage": "analysis.comparison",
-    "read_results": "reporting",
-    "report": "reporting",
-    "profile": "measuring.profile",
-    "schedule": "placement.schedule",
-    "split": "splitting",
-    "sweep": "sweeping",
-    "tensors": "costing.tensors",
-    "tune": "tuning",
-    "verify": "verification",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name in _LAZY_MODULES:
-        return import_module(f"graphlab.{name}")
-    if name in _LAZY_FUNCTIONS:
-        return getattr(import_module(f"graphlab.{_LAZY_FUNCTIONS[name]}"), name)
-    raise AttributeError(f"module 'graphlab' has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = on_first_use(__name__)

@@ -5,6 +5,7 @@ import re
 import warnings
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,15 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 
 from graphlab.backends.content import Content
-from graphlab.backends.format import Reading, Selection
+from graphlab.backends.format import Format, Reading, Selection
 from graphlab.backends.registry import FORMATS, format_of
+from graphlab.backends.running import child
 from graphlab.core.model import Model
 from graphlab.core.source import choose_roots
 from graphlab.support.errors import FormatError, LimitError, UsageError, did_you_mean
 from graphlab.support.files import user_path, without_gz
 from graphlab.support.notes import join_notes
+from graphlab.support.progress import progress
 
 _ENDINGS_OF_OTHER_FILES = re.compile(
     r"\.(csv|tsv|parquet|xlsx?|html?|md|pdf|png|jpe?g|svg|ipynb|py|ya?ml|np[yz]|pkl|zip|tar|tgz"
@@ -27,6 +30,7 @@ _ENDINGS_OF_OTHER_FILES = re.compile(
 )
 
 
+@progress("loading")
 def load(
     source: Any,
     *,
@@ -79,6 +83,13 @@ def load(
     return replace(model, warnings=(*model.warnings, *amiss)) if amiss else model
 
 
+def start_runtime(path: Path) -> None:
+    """Let the runtime of the format that a file seems to have start while the file loads."""
+    with suppress(OSError):  # Loading gives the reason.
+        for each in _likely_formats(path)[:1]:
+            child.start(each.runtime.library)
+
+
 def save(model: Model, path: str | os.PathLike[str]) -> Path:
     """Write a model atomically, and return the path.
 
@@ -92,6 +103,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> Path:
     return target
 
 
+@progress("saving")
 def write(model: Model, path: str | os.PathLike[str]) -> tuple[Path, str | None]:
     """Save a model. Return the path, and what the file still needs in order to run."""
     if not isinstance(model, Model):
@@ -224,11 +236,13 @@ def _is_folder(path: Path) -> bool:
 
 
 def _is_model(path: Path) -> bool:
-    name = "" if _is_folder(path) else path.name.lower().removesuffix(".gz")
     try:
-        return any(
-            name.endswith(tuple(each.suffixes)) or each.looks_like_model(path)
-            for each in FORMATS.values()
-        )
+        return bool(_likely_formats(path))
     except OSError:
         return True
+
+
+def _likely_formats(path: Path) -> list[Format]:
+    name = "" if _is_folder(path) else path.name.lower().removesuffix(".gz")
+    named = [each for each in FORMATS.values() if name.endswith(tuple(each.suffixes))]
+    return named or [each for each in FORMATS.values() if each.looks_like_model(path)]

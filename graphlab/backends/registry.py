@@ -4,15 +4,9 @@ from graphlab.backends import onnx, tensorflow, tflite, torch
 from graphlab.backends.format import Format
 from graphlab.core.model import Model
 
-FORMATS: dict[str, Format] = {
-    each.name: each
-    for each in (
-        tensorflow.FORMAT,
-        tflite.FORMAT,
-        onnx.FORMAT,
-        torch.FORMAT,
-    )
-}
+# A record is a function, so that a child process can import a format's session without its reader.
+_RECORDS = tensorflow.record(), tflite.record(), onnx.record(), torch.record()
+FORMATS: dict[str, Format] = {each.name: each for each in _RECORDS}
 
 
 def format_of(model: Model) -> Format:

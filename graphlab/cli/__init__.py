@@ -1,29 +1,27 @@
-"""The `graphlab` command. `status` has its exit statuses."""
+"""The `graphlab` command. `status` has its exit statuses.
+
+Each command imports what it needs when it runs, so that help and usage errors come at once.
+"""
+
+from __future__ import annotations
 
 import json
 import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
-import pandas as pd
 
 import graphlab as gl
-from graphlab.backends.loading import write
-from graphlab.cli import notebooks, reference, status
-from graphlab.cli.check import check
-from graphlab.cli.compare import compare
+from graphlab.cli import notebooks, status
+from graphlab.cli.compare import check, compare
 from graphlab.cli.options import (
     COUNT,
     PATH,
-    Loader,
-    Request,
-    Timer,
     as_json,
     benchmark,
-    check_shapes,
     job_options,
     model_options,
     output,
@@ -42,16 +40,15 @@ from graphlab.cli.printing import (
 )
 from graphlab.cli.split import split
 from graphlab.cli.tune import tune
-from graphlab.core.tables import records
-from graphlab.costing.costs import overview
-from graphlab.pipeline.presets import PRESETS
-from graphlab.pipeline.text import built_in_passes, user_passes
-from graphlab.reporting import REPORT_ENDINGS, results, spreadsheets, write_report
-from graphlab.reporting.performance import Evidence
 from graphlab.support.errors import did_you_mean
 from graphlab.support.files import require_ending, user_path
 from graphlab.support.notes import worded_within
-from graphlab.workloads.shapes import Shapes
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from graphlab.reporting import results
+    from graphlab.workloads.shapes import Shapes
 
 
 @click.group(cls=status.Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -60,10 +57,8 @@ def main() -> None:
     """Optimize TensorFlow, TFLite, ONNX and PyTorch graphs, with every decision explained."""
 
 
-main.add_command(check)
-main.add_command(compare)
-main.add_command(split)
-main.add_command(tune)
+for command in (check, compare, split, tune):
+    main.add_command(command)
 
 
 @main.command(context_settings={"ignore_unknown_options": True})
@@ -95,6 +90,9 @@ def lab(arguments: Sequence[str], folder: Path | None, port: int | None, no_brow
 @as_json
 def summary(model: Path, shapes: Shapes | None, as_json: bool, **options: Any) -> None:
     """Show a model's ops, FLOPs, memory, inputs, outputs, devices and problems."""
+    from graphlab.cli.requests import Loader, check_shapes
+    from graphlab.costing.costs import overview
+
     loaded = Loader.take(options).load(model)
     check_shapes(loaded, shapes)
     found, costs = gl.analysis.summary(loaded), overview(loaded, shapes)
@@ -119,6 +117,9 @@ def optimize(output: Path, as_json: bool, **options: Any) -> None:
     Repeated --passes run one after another. If --verify finds a difference, nothing is written.
     If it cannot confirm every step, the model is written and the status is 3.
     """
+    from graphlab.backends.loading import write
+    from graphlab.cli.requests import Request
+
     options["passes"] = [",".join(filter(str.strip, options["passes"]))]
     job = Request(options)
     [trace] = job.run()
@@ -126,7 +127,12 @@ def optimize(output: Path, as_json: bool, **options: Any) -> None:
     written, needs = (None, None) if _differs(verdicts) else write(trace.model, output)
     if needs:
         say(needs, to_errors=True)
-    _finish([trace], [Evidence(verdicts)], as_json, written)
+    found = None
+    if as_json:
+        from graphlab.reporting import performance, results
+
+        found = results.collect(results.named([trace]), [performance.Evidence(verdicts)])
+    _finish([trace], [verdicts], as_json, written, found)
 
 
 @main.command()
@@ -135,6 +141,10 @@ def optimize(output: Path, as_json: bool, **options: Any) -> None:
 @output("The report to write: .html, .json or .md.")
 def report(output: Path, as_json: bool, **options: Any) -> None:
     """Run passes and write a report. Repeat --passes to compare pipelines."""
+    from graphlab.cli.requests import Request, Timer
+    from graphlab.reporting import REPORT_ENDINGS, results, write_report
+    from graphlab.reporting.performance import Evidence
+
     require_ending(output, *REPORT_ENDINGS)
     job = Request(options)
     traces, timer = job.run(), Timer.take(options)
@@ -142,7 +152,7 @@ def report(output: Path, as_json: bool, **options: Any) -> None:
     found = results.collect(results.named(traces), evidence, timer.batch_size, timer.shapes)
     found = found._replace(results=worded_within(found.results, as_flag))
     write_report(found, output)
-    _finish(traces, evidence, as_json, output, found)
+    _finish(traces, [tables.verification for tables in evidence], as_json, output, found)
 
 
 @main.command()
@@ -152,6 +162,9 @@ def report(output: Path, as_json: bool, **options: Any) -> None:
 @as_json
 def diff(before: Path, after: Path, output: Path | None, as_json: bool) -> None:
     """Show the nodes that differ between two models."""
+    from graphlab.core.tables import records
+    from graphlab.reporting import spreadsheets
+
     if output is not None:
         require_ending(output, *spreadsheets.ENDINGS)
     changes = gl.diff(gl.load(before), gl.load(after))
@@ -194,6 +207,8 @@ def sweep(
     Folders are searched for models, and the default pipeline is cleanup. With -o, an interrupted
     sweep resumes when the same command is run again.
     """
+    from graphlab.reporting import spreadsheets
+
     pipelines: dict[str, Any] = {text: text for text in passes}
     for found in (*map(gl.every_order, orders), *map(gl.every_ablation, ablate)):
         pipelines |= found
@@ -209,7 +224,6 @@ def sweep(
         workers=workers,
         client=scheduler,
         journal=journal,
-        progress=sys.stderr.isatty(),
         shapes=shapes,
         benchmark=benchmark,
     )
@@ -234,6 +248,10 @@ def sweep(
 @plugins
 def passes(name: str | None, markdown: bool) -> None:
     """List the passes and presets, or describe one."""
+    from graphlab.cli import reference
+    from graphlab.pipeline.presets import PRESETS
+    from graphlab.pipeline.text import built_in_passes, user_passes
+
     known = user_passes() | built_in_passes()
     if name is None:
         say(reference.whole_reference() if markdown else reference.overview())
@@ -247,14 +265,14 @@ def passes(name: str | None, markdown: bool) -> None:
 
 def _finish(
     traces: list[gl.Trace],
-    evidence: list[Evidence],
+    verdicts: list[pd.DataFrame | None],
     as_json: bool,
     written: Path | None,
-    found: results.Report | None = None,
+    found: results.Report | None,
 ) -> None:
-    verdicts = [tables.verification for tables in evidence]
-    if as_json:
-        found = found or results.collect(results.named(traces), evidence)
+    if as_json and found is not None:
+        from graphlab.reporting import results
+
         say(results.as_json(worded_within(found.results, as_flag)))
     else:
         for number, (trace, table) in enumerate(zip(traces, verdicts, strict=True)):

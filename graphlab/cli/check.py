@@ -1,30 +1,15 @@
 """`graphlab check`: whether a changed model still computes the same, and what it costs."""
 
 import json
-import math
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import click
-
 import graphlab as gl
 from graphlab.cli import status
-from graphlab.cli.options import (
-    PATH,
-    Loader,
-    Timer,
-    Verifier,
-    as_json,
-    check_shapes,
-    output,
-    root_options,
-    timing_options,
-    verify_options,
-)
-from graphlab.cli.printing import say
+from graphlab.cli.printing import CHECK_TITLE, say
+from graphlab.cli.requests import Loader, Timer, Verifier, check_shapes
 from graphlab.core.tables import records
 from graphlab.costing.costs import overview, sizes_for
 from graphlab.reporting.figures import FLOPS, LATENCY, PEAK, Row, code, time_change
@@ -38,8 +23,6 @@ _HEADLINES = {
     "inconclusive": "Nothing was confirmed: the comparison is inconclusive.",
     "not_run": "Nothing was confirmed: the models were not run.",
 }
-_TITLE = "### graphlab check"
-_UNFINISHED = "- **Nothing was confirmed: the check did not finish.**"
 _LONGEST_DETAIL = 2000
 
 
@@ -119,76 +102,18 @@ class Speed(NamedTuple):
         return [LATENCY.title, *times, change]
 
 
-def _percent(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
-    if text is None:
-        return None
-    try:
-        number = float(text.removesuffix("%"))
-    except ValueError:
-        number = math.nan
-    if not 0 <= number < math.inf:
-        raise click.BadParameter(f"{text!r} is not a percentage of 0 or more.")
-    return number
-
-
-class _Check(click.Command):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """However this check ends, the verdict of an earlier one must not pass for its own."""
-        finder = click.Command(None, params=[p for p in self.params if p.name == "output"])
-        given = finder.make_context(
-            None, list(args), resilient_parsing=True, ignore_unknown_options=True
-        )
-        path = given.params["output"]
-        if path and not set(args) & set(ctx.help_option_names) and _is_summary(path):
-            write_atomically(path, [f"{_TITLE}\n\n{_UNFINISHED}\n".encode()])
-        return super().parse_args(ctx, args)
-
-
-def _is_summary(path: Path) -> bool:
-    with suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as file:
-                return file.read(len(_TITLE)) == _TITLE.encode()
-    return False
-
-
-@click.command(cls=_Check)
-@click.argument("base", type=PATH)
-@click.argument("new", type=PATH)
-@click.option(
-    "--max-growth",
-    callback=_percent,
-    metavar="PERCENT",
-    help="Fail if the nodes or the weights grew by more.",
-)
-@click.option(
-    "--max-slowdown",
-    callback=_percent,
-    metavar="PERCENT",
-    help="Time both models, and fail if NEW is clearly slower by more.",
-)
-@root_options
-@verify_options
-@timing_options
-@output("Also write the summary to this .md file.", required=False)
-@as_json
-def check(
+def run_check(
     base: Path,
     new: Path,
     max_growth: float | None,
     max_slowdown: float | None,
     output: Path | None,
     as_json: bool,
-    **options: Any,
+    options: dict[str, Any],
 ) -> None:
-    """Check that NEW computes what BASE does, and print a Markdown summary.
-
-    The status is 0 if the outputs are equal, 1 if they differ or the model grew or slowed past a
-    limit, 2 for bad input, and 3 if nothing could be confirmed.
-    """
     if output is not None:
         require_ending(output, ".md")
-    models = [Loader.take(options).load(path) for path in (base, new)]
+    models = [Loader.take(options).load(path, to_run=True) for path in (base, new)]
     timer, speed, timed = Timer.take(options), None, None
     check_shapes(models[0], timer.shapes)
     [verdict] = records(Verifier.take(options).verify(*models))
@@ -236,7 +161,7 @@ def _markdown(
     costs: list[Row],
     speed: Speed | None,
 ) -> Iterator[str]:
-    yield f"{_TITLE}: {code(str(base))} to {code(str(new))}\n"
+    yield f"{CHECK_TITLE}: {code(str(base))} to {code(str(new))}\n"
     yield f"- **{_HEADLINES[verdict['verdict']]}** {code(verdict['detail'], _LONGEST_DETAIL)}"
     for figure in figures:
         if figure.is_past_limit:

@@ -1,20 +1,24 @@
 """What the commands print. A terminal shows all of it, and obeys none."""
 
+from __future__ import annotations
+
 import shlex
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import click
-import pandas as pd
 
-from graphlab.core.tables import records
-from graphlab.costing.costs import Overview
-from graphlab.reporting.findings import Verdicts
-from graphlab.reporting.performance import leaders
 from graphlab.support.notes import Option, as_argument, worded
+from graphlab.support.progress import clear_progress
 from graphlab.support.terminal import printable, printable_line
 from graphlab.support.wording import counted, shorten
-from graphlab.workloads.workload import spell_sizes
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from graphlab.costing.costs import Overview
+
+CHECK_TITLE = "### graphlab check"
 _ROWS_SHOWN, _ERRORS_SHOWN = 40, 10
 _WIDEST_CELL = 70
 
@@ -33,6 +37,8 @@ def as_flag(option: Option) -> str:
     if (flag := flags.get(option.name)) is None:
         return as_argument(option)
     if isinstance(option.value, Mapping):
+        from graphlab.workloads.workload import spell_sizes
+
         pairs = (f"{name}={spell_sizes(sizes)}" for name, sizes in option.value.items())
         return " ".join(f"{flag} {shlex.quote(pair)}" for pair in pairs)
     return flag if option.value is None or option.value is True else f"{flag} {option.value}"
@@ -43,6 +49,7 @@ def with_worded_details(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def say(text: object, *, to_errors: bool = False) -> None:
+    clear_progress()
     click.echo(printable(for_terminal(text)), err=to_errors)
 
 
@@ -60,6 +67,8 @@ def say_table(table: pd.DataFrame) -> None:
 
 
 def cost_lines(costs: Overview) -> list[str]:
+    from graphlab.reporting.performance import leaders
+
     texts = costs.totals.texts()
     lines = [f"FLOPs: {texts['FLOPs']}", f"peak activations: {texts['peak memory']}"]
     if by_op := costs.flops_by_op:
@@ -68,6 +77,9 @@ def cost_lines(costs: Overview) -> list[str]:
 
 
 def say_verdicts(verdicts: pd.DataFrame) -> None:
+    from graphlab.core.tables import records
+    from graphlab.reporting.findings import Verdicts
+
     say(Verdicts(records(verdicts), ()).sentence)
     doubts = verdicts[verdicts["verdict"] != "equal"]
     for row in records((doubts if len(doubts) else verdicts.tail(1)).drop_duplicates("detail")):
@@ -78,7 +90,7 @@ def say_failures(sweep: pd.DataFrame) -> None:
     failed = sweep[sweep["status"] != "ok"]
     say(f"{counted(len(sweep), 'run')}, {len(failed):,} failed.")
     causes = failed.drop_duplicates(["model", "error"])
-    for row in records(causes.head(_ERRORS_SHOWN)):
+    for row in causes.head(_ERRORS_SHOWN).to_dict("records"):
         subject = "" if row["model"] in row["error"] else f"{row['model']}: "
         say(f"  {printable_line(subject + row['error'])}")
     if len(causes) > _ERRORS_SHOWN:
@@ -86,10 +98,10 @@ def say_failures(sweep: pd.DataFrame) -> None:
 
 
 def _column(title: str, values: pd.Series) -> list[str]:
-    is_number = pd.api.types.is_integer_dtype(values)
+    is_number = values.dtype.kind in "iu"
     texts = [
-        "" if pd.isna(value) else f"{value:,}" if is_number else printable_line(str(value))
-        for value in values
+        "" if is_gap else f"{value:,}" if is_number else printable_line(str(value))
+        for value, is_gap in zip(values, values.isna(), strict=True)
     ]
     cells = [title, *(shorten(text, _WIDEST_CELL) for text in texts)]
     width = max(map(len, cells))

@@ -13,17 +13,12 @@ from graphlab.cli import status
 from graphlab.cli.options import (
     COUNT,
     PATH,
-    Loader,
     as_json,
     model_options,
     output,
-    read_inputs,
     shapes,
 )
 from graphlab.cli.printing import as_flag, say, say_table
-from graphlab.pipeline.text import parse_value
-from graphlab.reporting import REPORT_ENDINGS, results, write_report
-from graphlab.reporting.performance import Evidence
 from graphlab.support.files import require_ending
 from graphlab.support.notes import worded_within
 from graphlab.support.terminal import printable_line
@@ -65,12 +60,18 @@ def split(
     If --verify finds a difference, nothing is written. If it cannot confirm the pieces, they are
     written and the status is 3.
     """
+    from graphlab.cli.requests import Loader, read_inputs
+    from graphlab.pipeline.text import parse_value
+    from graphlab.reporting import REPORT_ENDINGS, results, write_report
+    from graphlab.reporting.performance import Evidence
+
     if (into and machine) or not (into or machine or at or supported):
         raise click.UsageError("Give --pieces or --machine, or else --at or --supported.")
     if page is not None:
         require_ending(page, *REPORT_ENDINGS)
     devices: Any = into if machine is None else parse_value(machine)
-    loaded, sizes = Loader.take(options).load(model), options["shapes"]
+    to_run = bool(options["verify"] or options["seconds"] or inputs)
+    loaded, sizes = Loader.take(options).load(model, to_run=to_run), options["shapes"]
     values = None if inputs is None else read_inputs(inputs)
     pieces = gl.split(
         loaded,

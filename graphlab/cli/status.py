@@ -1,5 +1,6 @@
-"""The exit status. Python and Click use 1 for any failure, but here it means a difference."""
+"""How a command starts and ends. Here the status 1 means a difference, and not just any failure."""
 
+import gc
 import io
 import os
 import sys
@@ -10,10 +11,12 @@ import click
 
 from graphlab.cli.printing import for_terminal
 from graphlab.support.errors import GraphlabError
+from graphlab.support.progress import progress
 from graphlab.support.terminal import printable
 
 DIFFERENT, BAD_INPUT, UNCONFIRMED = 1, 2, 3
 _BUG, _INTERRUPTED, _PIPE_CLOSED = 70, 130, 141
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 
 class _BadInputError(click.ClickException):
@@ -21,11 +24,20 @@ class _BadInputError(click.ClickException):
 
 
 class Commands(click.Group):
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        """Run as a process's whole work, most of whose objects last until it ends."""
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        try:
+            return self.main(*arguments, **options)
+        finally:
+            gc.freeze()  # Python would search them all for cycles as it exits.
+
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a name's letters.
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
-            return super().invoke(ctx)
+            with progress("graphlab"):
+                return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit):
             raise
         except GraphlabError as error:

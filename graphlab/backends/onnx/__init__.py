@@ -1,21 +1,28 @@
 """ONNX models. Recognising one needs no extra; nearly all other modules import `onnx`."""
 
-from graphlab.backends.format import Format
-from graphlab.backends.onnx import opening, recognition
-from graphlab.backends.onnx.runtime.program import OnnxProgram, checked_providers
-from graphlab.backends.onnx.runtime.runtime import OnnxRunner
+from typing import TYPE_CHECKING
 
-FORMAT = Format(
-    name="onnx",
-    title="ONNX",
-    suffixes=[".onnx", ".onnxtxt"],
-    also_saves=[".json"],
-    read=opening.read,
-    recognises=recognition.is_evident,
-    read_live=opening.read_live,
-    looks_like_model=recognition.looks_like_model,
-    runtime=OnnxRunner,
-    program=OnnxProgram,
-    checked_providers=checked_providers,
-    constants_job=OnnxRunner.constants_job,
-)
+if TYPE_CHECKING:
+    from graphlab.backends.format import Format
+
+
+def record() -> "Format":
+    from graphlab.backends.format import Format
+    from graphlab.backends.onnx import opening, recognition
+    from graphlab.backends.onnx.runtime.program import OnnxProgram, checked_providers
+    from graphlab.backends.onnx.runtime.runtime import OnnxRunner
+
+    return Format(
+        name="onnx",
+        title="ONNX",
+        suffixes=[".onnx", ".onnxtxt"],
+        also_saves=[".json"],
+        read=opening.read,
+        recognises=recognition.is_evident,
+        read_live=opening.read_live,
+        looks_like_model=recognition.looks_like_model,
+        runtime=OnnxRunner,
+        program=OnnxProgram,
+        checked_providers=checked_providers,
+        constants_job=OnnxRunner.constants_job,
+    )

@@ -1,21 +1,25 @@
 """What graphlab asks of a runtime. Only `run` is required."""
 
+from __future__ import annotations
+
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from graphlab.backends.running.child import Library, RunError, call
-from graphlab.core.columns import Mask
-from graphlab.core.graph import Graph, Tensor
-from graphlab.core.model import Model
-from graphlab.core.pieces import Piece
 from graphlab.core.types import Array, TensorType
 from graphlab.support.errors import UsageError
 from graphlab.support.notes import Note
+
+if TYPE_CHECKING:  # The child process reads calls, and should not wait for pandas.
+    from graphlab.core.columns import Mask
+    from graphlab.core.graph import Graph, Tensor
+    from graphlab.core.model import Model
+    from graphlab.core.pieces import Piece
 
 T = TypeVar("T")
 
@@ -124,7 +128,7 @@ class Runtime(ABC):
         finally:
             self.most_bytes = sys.maxsize
 
-    def for_other(self, model: Model, settings: Settings) -> "Runtime":
+    def for_other(self, model: Model, settings: Settings) -> Runtime:
         """Return a runtime for a model from another file, which has its own stored state."""
         return type(self)(model, settings)
 

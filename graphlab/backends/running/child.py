@@ -1,6 +1,7 @@
 """Calling a function in a child process, whose crash, hang or hunger cannot reach the caller."""
 
 import atexit
+import gc
 import os
 import pickle
 import queue
@@ -18,7 +19,9 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from graphlab.backends.running.memory import VARIABLE, memory_limit, within_memory
 from graphlab.support.errors import import_extra
+from graphlab.support.lazy import collector_paused
 from graphlab.support.notes import Note
+from graphlab.support.progress import progress
 
 T = TypeVar("T")
 
@@ -76,7 +79,9 @@ def call(
     job = (min(most_bytes, memory_limit()), function, *arguments)
     child = _Child.take(library)
     try:
-        succeeded, result = child.ask(timeout, within_memory, job)
+        child.await_library()
+        with progress(f"running {library.title}"):
+            succeeded, result = child.ask(timeout, within_memory, job)
     except BaseException:
         child.stop()
         raise
@@ -84,6 +89,11 @@ def call(
     if not succeeded:
         raise RunError(result)
     return result  # type: ignore[no-any-return]
+
+
+def start(library: Library) -> None:
+    """Have a child import the library meanwhile, for a `call` that is to come."""
+    _Child.take(library).release()
 
 
 def brief(error: BaseException) -> str:
@@ -113,12 +123,18 @@ class _Child:
         self._library = library
         self._key = (os.getpid(), library)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed by stop.
+        self._has_library = False
         self.retirement: threading.Timer | None = None
         paths = [*filter(None, sys.path), str(Path(__file__).parents[2])]
         hidden = {} if library.sees_gpus else {"CUDA_VISIBLE_DEVICES": "-1"}
         hidden |= {} if library.uses_onednn else {"TF_ENABLE_ONEDNN_OPTS": "0"}
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"import {__name__} as child; child.serve()"],
+            [
+                sys.executable,
+                "-P",
+                "-c",
+                f"import {__name__} as child; child.serve({library.module!r})",
+            ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -134,15 +150,15 @@ class _Child:
             if child.process.poll() is None:
                 return child
             child.stop()
-        child = cls(library)
-        try:
-            succeeded, problem = child.ask(_START_SECONDS, _import, (library.module,))
-            if not succeeded:
-                raise ChildLostError(f"{library.title} cannot be imported: {problem}")
-        except BaseException:
-            child.stop()
-            raise
-        return child
+        return cls(library)
+
+    def await_library(self) -> None:
+        if not self._has_library:
+            title, module, *_ = self._library
+            with progress(f"starting {title}"):
+                self._has_library, problem = self.ask(_START_SECONDS, _import, (module,))
+            if not self._has_library:
+                raise ChildLostError(f"{title} cannot be imported: {problem}")
 
     def ask(self, timeout: float, function: object, arguments: object) -> tuple[bool, Any]:
         process, expired = self.process, threading.Event()
@@ -217,7 +233,7 @@ def _import(module: str) -> None:
     __import__(module)
 
 
-def serve() -> None:
+def serve(module: str) -> None:
     """Answer requests until the parent closes the pipe or dies."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a model prints must not get into the answers.
@@ -232,6 +248,9 @@ def serve() -> None:
             os._exit(1)  # Even in the middle of a job that would never end.
 
     threading.Thread(target=listen, daemon=True).start()
+    with suppress(Exception), collector_paused():  # The first request asks again, and is told why.
+        _import(module)
+        gc.freeze()
     while True:
         folder, function, arguments = requests.get()
         try:
