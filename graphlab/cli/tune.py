@@ -8,24 +8,17 @@ from typing import Any
 import click
 
 import graphlab as gl
-from graphlab.backends.loading import write
 from graphlab.cli import status
 from graphlab.cli.options import (
     COUNT,
     PATH,
-    Loader,
     as_json,
     model_options,
     output,
     plugins,
-    read_inputs,
     shapes,
 )
 from graphlab.cli.printing import as_flag, say, say_table
-from graphlab.pipeline.runner import resolve
-from graphlab.pipeline.trace import tuning_summary
-from graphlab.reporting import REPORT_ENDINGS, results, write_report
-from graphlab.reporting.performance import Evidence
 from graphlab.support.files import require_ending
 from graphlab.support.notes import worded, worded_within
 
@@ -57,13 +50,20 @@ def tune(
 
     Ctrl-C saves the best so far. If the result is not both verified and confirmed, the status is 3.
     """
+    from graphlab.backends.loading import write
+    from graphlab.cli.requests import Loader, read_inputs
+    from graphlab.pipeline.runner import resolve
+    from graphlab.pipeline.trace import tuning_summary
+    from graphlab.reporting import REPORT_ENDINGS, results, write_report
+    from graphlab.reporting.performance import Evidence
+
     if page is not None:
         require_ending(page, *REPORT_ENDINGS)
     own, values = resolve(rules), None if inputs is None else read_inputs(inputs)
     names = ("shapes", "opset", "threads", "seconds", "device", "allow_side_effects")
     settings = {name: options[name] for name in names}
-    loaded = Loader.take(options).load(model)
-    trace = gl.tune(loaded, values, rules=own, progress=sys.stderr.isatty(), **settings)
+    loaded = Loader.take(options).load(model, to_run=True)
+    trace = gl.tune(loaded, values, rules=own, **settings)
     written, needs = write(trace.model, output)
     if needs:
         say(needs, to_errors=True)

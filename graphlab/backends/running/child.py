@@ -128,13 +128,9 @@ class _Child:
         paths = [*filter(None, sys.path), str(Path(__file__).parents[2])]
         hidden = {} if library.sees_gpus else {"CUDA_VISIBLE_DEVICES": "-1"}
         hidden |= {} if library.uses_onednn else {"TF_ENABLE_ONEDNN_OPTS": "0"}
+        program = f"import {__name__} as child; child.serve({library.module!r})"
         self.process = subprocess.Popen(
-            [
-                sys.executable,
-                "-P",
-                "-c",
-                f"import {__name__} as child; child.serve({library.module!r})",
-            ],
+            [sys.executable, "-P", "-c", program],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
