@@ -22,7 +22,7 @@ from graphlab.core.source import choose_roots
 from graphlab.support.errors import FormatError, LimitError, UsageError, did_you_mean
 from graphlab.support.files import user_path, without_gz
 from graphlab.support.notes import join_notes
-from graphlab.support.progress import progress
+from graphlab.support.progress import showing
 
 _ENDINGS_OF_OTHER_FILES = re.compile(
     r"\.(csv|tsv|parquet|xlsx?|html?|md|pdf|png|jpe?g|svg|ipynb|py|ya?ml|np[yz]|pkl|zip|tar|tgz"
@@ -30,7 +30,7 @@ _ENDINGS_OF_OTHER_FILES = re.compile(
 )
 
 
-@progress("loading")
+@showing("load")
 def load(
     source: Any,
     *,
@@ -103,7 +103,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> Path:
     return target
 
 
-@progress("saving")
+@showing("save")
 def write(model: Model, path: str | os.PathLike[str]) -> tuple[Path, str | None]:
     """Save a model. Return the path, and what the file still needs in order to run."""
     if not isinstance(model, Model):

@@ -11,7 +11,7 @@ import click
 
 from graphlab.cli.printing import for_terminal
 from graphlab.support.errors import GraphlabError
-from graphlab.support.progress import progress
+from graphlab.support.progress import showing
 from graphlab.support.terminal import printable
 
 DIFFERENT, BAD_INPUT, UNCONFIRMED = 1, 2, 3
@@ -36,7 +36,7 @@ class Commands(click.Group):
         if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a name's letters.
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
-            with progress("graphlab"):
+            with showing("graphlab"):
                 return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit):
             raise

@@ -26,12 +26,12 @@ from graphlab.measuring.timing import (
     checked_seconds,
     engine_for,
     provider_notes,
-    reporter,
     what_was_timed,
 )
 from graphlab.pipeline.trace import Trace
 from graphlab.support.errors import listing
 from graphlab.support.notes import Note, join_notes
+from graphlab.support.progress import showing
 from graphlab.verification import checkpoint_of
 from graphlab.workloads.shapes import Shapes
 from graphlab.workloads.workload import Workload
@@ -88,7 +88,7 @@ def benchmark(
         device: Where PyTorch runs the model, such as "cuda:0".
         timeout: Seconds that one model may take to load and to make a few runs.
         allow_side_effects: Also run ops that write files, call Python or use the network.
-        progress: Show a progress bar, or else call this function with the share that is done.
+        progress: False shows none. A function is called with the share that is done.
     """
     seconds = checked_seconds("seconds", seconds)
     candidates = candidates_of(models)
@@ -107,7 +107,7 @@ def benchmark(
     checkpoint = checkpoint_of(models) if isinstance(models, Trace) else None
 
     with (
-        reporter(progress, "Timing") as advance,
+        showing("benchmark", progress) as advance,
         tempfile.TemporaryDirectory(prefix="graphlab-") as folder,
     ):
         preparer = Preparer(workload, Path(folder), checkpoint)

@@ -17,6 +17,7 @@ from graphlab.measuring.timing import checked_seconds
 from graphlab.support.arguments import whole_number
 from graphlab.support.errors import UsageError, listing
 from graphlab.support.notes import Note
+from graphlab.support.progress import showing
 from graphlab.support.wording import counted, duration, percent
 from graphlab.workloads.shapes import Shapes
 from graphlab.workloads.workload import Values, Workload
@@ -26,6 +27,7 @@ _COLUMNS |= dict.fromkeys(["error", "own_error", "cosine", "max_error"], "float6
 _MODULES_NAMED = 3
 
 
+@showing("compare")
 def compare(
     before: Any,
     after: Any,

@@ -1,11 +1,8 @@
 """What `profile`, `benchmark` and `tune` share: options, and the record of what was timed."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
-
-from tqdm.auto import tqdm
 
 from graphlab.backends.registry import format_of
 from graphlab.backends.running.base import Call
@@ -37,18 +34,6 @@ def engine_for(models: Sequence[Model], optimizes: bool, threads: int, providers
             raise UsageError(f"providers is for ONNX models, and this one is {models[0].format}.")
         providers = check(providers)
     return Engine(bool(optimizes), int(threads), providers)
-
-
-@contextmanager
-def reporter(
-    progress: bool | Callable[[float], object], doing: str
-) -> Iterator[Callable[[float], object]]:
-    """Even a disabled bar makes a semaphore, which a sweep's worker would leak."""
-    if callable(progress) or not progress:
-        yield progress or (lambda share: None)
-        return
-    with tqdm(total=1, desc=doing, bar_format="{l_bar}{bar}| {elapsed}", leave=False) as bar:
-        yield lambda share: bar.update(share - bar.n)
 
 
 def what_was_timed(workload: Workload, model: Model, calls: Sequence[Call]) -> dict[Any, Any]:

@@ -15,11 +15,13 @@ from graphlab.pipeline.trace import Part, Trace
 from graphlab.support.arguments import whole_number
 from graphlab.support.errors import UsageError
 from graphlab.support.limits import MAX_NEW_EDGES
+from graphlab.support.progress import showing
 
 Entry: TypeAlias = str | Preset | Pass | type[Pass] | Callable[[Model], Edit]
 Pipeline: TypeAlias = Entry | Iterable[Entry]
 
 
+@showing("run")
 def run(
     model: Model | Trace,
     pipeline: Pipeline = "cleanup",
@@ -54,7 +56,8 @@ def run(
             if isinstance(entry, Preset) and not pass_.is_called_for(steps[-1].model):
                 pass_ = _advance(plan, changed=False)
                 continue
-            step = run_step(len(steps), steps[-1].model, pass_, edge_budget)
+            with showing(pass_.name):
+                step = run_step(len(steps), steps[-1].model, pass_, edge_budget)
             steps.append(step)
             if on_step is not None:
                 on_step(step)

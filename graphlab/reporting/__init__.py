@@ -12,6 +12,7 @@ from graphlab.reporting import layers, results
 from graphlab.reporting.results import Tables, read_results
 from graphlab.splitting import Split
 from graphlab.support.files import require_ending, user_path, write_atomically
+from graphlab.support.progress import showing
 from graphlab.workloads.shapes import Shapes
 
 __all__ = ["read_results", "report"]
@@ -19,6 +20,7 @@ __all__ = ["read_results", "report"]
 REPORT_ENDINGS = (".html", ".htm", ".json", ".md")
 
 
+@showing("report")
 def report(
     subject: Trace | Sequence[Trace] | Mapping[str, Trace] | pd.DataFrame,
     path: str | os.PathLike[str],
@@ -65,6 +67,7 @@ def report(
     return write_report(found if pieces is None else results.with_pieces(found, pieces), target)
 
 
+@showing("report")
 def write_report(found: results.Report, target: Path) -> Path:
     from graphlab.reporting import pages  # The command line does without plotly.
 

@@ -28,6 +28,7 @@ from graphlab.splitting.checking import names_of, run_in_turn
 from graphlab.support.errors import FormatError
 from graphlab.support.files import staged_together, user_path
 from graphlab.support.notes import Note, join_notes
+from graphlab.support.progress import showing
 from graphlab.support.terminal import printable_lines
 from graphlab.support.wording import byte_size, counted, duration
 from graphlab.workloads.machine import Hardware, Machine
@@ -197,6 +198,7 @@ class Split(Sequence[Model]):
             warnings.warn(needs, stacklevel=2)
         return paths
 
+    @showing("verify")
     def verify(
         self,
         inputs: Values | None = None,
@@ -225,6 +227,7 @@ class Split(Sequence[Model]):
     def file_names(self) -> list[str]:
         return [piece.name + piece.source.suffix for piece in self]
 
+    @showing("save")
     def write(self, folder: Path) -> tuple[list[Path], str]:
         """Also return what the files need in order to run.
 

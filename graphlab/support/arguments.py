@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import Any, Literal, TypeVar, cast
 
 from graphlab.support.errors import UsageError
+from graphlab.support.progress import showing
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -17,7 +18,10 @@ _WANTED = {
 
 
 def takes(class_name: Literal["Model", "Trace"]) -> Callable[[Function], Function]:
-    """Check a function's first argument. Classes go by name, since they are in higher layers."""
+    """Check a public function's first argument, and show its progress if it is slow.
+
+    Classes go by name, since they are in higher layers.
+    """
 
     def decorate(function: Function) -> Function:
         first = next(iter(inspect.signature(function).parameters))
@@ -27,7 +31,8 @@ def takes(class_name: Literal["Model", "Trace"]) -> Callable[[Function], Functio
             given = type(arguments[0] if arguments else options.get(first)).__name__
             if given != class_name:
                 raise UsageError(f"{function.__name__} takes {_WANTED[class_name]}, not a {given}.")
-            return function(*arguments, **options)
+            with showing(function.__name__):
+                return function(*arguments, **options)
 
         return cast(Function, checked)
 

@@ -1,7 +1,7 @@
 """Showing that slow work goes on, in a terminal or a notebook's cell, and nowhere else.
 
-Work says what it is doing with `progress`, and may be part of other work. One line shows all that
-is under way, as in "verifying: starting TensorFlow", once the whole has taken `DELAY_SECONDS`.
+Work says what it is doing with `showing`, and may be part of other work. One line shows all that
+is under way, as in "verify: starting TensorFlow", once the whole has taken `DELAY_SECONDS`.
 """
 
 import shutil
@@ -35,7 +35,7 @@ _under_way: list[_Work] = []  # The outermost first.
 
 
 @contextmanager
-def progress(doing: str, shown: bool | Advance = True) -> Iterator[Advance]:
+def showing(doing: str, shown: bool | Advance = True) -> Iterator[Advance]:
     """Mark a block, or as a decorator a function, as work that may be slow.
 
     The outermost work decides whether anything is `shown`. A function there is told the share.

@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 
 import loky
 import pandas as pd
-from tqdm.auto import tqdm
 
 from graphlab.backends.loading import find_models
 from graphlab.backends.running.memory import memory_limit, within_memory
@@ -26,6 +25,7 @@ from graphlab.pipeline.variants import by_text
 from graphlab.support.arguments import whole_number
 from graphlab.support.errors import FormatError, UsageError, import_extra
 from graphlab.support.files import user_path
+from graphlab.support.progress import showing
 from graphlab.support.version import __version__
 from graphlab.sweeping.jobs import COLUMNS, Options, Row, SweepJob, failure, jobs_for, perform
 from graphlab.workloads.shapes import Shapes, plain_shapes
@@ -57,7 +57,7 @@ def sweep(
         client: A Dask client or scheduler address, to use instead of processes. Its workers need
             graphlab, and the files under the same paths.
         journal: A file that records each row as it ends. A sweep with the same journal resumes.
-        progress: Show a progress bar.
+        progress: False shows none.
         shapes: Sizes for inputs, by name, for FLOPs, memory and time. Each model takes those that
             fit it.
         benchmark: Also run each model, and time it before and after.
@@ -71,12 +71,11 @@ def sweep(
         rows = {job: row for job in jobs if (row := record.find(job))}
         pending = [job for job in jobs if job not in rows]
         results = on_processes(pending, workers) if client is None else on_dask(pending, client)
-        bar = tqdm(total=len(jobs), initial=len(rows), unit="run", disable=not progress)
-        with bar, closing(results):
+        with showing("sweep", progress) as advance, closing(results):
             for job, row in results:
                 rows[job] = row
                 record.add(job, row)
-                bar.update()
+                advance(len(rows) / len(jobs))
     in_order = [{"model": job.model, "pipeline": job.name} | rows[job] for job in jobs]
     table = pd.DataFrame(in_order, columns=list(COLUMNS), dtype=object).astype(COLUMNS)
     attach(table, places, named, options)

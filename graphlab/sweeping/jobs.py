@@ -16,6 +16,7 @@ from graphlab.pipeline.runner import run
 from graphlab.pipeline.trace import Trace
 from graphlab.support.errors import GraphlabError, MissingExtraError
 from graphlab.support.files import user_path
+from graphlab.support.progress import showing
 from graphlab.workloads.shapes import Shapes
 
 Row: TypeAlias = dict[str, Any]
@@ -58,6 +59,7 @@ def jobs_for(model: Path, pipelines: Mapping[str, list[Any]], options: Options) 
     ]
 
 
+@showing("", False)  # A worker shares its terminal with the sweep.
 def perform(job: SweepJob) -> Row:
     try:
         trace = run(_input(job.location, job.stamp), job.entries)
@@ -116,7 +118,7 @@ def _speed(trace: Trace, shapes: Shapes | None) -> tuple[Row, Shapes]:
 
     ends = {"the input": trace[0].model, "the result": trace.model}
     try:
-        table = benchmark(ends, shapes=shapes, progress=False)
+        table = benchmark(ends, shapes=shapes)
     except MissingExtraError as error:
         return {"speed_detail": _storable(str(error))}, {}
     before, after = records(table)

@@ -6,12 +6,13 @@ from typing import Any
 
 from graphlab.backends.running.child import RunError
 from graphlab.core.model import Model
-from graphlab.measuring.timing import checked_seconds, engine_for, reporter, what_was_timed
+from graphlab.measuring.timing import checked_seconds, engine_for, what_was_timed
 from graphlab.passes import SetOpset
 from graphlab.pipeline.runner import Pipeline, resolve, run
 from graphlab.pipeline.trace import Trace
 from graphlab.support.errors import UsageError
 from graphlab.support.notes import Note
+from graphlab.support.progress import showing
 from graphlab.tuning.forms import Form
 from graphlab.tuning.races import Budget, Racetrack
 from graphlab.tuning.record import recorded
@@ -56,7 +57,7 @@ def tune(
         rules: Your own rules or passes, each of which is tried as one more form.
         device: Where PyTorch runs the model, such as "cuda:0".
         allow_side_effects: Also run ops that write files, call Python or use the network.
-        progress: Show a progress bar, or else call this function with the share that is done.
+        progress: False shows none. A function is called with the share that is done.
     """
     if not isinstance(model, Model | Trace):
         raise UsageError(
@@ -72,7 +73,7 @@ def tune(
     workload = Workload(inputs, shapes, timeout=max(seconds, _LEAST_TIMEOUT), **options)
     options |= {"inputs": inputs, "shapes": shapes}
 
-    with reporter(progress, "Tuning") as report:
+    with showing("tune", progress) as report:
         budget = Budget(seconds, report)
         try:
             with running(first, workload) as (runtime, (calls, _)):

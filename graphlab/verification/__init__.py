@@ -24,6 +24,7 @@ from graphlab.pipeline.trace import Trace
 from graphlab.support.errors import UsageError
 from graphlab.support.files import user_path
 from graphlab.support.notes import Note, Option
+from graphlab.support.progress import showing
 from graphlab.verification.change import Change
 from graphlab.verification.judge import Judge
 from graphlab.verification.pairs import Pair
@@ -116,7 +117,7 @@ def verify(
     )
 
     rows = []
-    with tempfile.TemporaryDirectory(prefix="graphlab-") as folder:
+    with showing("verify") as advance, tempfile.TemporaryDirectory(prefix="graphlab-") as folder:
         checkpoint = checkpoint_of(subject) if isinstance(subject, Trace) else None
         runtime = runtime_type(first, workload.settings(Path(folder), checkpoint))
         judge = partial(
@@ -124,6 +125,7 @@ def verify(
         )
         for number, name, verdict in _verdicts(subject, runtime, judge):
             rows.append((number, name, *verdict))
+            advance(number / (len(subject) - 1) if isinstance(subject, Trace) else 1)
             if on_step is not None:
                 on_step(number)
     table = SentenceTable(rows, columns=list(_COLUMNS), dtype=object).astype(_COLUMNS)

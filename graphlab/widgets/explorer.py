@@ -5,6 +5,7 @@ from typing import Any
 import ipywidgets
 
 from graphlab.support.errors import UsageError
+from graphlab.support.progress import showing
 from graphlab.widgets.changes import Comparison, Preview, Reductions
 from graphlab.widgets.control_edges import ControlEdges
 from graphlab.widgets.controls import show_if
@@ -41,6 +42,7 @@ _TABS = {title: view for views in _GROUPS.values() for title, view in views.item
 _GROUP_OF = {title: group for group, views in _GROUPS.items() for title in views}
 
 
+@showing("explore")
 def explore(subject: Any = None) -> "Explorer":
     """Return the explorer, on a model, a trace, a sample's name or a path, or on nothing yet."""
     return Explorer(subject)

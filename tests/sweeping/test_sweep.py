@@ -215,9 +215,10 @@ def test_a_scheduler_that_does_not_answer_is_named(monkeypatch):
             sweep(GATES, client=address)
 
 
-def test_progress_counts_the_runs(client, capsys):
-    sweep(GATES, PIPELINES, client=client, progress=True)
-    assert "2/2" in capsys.readouterr().err
+def test_progress_counts_the_runs(client):
+    shares = []
+    sweep(GATES, PIPELINES, client=client, progress=shares.append)
+    assert shares == [0.5, 1]
 
 
 @pytest.mark.parametrize(

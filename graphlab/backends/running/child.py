@@ -21,7 +21,7 @@ from graphlab.backends.running.memory import VARIABLE, memory_limit, within_memo
 from graphlab.support.errors import import_extra
 from graphlab.support.lazy import collector_paused
 from graphlab.support.notes import Note
-from graphlab.support.progress import progress
+from graphlab.support.progress import showing
 
 T = TypeVar("T")
 
@@ -80,7 +80,7 @@ def call(
     child = _Child.take(library)
     try:
         child.await_library()
-        with progress(f"running {library.title}"):
+        with showing(f"running {library.title}"):
             succeeded, result = child.ask(timeout, within_memory, job)
     except BaseException:
         child.stop()
@@ -151,7 +151,7 @@ class _Child:
     def await_library(self) -> None:
         if not self._has_library:
             title, module, *_ = self._library
-            with progress(f"starting {title}"):
+            with showing(f"starting {title}"):
                 self._has_library, problem = self.ask(_START_SECONDS, _import, (module,))
             if not self._has_library:
                 raise ChildLostError(f"{title} cannot be imported: {problem}")
