@@ -41,10 +41,10 @@ def showing(doing: str, shown: bool | Advance = True) -> Iterator[Advance]:
     The outermost work decides whether anything is `shown`. A function there is told the share.
     """
     work = _Work(doing)
-    if not _under_way and shown and not callable(shown) and (screen := _screen()):
-        work.line = _Line(screen)
     _under_way.append(work)
     try:
+        if _under_way[0] is work and shown and not callable(shown) and (screen := _screen()):
+            work.line = _Line(screen)
         yield shown if callable(shown) else lambda share: setattr(work, "share", share)
     finally:
         if work.line:

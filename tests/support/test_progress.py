@@ -56,7 +56,7 @@ def test_one_line_names_all_that_is_under_way_and_is_erased(attach):
 
     with showing("outer") as advance:
         advance(0.25)
-        gl.run(gl.datasets.load("gates"), slow)
+        gl.run(gl.datasets.load("queue_training"), slow)
     assert terminal.getvalue().endswith(ERASE)
     assert "\n" not in terminal.getvalue()
 
@@ -86,10 +86,12 @@ def test_a_command_erases_the_line_before_it_prints(attach, monkeypatch, tmp_pat
     monkeypatch.setattr(sys, "stdout", terminal)
     monkeypatch.setattr(gl, "run", lambda *given: terminal.await_line("graphlab$") or run(*given))
     with pytest.raises(SystemExit):
-        main.main(["optimize", str(gl.datasets.path("gates")), "-o", str(tmp_path / "out.pb")])
+        main.main(
+            ["optimize", str(gl.datasets.path("queue_training")), "-o", str(tmp_path / "out.meta")]
+        )
     *_, last_line, printed = terminal.getvalue().split(ERASE)
     assert "graphlab" in last_line
-    assert printed.startswith(repr(run(gl.datasets.load("gates")))[:20])
+    assert printed.startswith(repr(run(gl.datasets.load("queue_training")))[:20])
 
 
 def test_a_cell_shows_one_line_and_ends_without_it():
