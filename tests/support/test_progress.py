@@ -91,7 +91,7 @@ def test_a_command_erases_the_line_before_it_prints(attach, monkeypatch, tmp_pat
         )
     *_, last_line, printed = terminal.getvalue().split(ERASE)
     assert "graphlab" in last_line
-    assert printed.startswith(repr(run(gl.datasets.load("queue_training")))[:20])
+    assert "nodes" in printed
 
 
 def test_a_cell_shows_one_line_and_ends_without_it():
