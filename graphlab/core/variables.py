@@ -65,3 +65,7 @@ class Variables(ABC):
     @abstractmethod
     def state_output(self, state: TensorType) -> NodeSpec:
         """Describe the output that gives its last value."""
+
+    @abstractmethod
+    def access(self, variable: int, dtype: str | None, *, writes: bool) -> NodeSpec:
+        """Describe the node that reads a variable, or that stores its input 1 there."""

@@ -120,21 +120,19 @@ class Parameters(NamedTuple):
         return total_of(self.by_reader.values())
 
 
-def find_parameters(draft: Draft, order: Sequence[int] | None = None) -> Parameters:
-    """Count the parameters of a run that takes these nodes, or else all that the fetches need."""
+def find_parameters(draft: Draft, order: Sequence[int] = ()) -> Parameters:
+    """Count what the fetches use, even in a loop of no turns. `order` says who reads it first."""
     model, graph, dialect = draft.model, draft.graph, draft.source.dialect
     roots = roots_of_one_run(model)
     fetched = graph.mask(roots["id"][roots["role"] == "fetch"])
-    if order is None:
-        read = graph.edges[~model.fed[graph.edges.dst]]
-        order = np.flatnonzero(fan_in(graph, fetched, read)).tolist()
-    needed = graph.mask(order)
+    needed = fan_in(graph, fetched, graph.edges[~model.fed[graph.edges.dst]])
     is_weight, dequantizes = _weights(draft), dialect.select(graph, ops.Dequantize)
     behind, uses = _paths(draft, is_weight, dequantizes, fetched)
 
-    place = np.full(graph.size, 2 * graph.size)
+    place = np.arange(graph.size) + graph.size
     place[list(order)] = np.arange(len(order))
-    place[~graph.ops] += graph.size  # A body's result only hands a weight back.
+    place[~needed] = 4 * graph.size
+    place[~graph.ops] += 2 * graph.size  # A body's result only hands a weight back.
     by_reader: dict[int, list[int | None]] = defaultdict(list)
     seen, tied = set[int](), draft.source.tied_weights(graph)
     for source, reader, port in sorted(uses, key=lambda use: place[use[1]]):

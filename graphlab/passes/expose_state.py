@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from graphlab.core.columns import NONE, Mask, each_row
+from graphlab.core.editing.apply import apply
 from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
@@ -165,6 +166,28 @@ class ExposeState(VariablePass):
             f"Feed each state with its output of the call before: {listing(pairs)}. For the first "
             f"call, use such as model.constant('{next(iter(stems.values()))}/initial')."
         )
+
+    def with_state_stored(self, before: Model, after: Model) -> Model:
+        """Let each new input read its variable, and each new output write it.
+
+        That closes the loop which is left to callers, so that state can be judged as before.
+        """
+        graph, roots, edit = after.graph, after.root_table, Edit(after)
+        if (stored := self._stored(before)) is None:
+            return after
+        ids = np.flatnonzero(graph.has(Trait.VARIABLE) & (graph.scope == MAIN))
+        variables = dict(zip(graph.names_of(ids), ids.tolist(), strict=True))
+        is_new = (roots["id"] >= before.graph.size) & roots["role"].isin(["feed", "fetch"])
+        for name, role, node in roots[is_new][["name", "role", "id"]].drop_duplicates().to_numpy():
+            stem = name.rpartition("/")[0]
+            while stem not in variables and stem.endswith("_1"):  # Added to a name that was taken.
+                stem = stem.removesuffix("_1")
+            variable, dtype = variables[stem], after.source.output_type(graph, Tensor(node)).dtype
+            spec = stored.access(variable, dtype, writes=role == "fetch")
+            edit.replace_with([node], spec, STATE).disconnect(graph.edges.into(node))
+            for port, tensor in enumerate([Tensor(variable), *graph.inputs(node)]):
+                edit.connect(*tensor, node, port)
+        return apply(edit.drop_roots(is_new & (roots["role"] == "feed"))).model
 
 
 def _calls(model: Model) -> dict[str, Mask]:

@@ -25,6 +25,8 @@ class Note(str):
     In the template, `{option:shapes}` is whatever sets that option in the interface at hand, and
     `{node}` is a fact. A fact may be another note, an error, or an `Option` with its value. Text
     from a model goes into the facts. An f-string makes plain text of a note: use `join_notes`.
+
+    A cause may be a clause or a whole sentence: `{why}.` adds no second full stop.
     """
 
     code: str
@@ -82,6 +84,9 @@ def _filled(template: str, facts: Mapping[str, Any], spelling: Spelling) -> str:
         name: worded(fact, spelling) if isinstance(fact, Note | Option | Exception) else fact
         for name, fact in facts.items()
     }
+    for name, text in texts.items():
+        if isinstance(text, str) and text.endswith("."):
+            template = template.replace(f"{{{name}}}.", f"{{{name}}}")
     return template.format_map({"option": _Options(spelling), **texts})
 
 

@@ -91,8 +91,7 @@ class Judge:
             raise
         except (RunError, GraphlabError) as error:
             text = "The earlier model cannot run: {why}."
-            why = remark_of(error) if isinstance(error, RunError) else str(error).rstrip(".")
-            return verdicts.about("not_run", None, "cannot_run", text, why=why)
+            return verdicts.about("not_run", None, "cannot_run", text, why=remark_of(error))
         return _Hearing(self, change, experiment, draws, explains).verdict(inspects=inspects)
 
     def first_layer(self, change: Change, call: Call) -> str | None:

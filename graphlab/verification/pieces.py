@@ -15,6 +15,7 @@ from graphlab.core.traits import CONTROL_FLOW, Kind, Trait
 from graphlab.core.types import Array, TensorType
 from graphlab.core.walks import reach
 from graphlab.support.errors import GraphlabError
+from graphlab.support.notes import remark_of
 from graphlab.verification.change import Change, Crossing
 from graphlab.verification.comparison import Gap, Tolerance, compare, is_flat, worst
 from graphlab.verification.experiment import Experiment
@@ -121,7 +122,7 @@ class Pieces:
             )
         except (RunError, GraphlabError) as error:
             self._lost = error if isinstance(error, ChildLostError) else None
-            return dict.fromkeys(crossings, str(error).rstrip("."))
+            return dict.fromkeys(crossings, remark_of(error))
         # Two inputs that only one side reads each may be equal in every true run.
         is_fair = is_wide or set(inputs[1]) <= set(inputs[0])
         return {

@@ -68,7 +68,7 @@ class Side:
         try:
             results = self.runtime.run(self.seeded, own)
         except GraphlabError as error:
-            raise RunError(str(error).rstrip(".")) from error
+            raise RunError(remark_of(error)) from error
         return [
             {name: outputs[as_own] for name, as_own in zip(call.fetches, made.fetches, strict=True)}
             for call, made, outputs in zip(calls, own, results, strict=True)

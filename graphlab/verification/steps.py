@@ -15,7 +15,6 @@ from graphlab.pipeline.trace import Trace
 from graphlab.support.notes import Note, code_of, join_notes
 from graphlab.verification import verdicts
 from graphlab.verification.change import Change
-from graphlab.verification.exposed_state import with_state_stored
 from graphlab.verification.judge import Judge
 from graphlab.verification.pairs import reordered_outputs
 from graphlab.verification.verdicts import Verdict
@@ -74,7 +73,7 @@ class Steps:
     def _together(self, changed: Sequence[Step]) -> Verdict:
         before, last = self._before(changed[0]), changed[-1]
         if isinstance(last.pass_, ExposeState):
-            after = with_state_stored(before, last.model)
+            after = last.pass_.with_state_stored(before, last.model)
             return self._judge.judge(Change(before, after, last.decided), inspects=False)
         faults = [] if isinstance(last.pass_, SetShapes) else _narrowed_inputs(before, last.model)
         if self._judge.runtime.orders_outputs:

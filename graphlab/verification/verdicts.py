@@ -124,7 +124,7 @@ def with_findings(verdict: Verdict, found: Findings) -> Verdict:
         name, doubt = found.doubts[0]
         more = f" ({len(found.doubts) - 1:,} more like it)" if len(found.doubts) > 1 else ""
         agreed = ", but no output shows it" if verdict.verdict == "equal" and found.inner else ""
-        sentences.insert(0, join_notes(doubt, more, agreed, ".", by=""))
+        sentences.insert(0, Note(doubt.code, "{all}.", all=join_notes(doubt, more, agreed, by="")))
         verdict = verdict._replace(verdict="inconclusive", tensor=name, max_error=None)
     if found.changes:
         sentences.append(_share(found))

@@ -209,6 +209,22 @@ def test_a_loop_multiplies_its_body_if_its_trips_are_known(condition, calls):
     assert (costs.attrs["flops"], costs.attrs["counted_once"]) == ((15, 0) if calls else (3, 1))
 
 
+@pytest.mark.parametrize("turns", [0, 2])
+def test_a_loop_has_its_parameters_however_often_it_runs(turns):
+    value = helper.make_tensor_value_info
+    body = helper.make_graph(
+        [node("Identity", "c", "c2"), node("Mul", "a w", "b")],
+        "body",
+        [value("i", 7, []), value("c", 9, []), value("a", 1, [3])],
+        [value("c2", 9, []), value("b", 1, [3])],
+    )
+    loop = helper.make_node("Loop", ["n", "", "x"], ["y"], "y", body=body)
+    model = load([loop], {"x": [3]}, "y", {"n": turns, "w": np.float32([1, 2, 3])})
+    costs = gl.costs(model)
+    assert costs.attrs["parameters"] == gl.analysis.summary(model).parameters == 3
+    assert costs.attrs["flops"] == 3 * turns
+
+
 def test_a_branch_that_shapes_decide_counts_one_side_and_keeps_its_captures_alive():
     sides = {
         "then_branch": graph([node("Add", "n n", "t")], {}, "t", name="then"),

@@ -35,3 +35,8 @@ def test_joined_notes_and_options_with_values_are_worded_late():
     assert whole == f"{{plain}} {NOTE} Try strict=False."
     assert worded(whole, as_flag).endswith("--shapes. Try --strict.")
     assert (code_of(gl.PassError(whole)), code_of("plain")) == ("open_size", "")
+
+
+@pytest.mark.parametrize("why", ["it is gone", "it is gone.", gl.FormatError("it is gone.")])
+def test_a_cause_ends_with_one_full_stop(why):
+    assert Note("failed", "No: {why}. Retry.", why=why) == "No: it is gone. Retry."

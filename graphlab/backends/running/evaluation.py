@@ -41,11 +41,9 @@ def evaluate(
         calls += 1
         try:
             found = _evaluate_together(model, some, timeout, most_bytes)
-        except RunError as error:
+        except (RunError, FormatError) as error:  # The second: a weight's file is gone, or changed.
             found = [Failure(remark_of(error))] * len(some)
             calls = _MOST_CALLS if isinstance(error, TimeLimitError) else calls
-        except FormatError as error:  # A weight's file is missing, or has changed.
-            found = [Failure(str(error).rstrip("."))] * len(some)
         deadline = min(deadline, time.monotonic() + timeout)
         values.update(zip(some, found, strict=True))
         failed = [tensor for tensor in some if isinstance(values[tensor], Failure)]

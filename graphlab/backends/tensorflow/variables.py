@@ -276,6 +276,11 @@ class StoredVariables(Variables):
         shapes = full("AttrValue")(list={"shape": [encode_shape(state.numbers)]})
         return NodeSpec("Identity", {"T": state.dtype, "_output_shapes": shapes})
 
+    def access(self, variable: int, dtype: str | None, *, writes: bool) -> NodeSpec:
+        if self._graph.node_has(variable, Trait.REF_OUTPUT):
+            return NodeSpec("Assign" if writes else "Identity", {"T": dtype})
+        return NodeSpec("AssignVariableOp" if writes else "ReadVariableOp", {"dtype": dtype})
+
     def _constant(self, tensor: Tensor) -> Array | None:
         is_fixed = self._graph.node_has(tensor.node, Trait.CONSTANT)
         if not is_fixed or self._model.fed[tensor.node]:
