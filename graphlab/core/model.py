@@ -22,6 +22,7 @@ from graphlab.core.problems import Problem, find_problems
 from graphlab.core.provenance import Provenance
 from graphlab.core.roots import INFERRED, Root, root_rows
 from graphlab.core.source import Source, choose_roots
+from graphlab.core.state import Variables
 from graphlab.core.tables import (
     describe_nodes,
     edge_table,
@@ -32,7 +33,6 @@ from graphlab.core.tables import (
 )
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import UNKNOWN, Array, TensorType
-from graphlab.core.variables import Variables
 from graphlab.support.arguments import whole_number
 from graphlab.support.errors import UsageError, listing
 from graphlab.support.files import Digest

@@ -7,8 +7,8 @@ import pandas as pd
 
 from graphlab.core.editing.apply import apply
 from graphlab.core.editing.edit import Edit
-from graphlab.core.editing.inlining.guards import obstacles
-from graphlab.core.editing.inlining.inliner import inline
+from graphlab.core.editing.inliner import inline
+from graphlab.core.editing.inlining_guards import obstacles
 from graphlab.core.graph import MAIN
 from graphlab.core.model import Model
 from graphlab.core.reasons import Reason

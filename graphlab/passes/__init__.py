@@ -5,9 +5,7 @@ from graphlab.backends.tensorflow.passes import Grappler
 from graphlab.backends.torch.passes import Functionalize
 from graphlab.passes.common_subgraph_elimination import CommonSubgraphElimination
 from graphlab.passes.dead_branches import DeadBranches
-from graphlab.passes.debug_stripper import DebugStripper
 from graphlab.passes.dependency_optimizer import DependencyOptimizer
-from graphlab.passes.drop_training_roots import DropTrainingRoots
 from graphlab.passes.expose_state import ExposeState
 from graphlab.passes.fold_batch_norms import FoldBatchNorms
 from graphlab.passes.fold_constants import FoldConstants
@@ -18,14 +16,12 @@ from graphlab.passes.inline_functions import InlineFunctions
 from graphlab.passes.model_pruner import ModelPruner
 from graphlab.passes.noop_elimination import NoopElimination
 from graphlab.passes.place_devices import PlaceDevices
-from graphlab.passes.prune_unreachable import PruneUnreachable
 from graphlab.passes.reformulate import Reformulate
-from graphlab.passes.remove_unused_ops import RemoveUnusedOps
-from graphlab.passes.set_constants import SetConstants
 from graphlab.passes.set_devices import ClearDevices, SetDevices
-from graphlab.passes.set_shapes import SetShapes
+from graphlab.passes.set_inputs import SetConstants, SetShapes
 from graphlab.passes.simplify_arithmetic import SimplifyArithmetic
-from graphlab.passes.strip_metadata import StripMetadata
+from graphlab.passes.stripping import DebugStripper, DropTrainingRoots, StripMetadata
+from graphlab.passes.unused import PruneUnreachable, RemoveUnusedOps
 from graphlab.rewriting.base import Pass
 
 __all__ = [  # noqa: RUF022 - menus and the reference list the passes in this order.

@@ -6,10 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from graphlab.core.columns import Mask, each_row
+from graphlab.core.editing import inliner, inlining_guards
 from graphlab.core.editing.absorption import ANCHOR_ADDED
 from graphlab.core.editing.edit import Edit
-from graphlab.core.editing.inlining import guards as inlining_guards
-from graphlab.core.editing.inlining import inliner
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason

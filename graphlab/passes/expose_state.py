@@ -12,8 +12,8 @@ from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.roots import INFERRED, USER, Root
+from graphlab.core.state import Variables
 from graphlab.core.traits import CONTROL_FLOW, RUNS_FUNCTIONS, Kind, Trait
-from graphlab.core.variables import Variables
 from graphlab.core.walks import fan_in, fan_out
 from graphlab.passes.freeze_variables import (
     ALIASED,

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphlab.core.columns import Mask
+from graphlab.core.editing import inliner, inlining_guards
 from graphlab.core.editing.absorption import ANCHOR_ADDED
 from graphlab.core.editing.apply import check_node_count
 from graphlab.core.editing.edit import Edit
-from graphlab.core.editing.inlining import guards as inlining_guards
-from graphlab.core.editing.inlining import inliner
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason

@@ -15,7 +15,7 @@ from graphlab.core.ordering import order_matters
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.walks import fan_in
-from graphlab.passes.prune_unreachable import remove_with_functions
+from graphlab.passes.unused import remove_with_functions
 from graphlab.rewriting import shared_guards
 from graphlab.rewriting.base import PRESERVED, GuardedPass, Stage, UntilStable
 from graphlab.rewriting.known_values import KnownValues

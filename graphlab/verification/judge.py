@@ -20,7 +20,7 @@ from graphlab.core.traits import Trait
 from graphlab.core.types import Array
 from graphlab.support.errors import GraphlabError, MissingExtraError, listing
 from graphlab.support.notes import join_notes, remark_of
-from graphlab.verification import rounding, verdicts
+from graphlab.verification import sides, verdicts
 from graphlab.verification.change import Change
 from graphlab.verification.comparison import Gap, Tolerance, compare, severity, worst
 from graphlab.verification.culprit import find_culprit
@@ -315,7 +315,7 @@ class _Hearing:
 
     @cached_property
     def _epsilons(self) -> Array:
-        return rounding.narrow_epsilons(self._change.before)
+        return sides.narrow_epsilons(self._change.before)
 
     @cached_property
     def _nodes_of(self) -> dict[str, int]:

@@ -6,7 +6,7 @@ import pytest
 
 import graphlab as gl
 from graphlab.core import ordering
-from graphlab.core.editing.inlining import inliner as inlining
+from graphlab.core.editing import inliner as inlining
 from graphlab.core.traits import Trait
 from tests import graphs, oracle, programs
 from tests.graphs import lines, verdict

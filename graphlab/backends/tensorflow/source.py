@@ -40,9 +40,9 @@ from graphlab.core.meaning.model_types import Typing
 from graphlab.core.model import Model, ModelSource
 from graphlab.core.reasons import Reason
 from graphlab.core.roots import Root
+from graphlab.core.state import Variables
 from graphlab.core.traits import Trait
 from graphlab.core.types import Array, TensorType
-from graphlab.core.variables import Variables
 from graphlab.support.errors import PassError
 
 

@@ -32,9 +32,9 @@ from graphlab.core.meaning.dialect import NodeSpec
 from graphlab.core.model import Model
 from graphlab.core.names import find_in_main, split_port
 from graphlab.core.roots import LOCAL_VARIABLES
+from graphlab.core.state import FROZEN_SUFFIX, Variables
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import Array, TensorType, type_of_array
-from graphlab.core.variables import FROZEN_SUFFIX, Variables
 from graphlab.core.walks import fan_in
 from graphlab.ops import OptimizerStep
 from graphlab.support.errors import FormatError, import_extra, listing

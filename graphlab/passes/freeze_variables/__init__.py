@@ -12,10 +12,15 @@ from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.roots import ASSETS
-from graphlab.core.state import HANDS_ON_HANDLE, filled_by, overwritten_if_constant
+from graphlab.core.state import (
+    FROZEN_SUFFIX,
+    HANDS_ON_HANDLE,
+    Variables,
+    filled_by,
+    overwritten_if_constant,
+)
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import TensorType
-from graphlab.core.variables import FROZEN_SUFFIX, Variables
 from graphlab.core.walks import fan_in, reach
 from graphlab.passes.freeze_variables.variable_uses import (
     Uses,
@@ -26,7 +31,7 @@ from graphlab.passes.freeze_variables.variable_uses import (
     is_written,
     live_nodes,
 )
-from graphlab.passes.prune_unreachable import remove_with_functions
+from graphlab.passes.unused import remove_with_functions
 from graphlab.rewriting.base import GuardedPass, Stage, UntilStable
 from graphlab.support.errors import MissingExtraError, PassError, listing, quoted
 from graphlab.support.files import user_path

@@ -12,10 +12,9 @@ from graphlab.core.editing.edit import Edit
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.model import Model
 from graphlab.core.roots import ITERATORS
-from graphlab.core.state import HANDS_ON_HANDLE
+from graphlab.core.state import HANDS_ON_HANDLE, Variables
 from graphlab.core.traits import CONTROL_FLOW, RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.types import TensorType
-from graphlab.core.variables import Variables
 from graphlab.core.walks import downstream, fan_in, reach
 from graphlab.passes.inline_functions import InlineFunctions
 

@@ -1,15 +1,24 @@
+"""Passes that drop what a deployed model has no use for: training roots, checks, metadata."""
+
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from graphlab.analysis.outputs import bookkeeping, likely_outputs
+from graphlab.analysis.removal_cost import drives_control, receives_ref
+from graphlab.core.editing.absorption import ANCHOR_ADDED
 from graphlab.core.editing.edit import Edit
+from graphlab.core.graph import Tensor
 from graphlab.core.model import Model
 from graphlab.core.problems import Flaw
+from graphlab.core.reasons import Reason
 from graphlab.core.roots import INFERRED, ITERATORS, OBJECT_GRAPH, USER, Root
+from graphlab.core.traits import Trait
 from graphlab.core.walks import fan_in
-from graphlab.rewriting.base import Pass, Stage
+from graphlab.rewriting.anchors import Anchors
+from graphlab.rewriting.base import GuardedPass, Pass, Stage
+from graphlab.rewriting.shared_guards import CUSTOM_GRADIENT, note_lost_gradients
 from graphlab.support.errors import UsageError, listing, quoted
 from graphlab.support.notes import Note, join_notes
 from graphlab.workloads.signatures import repeated_signatures
@@ -19,6 +28,11 @@ _OBJECTS_DROPPED = Note(
     "Without its Python objects, the saved model runs only through a signature, as in "
     "tf.saved_model.load(path).signatures[key](...), and cannot be called or trained in Python.",
 )
+DEBUG_SINK = Reason(
+    "debug_sink", "It only asserted or printed. Where others may wait for it, a NoOp stays."
+)
+DEBUG_TAP = Reason("debug_tap", "It only checked or printed the value that it hands on.")
+METADATA_STRIPPED = Reason("metadata_stripped", "The file no longer says where it came from.")
 
 
 @dataclass(frozen=True, repr=False)
@@ -85,3 +99,48 @@ def _share_repeated_signatures(model: Model) -> Edit:
             edit.add_root(Root(*row)._replace(source=repeat))
         edit.note(f"The signature {repeat!r} repeats {first!r}, and now names its tensors.")
     return edit
+
+
+@dataclass(frozen=True, repr=False)
+class DebugStripper(GuardedPass):
+    """Remove assertions, prints and numeric checks.
+
+    A check that is a root, or that takes part in the order of execution, becomes an identity.
+    """
+
+    reasons = (DEBUG_SINK, DEBUG_TAP, ANCHOR_ADDED)
+    guards = (CUSTOM_GRADIENT,)
+
+    def propose(self, model: Model) -> Edit:
+        graph, edges, source, edit = model.graph, model.graph.edges, model.source, Edit(model)
+        chosen = self.screen_candidates(edit, graph.has(Trait.DEBUG_SINK | Trait.DEBUG_TAP))
+        sinks, taps = graph.has(Trait.DEBUG_SINK) & chosen, graph.has(Trait.DEBUG_TAP) & chosen
+        if not (sinks | taps).any():
+            return edit
+
+        if not source.has_control_edges:  # Then nothing waits for a sink.
+            edit.remove(sinks, DEBUG_SINK)
+            sinks = graph.mask([])
+        in_the_way = model.preserved | drives_control(graph) | receives_ref(graph)
+        demoted = (sinks[edges.dst] & edges.data) | (taps[edges.dst] & (edges.dst_port > 0))
+        plain = taps & (graph.count(edges.dst) == 1) & ~in_the_way & ~graph.producers(demoted)
+        Anchors(edit, unavailable=plain).demote(demoted)
+        for node in np.flatnonzero(taps & ~plain).tolist():
+            edit.replace_with([node], source.make_identity(graph, [Tensor(node)]), DEBUG_TAP)
+        if sinks.any():
+            edit.replace_with(sinks, source.make_no_op(), DEBUG_SINK)
+        return note_lost_gradients(edit, taps).bypass(plain, DEBUG_TAP)
+
+
+@dataclass(frozen=True, repr=False)
+class StripMetadata(Pass):
+    """Drop the modules and stack traces that PyTorch's exporters write on each node.
+
+    The file gets smaller, and names none of the exporter's folders.
+    """
+
+    reasons = (METADATA_STRIPPED,)
+    tolerated_flaws = frozenset(Flaw)
+
+    def propose(self, model: Model) -> Edit:
+        return Edit(model).strip_provenance(METADATA_STRIPPED)

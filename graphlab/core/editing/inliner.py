@@ -21,11 +21,16 @@ from graphlab.core.columns import CONTROL, NONE, Edges, Ids, Mask, each_row, int
 from graphlab.core.dataflow import Body, first_argument_port
 from graphlab.core.editing.absorption import ANCHOR_ADDED
 from graphlab.core.editing.edit import Edit
-from graphlab.core.editing.inlining.needed_arguments import Needs, needed_arguments
 from graphlab.core.editing.proposal import NewNode, join
 from graphlab.core.graph import MAIN, AttributeChange, Graph, Tensor
 from graphlab.core.meaning.dialect import NodeSpec
-from graphlab.core.ordering import after_effects, order_matters, port_sensitive
+from graphlab.core.ordering import (
+    Needs,
+    after_effects,
+    needed_arguments,
+    order_matters,
+    port_sensitive,
+)
 from graphlab.core.reasons import Reason
 from graphlab.core.traits import RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.walks import reach

@@ -1,1 +1,0 @@
-"""Putting a body in the place of the node that runs it."""
