@@ -28,6 +28,7 @@ from graphlab.core.walks import dependencies, reach, topological_rank
 
 STARTS_EARLY = Trait.MERGE | RUNS_FUNCTIONS
 """The ops that need not wait for all of their data inputs (rules 3 and 4)."""
+
 Needs = dict[int, int]
 """By output port, and for CONTROL: the arguments that it needs."""
 

@@ -19,7 +19,7 @@ import numpy as np
 from graphlab import ops
 from graphlab.core.columns import Ids, Mask, each_row
 from graphlab.core.dataflow import COPIES_INPUT, HANDS_ON_INPUT, Body, first_argument_port
-from graphlab.core.graph import Tensor
+from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.meaning.dialect import BROKEN
 from graphlab.core.meaning.draft import Draft
 from graphlab.core.model import Model
@@ -120,19 +120,23 @@ class Parameters(NamedTuple):
         return total_of(self.by_reader.values())
 
 
-def find_parameters(draft: Draft, order: Sequence[int] = ()) -> Parameters:
-    """Count what the fetches use, even in a loop of no turns. `order` says who reads it first."""
+def find_parameters(draft: Draft, order: Sequence[int] | None = None) -> Parameters:
+    """Count the parameters of a run that takes these nodes, or else all that the fetches need."""
     model, graph, dialect = draft.model, draft.graph, draft.source.dialect
     roots = roots_of_one_run(model)
     fetched = graph.mask(roots["id"][roots["role"] == "fetch"])
-    needed = fan_in(graph, fetched, graph.edges[~model.fed[graph.edges.dst]])
+    if order is None:
+        read = graph.edges[~model.fed[graph.edges.dst]]
+        order = np.flatnonzero(fan_in(graph, fetched, read)).tolist()
+    else:
+        order = [*order, *_in_idle_loops(graph, order)]
+    needed = graph.mask(order)
     is_weight, dequantizes = _weights(draft), dialect.select(graph, ops.Dequantize)
     behind, uses = _paths(draft, is_weight, dequantizes, fetched)
 
-    place = np.arange(graph.size) + graph.size
+    place = np.full(graph.size, 2 * graph.size)
     place[list(order)] = np.arange(len(order))
-    place[~needed] = 4 * graph.size
-    place[~graph.ops] += 2 * graph.size  # A body's result only hands a weight back.
+    place[~graph.ops] += graph.size  # A body's result only hands a weight back.
     by_reader: dict[int, list[int | None]] = defaultdict(list)
     seen, tied = set[int](), draft.source.tied_weights(graph)
     for source, reader, port in sorted(uses, key=lambda use: place[use[1]]):
@@ -157,6 +161,15 @@ def find_parameters(draft: Draft, order: Sequence[int] = ()) -> Parameters:
         {node: total_of(counts) for node, counts in by_reader.items() if needed[node]},
         total_of([*unused, *(_elements(draft, node, is_quantized=False) for node in unread)]),
     )
+
+
+def _in_idle_loops(graph: Graph, order: Sequence[int]) -> list[int]:
+    """A loop that takes no turn still has its weights, unlike a branch that is not taken."""
+    running = graph.mask(order)
+    loops = graph.calls[(running & graph.has(Trait.LOOP))[graph.calls.dst]]
+    idle = graph.mask(loops.src) & ~graph.mask(graph.scope[running & (graph.scope != MAIN)])
+    nodes: list[int] = np.flatnonzero(fan_in(graph, idle) & ~running).tolist()
+    return nodes
 
 
 def _weights(draft: Draft) -> Mask:
