@@ -14,7 +14,13 @@ from graphlab.core.tables import records
 from graphlab.core.traits import Trait
 from graphlab.pipeline.trace import Trace
 from graphlab.reporting.figures import Row, code, joined
-from graphlab.reporting.performance import estimates, gain, hot_spot, left_out, measurements
+from graphlab.reporting.performance import (
+    estimated_gains,
+    estimates,
+    left_out,
+    measured_gain,
+    measurements,
+)
 from graphlab.support.notes import Note
 from graphlab.support.wording import byte_size, counted, percent
 
@@ -92,7 +98,7 @@ def _untried(verdicts: Sequence[Row]) -> str:
     return f" Of the {counted(changes, 'change')} that they depend on, {ran:,} ran."
 
 
-# A run's outcome as a headline and as sentences. Names stand between backticks, as in Markdown.
+# The headline, and the findings.
 
 
 def is_safe(run: Row) -> bool:
@@ -117,9 +123,16 @@ def tone(run: Row) -> str:
 
 
 def headline(run: Row) -> str:
-    """Such as "41% fewer nodes, the same speed, outputs equal; `MatMul` is 84% of the time"."""
-    text = ", ".join(filter(None, (clause(run) for clause in _CLAUSES)))
-    return "; ".join(filter(None, [text[0].upper() + text[1:], left_out(run) or hot_spot(run)]))
+    """Such as "1.41 times as fast, 41% fewer nodes, outputs equal"."""
+    is_changed = any(step["status"] == "changed" for step in run["steps"])
+    is_moot = outputs(run) == "not checked" and not is_changed
+    clauses = [
+        _gain(run) if is_changed else "nothing changed",
+        "" if is_moot else f"outputs {outputs(run)}",
+        "" if is_safe(run) else "unsafe options",
+    ]
+    text = ", ".join(filter(None, clauses))
+    return "; ".join(filter(None, [text[0].upper() + text[1:], left_out(run)]))
 
 
 def node_change(before: int, after: int) -> str:
@@ -130,42 +143,29 @@ def node_change(before: int, after: int) -> str:
     return f"{percent(abs(after - before), before)} {'fewer' if after < before else 'more'} nodes"
 
 
-def _size(run: Row) -> str:
-    if not any(step["status"] == "changed" for step in run["steps"]):
-        return "nothing changed"
-    return node_change(run["steps"][0]["nodes"], run["steps"][-1]["nodes"])
-
-
 def _gain(run: Row) -> str:
-    return "" if _size(run) == "nothing changed" else gain(run)
-
-
-def _trust(run: Row) -> str:
-    is_moot = outputs(run) == "not checked" and _size(run) == "nothing changed"
-    return "" if is_moot else f"outputs {outputs(run)}"
-
-
-def _risk(run: Row) -> str:
-    return "" if is_safe(run) else "unsafe options"
-
-
-_CLAUSES = (_size, _gain, _trust, _risk)
+    """A measured time leads. Beside it, only a fall in nodes is news."""
+    before, after = run["steps"][0]["nodes"], run["steps"][-1]["nodes"]
+    if speed := measured_gain(run):
+        return f"{speed}, {node_change(before, after)}" if after < before else speed
+    return ", ".join([node_change(before, after), *estimated_gains(run)])
 
 
 def findings(run: Row, trace: Trace) -> list[str]:
+    """The verdict, and then what anyone would ask. What only the author would comes last."""
     steps, verdicts, model = run["steps"], run["verification"], trace[0].model
     return [
         *([] if verdicts is None else [Verdicts.of_run(run).sentence]),
+        *_risks(steps),
         *measurements(run),
         *_shrinkage(steps, run["ops"]),
         *_weights(steps, model, trace.model),
-        *_causes(steps),
         *estimates(run),
-        *_obstacles(run["blockers"], model),
-        *(_control_edges(steps) if model.source.has_control_edges else ()),
+        *_guessed_outputs(model),
         *_crossings(steps, run["traffic"]),
-        *_absences(model),
-        *_risks(steps),
+        *_control_edges(steps),
+        *_causes(steps),
+        *_obstacles(run["blockers"]),
     ]
 
 
@@ -175,6 +175,10 @@ def comparison(runs: Sequence[Row]) -> list[str]:
         return []
     rivals = [run for run in runs if not differs(run)]
     sentences = list(_recommendation(runs))
+    if any(wrong := [differs(run) for run in runs]):
+        sentences.append(f"{_pipelines(wrong, 'changes', 'change')} the outputs.")
+    if any(unsafe := [not is_safe(run) for run in runs]):
+        sentences.append(f"{_pipelines(unsafe, 'uses', 'use')} unsafe options.")
     for figure, noun in COMPARED.items():
         ends = [run["steps"][-1][figure] for run in rivals]
         if not ends or None in ends or (min(ends) == max(ends) and figure != "nodes"):
@@ -199,10 +203,6 @@ def comparison(runs: Sequence[Row]) -> list[str]:
         )
     elif any(run["roots"] != runs[0]["roots"] for run in runs):
         sentences.append("They start from different roots, so they must keep different nodes.")
-    if any(unsafe := [not is_safe(run) for run in runs]):
-        sentences.append(f"{_pipelines(unsafe, 'uses', 'use')} unsafe options.")
-    if any(wrong := [differs(run) for run in runs]):
-        sentences.append(f"{_pipelines(wrong, 'changes', 'change')} the outputs.")
     return sentences
 
 
@@ -216,8 +216,7 @@ def _recommendation(runs: Sequence[Row]) -> Iterator[str]:
     if right := [run for run in runs if outputs(run) == "equal" and is_safe(run)]:
         best = min(right, key=merit)
         number = next(number for number, run in enumerate(runs, 1) if run is best)
-        gains = ", ".join(filter(None, [_size(best), _gain(best)]))
-        yield f"Pipeline {number} is the best whose outputs are equal: {gains}."
+        yield f"Pipeline {number} is the best whose outputs are equal: {_gain(best)}."
 
 
 def _shrinkage(steps: Sequence[Row], ops: Sequence[Row]) -> Iterator[str]:
@@ -230,7 +229,7 @@ def _shrinkage(steps: Sequence[Row], ops: Sequence[Row]) -> Iterator[str]:
         sentence = f"The graph grew from {before:,} to {counted(after, 'node')}."
     losses = Counter({row["op"]: row["before"] - row["after"] for row in ops})
     if +losses:
-        sentence += f" {_leaders('op type', 'op types', 'lost', losses)}"
+        sentence += f" The ops that lost most: {_leaders(losses)}."
     yield sentence
 
 
@@ -245,6 +244,8 @@ def _weights(steps: Sequence[Row], first: Model, last: Model) -> Iterator[str]:
         sentence += f" Variables went from {before:,} to {after:,}."
     elif before:
         sentence += " No variable went: the change is in constants."
+    elif sizes[1] > sizes[0] and any(step["pass"] == "fold_constants" for step in steps):
+        sentence += " Values that every run used to compute are now stored."
     yield sentence
 
 
@@ -253,31 +254,23 @@ def _causes(steps: Sequence[Row]) -> Iterator[str]:
     for earlier, step in pairwise(steps):
         removed[step["pass"]] += earlier["nodes"] - step["nodes"]
     if +removed:
-        yield _leaders("pass", "passes", "removed", removed)
+        yield f"The steps that removed most nodes: {_leaders(removed)}."
 
 
-def _obstacles(blockers: Sequence[Row], model: Model) -> Iterator[str]:
-    if blockers:
-        first, *others = blockers
-        shared = first["nodes"] - first["alone"]
-        sentence = (
-            f"The guard that blocks most is {code(first['guard'])} in {code(first['pass'])}, which "
-            f"holds {counted(first['nodes'], 'node')}: “{first['sentence']}”"
+def _obstacles(blockers: Sequence[Row]) -> Iterator[str]:
+    for most in blockers[:1]:
+        yield (
+            f"The commonest reason why a node had to stay, for {most['nodes']:,} of them: "
+            f"“{most['sentence']}” ({code(most['guard'])} in {code(most['pass'])})"
         )
-        if shared:
-            sentence += f" Other guards of that pass also hold {shared:,} of them."
-        if others:
-            names = [
-                f"{code(row['guard'])} in {code(row['pass'])} ({row['nodes']:,})"
-                for row in others[:2]
-            ]
-            sentence += f" Next: {joined(names)}."
-        yield sentence
+
+
+def _guessed_outputs(model: Model) -> Iterator[str]:
     sources = model.roots["source"][model.roots["role"] == "fetch"]
     if len(sources) > 1 and (sources == INFERRED).all():
         yield (
             f"The file names no outputs, so all {len(sources):,} nodes that nothing consumes were "
-            "kept as fetches. Name the outputs that you need, and more can go."
+            "kept as outputs. Name the outputs that you need, and more can go."
         )
 
 
@@ -285,9 +278,10 @@ def _control_edges(steps: Sequence[Row]) -> Iterator[str]:
     counts = [step["control_edges"] for step in steps]
     if not any(counts):
         return
-    sentence = f"Control edges went from {counts[0]:,} to {counts[-1]:,}"
+    subject = "Control edges, which make one node wait for another,"
+    sentence = f"{subject} went from {counts[0]:,} to {counts[-1]:,}"
     if counts[0] == counts[-1]:
-        sentence = f"Control edges began and ended at {counts[0]:,}"
+        sentence = f"{subject} began and ended at {counts[0]:,}"
     rises = [(later - earlier, at) for at, (earlier, later) in enumerate(pairwise(counts), 1)]
     rise, at = max(rises, default=(0, 0))
     if rise <= 0:
@@ -303,35 +297,27 @@ def _control_edges(steps: Sequence[Row]) -> Iterator[str]:
 
 def _crossings(steps: Sequence[Row], traffic: Sequence[Row]) -> Iterator[str]:
     first, last = steps[0], steps[-1]
-    if not any(step["transfers"] or step["cross_device_edges"] for step in (first, last)):
+    if not (first["transfers"] or last["transfers"]):
         return
     sentence = (
-        f"Between devices there are {counted(last['cross_device_edges'], 'crossing edge')} "
-        f"({first['cross_device_edges']:,} before), and one run takes "
-        f"{counted(last['transfers'], 'Send/Recv pair')} ({first['transfers']:,} before)."
+        f"One run makes {counted(last['transfers'], 'transfer')} between devices "
+        f"({first['transfers']:,} before)."
     )
     if last["transfers"]:
         busiest = max(traffic, key=lambda row: row["transfers"])
         src, dst = (code(short_device(busiest[end])) for end in ("src_device", "dst_device"))
-        sentence += f" The busiest link is {src} to {dst}, with {busiest['transfers']:,}."
+        sentence += f" Of these, {busiest['transfers']:,} go from {src} to {dst}."
         known = sum(row["bytes"] or 0 for row in traffic)
         unknown = sum(row["unknown_size"] for row in traffic)
         if not unknown:
-            sentence += f" The pairs carry {byte_size(known)}."
+            sentence += f" In all they carry {byte_size(known)}."
         elif known:
             sentence += (
-                f" The pairs carry {byte_size(known)}, not counting {unknown:,} of unknown size."
+                f" In all they carry {byte_size(known)}, not counting {unknown:,} of unknown size."
             )
         else:
             sentence += " Their size is unknown."
     yield sentence
-
-
-def _absences(model: Model) -> Iterator[str]:
-    source = model.source
-    features = {"control edges": source.has_control_edges, "devices": source.has_devices}
-    if lacking := [f"no {feature}" for feature, has in features.items() if not has]:
-        yield f"This format has {joined(lacking)}."
 
 
 def _risks(steps: Sequence[Row]) -> Iterator[str]:
@@ -348,7 +334,5 @@ def _pipelines(chosen: Sequence[bool], singular: str, plural: str) -> str:
     return f"Pipelines {joined(numbers)} {plural}"
 
 
-def _leaders(singular: str, plural: str, verb: str, counts: Counter[str]) -> str:
-    named = [f"{code(name)} ({n:,})" for name, n in counts.most_common(3) if n > 0]
-    noun, copula = (singular, "is") if len(named) == 1 else (plural, "are")
-    return f"The {noun} that {verb} most {copula} {joined(named)}."
+def _leaders(counts: Counter[str]) -> str:
+    return joined([f"{code(name)} ({n:,})" for name, n in counts.most_common(3) if n > 0])

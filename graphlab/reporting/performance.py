@@ -147,8 +147,21 @@ def _profile_values(table: pd.DataFrame) -> dict[str, Any]:
         **_settings(table),
         "seconds": table.attrs.get("seconds"),
         "seconds_by_op": by_op.to_dict(),
+        "kernels": _kernels(table) if "kernel" in table else [],
+        "folded": int(table["fate"].eq("folded").sum()) if "fate" in table else 0,
         "notes": table.attrs.get("notes", []),
     }
+
+
+def _kernels(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """One row for each kind of kernel that a provider ran, the slowest first."""
+    ran = table.dropna(subset="kernel").fillna({"provider": ""}).astype({"op": str})
+    kinds = ran.groupby(["ran_as", "provider"], observed=True).agg(
+        kernels=("kernel", "nunique"), seconds=("seconds", "sum")
+    )
+    rows = records(kinds.sort_values("seconds", ascending=False, kind="stable").reset_index())
+    ops = ran.groupby(["ran_as", "provider"], observed=True)["op"].value_counts()
+    return [row | {"nodes_by_op": ops[row["ran_as"], row["provider"]].to_dict()} for row in rows]
 
 
 # Sentences on what a run costs and how long it takes, from its figures.
@@ -168,24 +181,27 @@ def interval(row: Row) -> str:
     return f"{time_change(row['ratio_low'])} to {time_change(row['ratio_high'])}"
 
 
-def gain(run: Row) -> str:
-    """The measured change in time, or else the change in FLOPs and memory where all are known."""
-    if run["benchmark"]:
-        part = " in the part that ran" if left_out(run) else ""
-        return speed_words(run["benchmark"]["rows"][-1]) + part
-    tuning = run["tuning"]
-    if tuning and tuning["change"] == "faster" and not tuning["from_step"]:
-        later = run["steps"][tuning["to_step"] :]
-        if all(step["status"] != "changed" for step in later):
-            return speed_words(tuning)
+def measured_gain(run: Row) -> str:
+    timing, tuning = run["benchmark"] and run["benchmark"]["rows"][-1], run["tuning"]
+    if not timing and tuning and tuning["change"] == "faster" and not tuning["from_step"]:
+        is_last = all(step["status"] != "changed" for step in run["steps"][tuning["to_step"] :])
+        timing = is_last and tuning
+    if not timing:
+        return ""
+    words = speed_words(timing)
+    if timing["change"] == "faster":
+        words = f"{1 / timing['ratio']:.2f} times as fast"
+    return f"{words} in the part that ran" if left_out(run) else words
+
+
+def estimated_gains(run: Row) -> Iterator[str]:
+    """Name what changed by a hundredth or more, of the figures that are wholly known."""
     first, last = run["steps"][0], run["steps"][-1]
-    clauses = []
-    if FLOPS.compares(first, last) and first["flops"]:
-        clauses.append(_relative(first["flops"], last["flops"], "fewer", "FLOPs"))
-    peaks = first["peak_bytes"], last["peak_bytes"]
-    if PEAK.compares(first, last) and peaks[0] and not _is_slight(*peaks):
-        clauses.append(_relative(*peaks, "less", "estimated peak memory"))
-    return ", ".join(clauses)
+    for figure, less, noun in ((FLOPS, "fewer", "FLOPs"), (PEAK, "less", "estimated peak memory")):
+        before, after = first[figure.key], last[figure.key]
+        if figure.compares(first, last) and before and abs(after - before) >= before / 100:
+            share = percent(abs(after - before), before)
+            yield f"{share} {less if after < before else 'more'} {noun}"
 
 
 def left_out(run: Row) -> str:
@@ -193,19 +209,6 @@ def left_out(run: Row) -> str:
     timings = filter(None, (run["benchmark"], run["profile"]))
     names = list(dict.fromkeys(name for timing in timings for name in timing["left_out"] or ()))
     return f"{listing([code(name, 60) for name in names], most=2)} did not run" if names else ""
-
-
-def hot_spot(run: Row) -> str:
-    """Such as "`MatMul` is 84% of the time"."""
-    amounts, noun = run["costs"]["flops_by_op"], "FLOPs"
-    if run["profile"] and run["profile"]["seconds_by_op"]:
-        amounts, noun = run["profile"]["seconds_by_op"], "time"
-    elif FLOPS.caveat(run["steps"][-1]):
-        return ""
-    if len(amounts) < 2:
-        return ""
-    op, share = next(iter(_shares(amounts)))
-    return f"{op} is {share} of the {noun}"
 
 
 def measurements(run: Row) -> Iterator[str]:
@@ -225,26 +228,14 @@ def estimates(run: Row) -> Iterator[str]:
         yield _schedule(run["schedule"])
 
 
-def _is_slight(before: int, after: int) -> bool:
-    return abs(after - before) < before / 100
-
-
-def _relative(before: int, after: int, less: str, noun: str) -> str:
-    if before == after:
-        return f"the same {noun}"
-    if _is_slight(before, after):
-        return f"about the same {noun}"
-    return f"{percent(abs(after - before), before)} {less if after < before else 'more'} {noun}"
-
-
-def _shares(amounts: Mapping[str, float]) -> list[tuple[str, str]]:
-    whole, parts = sum(amounts.values()), 10**12
-    leaders = list(amounts.items())[:_MOST_OPS]
-    return [(code(op, 40), percent(round(n / whole * parts), parts)) for op, n in leaders]
-
-
 def leaders(amounts: Mapping[str, float]) -> str:
-    return joined([f"{op} ({share})" for op, share in _shares(amounts)])
+    """Name the first few, as long as each has a hundredth of the whole."""
+    whole, parts = sum(amounts.values()), 10**12
+    first = list(amounts.items())[:_MOST_OPS]
+    first[1:] = [(op, n) for op, n in first[1:] if n >= whole / 100]
+    return joined(
+        [f"{code(op, 40)} ({percent(round(n / whole * parts), parts)})" for op, n in first]
+    )
 
 
 def _latency(benchmark: Row) -> str:
@@ -260,9 +251,6 @@ def _latency(benchmark: Row) -> str:
         f", and at {duration(first['seconds'])} before: {speed_words(last)}, with a 95% interval "
         f"of {interval(last)}."
     )
-    if last["change"] != "same":
-        since = next(row for row in rows if row["change"] == last["change"])
-        sentence += f" The first {last['change']} step is {since['step']} ({code(since['name'])})."
     if last["detail"]:
         sentence += f" {code(last['detail'], 300)}"
     return sentence
@@ -272,22 +260,23 @@ def _profile(profile: Row) -> str:
     if not profile["seconds_by_op"]:
         return "The runtime gave no times by op."
     how = " with the runtime's optimizer off" if profile["runtime_optimizer"] is False else ""
-    return f"In a profile of the result{how}, most time is in {leaders(profile['seconds_by_op'])}."
+    return f"Measured{how}, most of the time goes to {leaders(profile['seconds_by_op'])}."
 
 
 def _costs(step: Row, costs: Row) -> Iterator[str]:
     flops, peak, sentences = step["flops"], step["peak_bytes"], []
     if flops:
-        sentence = f"By its shapes, one run of the result takes {short_count(flops)} FLOPs"
-        if step["flops_share"] < 1:
-            sentence += f" in the {coverage(step['flops_share'])} of computing nodes that are known"
-        if step["counted_once"]:
-            sentence += ", with branches and loops taken once"
+        sentence = f"One run takes an estimated {short_count(flops)} arithmetic operations (FLOPs)"
         sentences.append(f"{sentence}, most in {leaders(costs['flops_by_op'])}.")
+        if step["flops_share"] < 1:
+            sentences.append(
+                f"That covers {coverage(step['flops_share'])} of the nodes that compute."
+            )
+        if step["counted_once"]:
+            sentences.append("Each branch and loop counts once.")
     if peak:
-        known = f"The {coverage(step['peak_share'])} of activations with a known size"
-        subject = "Activations" if step["peak_share"] == 1 else known
-        sentences.append(f"{subject} peak at an estimated {byte_size(peak)}.")
+        size = f"{'an estimated' if step['peak_share'] == 1 else 'at least'} {byte_size(peak)}"
+        sentences.append(f"Intermediate values need {size}.")
     if sentences:
         yield " ".join(sentences)
 

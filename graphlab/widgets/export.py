@@ -23,6 +23,11 @@ _EVERY_BRANCH = "report on every branch"
 _LOSSES = ("objects_dropped", "gradients_differ")  # Of uses that the saved model had before.
 
 
+def losses(trace: Trace) -> list[str]:
+    notes = dict.fromkeys(note for step in trace for note in step.notes)
+    return [note for note in notes if code_of(note) in _LOSSES]
+
+
 class Target:
     """The fields for a file to write. No file is replaced unless that is ticked."""
 
@@ -77,9 +82,8 @@ class Export(View):
         if what == "model":
             path = self._target.take(self.model.source.companions)
             needs = write(self.model, path)[1]
-            notes = dict.fromkeys(note for step in session.so_far for note in step.notes)
-            losses = [note for note in notes if code_of(note) in _LOSSES]
-            session.tell(f"Saved {path.resolve()}", *filter(None, [self._doubt(), needs, *losses]))
+            warnings = [self._doubt(), needs, *losses(session.so_far)]
+            session.tell(f"Saved {path.resolve()}", *filter(None, warnings))
         elif what in self._tables:
             whole, path = self._tables[what](), self._target.take()
             write_table(rows := narrowed(whole, session.state.narrowings.get(what)), path)

@@ -17,7 +17,7 @@ from graphlab.core.reasons import Action, Guard, Reason
 from graphlab.core.traits import Kind, Trait
 from graphlab.passes import DropTrainingRoots, FreezeVariables, Pass, PruneUnreachable
 from graphlab.pipeline.ablation import handle
-from graphlab.pipeline.runner import run
+from graphlab.pipeline.runner import Pipeline, run
 from graphlab.pipeline.step import Step, cause_of
 from graphlab.pipeline.trace import Trace
 from graphlab.reporting.fates import target_words
@@ -27,48 +27,65 @@ from graphlab.support.notes import join_notes
 from graphlab.support.wording import byte_size, counted, duration, short_count
 from graphlab.widgets.controls import Widget
 from graphlab.widgets.elements import Markup
+from graphlab.widgets.export import losses
 from graphlab.widgets.session import Session
 from graphlab.widgets.view import View
-
-_FREEZING = "Not tried: `inference` turns variables into constants, and removes their handling."
-
 
 # What would free a node. A remedy is only offered once it has been tried, and the node went.
 
 
 class Remedy(NamedTuple):
     sentence: str
-    passes: list[Pass]
+    passes: Pipeline
     fetch: list[str] | None = None  # If given, the passes start at the input, with these fetches.
 
 
 class Advice(NamedTuple):
     remedies: list[Remedy]
     dead_ends: list[str]
+    is_whole: bool  # False if freezing, which starts a runtime, is still to be tried.
 
 
-def advise(trace: Trace, node: int) -> Advice:
-    """Try dropping the node's root, and each pass whose guards held it in its last run."""
+def advise(trace: Trace, node: int, *, may_freeze: bool = False) -> Advice:
+    """Try dropping the node's root, each pass whose guards last held it, and freezing."""
     found: list[Remedy | str] = [*_by_pruning(trace, node)]
     for step in {step.name: step for step in trace}.values():
         was_held = any(reason in step.guards for reason in _kept_for(step, node))
         needs_runtime = isinstance(step.pass_, FreezeVariables)  # Selecting must not start one.
         if was_held and isinstance(step.pass_, GuardedPass) and not needs_runtime:
             found.append(_by_guards(trace.model, step.pass_, node))
-    if _is_for_variables(trace, node):  # Freezing may start a runtime, so it is not tried.
-        found.append(_FREEZING)
+    can_freeze = _can_freeze(trace)
+    if can_freeze and may_freeze:
+        found.append(_by_freezing(trace.model, node))
     return Advice(
         [entry for entry in found if isinstance(entry, Remedy)],
         [entry for entry in found if isinstance(entry, str)],
+        is_whole=may_freeze or not can_freeze,
     )
 
 
-def _is_for_variables(trace: Trace, node: int) -> bool:
-    """Tell whether the node is a variable or reads one, and freezing has not been tried."""
-    graph = trace.model.graph
-    near = [node, *graph.edges.src[graph.edges.into(node)]]
-    was_tried = any(isinstance(step.pass_, FreezeVariables) for step in trace)
-    return bool(graph.has(Trait.VARIABLE)[near].any()) and not was_tried
+def _can_freeze(trace: Trace) -> bool:
+    model, was_tried = trace.model, any(isinstance(step.pass_, FreezeVariables) for step in trace)
+    has_variables = model.graph.has(Trait.VARIABLE).any()
+    return has_variables and not was_tried and model.source.variables(model, None) is not None
+
+
+def _by_freezing(model: Model, node: int) -> Remedy | str:
+    try:
+        trial = run(model, "inference")
+    except GraphlabError as error:
+        return join_notes("`inference` cannot remove it.", cause_of(error))
+    if not trial.model.graph.holds(node):
+        return _with_losses("`inference` removes it.", "inference", trial)
+    if trial.model.graph.op[node] != model.graph.op[node]:
+        return _with_losses(
+            f"`inference` makes it a {trial.model.graph.op[node]}.", "inference", trial
+        )
+    return "`inference` does not remove it."
+
+
+def _with_losses(sentence: str, passes: Pipeline, trial: Trace) -> Remedy:
+    return Remedy(" ".join([sentence, *losses(trial)]), passes)
 
 
 def _by_pruning(trace: Trace, node: int) -> Iterator[Remedy]:
@@ -79,8 +96,11 @@ def _by_pruning(trace: Trace, node: int) -> Iterator[Remedy]:
             yield Remedy("`prune_unreachable` removes it.", [prune])
         return
     if _frees(model, [DropTrainingRoots(), prune], node):
-        sentence = "Only training needs it: `drop_training_roots`, then `prune_unreachable`."
-        yield Remedy(sentence, [DropTrainingRoots(), prune])
+        yield _with_losses(
+            "Only training needs it: `drop_training_roots`, then `prune_unreachable`.",
+            [DropTrainingRoots(), prune],
+            run(model, DropTrainingRoots()),
+        )
 
     first = trace[0].model
     fetches = first.roots[first.roots["role"] == "fetch"]
@@ -205,7 +225,7 @@ class Inspector(View):
 
     def _clicked_advise(self, _: str) -> None:
         if (node := self.session.state.node) is not None:
-            self._advice = advise(self.session.so_far, node)
+            self._advice = advise(self.session.so_far, node, may_freeze=True)
             self._redraw()
 
     def _clicked_infer(self, _: str) -> None:

@@ -65,30 +65,43 @@ def test_every_node_and_every_change_of_every_run_is_there(name):
         assert len(went) <= (~trace.model.graph.alive).sum()
 
 
+def assert_adds_up(model, pipeline, tmp_path):
+    trace = gl.run(model, pipeline)
+    table = table_in(gl.report(trace, tmp_path / "r.html").read_text())
+    nodes = [step.model.nodes.query("kind != 'function'") for step in trace]
+    held = {node for of_step in nodes for node in of_step.index}
+    assert len(table["name"]) == len(held)
+    ends = [e for e in table["events"][0] if e["action"] in ("removed", "bypassed", "merged")]
+    assert len({row for e in ends for row in accumulate(e["gaps"])}) == len(held) - len(nodes[-1])
+
+    expected = Counter()
+    for step in list(trace)[1:]:
+        ops = nodes[step.index - 1].query("kind == 'op'").index  # Folding makes some weights.
+        changes = step.decisions.query("action != 'kept'")
+        changes = changes[changes["id"].isin(ops) | changes["kind"].eq("op")]
+        for action, reasons in changes[["action", "reason"]].to_numpy():
+            expected.update((step.name, action, reason) for reason in reasons.split(", "))
+    told = Counter()
+    for row in gl.read_results(gl.report(trace, tmp_path / "r.json"))["runs"][0]["reasons"]:
+        told[row["pass"], row["action"], row["reason"]] += row["nodes"] * (row["action"] != "kept")
+    assert +told == expected
+
+
+@pytest.mark.parametrize("name", ["onnx/basic-pitch.onnx", "onnx/silero-vad-nested-if.onnx"])
+def test_the_rows_and_the_reasons_add_up_to_the_traces(name, tmp_path):
+    assert_adds_up(gl.load(corpus.path(name)), "inference,simplify", tmp_path)
+
+
 @pytest.mark.full
 @pytest.mark.parametrize(
     "entry", corpus.entries("graphdef", "metagraph", "savedmodel", "onnx", "tflite")
 )
-def test_the_rows_and_the_reasons_add_up_to_the_traces(entry):
+def test_they_add_up_for_every_public_model(entry, tmp_path):
     model = gl.load(entry["path"])
     if model.flaws:
         pytest.skip("Passes refuse a malformed graph")
-    trace = gl.run(model, "cleanup,inline_functions,prune_unreachable")
-    tables = [each.nodes for each in {step.model for step in trace}]
-    held = {node for nodes in tables for node in nodes.query("kind != 'function'").index}
-    assert len(fates.fates([trace]).table["name"]) == len(held)
-    ops = {node for nodes in tables for node in nodes.query("kind == 'op'").index}
-    changes = trace.decisions.query("action != 'kept'")
-    changes = changes[changes["id"].isin(ops)]
-    expected = Counter(
-        (name, action, reason)
-        for name, action, reasons in changes[["pass", "action", "reason"]].to_numpy()
-        for reason in reasons.split(", ")
-    )
-    told = Counter()
-    for row in fates.reasons(trace):
-        told[row["pass"], row["action"], row["reason"]] += row["nodes"] * (row["action"] != "kept")
-    assert +told == expected
+    without_tensorflow = "cleanup,inline_functions,prune_unreachable"
+    assert_adds_up(model, "simplify" if model.format == "onnx" else without_tensorflow, tmp_path)
 
 
 FOLDING = """g (float[1, 1, 2, 2] x) => (float[1, 1, 2, 2] y)

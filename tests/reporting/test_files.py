@@ -37,6 +37,14 @@ def test_markdown_has_a_column_for_each_pipeline(tmp_path):
     assert MarkdownIt("js-default").render(text).count("<table>") == 1
 
 
+def test_markdown_lists_the_pieces(tmp_path):
+    model = gl.datasets.load("tflite_classifier")
+    pieces = gl.split(model, 2)
+    text = gl.report(gl.run(model, []), tmp_path / "r.md", pieces=pieces).read_text()
+    assert pieces.headline in text
+    assert re.findall(r"\| \d \| (\d+) ", text) == pieces.table["nodes"].astype(str).tolist()
+
+
 def test_weights_of_unknown_size_are_unknown_in_every_form(tmp_path):
     graph = graphs.graph_def("c = Const(value=[1.0]); y = Neg(c)")
     graph.node[0].attr["value"].tensor.tensor_shape.dim[0].size = 2**62
@@ -73,7 +81,7 @@ def test_hostile_names_stay_text_in_markdown(tmp_path):
     expected = {"h3", "p", "ul", "li", "code", "table", "thead", "tbody", "tr", "th", "td"}
     expected |= {"strong", "pre"}
     assert set(re.findall(r"<(\w+)", page)) == expected
-    assert "lost most is <code>&lt;script&gt;alert(1)&lt;/script&gt;</code>" in page
+    assert "lost most: <code>&lt;script&gt;alert(1)&lt;/script&gt;</code>" in page
     assert "<code>{{7*7}}</code>" in page
     assert not re.search(r"[\x00-\x09\x0b-\x1f\u202e]", text)
 

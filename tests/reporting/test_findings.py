@@ -30,8 +30,8 @@ def findings(results):
 def test_what_shrank_and_which_pass_did_it(findings):
     assert findings(graphs.model(CHAIN, fetch="y"), "prune_unreachable,model_pruner") == [
         "The graph shrank by 60%, from 5 to 2 nodes. "
-        "The op types that lost most are `Identity` (2) and `Abs` (1).",
-        "The passes that removed most are `model_pruner` (2) and `prune_unreachable` (1).",
+        "The ops that lost most: `Identity` (2) and `Abs` (1).",
+        "The steps that removed most nodes: `model_pruner` (2) and `prune_unreachable` (1).",
     ]
 
 
@@ -44,7 +44,7 @@ def test_nothing_shrank(findings):
 def test_weights_and_guessed_fetches(findings):
     model = graphs.model("a = Const(value=[1., 2.]); b = Const(value=[1., 2.]); y = Add(a, b)")
     assert "Constants and weights went from 16 B to 8 B." in findings(model, "cleanup")
-    assert "all 2 nodes that nothing consumes" in findings(graphs.model(CHAIN), "cleanup")[-1]
+    assert "all 2 nodes that nothing consumes" in findings(graphs.model(CHAIN), "cleanup")[1]
 
 
 def test_a_change_in_weights_says_what_became_of_the_variables(findings):
@@ -98,28 +98,27 @@ def test_what_blocks_more_leaves_out_the_roots(findings):
         k = Identity(x, ^c); y = AddN(i, j, k, ^i)""",
         fetch=["y", "k"],
     )
-    assert findings(model, "model_pruner")[1] == (
-        "The guard that blocks most is `driven_by_control` in `model_pruner`, which holds 2 nodes: "
-        "“It has a control input.” Other guards of that pass also hold 1 of them. "
-        "Next: `drives_control` in `model_pruner` (1)."
+    assert findings(model, "model_pruner")[-1] == (
+        "The commonest reason why a node had to stay, for 2 of them: “It has a control input.” "
+        "(`driven_by_control` in `model_pruner`)"
     )
 
 
 def test_where_control_edges_rose(findings):
     found = findings(gl.datasets.gates(10, 10), f"prune_unreachable,{UNGUARDED}")
-    assert found[-2:] == [
-        "Control edges went from 20 to 100. They rose most at step 2 (`model_pruner`), from 20 to "
-        "100, where 100 new ones stand in for removed nodes.",
-        "Unsafe options were used in step 2 (`model_pruner`): outputs may have changed.",
-    ]
+    assert found[0].startswith("Unsafe options were used in step 2 (`model_pruner`)")
+    assert found[-2].endswith(
+        "went from 20 to 100. They rose most at step 2 (`model_pruner`), from 20 to 100, where "
+        "100 new ones stand in for removed nodes."
+    )
 
 
 @pytest.mark.parametrize(
     ("shapes", "batch_size", "sentence", "size"),
     [
-        ([(2, 3), (1,)], None, "The pairs carry 28 B.", 28),
-        ([(None, 3), (1,)], 10, "The pairs carry 124 B.", 124),
-        ([(None, 3), (1,)], None, "The pairs carry 4 B, not counting 1 of unknown size.", 4),
+        ([(2, 3), (1,)], None, "In all they carry 28 B.", 28),
+        ([(None, 3), (1,)], 10, "In all they carry 124 B.", 124),
+        ([(None, 3), (1,)], None, "In all they carry 4 B, not counting 1 of unknown size.", 4),
         ([(None, 3), (None,)], None, "Their size is unknown.", None),
     ],
 )
@@ -129,16 +128,16 @@ def test_what_crosses_devices_and_unknown_is_not_zero(results, shapes, batch_siz
         y = AddN(a, a, b) @/gpu:0; done = NoOp(^y) @/gpu:0"""
     )
     [run] = results(gl.run(model, []), batch_size=batch_size)["runs"]
-    assert run["findings"][-1] == (
-        "Between devices there are 3 crossing edges (3 before), and one run takes 2 Send/Recv "
-        f"pairs (2 before). The busiest link is `CPU:0` to `GPU:0`, with 2. {sentence}"
+    assert run["findings"][-2] == (
+        "One run makes 2 transfers between devices (2 before). Of these, 2 go from `CPU:0` to "
+        f"`GPU:0`. {sentence}"
     )
     assert [link["bytes"] for link in run["traffic"]] == [size]
 
 
-def test_a_format_without_control_edges_or_devices_says_so(findings):
-    found = findings(gl.datasets.load("onnx_branches"), "cleanup")
-    assert found[-1] == "This format has no control edges and no devices."
+def test_a_format_without_control_edges_or_devices_says_so(tmp_path):
+    page = gl.report(gl.run(gl.datasets.load("onnx_branches"), []), tmp_path / "r.html")
+    assert "This format has no control edges and no devices." in page.read_text()
 
 
 def test_pipelines_are_compared(results):
@@ -146,9 +145,9 @@ def test_pipelines_are_compared(results):
     nodes = len(model.nodes)
     found = results([gl.run(model, p) for p in ("model_pruner", UNGUARDED, "model_pruner")])
     assert found["comparison"] == [
+        "Pipeline 2 uses unsafe options.",
         f"Pipeline 2 leaves the fewest nodes: {nodes - 1}. The most is {nodes}.",
         "Pipelines 1 and 3 leave the fewest control edges: 20. The most is 100.",
-        "Pipeline 2 uses unsafe options.",
     ]
     assert [run["name"] for run in found["runs"]][::2] == ["model_pruner", "model_pruner (2)"]
     tie = results({"a": gl.run(model, []), "b": gl.run(model, [])})
@@ -161,8 +160,11 @@ def test_a_real_difference_leads_the_findings(results):
 
     model = gl.datasets.load("onnx_branches")
     traces = [gl.run(model, "model_pruner"), gl.run(model, drop_tanh)]
-    found = results(traces, verification=[None, gl.verify(traces[1])])
-    assert found["comparison"][-1] == "Pipeline 2 changes the outputs."
+    verdicts = list(map(gl.verify, traces))
+    best, wrong, *_ = results(traces, verification=verdicts)["comparison"]
+    assert best.startswith("Pipeline 1 is the best") and wrong == "Pipeline 2 changes the outputs."
+    found = results(traces, verification=[None, verdicts[1]])
+    assert found["comparison"][0] == wrong
     assert found["runs"][0]["verification"] is None
     assert found["runs"][1]["findings"][0].startswith("Outputs differ after step 1 (`drop_tanh`)")
 

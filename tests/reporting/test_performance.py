@@ -47,9 +47,9 @@ def test_without_times_the_headline_has_flops_and_memory(trace, run_of, options)
     run = run_of(trace, **options)
     assert [step["flops"] for step in run["steps"]] == [2 * PRODUCT + SUM] * 2 + [PRODUCT + SUM]
     assert run["headline"] == (
-        "33% fewer nodes, 47% fewer FLOPs, 33% less estimated peak memory, outputs not checked; "
-        "`MatMul` is 89% of the FLOPs"
+        "33% fewer nodes, 47% fewer FLOPs, 33% less estimated peak memory, outputs not checked"
     )
+    assert "most in `MatMul` (89%)" in run["findings"][1]
 
 
 def test_an_open_size_is_unknown_and_says_what_to_give(trace, run_of):
@@ -72,7 +72,7 @@ def test_a_partial_sum_says_so_and_is_not_compared(tmp_path):
     ("loads", "words"),
     [
         ([1], "the same speed"),
-        ([0.5], "faster (\N{MINUS SIGN}50% time)"),
+        ([0.5], "2.00 times as fast"),
         ([1.2], "slower (+20% time)"),
         ([0.5, 2], "no clear change in speed"),
     ],
@@ -80,16 +80,28 @@ def test_a_partial_sum_says_so_and_is_not_compared(tmp_path):
 def test_a_benchmark_leads_and_gives_its_sizes(trace, run_of, monkeypatch, loads, words):
     steady_times(monkeypatch, loads)
     run = run_of(trace, benchmark=gl.benchmark(trace, shapes=SHAPES, progress=False))
-    assert run["headline"].startswith(f"33% fewer nodes, {words}, outputs not checked")
+    assert run["headline"].lower() == f"{words}, 33% fewer nodes, outputs not checked"
     assert run["steps"][-1]["flops"] == PRODUCT + SUM
 
 
 def test_a_profile_names_the_op_that_takes_most_time(trace, run_of):
     profile = gl.profile(trace.model)
     profile["seconds"] = profile["op"].map({"MatMul": 0.16, "Add": 0.84})
-    assert run_of(trace, profile=profile)["headline"].endswith("; `Add` is 84% of the time")
+    assert run_of(trace, profile=profile)["findings"][0].endswith("(84%) and `MatMul` (16%).")
     with pytest.raises(gl.UsageError, match=r"gl.profile\(trace.model\)"):
         run_of(gl.run(trace[0].model, []), profile=profile)
+
+
+def test_a_profile_lists_the_kernels_and_what_they_absorbed(run_of, tmp_path):
+    text = """g (float[4,8] x) => (float[4,8] y)
+        { n = Sin(x) same = Identity(n) p = MatMul(same, w) y = Add(p, b) }"""
+    trace = gl.run(gl.load(parse(text, w=np.ones((8, 8), "f"), b=np.ones(8, "f"))), [])
+    table = gl.profile(trace.model)
+    profile = run_of(trace, profile=table)["profile"]
+    kernels = {row["ran_as"]: (row["kernels"], row["nodes_by_op"]) for row in profile["kernels"]}
+    assert kernels == {"Sin": (1, {"Sin": 1}), "Gemm": (1, {"MatMul": 1, "Add": 1})}
+    assert profile["folded"] == 1
+    assert "<td>CPU</td>" in gl.report(trace, tmp_path / "r.html", profile=table).read_text()
 
 
 @pytest.mark.parametrize("ending", [".html", ".md", ".json"])
@@ -98,7 +110,7 @@ def test_a_result_that_does_not_run_has_no_speed(trace, tmp_path, monkeypatch, e
     table = gl.benchmark(trace, progress=False)
     table.loc[1, "seconds":"peak_bytes"], table.loc[1, "detail"] = pd.NA, "It crashed."
     text = gl.report(trace, tmp_path / f"r{ending}", benchmark=table).read_text()
-    assert "speed unknown" in text and "It crashed." in text
+    assert "Speed unknown" in text and "It crashed." in text
 
 
 def test_the_benchmark_of_another_trace_is_refused(trace, run_of, monkeypatch):

@@ -1,5 +1,6 @@
 """The inspector's advice, followed as a user would: by its buttons."""
 
+import html
 import re
 
 import numpy as np
@@ -28,7 +29,7 @@ def follow_all(trace, nodes):
         buttons = re.findall(r'data-click="(free:[^"]*)"', view._card.html)
         assert len(buttons) == len(advice.remedies)
         for button in buttons:
-            view.handle_click(button)
+            view.handle_click(html.unescape(button))
             assert session.status.text == ""
             assert node not in session.model.nodes.index, (session.selection, session.code())
             session.state = start
@@ -98,3 +99,18 @@ def test_a_node_that_a_trial_folds_has_a_remedy():
     trace = gl.run(onnx_model(text), "fold_constants")
     [remedy] = advise(trace, trace.model.nodes.query("name == 'fill'").index[0]).remedies
     assert "ConstantOfShape" not in set(gl.run(trace, remedy.passes).model.nodes["op"])
+
+
+def test_freezing_is_offered_only_once_it_was_tried_and_says_what_is_lost():
+    model = gl.load(corpus.path("savedmodel/half-plus-two-tf2"))
+    served = gl.run(model, "drop_training_roots,prune_unreachable").model.nodes
+    node = int(served.query("op == 'ReadVariableOp' and function.str.contains('predict')").index[0])
+    view = card_of(gl.run(model, []), node)
+    assert not view._advice.is_whole and "inference" not in [
+        r.passes for r in view._advice.remedies
+    ]
+    view.handle_click("advise:")
+    [remedy] = [remedy for remedy in view._advice.remedies if remedy.passes == "inference"]
+    assert "only through a signature" in remedy.sentence
+    view.handle_click(f"free:{node}:{remedy.sentence}")
+    assert "ReadVariableOp" not in set(view.session.model.nodes["op"])
