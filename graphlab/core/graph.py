@@ -34,10 +34,10 @@ class Part(NamedTuple):
 
 
 class Fusion(NamedTuple):
-    """The nodes whose work one node now does. See `editing/fusions.py`."""
+    """The nodes whose work one node now does. See `pipeline/fusions.py`."""
 
     namesake: int
-    parts: tuple[Part, ...]
+    parts: tuple[Part, ...]  # The most telling first.
     is_new_op: bool = False  # It resembles none of its parts, as a norm that was spelled out.
 
     @property

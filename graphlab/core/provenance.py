@@ -14,6 +14,8 @@ from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import follow, reach
 
 _FLAT_SHARE = 0.9  # With so many layers in no scope, only the weights' names tell of any.
+# Of joined names, the layer's counts. A `Conv2D` may be that of another, which shares a shape.
+_NAMES_OF_LAYERS = ("BiasAdd", "(?:Conv2D|MatMul|depthwise)")
 _FRAME = re.compile(r'File "([^"\n]*)", line (\d+)[^\n]*(?:\n\s*(?!\s|File ")([^\n]*))?')
 # A user's project or environment may be called "torch" too.
 _INSIDE_PYTORCH = re.compile(r"(^|-packages/)torch/|/torch/(nn|fx|export|_[a-z_]+)/|^<")
@@ -120,6 +122,8 @@ def ancestors(graph: Graph) -> Ids:
 def _scopes_in(names: Strings) -> Strings:
     """Converters join fused names with ";", and inlining puts "Func/" before a call's ends."""
     if pc.match_substring(names, ";").true_count:
+        for layer in _NAMES_OF_LAYERS:
+            names = pc.replace_substring_regex(names, f"^(?:[^;]*;)*?([^;]*/{layer})(;.*)?$", r"\1")
         names = pc.replace_substring_regex(names, ";.*", "")
     halves = pc.split_pattern(pc.utf8_ltrim(names, "/"), "/", max_splits=1, reverse=True)
     has_scope = pc.equal(pc.list_value_length(halves), 2)
@@ -173,6 +177,11 @@ def _lenders(graph: Graph, scopes: Strings, is_placed: Mask, scopes_are_complete
     if is_flat:
         preparing = fixed[~varies[fixed.dst]]
         weights = fixed[borrow(preparing.dst, preparing.src)[fixed.src]]
+        # A call of a whole block is not in the module of the block's last weight.
+        codes = np.asarray(scopes.dictionary_encode().indices)[lender[weights.src]]
+        pairs = np.unique(np.column_stack([weights.dst, codes]), axis=0)
+        is_block = graph.has(Trait.CALL) & (graph.count(pairs[:, 0]) > 1)
+        weights = weights[~is_block[weights.dst]]
         has_module = borrow(weights.dst, weights.src)
         # A layer whose own weights are in no scope is no part of the layer before it.
         stands_alone = graph.mask(fixed.dst[~is_helper[fixed.src]]) & ~has_module

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import gc
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from html import escape
@@ -22,9 +19,11 @@ from graphlab.core.model import Model
 from graphlab.core.problems import refuse
 from graphlab.core.reasons import Action, Decision, Guard, Measured
 from graphlab.core.tables import describe_nodes, kind_column, names_or_blank
+from graphlab.pipeline.fusions import with_fusions
 from graphlab.placement.tables import count_transfers, crossing_edges
 from graphlab.rewriting.base import Pass, UntilStable
 from graphlab.support.errors import GraphlabError, PassError
+from graphlab.support.lazy import collector_paused
 from graphlab.support.notes import Note, remark_of
 from graphlab.support.terminal import printable_lines
 from graphlab.workloads.placer import Placed, place
@@ -118,7 +117,7 @@ def run_step(index: int, model: Model, pass_: Pass, edge_budget: int) -> Step:
     flaws = [problem for problem in model.flaws if problem.flaw not in pass_.tolerated_flaws]
     refuse(model.graph, flaws, pass_.name)
     try:
-        with _collector_paused(), system_allocator():
+        with collector_paused(), system_allocator():
             outcomes = _run_stages(model, pass_, edge_budget)
     except GraphlabError as error:
         if type(error).__str__ is GraphlabError.__str__:
@@ -145,18 +144,6 @@ def run_step(index: int, model: Model, pass_: Pass, edge_budget: int) -> Step:
     )
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A worklist makes many small containers, and searching them for cycles takes a fifth of it."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def _run_stages(model: Model, pass_: Pass, edge_budget: int) -> list[Outcome]:
     protect_roots = "preserved" not in getattr(pass_, "disable", ())
     outcomes = []
@@ -169,7 +156,7 @@ def _run_stages(model: Model, pass_: Pass, edge_budget: int) -> list[Outcome]:
                 raise PassError(
                     f"It must return an Edit of the model it was given, not {outcome!r}."
                 )
-            outcomes.append(outcome)
+            outcomes.append(outcome := with_fusions(model, outcome))
             is_stable, model = outcome.model is model, outcome.model
             if is_stable or not isinstance(stage, UntilStable):
                 break

@@ -84,7 +84,7 @@ def test_a_lone_scope_does_not_take_in_the_flat_names_after_it():
     assert modules(graphs.model(text)) == ["", "gate", *[""] * 20]
 
 
-def test_joined_names_give_the_first_ones_scope():
+def test_joined_names_give_one_scope():
     model = gl.load(corpus.path("tflite/basic-pitch.tflite"))
     found = set(modules(model))
     assert "model_1/conv2d_5" in found
@@ -140,3 +140,21 @@ def test_the_map_is_searched_by_module_and_by_source_line(decoder):
     assert softmax.name in search(outline, ATTENTION)
     found = decoder.nodes.loc[search(outline, softmax["source"])]
     assert set(found["source"]) == {softmax["source"]} and softmax.name in found.index
+
+
+def test_of_joined_names_that_of_the_layer_gives_the_scope():
+    names = {
+        "net/relu/Relu;net/norm/Norm;net/conv_4/BiasAdd;net/conv_2/Conv2D": "net/conv_4",
+        "net/norm/mul;net/dense/MatMul;net/other/MatMul": "net/dense",
+        "net/pad/Pad;net/flatten/Reshape": "net/pad",
+    }
+    graph = graphs.graph_def("a = NoOp(); b = NoOp(); c = NoOp()")
+    for node, name in zip(graph.node, names, strict=True):
+        node.name = name
+    assert modules(gl.load(graph)) == list(names.values())
+
+
+def test_a_call_of_a_block_is_not_in_the_module_of_its_last_weight():
+    found = modules(gl.load(corpus.path("onnx/resnet18-local-functions.textproto")))
+    assert "conv1" in found
+    assert "layer1.1.bn2" not in found
