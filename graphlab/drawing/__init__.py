@@ -12,9 +12,10 @@ from graphlab.core.names import find_all
 from graphlab.costing.costs import costs
 from graphlab.drawing import svg
 from graphlab.drawing.colouring import Amounts, Colouring, Errors, Kernels, by_piece, by_provider
-from graphlab.drawing.geometry import Rect
-from graphlab.drawing.map import Map, open_overview
+from graphlab.drawing.geometry import Rect, Size
+from graphlab.drawing.map import FRAME, Map
 from graphlab.drawing.outline import Outline
+from graphlab.drawing.overview import open_overview
 from graphlab.drawing.scene import COLOURS, Scene
 from graphlab.drawing.selection import select
 from graphlab.pipeline.runner import run
@@ -23,9 +24,11 @@ from graphlab.placement.times import profiled_names, require_same_nodes
 from graphlab.splitting import Split
 from graphlab.support.errors import UsageError
 from graphlab.support.files import require_ending, user_path, write_atomically
+from graphlab.support.progress import showing
 from graphlab.workloads.shapes import Shapes
 
-_AROUND = (960, 680)  # The most that a picture shows around one node.
+REPORT_FRAME: Size = (568, 490)  # In pixels. The legend goes under it.
+_TALLEST_AROUND = 540  # Of the part that a picture shows around one node.
 _ESTIMATES = ("flops", "memory")
 
 
@@ -49,6 +52,7 @@ class Drawing:
         return "Drawing: a notebook shows it, and save(path) writes it as SVG"
 
 
+@showing("draw")
 def draw(
     model_or_trace: Model | Trace | Split,
     around: str | int | None = None,
@@ -65,23 +69,39 @@ def draw(
             or for error that of `gl.compare`, with this model first.
         shapes: Sizes for inputs, by name, for "flops" and "memory".
     """
+    return Drawing(_picture(model_or_trace, FRAME, around, colour, shapes))
+
+
+def draw_for_report(
+    subject: Model | Trace | Split, around: int | None = None, colour: pd.DataFrame | None = None
+) -> str:
+    """Return the SVG of a map that is legible in a column of a report."""
+    return _picture(subject, REPORT_FRAME, around, colour, None)
+
+
+def _picture(
+    subject: Model | Trace | Split,
+    frame: Size,
+    around: str | int | None,
+    colour: str | pd.DataFrame | None,
+    shapes: Shapes | None,
+) -> str:
     pieces = None
-    if isinstance(model_or_trace, Split):
-        pieces = by_piece(model_or_trace.piece_of, model_or_trace.whole.graph.size)
-        model_or_trace = model_or_trace.whole
-    if not isinstance(model_or_trace, Model | Trace):
+    if isinstance(subject, Split):
+        pieces = by_piece(subject.piece_of, subject.whole.graph.size)
+        subject = subject.whole
+    if not isinstance(subject, Model | Trace):
         raise UsageError(
-            "draw takes a model or a trace, such as gl.load(path), "
-            f"not a {type(model_or_trace).__name__}."
+            f"draw takes a model or a trace, such as gl.load(path), not a {type(subject).__name__}."
         )
-    trace = run(model_or_trace, [])
+    trace = run(subject, [])
     outline = Outline(trace)
     scene = Scene(outline, trace, colour=_colouring(trace.model, colour, shapes) or pieces)
-    map_, box = Map(outline), None
+    map_, box = Map(outline, frame), None
     if around is None:
-        open_overview(map_, scene.graph)
+        open_overview(map_)
     else:
-        rows = find_all(outline.graph, around)
+        rows = scene.row_of[find_all(outline.graph, around)]
         if not (rows := rows[outline.graph.alive[rows]]).size:
             raise UsageError(f"{around!r} was removed. Draw the trace to see where it was.")
         box = map_.reveal(max(rows.tolist(), key=scene.graph.holds))
@@ -89,8 +109,8 @@ def draw(
     selection = select(scene, placed, box)
     window = svg.bounds(placed, selection)
     if selection.box is not None:
-        window = _cropped(window, placed.rects[selection.box])
-    return Drawing(svg.document(scene, placed, selection, window))
+        window = _cropped(window, placed.rects[selection.box], map_.room[0])
+    return svg.document(scene, placed, selection, window)
 
 
 def _colouring(model: Model, colour: object, shapes: Shapes | None) -> str | Colouring | None:
@@ -122,9 +142,9 @@ def _colouring(model: Model, colour: object, shapes: Shapes | None) -> str | Col
     return Amounts("time", colour.reindex(np.flatnonzero(graph.ops)), graph)
 
 
-def _cropped(whole: Rect, centre: Rect) -> Rect:
-    width = min(whole.width, max(_AROUND[0], centre.width + 32))
-    height = min(whole.height, max(_AROUND[1], centre.height + 32))
+def _cropped(whole: Rect, centre: Rect, widest: float) -> Rect:
+    width = min(whole.width, max(widest, centre.width + 32))
+    height = min(whole.height, max(_TALLEST_AROUND, centre.height + 32))
     x = min(max(centre.x + (centre.width - width) / 2, whole.x), whole.x + whole.width - width)
     y = min(max(centre.y + (centre.height - height) / 2, whole.y), whole.y + whole.height - height)
     return Rect(x, y, width, height)

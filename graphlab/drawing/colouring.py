@@ -75,14 +75,14 @@ class Classes:
         return Paint(colours[counts.argmax()], max(shares), bar)
 
 
-def by_change(trace: Trace, since: int, before: Mask) -> Classes:
-    """Compare the end of a trace with the nodes `before`, which are those of step `since`."""
-    after = alive(trace.model.graph, len(before))
+def by_change(trace: Trace, since: int, before: Mask, after: Mask, row_of: Ids) -> Classes:
+    """Compare the rows of step `since` with those at the end of the trace."""
     codes = np.full(len(before), NONE, np.int8)
     for step in list(trace)[since + 1 :]:
         for decision in step.decided:
             if decision.action is not Action.KEPT:
-                codes[decision.nodes[after[decision.nodes]]] = 1
+                rows = row_of[decision.nodes]
+                codes[rows[after[rows]]] = 1
     codes[after & ~before] = 1
     codes[before & ~after] = 0
     return Classes(codes, {"removed": ORANGE, "added or rewritten": BLUE})

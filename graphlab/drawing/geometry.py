@@ -13,11 +13,8 @@ Size = tuple[float, float]
 Link = tuple[int, int]
 Route = list[Point]
 
-PANE: Size = (680, 400)
-"""Layouts aim at this shape, whatever the real window, so that resizing moves no box."""
-
 _GAP = 14
-_ASIDE_GAP = 30
+_ASIDE_GAP = 22
 _MOST_TRIED_WIDTHS = 8
 _BEZIER_WEIGHTS = np.array(
     [[(1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t**2 * (1 - t), t**3] for t in np.arange(1, 9) / 8]
@@ -46,10 +43,9 @@ class Layout:
     corners: dict[int, Point] = field(default_factory=dict)
     routes: dict[Link, Route] = field(default_factory=dict)
 
-    @property
-    def scale(self) -> float:
-        """The zoom at which it fills the pane."""
-        return min(PANE[0] / max(self.width, 1), PANE[1] / max(self.height, 1))
+    def zoom(self, room: Size) -> float:
+        """Return the zoom at which it fills the room."""
+        return min(room[0] / max(self.width, 1), room[1] / max(self.height, 1))
 
     def add(self, other: "Layout", x: float, y: float) -> "Layout":
         self.corners |= {box: (x + dx, y + dy) for box, (dx, dy) in other.corners.items()}
@@ -63,17 +59,19 @@ def moved(route: Route, x: float, y: float) -> Route:
     return [(x + dx, y + dy) for dx, dy in route]
 
 
-def pack(pieces: Sequence[Layout]) -> Layout:
-    """Put pieces in rows, of the width that best fills the pane."""
+def pack(pieces: Sequence[Layout], room: Size) -> Layout:
+    """Put pieces in rows, of the width that best fills the room."""
     widths = accumulate(piece.width + _GAP for piece in pieces[:_MOST_TRIED_WIDTHS])
     options = (_rows(pieces, width) for width in widths)
-    return max(options, key=lambda option: option.scale, default=Layout())
+    return max(options, key=lambda option: option.zoom(room), default=Layout())
 
 
-def side_by_side(main: Layout, sizes: Sequence[Size], aside: Sequence[Layout]) -> Layout:
+def side_by_side(
+    main: Layout, sizes: Sequence[Size], aside: Sequence[Layout], room: Size
+) -> Layout:
     """Put more pieces at the top right of a layout or under it, whichever leaves it larger."""
     if not aside or not main.corners:
-        return main if main.corners else pack(aside)
+        return main if main.corners else pack(aside, room)
     column = _rows(aside, 0)
     bottom = column.height + _GAP
     in_the_way = [x + sizes[box][0] for box, (x, y) in main.corners.items() if y < bottom]
@@ -82,7 +80,7 @@ def side_by_side(main: Layout, sizes: Sequence[Size], aside: Sequence[Layout]) -
     left = max(max(in_the_way, default=0) + _ASIDE_GAP, main.width - column.width)
     beside = Layout().add(main, 0, 0).add(column, left, 0)
     under = Layout().add(main, 0, 0).add(_rows(aside, main.width), 0, main.height + _ASIDE_GAP)
-    return max(beside, under, key=lambda option: option.scale)
+    return max(beside, under, key=lambda option: option.zoom(room))
 
 
 def _rows(pieces: Sequence[Layout], width: float) -> Layout:

@@ -7,6 +7,7 @@ a bounded total length of links, and a bounded number of rounds.
 from bisect import bisect
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 from math import ceil
 from threading import Lock
@@ -31,16 +32,16 @@ from graphlab.drawing.geometry import (
 _MOST_CROSSED_RANKS = 600  # By all links together. Each is a node to Graphviz.
 _WIDEST_FAN = 5
 _POINTS_PER_INCH = 72
-_SETTINGS = "nodesep=0.2 ranksep=0.33 nslimit=4 nslimit1=4 mclimit=0.5"
+_SETTINGS = "nodesep=0.2 ranksep=0.28 nslimit=4 nslimit1=4 mclimit=0.5"
 _graphviz = Lock()  # It keeps its state in globals, and widgets may call back from other threads.
 _MOST_CROSSING = 3
 _MOST_COLUMNS = 8
 _WORTHWHILE = 1.05  # What another column must gain in zoom.
-_LEAST_COLUMN = 0.5  # Of the tallest.
+_TRIED_HEIGHTS = 64
 _GUTTER = 34
 _LANE = 5  # Between links that share a gutter.
-_RADIUS = 7
-_HALF_GAP = 12  # From a cut to the box under it.
+_RADIUS = 6
+_HALF_GAP = 10  # From a cut to the box under it.
 
 
 def lay_out(
@@ -62,14 +63,15 @@ def lay_out(
         for boxes in pieces.values()
     ]
     laid.sort(key=lambda piece: -len(piece.corners))
-    return side_by_side(pack(laid), sizes, [_piece({box: sizes[box]}, [], room) for box in aside])
+    apart = [_piece({box: sizes[box]}, [], room) for box in aside]
+    return side_by_side(pack(laid, room), sizes, apart, room)
 
 
 def _piece(sizes: dict[int, Size], links: list[Link], room: Size) -> Layout:
     if len(sizes) == 1:
         [(box, size)] = sizes.items()
         return Layout(*size, {box: (0, 0)}, {})
-    return wrap(_dot(sizes, _affordable(links)), sizes, room)
+    return wrap(_dot(tuple(sizes.items()), tuple(_affordable(links))), sizes, room)
 
 
 def _affordable(links: list[Link]) -> list[Link]:
@@ -82,8 +84,10 @@ def _affordable(links: list[Link]) -> list[Link]:
     return [links[index] for index in sorted(kept)]
 
 
-def _dot(sizes: dict[int, Size], links: list[Link]) -> Layout:
+@lru_cache(maxsize=64)  # A level is tried in several rooms.
+def _dot(boxes: tuple[tuple[int, Size], ...], links: tuple[Link, ...]) -> Layout:
     """Only numbers reach Graphviz, never a model's text."""
+    sizes = dict(boxes)
     lines = [f"digraph {{ graph [{_SETTINGS}]"]
     lines.append('node [shape=box fixedsize=true label=""] edge [arrowhead=none]')
     for box, (width, height) in sizes.items():
@@ -109,7 +113,7 @@ def _dot(sizes: dict[int, Size], links: list[Link]) -> Layout:
     return Layout(width, height, corners, routes)
 
 
-def _staggered(links: list[Link]) -> dict[Link, int]:
+def _staggered(links: Sequence[Link]) -> dict[Link, int]:
     """By link: the ranks that it spans at least. A wide fan of leaves takes several rows."""
     degree = Counter(box for link in links for box in link)
     fans: dict[tuple[int, int], list[Link]] = {}
@@ -129,21 +133,25 @@ def _staggered(links: list[Link]) -> dict[Link, int]:
 
 def wrap(layout: Layout, sizes: dict[int, Size], room: Size) -> Layout:
     """Return the layout in as many columns as best fill `room`."""
-
-    def zoom(option: Layout) -> float:
-        return min(room[0] / option.width, room[1] / option.height, 1)
-
     best, places = layout, _places_to_cut(layout, sizes)
-    for count in range(2, min(_MOST_COLUMNS, len(places) + 1) + 1):
+    heights = np.linspace(layout.height, layout.height / _MOST_COLUMNS, _TRIED_HEIGHTS).tolist()
+    tried = (_cuts(places, layout.height, height) for height in heights)
+    for cuts in {len(cuts): cuts for cuts in tried if cuts}.values():  # The lowest of each count.
         if best.height <= room[1]:
             break
-        even = [layout.height * column / count for column in range(1, count)]
-        cuts = sorted({min(places, key=lambda place: abs(place - y)) for y in even})
-        heights = [bottom - top for top, bottom in pairwise([0, *cuts, layout.height])]
-        if min(heights) >= _LEAST_COLUMN * max(heights):
-            wrapped = _cut(layout, sizes, cuts)
-            best = wrapped if zoom(wrapped) > _WORTHWHILE * zoom(best) else best
+        wrapped = _cut(layout, sizes, cuts)
+        if wrapped.zoom(room) > min(_WORTHWHILE * best.zoom(room), max(best.zoom(room), 1)):
+            best = wrapped
     return best
+
+
+def _cuts(places: list[float], end: float, height: float) -> list[float]:
+    """Fill each column up to a height. What cannot be cut has a column to itself."""
+    cuts = [0.0]
+    for place, following in pairwise([*places, end]):
+        if following - cuts[-1] > height:
+            cuts.append(place)
+    return cuts[1:]
 
 
 def _places_to_cut(layout: Layout, sizes: dict[int, Size]) -> list[float]:
@@ -167,7 +175,8 @@ def _cut(layout: Layout, sizes: dict[int, Size], cuts: list[float]) -> Layout:
         for column, piece in pieces.items():
             xs[column] += [x for x, _ in piece]
 
-    headroom = _LANE * _MOST_CROSSING + _RADIUS
+    crossing = Counter(column for pieces in parts.values() for column in list(pieces)[1:])
+    headroom = _LANE * max(crossing.values(), default=0) + _RADIUS + _HALF_GAP - _LANE
     shifts: list[Point] = []
     gutters, left = [], 0.0
     for used, top in zip(xs, [-_HALF_GAP, *cuts], strict=True):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 from functools import cached_property
@@ -13,11 +13,11 @@ import pandas as pd
 
 from graphlab.core.columns import NONE, Edges, Ids, Mask, pair_keys
 from graphlab.core.graph import MAIN, Graph
-from graphlab.core.traits import Kind
+from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import back_edges, reach, topological_rank
 from graphlab.drawing import roles
-from graphlab.drawing.history import every_node, every_provenance
-from graphlab.drawing.paths import Paths
+from graphlab.drawing.history import Known, as_known, every_node, every_provenance
+from graphlab.drawing.paths import Paths, short_op
 from graphlab.drawing.repeats import (
     MOST_SIBLINGS,
     SiblingRange,
@@ -55,8 +55,14 @@ class Box:
     period: int = 0
     repeats: int = 0
     is_flat: bool = False  # Its nodes are shown one by one, whatever their names and roles.
+    members: Sequence[Box] = ()  # Those that were gathered in it, for the first map to fit.
     parent: Box | None = field(default=None, repr=False)
-    key: str = ""  # Its position in each box around it, such as "0.3".
+    position: int = 0
+
+    @property
+    def key(self) -> str:
+        """Its position in each box around it, such as "0.3"."""
+        return ".".join(str(box.position) for box in self.ancestry[1:])
 
     @property
     def ancestry(self) -> list[Box]:
@@ -73,18 +79,23 @@ class Outline:
     def __init__(self, trace: Trace) -> None:
         model = trace[0].model
         self.graph = every_node(trace)
+        self._known: dict[Graph, Known] = {}
+        self.final, self.final_row_of, _ = self.known(trace.model.graph)
+        self._outputs = roles.outputs(model, self.graph)
         self.provenance = every_provenance(trace)
         self._lifted: dict[Graph, Graph] = {}
         graph = self.lifted(self.graph)
         self.family = roles.families(model, graph)
         self.reads_shape = model.source.dialect.select(graph, Measure)
+        self.is_end = graph.of_kind(Kind.INPUT, Kind.ARGUMENT, Kind.RESULT)
+        self.is_end |= graph.has(Trait.PLACEHOLDER)
         self._calls = _running_calls(graph)
         self._paths = Paths(graph, self.provenance)
         is_weight = roles.weights(model, graph)
         self.chore = roles.chores(model, graph, self._paths, is_weight)
         folds = is_weight | roles.glue(model, graph, is_weight)
         # An inlined call hands its weights to the layers that read them.
-        old_calls = graph.mask(self._calls.dst) & ~graph.mask(trace.model.graph.calls.dst)
+        old_calls = graph.mask(self._calls.dst) & ~graph.mask(self.final.calls.dst)
         self._host = roles.hosts(graph, folds, self.chore, old_calls)
         self.is_folded = self._host != np.arange(graph.size)
         # An inlined weight that nothing reads stays in the scope of its call.
@@ -99,6 +110,8 @@ class Outline:
         # A batch norm's arithmetic on its weights could run first, but belongs with its layer.
         use, hosts = roles.first_uses(graph, is_weight, self.chore), self._host[rows]
         rows = rows[np.lexsort((rank[hosts], rank[use[hosts]], graph.scope[rows]))]
+        self._rank = np.zeros(graph.size, np.intp)
+        self._rank[rows] = np.arange(len(rows))
         scopes, starts = np.unique(graph.scope[rows], return_index=True)
         self._bodies = dict(zip(scopes.tolist(), np.split(rows, starts)[1:], strict=True))
         self._children: dict[Box, list[Box]] = {}
@@ -114,9 +127,25 @@ class Outline:
         network = graph.alive & (graph.scope == MAIN) & (self.chore == NONE)
         return reach(network, np.r_[calls.dst, graph.scope[in_body]], np.r_[calls.src, in_body])
 
+    @cached_property
+    def feeds_outputs(self) -> Mask:
+        """What the fetches need, at any step. If the file names none, all that runs."""
+        graph = self.graph
+        if not (self._outputs & self.runs).any():
+            return self.runs
+        links = Edges.concat([graph.edges, self.final.edges, self._calls])
+        in_body = np.flatnonzero(graph.scope != MAIN)
+        src, dst = np.r_[links.dst, graph.scope[in_body]], np.r_[links.src, in_body]
+        return reach(self._outputs, src, dst)
+
     def fits(self, trace: Trace) -> bool:
         """Tell whether a trace has just these nodes. Steps that add none share their names."""
         return trace.model.graph.name is self.graph.name
+
+    def known(self, graph: Graph) -> Known:
+        if graph not in self._known:
+            self._known[graph] = as_known(graph, self.graph.size)
+        return self._known[graph]
 
     def lifted(self, graph: Graph) -> Graph:
         if graph not in self._lifted:
@@ -140,10 +169,31 @@ class Outline:
 
     def children(self, box: Box) -> list[Box]:
         if box not in self._children:
-            self._children[box] = self._divide(box) if self.opens(box) else []
-            for position, child in enumerate(self._children[box]):
-                child.parent, child.key = box, f"{box.key}.{position}".lstrip(".")
+            self.set_children(box, self._divide(box) if self.opens(box) else [])
         return self._children[box]
+
+    def set_children(self, box: Box, children: list[Box]) -> None:
+        self._children[box] = children
+        for position, child in enumerate(children):
+            child.parent, child.position = box, position
+            if child.members:
+                self.set_children(child, list(child.members))
+
+    def gathered(self, boxes: Sequence[Box]) -> Box:
+        """Return one box that holds these siblings. Scopes name it, if it has any."""
+        members = [member for box in boxes for member in box.members or [box]]
+        members.sort(key=lambda box: self._rank[box.nodes[0]])
+        nodes = np.concatenate([box.nodes for box in members])
+        groups = [box for box in members if box.shape is not BoxKind.NODE or self.callees(box)]
+        names = [box.name for box in groups if not box.name.endswith(", …")]
+        if len(names) > 1:
+            name = range_name(names[0].partition(" … ")[0], names[-1].rpartition(" … ")[2])
+        else:
+            name = f"{names[0]}, …" if names else self._main_ops(nodes)
+        return Box(BoxKind.RUN, name, nodes, members=members)
+
+    def ungathered(self, box: Box) -> list[Box]:
+        return [member for child in self.children(box) for member in child.members or [child]]
 
     def contents(self, box: Box) -> Ids:
         """Return a box's nodes, with the bodies of all that they call."""
@@ -367,7 +417,7 @@ class Outline:
         )
         family = self.family[nodes[first]]
         order = np.lexsort((-counts, np.where(family == NONE, len(Family), family)))
-        ops = [self.graph.op[node] for node in nodes[first[order[:2]]]]
+        ops = [short_op(self.graph.op[node]) for node in nodes[first[order[:2]]]]
         return f"{ops[0] if len(', '.join(ops)) > 22 else ', '.join(ops)}, …"
 
 

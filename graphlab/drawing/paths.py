@@ -8,9 +8,17 @@ import pyarrow.compute as pc
 from graphlab.core.columns import NONE, Ids, Mask
 from graphlab.core.graph import Graph
 from graphlab.core.provenance import Provenance, paths_in_modules
+from graphlab.support.wording import shorten
 
 _MOST_PARTS = 24
 _CLASS_PATH = re.compile(r"(\w+\.)+_?[A-Z]\w*")  # What PyTorch's TFLite converter calls a node.
+_OP_AFFIXES = re.compile(r"^aten\.|\.(default|Tensor)$")
+_LONGEST_OP = 26
+
+
+def short_op(op: str) -> str:
+    """Leave out what all of a model's ops have, as in `aten.conv2d.default`."""
+    return shorten(_OP_AFFIXES.sub("", op), _LONGEST_OP)
 
 
 class Paths:
@@ -58,7 +66,7 @@ class Paths:
         parts = self.parts[self.start[node] :][depth : self.length[node]]
         if len(parts):  # It is all that its module does.
             return "/".join(map(self.word, parts))
-        leaf = name.partition(";")[0].rpartition("/")[2]
-        if _CLASS_PATH.fullmatch(leaf):
+        leaf = name.rpartition("/")[2]
+        if ";" in name or _CLASS_PATH.fullmatch(leaf):
             return self._graph.op[node]
         return leaf.removeprefix("node_").rpartition(".")[2] or name

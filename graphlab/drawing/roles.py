@@ -1,5 +1,7 @@
 """What a node is on the map: its op's family, a weight to fold away, or a chore to set aside."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow.compute as pc
 
@@ -12,7 +14,7 @@ from graphlab.core.traits import CONTROL_FLOW, RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.walks import follow, reach
 from graphlab.drawing.paths import Paths
 
-CHORES = ("Training", "Initializers", "Saving", "Summaries", "Unread")
+CHORES = ("Training", "Initializers", "Saving", "Summaries", "Assignments", "Unread")
 _UNARY_STEPS = 2  # As in weight, read, Cast.
 _SHAPE_STEPS = 4  # As in Shape, Gather, Mul, Unsqueeze, Concat.
 
@@ -104,7 +106,7 @@ def chores(model: Model, graph: Graph, paths: Paths, is_weight: Mask) -> Ids:
     in_main = graph.alive & (graph.scope == MAIN)
     edges = graph.edges[in_main[graph.edges.dst]]
     data = edges[edges.data]
-    seeds = [seed & in_main for seed in _seeds(model, graph, paths)]
+    seeds = [seed & in_main for seed in _seeds(model, graph, paths, is_weight)]
     is_seed = np.logical_or.reduce(seeds)
     inputs = graph.has(Trait.PLACEHOLDER) | graph.of_kind(Kind.INPUT)
     inputs |= _meaning(model, graph, ops.NextBatch)
@@ -136,8 +138,8 @@ def chores(model: Model, graph: Graph, paths: Paths, is_weight: Mask) -> Ids:
     return chore
 
 
-def _seeds(model: Model, graph: Graph, paths: Paths) -> list[Mask]:
-    """Select, for each of the first four CHORES, the nodes that surely belong to it."""
+def _seeds(model: Model, graph: Graph, paths: Paths, is_weight: Mask) -> list[Mask]:
+    """Select, for each of the CHORES but the last, the nodes that surely belong to it."""
     roots = model.root_table
 
     def with_role(*roles: str) -> Mask:
@@ -152,7 +154,21 @@ def _seeds(model: Model, graph: Graph, paths: Paths) -> list[Mask]:
     starting = in_scope("Initializer|checkpoint_initializer|report_uninitialized_[a-z]+")
     starting |= _meaning(model, graph, ops.IsInitialized) | _first_assignments(model, graph)
     starting |= with_role("init") | (paths.having("init") & graph.has(Trait.NO_OP))
-    return [training, starting & ~saving, saving, _meaning(model, graph, ops.WriteSummary)]
+    seeds = [training, starting & ~saving, saving, _meaning(model, graph, ops.WriteSummary)]
+    return [*seeds, _copies_into_variables(model, graph, is_weight, np.logical_or.reduce(seeds))]
+
+
+def _copies_into_variables(model: Model, graph: Graph, is_weight: Mask, is_chore: Mask) -> Mask:
+    """Select the assignments of a fed value or of a weight, and the placeholders that feed them."""
+    edges = graph.edges[graph.edges.data]
+    is_given = graph.has(Trait.PLACEHOLDER) & ~_interface(model, graph)
+    copies = _meaning(model, graph, ops.Assign) & ~_interface(model, graph)
+    copies &= ~graph.mask(edges.dst[~(is_given | is_weight)[edges.src]])
+    is_given &= graph.mask(edges.src[copies[edges.dst]])
+    is_given &= ~graph.mask(edges.src[~copies[edges.dst]])
+    # What another chore waits for is a part of that.
+    edges = graph.edges[(copies | is_given | graph.has(Trait.NO_OP))[graph.edges.src]]
+    return (copies | is_given) & ~reach(is_chore, edges.dst, edges.src)
 
 
 def _first_assignments(model: Model, graph: Graph) -> Mask:
@@ -164,9 +180,13 @@ def _first_assignments(model: Model, graph: Graph) -> Mask:
     return graph.mask(writers[np.asarray(pc.equal(scopes, graph.name.take(variables)))])
 
 
-def _interface(model: Model, graph: Graph) -> Mask:
+def outputs(model: Model, graph: Graph) -> Mask:
+    return _interface(model, graph, ["fetch"])
+
+
+def _interface(model: Model, graph: Graph, roles: Sequence[str] = ("feed", "fetch")) -> Mask:
     roots = model.root_table
-    named = roots["role"].isin(["feed", "fetch"]) & (roots["source"] != INFERRED)
+    named = roots["role"].isin(roles) & (roots["source"] != INFERRED)
     return graph.mask(roots["id"][named])
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphlab.core.columns import NONE, Ids
 from graphlab.core.graph import Graph
-from graphlab.core.traits import Kind, Trait
+from graphlab.core.traits import Kind
 from graphlab.drawing import labels
 from graphlab.drawing.colouring import Colouring, Paint, alive, by_change, by_device, by_op
 from graphlab.drawing.geometry import Link, Rect, Route, curve, moved
@@ -56,9 +56,10 @@ class Scene:
         self, outline: Outline, trace: Trace, since: int = 0, colour: str | Colouring | None = None
     ) -> None:
         self.outline, self.model = outline, trace.model
-        self.graph, before, size = trace.model.graph, trace[since].model.graph, outline.graph.size
+        self.graph, self.row_of, self.node_at = outline.known(trace.model.graph)
+        before, size = outline.known(trace[since].model.graph).graph, outline.graph.size
         self.has_changed = self.graph is not before
-        heir = heirs(trace, since, outline.graph)
+        heir = heirs(trace, since, before, self.graph, outline.graph)
         self._alive = alive(self.graph, size)
         self._was_alive = outline.graph.mask(heir[np.flatnonzero(before.alive)])
         # Folding turns an ONNX node into a weight, which is no node, so each step has its own.
@@ -67,7 +68,7 @@ class Scene:
         self._control_change = np.bincount(_awaiting(self.graph), minlength=size)
         self._control_change -= np.bincount(heir[_awaiting(before)], minlength=size)
         self.colour = colour or ("change" if self.has_changed else "op")
-        self._change = by_change(trace, since, self._was_alive)
+        self._change = by_change(trace, since, self._was_alive, self._alive, self.row_of)
         if not isinstance(self.colour, str):
             self.colouring = self.colour
         elif self.colour == "change":
@@ -75,7 +76,7 @@ class Scene:
         elif self.colour == "op":
             self.colouring = by_op(self.model, size)
         else:
-            self.colouring = by_device(self.graph, size)
+            self.colouring = by_device(self.model.graph, size)
         self._tallies: dict[Box, Tally] = {}
 
     @cached_property
@@ -114,7 +115,7 @@ class Scene:
                 count - int(self._was_op[rows].sum()),
                 int(self._control_change[rows].sum()),
                 state,
-                self.colouring.paint(painted),
+                self.colouring.paint(painted if self.colour == "change" else self.node_at[painted]),
             )
         return self._tallies[box]
 
@@ -132,13 +133,16 @@ class Scene:
         if box.node is not None:
             tip = [graph.name_of(box.node), graph.op[box.node], graph.device[box.node]]
             tip += [f"calls {graph.name_of(callee)}" for callee in outline.callees(box)[:3]]
+        fusion = None if box.node is None else graph.fusions.get(box.node)
+        if fusion and fusion.absorbed:
+            tip.append(f"absorbed {', '.join(part.op for part in fusion.absorbed)}")
         notes = [note]
         is_group = box.shape is not BoxKind.NODE or bool(outline.callees(box))
         if is_group and (tally.nodes or not tally.state):
             left = box.nodes[self._alive[box.nodes]]
             notes.append(counted(tally.nodes, "node") if tally.nodes else _boundaries(graph, left))
         elif not is_group and (folded := int(self._alive[box.nodes[box.nodes != box.node]].sum())):
-            notes[0] += f" +{folded}"
+            notes[0] += "" if fusion else f" +{folded}"
             tip.append(f"{folded:,} folded in: weights, constants and shapes")
         if position in frame.level.hubs:
             notes.append(counted(frame.level.hubs[position], "link"))
@@ -151,19 +155,17 @@ class Scene:
             "open": box in placed.frames,
             "opens": outline.opens(box),
             "hub": position in frame.level.hubs,
-            "end": not is_group and _is_end(graph, box),
+            "end": not is_group and box.node is not None and outline.is_end[box.node],
             tally.state: bool(tally.state),
         }
         note = " · ".join(filter(None, notes))
+        room = placed.rects[box].width - (26 if outline.opens(box) else 12)
         if amount := tally.paint.note:
             tip.append(amount)
-            room = placed.rects[box].width - (30 if outline.opens(box) else 14)
             both = " · ".join(filter(None, [notes[0], amount]))
-            note = both if labels.text_width(both, labels.NOTE_SIZE) <= room else amount
-            if tally.paint.may_shorten:
-                shorter = (shorten(note, length) for length in range(len(note), 3, -1))
-                fitting = (s for s in shorter if labels.text_width(s, labels.NOTE_SIZE) <= room + 8)
-                note = next(fitting, "")
+            note = both if labels.text_width(both) <= room else amount
+        if tally.paint.may_shorten or not amount:
+            note = labels.fitted(note, room + 8)
         return BoxLook(
             box,
             placed.rects[box],
@@ -196,7 +198,8 @@ class Scene:
             elif tensor is None:
                 yield LinkLook(route, "data", "", edges)
             else:
-                yield LinkLook(route, "data", labels.tensor_label(self.model, tensor))
+                own = tensor._replace(node=int(self.node_at[tensor.node]))
+                yield LinkLook(route, "data", labels.tensor_label(self.model, own))
         for route in unused.values():
             yield LinkLook(moved(route, frame.x, frame.y), "gone")
 
@@ -218,14 +221,6 @@ def _hops(link: Link, routes: dict[Link, Route], absent: set[int]) -> list[Link]
 
 def _awaiting(graph: Graph) -> Ids:
     return graph.edges.dst[graph.edges.control]
-
-
-def _is_end(graph: Graph, box: Box) -> bool:
-    ends = (Kind.INPUT, Kind.ARGUMENT, Kind.RESULT)
-    node = box.node
-    return node is not None and (
-        graph.kind[node] in ends or graph.node_has(node, Trait.PLACEHOLDER)
-    )
 
 
 def _boundaries(graph: Graph, nodes: Ids) -> str:

@@ -97,13 +97,18 @@ def search(outline: Outline, text: str) -> Ids:
     def holding(column: Strings, part: str) -> Mask:
         return np.asarray(pc.match_substring(column, part, ignore_case=True))
 
-    in_name = holding(graph.name, text)
+    def in_its_box(found: Mask) -> Mask:
+        return found | graph.mask(outline.final_row_of[np.flatnonzero(found & ~graph.alive)])
+
+    in_name = in_its_box(holding(graph.name, text))
     if "@" in text and not in_name.any():  # As a list shows a node of a body.
         text, _, function = text.rpartition("@")
         in_name = holding(graph.name, text) & (graph.scope != MAIN)
         found = in_name & holding(names_or_blank(graph, graph.scope), function)
     else:
-        found = in_name | graph.op.where(lambda op: text.lower() in op.lower())
+        found = in_name.copy()
+        for ops in (graph.op, outline.final.op):
+            found |= ops.where(lambda op: text.lower() in op.lower())
         found |= holding(provenance.module, text) | holding(provenance.source, text)
     nodes = np.flatnonzero(found & graph.alive)
     names = graph.name.take(nodes)

@@ -3,29 +3,38 @@
 from functools import cache
 from itertools import pairwise
 from math import atan2, degrees, dist
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from graphlab.drawing import labels
 from graphlab.drawing.geometry import Point, Rect, Route
-from graphlab.drawing.map import HEADER, Arrangement
+from graphlab.drawing.map import HEADER, MARGIN, Arrangement
 from graphlab.drawing.scene import BoxLook, LinkLook, Scene
 from graphlab.drawing.selection import Highlight
 from graphlab.support.terminal import printable
 from graphlab.support.wording import shorten, signed
 
-_MARGIN = 16
 _LEGEND_ROW = 18
 _NARROWEST = 340
 
 
+class LinkLabel(NamedTuple):
+    text: str
+    kind: str
+    link_classes: str
+    rect: Rect
+
+
 def content(scene: Scene, placed: Arrangement, selection: Highlight) -> dict[str, Any]:
     """Return the map's elements for a live view, with their bounds and their legend."""
-    boxes, links = scene.boxes(placed), _with_clear_labels(scene.links(placed))
+    boxes, links = scene.boxes(placed), scene.links(placed)
+    whole = bounds(placed, selection)
+    beside = _link_labels(links, boxes, whole)
     return {
-        "svg": _render("content.svg", boxes=boxes, links=links, selection=selection),
-        "bounds": bounds(placed, selection),
+        "svg": _render("content.svg", boxes=boxes, links=links, labels=beside, selection=selection),
+        "bounds": whole,
         "legend": _legend(scene, boxes, links),
     }
 
@@ -34,11 +43,13 @@ def document(scene: Scene, placed: Arrangement, selection: Highlight, window: Re
     """Return a whole picture of the part of the map that is in `window`."""
     drawn = content(scene, placed, selection)
     width = max(window.width, _NARROWEST)
-    x, y, legend = float(_MARGIN), window.height + 6, []
-    for label, mark in drawn["legend"]:
-        room = labels.text_width(label, 10) + 34
-        if x + room > width and x > _MARGIN:
-            x, y = _MARGIN, y + _LEGEND_ROW
+    x, y, legend = float(MARGIN), window.height + 6, []
+    top = next(iter(placed.frames))
+    inside = [(f"Inside {shorten(top.name, 40)}", "inside")] if top.parent else []
+    for label, mark in [*inside, *drawn["legend"]]:
+        room = labels.text_width(label) + 34
+        if x + room > width and x > MARGIN:
+            x, y = MARGIN, y + _LEGEND_ROW
         legend.append((label, mark, x, y))
         x += room
     return _render(
@@ -53,29 +64,51 @@ def document(scene: Scene, placed: Arrangement, selection: Highlight, window: Re
 
 
 def bounds(placed: Arrangement, selection: Highlight) -> Rect:
-    ends = [more.at[0] + labels.text_width(more.label, 10) + 14 for more in selection.more]
+    ends = [more.at[0] + labels.text_width(more.label) + 14 for more in selection.more]
     width, height = max([placed.size[0], *ends]), placed.size[1]
-    return Rect(-_MARGIN, -_MARGIN, width + 2 * _MARGIN, height + 2 * _MARGIN)
+    return Rect(-MARGIN, -MARGIN, width + 2 * MARGIN, height + 2 * MARGIN)
 
 
 def style() -> str:
     return _render("map.css")
 
 
-def _with_clear_labels(links: list[LinkLook]) -> list[LinkLook]:
-    """Drop each shape that would run into a count, or into another shape."""
-    taken: list[tuple[float, float, float]] = []
-    cleared = []
+def _link_labels(links: list[LinkLook], boxes: list[BoxLook], whole: Rect) -> list[LinkLabel]:
+    """Put each count and shape beside its link. A shape that has no clear side is left out."""
+    taken = [look.rect for look in boxes if "open" not in look.classes]
+    for look in boxes:
+        x, y, width, height = look.rect
+        if "open" in look.classes:
+            taken += [
+                Rect(x, y, width, HEADER),
+                Rect(x, y, 0, height),
+                Rect(x + width, y, 0, height),
+            ]
+        elif badges := [n for n in (look.tally.change, look.tally.control_change) if n]:
+            room = sum(labels.text_width(signed(count)) + 11 for count in badges)
+            taken.append(Rect(x + width + 4 - room, y - 10, room, 14))
+    taken += [Rect(x, whole.y, 0, whole.height) for x in (whole.x, whole.x + whole.width)]
+    for (x1, y1), (x2, y2) in (pair for link in links for pair in pairwise(link.route)):
+        if x1 == x2 and abs(y2 - y1) > HEADER:
+            taken.append(Rect(x1, min(y1, y2), 0, abs(y2 - y1)))
+
+    others, found = np.array(taken), []
     for link in sorted(links, key=lambda link: link.edges == 1):
-        if text := link.label or (str(link.edges) if link.edges > 1 else ""):
-            left, y = _near_start(link.route)
-            right = left + labels.text_width(text, 8.5) + 4
-            if link.label and any(left < b and a < right and abs(y - c) < 9 for a, b, c in taken):
-                link = link._replace(label="")
-            else:
-                taken.append((left, right, y))
-        cleared.append(link)
-    return cleared
+        if text := link.label or (f"{link.edges:,}" if link.edges > 1 else ""):
+            (x, y), width = _near_start(link.route), labels.text_width(text)
+            sides = [Rect(left, y - 4, width, 8) for left in (x + 4, x - 4 - width)]
+            clear = [side for side in sides if not _overlaps(side, others)]
+            for side in (clear if link.label else clear or sides)[:1]:
+                found.append(
+                    LinkLabel(text, "shape" if link.label else "count", link.classes, side)
+                )
+                others = np.vstack([others, side])
+    return found
+
+
+def _overlaps(rect: Rect, others: np.ndarray) -> bool:
+    starts, ends = others[:, :2], others[:, :2] + others[:, 2:]
+    return bool(((starts < np.add(rect[:2], rect[2:])) & (ends > rect[:2])).all(axis=1).any())
 
 
 def _legend(scene: Scene, boxes: list[BoxLook], links: list[LinkLook]) -> list[tuple[str, str]]:
@@ -135,8 +168,6 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         finalize=_plain,
     )
-    environment.filters.update(
-        arrow=_arrow, near_start=_near_start, path=_path, signed=signed, width=labels.text_width
-    )
+    environment.filters.update(arrow=_arrow, path=_path, signed=signed, width=labels.text_width)
     environment.globals["HEADER"] = HEADER
     return environment

@@ -20,8 +20,9 @@ from graphlab.drawing.colouring import (
     by_piece,
     by_provider,
 )
-from graphlab.drawing.map import Map, open_overview
+from graphlab.drawing.map import Map
 from graphlab.drawing.outline import Box, Outline
+from graphlab.drawing.overview import open_overview
 from graphlab.drawing.scene import COLOURS, Scene
 from graphlab.drawing.selection import Side, neighbours, search, select
 from graphlab.plots.placement import device_colours
@@ -29,26 +30,26 @@ from graphlab.plots.theme import GREY
 from graphlab.support.terminal import printable_line
 from graphlab.support.wording import counted, shorten
 from graphlab.widgets.controls import Widget
-from graphlab.widgets.elements import Element, static
+from graphlab.widgets.elements import Element, script, static
 from graphlab.widgets.view import View
 from graphlab.workloads.machine import Machine
 
 _PAGE = 50
 _LONGEST_ROW = 160
 _BY_COST = ("FLOPs", "memory", "time", "kernel", "provider", "critical path")
-_NOT_PROFILED = "unknown at this step: press Profile under Analyses, Costs, time"
-_NOT_SPLIT = "unknown at this step: press Split under Analyses, Placement"
-_NOT_COMPARED = "unknown at this step: press Compare under Changes, Errors"
+_NOT_PROFILED = "unknown at this step: press Profile under Costs"
+_NOT_SPLIT = "unknown at this step: press Split under Placement"
+_NOT_COMPARED = "unknown at this step: press Compare layers under Verify"
 _NO_KERNELS = "unknown: the runtime gave no times by node"
 _NO_PROVIDERS = "unknown: this runtime names no providers"
-_PARTLY_UNKNOWN = "unknown: Analyses, Costs says why"
-_SOME_TIMES_UNKNOWN = "some times are unknown: see Analyses, Schedule"
+_PARTLY_UNKNOWN = "unknown: Costs says why"
+_SOME_TIMES_UNKNOWN = "some times are unknown: see Schedule"
 
 
 class Canvas(Element):
     """Shows a picture, and pans and zooms it. Every other gesture goes to the kernel."""
 
-    _esm = static("camera.js") + static("map.js")
+    _esm = script("camera.js", "map.js")
     _css = svg.style() + static("map.css")
     picture = traitlets.Dict().tag(sync=True)
     listing = traitlets.Dict().tag(sync=True)
@@ -67,8 +68,9 @@ class GraphView(View):
         self._map: Map
         self._scene: Scene
         self._input: object = None  # The graph that the map was made for.
+        self._first_frames: list[Box] = []  # Any other that is open, the user has opened.
         self._colour: str | None = None
-        self._node: int | None = None  # The selection that was last brought in sight.
+        self._node: int | None = None  # The selection's row, as it was last brought in sight.
         self._chosen: Box | None = None
         self._in_sight: dict[str, Box] = {}
         self._listing: NodeList | None = None
@@ -82,9 +84,16 @@ class GraphView(View):
         is_same_model = trace[0].model.graph is self._input
         if not (is_same_model and self._map.outline.fits(trace)):
             fresh = Map(Outline(trace))
-            open_overview(fresh, trace.model.graph)
-            if is_same_model:
-                fresh.open_like(self._map, trace.model.graph)
+            open_overview(fresh)
+            first = fresh.frames
+            for box in self._map.frames if is_same_model else []:
+                # The network would show twice if a call that is now inlined stayed open.
+                is_inlined = (
+                    self._map.outline.is_inlined(b, trace.model.graph) for b in box.ancestry
+                )
+                if box not in self._first_frames and not any(is_inlined):
+                    fresh.open_like(box)
+            self._first_frames = first
             self._map, self._input = fresh, trace[0].model.graph
             self._node = self._chosen = None
             self._list(None)
@@ -130,12 +139,20 @@ class GraphView(View):
         return amounts, _PARTLY_UNKNOWN if amounts.is_partial else ""
 
     def _follow(self, node: int | None) -> None:
-        if node != self._node:
-            self._node = node
-            self._chosen = None if node is None else self._map.reveal(node)
+        row = None if node is None else int(self._scene.row_of[node])
+        is_in_place = row == self._node or (
+            self._node is not None and node == self._node_at(self._node)
+        )
+        if not is_in_place:
+            self._node = row
+            self._chosen = None if row is None else self._map.reveal(row)
             if self._chosen is not None:
                 self._move_camera("show", self._chosen)
         self._send_picture()
+
+    def _node_at(self, row: int) -> int:
+        """A fused node is in the box of its namesake."""
+        return int(self._scene.node_at[row])
 
     def _send_picture(self) -> None:
         scene, placed, top = self._scene, self._map.place(), self._map.top
@@ -167,6 +184,7 @@ class GraphView(View):
         if listing is None:
             self._canvas.listing = {}
             return
+        now = self._scene.graph
         graph, nodes = self._map.outline.graph, listing.nodes[start : start + _PAGE].tolist()
         self._canvas.listing = {
             "title": listing.title,
@@ -174,8 +192,8 @@ class GraphView(View):
                 {
                     "node": node,
                     "name": shorten(printable_line(graph.label(node)), _LONGEST_ROW),
-                    "op": shorten(printable_line(graph.op[node]), 40),
-                    "is_gone": not self._scene.graph.holds(node),
+                    "op": shorten(printable_line((now if now.holds(node) else graph).op[node]), 40),
+                    "is_gone": not now.holds(node),
                 }
                 for node in nodes
             ],
@@ -190,7 +208,7 @@ class GraphView(View):
             return
         self._node, self._chosen = box.node, box  # This very copy, of a body that is shown twice.
         self._move_camera("hold", box)
-        self.session.selection = box.node
+        self.session.selection = self._node_at(box.node)
 
     def _clicked_toggle(self, key: str) -> None:
         box, top = self._in_sight.get(key), self._map.top
@@ -200,7 +218,8 @@ class GraphView(View):
             self._send_picture()
 
     def _clicked_overview(self, _: str) -> None:
-        open_overview(self._map, self.session.trace.model.graph)
+        open_overview(self._map)
+        self._first_frames = self._map.frames
         self._move_camera("fit")
         self._send_picture()
 
@@ -208,13 +227,15 @@ class GraphView(View):
         self._colour = colour
         self._redraw()
 
-    def _clicked_go(self, node: str) -> None:
+    def _clicked_go(self, row: str) -> None:
         """Select a node, and bring it back in sight if it is selected already."""
-        self._node = None
-        if self.session.state.node == int(node):
-            self._follow(int(node))
+        self._node, node = int(row), self._node_at(int(row))
+        self._chosen = self._map.reveal(self._node)
+        self._move_camera("show", self._chosen)
+        if self.session.state.node == node:
+            self._send_picture()
         else:
-            self.session.selection = int(node)
+            self.session.selection = node
 
     def _clicked_change(self, direction: str) -> None:
         changed = self._scene.changed

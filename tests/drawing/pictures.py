@@ -7,6 +7,9 @@ from xml.etree import ElementTree
 
 from graphlab.drawing.map import MOST_BOXES
 
+# The frames at 1280 x 720, in pixels. Tests in the browser confirm both.
+EXPLORER, REPORT = (830, 400), (568, 490)
+
 
 class Seen(NamedTuple):
     key: str
@@ -31,11 +34,22 @@ class Picture:
     def having(self, *names):
         return [element for element in self.root.iter() if _classes(element) >= set(names)]
 
-    def texts(self, name):
-        return ["".join(element.itertext()).strip() for element in self.having(name)]
+    def texts(self, *names):
+        return ["".join(element.itertext()).strip() for element in self.having(*names)]
 
     def titles(self, having=None):
         return [box.title for box in self.boxes if having is None or having in box.classes]
+
+    def smallest_text(self, frame):
+        """Return the size in pixels of the smallest text, with the whole map fitted in a frame."""
+        [style] = [e.text for e in self.root.iter() if e.tag.endswith("style")]
+        [inner] = [e for e in self.root.iter() if e.tag.endswith("svg") and "x" in e.attrib]
+        left, top, width, height = map(float, inner.get("viewBox").split())
+        for x, y, w, h in (box.rect for box in self.boxes):
+            assert left < x < x + w < left + width
+            assert top < y < y + h < top + height
+        sizes = map(float, re.findall(r"font(?:-size)?: ([\d.]+)px", style))
+        return min(sizes) * min(frame[0] / width, frame[1] / height, 1)
 
     def check(self):
         """Boxes are few, each is inside its parent, and none overlaps a sibling."""

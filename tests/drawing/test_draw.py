@@ -181,7 +181,7 @@ def test_a_bundle_shows_its_count_and_control_edges_are_apart():
     text += "; b/s = AddN(a/p, a/q, a/r); b/t = Neg(b/s, ^a/p, ^a/q)"
     outline = Outline(trace := gl.run(graphs.model(text), []))
     picture = Picture(svg.content(Scene(outline, trace), Map(outline).place(), Highlight())["svg"])
-    assert (picture.texts("data"), picture.texts("control")) == (["3"], ["2"])
+    assert (picture.texts("label", "data"), picture.texts("label", "control")) == (["3"], ["2"])
 
 
 def test_a_box_with_too_many_neighbours_stands_aside():

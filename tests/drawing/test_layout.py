@@ -4,8 +4,8 @@ import random
 import pytest
 
 import graphlab as gl
-from graphlab.drawing.geometry import PANE
 from graphlab.drawing.layout import lay_out
+from graphlab.drawing.map import FRAME
 from graphlab.support.wording import shorten_apart
 from tests import graphs
 
@@ -18,7 +18,7 @@ def test_boxes_never_overlap_and_routes_join_their_ends(seed):
     ]
     chain = {(box - 1, box) for box in range(1, len(sizes)) if rng.random() < 0.95}
     others = {tuple(rng.sample(range(len(sizes)), 2)) for _ in range(rng.choice([0, 3, 60]))}
-    layout = lay_out(sizes, sorted(chain | others), [], PANE)
+    layout = lay_out(sizes, sorted(chain | others), [], FRAME)
     rects = [(*layout.corners[box], *size) for box, size in enumerate(sizes)]
     for (x1, y1, w1, h1), (x2, y2, w2, h2) in itertools.combinations(rects, 2):
         assert x1 + w1 <= x2 or x2 + w2 <= x1 or y1 + h1 <= y2 or y2 + h2 <= y1
@@ -31,13 +31,13 @@ def test_boxes_never_overlap_and_routes_join_their_ends(seed):
 
 
 def test_a_long_chain_goes_in_columns():
-    layout = lay_out([(100, 34)] * 30, [(box, box + 1) for box in range(29)], [], PANE)
-    assert layout.scale > 0.85
+    layout = lay_out([(100, 34)] * 30, [(box, box + 1) for box in range(29)], [], FRAME)
+    assert layout.zoom(FRAME) > 0.95
 
 
 def test_graphviz_is_not_given_every_long_link():
     links = [(a, b) for a in range(48) for b in (a + 1, a + 20, a + 30) if b < 48]
-    routes = lay_out([(100, 34)] * 48, links, [], PANE).routes
+    routes = lay_out([(100, 34)] * 48, links, [], FRAME).routes
     assert 47 < len(routes) < len(links)
 
 

@@ -1,6 +1,6 @@
 // Pans and zooms `world` inside `frame`. A point p of the world is at p * zoom + (x, y).
-const LARGEST_FIT = 1.25;
-const LEGIBLE = 0.8;
+const LARGEST_FIT = 1.2;
+const LEGIBLE = 0.9091; // The smallest text is then 10 px.
 const MARGIN = 14;
 
 class Camera {
@@ -8,7 +8,7 @@ class Camera {
   y = 0;
   zoom = 1;
   bounds = [0, 0, 1, 1];
-  wanted = () => this.fit(); // Done again when the frame is resized, until the user moves.
+  wanted = () => this.fit(false, LEGIBLE); // Done again when the frame is resized, until the user moves.
 
   constructor(frame, world) {
     Object.assign(this, { frame, world });
@@ -28,12 +28,13 @@ class Camera {
     return Math.max(Math.min((clientWidth - margin) / width, (clientHeight - margin) / height), 0.01);
   }
 
-  fit(glides = false) {
+  // If the frame is too small for the least zoom, it shows the start of the map.
+  fit(glides = false, least = 0) {
     const [x, y, width, height] = this.bounds;
-    const zoom = Math.min(this.zoomFor(this.bounds), LARGEST_FIT);
-    const { clientWidth, clientHeight } = this.frame;
-    this.set(clientWidth / 2 - (x + width / 2) * zoom, clientHeight / 2 - (y + height / 2) * zoom, zoom, glides);
-    this.wanted = () => this.fit();
+    const zoom = Math.max(Math.min(this.zoomFor(this.bounds), LARGEST_FIT), least);
+    const centred = (start, length, frame) => Math.max((frame - length * zoom) / 2, 0) - start * zoom;
+    this.set(centred(x, width, this.frame.clientWidth), centred(y, height, this.frame.clientHeight), zoom, glides);
+    this.wanted = () => this.fit(false, least);
   }
 
   // Brings a rectangle in sight at a size that can be read, and moves no more than that takes.

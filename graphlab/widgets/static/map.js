@@ -2,12 +2,12 @@ const PARTS = `
 <div class="gl-map-tools">
   <input type="search" placeholder="Find a node" aria-label="Find a node">
   <button class="gl-map-next" title="Select the next node that changed. With Shift, the one before."></button>
+  <button class="gl-map-up" hidden></button>
   <label class="gl-map-colours">Colour by<select aria-label="Colour by"></select></label>
   <button class="gl-map-control" aria-pressed="true" title="Show or hide control edges">Control edges</button>
 </div>
 <div class="gl-map-stage">
   <div class="gl-map-frame" tabindex="0" role="group" aria-label="Map"><svg class="gm"><g></g></svg></div>
-  <button class="gl-map-up" hidden></button>
   <div class="gl-map-list" hidden></div>
 </div>
 <div class="gl-map-foot">
@@ -61,6 +61,7 @@ function listRow({ node, name, op, is_gone }) {
 }
 
 export default {
+  initialize,
   render({ model, el }) {
     el.classList.add("gl-map", "tex2jax_ignore", "mathjax_ignore");
     el.innerHTML = PARTS;
@@ -74,7 +75,7 @@ export default {
 
     const draw = () => {
       const picture = model.get("picture");
-      if (!picture.move) return;
+      if (!picture?.move) return;
       const before = rects();
       world.innerHTML = picture.svg; // Written in the kernel, with every name escaped.
       camera.bounds = picture.bounds;
@@ -87,7 +88,7 @@ export default {
     const move = ({ how, key }, before) => {
       const after = rects();
       const [was, rect] = [before.get(key), after.get(key)];
-      if (how === "fit" || !rect) return camera.fit();
+      if (how === "fit" || !rect) return camera.fit(false, LEGIBLE);
       const hasMoved = String([...before]) !== String([...after]);
       if (hasMoved && before.size) {
         const shift = was ? [rect[0] - was[0], rect[1] - was[1]] : [0, 0];
@@ -112,7 +113,7 @@ export default {
     };
 
     const list = () => {
-      const { title, rows, previous, next } = model.get("listing");
+      const { title, rows, previous, next } = model.get("listing") ?? {};
       part("list").hidden = !rows;
       if (!rows) return;
       const page = (start, label) => (start === null ? [] : [sender(`page:${start}`, { className: "gl-map-page" }, label)]);

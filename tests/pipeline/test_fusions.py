@@ -1,0 +1,89 @@
+"""A fused node is known by its main op, in the record and wherever it is shown."""
+
+import numpy as np
+import onnx
+import pytest
+
+import graphlab as gl
+from tests import corpus
+from tests.drawing.pictures import Picture
+
+# The bias moves before the Reshape first, so the convolution passes through a new node.
+LAYERS = """<ir_version: 10, opset_import: ["": 18]>
+g (float[1,2,4,4] x) => (float[1,2,16] y) <int64[3] shape = {1, 2, 16}> {
+    [conv] a = Conv(x, w)
+    [norm] b = BatchNormalization(a, c, c, c, c)
+    [flatten] d = Reshape(b, shape)
+    [shift] y = Add(d, bias)
+}"""
+
+
+@pytest.fixture(scope="module")
+def trace():
+    model = onnx.parser.parse_model(LAYERS)
+    for name, shape in {"w": (2, 2, 1, 1), "c": (2,), "bias": (2, 1)}.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.full(shape, 2, "f"), name))
+    return gl.run(gl.load(model), "fold_batch_norms")
+
+
+def known(model):
+    """By op: the name that it is known by, and the ops that it absorbed."""
+    graph = model.graph
+    return {
+        graph.op[node]: (graph.name_of(fusion.namesake), [part.op for part in fusion.absorbed])
+        for node, fusion in graph.fusions.items()
+        if graph.holds(node)
+    }
+
+
+def test_a_folded_layer_is_known_by_its_own_name_and_the_file_keeps_its_tensors(trace, tmp_path):
+    assert known(trace.model) == {
+        "Conv": ("conv", ["BatchNormalization", "Add"]),
+        "Reshape": ("flatten", []),
+    }
+    assert known(trace[0].model) == {}
+    saved = onnx.load(gl.save(trace.model, tmp_path / "m.onnx")).graph
+    assert [(node.op_type, *node.output) for node in saved.node][-1] == ("Reshape", "y")
+
+
+def test_the_map_keeps_the_layer_in_its_box_and_strikes_out_what_it_absorbed(trace):
+    picture = Picture(gl.draw(trace)).check()
+    assert picture.titles("gone") == ["norm", "shift"]
+    assert picture["conv"].note == "Conv + BatchNormalization, …"
+    assert len(picture.having("link", "data")) == 3
+    assert Picture(gl.draw(trace.model)).titles() == ["x", "conv", "flatten", "y"]
+
+
+def test_the_box_selects_the_node_that_does_its_work_at_each_step(trace):
+    view = gl.widgets.GraphView(trace)
+    view.handle_click("find:conv")
+    assert trace.model.graph.op[view.session.state.node] == "Conv"
+    assert trace.model.graph.holds(view.session.state.node)
+    view.session.selection = "shift"  # The name that the Reshape has now.
+    assert Picture(view._canvas.picture["svg"]).titles("selected") == ["flatten"]
+    view.session.step = 0
+    picture = Picture(view._canvas.picture["svg"])
+    assert (picture.titles("selected"), picture["conv"].note[:4]) == (["shift"], "Conv")
+
+
+def test_amounts_are_painted_on_the_box_of_the_layer(trace):
+    assert Picture(gl.draw(trace, colour="flops"))["conv"].tint is not None
+
+
+def test_what_fuse_makes_is_known_by_its_new_op():
+    trace = gl.run(gl.datasets.load("onnx_decoder"), "simplify,set_opset(23),fuse")
+    graph = trace.model.graph
+    [node, *_] = trace.model.nodes.query("op == 'RMSNormalization'").index
+    assert {"ReduceMean", "Sqrt"} <= {part.op for part in graph.fusions[node].absorbed}
+    [box] = [b for b in Picture(gl.draw(trace, int(node))).boxes if "selected" in b.classes]
+    assert (box.title, box.note[:14]) == ("RMSNormalization", "was ReduceMean")
+
+
+def test_every_convolution_of_a_public_model_keeps_its_name():
+    trace = gl.run(gl.load(corpus.path("onnx/densenet121-light.onnx")), "inference,simplify")
+    before, after = (
+        set(step.model.nodes.query("op == 'Conv'").index) for step in (trace[0], trace[-1])
+    )
+    fusions = trace.model.graph.fusions
+    assert before != after
+    assert {fusions[node].namesake if node in fusions else node for node in after} == before
