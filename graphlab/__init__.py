@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from graphlab.placement.schedule import schedule
     from graphlab.reporting import read_results, report
     from graphlab.rewriting import patterns
-    from graphlab.rewriting.driver import RulePass, rule
+    from graphlab.rewriting.rules import RulePass, rule
     from graphlab.splitting import Split, split
     from graphlab.sweeping import sweep
     from graphlab.tuning import tune

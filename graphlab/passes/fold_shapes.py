@@ -9,10 +9,11 @@ from graphlab.core.model import Model
 from graphlab.core.reasons import Guard
 from graphlab.core.types import Array, TensorType
 from graphlab.core.walks import downstream
-from graphlab.rewriting.driver import EachOutput, RulePass, rewrites
+from graphlab.rewriting.driver import EachOutput
 from graphlab.rewriting.layouts import reshape_to
 from graphlab.rewriting.match import Match
 from graphlab.rewriting.rule_guards import NAMED_OUTPUTS
+from graphlab.rewriting.rules import RulePass, rewrites
 
 DYNAMIC_SIZE = Guard(
     "dynamic_size", "It depends on a size that is only known at run time.", required=True

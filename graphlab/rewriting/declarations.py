@@ -8,7 +8,7 @@ from textwrap import dedent
 from typing import Any, NamedTuple, get_type_hints
 
 from graphlab.rewriting.base import Pass
-from graphlab.rewriting.driver import RulePass
+from graphlab.rewriting.rules import RulePass
 
 
 class PassOption(NamedTuple):

@@ -27,9 +27,9 @@ from graphlab.passes.fold_batch_norms.paths import (
     path_from_layer,
     widens,
 )
-from graphlab.rewriting.driver import RulePass, rewrites
 from graphlab.rewriting.match import Match, NoMatch
 from graphlab.rewriting.rule_guards import with_meaning
+from graphlab.rewriting.rules import RulePass, rewrites
 
 NO_LAYER = Guard(
     "no_layer", "No convolution or matrix product comes directly before it.", required=True

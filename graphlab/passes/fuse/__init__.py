@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
 from graphlab.passes.fuse import attention, formulas, rotary, variants
-from graphlab.rewriting.driver import RulePass
+from graphlab.rewriting.rules import RulePass
 
 
 @dataclass(frozen=True, repr=False)

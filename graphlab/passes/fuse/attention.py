@@ -16,10 +16,10 @@ from graphlab.ops import Op, Operand
 from graphlab.passes.fuse.formulas import PRECISION, check_precision
 from graphlab.passes.fuse.masks import WEAK_MASK, Masking
 from graphlab.passes.fuse.rotary import LAYOUT, stretched
-from graphlab.rewriting.driver import rule
 from graphlab.rewriting.match import Match
 from graphlab.rewriting.patterns import either, named, numbers, optional, variables
 from graphlab.rewriting.rule_guards import OPEN_SIZE
+from graphlab.rewriting.rules import rule
 
 EMPTY = Guard("empty", "An operand is always empty, which the fused op refuses.", required=True)
 

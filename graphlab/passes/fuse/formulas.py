@@ -7,9 +7,9 @@ import numpy as np
 from graphlab.core.graph import Tensor
 from graphlab.core.reasons import Guard
 from graphlab.ops import Erf, Gelu, LayerNorm, Op, Operand, ReduceMean, RMSNorm, Sqrt, Tanh
-from graphlab.rewriting.driver import rule
 from graphlab.rewriting.match import Match
 from graphlab.rewriting.patterns import either, near, numbers, optional, variables
+from graphlab.rewriting.rules import rule
 
 PRECISION = Guard(
     "precision", "The fused op takes float32 or float16, the same for all operands.", required=True

@@ -8,10 +8,10 @@ from graphlab.core.reasons import Guard
 from graphlab.core.types import Shape, Size
 from graphlab.ops import Op, Operand
 from graphlab.passes.fuse.formulas import PRECISION, check_precision
-from graphlab.rewriting.driver import rule
 from graphlab.rewriting.match import Match
 from graphlab.rewriting.patterns import either, variables
 from graphlab.rewriting.rule_guards import OPEN_SIZE
+from graphlab.rewriting.rules import rule
 
 NOT_HALVES = Guard(
     "not_halves", "What it rotates are not the two halves of one tensor's last axis.", required=True

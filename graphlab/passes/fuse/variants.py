@@ -5,9 +5,9 @@ from dataclasses import replace
 from graphlab import ops
 from graphlab.core.graph import Tensor
 from graphlab.ops import Op, Operand
-from graphlab.rewriting.driver import rule
 from graphlab.rewriting.match import Match
 from graphlab.rewriting.rule_guards import NEEDED_BEFORE
+from graphlab.rewriting.rules import rule
 
 _HEADS_FIRST = (0, 2, 1, 3)
 

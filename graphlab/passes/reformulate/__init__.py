@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 from graphlab.passes.reformulate import convolutions
 from graphlab.passes.reformulate.rows import head_by_head, rows_taken_first
-from graphlab.rewriting.driver import RulePass
+from graphlab.rewriting.rules import RulePass
 
 
 @dataclass(frozen=True, repr=False)

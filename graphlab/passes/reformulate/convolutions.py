@@ -16,9 +16,9 @@ from graphlab import ops
 from graphlab.core.graph import Tensor
 from graphlab.core.types import Array
 from graphlab.ops import Node, Op, Operand
-from graphlab.rewriting.driver import rule
 from graphlab.rewriting.match import Match
 from graphlab.rewriting.rule_guards import INEXPRESSIBLE
+from graphlab.rewriting.rules import rule
 
 _HEIGHT = 2  # The axis that a one-dimensional convolution gains.
 _CHANNELS_LAST, _CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)

@@ -7,9 +7,9 @@ from typing import TypeAlias
 from graphlab import ops
 from graphlab.core.graph import Tensor
 from graphlab.ops import Op, Operand
-from graphlab.rewriting.driver import rule
 from graphlab.rewriting.layouts import reshape_to
 from graphlab.rewriting.match import Match
+from graphlab.rewriting.rules import rule
 
 _Cuts: TypeAlias = dict[str, int]
 """By the field of an op: the axis along which that operand is cut when the output is."""

@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 from graphlab.passes.simplify_arithmetic import algebra, exports, movement
 from graphlab.passes.simplify_arithmetic.siblings import siblings_joined
-from graphlab.rewriting.driver import RulePass
+from graphlab.rewriting.rules import RulePass
 
 
 @dataclass(frozen=True, repr=False)

@@ -12,10 +12,10 @@ from graphlab.core.traits import Trait
 from graphlab.core.types import Array, numpy_dtype
 from graphlab.core.walks import upstream
 from graphlab.ops import Operand
-from graphlab.rewriting.driver import rewrites
 from graphlab.rewriting.layouts import fits_within
 from graphlab.rewriting.match import Match
 from graphlab.rewriting.rule_guards import with_meaning
+from graphlab.rewriting.rules import rewrites
 
 BROADCASTS = Guard(
     "broadcasts",

@@ -11,8 +11,8 @@ from graphlab.core.graph import Tensor
 from graphlab.core.types import Array, Size
 from graphlab.ops import Node, Operand
 from graphlab.passes.simplify_arithmetic.algebra import holds_only
-from graphlab.rewriting.driver import rule
 from graphlab.rewriting.match import Match
+from graphlab.rewriting.rules import rule
 
 _STATE_PORTS = (5, 6)  # Of the first hidden state, and an LSTM's first cell state.
 _Spreading: TypeAlias = (

@@ -9,9 +9,9 @@ from graphlab.core.meaning.symbols import least
 from graphlab.core.reasons import Guard
 from graphlab.ops import Operand
 from graphlab.passes.simplify_arithmetic.algebra import holds_only
-from graphlab.rewriting.driver import rewrites
 from graphlab.rewriting.layouts import keeps_order, rearrange
 from graphlab.rewriting.match import Match
+from graphlab.rewriting.rules import rewrites
 
 DYNAMIC_LAYOUT = Guard(
     "dynamic_layout",

@@ -7,8 +7,8 @@ import numpy as np
 
 from graphlab import ops
 from graphlab.core.graph import Tensor
-from graphlab.rewriting.driver import rule
 from graphlab.rewriting.match import Match
+from graphlab.rewriting.rules import rule
 
 _MOST_BYTES = 64 << 20  # Of the joined weights, which are in memory at once.
 
