@@ -89,8 +89,9 @@ class Preparer:
                 candidate.remarks = left_out_notes(model, candidate.calls)
             else:
                 _match_job(self._leader, candidate)
+            engine = self._workload.engine._replace(times_loading=True)
             candidate.program = format_of(model).prepare_timing(
-                runtime, model, candidate.calls, self._workload.engine
+                runtime, model, candidate.calls, engine
             )
         except (RunError, GraphlabError) as error:
             candidate.withdraw(error)

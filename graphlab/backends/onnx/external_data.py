@@ -24,6 +24,7 @@ from graphlab.support.files import Stamp, stamp_of, write_chunks
 _CHUNK_BYTES = 16 << 20
 _PAGE_BYTES = 4096  # Runtimes map large tensors into memory.
 _SMALL_ALIGNMENT = 64
+_LEAST_LENT_BYTES = 128 << 10
 _MOST_INNER_BYTES = 1024  # As in ONNX's own writer. Shape inference reads no external tensor.
 
 
@@ -52,7 +53,7 @@ class ScratchWeight:
     def __init__(self, value: Array, extent: ExternalBytes, owner: "ExternalData") -> None:
         self.extent, self._dtype, self._shape = extent, value.dtype, value.shape
         self._owner = owner  # The file is in its folder.
-        self.tensor = TensorProto(data_type=DTYPE_CODES[value.dtype.name], dims=value.shape)
+        self.tensor = outline_of(value)
         _point(self.tensor, extent.file.name, 0, extent.length)
         _delete_with(self, extent.file)
 
@@ -69,6 +70,7 @@ class ExternalData:
         self.stamps: dict[Path, Stamp | None] = {}  # Of the files beside it, on loading.
         self._new: weakref.WeakValueDictionary[str, ScratchWeight] = weakref.WeakValueDictionary()
         self._copies: dict[ExternalBytes, ExternalBytes] = {}
+        self._lent: dict[int, Path] = {}  # By the id of the data in memory.
         self._scratch_files: dict[str, Path] = {}  # By location.
 
     def survey(self, message: ModelProto) -> list[str]:
@@ -100,13 +102,25 @@ class ExternalData:
         """Move a new weight out of memory, if the model keeps its own weights in other files."""
         if not self.stamps or value.nbytes <= _MOST_INNER_BYTES:
             return value
-        outline = TensorProto(data_type=DTYPE_CODES.get(value.dtype.name), dims=value.shape)
-        if not is_raw(outline, value.nbytes):
+        if not is_raw(outline_of(value), value.nbytes):
             return value
-        data = np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
-        weight = ScratchWeight(value, self._write_scratch([data]), self)
+        weight = ScratchWeight(value, self._write_scratch([_raw(value)]), self)
         self._new[weight.extent.file.name] = weight
         return weight
+
+    def lend(self, tensor: TensorProto, data: Array | memoryview) -> bool:
+        """Point a tensor at a temporary copy of its data, if that is large and in memory.
+
+        The copy serves every run, for as long as the data itself lasts.
+        """
+        if self.stamps or data.nbytes < _LEAST_LENT_BYTES or not is_raw(tensor, data.nbytes):
+            return False
+        if id(data) not in self._lent:
+            self._lent[id(data)] = self._write_scratch([_raw(data)]).file
+            _delete_with(data, self._lent[id(data)])
+            weakref.finalize(data, self._lent.pop, id(data), None)
+        _point(tensor, self._lent[id(data)].name, 0, data.nbytes)
+        return True
 
     def new_weights_in(self, message: ModelProto) -> list[ScratchWeight]:
         """Return what a model must hold on to, if it names temporary files by itself."""
@@ -211,6 +225,14 @@ class ExternalData:
         if not file.is_relative_to(os.path.realpath(self.folder)):
             raise outside
         return file
+
+
+def outline_of(value: Array) -> TensorProto:
+    return TensorProto(data_type=DTYPE_CODES.get(value.dtype.name), dims=value.shape)
+
+
+def _raw(data: Array | memoryview) -> memoryview:
+    return np.ascontiguousarray(data).reshape(-1).view(np.uint8).data
 
 
 def repoint(located: Located, location: str) -> dict[ExternalBytes, int]:

@@ -110,14 +110,14 @@ class OnnxRuntime(ExternalPass):
     def _optimize(self, model: Model) -> Edit | Outcome:
         if model.format != "onnx":
             return Edit(model).skip(ForAnotherFormat("ONNX Runtime only takes ONNX models."))
-        from graphlab.backends.onnx.exchange import annotated_tensors, export, take_back
+        from graphlab.backends.onnx.exchange import annotated_tensors, export_to_optimize, take_back
         from graphlab.backends.onnx.runtime.plans import absorbers
 
         library = onnx.OnnxRunner.library
         library.require("Running ONNX Runtime's optimizer")
         with tempfile.TemporaryDirectory(prefix="graphlab-") as folder:
             path = Path(folder, "optimized.onnx")
-            given, data_folder = export(model, name_nodes=True)
+            given, data_folder = export_to_optimize(model)
             call(library, self.timeout, optimize, given, data_folder, self.level, path)
             optimized = path.read_bytes()
             after = take_back(model, optimized, align)

@@ -14,8 +14,7 @@ from graphlab.backends.running.program import (
     Recording,
     Span,
     TimedCall,
-    clock_for,
-    profiled_runs,
+    whole_run_times,
 )
 from graphlab.support.notes import Note
 
@@ -54,9 +53,15 @@ def time_kernels(program: Program, timeout: float) -> NodeTimes:
 
 def _measure(program: Program) -> NodeTimes:
     try:
-        return undisturbed(program.record())._replace(plan=program.plan)
+        times = undisturbed(program.record())._replace(plan=program.plan)
     except NoProfilerError as error:
         return _whole_runs(program, Note("no_profiler", "{why}", why=str(error)))
+    if not program.unprofiled_seconds:
+        return times
+    # Time between kernels that goes when the profiler does was the profiler's own.
+    in_kernels = sum(kernel.seconds for kernel in times.kernels)
+    unprofiled = _lower_quartile(program.unprofiled_seconds)
+    return times._replace(seconds=min(times.seconds, max(in_kernels, unprofiled)))
 
 
 def undisturbed(recordings: Sequence[Recording]) -> NodeTimes:
@@ -137,10 +142,6 @@ def own_times(spans: Sequence[Span]) -> list[float]:
 
 
 def _whole_runs(program: Program, why: str) -> NodeTimes:
-    times = []
-    with clock_for([program]) as clock, program.load() as run:
-        for _ in profiled_runs():
-            start = clock()
-            run()
-            times.append(clock() - start)
+    with program.load() as run:
+        times = whole_run_times(program, run)
     return NodeTimes(_lower_quartile(times), [], [why])

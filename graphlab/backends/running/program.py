@@ -31,6 +31,7 @@ class Engine(NamedTuple):
     optimizes: bool
     threads: int
     providers: Sequence[Any] | None = None  # ONNX Runtime's.
+    times_loading: bool = False  # So the weights must be where the saved file has them.
 
 
 def provider_name(provider: Any) -> str:
@@ -88,6 +89,7 @@ class Program(ABC):
     engine: Engine
     reports_fusions = False  # Its plan shows which nodes the runtime's optimizer joined.
     plan: Plan | None = None  # `record` sets it, if the runtime tells.
+    unprofiled_seconds: Sequence[float] = ()  # And these, if it can turn its profiler off.
 
     @abstractmethod
     def load(self) -> AbstractContextManager[Run]:
@@ -113,6 +115,11 @@ def profiled_runs() -> Iterator[int]:
         if number >= _LEAST_PROFILED_RUNS and time.perf_counter() > deadline:
             return
         yield number
+
+
+def whole_run_times(program: Program, run: Run) -> list[float]:
+    with clock_for([program]) as clock:
+        return [_time(run, 1, clock) for _ in profiled_runs()]
 
 
 # In the child process: timing programs side by side.

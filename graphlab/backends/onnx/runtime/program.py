@@ -24,6 +24,7 @@ from graphlab.backends.running.program import (
     TimedCall,
     profiled_runs,
     provider_name,
+    whole_run_times,
 )
 from graphlab.core.model import Model
 from graphlab.support.errors import UsageError, did_you_mean, listing
@@ -45,7 +46,8 @@ class OnnxProgram(Program):
 
         self.engine, self._calls, self._path = engine, calls, folder / "model.onnx"
         self.library = self.library._replace(sees_gpus=bool(engine.providers))
-        content, self._data_folder = export_to_time(with_interface(model, calls))
+        timed = with_interface(model, calls)
+        content, self._data_folder = export_to_time(timed, may_lend=not engine.times_loading)
         self._path.write_bytes(content)
         self._inputs = input_nodes(model.graph)
 
@@ -78,7 +80,9 @@ class OnnxProgram(Program):
             run()
         for _ in profiled_runs():
             run()
-        return list(json.loads(Path(session.end_profiling()).read_bytes(), strict=False))
+        path = Path(session.end_profiling())
+        self.unprofiled_seconds = whole_run_times(self, run)
+        return list(json.loads(path.read_bytes(), strict=False))
 
     def _runner(self, session: Any) -> Run:
         calls = [

@@ -45,7 +45,7 @@ class OnnxRunner(Runtime):
         self, model: Model, calls: Sequence[Call], nodes: Mask, inlets: Sequence[Inlet]
     ) -> Observations:
         """Only the main graph can give more outputs. The profiler tells which bodies ran."""
-        from graphlab.backends.onnx.pieces import export_watched
+        from graphlab.backends.onnx.exchange import export_watched
 
         graph = model.graph
         in_main = [inlet for inlet in inlets if graph.scope[inlet.node] == MAIN]
@@ -61,7 +61,7 @@ class OnnxRunner(Runtime):
     def run_piece(
         self, model: Model, piece: Piece, trials: Sequence[Sequence[Array]], *, whole: bool = False
     ) -> list[list[Value]]:
-        from graphlab.backends.onnx.pieces import export_piece
+        from graphlab.backends.onnx.exchange import export_piece
 
         _, outputs, calls = piece_calls(piece, trials)
         dtypes = {name: value.dtype for name, value in calls[0].feeds.items()}
@@ -74,9 +74,9 @@ class OnnxRunner(Runtime):
 
     @staticmethod
     def constants_job(model: Model, piece: Piece, fetch: Call, path: Path) -> Job:
-        from graphlab.backends.onnx.pieces import export_piece
+        from graphlab.backends.onnx.exchange import export_piece
 
-        content, data_folder = export_piece(model, piece, {}, fetch.fetches)
+        content, data_folder = export_piece(model, piece, {}, fetch.fetches, may_lend=False)
         return Job(content, session.run, (content, data_folder, [fetch], False))
 
     def seed_attributes(self, model: Model, node: int, seed: int) -> Mapping[str, object] | None:
