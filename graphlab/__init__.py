@@ -34,11 +34,10 @@ if TYPE_CHECKING:
     from graphlab.measuring.compare import compare
     from graphlab.measuring.profile import profile
     from graphlab.passes import Pass
-    from graphlab.pipeline.ablation import ablate, blocked_by_placement
+    from graphlab.pipeline.ablation import ablate, blocked_by_placement, every_ablation, every_order
     from graphlab.pipeline.runner import run
     from graphlab.pipeline.step import Step
     from graphlab.pipeline.trace import Trace
-    from graphlab.pipeline.variants import every_ablation, every_order
     from graphlab.placement.schedule import schedule
     from graphlab.reporting import read_results, report
     from graphlab.rewriting import patterns

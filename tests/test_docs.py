@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from graphlab.cli import main
-from graphlab.pipeline.text import built_in_passes
+from graphlab.pipeline.catalog import built_in_passes
 from scripts.manual import DOCS, api, concepts, gallery
 
 ROOT = DOCS.parent

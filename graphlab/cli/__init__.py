@@ -249,8 +249,8 @@ def sweep(
 def passes(name: str | None, markdown: bool) -> None:
     """List the passes and presets, or describe one."""
     from graphlab.cli import reference
+    from graphlab.pipeline.catalog import built_in_passes, user_passes
     from graphlab.pipeline.presets import PRESETS
-    from graphlab.pipeline.text import built_in_passes, user_passes
 
     known = user_passes() | built_in_passes()
     if name is None:

@@ -29,7 +29,7 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON inste
 
 def _load_plugins(context: click.Context, option: click.Parameter, paths: Sequence[Path]) -> None:
     for path in paths:
-        from graphlab.pipeline.plugins import load_plugin
+        from graphlab.pipeline.catalog import load_plugin
 
         load_plugin(path)
 

@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from graphlab.passes import Pass
+from graphlab.pipeline.catalog import built_in_passes, description, options, user_passes
 from graphlab.pipeline.presets import PRESETS
-from graphlab.pipeline.text import built_in_passes, user_passes
-from graphlab.rewriting.declarations import description, options
 
 _INTRODUCTION = """\
 # Passes

@@ -1,7 +1,10 @@
-"""Trying passes without committing to them: as they are, with guards off, or without devices."""
+"""Trying passes without committing to them: with guards off, without devices, in every order."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import permutations
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,19 +17,22 @@ from graphlab.core.reasons import Action
 from graphlab.core.tables import describe_nodes
 from graphlab.core.walks import execution_order
 from graphlab.passes import ClearDevices, FreezeVariables, Pass
+from graphlab.pipeline.catalog import built_in_passes, options
+from graphlab.pipeline.presets import Preset
 from graphlab.pipeline.runner import Pipeline, resolve, run
 from graphlab.pipeline.step import cause_of
-from graphlab.pipeline.text import built_in_passes
 from graphlab.rewriting.base import PRESERVED, GuardedPass
-from graphlab.rewriting.declarations import options
 from graphlab.rewriting.external import ExternalPass
 from graphlab.support.arguments import takes
-from graphlab.support.errors import EdgeLimitError, GraphlabError, PassError, UsageError
+from graphlab.support.errors import EdgeLimitError, GraphlabError, LimitError, PassError, UsageError
 
 _EDGE_BUDGET = 2_000_000
 _FIGURES = ["extra_nodes_removed", "edges_added", "control_edges_added", "transfers_added"]
 _MOST_TRIES = 25
 _PREVIEWED = ["nodes_removed", "nodes_added", "nodes_rewritten", "control_edges_added"]
+Named = TypeVar("Named")
+
+_MOST_PERMUTED = 7  # 5,040 orders.
 
 
 @takes("Model")
@@ -162,3 +168,51 @@ def handle(model: Model, node: int) -> str | int:
     """Return the name by which users can reach exactly this node, or else its id."""
     label = model.graph.label(node)
     return label if find_all(model.graph, label).tolist() == [node] else node
+
+
+# The usual sets of pipelines for a sweep, by name.
+
+
+def every_order(passes: Pipeline) -> dict[str, Pipeline]:
+    """Return every order of up to seven passes, by its pipeline text."""
+    entries = resolve(passes)
+    if len(entries) > _MOST_PERMUTED:
+        raise LimitError(
+            f"{len(entries)} passes have too many orders to run. Give at most {_MOST_PERMUTED}."
+        )
+    return dict(by_text(map(list, permutations(entries))))
+
+
+def every_ablation(pass_: Pass | str = "model_pruner") -> dict[str, Pipeline]:
+    """Return the pass as it is, with each guard off, and with all off, by its pipeline text."""
+    return {repr(variant): variant for variant in guard_variants(pass_).values()}
+
+
+def by_text(pipelines: Iterable[list[Pass | Preset]]) -> dict[str, list[Pass | Preset]]:
+    """Name pipelines by their text. A repeat is dropped; one that only prints alike is numbered."""
+    alike: dict[str, list[list[Pass | Preset]]] = {}
+    distinct = []
+    for entries in pipelines:
+        text = ",".join(map(repr, entries))
+        if not any(_same(earlier, entries) for earlier in alike.setdefault(text, [])):
+            alike[text].append(entries)
+            distinct.append((text, entries))
+    return numbered(distinct)
+
+
+def numbered(by_pipeline: Iterable[tuple[str, Named]]) -> dict[str, Named]:
+    """Key values by their pipeline text. Text that comes again gets (2), (3) and so on."""
+    named: dict[str, Named] = {}
+    seen: Counter[str] = Counter()
+    for text, value in by_pipeline:
+        seen[text] += 1
+        name = text or "no passes"
+        named[name if seen[text] == 1 else f"{name} ({seen[text]})"] = value
+    return named
+
+
+def _same(first: list[Pass | Preset], second: list[Pass | Preset]) -> bool:
+    try:
+        return first == second
+    except ValueError:  # An option is an array.
+        return False

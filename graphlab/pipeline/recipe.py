@@ -12,8 +12,7 @@ from typing import Any
 from graphlab import datasets
 from graphlab.core.model import Model
 from graphlab.core.roots import USER
-from graphlab.pipeline.plugins import plugin_of
-from graphlab.pipeline.text import built_in_passes, user_passes
+from graphlab.pipeline.catalog import built_in_passes, plugin_of, user_passes
 from graphlab.pipeline.trace import Trace
 from graphlab.support.errors import listing
 from graphlab.support.limits import MAX_NEW_EDGES

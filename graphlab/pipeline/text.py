@@ -7,20 +7,14 @@ import ast
 import warnings
 from dataclasses import fields
 
-from graphlab import passes
 from graphlab.passes import Pass
+from graphlab.pipeline.catalog import built_in_passes, user_passes
 from graphlab.pipeline.presets import PRESETS, Preset
 from graphlab.support.errors import LimitError, UsageError, did_you_mean
 from graphlab.support.limits import MAX_PIPELINE_CHARACTERS
 
 _WORDS = {"true": True, "false": False, "nan": float("nan"), "inf": float("inf")}
 _EXAMPLE = "Write it like: prune_unreachable,model_pruner(disable=['feeds_merge'])"
-
-
-def built_in_passes() -> dict[str, type[Pass]]:
-    """Return the passes by name, in the order in which `graphlab.passes` lists them."""
-    classes = (getattr(passes, name) for name in passes.__all__)
-    return {cls.name: cls for cls in classes if cls is not Pass}
 
 
 def parse_pipeline(text: str) -> list[Pass | Preset]:
@@ -79,17 +73,6 @@ def _entry(node: ast.expr) -> Pass | Preset:
         return known[name](*map(_value, call.args), **given)
     except TypeError as error:
         raise UsageError(f"Wrong options for {name}: {error}.") from error
-
-
-def user_passes() -> dict[str, type[Pass]]:
-    """Return the passes defined in this process. A redefinition replaces the earlier one."""
-    found: dict[str, type[Pass]] = {}
-    pending = [Pass]
-    while pending:
-        subclasses = pending.pop().__subclasses__()
-        pending += subclasses
-        found |= {cls.name: cls for cls in subclasses if not cls.__module__.startswith("graphlab.")}
-    return found
 
 
 def _value(node: ast.expr | None) -> object:

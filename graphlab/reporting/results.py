@@ -13,9 +13,9 @@ from graphlab.analysis.summaries import op_counts
 from graphlab.core.model import Model
 from graphlab.core.tables import records
 from graphlab.costing.costs import sizes_for
+from graphlab.pipeline.ablation import numbered
 from graphlab.pipeline.recipe import Recipe, load_options, preamble, recipe
 from graphlab.pipeline.trace import Trace, tuning_summary
-from graphlab.pipeline.variants import numbered
 from graphlab.placement.tables import traffic
 from graphlab.reporting import fates
 from graphlab.reporting.figures import Row

@@ -16,12 +16,11 @@ from graphlab.backends.loading import find_models
 from graphlab.backends.running.memory import memory_limit, within_memory
 from graphlab.costing.costs import shape_flags
 from graphlab.passes import Pass
-from graphlab.pipeline.plugins import plugin_of
+from graphlab.pipeline.ablation import by_text
+from graphlab.pipeline.catalog import built_in_passes, plugin_of
 from graphlab.pipeline.presets import Preset
 from graphlab.pipeline.recipe import shell_line
 from graphlab.pipeline.runner import Pipeline, resolve
-from graphlab.pipeline.text import built_in_passes
-from graphlab.pipeline.variants import by_text
 from graphlab.support.arguments import whole_number
 from graphlab.support.errors import FormatError, UsageError, import_extra
 from graphlab.support.files import user_path

@@ -7,7 +7,7 @@ import pandas as pd
 from graphlab import analysis, plots
 from graphlab.core.model import Model
 from graphlab.pipeline.ablation import ablatable_guards, ablate
-from graphlab.pipeline.text import built_in_passes
+from graphlab.pipeline.catalog import built_in_passes
 from graphlab.placement.schedule import Schedule
 from graphlab.plots.control_edges import NO_CONTROL_EDGES
 from graphlab.widgets.controls import Widget, column, dropdown, row, show_if

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import traitlets
 
-from graphlab.pipeline.text import built_in_passes
-from graphlab.rewriting.declarations import options
+from graphlab.pipeline.catalog import built_in_passes, options
 from graphlab.support.errors import GraphlabError
 from graphlab.support.notes import Option, as_argument, remark_of, worded
 from graphlab.workloads.shapes import Shapes

@@ -6,10 +6,10 @@ from typing import Any, Literal, NamedTuple, get_args, get_origin
 import ipywidgets
 
 from graphlab.passes import Pass
+from graphlab.pipeline.catalog import PassOption, built_in_passes, description, options, user_passes
 from graphlab.pipeline.presets import PRESETS
-from graphlab.pipeline.text import built_in_passes, parse_value, user_passes
+from graphlab.pipeline.text import parse_value
 from graphlab.rewriting.base import GuardedPass
-from graphlab.rewriting.declarations import PassOption, description, options
 from graphlab.support.errors import UsageError
 from graphlab.widgets.controls import Widget, checkbox, column, dropdown, row, show_if, text, toggle
 from graphlab.widgets.elements import Markup

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 import graphlab as gl
 from graphlab.cli import main
-from graphlab.pipeline.text import built_in_passes
+from graphlab.pipeline.catalog import built_in_passes
 from tests import hostile
 from tests.graphs import graph_def
 

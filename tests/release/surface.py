@@ -8,8 +8,8 @@ import pandas as pd
 
 import graphlab as gl
 from graphlab.cli import main
+from graphlab.pipeline.catalog import built_in_passes
 from graphlab.pipeline.presets import PRESETS
-from graphlab.pipeline.text import built_in_passes
 from graphlab.rewriting.match import Match
 from tests import graphs
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 import graphlab as gl
-from graphlab.pipeline.text import built_in_passes, parse_pipeline
+from graphlab.pipeline.catalog import built_in_passes
+from graphlab.pipeline.text import parse_pipeline
 from tests import graphs
 
 STORED = Path(__file__).with_name("stored")
