@@ -20,7 +20,7 @@ from graphlab.comparing.counterparts import (
     pair_ends,
 )
 from graphlab.comparing.distance import Values, stored_as
-from graphlab.comparing.stretches import Known, Runner, Stretches
+from graphlab.comparing.stretches import Known, Stretches, StretchRunner
 from graphlab.core.columns import NONE, int32
 from graphlab.core.editing.apply import apply
 from graphlab.core.editing.edit import Edit
@@ -42,7 +42,7 @@ from graphlab.workloads.workload import Workload, optional_inputs, user_values
 _OPEN_SIZE = 2  # With one token, attention would ignore its queries and keys.
 
 
-class Row(NamedTuple):
+class LayerRow(NamedTuple):
     name: str
     module: str
     op: str
@@ -58,7 +58,7 @@ class Row(NamedTuple):
 
 
 class Layers(NamedTuple):
-    rows: list[Row]
+    rows: list[LayerRow]
     tensors: int  # How many the earlier model computes.
     fed: tuple[Mapping[str, Array], Mapping[str, Array]]  # To each model, in the first call.
     no_own_error: str  # Why some rows have none.
@@ -76,7 +76,7 @@ def compare_layers(before: Model, after: Model, workload: Workload) -> Layers:
         earlier = _runner(old, old_runtime, old_calls, fetched)
         later = _runner(new, new_runtime, new_calls, wanted)
         stretches = Stretches(earlier, later, find_counterparts(earlier.side, later.side))
-        rows: dict[Tensor, Row] = {}
+        rows: dict[Tensor, LayerRow] = {}
         describe, outputs = _Describer(before, old), set(earlier.side.outputs.values())
         for layer in stretches:
             tensor, apart, own_error = layer.earlier, layer.distance, layer.own_error
@@ -86,7 +86,7 @@ def compare_layers(before: Model, after: Model, workload: Workload) -> Layers:
             if tensor in rows:  # The later model holds it twice, as integers and as floats.
                 own_error = max(own_error or 0, rows[tensor].own_error or 0) or own_error
             is_output = not outputs.isdisjoint(earlier.side.dequantized.get(tensor, [tensor]))
-            rows[tensor] = Row(
+            rows[tensor] = LayerRow(
                 own_error=own_error,
                 is_output=is_output or layer.later in later.side.outputs.values(),
                 name_after=new.source.tensor_name(new.graph, layer.later),
@@ -205,14 +205,14 @@ def _handed_on(
 
 def _runner(
     model: Model, runtime: Runtime, calls: Sequence[Mapping[str, Array]], fetched: set[str]
-) -> Runner:
+) -> StretchRunner:
     fed: Known = {_find(model, name): [call[name] for call in calls] for name in calls[0]}
     outputs = [root for root in model.root_rows if root.role == "fetch" and root.name in fetched]
     side = Activations(_seeded(model, runtime), fed, outputs)
     if not side.outputs:
         text = "no fetch of {model} gives a tensor; name one with {option:fetch}"
         raise RunError(Note("no_output", text, model=model.name))
-    return Runner(side, runtime, fed, len(calls))
+    return StretchRunner(side, runtime, fed, len(calls))
 
 
 def _seeded(model: Model, runtime: Runtime) -> Model:

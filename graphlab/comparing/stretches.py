@@ -36,7 +36,7 @@ Known = dict[Tensor, list[Array]]
 """Values as a model stores them, one for each call."""
 
 
-class Layer(NamedTuple):
+class LayerPair(NamedTuple):
     earlier: Tensor
     later: Tensor
     distance: Distance
@@ -50,7 +50,7 @@ class _Pair(NamedTuple):
     apart: Distance
 
 
-class Runner:
+class StretchRunner:
     """One model, and those of its values that the coming stretches start from."""
 
     def __init__(self, side: Activations, runtime: Runtime, fed: Known, calls: int) -> None:
@@ -103,13 +103,15 @@ class Runner:
 
 
 class Stretches:
-    def __init__(self, before: Runner, after: Runner, counterparts: Sequence[Counterpart]) -> None:
+    def __init__(
+        self, before: StretchRunner, after: StretchRunner, counterparts: Sequence[Counterpart]
+    ) -> None:
         self._before, self._after, self._counterparts = before, after, counterparts
         self._given: Known = {}  # The earlier model's values, by the later one's tensors.
         self._has_differed = False
         self.no_own_error = ""  # Why a stretch did not run on those.
 
-    def __iter__(self) -> Iterator[Layer]:
+    def __iter__(self) -> Iterator[LayerPair]:
         start, put_off = 0, list[Counterpart]()
         for end in self._ends():
             now, later = [*put_off, *self._counterparts[start:end]], self._counterparts[end:]
@@ -164,7 +166,7 @@ class Stretches:
 
     def _with_own_errors(
         self, pairs: Mapping[Tensor, _Pair], coming: Sequence[Tensor]
-    ) -> Iterator[Layer]:
+    ) -> Iterator[LayerPair]:
         side = self._after.side
         for new, pair in pairs.items():
             stored = pair.expected.stored_like(pair.actual)
@@ -179,7 +181,7 @@ class Stretches:
                 values = pair.actual._replace(arrays=arrays)
                 if values.is_like(pair.expected):
                     own_error = distance(pair.expected, values).error
-            yield Layer(pair.earlier, new, pair.apart, own_error)
+            yield LayerPair(pair.earlier, new, pair.apart, own_error)
 
     def _run_alone(self, now: Sequence[Tensor], coming: Sequence[Tensor]) -> Known:
         """Compute each tensor from the earlier model's values for those that it follows from."""

@@ -8,7 +8,7 @@ import pandas as pd
 from graphlab.backends.loading import load
 from graphlab.backends.registry import format_of
 from graphlab.backends.running.child import RunError
-from graphlab.comparing.layers import Layers, Row, compare_layers
+from graphlab.comparing.layers import LayerRow, Layers, compare_layers
 from graphlab.core.columns import TEXT
 from graphlab.core.model import Model
 from graphlab.core.tables import records
@@ -22,7 +22,7 @@ from graphlab.support.wording import counted, duration, percent
 from graphlab.workloads.shapes import Shapes
 from graphlab.workloads.workload import Values, Workload
 
-_COLUMNS = dict.fromkeys(Row._fields, TEXT) | {"is_output": "bool", "id": "Int64"}
+_COLUMNS = dict.fromkeys(LayerRow._fields, TEXT) | {"is_output": "bool", "id": "Int64"}
 _COLUMNS |= dict.fromkeys(["error", "own_error", "cosine", "max_error"], "float64")
 _MODULES_NAMED = 3
 
@@ -97,7 +97,7 @@ def compare(
 
 
 def _notes(
-    layers: Layers, broken: Sequence[Row], before: Model, after: Model, *, is_made_up: bool
+    layers: Layers, broken: Sequence[LayerRow], before: Model, after: Model, *, is_made_up: bool
 ) -> list[str]:
     notes: list[str] = []
     for row in broken:

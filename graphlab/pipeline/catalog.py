@@ -10,7 +10,6 @@ from textwrap import dedent
 from typing import Any, NamedTuple, get_type_hints
 
 from graphlab import passes
-from graphlab.passes import Pass
 from graphlab.rewriting.base import Pass
 from graphlab.rewriting.rules import RulePass
 from graphlab.support.errors import UsageError

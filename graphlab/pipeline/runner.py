@@ -11,7 +11,7 @@ from graphlab.passes import Pass
 from graphlab.pipeline.presets import Plan, Preset
 from graphlab.pipeline.step import Step, run_step
 from graphlab.pipeline.text import parse_pipeline
-from graphlab.pipeline.trace import Part, Trace
+from graphlab.pipeline.trace import PipelinePart, Trace
 from graphlab.support.arguments import whole_number
 from graphlab.support.errors import UsageError
 from graphlab.support.limits import MAX_NEW_EDGES
@@ -47,7 +47,7 @@ def run(
     edge_budget = whole_number("edge_budget", edge_budget, least=0)
     steps, parts = list(model), list(model.parts)
     covered = parts[-1].last_step if parts else 0  # Less than all, if a preset was cut short.
-    parts += [Part(repr(step.pass_), step.index) for step in steps[covered + 1 :]]
+    parts += [PipelinePart(repr(step.pass_), step.index) for step in steps[covered + 1 :]]
 
     for entry in resolve(pipeline):
         plan = entry.plan() if isinstance(entry, Preset) else _alone(entry)
@@ -62,7 +62,7 @@ def run(
             if on_step is not None:
                 on_step(step)
             pass_ = _advance(plan, changed=step.status == "changed")
-        parts.append(Part(repr(entry), len(steps) - 1))
+        parts.append(PipelinePart(repr(entry), len(steps) - 1))
     return Trace(tuple(steps), tuple(parts))
 
 

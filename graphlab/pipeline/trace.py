@@ -24,7 +24,7 @@ from graphlab.support.wording import counted, duration
 _MOST_STEPS_IN_FULL = 10
 
 
-class Part(NamedTuple):
+class PipelinePart(NamedTuple):
     """One entry of the pipeline as it was asked for. A preset makes several steps."""
 
     text: str
@@ -38,7 +38,7 @@ class Trace:
     __all__ = ("decisions", "model", "pipeline", "reasons", "steps", "tuning", "warnings", "why")
 
     _steps: tuple[Step, ...]
-    parts: tuple[Part, ...] = ()
+    parts: tuple[PipelinePart, ...] = ()
 
     @property
     def model(self) -> Model:

@@ -20,7 +20,7 @@ from graphlab.placement.schedule import too_little_is_known
 from graphlab.placement.times import Seconds, profiled_names, time_nodes
 from graphlab.splitting import cuts
 from graphlab.splitting.blocks import Blocks
-from graphlab.splitting.building import Builder
+from graphlab.splitting.building import PieceBuilder
 from graphlab.splitting.result import Split
 from graphlab.support.arguments import takes, whole_number
 from graphlab.support.errors import LimitError, UsageError
@@ -83,7 +83,7 @@ def split(
         pieces = cuts.at_modules(blocks, modules)
     else:
         pieces = cuts.balanced(blocks, times.work, hardware, len(devices))
-    return Split(Builder(blocks, pieces), times, machine, hardware, devices)
+    return Split(PieceBuilder(blocks, pieces), times, machine, hardware, devices)
 
 
 def _machine(into: object, modules: object, supported: object) -> Machine:

@@ -36,7 +36,7 @@ class Contents(NamedTuple):
     measured: dict[int, Tensor]  # By node: what it takes a size from, in place of its own input.
 
 
-class Builder:
+class PieceBuilder:
     def __init__(self, blocks: Blocks, pieces: Ids) -> None:
         self.blocks, self.model, self.graph = blocks, blocks.run.model, blocks.graph
         self.count = int(pieces.max()) + 1

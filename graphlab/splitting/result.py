@@ -23,7 +23,7 @@ from graphlab.core.traits import Trait
 from graphlab.costing.run import unnamed_fetches
 from graphlab.placement.schedule import too_little_is_known
 from graphlab.placement.times import BASES, Times
-from graphlab.splitting.building import Builder
+from graphlab.splitting.building import PieceBuilder
 from graphlab.splitting.checking import names_of, run_in_turn
 from graphlab.support.errors import FormatError
 from graphlab.support.files import staged_together, user_path
@@ -59,7 +59,12 @@ class Split(Sequence[Model]):
     )
 
     def __init__(
-        self, builder: Builder, times: Times, machine: Machine, hardware: Hardware, devices: Ids
+        self,
+        builder: PieceBuilder,
+        times: Times,
+        machine: Machine,
+        hardware: Hardware,
+        devices: Ids,
     ) -> None:
         """`devices` has each piece's place in the hardware."""
         self.whole, self.machine = builder.model, machine

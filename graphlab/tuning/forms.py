@@ -34,7 +34,7 @@ class Form(NamedTuple):
         return self._replace(change=replace(self.change, only=nodes))
 
 
-class Candidate(NamedTuple):
+class FormCandidate(NamedTuple):
     form: Form
     trace: Trace
     step: int  # The first one that the form's own change made.
@@ -70,7 +70,7 @@ def built_in() -> list[Form]:
     ]
 
 
-def apply(form: Form, start: Trace) -> Candidate | None:
+def apply(form: Form, start: Trace) -> FormCandidate | None:
     """Return None if the form applies nowhere. The result is not tidied yet."""
     trace = run(start, form.change)
     changed = [step for step in list(trace)[len(start) :] if step.status == "changed"]
@@ -79,10 +79,10 @@ def apply(form: Form, start: Trace) -> Candidate | None:
     size = start.model.graph.size
     touched = _decided(changed, size, set(Action) - {Action.KEPT})
     nodes = _decided(changed, size, {Action.REWRITTEN}) or touched
-    return Candidate(form, trace, changed[0].index, nodes, touched)
+    return FormCandidate(form, trace, changed[0].index, nodes, touched)
 
 
-def tidied(candidate: Candidate) -> Candidate:
+def tidied(candidate: FormCandidate) -> FormCandidate:
     return candidate._replace(trace=run(candidate.trace, [*candidate.form.then, TIDYING]))
 
 
@@ -97,7 +97,7 @@ def _decided(steps: Sequence[Step], size: int, actions: set[Action]) -> tuple[in
     return tuple(sorted(node for node in found if node < size))
 
 
-def groups(model: Model, candidate: Candidate) -> list[Group]:
+def groups(model: Model, candidate: FormCandidate) -> list[Group]:
     """Group the nodes that do the same work, as those of a repeated layer do."""
     alike, graph = defaultdict(list), model.graph
     for node in candidate.nodes:

@@ -18,7 +18,7 @@ from graphlab.core.model import Model
 from graphlab.core.reasons import Action, Decision, Guard, Measured
 from graphlab.core.tables import SentenceTable, records
 from graphlab.pipeline.step import Step
-from graphlab.pipeline.trace import Part, Trace
+from graphlab.pipeline.trace import PipelinePart, Trace
 from graphlab.rewriting.base import Pass
 from graphlab.support.notes import Note, join_notes
 from graphlab.tuning.races import Timing
@@ -58,7 +58,10 @@ def recorded(given: Trace, search: Search, timed: Mapping[str, Any]) -> Trace:
     """Continue the given trace with the steps that were taken, and one for all that was tried."""
     best, offset = search.best, len(given) - 1
     steps = [*given, *(replace(step, index=step.index + offset) for step in list(best)[1:])]
-    parts = [*given.parts, *(Part(part.text, part.last_step + offset) for part in best.parts)]
+    parts = [
+        *given.parts,
+        *(PipelinePart(part.text, part.last_step + offset) for part in best.parts),
+    ]
     model, declined = best.model, []
     for trial in search.trials:
         reason, candidate = _reason(trial), trial.candidate
@@ -87,7 +90,7 @@ def recorded(given: Trace, search: Search, timed: Mapping[str, Any]) -> Trace:
         tuple(decision for decision in declined if len(decision.nodes)),
         tuning=table,
     )
-    return Trace((*steps, last), (*parts, Part("", last.index)))
+    return Trace((*steps, last), (*parts, PipelinePart("", last.index)))
 
 
 def _with_reason(step: Step, nodes: tuple[int, ...], reason: Measured) -> Step:

@@ -26,7 +26,7 @@ from graphlab.rewriting.base import GuardedPass
 from graphlab.support.errors import GraphlabError, UsageError
 from graphlab.support.notes import Note, join_notes, remark_of
 from graphlab.tuning import forms
-from graphlab.tuning.forms import Candidate, Form
+from graphlab.tuning.forms import Form, FormCandidate
 from graphlab.tuning.races import Budget, Racetrack, Timing
 from graphlab.verification import verify
 
@@ -40,7 +40,7 @@ _OUT_OF_TIME = Note(
 
 @dataclass(eq=False)
 class Trial:
-    candidate: Candidate
+    candidate: FormCandidate
     timing: Timing
     outcome: str  # A key of `record.OUTCOMES`.
     detail: str = ""
@@ -152,7 +152,7 @@ class Search:
             self._converted = {current: current if converted.model is current.model else converted}
         return self._converted[current]
 
-    def _apply(self, form: Form) -> Candidate | None:
+    def _apply(self, form: Form) -> FormCandidate | None:
         # An earlier form may have replaced the nodes that this one names.
         base, only = self._base(form), getattr(form.change, "only", None) or ()
         if not all(base.model.graph.holds(node) for node in only if isinstance(node, int)):
@@ -175,7 +175,7 @@ class Search:
             self._tried.remove((reasons, candidate.nodes))
         return is_taken
 
-    def _race(self, reference: Trace, candidate: Candidate, spare: Callable[[], float]) -> bool:
+    def _race(self, reference: Trace, candidate: FormCandidate, spare: Callable[[], float]) -> bool:
         timing = self.track.screen(reference.model, candidate.trace.model, spare)
         if timing.failure:
             outcome = "fails"

@@ -20,7 +20,7 @@ from graphlab.verification import ordering
 from graphlab.verification.change import Change, Crossing
 from graphlab.verification.comparison import Gap, Tolerance, compare, is_flat, worst
 from graphlab.verification.experiment import Experiment, has_state
-from graphlab.verification.pieces import Pieces
+from graphlab.verification.pieces import PieceTrials
 from graphlab.verification.sides import Side
 from graphlab.workloads.critical_values import follows_from_inputs
 
@@ -106,7 +106,7 @@ class Inspection:
         alone: dict[Crossing, Gap | str] = {}
         if unseen or flat or flat_outputs or not self._change.is_routine:
             tolerance = self._tolerance._replace(epsilon=self._epsilons.max())
-            pieces = Pieces(self._change, self._experiment, tolerance, self._batch_size)
+            pieces = PieceTrials(self._change, self._experiment, tolerance, self._batch_size)
             alone = pieces.unseen(
                 sorted(unseen, key=lambda c: ran[_inlets(c)[1].node])
             ) | pieces.masked([*flat_outputs, *flat])

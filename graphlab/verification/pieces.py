@@ -31,7 +31,7 @@ Trials: TypeAlias = list[dict[Tensor, Array]]
 """Values for the inputs of two pieces, by the earlier model's tensors."""
 
 
-class Pieces:
+class PieceTrials:
     """Cuts out what computes the old and the new value of crossings, and feeds both alike.
 
     A wide piece reaches back to the model's inputs or the body's arguments, so that its values

@@ -48,7 +48,7 @@ _LEAST_BOUND, _CHEAP_BOUND, _USUAL_BOUND, _MOST_BOUND = 3, 64, 8192, 1 << 20
 _BYTES_FOR_A_TRY = 1 << 29  # And four times the weights.
 
 
-class Group(NamedTuple):
+class FetchGroup(NamedTuple):
     """Outputs that one call fetches together."""
 
     signature: str
@@ -236,7 +236,7 @@ def group_fetches(
     fetches: Sequence[Root],
     inputs: Inputs,
     fixed: Collection[str] = (),
-) -> tuple[list[Group], dict[str, str]]:
+) -> tuple[list[FetchGroup], dict[str, str]]:
     """Plan a call for each signature, and for each fetch with an effect.
 
     Also returns the fetches that must not run, each with a clause that says why.
@@ -269,7 +269,7 @@ def group_fetches(
             [n for n in names if not (can_part and has_effect[nodes[n]])],
             *([n] for n in apart),
         ]
-        groups += [Group(signature, fed, part) for part in parts if part]
+        groups += [FetchGroup(signature, fed, part) for part in parts if part]
     made = {name for group in groups for name in group.fetches}
     return groups, {name: why for name, why in refused.items() if name not in made}
 

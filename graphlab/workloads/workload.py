@@ -9,7 +9,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from graphlab.backends.running.base import Settings
+from graphlab.backends.running.base import RunSettings
 from graphlab.backends.running.program import Engine
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.model import Model
@@ -100,9 +100,9 @@ class Workload:
                 fitting[name] = sizes
         return replace(self, shapes=fitting)
 
-    def settings(self, folder: Path, checkpoint: Path | None = None) -> Settings:
+    def settings(self, folder: Path, checkpoint: Path | None = None) -> RunSettings:
         """Return what a runtime needs, with `folder` for its scratch files."""
-        return Settings(
+        return RunSettings(
             folder=folder,
             timeout=self.timeout,
             seed=self.seed,

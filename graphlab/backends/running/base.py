@@ -68,7 +68,7 @@ class Observations(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Settings:
+class RunSettings:
     folder: Path  # For scratch files.
     timeout: float
     seed: int
@@ -86,7 +86,7 @@ class Runtime(ABC):
     orders_outputs = True  # Callers may take outputs by their position.
     uses_gpus = False
 
-    def __init__(self, first: Model, settings: Settings) -> None:
+    def __init__(self, first: Model, settings: RunSettings) -> None:
         if settings.device != "cpu" and not self.uses_gpus:
             text = "graphlab runs {title} on the CPU only, so {option:device} cannot be {device!r}."
             raise UsageError(
@@ -128,7 +128,7 @@ class Runtime(ABC):
         finally:
             self.most_bytes = sys.maxsize
 
-    def for_other(self, model: Model, settings: Settings) -> Runtime:
+    def for_other(self, model: Model, settings: RunSettings) -> Runtime:
         """Return a runtime for a model from another file, which has its own stored state."""
         return type(self)(model, settings)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphlab import ops
 from graphlab.backends.tensorflow.op_table import TABLE
-from graphlab.backends.tensorflow.payload import Payload, set_attributes
+from graphlab.backends.tensorflow.payload import GraphPayload, set_attributes
 from graphlab.backends.tensorflow.registry import output_runs, registry
 from graphlab.backends.tensorflow.schema import Message, full
 from graphlab.backends.tensorflow.values import decode_attribute, dtype_name
@@ -26,7 +26,7 @@ class TensorFlowDialect(Dialect):
     table = TABLE
     reference_mark = "$"
 
-    def __init__(self, payload: Payload, own_ops: frozenset[str]) -> None:
+    def __init__(self, payload: GraphPayload, own_ops: frozenset[str]) -> None:
         self._payload, self._own_ops = payload, own_ops
 
     def stored_bytes(self, graph: Graph, constant: int) -> int | None:

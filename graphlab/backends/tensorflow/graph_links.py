@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphlab.backends.tensorflow.payload import Payload
+from graphlab.backends.tensorflow.payload import GraphPayload
 from graphlab.backends.tensorflow.registry import registry
 from graphlab.backends.tensorflow.schema import Message
 from graphlab.backends.tensorflow.values import dtype_code, named_functions
@@ -38,7 +38,7 @@ _TAKES_REMOTE_HANDLES = re.compile(  # The ops that TensorFlow exempts from join
 )
 
 
-def add_links(graph: Graph, payload: Payload, library: Message, worth_decoding: Ids) -> Graph:
+def add_links(graph: Graph, payload: GraphPayload, library: Message, worth_decoding: Ids) -> Graph:
     row_of = {function.signature.name: row for row, function in payload.functions.items()}
     traits = graph.traits.copy()
     calls = _between_functions(payload, library, row_of)
@@ -99,7 +99,7 @@ def _custom_gradient(attr: Message) -> bytes:
     return b"" if name.startswith(b"PartitionedCall") else name
 
 
-def _control_outputs(graph: Graph, payload: Payload) -> list[int]:
+def _control_outputs(graph: Graph, payload: GraphPayload) -> list[int]:
     listed = {
         row: set(function.control_ret.values()) for row, function in payload.functions.items()
     }
@@ -122,7 +122,7 @@ def _callees(attr: Message) -> list[tuple[str, int]]:
 
 
 def _between_functions(
-    payload: Payload, library: Message, row_of: dict[str, int]
+    payload: GraphPayload, library: Message, row_of: dict[str, int]
 ) -> list[tuple[int, int, int]]:
     """A function needs its gradient, and the runtime may swap it for another implementation."""
     pairs = [(entry.gradient_func, entry.function_name) for entry in library.gradient]
@@ -144,7 +144,7 @@ def _between_functions(
     ]
 
 
-def _channels(graph: Graph, payload: Payload) -> Edges:
+def _channels(graph: Graph, payload: GraphPayload) -> Edges:
     def by_tensor_name(trait: Trait) -> list[tuple[tuple[int, bytes], int]]:
         nodes = np.flatnonzero(graph.has(trait)).tolist()
         names = [payload.stored_node(node).attr["tensor_name"].s for node in nodes]

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from graphlab.backends.tensorflow.graph_links import add_links
 from graphlab.backends.tensorflow.node_columns import Listed, read_columns
-from graphlab.backends.tensorflow.payload import Payload
+from graphlab.backends.tensorflow.payload import GraphPayload
 from graphlab.backends.tensorflow.registry import (
     first_port,
     has_fixed_outputs,
@@ -113,7 +113,7 @@ class _Boundaries:
 class TakenNodes(NamedTuple):
     """The nodes of a GraphDef. They keep no part of its message alive."""
 
-    payload: Payload
+    payload: GraphPayload
     scope: Ids
     boundaries: _Boundaries
 
@@ -163,7 +163,7 @@ def take_nodes(graph_def: Message, label: str) -> TakenNodes:
     functions = graph_def.library.function
     op_count = len(graph_def.node) + sum(len(function.node_def) for function in functions)
     check_node_count(op_count + len(functions), label)
-    payload, extra = Payload(label, graph_def.node[:]), _Boundaries()
+    payload, extra = GraphPayload(label, graph_def.node[:]), _Boundaries()
     graph_def.ClearField("node")
     scopes = [np.full(len(payload.records), MAIN, np.int32)]
     for stored in functions:
@@ -213,7 +213,7 @@ def _resolve(
     return named[first[own] != named], [first[some] for some in wanted]
 
 
-def _flat_ports(payload: Payload, op: Labels, src: Ids, inputs: InputColumns) -> Ids:
+def _flat_ports(payload: GraphPayload, op: Labels, src: Ids, inputs: InputColumns) -> Ids:
     """Turn positions within output arguments into port numbers."""
     port = inputs.port.copy()
     starts: dict[tuple[str | int, str], int | None] = {}  # By op, or else by node.
@@ -240,7 +240,7 @@ def _flat_ports(payload: Payload, op: Labels, src: Ids, inputs: InputColumns) ->
     return port
 
 
-def _traits(payload: Payload, op: Labels, scope: Ids, kind: np.ndarray) -> np.ndarray:
+def _traits(payload: GraphPayload, op: Labels, scope: Ids, kind: np.ndarray) -> np.ndarray:
     def of_op(name: str) -> tuple[Trait, bool]:
         if (function := payload.signatures.get(name)) is None:
             return op_traits(name), must_run_in_body(name)

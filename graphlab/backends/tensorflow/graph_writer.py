@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphlab.backends.tensorflow.node_columns import COLOCATION_PREFIX
-from graphlab.backends.tensorflow.payload import Payload
+from graphlab.backends.tensorflow.payload import GraphPayload
 from graphlab.backends.tensorflow.registry import output_at
 from graphlab.backends.tensorflow.schema import Message, view
 from graphlab.backends.tensorflow.values import decode_shape, encode_shape
@@ -21,7 +21,7 @@ from graphlab.support.errors import FormatError
 
 
 class GraphWriter:
-    def __init__(self, graph: Graph, payload: Payload, original: Graph) -> None:
+    def __init__(self, graph: Graph, payload: GraphPayload, original: Graph) -> None:
         self.graph, self.payload = graph, payload
         origin = np.maximum(graph.origin, 0)
         is_stored = (graph.origin != NONE) & graph.alive
@@ -182,7 +182,7 @@ def _links_differ(now: Edges, then: Edges, stored_as: Ids, original: Graph) -> M
 # Keeping the shapes that a saved file states true: TensorFlow believes them as it imports it.
 
 
-def with_stale_shapes_marked(model: Model, payload: Payload) -> Model:
+def with_stale_shapes_marked(model: Model, payload: GraphPayload) -> Model:
     """A file with fixed inputs is not searched, since TensorFlow refuses one that is stale."""
     inputs = (model.source.declared_type(model.graph, fed) for fed in model.fed_tensors)
     if all(known.fixed_shape is not None for known in inputs):

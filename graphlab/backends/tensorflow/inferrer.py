@@ -11,7 +11,7 @@ import numpy as np
 from graphlab.backends.inference import outputs_by_node, runtime_missed
 from graphlab.backends.running.child import RunError, call
 from graphlab.backends.tensorflow.dialect import TensorFlowDialect
-from graphlab.backends.tensorflow.payload import Payload
+from graphlab.backends.tensorflow.payload import GraphPayload
 from graphlab.backends.tensorflow.savers import ASSIGN_OPS, RESTORE_OPS
 from graphlab.backends.tensorflow.schema import full
 from graphlab.backends.tensorflow.session import LIBRARY, VARIABLE_OPS
@@ -33,7 +33,7 @@ _ARRAY_READS = {"TensorArrayReadV3": 0, "TensorArrayGatherV3": 1}
 _LARGEST_SHAPE_BYTES = 1024  # Shape functions read the values of small tensors only.
 
 
-def infer(model: Model, payload: Payload, question: Question) -> Typing:
+def infer(model: Model, payload: GraphPayload, question: Question) -> Typing:
     graph, source = model.graph, model.source
     here, outputs = source.inferrer(graph, question), outputs_by_node(model)
     alike = np.where(graph.of_kind(Kind.ARGUMENT), np.arange(graph.size), source.alike(graph))
@@ -196,7 +196,7 @@ class _Inferrer(Inferrer):
         given: Mapping[int, list[TensorType]],
         bodies: Mapping[int, int],
     ) -> None:
-        super().__init__(graph, TensorFlowDialect(Payload("", []), frozenset()), question)
+        super().__init__(graph, TensorFlowDialect(GraphPayload("", []), frozenset()), question)
         self._tf, self._scratch = tf, tf.compat.v1.get_default_graph()
         self._records, self._given, self._bodies = records, given, bodies
         self._hints = _Hints(graph)

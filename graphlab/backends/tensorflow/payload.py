@@ -17,7 +17,7 @@ _SMALL_RECORD_BYTES = 2048
 
 
 @dataclass(eq=False)
-class Payload:
+class GraphPayload:
     """Everything here is keyed by origin: a node's row in the graph as it was read."""
 
     label: str
@@ -92,7 +92,7 @@ def _with_attributes(node: Message, attr: Mapping[str, Message]) -> Message:
 
 
 class AttributeKeys:
-    def __init__(self, payload: Payload) -> None:
+    def __init__(self, payload: GraphPayload) -> None:
         self._payload = payload
         self._of_large: dict[tuple[str, int], Hashable] = {}  # So weights are hashed only once.
 

@@ -16,8 +16,8 @@ from graphlab.backends.running.base import (
     Inlet,
     Observations,
     Outputs,
+    RunSettings,
     Runtime,
-    Settings,
     Value,
     piece_calls,
 )
@@ -90,7 +90,7 @@ class TensorFlow(Runtime):
         given = model.attributes(node)
         return None if given.get("seed") or given.get("seed2") else {"seed": 1, "seed2": seed}
 
-    def for_other(self, model: Model, settings: Settings) -> Runtime:
+    def for_other(self, model: Model, settings: RunSettings) -> Runtime:
         """A model that came without values for its variables gets the first model's."""
         if _source(model).document.checkpoint is None and self._checkpoint is not None:
             settings = replace(settings, checkpoint=Path(self._checkpoint))

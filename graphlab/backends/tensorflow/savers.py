@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from graphlab.backends.tensorflow.payload import Payload
+from graphlab.backends.tensorflow.payload import GraphPayload
 from graphlab.backends.tensorflow.schema import Message, shell
 from graphlab.backends.tensorflow.values import decode_tensor
 from graphlab.core.columns import Mask
@@ -54,7 +54,9 @@ def describe_saver(graph: Graph, name: str) -> Message:
     )
 
 
-def restored_entries(graph: Graph, payload: Payload, running: Mask) -> dict[int, CheckpointEntry]:
+def restored_entries(
+    graph: Graph, payload: GraphPayload, running: Mask
+) -> dict[int, CheckpointEntry]:
     """Follow the restore ops among these nodes. They alone know TF2's keys and a slice's bounds.
 
     The graph must be as it was read. Of two entries for a variable, the earlier one counts.
@@ -116,7 +118,7 @@ def origins(graph: Graph, tensor: Tensor) -> Iterator[Tensor]:
         seen.update(earlier)
 
 
-def _strings(payload: Payload, constant: int) -> list[str]:
+def _strings(payload: GraphPayload, constant: int) -> list[str]:
     value = decode_tensor(payload.stored_node(constant).attr["value"].tensor)
     if value is None or value.dtype != object:
         return []

@@ -27,7 +27,7 @@ from graphlab.backends.tensorflow.graph_writer import (
 )
 from graphlab.backends.tensorflow.meta_writer import declare_init_op, declare_interface, repair
 from graphlab.backends.tensorflow.node_columns import batches, byte_sizes
-from graphlab.backends.tensorflow.payload import Payload
+from graphlab.backends.tensorflow.payload import GraphPayload
 from graphlab.backends.tensorflow.schema import Message, full, shell
 from graphlab.core.columns import Ids, system_allocator
 from graphlab.core.graph import Graph
@@ -81,7 +81,7 @@ def container_at(path: Path, document: Document) -> str:
 
 @system_allocator()
 def save_model(
-    model: Model, document: Document, payload: Payload, original: Graph, path: Path
+    model: Model, document: Document, payload: GraphPayload, original: Graph, path: Path
 ) -> None:
     is_gzipped = path.suffix.lower() == ".gz"
     suffix, kind = without_gz(path).suffix.lower(), container_at(path, document)

@@ -11,7 +11,7 @@ from graphlab.backends.tensorflow.graph_links import colocating_edges, handle_ed
 from graphlab.backends.tensorflow.inferrer import infer
 from graphlab.backends.tensorflow.meta_roots import iterator_initializers
 from graphlab.backends.tensorflow.needs import unmet_needs
-from graphlab.backends.tensorflow.payload import AttributeKeys, Payload
+from graphlab.backends.tensorflow.payload import AttributeKeys, GraphPayload
 from graphlab.backends.tensorflow.registry import op_traits
 from graphlab.backends.tensorflow.savers import savers
 from graphlab.backends.tensorflow.saving import container_at, save_model
@@ -53,7 +53,9 @@ class TensorFlowSource(ModelSource, Crops):
     infers_in_runtime = True
     scopes_are_complete = True
 
-    def __init__(self, document: Document, payload: Payload, original: Graph, *, from_log: bool):
+    def __init__(
+        self, document: Document, payload: GraphPayload, original: Graph, *, from_log: bool
+    ):
         self.document = document
         self.payload = payload
         self.original = original

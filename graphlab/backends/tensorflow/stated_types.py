@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from graphlab.backends.tensorflow.node_columns import attribute_entries, byte_sizes
-from graphlab.backends.tensorflow.payload import Payload
+from graphlab.backends.tensorflow.payload import GraphPayload
 from graphlab.backends.tensorflow.registry import output_at, output_runs
 from graphlab.backends.tensorflow.schema import Message, decoding
 from graphlab.backends.tensorflow.values import Shape, decode_shape, dtype_name
@@ -25,7 +25,7 @@ _NAMING_KEYS = ("_class", "shared_name", "debug_name")  # They differ between co
 
 
 class StatedTypes:
-    def __init__(self, payload: Payload, original: Graph, producer: int) -> None:
+    def __init__(self, payload: GraphPayload, original: Graph, producer: int) -> None:
         self._payload, self._original, self._producer = payload, original, producer
 
     def output_count(self, graph: Graph, node: int) -> int | None:
@@ -123,7 +123,7 @@ class StatedTypes:
 # Finding the nodes that a file describes alike, with no Python loop over the nodes.
 
 
-def number_records(payload: Payload, original: Graph) -> Ids:
+def number_records(payload: GraphPayload, original: Graph) -> Ids:
     """Number the stored nodes by their attributes, in any order. A large constant gets NONE."""
     is_constant = original.has(Trait.CONSTANT)[: len(payload.records)]
     is_small = ~is_constant | (byte_sizes(payload.records) <= _SMALL_CONSTANT_BYTES)

@@ -11,7 +11,7 @@ import numpy as np
 
 from graphlab.backends.tensorflow.document import VARIABLES, Document, checkpoint_prefix
 from graphlab.backends.tensorflow.op_table import TABLE
-from graphlab.backends.tensorflow.payload import Payload
+from graphlab.backends.tensorflow.payload import GraphPayload
 from graphlab.backends.tensorflow.savers import (
     ASSIGN_OPS,
     CheckpointEntry,
@@ -76,7 +76,7 @@ class StoredVariables(Variables):
     def __init__(
         self,
         model: Model,
-        payload: Payload,
+        payload: GraphPayload,
         original: Graph,
         document: Document,
         checkpoint: Path | None,
@@ -292,7 +292,7 @@ class StoredVariables(Variables):
 
 
 class Weights:
-    def __init__(self, payload: Payload, original: Graph) -> None:
+    def __init__(self, payload: GraphPayload, original: Graph) -> None:
         self._payload, self._original = payload, original
 
     def total_bytes(self, graph: Graph) -> int | None:

@@ -39,7 +39,7 @@ class Extent(NamedTuple):
 
 
 @dataclass(eq=False)
-class Document:
+class TFLiteDocument:
     """Tensors have two numbers: an index in their subgraph, and an id across the whole file."""
 
     label: str
@@ -49,7 +49,7 @@ class Document:
     flatbuffer_end: int
 
     @classmethod
-    def parse(cls, data: bytes, label: str) -> "Document":
+    def parse(cls, data: bytes, label: str) -> "TFLiteDocument":
         return cls(label, data, *decode(data, label))
 
     def __post_init__(self) -> None:

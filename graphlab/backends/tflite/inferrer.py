@@ -12,7 +12,7 @@ from graphlab import ops
 from graphlab.backends.inference import all_tensors, runtime_missed
 from graphlab.backends.running.child import RunError, call
 from graphlab.backends.tflite.interpreter import LIBRARY, prepare
-from graphlab.backends.tflite.payload import Payload
+from graphlab.backends.tflite.payload import TFLitePayload
 from graphlab.backends.tflite.saving import save_with_indices
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.meaning import shapes, symbols
@@ -107,7 +107,7 @@ def _windows(op: str, x: Shape, weights: list[Shape], options: Mapping[str, Any]
 # LiteRT works out the true ones once all input sizes are numbers. It cannot carry one that is open.
 
 
-def infer(model: Model, payload: Payload, question: Question) -> Typing:
+def infer(model: Model, payload: TFLitePayload, question: Question) -> Typing:
     graph, stated, fed = model.graph, model.types.stated, question.fed
     rows = np.flatnonzero(graph.of_kind(Kind.INPUT)).tolist()
     inputs = {t: fed.get(t, stated(t)).completed_by(stated(t)) for t in map(Tensor, rows)}
@@ -137,7 +137,7 @@ def infer(model: Model, payload: Payload, question: Question) -> Typing:
 
 
 def _prepare(
-    model: Model, payload: Payload, inputs: Mapping[Tensor, TensorType]
+    model: Model, payload: TFLitePayload, inputs: Mapping[Tensor, TensorType]
 ) -> dict[Tensor, tuple[int, ...]]:
     graph = model.graph
     main = [t for t in all_tensors(model) if graph.scope[t.node] == MAIN]

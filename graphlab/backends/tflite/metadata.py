@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from graphlab.backends.protobuf import read_varint, varint
-from graphlab.backends.tflite.document import Document, Extent
+from graphlab.backends.tflite.document import Extent, TFLiteDocument
 from graphlab.backends.tflite.schema import items
 from graphlab.core.types import Array
 from graphlab.support.errors import FormatError, LimitError
@@ -52,14 +52,14 @@ def _varints(data: bytes) -> Iterator[int]:
         number, end = read_varint(data, end)
 
 
-def has_broken_archive(document: Document) -> bool:
+def has_broken_archive(document: TFLiteDocument) -> bool:
     """Tell whether the model describes appended files, of which only a start is there."""
     is_described = any(entry.name == b"TFLITE_METADATA" for entry in items(document.model.metadata))
     end = max(extent.start + extent.size for extent in document.buffers)
     return is_described and _archive(document) is None and document.data.find(b"PK\3\4", end) >= 0
 
 
-def unexplained(document: Document) -> Extent:
+def unexplained(document: TFLiteDocument) -> Extent:
     """Locate the bytes after the model that are no padding and no archive."""
     if document.newer or has_broken_archive(document):
         return Extent()
@@ -70,7 +70,7 @@ def unexplained(document: Document) -> Extent:
     return extent if document.read(extent).any() else Extent()
 
 
-def append_unexplained(document: Document, path: Path) -> None:
+def append_unexplained(document: TFLiteDocument, path: Path) -> None:
     """Keep them where they were if there is room: a custom op may locate them by offset."""
     if (extent := unexplained(document)).size:
         with path.open("r+b") as file:
@@ -78,7 +78,7 @@ def append_unexplained(document: Document, path: Path) -> None:
             file.write(document.read(extent).data)
 
 
-def append_files(document: Document, path: Path) -> None:
+def append_files(document: TFLiteDocument, path: Path) -> None:
     """Append the model's zip archive anew: its offsets count from the start of the model."""
     if (archive := _archive(document)) is None:
         return
@@ -95,7 +95,7 @@ def append_files(document: Document, path: Path) -> None:
                 appended.writestr(entry, _unpacked(document, archive, entry))
 
 
-def _unpacked(document: Document, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bytes:
+def _unpacked(document: TFLiteDocument, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bytes:
     try:
         with archive.open(entry) as file:
             return file.read(entry.file_size + 1)
@@ -106,7 +106,7 @@ def _unpacked(document: Document, archive: zipfile.ZipFile, entry: zipfile.ZipIn
         ) from error
 
 
-def _archive(document: Document) -> zipfile.ZipFile | None:
+def _archive(document: TFLiteDocument) -> zipfile.ZipFile | None:
     try:
         archive = zipfile.ZipFile(io.BytesIO(document.data))
     except _ZIP_ERRORS:

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 import pyarrow.compute as pc
 
-from graphlab.backends.tflite.document import ABSENT, Document
-from graphlab.backends.tflite.payload import Payload
+from graphlab.backends.tflite.document import ABSENT, TFLiteDocument
+from graphlab.backends.tflite.payload import TFLitePayload
 from graphlab.backends.tflite.schema import items, text
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.names import split_port
@@ -23,7 +23,7 @@ _PYTORCH_PATH = re.compile(rf"{_CLASS}((?:/{_CLASS}_[^/;]+)*);")
 _INDEX_DIGITS = 10
 
 
-def tensor_names(document: Document) -> list[str]:
+def tensor_names(document: TFLiteDocument) -> list[str]:
     """Return a name for each tensor id, unique within its subgraph."""
     names = []
     for subgraph in document.subgraphs:
@@ -48,7 +48,7 @@ def joined_names(name: str) -> list[str]:
     return [*parts, last, *([last[:-1]] if last[-1:].isdigit() and last[-2:-1] != "_" else [])]
 
 
-def subgraph_names(document: Document) -> list[str]:
+def subgraph_names(document: TFLiteDocument) -> list[str]:
     return _unique([text(subgraph.name) for subgraph in document.subgraphs], "subgraph", ())
 
 
@@ -72,7 +72,7 @@ def _unique(written: Sequence[str], noun: str, boundary: Collection[int]) -> lis
 # Finding a tensor by any name that a TFLite user may know it by.
 
 
-def tensor_name(payload: Payload, graph: Graph, tensor: Tensor) -> str:
+def tensor_name(payload: TFLitePayload, graph: Graph, tensor: Tensor) -> str:
     if tensor.port <= 0:
         return graph.name_of(tensor.node)
     stored = payload.tensor_id(graph, tensor)
@@ -81,7 +81,7 @@ def tensor_name(payload: Payload, graph: Graph, tensor: Tensor) -> str:
     return f"{graph.name_of(tensor.node)}:{tensor.port}"
 
 
-def find_tensor(payload: Payload, graph: Graph, name: str) -> Tensor:
+def find_tensor(payload: TFLitePayload, graph: Graph, name: str) -> Tensor:
     """Try the name itself, a signature's key, an index, and `:port` added or taken away."""
     name = name.encode(errors="replace").decode()  # Arrow refuses bytes that were not UTF-8.
     in_file = _names_in(payload, payload.main)
@@ -105,7 +105,7 @@ def find_tensor(payload: Payload, graph: Graph, name: str) -> Tensor:
     raise _unknown(payload, name, in_file)
 
 
-def _spellings(payload: Payload, name: str, in_file: list[str]) -> Iterator[str]:
+def _spellings(payload: TFLitePayload, name: str, in_file: list[str]) -> Iterator[str]:
     yield name
     for signature in payload.document.signatures_of(payload.main):
         for entry in items(signature.inputs) + items(signature.outputs):
@@ -117,7 +117,7 @@ def _spellings(payload: Payload, name: str, in_file: list[str]) -> Iterator[str]
     yield f"{name}:0"
 
 
-def _alive(payload: Payload, graph: Graph, name: str) -> Tensor | None:
+def _alive(payload: TFLitePayload, graph: Graph, name: str) -> Tensor | None:
     """An input that took over the name comes first, and an output that only repeats it last."""
     usable = graph.alive & (graph.scope == MAIN) & (graph.kind != Kind.MISSING)
     rows = np.flatnonzero(np.asarray(pc.equal(graph.name, name)) & usable).tolist()
@@ -135,12 +135,12 @@ def _alive(payload: Payload, graph: Graph, name: str) -> Tensor | None:
     return min(found, key=lambda tensor: rank.get(graph.kind[tensor.node], 0), default=None)
 
 
-def _names_in(payload: Payload, subgraph: int) -> list[str]:
+def _names_in(payload: TFLitePayload, subgraph: int) -> list[str]:
     first_id = payload.document.first_id
     return payload.names[first_id[subgraph] : first_id[subgraph + 1]]
 
 
-def _unknown(payload: Payload, name: str, in_file: list[str]) -> UsageError:
+def _unknown(payload: TFLitePayload, name: str, in_file: list[str]) -> UsageError:
     document = payload.document
     written = zip(in_file, items(document.subgraphs[payload.main].tensors), strict=True)
     if name and (twins := [repr(given) for given, table in written if text(table.name) == name]):

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from graphlab.backends.tflite.document import ABSENT, Document
+from graphlab.backends.tflite.document import ABSENT, TFLiteDocument
 from graphlab.backends.tflite.schema import Table
 from graphlab.backends.tflite.values import type_of
 from graphlab.core.columns import NONE, Mask
@@ -25,10 +25,10 @@ class Site(NamedTuple):
 
 
 @dataclass(eq=False)
-class Payload:
+class TFLitePayload:
     """Origins are the rows as they were read."""
 
-    document: Document
+    document: TFLiteDocument
     original: Graph
     main: int  # The subgraph that is the main graph.
     signatures: list[Table]  # Those that the user opened.

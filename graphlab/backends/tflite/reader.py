@@ -8,11 +8,11 @@ import numpy as np
 from graphlab.backends.content import Content
 from graphlab.backends.format import Reading, Selection
 from graphlab.backends.tflite import ops
-from graphlab.backends.tflite.document import ABSENT, Document, flex_functions
+from graphlab.backends.tflite.document import ABSENT, TFLiteDocument, flex_functions
 from graphlab.backends.tflite.metadata import has_broken_archive, unexplained
 from graphlab.backends.tflite.naming import subgraph_names, tensor_names
 from graphlab.backends.tflite.ops import is_custom
-from graphlab.backends.tflite.payload import Payload, Site
+from graphlab.backends.tflite.payload import Site, TFLitePayload
 from graphlab.backends.tflite.schema import IDENTIFIER, Table, items, text
 from graphlab.backends.tflite.source import TFLiteSource
 from graphlab.backends.tflite.values import CASTABLE, dtype_of, tensor_meaning
@@ -47,7 +47,7 @@ def read(content: Content, selection: Selection) -> Reading | None:
     selection.refuse_saver(content)
     if selection.tags is not None:
         raise UsageError(f"{content.label} is a TFLite model. Only a SavedModel has tags.")
-    document = Document.parse(content.data, content.label)
+    document = TFLiteDocument.parse(content.data, content.label)
     signatures = _choose_signatures(document, selection.signature)
     main = 0 if selection.signature is None else signatures[0].subgraphIndex
     payload = _read_graph(document, main, signatures)
@@ -60,7 +60,7 @@ def read(content: Content, selection: Selection) -> Reading | None:
     return Reading(graph, TFLiteSource(payload), roots, _warnings(document))
 
 
-def _choose_signatures(document: Document, key: str | None) -> list[Table]:
+def _choose_signatures(document: TFLiteDocument, key: str | None) -> list[Table]:
     keys = [text(signature.signatureKey) for signature in document.signatures]
     if key is None:
         return document.signatures
@@ -70,7 +70,7 @@ def _choose_signatures(document: Document, key: str | None) -> list[Table]:
     return [document.signatures[keys.index(key)]]
 
 
-def _main_roots(graph: Graph, payload: Payload) -> list[Root]:
+def _main_roots(graph: Graph, payload: TFLitePayload) -> list[Root]:
     roots, first = [], payload.document.first_id[payload.main]
     for role, kind, field in (("fetch", Kind.RESULT, "outputs"), ("feed", Kind.INPUT, "inputs")):
         keys: dict[int, list[tuple[str, str]]] = {}
@@ -85,7 +85,7 @@ def _main_roots(graph: Graph, payload: Payload) -> list[Root]:
     return roots
 
 
-def _function_roots(graph: Graph, payload: Payload) -> list[Root]:
+def _function_roots(graph: Graph, payload: TFLitePayload) -> list[Root]:
     """The outputs of the other signatures. Each keeps its whole subgraph."""
     functions = np.flatnonzero(graph.of_kind(Kind.FUNCTION)).tolist()
     row_of = {payload.sites[row].subgraph: row for row in functions}
@@ -103,7 +103,7 @@ def _function_roots(graph: Graph, payload: Payload) -> list[Root]:
     return roots
 
 
-def _named_from_outside(graph: Graph, payload: Payload) -> list[Root]:
+def _named_from_outside(graph: Graph, payload: TFLitePayload) -> list[Root]:
     """The subgraphs that nothing is seen to call, if a custom op may name them in its options.
 
     It would name one by index, so those before it must stay too.
@@ -127,11 +127,11 @@ def _named_from_outside(graph: Graph, payload: Payload) -> list[Root]:
     return [Root(graph.name_of(row), "keep", "custom_ops", row) for row in functions if row <= last]
 
 
-def _weight_files(document: Document) -> list[str]:
+def _weight_files(document: TFLiteDocument) -> list[str]:
     return [text(group.name) for group in items(document.model.externalBufferGroups)]
 
 
-def _warnings(document: Document) -> list[str]:
+def _warnings(document: TFLiteDocument) -> list[str]:
     warnings = []
     if document.newer:
         warnings.append(
@@ -159,7 +159,7 @@ def _warnings(document: Document) -> list[str]:
 # From a document's subgraphs to the columns of a graph.
 
 
-def _read_graph(document: Document, main: int, signatures: list[Table]) -> Payload:
+def _read_graph(document: TFLiteDocument, main: int, signatures: list[Table]) -> TFLitePayload:
     """Read subgraph `main` as the main graph, and each of the others as a function."""
     reader = _Reader(document, main)
     for subgraph in sorted(range(len(document.subgraphs)), key=lambda index: index != main):
@@ -168,11 +168,11 @@ def _read_graph(document: Document, main: int, signatures: list[Table]) -> Paylo
     calls = Edges.of_calls([(reader.functions[callee], *rest) for callee, *rest in reader.calls])
     graph = Graph.as_read(zip(*reader.rows, strict=True), Edges.of_rows(reader.edges), calls)
     graph, opaque = _with_effects(graph), graph.mask(reader.opaque)
-    return Payload(document, graph, main, signatures, reader.sites, reader.names, opaque)
+    return TFLitePayload(document, graph, main, signatures, reader.sites, reader.names, opaque)
 
 
 class _Reader:
-    def __init__(self, document: Document, main: int) -> None:
+    def __init__(self, document: TFLiteDocument, main: int) -> None:
         self.document, self.main = document, main
         self.names, self.subgraph_names = tensor_names(document), subgraph_names(document)
         self.op_traits = [ops.op_traits(op) for op in document.op_names]

@@ -39,7 +39,7 @@ from graphlab.backends.tflite.interpreter import (
     open_interpreter,
     run,
 )
-from graphlab.backends.tflite.payload import Payload
+from graphlab.backends.tflite.payload import TFLitePayload
 from graphlab.backends.tflite.profiler import Operator, Profiler, timed_call
 from graphlab.backends.tflite.saving import (
     PROFILED,
@@ -143,7 +143,7 @@ class LiteRT(Runtime):
         return self._in_child(run, path, indices, signatures, calls, optimizes, is_watching)
 
 
-def _payload(model: Model) -> Payload:
+def _payload(model: Model) -> TFLitePayload:
     assert isinstance(model.source, TFLiteSource)
     return model.source.payload
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from graphlab.backends.tflite import metadata
-from graphlab.backends.tflite.document import DISPATCH, Document, Extent, with_bytecode_at
+from graphlab.backends.tflite.document import DISPATCH, Extent, TFLiteDocument, with_bytecode_at
 from graphlab.backends.tflite.naming import find_tensor
 from graphlab.backends.tflite.ops import op_name
-from graphlab.backends.tflite.payload import Payload
+from graphlab.backends.tflite.payload import TFLitePayload
 from graphlab.backends.tflite.schema import IDENTIFIER, Table, items, schema
 from graphlab.backends.tflite.subgraph_writer import Pools, SubgraphWriter, operator_order
 from graphlab.core.columns import NONE, Ids
@@ -37,7 +37,7 @@ _LARGEST_FLATBUFFER = (2 << 30) - 1
 _Pointer = Callable[[int], None]  # Writes an offset into the table that locates some data.
 
 
-def save_model(model: Model, payload: Payload, path: Path) -> None:
+def save_model(model: Model, payload: TFLitePayload, path: Path) -> None:
     document = payload.document
     for file, stamp in payload.stamps.items():
         if stamp is not None and stamp_of(file) != stamp:
@@ -72,7 +72,9 @@ def _in_place_of_stale_shapes(model: Model) -> dict[Tensor, Shape | None]:
     }
 
 
-def save_to_run(model: Model, payload: Payload, path: Path, names: Iterable[str]) -> dict[str, int]:
+def save_to_run(
+    model: Model, payload: TFLitePayload, path: Path, names: Iterable[str]
+) -> dict[str, int]:
     """Write what the installed LiteRT reads, and return the new index of each named tensor.
 
     Names cannot find them there, because the file may leave names out or repeat them.
@@ -84,7 +86,7 @@ def save_to_run(model: Model, payload: Payload, path: Path, names: Iterable[str]
     return indices
 
 
-def save_to_profile(model: Model, payload: Payload, path: Path) -> None:
+def save_to_profile(model: Model, payload: TFLitePayload, path: Path) -> None:
     """Write the model without outputs, and with the signature `PROFILED` for its main graph.
 
     LiteRT's profiler wants a buffer for each output, and refuses one where the data decides a size.
@@ -114,7 +116,7 @@ def save_to_profile(model: Model, payload: Payload, path: Path) -> None:
 
 
 def save_with_indices(
-    model: Model, payload: Payload, path: Path, tensors: Iterable[Tensor]
+    model: Model, payload: TFLitePayload, path: Path, tensors: Iterable[Tensor]
 ) -> dict[Tensor, int]:
     """Write what the installed LiteRT reads, and return the index of each main-graph tensor."""
     writer = _ModelWriter(model, payload)
@@ -125,7 +127,7 @@ def save_with_indices(
     return indices
 
 
-def save_piece(model: Model, payload: Payload, piece: Piece, path: Path) -> list[int]:
+def save_piece(model: Model, payload: TFLitePayload, piece: Piece, path: Path) -> list[int]:
     """Put the piece in the main graph's place. Returns the indices of its inputs, then outputs."""
     graph, whole = model.graph, _ModelWriter(model, payload)
     table = whole.write()
@@ -153,7 +155,7 @@ def _scopes(graph: Graph) -> dict[int, Ids]:
 
 
 class _ModelWriter:
-    def __init__(self, model: Model, payload: Payload) -> None:
+    def __init__(self, model: Model, payload: TFLitePayload) -> None:
         graph, roots = model.graph, model.root_table
         self.graph, self.payload, self.document = graph, payload, payload.document
         self.feeds = roots["id"][roots["role"] == "feed"].tolist()
@@ -296,7 +298,9 @@ def _early_producers(graph: Graph) -> Ids:
 # From a model's tables to the bytes of a file.
 
 
-def pack(model: Table, buffers: list[tuple[Array, bool]], document: Document) -> Iterator[Any]:
+def pack(
+    model: Table, buffers: list[tuple[Array, bool]], document: TFLiteDocument
+) -> Iterator[Any]:
     """Yield the flatbuffer, and then the data that the original also kept outside it."""
     model.buffers = []
     outside: list[tuple[Array, list[_Pointer]]] = []
@@ -327,7 +331,7 @@ def pack(model: Table, buffers: list[tuple[Array, bool]], document: Document) ->
         yield bytes(_OVERREAD_BYTES)  # Kernels may read a little past the end of a weight.
 
 
-def _operator_data(model: Table, document: Document) -> list[tuple[Array, list[_Pointer]]]:
+def _operator_data(model: Table, document: TFLiteDocument) -> list[tuple[Array, list[_Pointer]]]:
     """Return the operators' bytecode and large options, each once."""
     users: dict[Extent, list[_Pointer]] = defaultdict(list)
     dispatch = {n for n, code in enumerate(model.operatorCodes) if op_name(code) == DISPATCH}
@@ -347,7 +351,7 @@ def _point_at_bytecode(operator: Table, options: Array, offset: int) -> None:
     operator.largeCustomOptionsOffset = operator.largeCustomOptionsSize = 0
 
 
-def _build(model: Table, document: Document) -> memoryview:
+def _build(model: Table, document: TFLiteDocument) -> memoryview:
     flatbuffers = import_extra("flatbuffers", "tflite", "Saving a TFLite model")
     written: dict[Extent, int] = {}
 

@@ -11,7 +11,7 @@ from graphlab.backends.tflite.dialect import TFLiteDialect
 from graphlab.backends.tflite.document import ABSENT, Extent
 from graphlab.backends.tflite.inferrer import TFLiteInferrer, infer
 from graphlab.backends.tflite.naming import joined_names, pytorch_modules
-from graphlab.backends.tflite.payload import Payload
+from graphlab.backends.tflite.payload import TFLitePayload
 from graphlab.backends.tflite.saving import save_model
 from graphlab.backends.tflite.schema import items, snake_case
 from graphlab.backends.tflite.values import (
@@ -45,7 +45,7 @@ class TFLiteSource(ModelSource, Crops):
     container = "TFLite"
     suffix = ".tflite"
 
-    def __init__(self, payload: Payload) -> None:
+    def __init__(self, payload: TFLitePayload) -> None:
         self.payload, self.document, self.original = payload, payload.document, payload.original
         self.dialect = TFLiteDialect(frozenset(self.original.op.values))
         self._digests: dict[Extent, bytes] = {}
@@ -221,7 +221,7 @@ class TFLiteSource(ModelSource, Crops):
 # Which writes to state still matter. No edge leads from a write to the reads that see it.
 
 
-def unobserved_writers(model: Model, payload: Payload, roots: Mask) -> Mask:
+def unobserved_writers(model: Model, payload: TFLitePayload, roots: Mask) -> Mask:
     """Select the pinned nodes whose only effect is on state that nothing the roots need reads.
 
     The walk has three vertices for each row: "it is needed", "its effect must happen", and
@@ -260,7 +260,7 @@ def unobserved_writers(model: Model, payload: Payload, roots: Mask) -> Mask:
     return graph.has(Trait.PINNED) & ~reached[:size]
 
 
-def _stores(graph: Graph, payload: Payload, handles: Mask) -> Ids:
+def _stores(graph: Graph, payload: TFLitePayload, handles: Mask) -> Ids:
     """By handle: the first handle, in any subgraph, of the same variable or table."""
     store = np.arange(graph.size)
     first: dict[Hashable, int] = {}

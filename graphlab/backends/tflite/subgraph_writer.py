@@ -7,10 +7,10 @@ import numpy as np
 
 from graphlab.backends.tflite import ops
 from graphlab.backends.tflite.dialect import change_options
-from graphlab.backends.tflite.document import ABSENT, Document, Extent
+from graphlab.backends.tflite.document import ABSENT, Extent, TFLiteDocument
 from graphlab.backends.tflite.naming import tensor_name
 from graphlab.backends.tflite.ops import builtin_codes
-from graphlab.backends.tflite.payload import Payload
+from graphlab.backends.tflite.payload import TFLitePayload
 from graphlab.backends.tflite.schema import Table, items, schema
 from graphlab.backends.tflite.values import (
     CASTABLE,
@@ -36,7 +36,7 @@ _LAST_SHORT_CODE = 127  # Old runtimes read the code from a field of one byte.
 class Pools:
     """Buffers and operator codes get the file's indices, or later ones, until `compact`."""
 
-    def __init__(self, document: Document, subgraphs: dict[int, int]) -> None:
+    def __init__(self, document: TFLiteDocument, subgraphs: dict[int, int]) -> None:
         self.document = document
         self.subgraphs = subgraphs  # The new index of each function row.
         self._codes = items(document.model.operatorCodes)
@@ -105,7 +105,9 @@ class Pools:
 class SubgraphWriter:
     """Tensors are written as they are first needed, so those that nothing uses are left out."""
 
-    def __init__(self, graph: Graph, payload: Payload, pools: Pools, subgraph: int, rows: Ids):
+    def __init__(
+        self, graph: Graph, payload: TFLitePayload, pools: Pools, subgraph: int, rows: Ids
+    ):
         self.graph, self.payload, self.pools = graph, payload, pools
         self.document = payload.document
         self.subgraph, self.stored, self.rows = subgraph, self.document.subgraphs[subgraph], rows

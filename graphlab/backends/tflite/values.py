@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphlab.backends.tflite.document import Document
+from graphlab.backends.tflite.document import TFLiteDocument
 from graphlab.backends.tflite.schema import Table, enum_names, items, schema, snake_case, text
 from graphlab.core.types import Array, Quantization, TensorType, from_bfloat16_bits
 from graphlab.support.errors import UsageError
@@ -73,7 +73,7 @@ def set_shape(table: Table, known: TensorType) -> None:
     table.hasRank = known.shape is not None
 
 
-def tensor_meaning(document: Document, tensor: int) -> Hashable:
+def tensor_meaning(document: TFLiteDocument, tensor: int) -> Hashable:
     """Return a key that is equal where the same bytes would mean the same."""
     table = document.tensors[tensor]
     quantization = table.quantization

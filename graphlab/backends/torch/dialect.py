@@ -11,7 +11,7 @@ from graphlab import ops
 from graphlab.backends.torch.op_table import TABLE, arguments_of
 from graphlab.backends.torch.schemas import Schema, base_name, known_ops, schema_of
 from graphlab.backends.torch.traits import RESHAPE, node_traits
-from graphlab.backends.torch.values import DTYPE_CODES, Port, encode, ports_in
+from graphlab.backends.torch.values import DTYPE_CODES, InputRef, encode, ports_in
 from graphlab.core.columns import NONE
 from graphlab.core.graph import Tensor
 from graphlab.core.meaning.dialect import Dialect, Facts, NodeSpec, like
@@ -148,7 +148,9 @@ def _completed(node: Node, schema: Schema) -> dict[str, Any]:
     parameters = schema.parameters
     given = {name: value for name, value in node.attributes.items() if name in parameters}
     named = set(ports_in(given))
-    free = [Port(n) if x is not None else None for n, x in enumerate(node.inputs) if n not in named]
+    free = [
+        InputRef(n) if x is not None else None for n, x in enumerate(node.inputs) if n not in named
+    ]
     for name, parameter in parameters.items():
         if name in given:
             continue
@@ -202,7 +204,7 @@ def _call(name: str, /, *positional: Any, **named: Any) -> Node:
             return [placed(item, takes_tensors) for item in value]
         if isinstance(value, Tensor) or (takes_tensors and value is not None):
             inputs.append(value)
-            return Port(next(ports), is_scalar=not takes_tensors)
+            return InputRef(next(ports), is_scalar=not takes_tensors)
         return value
 
     given: Mapping[str, Any] = dict(zip(schema.parameters, positional, strict=False)) | named

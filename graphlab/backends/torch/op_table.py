@@ -11,7 +11,7 @@ import numpy as np
 
 from graphlab import ops
 from graphlab.backends.torch.schemas import with_defaults
-from graphlab.backends.torch.values import Port, ports_in, replace_ports
+from graphlab.backends.torch.values import InputRef, ports_in, replace_ports
 from graphlab.core.graph import Tensor
 from graphlab.core.meaning.dialect import Facts, Fields, NotPlainError, Row, like, means, op_table
 from graphlab.core.types import UNKNOWN, Array, Shape, TensorType, numpy_dtype
@@ -59,7 +59,7 @@ class _Call:
     def operands(self, *names: str) -> list[Any]:
         """Return tensors of one dtype, and numbers as arrays that leave it as it is."""
         given = [self.node.attributes.get(name) for name in names]
-        _require(not any(isinstance(each, Port) and each.is_scalar for each in given))
+        _require(not any(isinstance(each, InputRef) and each.is_scalar for each in given))
         values = [self[name] for name in names]
         (dtype,) = {self.type(each).dtype for each in values if isinstance(each, Tensor)}
         return [v if isinstance(v, Tensor | None) else _number(v, dtype) for v in values]

@@ -16,7 +16,7 @@ from graphlab.backends.torch.archive import (
     config_entry,
     program_entry,
 )
-from graphlab.backends.torch.reader import Payload, read_program
+from graphlab.backends.torch.reader import TorchPayload, read_program
 from graphlab.backends.torch.source import TorchSource
 from graphlab.core.graph import Tensor
 from graphlab.support.errors import FormatError, UsageError, did_you_mean
@@ -71,7 +71,7 @@ def read(content: Content, selection: Selection) -> Reading | None:
     return Reading(source.original, source, source.roots)
 
 
-def _payload(archive: Archive, model: str, models: list[str]) -> Payload:
+def _payload(archive: Archive, model: str, models: list[str]) -> TorchPayload:
     program = archive.json(program_entry(model))
     if (version := program["schema_version"]["major"]) > NEWEST_SCHEMA:
         raise archive.too_new(f"schema ({version})")
@@ -82,7 +82,9 @@ def _payload(archive: Archive, model: str, models: list[str]) -> Payload:
     own |= {weight.entry for weight in weights.values()}
     own -= {w.entry for other in models if other != model for w in archive.weights(other).values()}
     others = {name: archive for name in archive.entries if name not in own}
-    return Payload(model, program, weights, others, *read_program(archive.label, program, weights))
+    return TorchPayload(
+        model, program, weights, others, *read_program(archive.label, program, weights)
+    )
 
 
 def _check_types(source: TorchSource) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from graphlab.backends.running.child import RunError, call
 from graphlab.backends.torch import session
 from graphlab.backends.torch.archive import Archive, Weight, program_entry
-from graphlab.backends.torch.reader import Payload, Record, read_program
+from graphlab.backends.torch.reader import Record, TorchPayload, read_program
 from graphlab.backends.torch.runtime import PyTorch
 from graphlab.backends.torch.saving import Package, feeds, package
 from graphlab.backends.torch.source import TorchSource
@@ -97,7 +97,7 @@ def _take_back(model: Model, source: TorchSource, before: Package, archive: Arch
     graph = replace(
         graph, name=strings([names.get(r, graph.name_of(r)) for r in range(graph.size)])
     )
-    payload = Payload(before.model, program, weights, before.others, graph, new_records)
+    payload = TorchPayload(before.model, program, weights, before.others, graph, new_records)
     new = TorchSource(payload.renumbered(align(old, graph)), source.programs)
 
     sources = {(root.role, root.name): root.source for root in model.root_rows}

@@ -15,7 +15,7 @@ from graphlab.backends.torch.traits import (
     node_traits,
     protect_storage,
 )
-from graphlab.backends.torch.values import SCALARS, Json, Named, Port, decode, device_name
+from graphlab.backends.torch.values import SCALARS, InputRef, Json, NamedValue, decode, device_name
 from graphlab.core.columns import NONE, Edges, int32
 from graphlab.core.editing.apply import check_node_count
 from graphlab.core.graph import MAIN, Graph, Tensor
@@ -70,7 +70,7 @@ class Record:
 
 
 @dataclass(eq=False)
-class Payload:
+class TorchPayload:
     """`records` is by origin, which is a row's id in `graph`."""
 
     model: str  # The program's name in the archive.
@@ -181,10 +181,10 @@ class _Reader:
     ) -> dict[str, Any]:
         first = len(self.edges)
 
-        def refer(kind: str, name: str) -> Port:
+        def refer(kind: str, name: str) -> InputRef:
             port = (len(self.edges) - first) // 4
             self.edges += (*known[name], row, port)
-            return Port(port, kind in SCALARS)
+            return InputRef(port, kind in SCALARS)
 
         return {
             each["name"] or str(position): decode(each["arg"], refer)
@@ -192,7 +192,12 @@ class _Reader:
         }
 
     def _read_body(
-        self, named: Named, owner: int, selector: int, captured: list[Tensor] | None, depth: int
+        self,
+        named: NamedValue,
+        owner: int,
+        selector: int,
+        captured: list[Tensor] | None,
+        depth: int,
     ) -> None:
         """A body whose op is not understood, such as an autocast region, is sealed."""
         body, scope, known = named.stored["as_graph"]["graph"], len(self.rows), {}
@@ -244,9 +249,9 @@ def _values(body: Json, arguments: list[Json]) -> list[Value]:
     return found
 
 
-def bodies_of(op: str, arguments: Mapping[str, Any]) -> dict[int, Named]:
+def bodies_of(op: str, arguments: Mapping[str, Any]) -> dict[int, NamedValue]:
     """Return a node's bodies by their selectors. A cond lists the one for 1 first."""
-    bodies = [v for v in arguments.values() if isinstance(v, Named) and "as_graph" in v.stored]
+    bodies = [v for v in arguments.values() if isinstance(v, NamedValue) and "as_graph" in v.stored]
     selectors = range(len(bodies))
     return dict(zip(selectors[::-1] if op == COND else selectors, bodies, strict=True))
 

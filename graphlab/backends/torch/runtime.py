@@ -34,7 +34,7 @@ from graphlab.backends.torch import session
 from graphlab.backends.torch.saving import package_to_run
 from graphlab.backends.torch.source import TorchSource
 from graphlab.backends.torch.values import SCALARS
-from graphlab.backends.torch.writer import Interface
+from graphlab.backends.torch.writer import ProgramInterface
 from graphlab.core.columns import Mask
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.model import Model
@@ -134,7 +134,7 @@ def _stage_piece(
 ) -> tuple[session.Staged, bytes]:
     """Also returns bytes that are equal for pieces that compute the same."""
     source, graph = _source(model), model.graph
-    interface = Interface(piece.nodes, piece.inputs, piece.outputs)
+    interface = ProgramInterface(piece.nodes, piece.inputs, piece.outputs)
     package = package_to_run(source, model, interface, device)
     for name, weight in package.weights.items():
         if weight.type.elements and not weight.stored_bytes:  # PyTorch would take zeros.
@@ -184,12 +184,12 @@ class TorchProgram(Program):
             return [[*map(timed, self._calls)] for _ in profiled_runs()]
 
     @contextmanager
-    def _session(self) -> Iterator[session.Session]:
+    def _session(self) -> Iterator[session.LoadedProgram]:
         import torch
 
         threads = torch.get_num_threads()
         torch.set_num_threads(self.engine.threads)
         try:
-            yield session.Session(self._staged)
+            yield session.LoadedProgram(self._staged)
         finally:
             torch.set_num_threads(threads)

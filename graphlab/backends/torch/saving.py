@@ -12,7 +12,7 @@ import numpy as np
 
 from graphlab.backends.torch.archive import Archive, Weight, examples_entry, write_archive
 from graphlab.backends.torch.values import Json, decode
-from graphlab.backends.torch.writer import GraphWriter, Interface, Written, fill_in
+from graphlab.backends.torch.writer import ProgramInterface, ProgramWriter, Written, fill_in
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.model import Model
 from graphlab.core.traits import Kind
@@ -51,7 +51,7 @@ class Package(NamedTuple):
 def package(source: TorchSource, model: Model) -> Package:
     """Return the model as it is saved: with its feeds as inputs, and its fetches as outputs."""
     payload, graph = source.payload, model.graph
-    interface = Interface(
+    interface = ProgramInterface(
         graph.alive & (graph.scope == MAIN), feeds(model), _fetches(source, model)
     )
     same_inputs, same_outputs = (
@@ -63,7 +63,7 @@ def package(source: TorchSource, model: Model) -> Package:
 
     if refusal := source.sizes.refusal(source.given_shapes(graph)):
         raise FormatError(f"Cannot write the model at these sizes: {refusal}.")
-    written = GraphWriter(source, model).write(interface)
+    written = ProgramWriter(source, model).write(interface)
     program = _assemble(payload.program, written, same_inputs, same_outputs)
     fixed = {name for name, size in source.bindings(graph).items() if isinstance(size, int)}
     program["range_constraints"] = {
@@ -78,8 +78,10 @@ def package(source: TorchSource, model: Model) -> Package:
     return Package(payload.model, program, written.weights, others)
 
 
-def package_to_run(source: TorchSource, model: Model, interface: Interface, device: str) -> Package:
-    written = GraphWriter(source, model, device).write(interface)
+def package_to_run(
+    source: TorchSource, model: Model, interface: ProgramInterface, device: str
+) -> Package:
+    written = ProgramWriter(source, model, device).write(interface)
     program: Json = _assemble(source.payload.program, written, False, False) | {
         "range_constraints": {}
     }

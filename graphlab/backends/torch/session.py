@@ -52,7 +52,7 @@ def _load(path: Path) -> Any:
         logger.removeFilter(note_cause)
 
 
-class Session:
+class LoadedProgram:
     """A loaded program, whose buffers last from call to call."""
 
     def __init__(self, staged: Staged) -> None:
@@ -188,12 +188,12 @@ def _plain(value: Any) -> Value:
 
 
 def run(staged: Staged, calls: Sequence[Call], seed: int) -> list[Outputs]:
-    session = Session(staged)
+    session = LoadedProgram(staged)
     return [session.call(call, seed + number) for number, call in enumerate(calls)]
 
 
 def run_piece(staged: Staged, calls: Sequence[Call], seed: int, whole: bool) -> list[list[Value]]:
-    session = Session(staged)
+    session = LoadedProgram(staged)
     session.copy_overwritten_outputs()
     results = (session.call(call, seed + number).values() for number, call in enumerate(calls))
     return [[*values] if whole else [*map(condensed, values)] for values in results]
@@ -203,7 +203,7 @@ def watch(
     staged: Staged, calls: Sequence[Call], seed: int, inlets: Mapping[Inlet, Tensor]
 ) -> tuple[set[int], list[dict[Inlet, list[Value]]]]:
     """Return the ids of the nodes that ran, and by call what arrived at the inlets."""
-    session, ran, seen = Session(staged), set[int](), list[dict[Inlet, list[Value]]]()
+    session, ran, seen = LoadedProgram(staged), set[int](), list[dict[Inlet, list[Value]]]()
 
     def note_run(row: int) -> None:
         ran.add(row)

@@ -12,12 +12,12 @@ import numpy as np
 from graphlab import ops
 from graphlab.backends.torch.archive import Weight
 from graphlab.backends.torch.dialect import TorchDialect
-from graphlab.backends.torch.reader import UNTYPED, Payload, Value
+from graphlab.backends.torch.reader import UNTYPED, TorchPayload, Value
 from graphlab.backends.torch.saving import package
 from graphlab.backends.torch.schemas import schema_of, with_defaults
 from graphlab.backends.torch.sizes import CLAMPING_OPS, Bindings, InputSizes, assumes_two, read_size
 from graphlab.backends.torch.traits import ALIAS, CLONE, aliased_ports, op_traits
-from graphlab.backends.torch.values import DTYPES, SCALARS, Json, Port
+from graphlab.backends.torch.values import DTYPES, SCALARS, InputRef, Json
 from graphlab.core.columns import NONE, Ids, Mask
 from graphlab.core.editing.cropping import Crops
 from graphlab.core.editing.edit import Edit
@@ -47,7 +47,7 @@ class TorchSource(ModelSource, Crops):
     suffix = ".pt2"
     dialect: TorchDialect
 
-    def __init__(self, payload: Payload, programs: Sequence[str] = ()) -> None:
+    def __init__(self, payload: TorchPayload, programs: Sequence[str] = ()) -> None:
         """`programs` are the names of all that its archive holds."""
         self.payload, self.original, self.programs = payload, payload.graph, programs
         graph, records = payload.graph, payload.records
@@ -302,7 +302,7 @@ class TorchSource(ModelSource, Crops):
         (tensor,) = tensors
         schema = schema_of(graph.op[tensor.node])
         is_view = schema and any(each.is_aliased for each in schema.parameters.values())
-        return NodeSpec(ALIAS if is_view else CLONE, {"self": Port(0)})
+        return NodeSpec(ALIAS if is_view else CLONE, {"self": InputRef(0)})
 
     def make_constant(self, value: Array, like: TensorType) -> NodeSpec:
         if not Weight.can_hold(like.dtype):

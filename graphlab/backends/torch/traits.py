@@ -14,7 +14,7 @@ import numpy.typing as npt
 from graphlab import ops
 from graphlab.backends.torch.op_table import TABLE
 from graphlab.backends.torch.schemas import base_name, schema_of, with_defaults
-from graphlab.backends.torch.values import Port, ports_in
+from graphlab.backends.torch.values import InputRef, ports_in
 from graphlab.core.columns import Ids, Mask, int32
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.traits import UNKNOWN_OP, Kind, Trait
@@ -84,7 +84,7 @@ def node_traits(op: str, arguments: _Arguments) -> Trait:
     if not schema.returns:
         return STAYS | Trait.STATEFUL | Trait.EFFECT
     operands = [
-        each for each in arguments.values() if isinstance(each, Port) and not each.is_scalar
+        each for each in arguments.values() if isinstance(each, InputRef) and not each.is_scalar
     ]
     commutes = op in _COMMUTATIVE and len(operands) == len(arguments) == 2
     return Trait.COMMUTATIVE if commutes else Trait(0)

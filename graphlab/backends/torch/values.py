@@ -35,7 +35,7 @@ _PLAIN = ("as_int", "as_bool", "as_string", "as_ints", "as_bools", "as_strings",
 _LISTS = ("as_tensors", "as_floats", "as_sym_ints", "as_sym_bools", "as_sym_floats")
 
 
-class Port(str):
+class InputRef(str):
     """Stands for one of a node's inputs among its arguments, and reads as "%0"."""
 
     number: int
@@ -53,14 +53,14 @@ class Port(str):
         return str(self)
 
 
-class Named(str):
+class NamedValue(str):
     """A dtype, device, body or the like, which reads as its name and is written as it was."""
 
     stored: Json
 
 
-def _named(name: object, stored: Json) -> Named:
-    named = Named(name)
+def _named(name: object, stored: Json) -> NamedValue:
+    named = NamedValue(name)
     named.stored = stored
     return named
 
@@ -115,10 +115,10 @@ def reference(kind: str, name: str) -> Json:
 
 
 def encode(value: Any, resolve: Callable[[Any], Json], declared: str = "") -> Json:
-    """`resolve` writes a `Port` or a `Named`. `declared` is the type in the op's signature."""
+    """`resolve` writes an `InputRef` or a `NamedValue`. `declared` is the signature's type."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
-    if isinstance(value, Port | Named):
+    if isinstance(value, InputRef | NamedValue):
         return resolve(value)
     match value:
         case None:
@@ -173,7 +173,7 @@ def _encode_list(items: list[Json], declared: str) -> Json:
 
 def ports_in(value: Any) -> Iterator[int]:
     """Yield the inputs that an argument, or several of them, read."""
-    if isinstance(value, Port):
+    if isinstance(value, InputRef):
         yield value.number
     elif isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
@@ -181,7 +181,7 @@ def ports_in(value: Any) -> Iterator[int]:
 
 
 def replace_ports(value: Any, replacement: Callable[[int], Any]) -> Any:
-    if isinstance(value, Port):
+    if isinstance(value, InputRef):
         return replacement(value.number)
     if isinstance(value, list | tuple):
         return [replace_ports(item, replacement) for item in value]

@@ -19,9 +19,9 @@ from graphlab.backends.torch.traits import CLONE, NO_GRAD
 from graphlab.backends.torch.values import (
     DTYPE_CODES,
     SCALARS,
+    InputRef,
     Json,
-    Named,
-    Port,
+    NamedValue,
     decode,
     encode,
     encode_device,
@@ -46,7 +46,7 @@ _NO_TYPE = {  # PyTorch needs a type for each value, but a run does not look at 
 }
 
 
-class Interface(NamedTuple):
+class ProgramInterface(NamedTuple):
     nodes: Mask  # They form the main graph.
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]  # Results, or any tensors.
@@ -92,7 +92,7 @@ class _Body:
         return stored | lists | {"inputs": inputs, "outputs": outputs, "nodes": self.nodes}
 
 
-class GraphWriter:
+class ProgramWriter:
     def __init__(self, source: TorchSource, model: Model, device: str | None = None) -> None:
         """With a `device`, the program is only to be run there, and is made to load quickly.
 
@@ -107,7 +107,7 @@ class GraphWriter:
             self._by_scope.setdefault(int(self.graph.scope[row]), []).append(row)
         self._safer_ops = unsafe_views(source, self.graph, self._order)
 
-    def write(self, interface: Interface) -> Written:
+    def write(self, interface: ProgramInterface) -> Written:
         graph, rows = self.graph, [row for row in self._order if interface.nodes[row]]
         body = _Body({Tensor(row): None for row in rows if graph.kind[row] == Kind.WEIGHT})
         inputs = [self._read(body, tensor) for tensor in interface.inputs]
@@ -302,13 +302,13 @@ class GraphWriter:
 
         named = iter(reference(value.kind, value.name) for value in values)
         if has_own_op and len(values) == len(record.values):
-            layout = [decode(each, lambda *_: Port(0)) for each in record.stored["outputs"]]
+            layout = [decode(each, lambda *_: InputRef(0)) for each in record.stored["outputs"]]
         else:
             is_list = (schema := schema_of(op)) and schema.returns == ["List[Tensor]"]
-            layout = [[Port(0)] * len(values)] if is_list else [Port(0)] * len(values)
+            layout = [[InputRef(0)] * len(values)] if is_list else [InputRef(0)] * len(values)
         outputs = [encode(each, lambda _: next(named), "Tensor") for each in layout]
 
-        is_one_value = [*map(type, layout)] == [Port] and not graph.functions_of(row)
+        is_one_value = [*map(type, layout)] == [InputRef] and not graph.functions_of(row)
         own_name = f"n{row}" if self.device else graph.name_of(row)
         name = values[0].name if is_one_value else body.fresh(own_name)
         metadata = self._metadata(row, values)
@@ -332,8 +332,8 @@ class GraphWriter:
         if named_bodies := bodies_of(op, arguments):
             bodies = self._write_bodies(body, row, named_bodies, captured)
 
-        def resolve(value: Port | Named) -> Json:
-            if isinstance(value, Port):
+        def resolve(value: InputRef | NamedValue) -> Json:
+            if isinstance(value, InputRef):
                 tensor = ports[value.number]
                 assert tensor is not None
                 return self._read(body, tensor, is_scalar=value.is_scalar)
@@ -355,13 +355,13 @@ class GraphWriter:
         operands = [self._read(body, tensor) for tensor in captured]
         if record.captures and op != NO_GRAD:
             given = iter(operands)
-            operands = [encode([Port(0)] * len(operands), lambda _: next(given), "Tensor")]
+            operands = [encode([InputRef(0)] * len(operands), lambda _: next(given), "Tensor")]
         elif operands and not record.captures:
             raise FormatError(f"Cannot write the model: {graph.label(row)!r} takes no new inputs.")
         return listed + [{"name": "", "arg": each, "kind": _POSITIONAL} for each in operands]
 
     def _write_bodies(
-        self, around: _Body, row: int, named: dict[int, Named], captured: dict[Tensor, None]
+        self, around: _Body, row: int, named: dict[int, NamedValue], captured: dict[Tensor, None]
     ) -> dict[int, Json]:
         """Return arguments by the `id` of their names. Each body takes all that is captured."""
         graph, functions, parts = self.graph, self.graph.callees(row), []
@@ -390,7 +390,7 @@ _KEPT_CONFIG = ("is_param", "path_name")
 def fill_in(stored: Sequence[Json], values: Sequence[Json]) -> list[Json]:
     """Put values in the places of a list's own. A plain number or None there has no row."""
     remaining = iter(values)
-    is_value = [isinstance(decode(each, lambda *_: Port(0)), Port) for each in stored]
+    is_value = [isinstance(decode(each, lambda *_: InputRef(0)), InputRef) for each in stored]
     return [
         next(remaining) if found else each for each, found in zip(stored, is_value, strict=True)
     ]
