@@ -36,7 +36,7 @@ def test_cleaning_up_needs_no_runtime_and_no_view(tmp_path):
 
 def test_a_child_runs_onnx_without_the_tables():
     library = FORMATS["onnx"].runtime.library
-    script = f"import graphlab.backends.onnx.runtime.session, {library.module}"
+    script = f"import graphlab.backends.onnx.session, {library.module}"
     assert imported("-c", script) & NUMERIC == {"numpy"}
 
 

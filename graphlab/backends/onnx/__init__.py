@@ -9,8 +9,8 @@ if TYPE_CHECKING:
 def record() -> "Format":
     from graphlab.backends.format import Format
     from graphlab.backends.onnx import opening, recognition
-    from graphlab.backends.onnx.runtime.program import OnnxProgram, checked_providers
-    from graphlab.backends.onnx.runtime.runtime import OnnxRunner
+    from graphlab.backends.onnx.program import OnnxProgram, checked_providers
+    from graphlab.backends.onnx.runtime import OnnxRunner
 
     return Format(
         name="onnx",

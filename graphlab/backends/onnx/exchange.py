@@ -172,17 +172,12 @@ def take_back(model: Model, data: bytes, align: Callable[[Graph, Graph], Graph])
     label, external = source.payload.label, source.payload.external
     message = parse(Content(data, f"The optimized {label}", None), Syntax.BINARY)
     if lists_weights_as_inputs(message):
-        _list_weights(
-            message.graph, set(model.root_table["name"][model.root_table["role"] == "feed"])
-        )
+        _list_weights(message.graph, {r.name for r in model.root_rows if r.role == "feed"})
     payload = read_graph(message, {}, label, external)
     payload.scratch_weights = external.new_weights_in(message)
     payload = payload.renumbered(align(model.graph, payload.original))
     new_source = OnnxSource(payload, source.syntax, stored_roots(payload))
-    roots = [
-        _follow(Root(*row), model.graph, new_source)
-        for row in model.root_table.itertuples(index=False)
-    ]
+    roots = [_follow(root, model.graph, new_source) for root in model.root_rows]
     return replace(
         model,
         # A copy, so that saving renames: an inlined body may reuse a name of the graph around it.

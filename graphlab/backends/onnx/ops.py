@@ -68,7 +68,7 @@ def output_types(domain: str, op: str, opset: int | None) -> frozenset[str]:
 
 
 @cache
-def _kernels() -> dict[str, list[list[str]]]:
+def _kernel_list() -> dict[str, list[list[str]]]:
     """`scripts/dump_onnx_runtime_kernels.py` takes the list from ONNX Runtime."""
     by_op = defaultdict(list)
     for line in files(__package__).joinpath("kernels.txt").read_text().splitlines():
@@ -77,16 +77,33 @@ def _kernels() -> dict[str, list[list[str]]]:
     return dict(by_op)
 
 
+def _kernels(op: str, opset: int) -> list[list[str]]:
+    """Return each type variable with its types. A range with no end is for its first version."""
+    version = schema_version("", op, opset) or 0
+    return [
+        types
+        for first, last, *types in _kernel_list().get(op, ())
+        if version == int(first) or int(first) <= version <= int(last) < _NO_END
+    ]
+
+
+def _lacks_kernel(op: str, opset: int) -> bool:
+    """Tell whether the runtime has only other versions of an op. It expands one with a function."""
+    if op not in _kernel_list() or _kernels(op, opset) or schema_version("", op, opset) is None:
+        return False
+    schema: Any = defs.get_schema(op, opset)
+    return not (schema.has_function or schema.has_context_dependent_function)
+
+
 @lru_cache(maxsize=4096)
 def has_kernel(op: str, opset: int, input_types: tuple[int | None, ...]) -> bool:
     """Tell whether ONNX Runtime runs a standard op on a CPU. It widens float16 where it must."""
-    if (version := schema_version("", op, opset)) is None:
+    if schema_version("", op, opset) is None:
         return True
     allowed: dict[str, set[str]] = defaultdict(set)
-    for first, last, variable, *names in _kernels().get(op, ()):
-        if int(first) <= version <= int(last):
-            allowed[variable].update(names, ["float16"] if "float" in names else [])
-    return all(
+    for variable, *names in _kernels(op, opset):
+        allowed[variable].update(names, ["float16"] if "float" in names else [])
+    return not _lacks_kernel(op, opset) and all(
         TensorProto.DataType.Name(code).lower() in allowed[declared.type_str]
         for declared, code in zip(defs.get_schema(op, opset).inputs, input_types, strict=False)
         if code is not None and declared.type_str in allowed
@@ -95,19 +112,7 @@ def has_kernel(op: str, opset: int, input_types: tuple[int | None, ...]) -> bool
 
 def loses_kernel(op: str, old: int, new: int) -> bool:
     """Tell whether ONNX Runtime runs an op in one opset, and cannot in another."""
-
-    def runs(opset: int) -> bool:
-        version = schema_version("", op, opset)
-        # A kernel whose range has no end is for its first version alone.
-        return any(
-            version == int(first) or int(first) <= (version or 0) <= int(last) < _NO_END
-            for first, last, *_ in _kernels().get(op, ())
-        )
-
-    if not runs(old) or runs(new) or schema_version("", op, new) is None:
-        return False
-    schema: Any = defs.get_schema(op, new)  # The runtime expands an op that has a function.
-    return not (schema.has_function or schema.has_context_dependent_function)
+    return bool(_kernels(op, old)) and _lacks_kernel(op, new)
 
 
 def op_label(domain: str, op: str) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from graphlab.backends.onnx import runtime as onnx
-from graphlab.backends.onnx.runtime.session import LEVELS, optimize
+from graphlab.backends.onnx.session import LEVELS, optimize
 from graphlab.backends.running.child import call
 from graphlab.core.editing.apply import Outcome, apply
 from graphlab.core.editing.edit import Edit
@@ -111,7 +111,7 @@ class OnnxRuntime(ExternalPass):
         if model.format != "onnx":
             return Edit(model).skip(ForAnotherFormat("ONNX Runtime only takes ONNX models."))
         from graphlab.backends.onnx.exchange import annotated_tensors, export_to_optimize, take_back
-        from graphlab.backends.onnx.runtime.plans import absorbers
+        from graphlab.backends.onnx.plans import absorbers
 
         library = onnx.OnnxRunner.library
         library.require("Running ONNX Runtime's optimizer")

@@ -12,10 +12,10 @@ import numpy as np
 from graphlab.backends.running.base import Call, Failure, Outputs, Value
 from graphlab.backends.running.child import brief
 from graphlab.backends.running.samples import condensed
-from graphlab.core.types import Array
+from graphlab.core.types import Array, bfloat16_bits, from_bfloat16_bits
 
 LEVELS = ("basic", "extended", "layout", "all")
-FATAL_ONLY = 4
+_FATAL_ONLY = 4
 _BFLOAT16, _BFLOAT16_CODE = "tensor(bfloat16)", 16
 
 
@@ -63,14 +63,22 @@ def _open(
     result: Path | None = None,
     profile: Path | None = None,
 ) -> Any:
+    options = session_options(data_folder, level, result, profile)
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # CI shares its cores.
+    options.use_deterministic_compute = True
+    options.enable_cpu_mem_arena = False  # It doubles as it grows, and never shrinks.
+    return open_session(model, options, ["CPUExecutionProvider"])
+
+
+def session_options(
+    data_folder: Path | None, level: str, result: Path | None, profile: Path | None
+) -> Any:
+    """`result` is where the optimized model goes, and `profile` starts the profile's name."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
-    options.log_severity_level = FATAL_ONLY
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # CI shares its cores.
-    options.use_deterministic_compute = True
-    options.enable_cpu_mem_arena = False  # It doubles as it grows, and never shrinks.
+    options.log_severity_level = _FATAL_ONLY
     if result is not None:
         options.optimized_model_filepath = str(result)
     if profile is not None:
@@ -78,12 +86,15 @@ def _open(
     if data_folder is not None:
         key = "session.model_external_initializers_file_folder_path"
         options.add_session_config_entry(key, str(data_folder))
+    return options
+
+
+def open_session(model: bytes, options: Any, providers: Sequence[Any]) -> Any:
+    """It takes bytes, since from a path it would look for external data beside that."""
+    import onnxruntime
+
     return onnxruntime.InferenceSession(
-        model,
-        options,
-        providers=["CPUExecutionProvider"],
-        enable_fallback=False,
-        read_config_from_model=False,
+        model, options, providers=providers, enable_fallback=False, read_config_from_model=False
     )
 
 
@@ -103,7 +114,6 @@ def _call(session: Any, call: Call) -> Outputs:
 def _run_with_bfloat16(
     session: Any, fetches: Sequence[str], feeds: Mapping[str, Array], narrow: Collection[str]
 ) -> list[Array]:
-    """numpy has no such type, but its bits are the upper half of a float32's."""
     from onnxruntime import OrtValue
 
     def packed(name: str) -> Any:
@@ -115,14 +125,10 @@ def _run_with_bfloat16(
         if value.data_type() != _BFLOAT16:
             return np.asarray(value.numpy())
         data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-        wide = np.frombuffer(data, np.uint16).astype(np.uint32) << 16
-        return wide.view(np.float32).reshape(value.shape())
+        return from_bfloat16_bits(np.frombuffer(data, np.uint16)).reshape(value.shape())
 
-    bits = {  # The runtime borrows these arrays, so they must outlive the run.
-        name: np.array(np.array(value, np.float32).view(np.uint32) + 0x8000 >> 16, np.uint16)
-        for name, value in feeds.items()
-        if name in narrow
-    }
+    # The runtime borrows these arrays, so they must outlive the run.
+    bits = {name: bfloat16_bits(value) for name, value in feeds.items() if name in narrow}
     results = session.run_with_ort_values(list(fetches), {name: packed(name) for name in feeds})
     return list(map(unpacked, results))
 

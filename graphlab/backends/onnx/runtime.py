@@ -1,4 +1,4 @@
-"""Preparing ONNX models for the child process."""
+"""ONNX Runtime as a runtime. Only the child process imports it."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from graphlab.backends.format import Job
-from graphlab.backends.onnx.runtime import session
+from graphlab.backends.onnx import session
 from graphlab.backends.running.base import (
     Call,
     Inlet,

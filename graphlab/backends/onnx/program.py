@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from graphlab.backends.onnx.runtime.runtime import OnnxRunner, with_interface
-from graphlab.backends.onnx.runtime.session import FATAL_ONLY, as_feed
+from graphlab.backends.onnx.runtime import OnnxRunner, with_interface
+from graphlab.backends.onnx.session import as_feed, open_session, session_options
 from graphlab.backends.running.base import Call, Runtime
 from graphlab.backends.running.child import call
 from graphlab.backends.running.program import (
@@ -42,7 +42,7 @@ class OnnxProgram(Program):
         self, runtime: Runtime, model: Model, calls: Sequence[Call], engine: Engine, folder: Path
     ) -> None:
         from graphlab.backends.onnx.exchange import export_to_time
-        from graphlab.backends.onnx.runtime.plans import input_nodes
+        from graphlab.backends.onnx.plans import input_nodes
 
         self.engine, self._calls, self._path = engine, calls, folder / "model.onnx"
         self.library = self.library._replace(sees_gpus=bool(engine.providers))
@@ -56,7 +56,7 @@ class OnnxProgram(Program):
         yield self._runner(self._open(profiles=False))
 
     def record(self) -> list[Recording]:
-        from graphlab.backends.onnx.runtime.plans import read_plan
+        from graphlab.backends.onnx.plans import read_plan
 
         optimized = self._path.with_name("optimized.onnx")
         try:
@@ -92,31 +92,14 @@ class OnnxProgram(Program):
         return lambda: [session.run(fetches, feeds) for fetches, feeds in calls]
 
     def _open(self, *, profiles: bool, optimized: Path | None = None) -> Any:
-        import onnxruntime
-
-        options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
-        options.graph_optimization_level = (
-            levels.ORT_ENABLE_ALL if self.engine.optimizes else levels.ORT_DISABLE_ALL
-        )
-        options.log_severity_level = FATAL_ONLY
+        level = "ORT_ENABLE_ALL" if self.engine.optimizes else "ORT_DISABLE_ALL"
+        profile = self._path.with_name("profile") if profiles else None
+        options = session_options(self._data_folder, level, optimized, profile)
         options.intra_op_num_threads = self.engine.threads
         # Threads that went on spinning after a run would slow the model whose turn is next.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        options.enable_profiling = profiles
-        options.profile_file_prefix = str(self._path.with_name("profile"))
-        if optimized is not None:
-            options.optimized_model_filepath = str(optimized)
-        if self._data_folder is not None:
-            key = "session.model_external_initializers_file_folder_path"
-            options.add_session_config_entry(key, str(self._data_folder))
         providers = list(self.engine.providers or ["CPUExecutionProvider"])
-        session = onnxruntime.InferenceSession(
-            self._path.read_bytes(),  # From a path, it would look for external data beside it.
-            options,
-            providers=providers,
-            enable_fallback=False,
-            read_config_from_model=False,
-        )
+        session = open_session(self._path.read_bytes(), options, providers)
         for name in map(provider_name, providers):
             if name not in session.get_providers():
                 raise RuntimeError(f"ONNX Runtime could not start {name}")
@@ -154,7 +137,7 @@ def _node_named(name: str) -> int | None:
 
 def _name_as_planned(events: Sequence[dict[str, Any]], plan: Plan) -> None:
     """The profiler calls a kernel without a name by an index, which the file does not have."""
-    from graphlab.backends.onnx.runtime.plans import numbered
+    from graphlab.backends.onnx.plans import numbered
 
     planned = {kernel.name + _KERNEL for kernel in plan.kernels}
     unnamed = [e for e in events if e["name"].endswith(_KERNEL) and e["name"] not in planned]
