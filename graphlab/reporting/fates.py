@@ -26,6 +26,7 @@ from graphlab.pipeline.trace import Trace
 from graphlab.rewriting.base import PRESERVED
 
 MOST_ROWS = 250_000
+_MOST_PARTS = 8
 
 _TARGET_WORDS = {
     Action.MERGED: "Merged into",
@@ -70,6 +71,10 @@ def fates(traces: Sequence[Trace]) -> Fates:
         table["addedBy"] += [run] * len(listed)
     table["events"] = [
         [_event(step, decision, position[rows]) for step, decision, rows in run] for run in events
+    ]
+    table["fusions"] = [
+        _fusions(trace.model.graph, position[rows])
+        for trace, rows in zip(traces, row_of, strict=True)
     ]
     nodes = sum(int(model.graph.is_op(ids).sum()) for model, ids in blocks)
     return Fates(dict(table), nodes, count - nodes, _left_out(every_event, is_listed))
@@ -172,6 +177,24 @@ def _copies(graph: Graph, nodes: Ids) -> Ids:
     copy_of[graph.origin[copies]] = copies
     found: Ids = np.where(graph.origin[nodes] == nodes, copy_of[nodes], NONE)
     return found
+
+
+def _fusions(graph: Graph, row_of: Ids) -> list[dict[str, Any]]:
+    """List the result's fused nodes: the row of each, and that of the node it is known as."""
+    return [
+        {
+            "row": int(row_of[node]),
+            "namesake": int(row_of[fusion.namesake]),
+            "name": graph.name_of(node),
+            "op": graph.op[node],
+            "absorbed": [
+                [part.op, graph.name_of(part.node)] for part in fusion.absorbed[:_MOST_PARTS]
+            ],
+            "more": len(fusion.absorbed[_MOST_PARTS:]),
+        }
+        for node, fusion in graph.fusions.items()
+        if graph.alive[node]
+    ]
 
 
 def _event(step: Step, decision: Decision, rows: Ids) -> dict[str, Any]:

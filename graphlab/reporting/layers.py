@@ -58,7 +58,7 @@ def summary(table: pd.DataFrame) -> str:
 
 def page(table: pd.DataFrame, before: Model | None) -> str:
     from graphlab import plots  # The command line does without plotly.
-    from graphlab.drawing import draw
+    from graphlab.drawing import draw_for_report
     from graphlab.reporting.markup import drawable
     from graphlab.reporting.pages import whole_page
 
@@ -73,7 +73,7 @@ def page(table: pd.DataFrame, before: Model | None) -> str:
         tone="bad" if table.attrs["first_non_finite"] else "neutral",
         worst=worst.to_dict("records"),
         error_text=error_text,
-        map=before and draw(before, around, colour=table)._repr_svg_(),
+        map=before and draw_for_report(before, around, table),
         depth=drawable([plots.error_by_depth(table)]),
         times=drawable([plots.time_by_module(table)] if "timing" in table.attrs else []),
         tensors=len(table),

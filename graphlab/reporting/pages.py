@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from graphlab import plots
-from graphlab.drawing import draw
+from graphlab.drawing import draw_for_report
 from graphlab.pipeline.trace import Trace
 from graphlab.plots.browser import PLOT_STYLE, plotly_script
 from graphlab.plots.theme import Figure
@@ -29,7 +29,7 @@ def page(report: Report) -> str:
         "report.html",
         **report.results,
         figures=figures_of(report.runs),
-        maps=[draw(trace)._repr_svg_() for trace in report.traces[:MOST_DRAWN]],
+        maps=[draw_for_report(trace) for trace in report.traces[:MOST_DRAWN]],
         sections=sections(report),
     )
 
@@ -104,7 +104,7 @@ def _pieces(report: Report) -> Section | None:
         "rows": pieces.readable_table().to_dict("records"),
         "figures": ["nodes", "time", "weights", "memory", "received"],
         "crossings": [row | {"size": byte_size(row["bytes"])} for row in crossings[:_MOST_OPS]],
-        "map": draw(pieces)._repr_svg_(),
+        "map": draw_for_report(pieces),
     }
     return Section("pieces", "Pieces", "pieces.html", values)
 

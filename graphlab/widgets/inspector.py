@@ -192,16 +192,18 @@ class Inspector(View):
         if is_alive and self._advice is None and graph.size <= _ADVISED_AT_ONCE:
             self._advice = advise(so_far, node)
         output_count = (model.source.output_count(graph, node) or 0) if having else 0
+        namesake = _namesake(graph, node)
         self._card.fill(
             "inspector",
             id=node,
             branch=self.session.branch,
-            name=graph.name_of(node),
+            name=graph.name_of(namesake),
+            fusion=_fusion(so_far.model.graph, node),
             op=graph.op[node],
             kind=Kind(graph.kind[node]).name.lower(),
             device=graph.device[node],
-            module=model.provenance.module[node].as_py(),
-            source=model.provenance.source[node].as_py(),
+            module=model.provenance.module[namesake].as_py(),
+            source=model.provenance.source[namesake].as_py(),
             function=None if scope in (MAIN, node) else (scope, graph.name_of(scope)),
             is_alive=is_alive,
             is_to_come=bool(having) and not earlier,
@@ -248,6 +250,22 @@ class Inspector(View):
         self.session.apply(remedy.passes)
 
 
+def _namesake(graph: Graph, node: int) -> int:
+    return graph.fusions[node].namesake if node in graph.fusions else node
+
+
+def _fusion(graph: Graph, node: int) -> dict[str, Any]:
+    """Tell what a fused node absorbed, or in which node a layer that went lives on."""
+    if not graph.holds(node):
+        heirs = (n for n, fusion in graph.fusions.items() if fusion.namesake == node)
+        return {"heirs": [(heir, graph.name_of(heir)) for heir in heirs if graph.alive[heir]]}
+    absorbed = graph.fusions[node].absorbed if node in graph.fusions else []
+    return {
+        "absorbed": [(part.op, (part.node, graph.name_of(part.node))) for part in absorbed],
+        "own_name": graph.name_of(node),
+    }
+
+
 def _outputs(model: Model, node: int, count: int) -> list[dict[str, Any]]:
     types = (model.types.at_hand(Tensor(node, port)).for_people() for port in range(count))
     return [
@@ -290,11 +308,12 @@ def _neighbours(graph: Graph, node: int, first_listed: dict[str, int]) -> list[d
     for title, nodes in groups.items():
         first = first_listed.get(title, 0)
         shown = nodes[first:][: _MORE_NEIGHBOURS if title in first_listed else _MOST_NEIGHBOURS]
+        names = [graph.name_of(_namesake(graph, other)) for other in shown.tolist()]
         lists.append(
             {
                 "title": title,
                 "total": len(nodes),
-                "nodes": list(zip(shown.tolist(), graph.names_of(shown), strict=True)),
+                "nodes": list(zip(shown.tolist(), names, strict=True)),
                 "first": first,
                 "next": first + len(shown) if title in first_listed else 0,
             }

@@ -1,5 +1,7 @@
 """A fused node is known by its main op, in the record and wherever it is shown."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -7,6 +9,8 @@ import pytest
 import graphlab as gl
 from tests import corpus
 from tests.drawing.pictures import Picture
+from tests.widgets.test_advice import card_of
+from tests.widgets.test_gestures import clicks, words
 
 # The bias moves before the Reshape first, so the convolution passes through a new node.
 LAYERS = """<ir_version: 10, opset_import: ["": 18]>
@@ -18,12 +22,16 @@ g (float[1,2,4,4] x) => (float[1,2,16] y) <int64[3] shape = {1, 2, 16}> {
 }"""
 
 
-@pytest.fixture(scope="module")
-def trace():
+def folded_layers():
     model = onnx.parser.parse_model(LAYERS)
     for name, shape in {"w": (2, 2, 1, 1), "c": (2,), "bias": (2, 1)}.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.full(shape, 2, "f"), name))
     return gl.run(gl.load(model), "fold_batch_norms")
+
+
+@pytest.fixture(scope="module")
+def trace():
+    return folded_layers()
 
 
 def known(model):
@@ -64,6 +72,15 @@ def test_the_box_selects_the_node_that_does_its_work_at_each_step(trace):
     view.session.step = 0
     picture = Picture(view._canvas.picture["svg"])
     assert (picture.titles("selected"), picture["conv"].note[:4]) == (["shift"], "Conv")
+
+
+def test_the_inspector_names_the_layer_and_what_it_absorbed(trace):
+    [conv] = trace.model.nodes.query("op == 'Conv'").index
+    card = words(card_of(trace, int(conv))._card)
+    assert re.search(r"conv Conv .*Absorbed BatchNormalization norm ?, Add shift", card)
+    assert trace.model.graph.name_of(conv) in card
+    assert str(conv) in clicks(card_of(trace, "conv")._card, "node")
+    assert "Removed" not in words(card_of(trace, "conv")._card)
 
 
 def test_amounts_are_painted_on_the_box_of_the_layer(trace):

@@ -4,6 +4,8 @@ from playwright.sync_api import expect
 import graphlab as gl
 from tests import corpus, graphs, hostile
 from tests.browser import chromium
+from tests.drawing.pictures import REPORT, SMALLEST_ON_SCREEN
+from tests.pipeline.test_fusions import folded_layers
 from tests.reporting.test_sweep_report import sweep_table
 
 
@@ -49,6 +51,7 @@ def test_the_first_screen_has_the_verdict_the_figures_and_the_map(opened):
         box = page.locator(part).bounding_box()
         assert box["height"] > 40
         assert box["y"] + box["height"] <= 720
+    assert page.locator(".map").evaluate(SMALLEST_ON_SCREEN) >= 10
     before, after = trace.steps["nodes"].iloc[[0, -1]]
     expect(page.locator(".figures tbody tr").first).to_contain_text(f"Nodes{before} {after}")
     links = page.locator("nav a").evaluate_all("(all) => all.map((link) => link.hash)")
@@ -89,6 +92,17 @@ def test_a_node_is_found_first_by_its_own_name_with_its_fate_in_words(opened):
     expect(page.locator("output")).to_have_text("No node matches, and the table has them all.")
     left, right = (found.bounding_box() for found in page.locator(".map").all())
     assert left["y"] == right["y"]
+    assert left["width"] >= REPORT[0] + 2
+
+
+def test_a_fused_layer_is_listed_by_its_own_name_with_what_it_absorbed(opened):
+    page = opened(folded_layers())
+    name, op, story = first_row(page, "conv")
+    assert (name, op) == ("conv", "Conv")
+    assert story.startswith("fused")
+    assert "BatchNormalization norm, Add shift" in story
+    assert "removed" not in story
+    assert "Reshape flatten" in first_row(page, "shift")[2]
 
 
 def test_the_last_node_of_a_large_model_is_in_the_page(opened):

@@ -14,9 +14,13 @@ const stories = nodes.events.map((events) => {
   return byRow;
 });
 
+/** For each run, by row: a fused layer, under the node that it is known as, and under its own. */
+const [layers, holders] = ["namesake", "row"].map((key) => nodes.fusions.map((all) => new Map(all.map((one) => [one[key], one]))));
+
 /** The last change, or else that a guard kept it, or that no pass considered it. */
 function fate(run, row) {
   if (![-1, run].includes(nodes.addedBy[row])) return "absent";
+  if (layers[run].has(row)) return layers[run].get(row).absorbed.length ? "fused" : "moved";
   const actions = stories[run][row]?.map(({ event }) => event.action) ?? [];
   return actions.findLast((action) => action !== "kept") ?? actions[0] ?? "unchanged";
 }
@@ -59,22 +63,38 @@ function find(query) {
   return sorted(found, distance, 1);
 }
 
+function link(target, row) {
+  const button = element("button", "link", ...breakable(target));
+  button.addEventListener("click", () => lookUp(label(target, row), target));
+  return button;
+}
+
 function told({ event, target }, row) {
   const line = element("div", "event", element("b", event.action, event.action), " ");
   line.append(element("small", "", `step ${event.step}, ${event.pass}`));
   for (const [name, sentence] of event.reasons) line.append(" ", element("code", "", name), ` ${sentence}`);
-  if (target) {
-    const link = element("button", "link", ...breakable(target));
-    link.addEventListener("click", () => lookUp(label(target, row), target));
-    line.append(` ${event.targetWords} `, link, ".");
-  }
+  if (target) line.append(` ${event.targetWords} `, link(target, row), ".");
   return line;
 }
 
+/** A fused layer goes on in the row of the last node that it absorbed, whose name its readers know. */
+function fusion(run, row) {
+  const [layer, held, lines] = [layers[run].get(row), holders[run].get(row), []];
+  if (layer) {
+    const parts = layer.absorbed.flatMap(([op, name], at) => [`${at ? "," : " It absorbed"} ${op} `, link(name, row)]);
+    const end = parts.length ? [layer.more ? ` and ${layer.more} more.` : "."] : [];
+    const renamed = layer.row === row ? [] : [" Its name in the result is ", link(layer.name, row), "."];
+    lines.push([element("b", "rewritten", parts.length ? "fused" : "moved"), ` It lives on as ${layer.op}.`, ...parts, ...end, ...renamed]);
+  }
+  if (held && held !== layer && held.namesake >= 0) lines.push([`Under this name, the result has the ${held.op} `, link(nodes.name[held.namesake], row), "."]);
+  return lines.map((line) => element("div", "event", ...line));
+}
+
 function story(run, row) {
-  const events = stories[run][row];
+  const events = stories[run][row]?.filter(({ event }) => event.action !== "removed" || !layers[run].has(row));
   const why = fates[run][row] === "absent" ? " Another pipeline added it." : " No pass removed or rewrote it.";
   const lines = events?.map((entry) => told(entry, row)) ?? [element("div", "event", element("b", "unchanged", fates[run][row]), why)];
+  lines.unshift(...fusion(run, row));
   return stories.length > 1 ? [element("span", "number in-card", run + 1), ...lines] : lines;
 }
 
