@@ -55,7 +55,7 @@ class StepFigure:
             return change and "from none"
         share = 100 * abs(later[self.key] - before) / before
         if share < 0.05 or 99.95 < share < 100:  # Neither none nor all.
-            return f"{change[0]}{'<0.1' if share < 1 else '>99.9'}%"
+            return "≈ 0%" if share < 1 else f"≈ {change[0]}100%"
         return f"{change[0]}{share:,.{int(share < 1 or 99 < share < 100)}f}%"
 
 

@@ -236,7 +236,7 @@ def _shrinkage(steps: Sequence[Row], ops: Sequence[Row]) -> Iterator[str]:
 def _weights(steps: Sequence[Row], first: Model, last: Model) -> Iterator[str]:
     """The bytes alone would suggest that parameters went, so say what became of the variables."""
     sizes = [steps[end]["weight_bytes"] for end in (0, -1)]
-    if None in sizes or byte_size(sizes[0]) == byte_size(sizes[1]):
+    if None in sizes or abs(sizes[1] - sizes[0]) <= sizes[0] / 100:
         return
     sentence = f"Constants and weights went from {byte_size(sizes[0])} to {byte_size(sizes[1])}."
     before, after = (int(model.graph.has(Trait.VARIABLE).sum()) for model in (first, last))
