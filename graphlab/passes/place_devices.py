@@ -113,11 +113,14 @@ class PlaceDevices(Pass):
         units = find_units(scenario, constraints)
         search = PlacementSearch(tasks, hardware, units, self.seed)
         given = search.attempt(units.start)
+        before = given.simulated
+        if (constraints.start != scenario.placed.assigned).any():  # Pins have moved some already.
+            before = simulate(tasks, hardware, scenario.placed.assigned)
         best = search.improve(given, self.effort)
         if best.excess.any():
             return edit.skip(_nothing_fits(scenario, constraints, best))
 
-        device = _by_node(scenario, constraints, units, best.placement)
+        device = units.by_node(best.placement)
         moved = (device != scenario.placed.assigned) & model.graph.ops
         stated = np.zeros_like(moved)
         if moved.any():
@@ -132,7 +135,7 @@ class PlaceDevices(Pass):
                     ids = np.flatnonzero(nodes & (device == code) & is_news)
                     edit.set_node(ids, reason, device=name)
         held = model.graph.mask(tasks.node[tasks.is_op]) & ~moved & ~stated
-        is_elsewhere = tasks.is_op & (best.simulated.device != scenario.device)
+        is_elsewhere = tasks.is_op & (best.simulated.device != before.device)
         follows = held & model.graph.mask(tasks.node[is_elsewhere])
         held &= ~follows
         edit.keep(follows, FOLLOWS_VALUE)
@@ -141,7 +144,7 @@ class PlaceDevices(Pass):
         edit.keep(
             held & ~constraints.is_fixed & constraints.needs_cpu & ~hardware.is_cpu.all(), NEEDS_CPU
         )
-        edit.note(_outcome(scenario, given, best, moved))
+        edit.note(_outcome(scenario, before.seconds, given, best, moved))
         for note in _holding_back(scenario, constraints, best) + caveats(scenario, best.simulated):
             edit.note(note)
         if moved.any() and not model.source.has_devices:
@@ -170,13 +173,6 @@ def _holding_back(scenario: Scenario, constraints: Constraints, best: TriedPlace
             template = "{share:.0%} of the critical path is in " + what
             notes.append(Note(code, template, share=float(share), free=Option("free", True)))
     return notes
-
-
-def _by_node(scenario: Scenario, constraints: Constraints, units: Units, placement: Ids) -> Ids:
-    by_group = np.full(scenario.model.graph.size, NONE)
-    by_group[units.group[units.group != NONE]] = placement[units.group != NONE]
-    chosen = by_group[scenario.placed.group]
-    return np.where(chosen == NONE, constraints.start, chosen)
 
 
 def _to_state(scenario: Scenario, constraints: Constraints, units: Units, device: Ids) -> Mask:
@@ -239,12 +235,11 @@ def _spelling(model: Model, device: str) -> str:
     return next((n for n in model.graph.device.values if canonical_device(n) == device), device)
 
 
-def _outcome(scenario: Scenario, given: TriedPlacement, best: TriedPlacement, moved: Mask) -> str:
-    tasks, hardware, before = scenario.tasks, scenario.hardware, given.simulated
-    if (before.device != scenario.device).any():  # Pins have moved some nodes already.
-        before = simulate(tasks, hardware, scenario.device)
-    bound = find_bounds(tasks, hardware, best.simulated.device).seconds
-    old, new = before.seconds, best.simulated.seconds
+def _outcome(
+    scenario: Scenario, old: float, given: TriedPlacement, best: TriedPlacement, moved: Mask
+) -> str:
+    bound = find_bounds(scenario.tasks, scenario.hardware, best.simulated.device).seconds
+    new = best.simulated.seconds
     if moved.any():
         outcome = Note(
             "placed",

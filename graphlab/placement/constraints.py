@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pyarrow.compute as pc
 
-from graphlab.core.columns import NONE, Ids, Mask
+from graphlab.core.columns import NONE, Ids, Mask, look_up
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.model import Model
 from graphlab.core.names import ids_of_rows, select
@@ -72,9 +72,11 @@ def find_constraints(scenario: Scenario, pin: Pins, free: Freed) -> Constraints:
 
 @dataclass(frozen=True, eq=False)
 class Units:
-    """The colocation groups that have tasks. Columns are by unit, but for `of_task`."""
+    """The colocation groups that have tasks. Columns are by unit, but for the first three."""
 
     of_task: Ids
+    of_node: Ids  # NONE for a node whose group has no task.
+    home: Ids  # By node: its device before the search.
     group: Ids  # NONE for the client's tasks.
     start: Ids  # Its device before the search.
     allowed: Mask  # By unit and device.
@@ -85,6 +87,9 @@ class Units:
     @property
     def is_free(self) -> Mask:
         return np.asarray(self.allowed.sum(axis=1) > 1)
+
+    def by_node(self, placement: Ids) -> Ids:
+        return np.where(self.of_node == NONE, self.home, placement[self.of_node])
 
     def where_allowed(self, wanted: Ids | int, otherwise: Ids) -> Ids:
         return np.where(self.allowed[np.arange(len(self)), wanted], wanted, otherwise)
@@ -100,7 +105,7 @@ def find_units(scenario: Scenario, constraints: Constraints) -> Units:
     has_op = np.bincount(of_task[tasks.is_op], minlength=len(groups)) > 0
     allowed[constraints.is_fixed[member] | (groups == NONE) | ~has_op] = False
     allowed[np.arange(len(groups)), home] = True
-    return Units(of_task, groups, home, allowed)
+    return Units(of_task, look_up(groups, group), constraints.start, groups, home, allowed)
 
 
 def _callers_of(graph: Graph, nodes: Mask) -> Ids:

@@ -14,8 +14,9 @@ from graphlab.core.model import Model
 from graphlab.core.traits import Trait
 from graphlab.costing.run import Run
 from graphlab.placement.constraints import Freed, Pins, held_groups
+from graphlab.placement.pairs import Routes
 from graphlab.placement.simulation import excess_bytes, simulate
-from graphlab.placement.tables import deliveries, distinct_pairs
+from graphlab.placement.tables import deliveries
 from graphlab.placement.tasks import Scenario, prepare
 from graphlab.placement.times import Seconds
 from graphlab.support.arguments import takes, whole_number
@@ -69,17 +70,17 @@ def best_moves(
     workload = Workload(inputs, shapes, machine)
     scenario = prepare(model, workload, seconds) if objective == "time" else None
     run = scenario.run if scenario else Run(model, workload)
-    placed = workload.place(model, default_device)
+    placed, routes = workload.place(model, default_device), Routes(run)
     default = find_default_device(model, default_device)  # A move must not change it.
     weigh = partial(_bytes, run) if objective == "bytes" else lambda edges: np.ones(len(edges))
 
     def costs(moved: Model) -> dict[str, float]:
         now = place_around(moved, default) if machine is None else workload.place(moved)
-        pairs = distinct_pairs(deliveries(run, now)[0])[0]
+        pairs = routes.edges[routes.pairs(deliveries(routes, now)[0]).row]
         own = weigh(pairs).sum() if scenario is None else _seconds(scenario, moved)
         return {"transfers_saved": len(pairs), _SAVED[objective]: own}
 
-    moves = _by_traffic(run, placed, weigh) if scenario is None else _by_time(scenario)
+    moves = _by_traffic(model, routes, placed, weigh) if scenario is None else _by_time(scenario)
     tries = int(np.clip(_NODES_TO_PLACE // max(graph.size, 1), _LEAST_TRIED, _MOST_TRIED))
     is_held = np.logical_or(*held_groups(model, placed.group, pin, free))
     moves = _permitted(placed, moves, is_held).head(tries)
@@ -118,16 +119,16 @@ def _bytes(run: Run, edges: Edges) -> Floats:
 def _seconds(scenario: Scenario, moved: Model) -> float:
     """A move that leaves a device short of memory saves nothing."""
     tasks, hardware = scenario.tasks, scenario.hardware
-    device = tasks.devices(hardware, scenario.machine.place(moved, hardware)[0].assigned)
-    simulated = simulate(tasks, hardware, device)
+    simulated = simulate(tasks, hardware, scenario.machine.place(moved, hardware)[0].assigned)
     overflows = moved is not scenario.model and excess_bytes(tasks, hardware, simulated).any()
     return np.inf if overflows else simulated.seconds
 
 
 def _by_time(scenario: Scenario) -> pd.DataFrame:
     """List each group's moves, by its time on the critical path, its transfers included."""
-    tasks, hardware, device = scenario.tasks, scenario.hardware, scenario.device
-    spent = simulate(tasks, hardware, device).critical_seconds(tasks.links)
+    tasks, hardware = scenario.tasks, scenario.hardware
+    simulated = simulate(tasks, hardware, scenario.placed.assigned)
+    device, spent = simulated.device, simulated.critical_seconds(tasks.links)
     movable = tasks.is_op & (tasks.anchor != NONE)
     group = scenario.placed.group[tasks.anchor]
     table = pd.DataFrame({"group": group, "home": device, "spent": spent})[movable]
@@ -138,19 +139,20 @@ def _by_time(scenario: Scenario) -> pd.DataFrame:
     return moves.query("home != device")
 
 
-def _by_traffic(run: Run, placed: Placed, weigh: Weigh) -> pd.DataFrame:
+def _by_traffic(model: Model, routes: Routes, placed: Placed, weigh: Weigh) -> pd.DataFrame:
     """List moves, best first, supposing that no other node moves with them."""
-    model, found = run.model, deliveries(run, placed)[0]
+    found = deliveries(routes, placed)[0]
+    edges = routes.edges[found.row]
     # Feeds, fetches and copied constants are not where their node is, and do not move with it.
-    stays = model.fed[found.src] | (found.src_device != placed.device.codes[found.src])
+    stays = model.fed[edges.src] | (found.src_device != placed.device.codes[edges.src])
     table = pd.DataFrame(
         {
-            "message": found.message,
+            "message": routes.message[found.row],
             "home": found.src_device,
             "device": found.dst_device,
-            "sender": np.where(stays, NONE, placed.group[found.src]),
-            "group": np.where(found.dst == NONE, NONE, placed.group[found.dst]),
-            "weight": weigh(found),
+            "sender": np.where(stays, NONE, placed.group[edges.src]),
+            "group": np.where(edges.dst == NONE, NONE, placed.group[edges.dst]),
+            "weight": weigh(edges),
         }
     )
     table = table[(table["sender"] != table["group"]) | (table["group"] == NONE)].drop_duplicates()

@@ -68,7 +68,9 @@ def schedule(
         inputs: Values by feed name. The model is run on them once, for its tensors' shapes.
     """
     scenario = prepare(model, Workload(inputs, shapes, machine), seconds)
-    return Schedule.of(scenario, simulate(scenario.tasks, scenario.hardware, scenario.device))
+    return Schedule.of(
+        scenario, simulate(scenario.tasks, scenario.hardware, scenario.placed.assigned)
+    )
 
 
 class Schedule(pd.DataFrame):
@@ -202,12 +204,12 @@ class Schedule(pd.DataFrame):
         simulation an edge, so only `most` have it: the critical ones first, by `waited`.
         """
         most, graph = whole_number("most", most, least=0), self.scenario.model.graph
-        tasks, hardware = self.scenario.tasks, self.scenario.hardware
+        tasks = self.scenario.tasks
         rows, critical, waited = waits(tasks, self.simulated)
         order = np.lexsort((-waited, ~critical))
         saved = np.full(len(rows), np.nan)
         for row in order[:most].tolist():
-            without = seconds_without(tasks, hardware, self.simulated.device, rows[[row]])
+            without = seconds_without(self.scenario, rows[[row]])
             saved[row] = self.seconds - without
         src, dst = tasks.node[tasks.links.src[rows]], tasks.node[tasks.links.dst[rows]]
         table = pd.DataFrame(
@@ -377,13 +379,12 @@ def _named_models(models: Any) -> list[tuple[str, Model]]:
 
 
 def _figures(run: Schedule) -> dict[str, float]:
-    tasks, hardware = run.scenario.tasks, run.scenario.hardware
-    control = np.flatnonzero(tasks.links.is_control)
+    control = np.flatnonzero(run.scenario.tasks.links.is_control)
     return {
         "work": run.bounds.work,
         "longest_path": run.bounds.longest_path,
         "parallelism": run.parallelism,
         "seconds": run.seconds,
-        "seconds_without_control": seconds_without(tasks, hardware, run.scenario.device, control),
+        "seconds_without_control": seconds_without(run.scenario, control),
         "unknown_times": run.attrs["basis"]["unknown"],
     }

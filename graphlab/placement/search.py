@@ -18,7 +18,6 @@ from graphlab.placement.simulation import (
     earliest_times,
     excess_bytes,
     find_bounds,
-    run_jobs,
     simulate,
 )
 from graphlab.placement.tasks import Tasks, grouped
@@ -50,16 +49,14 @@ class ListScheduler:
     @cached_property
     def by_earliest_start(self) -> Ids:
         """Nearly the order in which a runtime gets to the tasks."""
-        return np.lexsort((self._depth, earliest_times(self._tasks.links, self._least)[0]))
+        links = self._tasks.links
+        return np.lexsort((self._depth, earliest_times(links.src, links.dst, self._least)[0]))
 
     @cached_property
     def by_work_ahead(self) -> Ids:
         """Tasks with the longest path after them go first."""
-        links, count = self._tasks.links, len(self._tasks)
-        _, ahead, _ = run_jobs(
-            links.dst, links.src, np.full(count, NONE), self._least, np.zeros(count)
-        )
-        return np.lexsort((self._depth, -ahead))
+        links = self._tasks.links
+        return np.lexsort((self._depth, -earliest_times(links.dst, links.src, self._least)[1]))
 
     @cached_property
     def followers(self) -> Mask:
@@ -86,7 +83,8 @@ class ListScheduler:
         rows = np.flatnonzero(~follows[tasks.links.src])
         links, count = tasks.links[rows], len(hardware.names)
         starts, inputs = grouped(links.dst, np.arange(len(rows)), len(tasks))
-        src, message, size = links.src.tolist(), links.message.tolist(), self._bytes[rows].tolist()
+        src, size = links.src.tolist(), self._bytes[rows].tolist()
+        message = np.r_[tasks.routes.message, NONE][links.route].tolist()
         latency, bandwidth = hardware.latency.tolist(), hardware.bandwidth.tolist()
         durations, calls, unit_of = (
             self._duration_lists,
@@ -186,22 +184,23 @@ class ListScheduler:
         return np.bincount(units.of_task[holder], stored, len(units)).astype(float)
 
 
-# The search for a placement: a few list schedules, then seeded moves from the best of them.
-
-
 class TriedPlacement(NamedTuple):
     placement: Ids  # By unit.
     simulated: SimulatedRun
     excess: Floats  # By device: the bytes that do not fit.
 
-    def beats(self, other: "TriedPlacement") -> bool:
-        """Fitting comes first, then time, then fewer transfers."""
+    def beats(self, other: "TriedPlacement", longest: float) -> bool:
+        """Fitting comes first, then time, then fewer transfers. No run may pass `longest`.
+
+        Real servers lose races at their exchanges, so a gain must pay for those once more.
+        """
         if self.excess.sum() != other.excess.sum():
             return bool(self.excess.sum() < other.excess.sum())
-        mine, theirs = self.simulated, other.simulated
-        if mine.seconds < theirs.seconds * (1 - _ROUNDING):
-            return True
-        return mine.seconds <= theirs.seconds and len(mine.pairs.link) < len(theirs.pairs.link)
+        if self.simulated.seconds > longest:
+            return False
+        mine, theirs = (each.simulated.seconds + each.simulated.risk for each in (self, other))
+        has_fewer = len(self.simulated.pairs.link) < len(other.simulated.pairs.link)
+        return mine < theirs * (1 - _ROUNDING) or (mine <= theirs and has_fewer)
 
 
 class PlacementSearch:
@@ -211,7 +210,7 @@ class PlacementSearch:
         self._listed = np.flatnonzero(hardware.is_listed)
 
     def attempt(self, placement: Ids) -> TriedPlacement:
-        simulated = simulate(self._tasks, self._hardware, placement[self._units.of_task])
+        simulated = simulate(self._tasks, self._hardware, self._units.by_node(placement))
         return TriedPlacement(
             placement, simulated, excess_bytes(self._tasks, self._hardware, simulated)
         )
@@ -220,14 +219,15 @@ class PlacementSearch:
         if not self._units.is_free.any():
             return best
         scheduler = ListScheduler(self._tasks, self._hardware, self._units)
+        longest = np.inf if best.excess.any() else best.simulated.seconds
         for placement in self._fresh_placements(scheduler):
-            if (trial := self.attempt(placement)).beats(best):
+            if (trial := self.attempt(placement)).beats(best, longest):
                 best = trial
         free = int(self._units.is_free.sum())
         moves = min(_TASKS_TO_SIMULATE // len(self._tasks), _MOST_MOVES, _MOVES_A_UNIT * free)
         if len(self._tasks) > _MOST_TASKS_FOR_VARIANTS and effort <= 1:
             return best  # So few moves would gain nothing on so many tasks.
-        return self._move_about(best, round(moves * effort))
+        return self._move_about(best, round(moves * effort), longest)
 
     def _fresh_placements(self, scheduler: ListScheduler) -> Iterator[Ids]:
         units, hardware = self._units, self._hardware
@@ -251,7 +251,7 @@ class PlacementSearch:
             for aversion in (0, 1, 16):
                 yield scheduler.place(order, aversion=aversion)
 
-    def _move_about(self, best: TriedPlacement, moves: int) -> TriedPlacement:
+    def _move_about(self, best: TriedPlacement, moves: int, longest: float) -> TriedPlacement:
         """Move connected patches of units. Only a gain is kept."""
         units, links = self._units, self._tasks.links
         links = links[links.tensor != NONE]
@@ -280,7 +280,7 @@ class PlacementSearch:
                 other = int(self._random.choice(others))
                 placement[self._patch(other, best.placement, directions)] = home
             trial = self.attempt(units.where_allowed(placement, best.placement))
-            if trial.beats(best):
+            if trial.beats(best, longest):
                 best = trial
         return best
 

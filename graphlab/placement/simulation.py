@@ -2,8 +2,20 @@
 
 A job is a task or a Send/Recv pair. Each device, and each direction of each link between two
 devices, serves one job at a time, in the order in which they become ready.
+
+A device with a finite `copy_bandwidth` that deals with another host works as a TensorFlow server
+with one thread does:
+
+1. It is busy while it copies a value to the link or from it. It copies in before all else.
+2. It carries on with a reader of what it has just made, and sends that value only afterwards. Then
+   come its own earlier jobs, newest first, and last those that an arrival made ready.
+3. The other host asks for each value, and that thread takes the requests. So nothing leaves before
+   it first runs out of work.
+4. No file tells the order of jobs that become ready together. The slower of two opposite orders
+   counts, so that a search does not rely on luck.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from heapq import heappop, heappush
@@ -13,12 +25,32 @@ import numpy as np
 
 from graphlab.core.columns import NONE, Floats, Ids, Mask, look_up, pair_keys
 from graphlab.core.walks import follow
-from graphlab.placement.tasks import Links, Tasks, grouped
+from graphlab.placement.tasks import Links, Scenario, Tasks, grouped
 from graphlab.support.errors import MalformedGraphError
 from graphlab.workloads.machine import Hardware
 
 
-class Pairs(NamedTuple):
+class Jobs(NamedTuple):
+    """Job `dst` starts after job `src` has ended. The other columns are by job."""
+
+    src: Ids
+    dst: Ids
+    server: Ids  # NONE if it needs none.
+    duration: Floats
+    delay: Floats  # From when it frees its server until it ends.
+
+
+class Copies(NamedTuple):
+    """Columns by end of a pair at which the device itself copies."""
+
+    pair: Ids  # A job, as `maker` is.
+    maker: Ids
+    is_outgoing: Mask
+    device: Ids
+    seconds: Floats
+
+
+class Sent(NamedTuple):
     """Columns by Send/Recv pair, but for `of_link`."""
 
     link: Ids  # The first that uses it.
@@ -33,10 +65,11 @@ class SimulatedRun:
     """Columns by job: the tasks, then the pairs."""
 
     device: Ids  # By task.
-    pairs: Pairs
+    pairs: Sent
     start: Floats
     end: Floats  # For a pair, when it arrives.
     cause: Ids  # The job that it waited for last, as an input or for its turn, or NONE.
+    risk: float = 0  # The seconds that the busiest server spends on its exchanges with others.
 
     @property
     def seconds(self) -> float:
@@ -68,12 +101,15 @@ class SimulatedRun:
         return _senders(links, self.pairs, len(self.device))
 
 
-def simulate(tasks: Tasks, hardware: Hardware, device: Ids) -> SimulatedRun:
-    links, pairs = tasks.links, find_pairs(tasks, hardware, device)
-    route, maker = (pairs.src_device, pairs.dst_device), links.src[pairs.link]
-    sending = np.nan_to_num(pairs.bytes) / hardware.bandwidth[route] * tasks.calls[maker]
-    _, wire = np.unique(pair_keys(*route), return_inverse=True)
-    start, end, cause = run_jobs(
+def simulate(tasks: Tasks, hardware: Hardware, assigned: Ids) -> SimulatedRun:
+    """`assigned` has each node's device."""
+    device, pairs = _devices_and_pairs(tasks, hardware, assigned)
+    links, ends = tasks.links, (pairs.src_device, pairs.dst_device)
+    maker = links.src[pairs.link]
+    size = np.nan_to_num(pairs.bytes) * tasks.calls[maker]
+    sending = size / hardware.bandwidth[ends]
+    _, wire = np.unique(pair_keys(*ends), return_inverse=True)
+    jobs = Jobs(
         src=np.r_[_senders(links, pairs, len(tasks)), maker],
         dst=np.r_[links.dst, len(tasks) + np.arange(len(maker))],
         server=np.r_[
@@ -81,73 +117,125 @@ def simulate(tasks: Tasks, hardware: Hardware, device: Ids) -> SimulatedRun:
             np.where(sending > 0, len(hardware.names) + wire, NONE),
         ],
         duration=np.r_[tasks.work.on(hardware, device), sending],
-        delay=np.r_[np.zeros(len(tasks)), hardware.latency[route] * tasks.calls[maker]],
+        delay=np.r_[np.zeros(len(tasks)), hardware.latency[ends] * tasks.calls[maker]],
     )
-    return SimulatedRun(device, pairs, start, end, cause)
+    is_remote = hardware.cpu[pairs.src_device] != hardware.cpu[pairs.dst_device]
+    speed = hardware.copy_bandwidth[np.array(ends)]
+    side, own = np.nonzero(is_remote & np.isfinite(speed))
+    if not len(own):
+        return SimulatedRun(device, pairs, *run_jobs(jobs))
+    copying = np.minimum(sending[own], size[own] / speed[side, own])
+    copies = Copies(len(tasks) + own, maker[own], side == 0, np.array(ends)[side, own], copying)
+    risk = np.bincount(copies.device, copying + jobs.delay[copies.pair]).max()
+    return SimulatedRun(device, pairs, *_run_with_copies(jobs, copies), float(risk))
 
 
-def find_pairs(tasks: Tasks, hardware: Hardware, device: Ids) -> Pairs:
-    links = tasks.links
-    sender, receiver = device[links.src], device[links.dst]
-    if tasks.tensors.is_copied.any():
-        sender = _from_copies(tasks, hardware, sender, receiver)
-    rows = np.flatnonzero((sender != receiver) & (links.message != NONE))
-    keys = pair_keys(links.message[rows], receiver[rows])
-    _, first, pair = np.unique(keys, return_index=True, return_inverse=True)
-    of_link = np.full(len(links), NONE)
-    of_link[rows] = pair
-    sent, size = links[rows[first]], np.zeros(len(first))
-    size[~sent.is_control] = tasks.tensors.sizes(sent.tensor[~sent.is_control])
-    return Pairs(rows[first], sender[rows[first]], receiver[rows[first]], size, of_link)
+def _devices_and_pairs(tasks: Tasks, hardware: Hardware, assigned: Ids) -> tuple[Ids, Sent]:
+    routes, links = tasks.routes, tasks.links
+    cpu = np.where(hardware.is_cpu, np.arange(len(hardware.cpu)), hardware.cpu)
+    found = routes.deliveries(assigned, hardware.client, cpu)
+    link_of_row = np.full(len(routes.edges) + 1, NONE)
+    link_of_row[links.route] = np.arange(len(links))
+    pairs = routes.pairs(found, link_of_row != NONE)
+    link = link_of_row[pairs.row]
+    size, has_value = np.zeros(len(link)), ~links.is_control[link]
+    size[has_value] = tasks.tensors.sizes(links.tensor[link[has_value]])
+    device = np.where(tasks.anchor == NONE, hardware.client, found.device[tasks.node])
+    of_link = np.r_[pairs.of_row, NONE][links.route]
+    return device, Sent(link, pairs.src_device, pairs.dst_device, size, of_link)
 
 
-def _from_copies(tasks: Tasks, hardware: Hardware, sender: Ids, receiver: Ids) -> Ids:
-    """Return each link's sender, once a small constant that several CPUs need is on each."""
-    links = tasks.links
-    is_small = np.r_[tasks.tensors.is_copied, False][links.tensor]
-    rows = np.flatnonzero(is_small & hardware.is_cpu[sender])
-    reader = receiver[rows]
-    nearest = np.where(hardware.is_cpu[reader], reader, hardware.cpu[reader])
-    copies = np.bincount(np.unique(pair_keys(links.src[rows], nearest)) >> 32, minlength=len(tasks))
-    found = sender.copy()
-    found[rows] = np.where(copies[links.src[rows]] > 1, nearest, sender[rows])
-    return found
+def _run_with_copies(jobs: Jobs, copies: Copies) -> tuple[Floats, Floats, Ids]:
+    """Add a job for each copy, and one for the requests to each thread."""
+    (threads, thread), out = np.unique(copies.device, return_inverse=True), copies.is_outgoing
+    count, instant = len(jobs.server), np.zeros(len(threads))
+    copy = count + np.arange(len(thread))
+    requests = count + len(copy) + np.arange(len(threads))
+    source, copy_in = np.full(count, NONE), np.full(count, NONE)  # By pair.
+    source[copies.pair] = copies.maker
+    source[copies.pair[out]], copy_in[copies.pair[~out]] = copy[out], copy[~out]
+    reads = copy_in[jobs.src] != NONE
+    edges = [
+        (copies.maker[out], copy[out]),
+        (requests[thread[out]], copy[out]),
+        (copy[out], copies.pair[out]),
+        (source[copies.pair[~out]], copy[~out]),
+        (copy_in[jobs.src[reads]], jobs.dst[reads]),
+    ]
+    overlap = np.where(out, -copies.seconds, 0)  # The link and the receiver start with the sender.
+    src, dst = np.concatenate(edges, axis=1)
+    more = Jobs(
+        src,
+        dst,
+        np.r_[copies.device, threads],
+        np.r_[copies.seconds, instant],
+        np.r_[overlap, instant],
+    )
+
+    every = Jobs._make(map(np.concatenate, zip(jobs, more, strict=True)))
+
+    def in_order(step: int) -> tuple[Floats, Floats, Ids]:
+        rank = np.r_[np.arange(count)[::step], np.where(out, copy[::step], -1), requests]
+        return run_jobs(every, threads.tolist(), rank.tolist())
+
+    start, end, cause = max(in_order(1), in_order(-1), key=lambda times: times[1].max())
+    shown = follow(np.r_[np.arange(count), cause[count:] % (len(cause) + 1), len(cause)])
+    cause = shown[cause[:count]]  # What waited for an added job waited for that one's cause.
+    return start[:count], end[:count], np.where(cause < count, cause, NONE)
 
 
-def _senders(links: Links, pairs: Pairs, task_count: int) -> Ids:
+def _senders(links: Links, pairs: Sent, task_count: int) -> Ids:
     return np.where(pairs.of_link == NONE, links.src, task_count + pairs.of_link)
 
 
-def earliest_times(links: Links, duration: Floats) -> tuple[Floats, Floats]:
+def earliest_times(src: Ids, dst: Ids, duration: Floats) -> tuple[Floats, Floats]:
     """Return starts and ends if no task ever waited for a device or a transfer."""
     count = len(duration)
-    return run_jobs(links.src, links.dst, np.full(count, NONE), duration, np.zeros(count))[:2]
+    return run_jobs(Jobs(src, dst, np.full(count, NONE), duration, np.zeros(count)))[:2]
 
 
 def run_jobs(
-    src: Ids, dst: Ids, server: Ids, duration: Floats, delay: Floats
+    jobs: Jobs, threads: Sequence[int] = (), rank: Sequence[int] = ()
 ) -> tuple[Floats, Floats, Ids]:
-    """Return each job's start, end and cause. It frees its server `delay` before it ends."""
-    count = len(server)
-    starts, followers = grouped(src, dst, count)
-    inputs = np.bincount(dst, minlength=count)
-    missing, servers = inputs.tolist(), server.tolist()
-    durations, delays = duration.tolist(), delay.tolist()
-    start, cause = [0.0] * count, [NONE] * count
-    free_at = [0.0] * (int(server.max(initial=0)) + 1)
-    last_served = [NONE] * len(free_at)
+    """Return each job's start, end and cause.
 
+    The servers in `threads` keep to rule 2. `rank` orders equals, and a negative one goes first.
+    """
+    count = len(jobs.server)
+    starts, followers = grouped(jobs.src, jobs.dst, count)
+    inputs = np.bincount(jobs.dst, minlength=count)
+    missing, servers = inputs.tolist(), jobs.server.tolist()
+    durations, delays = jobs.duration.tolist(), jobs.delay.tolist()
+    start, cause = [0.0] * count, [NONE] * count
+    free_at = [0.0] * (int(jobs.server.max(initial=0)) + 1)
+    last_served = [NONE] * len(free_at)
+    queues: dict[int, list[tuple[bool, float, int, int]]] = {thread: [] for thread in threads}
+    readers = {thread: set[int]() for thread in threads}  # Of what it has just made.
+
+    # A thread with a queue has one entry here too, `count + thread`, for when it next chooses.
     ready: list[tuple[float, int]] = []
     at_once = np.flatnonzero(inputs == 0)[::-1].tolist()  # Kept apart, so the heap stays small.
     while at_once or ready:
         time, job = (0.0, at_once.pop()) if at_once else heappop(ready)
-        own = servers[job]
+        if job >= count:
+            job = heappop(queues[own := job - count])[-1]
+            if queues[own]:
+                heappush(ready, (time + durations[job], count + own))
+            if rank[job] >= 0:
+                readers[own] = set(followers[starts[job] : starts[job + 1]])
+            time = start[job]
+        elif (own := servers[job]) in queues:
+            if not queues[own]:
+                heappush(ready, (max(time, free_at[own]), count + own))
+            turn = -time if job in readers[own] else time
+            heappush(queues[own], (rank[job] >= 0, turn, rank[job], job))
+            continue
         if own != NONE:
             if free_at[own] > time:
                 time = start[job] = free_at[own]
                 cause[job] = last_served[own]
             free_at[own], last_served[own] = time + durations[job], job
-        end = time + durations[job] + delays[job]
+        end = time + (durations[job] + delays[job])
         for follower in followers[starts[job] : starts[job + 1]]:
             if end > start[follower] or cause[follower] == NONE:
                 start[follower], cause[follower] = end, job
@@ -157,7 +245,7 @@ def run_jobs(
     if any(missing):
         raise MalformedGraphError("The run would never end: some nodes wait for each other.")
     began = np.array(start)
-    return began, began + duration + delay, np.array(cause, np.int64)
+    return began, began + (jobs.duration + jobs.delay), np.array(cause, np.int64)
 
 
 def peak_bytes(tasks: Tasks, hardware: Hardware, simulated: SimulatedRun) -> Floats:
@@ -168,7 +256,7 @@ def peak_bytes(tasks: Tasks, hardware: Hardware, simulated: SimulatedRun) -> Flo
     is_sent = sender >= len(tasks)
     is_kept = tensors.is_stored[links.tensor] & ~is_sent
     is_fetched = ~tasks.is_op[links.dst]
-    is_handle = (links.message == NONE) & ~tensors.is_weight[links.tensor]
+    is_handle = (links.route == NONE) & ~tensors.is_weight[links.tensor]
     reader = np.where(is_handle, device[links.src], device[links.dst])
     made = np.flatnonzero(~tensors.is_weight)
     maker, is_stored = tensors.task[made], tensors.is_stored[made]
@@ -234,7 +322,7 @@ def find_bounds(tasks: Tasks, hardware: Hardware, device: Ids) -> Bounds:
     usable = np.flatnonzero(hardware.is_listed | has_work)
     for other in np.flatnonzero(hardware.is_listed).tolist():
         least = np.minimum(least, tasks.work.on(hardware, other))
-    longest = earliest_times(tasks.links, least)[1].max(initial=0)
+    longest = earliest_times(tasks.links.src, tasks.links.dst, least)[1].max(initial=0)
     return Bounds(float(least.sum()), float(longest), len(usable))
 
 
@@ -252,7 +340,8 @@ def waits(tasks: Tasks, simulated: SimulatedRun) -> tuple[Ids, Mask, Floats]:
     return rows, critical[rows], waited[rows]
 
 
-def seconds_without(tasks: Tasks, hardware: Hardware, device: Ids, dropped: Ids) -> float:
+def seconds_without(scenario: Scenario, dropped: Ids) -> float:
     """Simulate without some links. Every task still runs."""
-    kept = np.delete(np.arange(len(tasks.links)), dropped)
-    return simulate(replace(tasks, links=tasks.links[kept]), hardware, device).seconds
+    links = scenario.tasks.links
+    tasks = replace(scenario.tasks, links=links[np.delete(np.arange(len(links)), dropped)])
+    return simulate(tasks, scenario.hardware, scenario.placed.assigned).seconds

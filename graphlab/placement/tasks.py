@@ -15,10 +15,10 @@ from graphlab.core.traits import Kind, Trait
 from graphlab.core.walks import back_edges, follow
 from graphlab.costing.buffers import stored, views
 from graphlab.costing.run import Run
-from graphlab.placement.tables import number_messages, small_constants
+from graphlab.placement.pairs import Routes
 from graphlab.placement.times import Seconds, Times, Work, time_nodes
 from graphlab.workloads.machine import Hardware, Machine, machine_for
-from graphlab.workloads.placer import Placed, steered_values
+from graphlab.workloads.placer import Placed
 from graphlab.workloads.workload import Workload
 
 
@@ -29,7 +29,7 @@ class Links:
     src: Ids
     dst: Ids
     tensor: Ids  # NONE if it carries no value.
-    message: Ids  # Links with one message to one device share a pair. NONE is never sent.
+    route: Ids  # Its row in the edges of the routes. NONE is never sent.
     is_control: Mask
 
     def __getitem__(self, rows: Ids | Mask) -> Self:
@@ -48,7 +48,6 @@ class Tensors:
     view_of: Ids  # The tensor whose buffer it shares, or itself.
     is_stored: Mask  # A constant or variable, which holds its memory throughout.
     is_weight: Mask  # Stored on every device that reads it.
-    is_copied: Mask  # A small constant, which each CPU that needs it makes for itself.
     look_up_sizes: Callable[[Ids], Floats]
 
     def sizes(self, rows: Ids | None = None) -> Floats:
@@ -77,12 +76,13 @@ class Tasks:
     work: Work
     links: Links
     tensors: Tensors
+    routes: Routes
 
     def __len__(self) -> int:
         return len(self.node)
 
     def devices(self, hardware: Hardware, by_node: Ids) -> Ids:
-        return np.where(self.anchor == NONE, max(hardware.client, 0), by_node[self.anchor])
+        return np.where(self.anchor == NONE, hardware.client, by_node[self.anchor])
 
 
 def grouped(keys: Ids, values: Ids, count: int) -> tuple[list[int], list[int]]:
@@ -106,11 +106,6 @@ class Scenario(NamedTuple):
         return self.run.model
 
     @property
-    def device(self) -> Ids:
-        """By task."""
-        return self.tasks.devices(self.hardware, self.placed.assigned)
-
-    @property
     def timed(self) -> Mask:
         """The ops whose time counts, in bodies too."""
         return self.run.executed & self.model.graph.ops
@@ -126,7 +121,10 @@ def prepare(model: Model, workload: Workload, seconds: Seconds) -> Scenario:
 
 def _tasks(run: Run, hardware: Hardware, times: Times) -> Tasks:
     model, graph = run.model, run.model.graph
-    edges, is_fed, is_handle = _main_edges(graph, run)
+    routes = Routes(run, run.is_outermost)
+    is_kept = run.is_outermost[run.edges.src] & ~_closes_loop(graph, run.edges)
+    edges, is_fed = run.edges[is_kept], run.is_fed[is_kept]
+    route = np.where(routes.is_used, np.cumsum(routes.is_used) - 1, NONE)[is_kept]
 
     # Tasks: the ops, then a source for each input or weight, then a sink for each output.
     ops = np.flatnonzero(run.executed & graph.ops & run.is_outermost)
@@ -140,7 +138,7 @@ def _tasks(run: Run, hardware: Hardware, times: Times) -> Tasks:
     src = np.where(from_outside, len(ops) + sources.searchsorted(edges.src), task_of[edges.src])
     dst = np.where(leaves, len(ops) + len(sources) + np.cumsum(leaves) - 1, task_of[edges.dst])
 
-    anchor = follow(steered_values(graph, run.edges))[node]
+    anchor = follow(routes.neighbour)[node]
     if hardware.client != NONE:
         anchor[~is_op | (model.fed & graph.has(Trait.PLACEHOLDER))[anchor]] = NONE
 
@@ -154,8 +152,6 @@ def _tasks(run: Run, hardware: Hardware, times: Times) -> Tasks:
     maker, port = keys >> 32, keys & 0xFFFFFFFF
 
     is_weight = graph.of_kind(Kind.WEIGHT) & ~model.fed
-    is_sent = ~is_handle & ~is_weight[edges.src]
-    message = np.where(is_sent, number_messages(graph, edges, is_fed), NONE)
     viewed_port = _viewed_port(model, node[maker], port)
     inlets = pair_keys(dst, edges.dst_port)
     by_inlet = np.argsort(inlets)
@@ -167,7 +163,6 @@ def _tasks(run: Run, hardware: Hardware, times: Times) -> Tasks:
         view_of=np.where(is_view, viewed, np.arange(len(keys))),
         is_stored=(stored(model) | is_weight)[node[maker]],
         is_weight=is_weight[node[maker]],
-        is_copied=_copied_constants(model, edges, hardware)[node[maker]] & is_op[maker],
         look_up_sizes=lambda rows: run.sizes(node[maker[rows]], port[rows]),
     )
 
@@ -177,19 +172,16 @@ def _tasks(run: Run, hardware: Hardware, times: Times) -> Tasks:
         src=np.r_[src, before],
         dst=np.r_[dst, after],
         tensor=np.r_[tensor, nothing],
-        message=np.r_[message, nothing],
+        route=np.r_[route, nothing],
         is_control=np.r_[edges.control, np.zeros(len(before), bool)],
     )
     work = Work(*(np.where(is_op, column[node], 0) for column in vars(times.work).values()))
-    return Tasks(node, is_op, anchor, times.calls[node], work, links, tensors)
+    return Tasks(node, is_op, anchor, times.calls[node], work, links, tensors, routes)
 
 
-def _main_edges(graph: Graph, run: Run) -> tuple[Edges, Mask, Mask]:
-    """Return the outermost edges, less those that close loops, and which are fed or handles."""
-    edges = run.edges
-    closes_loop = graph.has(Trait.NEXT_ITERATION)[edges.src] & graph.has(Trait.MERGE)[edges.dst]
-    kept = run.is_outermost[edges.src] & ~(closes_loop & (edges.dst != NONE))
-    return edges[kept], run.is_fed[kept], run.is_handle[kept]
+def _closes_loop(graph: Graph, edges: Edges) -> Mask:
+    repeats = graph.has(Trait.NEXT_ITERATION)[edges.src] & graph.has(Trait.MERGE)[edges.dst]
+    return np.asarray(repeats & (edges.dst != NONE))
 
 
 def _order_without_edges(graph: Graph, is_task: Mask) -> tuple[Ids, Ids]:
@@ -211,11 +203,3 @@ def _viewed_port(model: Model, nodes: Ids, ports: Ids) -> Ids:
     shares = (views(model) | graph.has(Trait.REF_OUTPUT))[nodes]
     of_first = shares & ((ports == 0) | graph.has(Trait.SWITCH)[nodes])
     return np.select([graph.has(Trait.IDENTITY_N)[nodes], of_first], [ports, 0], NONE)
-
-
-def _copied_constants(model: Model, edges: Edges, hardware: Hardware) -> Mask:
-    graph = model.graph
-    if hardware.is_cpu.sum() < 2:
-        return graph.mask([])
-    shared = graph.has(Trait.CONSTANT) & graph.ops & (graph.count(edges.src) > 1)
-    return small_constants(model, np.flatnonzero(shared & ~graph.mask(edges.src[edges.control])))

@@ -38,6 +38,7 @@ _ASSUMED = {  # For a CPU, and for any other device.
     "memory": (math.inf, math.inf),
     "flops": (1e11, 1e13),
     "memory_bandwidth": (2e10, 5e11),
+    "copy_bandwidth": (3e9, math.inf),  # About gRPC on one core.
 }
 _ASSUMED_LINKS = {  # About PCIe within a host, and 10 Gbit Ethernet between hosts.
     "bandwidth": 1e10,
@@ -50,6 +51,7 @@ _UNITS = {
     "memory": "bytes",
     "flops": "FLOP/s",
     "memory_bandwidth": "bytes a second",
+    "copy_bandwidth": "bytes a second",
     "bandwidth": "bytes a second",
     "latency": "seconds",
 }
@@ -66,6 +68,7 @@ class Hardware:
     speed: Floats
     flops: Floats
     memory_bandwidth: Floats
+    copy_bandwidth: Floats
     memory: Floats
     bandwidth: Floats  # By sender and receiver, like `latency`.
     latency: Floats
@@ -76,7 +79,7 @@ class Hardware:
 class Machine:
     """Devices, and the links between them. Whatever is left out is assumed, and shown as such.
 
-    The last four arguments take one number, or a dict by device name or type, as `{"GPU": 16e9}`.
+    The last five arguments take one number, or a dict by device name or type, as `{"GPU": 16e9}`.
 
     Args:
         devices: Names. Nodes that ask for no device run on the first.
@@ -88,11 +91,14 @@ class Machine:
         memory: Bytes. There is no limit by default.
         flops: FLOP/s, for estimated times.
         memory_bandwidth: Bytes a second, for estimated times.
+        copy_bandwidth: Bytes a second at which a device copies to and from other hosts, between its
+            nodes, as a server with one thread does. With `inf` that is done in the background.
     """
 
     __all__ = (
         "assumptions",
         "bandwidth",
+        "copy_bandwidth",
         "devices",
         "flops",
         "latency",
@@ -115,6 +121,7 @@ class Machine:
     memory: ByDevice = None
     flops: ByDevice = None
     memory_bandwidth: ByDevice = None
+    copy_bandwidth: ByDevice = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "devices", _complete_names(self.devices))
@@ -175,6 +182,10 @@ class Machine:
             elif by_type:
                 figures = [f"{_figure(option, n)} on a {kind}" for kind, n in by_type.items()]
                 sentences.append(f"{option} is taken as {', '.join(figures)}.")
+        cpus = [device for device in devices if device.type == "CPU"]
+        if hosts > 1 and any(self._given("copy_bandwidth", cpu) is None for cpu in cpus):
+            figure = _figure("copy_bandwidth", _assumed("copy_bandwidth", cpus[0]))
+            sentences.append(f"copy_bandwidth is taken as {figure} on a CPU, between its nodes.")
         return sentences
 
     def __repr__(self) -> str:

@@ -44,7 +44,8 @@ def earliest_finish(run):
     """Plain list scheduling under the placer's constraints, written apart from the placer."""
     scenario = run.scenario
     tasks, hardware, group = scenario.tasks, scenario.hardware, scenario.placed.group
-    constraints, links, home = find_constraints(scenario, None, False), tasks.links, scenario.device
+    constraints, links = find_constraints(scenario, None, False), tasks.links
+    home, assigned = run.simulated.device, scenario.placed.assigned
     size = np.r_[tasks.tensors.known_sizes(), 0][links.tensor]
     seconds = [tasks.work.on(hardware, device) for device in range(len(hardware.names))]
     inputs = [[] for _ in range(len(tasks))]
@@ -70,7 +71,8 @@ def earliest_finish(run):
                 chosen[group[node]] = min(listed, key=lambda on, task=task: finish(task, on))
             device[task] = chosen[group[node]]
         end[task] = free_at[device[task]] = finish(task, device[task])
-    return simulate(tasks, hardware, device).seconds
+    assigned = np.array([chosen.get(own, at) for own, at in zip(group, assigned, strict=True)])
+    return simulate(tasks, hardware, assigned).seconds
 
 
 def rows():

@@ -1,7 +1,8 @@
 """Predicted and measured milliseconds a step, on two TensorFlow servers with one core each.
 
 Each has one thread, and Grappler is off. The machine is calibrated on graphs of its own, and
-nothing is fitted to the placements that are compared. It needs Linux and two idle cores.
+nothing is fitted to the placements that are compared. They take turns with those graphs, so that
+a change in the processor's speed falls on both. It needs Linux and two idle cores.
 
 A server listens on every interface, whatever its address. So everything runs in a network
 namespace that has only loopback.
@@ -31,6 +32,7 @@ from tests.benchmarks.__main__ import markdown
 DEVICES = [f"/job:worker/task:{task}/device:CPU:0" for task in (0, 1)]
 STEPS = int(os.environ.get("GRAPHLAB_SERVER_STEPS", "25"))
 THREADS = int(os.environ.get("GRAPHLAB_SERVER_THREADS", "1"))  # They share the server's core.
+TANGLES = (6, 7, 8)  # Seeds of graphs that had no part in shaping the simulation.
 SIDE = 512
 TIMEOUT_SECONDS, LIFETIME_SECONDS = 60, 600
 PLACER = "PlaceDevices"
@@ -97,8 +99,46 @@ def ladder(device_of):
     return net.model(*values)
 
 
+def tree(device_of):
+    """Eight leaves of one product each, multiplied in pairs down to one."""
+    net = Network()
+    values = [net.source(f"in{at}", device_of(0, at)) for at in range(8)]
+    values = [
+        net.add(f"t0/{at}", "MatMul", v, v, device=device_of(0, at)) for at, v in enumerate(values)
+    ]
+    for level in (1, 2, 3):
+        values = [
+            net.add(
+                f"t{level}/{at}",
+                "MatMul",
+                *values[2 * at : 2 * at + 2],
+                device=device_of(level, at),
+            )
+            for at in range(len(values) // 2)
+        ]
+    return net.model(*values)
+
+
+def tangle(seed, share):
+    """Sixteen products, each of two among the last six values. A share is on the second server."""
+    net, random = Network(), np.random.default_rng(seed)
+    values, read = [net.source("in")], set()
+    for at in range(16):
+        read.update(inputs := random.choice(values[-6:], 2).tolist())
+        values.append(net.add(f"n{at}", "MatMul", *inputs, device=int(random.random() < share)))
+    return net.model(*(value for value in values if value not in read))
+
+
 def placements():
-    return {
+    tangles = {
+        (f"tangle {seed}", name): tangle(seed, share)
+        for seed in TANGLES
+        for name, share in {"all on one": 0, "at random": 0.5}.items()
+    }
+    return tangles | {
+        ("tree", "all on one"): tree(lambda level, at: 0),
+        ("tree", "a half on each"): tree(lambda level, at: (at << level) // 4),
+        ("tree", "every other node"): tree(lambda level, at: at % 2),
         ("chains", "all on one"): chains(lambda chain, i: 0),
         ("chains", "a chain on each"): chains(lambda chain, i: chain),
         ("chains", "the same, with a control edge"): chains(lambda chain, i: chain, wait=True),
@@ -140,7 +180,12 @@ def calibrate(measured):
     latency = each["small hops"]
     bandwidth = 4 * SIDE**2 / max(each["large hops"] - each["AddN"] - latency, 1e-6)
     by_op = {"MatMul": each["MatMul"], "AddN": each["AddN"], "NoOp": measured["nothing"]}
-    return gl.Machine(DEVICES, bandwidth, latency), by_op
+    copying = bandwidth if THREADS == 1 else np.inf  # On loopback, copying is all that a link does.
+    return gl.Machine(DEVICES, bandwidth, latency, copy_bandwidth=copying), by_op
+
+
+def seconds(model, by_op):
+    return model.nodes["op"].map(by_op).astype(float).fillna(0)
 
 
 def config(tf):
@@ -226,16 +271,13 @@ def compare():
     models = placements()
     with servers() as target:
         machine, by_op = calibrate(measure(target, probes()))
-
-        def seconds(model):
-            return model.nodes["op"].map(by_op).astype(float).fillna(0)
-
         for graph in dict.fromkeys(graph for graph, _ in models):
             start = models[graph, "all on one"]
-            placer = gl.passes.PlaceDevices(machine, seconds(start), pin=["done"])
+            placer = gl.passes.PlaceDevices(machine, seconds(start, by_op), pin=["done"])
             models[graph, PLACER] = gl.run(start, placer).model
-        measured = measure(target, models)
-    predicted = {key: gl.schedule(m, machine, seconds(m)).seconds for key, m in models.items()}
+        measured = measure(target, probes() | models)
+    machine, by_op = calibrate({name: measured.pop(name) for name in probes()})
+    predicted = {k: gl.schedule(m, machine, seconds(m, by_op)).seconds for k, m in models.items()}
     errors = {key: predicted[key] / measured[key] - 1 for key in models}
     table = [
         {
@@ -259,10 +301,11 @@ def verdicts(measured, predicted, errors):
         for a, b in combinations(sorted(measured, key=measured.get), 2)
         if a[0] == b[0] and measured[b] >= 1.25 * measured[a]
     ]
+    sizes = np.abs(list(errors.values()))
     right = sum(predicted[a] < predicted[b] for a, b in apart)
-    behind = max(measured[graph, PLACER] / seconds - 1 for (graph, _), seconds in measured.items())
+    behind = max(measured[graph, PLACER] / time - 1 for (graph, _), time in measured.items())
     return [
-        f"median error {np.median(np.abs(list(errors.values()))):.0%} (target: at most 25%)",
+        f"median error {np.median(sizes):.0%}, largest {max(sizes):.0%} (target: at most 25%)",
         f"{right} of {len(apart)} pairs that differ by a quarter ranked right (target: all)",
         f"{PLACER} at most {behind:.0%} behind the best measured (target: at most 10%)",
     ]

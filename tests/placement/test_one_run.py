@@ -81,6 +81,16 @@ def test_they_agree_on_any_machine(name, devices):
     assert_agree(model, devices and gl.Machine(devices))
 
 
+def test_they_agree_on_what_the_copies_of_a_constant_wait_for_and_steer():
+    model = graphs.model("""
+        x = Placeholder(); w = Neg(x) @/cpu:3; c = Const(^w, value=1.0); p = Less(x, x)
+        a = Neg(c) @/cpu:1; s = Switch(c, p) @/cpu:2; b = Neg(s) @/cpu:2
+    """)
+    sent = gl.analysis.transfers(model)
+    assert sent.query("name == 'w'")["dst_device"].str[-1].tolist() == ["1", "2"]
+    assert pairs(gl.schedule(model).transfers) == pairs(sent)
+
+
 def test_values_and_sizes_by_name_size_all_three_alike():
     model = spread(gl.datasets.load("onnx_decoder"))
     machine = gl.Machine.of(model)

@@ -10,6 +10,7 @@ import pytest
 import graphlab as gl
 from graphlab.plots.schedule import timeline
 from tests import graphs
+from tests.benchmarks import two_servers
 
 GPU0, GPU1, CPU0, CPU1 = "/device:GPU:0", "/device:GPU:1", "/device:CPU:0", "/device:CPU:1"
 # A tensor of 250 floats takes 1 s on the wire, and arrives 0.5 s later.
@@ -54,6 +55,52 @@ def test_links_between_hosts_and_speeds_have_their_own_figures():
     machine = gl.Machine(hosts, 1000, 0.5, speed={hosts[2]: 4}, **links)
     text = X + "near = Neg(x) @/job:a/gpu:1; far = Neg(x) @/job:b/gpu:0"
     assert spans(run(text, machine, near=1, far=1)) == {"near": (1.5, 2.5), "far": (12, 12.25)}
+
+
+A, B = "/job:a/device:CPU:0", "/job:b/device:CPU:0"
+
+
+def on_servers(text, copy_bandwidth=2000, **seconds):
+    """Copying a tensor takes 0.5 s, on each side."""
+    machine = gl.Machine([A, B], 1000, 0.5, copy_bandwidth=copy_bandwidth)
+    return run(text.replace(")", f", {SIZED})"), machine, **seconds)
+
+
+def test_a_server_sends_nothing_before_it_first_runs_out_of_work():
+    text = f"x = Const(value=0.0); a = Neg(x); b = Abs(x); far = Neg(a) @{B}; d = Neg(b)"
+    seconds = {"a": 1, "b": 2, "d": 3, "far": 4}
+    assert spans(on_servers(text, **seconds))["far"] == (7.5, 11.5)
+    assert spans(on_servers(text, np.inf, **seconds))["far"] == (2.5, 6.5)
+
+
+def test_a_server_carries_on_with_a_reader_before_it_sends():
+    text = f"""
+        x = Const(value=0.0) @{B}; v = Neg(x) @{B}
+        a = Neg(v); b = Neg(a); far = Neg(a) @{B}; c = Abs(v)
+    """
+    found = on_servers(text, v=0, a=1, b=2, c=4, far=9)
+    # Of the two orders, that with c first is the slower.
+    assert spans(found) == {"c": (1.5, 5.5), "a": (5.5, 6.5), "b": (6.5, 8.5), "far": (10, 19)}
+    assert found["critical"].all()
+
+
+def test_a_busy_server_copies_in_before_it_goes_on():
+    text = f"""
+        x = Const(value=0.0) @{B}; s = Neg(x) @{B}
+        y = Const(value=0.0); a = Neg(y); b = Neg(a); z = Add(b, s)
+    """
+    found = spans(on_servers(text, s=1, a=2, b=2, z=1))
+    assert found == {"s": (0, 1), "a": (0, 2), "b": (2.5, 4.5), "z": (4.5, 5.5)}
+
+
+def test_no_gain_is_promised_from_a_branch_that_real_servers_run_in_turn():
+    """With these figures they took 18.3 ms alone, and 22.5 ms with the longest branch apart."""
+    machine = gl.Machine(two_servers.DEVICES, 3.4e9, 2.2e-4)
+    alone, apart = (two_servers.branches(lambda at, n=n: n * (at > 0)) for n in (0, 1))
+    seconds = two_servers.seconds(alone, {"MatMul": 1.17e-3, "NoOp": 1.1e-3})
+    assert gl.schedule(apart, machine, seconds).seconds == pytest.approx(22.5e-3, rel=0.15)
+    placed = gl.run(alone, gl.passes.PlaceDevices(machine, seconds, ["done"], effort=0.2)).model
+    assert gl.schedule(placed, machine, seconds).seconds == pytest.approx(18.3e-3, rel=0.15)
 
 
 def test_feeds_and_fetches_pass_through_the_clients_cpu():
