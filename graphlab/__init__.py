@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from graphlab.core.editing.edit import Edit
     from graphlab.core.graph import Tensor
     from graphlab.core.model import Model
-    from graphlab.core.reasons import Reason
+    from graphlab.core.reasons import Guard, Reason
     from graphlab.costing.costs import costs
     from graphlab.costing.tensors import tensors
     from graphlab.drawing import draw
@@ -54,6 +54,7 @@ __all__ = [
     "Edit",
     "FormatError",
     "GraphlabError",
+    "Guard",
     "LimitError",
     "Machine",
     "MalformedGraphError",

@@ -7,7 +7,7 @@ from graphlab.rewriting.rules import RulePass
 @dataclass(frozen=True, repr=False)
 class Fuse(
     RulePass,
-    of=[*formulas.RULES, rotary.rotary_embedding, *attention.RULES, variants.scale_in_rotation],
+    of=[*formulas.RULES, *rotary.RULES, *attention.RULES, variants.scale_in_rotation],
     on_request=variants.ON_REQUEST,
 ):
     """Replace spelled-out GELU, norms, rotary embedding and attention by the format's own ops.

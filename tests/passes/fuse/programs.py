@@ -154,6 +154,42 @@ def rotary(p, *, halves=([0], [4], [4], [8]), paired=True):
     return [p.op("Concat", left, p.total(p.product(second, cos), p.product(first, sin)), axis=-1)]
 
 
+def interleaved_rotary(p, *, starts=(0, 1), paired=True):
+    heads_axis = p.pick(1, 2)
+    x = p.input("x", ["B:x", 3, "S", 8] if heads_axis == 1 else ["B:x", "S", 3, 8])
+    rows = [*p.pick(["B:other"], [1], []), "S:other"]
+    angles = p.op("Unsqueeze", p.input("angles", [*rows, 4]), [heads_axis - 4])
+
+    def stacked(*parts, axes=3):
+        columns = {part: p.op("Unsqueeze", part, [-1]) for part in dict.fromkeys(parts)}
+        return p.op("Reshape", p.op("Concat", *map(columns.get, parts), axis=-1), [0] * axes + [8])
+
+    match p.pick("strides", "gathered", "unbound") if starts == (0, 1) else "strides":
+        case "strides":
+            first, second = (p.op("Slice", x, [at], [8], [p.pick(3, -1)], [2]) for at in starts)
+        case "gathered":
+            pairs = p.op("Reshape", x, [0, 0, 0, 4, 2])
+            first, second = (p.op("Gather", pairs, np.int64(at), axis=4) for at in starts)
+        case "unbound":
+            parts = p.op(
+                "Split", p.op("Reshape", x, [0, 0, 0, 4, 2]), outputs=2, axis=-1, num_outputs=2
+            )
+            first, second = (p.op("Squeeze", part, [-1]) for part in parts)
+    if paired and p.maybe():
+        cos, sin = p.op("Cos", angles), p.op("Sin", angles)
+        left = p.op("Sub", p.product(first, cos), p.product(second, sin))
+        return [stacked(left, p.total(p.product(second, cos), p.product(first, sin)))]
+    if not paired:
+        angles = p.op("Concat", angles, angles, axis=-1)
+    elif p.maybe():
+        angles = stacked(angles, angles, axes=len(rows) + 1)
+    else:
+        twice = p.op("Expand", p.op("Unsqueeze", angles, [-1]), [2])
+        angles = p.op("Reshape", twice, [0] * (len(rows) + 1) + [8])
+    turned = stacked(p.op("Neg", second), first)
+    return [p.total(p.product(x, p.op("Cos", angles)), p.product(turned, p.op("Sin", angles)))]
+
+
 def attention(p, *, axis=None, between=None, fill=None, cached=None):
     cached = p.maybe() if cached is None else cached
     is_stack = not cached and p.random.random() < 0.2

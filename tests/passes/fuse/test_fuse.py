@@ -20,6 +20,7 @@ FORMULAS = {
     "layer_norm": (partial(programs.norm, centred=True), "LayerNormalization"),
     "rms_norm": (partial(programs.norm, centred=False), "RMSNormalization"),
     "rotary_embedding": (programs.rotary, "RotaryEmbedding"),
+    "interleaved_rotary_embedding": (programs.interleaved_rotary, "RotaryEmbedding"),
     "attention": (programs.attention, "Attention"),
 }
 SPELLED_OUT = {"Erf", "Tanh", "Sqrt", "ReduceMean", "Neg", "Softmax", "MatMul"}
@@ -95,6 +96,8 @@ def test_the_branch_for_empty_operands_is_verified(monkeypatch):
         ("layer_norm", {"power": 4.0}, "other_number", ["4, not 2"]),
         ("rotary_embedding", {"halves": ([1], [5], [4], [8])}, "not_halves", [""]),
         ("rotary_embedding", {"paired": False}, "unpaired_angles", [""]),
+        ("interleaved_rotary_embedding", {"starts": (1, 0)}, "not_halves", [""]),
+        ("interleaved_rotary_embedding", {"paired": False}, "unpaired_angles", [""]),
         ("attention", {"axis": -2}, "other_field", ["axis is -2, not -1"]),
         ("attention", {"between": "Relu"}, "extra_op", ["Relu"]),
         ("attention", {"fill": -100.0}, "weak_mask", [""]),
