@@ -7,7 +7,8 @@
 3. Blocks are in the order of a depth-first walk, so a branch stays together and comes when needed.
 """
 
-from functools import cached_property
+import re
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from graphlab.costing.run import Run
 from graphlab.placement.tasks import grouped
 
 _MOST_REPEATED_BYTES = 1024
+_NUMPY_DTYPES = re.compile(r"bool|string|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)")
 
 
 class Blocks:
@@ -158,13 +160,25 @@ class Blocks:
         is_bound |= graph.has(Trait.REF_OUTPUT) | graph.producers(source.handle_edges(graph))
         if isinstance(source, Crops):
             is_bound |= source.uncroppable(graph)
+        can_pass = cache(self._can_pass)
         is_tie = edges.control | is_bound[edges.src] | ~graph.ops[edges.dst]
         types, index = self.run.value_types(edges.src[~is_tie], edges.src_port[~is_tie])
-        is_value = [known.dtype == "string" or bits_of(known.dtype) is not None for known in types]
+        is_value = [can_pass(known.dtype) for known in types]
         is_tie[~is_tie] = ~np.array(is_value, bool)[index]
         channels = graph.channels[self.nodes[graph.channels.dst]]
         ties = Edges.concat([edges[is_tie], channels])
         return np.array([ties.src, ties.dst])
+
+    def _can_pass(self, dtype: str | None) -> bool:
+        """Whoever runs the whole has a way to pass the dtypes of its own inputs and outputs."""
+        if _NUMPY_DTYPES.fullmatch(dtype or ""):
+            return True
+        model = self.run.model
+        if bits_of(dtype) is None:
+            return False
+        ends = (Tensor(r.id, r.port) for r in model.root_rows if r.role in ("feed", "fetch"))
+        takes_any = isinstance(model.source, Crops) and model.source.passes_any_dtype
+        return takes_any or any(model.types.stated(end).dtype == dtype for end in ends)
 
     @cached_property
     def _gives_handle(self) -> Mask:

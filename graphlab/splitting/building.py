@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
-from itertools import count, groupby
+from itertools import count, groupby, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +42,7 @@ class PieceBuilder:
         self.count = int(pieces.max()) + 1
         # By node. NONE for one that is repeated.
         self.piece: Ids = np.where(blocks.is_placed, pieces[blocks.of_node], NONE)
+        self.assumed: dict[Tensor, Tensor] = {}  # By cache: one that is taken to be as long.
 
     def contents(self) -> list[Contents]:
         """Work from the last piece to the first, since each computes what the later ones need."""
@@ -56,7 +57,7 @@ class PieceBuilder:
             nodes = reach(ends, edges.dst, edges.src)
             arriving = blocks.edges[is_foreign[blocks.edges.src] & nodes[blocks.edges.dst]]
             received = sorted({*map(Tensor, arriving.src.tolist(), arriving.src_port.tolist())})
-            measured = self._measured_here(received, nodes)
+            measured = self._measured_here(piece, received, nodes)
             received = [tensor for tensor in received if tensor.node not in measured]
             edges = edges[~graph.mask([*measured])[edges.dst]]
             nodes = reach(ends | graph.mask([*measured]), edges.dst, edges.src)
@@ -126,8 +127,13 @@ class PieceBuilder:
             held, before = held | (holders(graph) & fan_in(graph, chosen)), held
         return chosen
 
-    def _measured_here(self, received: list[Tensor], nodes: Mask) -> dict[int, Tensor]:
-        """A piece takes a size from a tensor that it has anyway, rather than ask for another."""
+    def _measured_here(self, piece: int, received: list[Tensor], nodes: Mask) -> dict[int, Tensor]:
+        """A piece takes a size from a tensor that it has anyway, rather than ask for another.
+
+        The two must be proved alike, or else an earlier piece sends the size. That cannot be done
+        for the cache of a later piece, whose length exporters often read for all layers. There the
+        file's own claim that two caches are equally long is taken, and listed in `assumed`.
+        """
         blocks, edges = self.blocks, self.blocks.edges
         is_measure, is_input = blocks.is_measure, blocks.is_input
         is_read = self.graph.mask(edges.src[(nodes & ~is_measure)[edges.dst]])
@@ -140,29 +146,41 @@ class PieceBuilder:
             if not isinstance(op, ops.Shape) or len(self.graph.edges[rows]) != 1:
                 continue
             (own,) = self.graph.inputs(node)
-            alike = (tensor for tensor in at_hand if self._shows_same(op, own, tensor))
-            if (tensor := own if own in at_hand else next(alike, None)) is not None:
-                found[node] = tensor
+            if own in at_hand:
+                found[node] = own
+            elif proved := [tensor for tensor in at_hand if self._shows_same(op, own, tensor)]:
+                found[node] = proved[0]
+            elif self._owner_of_cache[own.node] > piece:
+                caches = (tensor for tensor in at_hand if self._owner_of_cache[tensor.node] != NONE)
+                for tensor in islice(
+                    (t for t in caches if self._shows_same(op, own, t, stated=True)), 1
+                ):
+                    found[node], self.assumed[own] = tensor, tensor
         return found
 
-    def _shows_same(self, op: ops.Shape, own: Tensor, other: Tensor) -> bool:
+    def _shows_same(
+        self, op: ops.Shape, own: Tensor, other: Tensor, *, stated: bool = False
+    ) -> bool:
         """An op that takes a whole shape may name its input's dtype in an attribute."""
         first, second = map(self.model.types.proved_here, (own, other))
         if first.shape is None or second.shape is None:
             return False
         axes, is_whole = slice(op.start, op.stop), not op.start and op.stop is None
         is_same = None not in first.shape[axes] and first.shape[axes] == second.shape[axes]
-        if not is_same and self._is_cache[[own.node, other.node]].all():
+        if stated:
             is_same = self._tied_sizes[own][axes] == self._tied_sizes[other][axes]
         return is_same and (not is_whole or first.dtype == second.dtype)
 
     @cached_property
-    def _is_cache(self) -> Mask:
-        """Select the inputs that the model only appends to. Any other may be broadcast."""
+    def _owner_of_cache(self) -> Ids:
+        """By input that the model only appends to: the first piece that does. Else NONE."""
         graph, edges = self.graph, self.blocks.edges
         joins = self.model.source.dialect.select(graph, ops.Concat)
         is_used = graph.mask(edges.src[(graph.ops & ~joins & ~self.blocks.is_measure)[edges.dst]])
-        return graph.mask(edges.src[joins[edges.dst]]) & ~is_used & self.model.fed
+        edges = edges[joins[edges.dst] & (self.model.fed & ~is_used)[edges.src]]
+        owner = np.where(graph.mask(edges.src), self.count, NONE)
+        np.minimum.at(owner, edges.src, self.piece[edges.dst])
+        return owner
 
     @cached_property
     def _tied_sizes(self) -> dict[Tensor, list[object]]:

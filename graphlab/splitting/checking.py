@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
-from graphlab.backends.loading import load
+from graphlab.backends.loading import load, write
 from graphlab.backends.running.base import Call, Failure, Outputs, Runtime
 from graphlab.backends.running.child import RunError, TimeLimitError
 from graphlab.backends.running.samples import tells_something
@@ -15,6 +14,7 @@ from graphlab.support.notes import Note, remark_of
 from graphlab.support.wording import counted
 from graphlab.verification.comparison import Tolerance, compare, severity
 from graphlab.verification.experiment import has_state
+from graphlab.verification.sides import Side, random_ops
 from graphlab.verification.verdicts import Verdict, about
 from graphlab.workloads.calls import running
 from graphlab.workloads.signatures import roots_of_one_run
@@ -28,7 +28,6 @@ def names_of(model: Model, role: str) -> list[str]:
 def run_in_turn(
     whole: Model,
     pieces: Sequence[Model],
-    files: Sequence[Path],
     workload: Workload,
     tolerance: float,
 ) -> Verdict:
@@ -36,11 +35,13 @@ def run_in_turn(
         with running(whole, workload) as (runtime, (calls, _)):
             feeds = {name: value for call in calls for name, value in call.feeds.items()}
             fetches = list({name: None for call in calls for name in call.fetches})
-            [expected] = runtime.run(whole, [calls[0]._replace(feeds=feeds, fetches=fetches)])
+            [expected] = runtime.run(
+                _seeded(whole, runtime), [calls[0]._replace(feeds=feeds, fetches=fetches)]
+            )
             values: Outputs = dict(feeds)
             plan = _fetches_by_piece(pieces, fetches, runtime)
-            for piece, file, needed in zip(pieces, files, plan, strict=True):
-                values |= _run_saved(piece, file, needed, values, runtime) if needed else {}
+            for piece, needed in zip(pieces, plan, strict=True):
+                values |= _run_saved(piece, needed, values, runtime) if needed else {}
     except TimeLimitError as error:
         return about("not_run", None, "time_limit", "{why}.", why=remark_of(error))
     except RunError as error:
@@ -64,9 +65,14 @@ def run_in_turn(
         names = listing(list(map(repr, mute)), most=3)
         return about("inconclusive", mute[0], "left_out", text, names=names)
     text = "Ran {pieces} in turn, as saved, and compared {outputs} with the whole's."
-    facts = {"pieces": counted(len(files), "piece"), "outputs": counted(len(gaps), "output")}
+    facts = {"pieces": counted(len(pieces), "piece"), "outputs": counted(len(gaps), "output")}
     largest = float(max((gap.error or 0 for gap in gaps.values()), default=0))
     return Verdict("equal", None, largest, None, Note("compared", text, **facts))
+
+
+def _seeded(model: Model, runtime: Runtime) -> Model:
+    """A piece keeps the whole's ids, so a random op gets the same draws in both."""
+    return Side(model, runtime, seeds={n: n + 1 for n in random_ops(model, runtime)}).seeded
 
 
 def _fetches_by_piece(
@@ -83,17 +89,16 @@ def _fetches_by_piece(
     return plan[::-1]
 
 
-def _run_saved(
-    piece: Model, file: Path, fetches: list[str], values: Outputs, runtime: Runtime
-) -> Outputs:
+def _run_saved(piece: Model, fetches: list[str], values: Outputs, runtime: Runtime) -> Outputs:
     """A piece that fails gives the reason in place of each output, and later ones hand it on."""
     feeds = names_of(piece, "feed")
     given = {name: values[name] for name in (*feeds, *optional_inputs(piece)) if name in values}
     for failure in (value for value in given.values() if isinstance(value, Failure)):
         return dict.fromkeys(fetches, failure)
+    (folder := runtime.settings.folder / piece.name).mkdir()
+    write(_seeded(piece, runtime), file := folder / (piece.name + piece.source.suffix))
     # A format that can be fed anywhere does not always store which tensors are its ends.
     saved = load(file, fetch=fetches, feed=feeds) if runtime.feeds_any_tensor else load(file)
-    (folder := runtime.settings.folder / piece.name).mkdir()
     try:
         own = runtime.for_other(saved, replace(runtime.settings, folder=folder))
         return own.run(saved, [Call(given, fetches)])[0]

@@ -70,6 +70,7 @@ class Split(Sequence[Model]):
         self.whole, self.machine = builder.model, machine
         self._blocks, self._piece, self._times = builder.blocks, builder.piece, times
         self._hardware, self._devices, self._contents = hardware, devices, builder.contents()
+        self._assumed = builder.assumed
         self._verdict: dict[str, Any] | None = None  # The last one.
         stem = Path(self.whole.name.removesuffix(".gz")).stem or "model"
         self._models = [
@@ -188,6 +189,10 @@ class Split(Sequence[Model]):
             notes.append(Note("unknown_times", text, nodes=counted(unknown, "node")))
         if (self.table["memory_bytes"] > self._hardware.memory[self._devices]).any():
             notes.append(Note("over_memory", "A piece needs more memory than its device has."))
+        for caches in [*self._assumed.items()][:1]:
+            text = "Caches must be equally long, as the file says: {own!r} stands in for {other!r}."
+            other, own = (graph.label(cache.node) for cache in caches)
+            notes.append(Note("equal_caches", text, own=own, other=other))
         counts = np.bincount(self._times.basis[blocks.nodes & graph.ops], minlength=len(BASES))
         bases = [f"{count:,} {basis}" for basis, count in zip(BASES, counts, strict=True) if count]
         text = "It is for {sizes}. Times of nodes: {bases}."
@@ -222,9 +227,7 @@ class Split(Sequence[Model]):
         )
         if inputs is not None:
             workload = replace(workload, inputs=inputs)
-        with tempfile.TemporaryDirectory(prefix="graphlab-") as folder:
-            files, _ = self.write(Path(folder))
-            verdict = run_in_turn(self.whole, self, files, workload, tolerance)
+        verdict = run_in_turn(self.whole, self, workload, tolerance)
         self._verdict = {column: getattr(verdict, column) for column in _VERDICT}
         return SentenceTable([self._verdict], dtype=object).astype(_VERDICT)
 

@@ -126,7 +126,7 @@ def match_draws(change: Change, runtime: Runtime) -> Draws:
 
     That is a guess, and so is any pairing once a function was inlined: its calls shared one stream.
     """
-    old, new = (_random_ops(model, runtime) for model in (change.before, change.after))
+    old, new = (random_ops(model, runtime) for model in (change.before, change.after))
     graph, back = change.before.graph, change.difference.back
     earlier = {
         node: zlib.crc32(f"{runtime.settings.seed} {node}".encode()) % _SEEDS + 1 for node in old
@@ -144,7 +144,7 @@ def match_draws(change: Change, runtime: Runtime) -> Draws:
     return Draws(earlier, later, fan_out(graph, graph.mask(unsure)))
 
 
-def _random_ops(model: Model, runtime: Runtime) -> list[int]:
+def random_ops(model: Model, runtime: Runtime) -> list[int]:
     stateful = model.graph.has(Trait.STATEFUL) & fan_in(model.graph, model.in_role("fetch"))
     nodes = np.flatnonzero(stateful & model.graph.ops).tolist()
     return [node for node in nodes if runtime.seed_attributes(model, node, NONE) is not None]

@@ -83,10 +83,59 @@ def test_a_piece_has_only_its_own_cache_and_weights_and_gets_no_shape(name):
         set(caches[2:]),
     ]
     assert not pieces.crossings["type"].str.startswith("int").any()
+    assert ("equal_caches" in map(code_of, pieces.notes)) == (name == "onnx_decoder")
     first, second = (piece.nodes["name"] for piece in pieces)
     assert first.str.contains("layers.0").any()
     assert not first.str.contains("layers.1").any()
     assert not second.str.contains("layers.0").any()
+
+
+def test_two_caches_with_one_size_name_may_differ_in_length(tmp_path):
+    nodes = [
+        helper.make_node("Concat", ["first", "x"], ["a"], axis=0),
+        node("Tanh", ["a"], "b"),
+        helper.make_node("Concat", ["second", "x"], ["c"], axis=0),
+        node("Add", ["b", "c"], "d"),
+        node("Shape", ["first"], "shape"),
+        helper.make_node("Cast", ["shape"], ["sizes"], to=TensorProto.FLOAT),
+        node("Add", ["d", "sizes"], "y"),
+    ]
+    inputs = {"first": ["past", 2], "second": ["past", 2], "x": [1, 2]}
+    pieces = gl.split(
+        onnx_model(nodes, inputs, {"y": None}), 2, {"past": 1}, seconds={"b": 9, "c": 1, "d": 8}
+    )
+    assert "first" not in ends(pieces[1], "feed")
+    rows = {"first": 0, "second": 3, "x": 1}
+    found = in_turn(pieces.save(tmp_path), {k: np.zeros((n, 2), "f") for k, n in rows.items()})
+    assert found["y"].tolist() == [[0, 2]] * 4
+
+
+def test_no_cut_falls_on_a_dtype_that_the_runtime_cannot_hand_over(tmp_path):
+    nodes = [
+        node("Neg", ["x"], "a"),
+        helper.make_node("Cast", ["a"], ["narrow"], "narrow", to=TensorProto.BFLOAT16),
+        helper.make_node("Cast", ["narrow"], ["b"], "b", to=TensorProto.FLOAT),
+        node("Abs", ["b"], "y"),
+    ]
+    model = onnx_model(nodes, {"x": [3]}, {"y": [3]})
+    pieces = gl.split(model, 2, seconds=dict.fromkeys(["a", "narrow", "b", "y"], 1))
+    assert in_turn(pieces.save(tmp_path), {"x": np.array([1, -2, 3], "f")})["y"].tolist() == [
+        1,
+        2,
+        3,
+    ]
+
+
+def test_verification_gives_a_random_op_the_same_draws_in_its_piece():
+    nodes = [
+        node("Neg", ["x"], "a"),
+        node("RandomNormalLike", ["a"], "b"),
+        node("Add", ["a", "b"], "y"),
+    ]
+    pieces = gl.split(
+        onnx_model(nodes, {"x": [3]}, {"y": [3]}), 3, seconds={"a": 1, "b": 1, "y": 1}
+    )
+    assert pieces.verify()["verdict"].tolist() == ["equal"]
 
 
 @pytest.mark.parametrize("rows", [(3, 1), (1, 3)])

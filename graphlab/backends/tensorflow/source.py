@@ -48,6 +48,7 @@ from graphlab.support.errors import PassError
 
 class TensorFlowSource(ModelSource, Crops):
     format = "tensorflow"
+    passes_any_dtype = True
     has_control_edges = True
     has_devices = True
     infers_in_runtime = True

@@ -42,6 +42,7 @@ _NO_MODULE = "_empty_nn_module_stack_from_metadata_hook"  # Of the nodes that th
 
 class TorchSource(ModelSource, Crops):
     format = "torch"
+    passes_any_dtype = True
     has_captures = True
     container = "torch.export"
     suffix = ".pt2"

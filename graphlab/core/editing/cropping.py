@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import ClassVar
 
 from graphlab.core.columns import Mask
 from graphlab.core.editing.edit import Edit
@@ -12,6 +13,9 @@ from graphlab.core.reasons import Reason
 
 class Crops(ABC):
     """A source whose models can start at any tensor."""
+
+    # Else its runtime takes and gives numpy's own dtypes only, and so no bfloat16, for example.
+    passes_any_dtype: ClassVar[bool] = False
 
     @abstractmethod
     def crop(self, edit: Edit, tensors: Sequence[Tensor], reason: Reason, type_of: Types) -> None:
