@@ -17,7 +17,7 @@ from graphlab.core.ordering import always_ready, port_sensitive
 from graphlab.core.reasons import Guard, Reason
 from graphlab.core.traits import RUNS_FUNCTIONS, Kind, Trait
 from graphlab.core.walks import reach
-from graphlab.support.notes import Note, Option, join_notes
+from graphlab.support.notes import Note, Option
 
 REPEATED_CONTROL = Reason("repeated_control", "It waited for a node that is already an input.")
 
@@ -27,7 +27,9 @@ GRADIENTS_DIFFER = Note(
     "to keep them.",
     keep=Option("non_differentiable_rewrites", False),
 )
-_CUSTOM_GRADIENT_NOTE = join_notes("Custom gradients were removed.", GRADIENTS_DIFFER)
+_CUSTOM_GRADIENT_NOTE = Note(
+    "gradients_removed", "Custom gradients were removed. {effect}", effect=GRADIENTS_DIFFER
+)
 
 
 def keeps_gradient(model: Model) -> Mask:

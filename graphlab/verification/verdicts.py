@@ -137,11 +137,11 @@ def with_findings(verdict: Verdict, found: Findings) -> Verdict:
     )
 
 
-def _share(found: Findings) -> str:
+def _share(found: Findings) -> Note:
     subject = f"Of the {counted(found.changes, 'changed node')} that they depend on"
     text = f"{subject}, {found.ran:,} ran ({percent(found.ran, found.changes)})"
     if found.ran_alone:
         text += f"; {found.ran_alone:,} ran alone, on made-up values"
     if (rest := found.changes - found.ran - found.ran_alone) and not found.doubts:
         text += f"; {rest:,} did not, but the graph shows that they cannot change these results"
-    return f"{text}."
+    return Note("share_run", "{text}.", text=text, alone=found.ran_alone, not_run=rest)

@@ -1,5 +1,6 @@
 """The numbers at which a model's behaviour turns, found in its own constants."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
@@ -67,6 +68,7 @@ class CriticalValues:
             for port, tensor in enumerate(self._graph.inputs(reader)):
                 if reader != node and (not follows[tensor.node] or port == 0):
                     found += [self._traced(m, reader, parents) for m in self._at(reader, port)]
+            found += [self._traced(m, reader, parents) for m in self._in_attributes(reader)]
         return list(dict.fromkeys(found))
 
     def _traced(self, mark: CriticalValue, reader: int, parents: Ids) -> CriticalValue:
@@ -139,6 +141,16 @@ class CriticalValues:
                 CriticalValue(kind, n) for n in np.unique(value[np.isfinite(value)]).tolist()
             )
 
+    def _in_attributes(self, reader: int) -> list[CriticalValue]:
+        """PyTorch's `x > 2` has no constant, and nor has ONNX's older Clip."""
+        if not self._compares[reader]:
+            return []
+        kind = "match" if self._matches[reader] else "threshold"
+        values = self._model.source.attributes(self._graph, reader).values()
+        return [
+            CriticalValue(kind, n) for n in values if type(n) in (int, float) and math.isfinite(n)
+        ]
+
     def _origin(self, tensor: Tensor) -> Tensor:
         for _ in range(_MOST_HOPS):
             if self._keeps_value[tensor.node]:
@@ -199,9 +211,12 @@ class CriticalValues:
         return copies | self._select(ops.Cast, ops.Squeeze, ops.Dequantize)
 
     @cached_property
+    def _compares(self) -> Mask:
+        return self._select(*_COMPARISONS, ops.Bounded) | self._matches
+
+    @cached_property
     def _turning(self) -> Mask:
-        compares = self._select(*_COMPARISONS, ops.Bounded) | self._matches
-        return (compares | self._poles | self._lookups | self._casts) & self._graph.ops
+        return (self._compares | self._poles | self._lookups | self._casts) & self._graph.ops
 
     @cached_property
     def _flow(self) -> tuple[Ids, Ids]:

@@ -15,6 +15,7 @@ from graphlab.backends.tflite.ops import builtin_codes
 from graphlab.costing.costs import Totals, stated_cost_table
 from tests import corpus, formats_alike, graphs
 from tests.benchmarks import costs as benchmark
+from tests.notes import notes
 
 
 def node(op, inputs, output, **attributes):
@@ -343,7 +344,7 @@ def test_a_string_that_stays_alive_does_not_hide_the_memory_of_the_run():
     costs = gl.costs(model.with_roots(fetch=["name", "y"]))
     assert row(costs, "y")["live_bytes"] == costs.attrs["peak_bytes"] == 24
     assert costs.attrs["peak_share"] == 2 / 3
-    assert "leaves out 1 tensor of strings" in costs.attrs["notes"][-1]
+    assert "1 tensor" in notes(costs.attrs["notes"][-1])["opaque_tensors"]
     assert "at least 24" in str(gl.plots.memory_curve(costs).layout.title)
     assert pd.isna(row(stated_cost_table(model.with_roots(fetch=["name"])), "name")["live_bytes"])
 

@@ -13,6 +13,7 @@ from graphlab.backends.running.program import Lap
 from graphlab.measuring import latency
 from tests import corpus
 from tests.measuring.timed_models import FORMATS, chain, loop, working_threads, writer
+from tests.notes import notes
 
 module = import_module("graphlab.measuring.benchmark")
 
@@ -95,13 +96,13 @@ def test_all_models_get_the_same_values_whatever_their_names_and_formats(raced):
 
 def test_a_model_that_cannot_take_the_same_values_says_so(raced):
     table = quick({"a": chain("onnx", 1), "b": chain("onnx", 1, rows=7)})
-    assert "values of its own: x" in table["detail"][1]
+    assert notes(table["detail"][1])["own_inputs"].facts["names"] == "x"
 
 
 def test_a_model_that_hangs_costs_only_its_row():
     table = quick({"a": loop(1), "endless": loop(2**62), "b": loop(1)}, timeout=2)
     assert list(table["seconds"].notna()) == [True, False, True]
-    assert "time limit" in table["detail"][1] and pd.isna(table["change"][1])
+    assert "time_limit" in notes(table["detail"][1]) and pd.isna(table["change"][1])
     assert "did not run" in gl.plots.latency(table).data[1].text[1]
 
 

@@ -12,6 +12,7 @@ from graphlab.backends.running.node_times import (
 from graphlab.backends.running.program import Span, TimedCall
 from graphlab.measuring.profile import _notes
 from tests.measuring.timed_models import chain, loop, writer
+from tests.notes import notes
 
 
 @pytest.mark.parametrize("format_", ["onnx", "tensorflow"])
@@ -52,7 +53,7 @@ def test_tensorflow_bodies_with_the_same_names_are_told_apart():
 def test_a_fetch_that_writes_a_file_is_left_out(tmp_path):
     table = gl.profile(writer(tmp_path / "written"))
     assert not (tmp_path / "written").exists()
-    assert "must not run: write" in table.attrs["notes"][0]
+    assert notes(table.attrs["notes"][0])["left_out"].facts["fetches"] == "write"
 
 
 @pytest.mark.parametrize(
@@ -93,8 +94,7 @@ def test_a_node_has_its_handover_but_not_a_longer_pause():
 @pytest.mark.parametrize(("calls", "is_said"), [(1, False), (1000, True)])
 def test_a_run_of_tiny_kernels_is_said_to_be_slowed_by_the_profiler(calls, is_said):
     times = NodeTimes(1e-3, [KernelTime(0, "Neg", 1e-3, calls)], [])
-    notes = _notes(times, {}, "TensorFlow")
-    assert any("100% of the run is in kernels of under 5 µs" in note for note in notes) == is_said
+    assert ("tiny_kernels" in notes(*_notes(times, {}, "TensorFlow"))) == is_said
 
 
 def test_times_survive_a_pause_in_every_run():

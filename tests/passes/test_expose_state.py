@@ -9,6 +9,7 @@ import graphlab as gl
 from graphlab.backends.tensorflow import variables
 from tests import oracle
 from tests.backends.tensorflow.test_state import checkpointed, saved_runnable
+from tests.notes import notes
 from tests.oracle import tf, v1
 from tests.training_graphs import control_flow
 
@@ -42,8 +43,8 @@ def test_a_stateful_keras_rnn_is_frozen(tmp_path, pipeline):
     model = trace.model
     assert not model.nodes["op"].str.contains("Var").any()
     exposing = next(step.index for step in trace if step.name == "expose_state")
-    assert ("Cannot freeze" in str(trace[:exposing].warnings)) == (pipeline == PIPELINE)
-    assert "Cannot freeze" not in str(trace.warnings)
+    assert ("written_variables" in notes(*trace[:exposing].warnings)) == (pipeline == PIPELINE)
+    assert "written_variables" not in notes(*trace.warnings)
     saved_runnable(model, tmp_path / "out.pb")
     loaded = tf.saved_model.load(str(saved_runnable(model, tmp_path / "out")))
     keys = model.roots.set_index("name")["key"].to_dict()
@@ -137,7 +138,7 @@ def test_state_that_has_no_single_value_stays(tmp_path, resource, guard, forward
         tf.identity(forward(v1.Variable([1.0], name="v", use_resource=resource), x), name="y")
     trace = gl.run(gl.load(tmp_path / "c", fetch="y"), gl.passes.ExposeState())
     assert trace.why("v")["reason"].tolist() == [guard]
-    assert "Not exposed: 'v'" in trace.warnings[0]
+    assert "'v'" in notes(trace.warnings[0])["nodes_stay"]
 
 
 def test_a_references_old_read_that_is_used_after_the_write_stays(tmp_path):

@@ -5,6 +5,7 @@ import pytest
 import graphlab as gl
 from tests import graphs, oracle
 from tests.graphs import verdict
+from tests.notes import notes
 from tests.oracle import tf, v1
 
 
@@ -35,7 +36,7 @@ def test_a_function_that_may_be_replaced_is_not_inlined(attribute):
 
 
 def warns_of_gradients(trace):
-    return any("Custom gradients were removed" in warning for warning in trace.warnings)
+    return "gradients_removed" in notes(*trace.warnings)
 
 
 def test_a_saved_custom_gradient_is_kept_or_its_loss_is_noted(tmp_path):

@@ -8,6 +8,7 @@ import pytest
 import graphlab as gl
 from tests import corpus, graphs, oracle, training_graphs
 from tests.graphs import lines, verdict
+from tests.notes import notes
 from tests.oracle import serve, tf, v1
 from tests.training_graphs import BATCH
 
@@ -145,7 +146,7 @@ def test_a_saved_meta_graph_names_no_node_that_is_gone(name, tmp_path):
 
 def test_an_unset_flag_is_pointed_out():
     trace = gl.run(gl.datasets.load("frozen_dropout"), "inference")
-    assert any("'training' looks like a training flag" in warning for warning in trace.warnings)
+    assert "'training'" in notes(*trace.warnings)["training_flag"]
 
 
 def test_a_graph_that_only_trains_asks_for_fetches():

@@ -3,6 +3,7 @@ import pytest
 import graphlab as gl
 from tests import graphs
 from tests.graphs import lines, verdict
+from tests.notes import notes
 from tests.random_graphs import random_graph
 
 COND = 'x = Placeholder(); p = Placeholder(dtype="bool"); s = Switch(x, p)\n'
@@ -150,7 +151,7 @@ def test_unread_ports_go_with_what_only_they_needed():
 
 def test_removing_a_gradient_stop_is_noted_and_can_be_forbidden():
     text = "x = Placeholder(); s = StopGradient(x); y = Mul(s, x)"
-    assert "gradients taken from this graph afterwards differ" in prune(text).warnings[0]
+    assert "gradients_differ" in notes(prune(text).warnings[0])
     assert lines(prune(text).model)["y"] == "Mul(x, x)"
     careful = graphs.model(text, fetch="y", non_differentiable_rewrites=False)
     assert verdict(gl.run(careful, "model_pruner"), "s") == ("kept", "stops_gradient")

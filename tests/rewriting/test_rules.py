@@ -9,6 +9,7 @@ from tests import formats_alike as alike
 from tests import graphs
 from tests.backends.onnx import models as onnx_models
 from tests.formats_alike import X
+from tests.notes import notes
 
 NOT_TODAY = gl.Reason("not_today", "The test says no.")
 
@@ -118,7 +119,7 @@ def test_a_chain_of_overlapping_matches_collapses(tmp_path):
 def test_a_rule_that_never_settles_is_stopped(answer):
     endless = gl.rule(ops.Add)(lambda op, match: answer(op))
     trace = gl.run(alike.build("onnx", "y = Add(x, half)"), endless)
-    assert "never settles" in trace.warnings[0]
+    assert "never_settles" in notes(trace.warnings[0])
 
 
 def test_a_result_of_another_type_is_kept_and_leaves_nothing_behind():

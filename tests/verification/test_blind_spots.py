@@ -5,6 +5,7 @@ import pytest
 
 import graphlab as gl
 from tests.backends.onnx.models import parse
+from tests.notes import notes
 from tests.oracle import tf, v1
 from tests.verification.test_inspection import WHY, bypassing, check, tensorflow
 from tests.verification.test_two_models import BASE, compare
@@ -76,7 +77,7 @@ def test_a_step_may_not_narrow_an_input_unasked():
 def test_results_without_a_number_confirm_nothing(value):
     row = compare(BASE, BASE.replace("Abs(a)", "Mul(a, a)"), {"x": value})
     assert row.verdict == "inconclusive"
-    assert "empty or infinite" in row.detail
+    assert "tells_nothing" in notes(row.detail)
 
 
 def test_a_write_to_a_variable_that_the_later_model_lacks_is_not_vouched_for():
@@ -120,7 +121,7 @@ def test_a_branch_for_inputs_of_another_size_runs_alone_on_those(op, verdict):
 
     row = check(text, edit, {"x": np.ones(5), "p": False})
     assert row["verdict"] == verdict
-    assert "cannot run alone" not in row["detail"]
+    assert not {"unreached", "unreached_write"} & notes(row["detail"]).keys()
 
 
 def test_what_a_refused_call_wrote_before_it_failed_is_no_difference():

@@ -9,14 +9,9 @@ import graphlab as gl
 from graphlab.backends.onnx.runtime import OnnxRunner
 from tests.backends.onnx.models import parse
 from tests.backends.tflite.models import File, schema
+from tests.notes import notes
 from tests.verification.test_inspection import bypassing, check
 from tests.verification.test_two_models import compare
-
-
-def codes(note):
-    """Return the code of a note, and of all the notes in it."""
-    inner = (codes(fact) for fact in note.facts.values() if hasattr(fact, "code"))
-    return {note.code}.union(*inner)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +65,7 @@ def test_each_output_that_is_left_out_has_its_own_reason():
         fine = Neg(x) far = Add(x, k) never = Sqrt(far) none = Slice(x, z, z) }"""
     row = compare(text, text)
     assert (row.verdict, row.tensor) == ("inconclusive", "never")
-    assert "'never', 'none'" in row.detail and "tells_nothing" in codes(row.detail)
+    assert "'never', 'none'" in row.detail and "tells_nothing" in notes(row.detail)
 
 
 def test_one_large_element_excuses_no_other():
@@ -222,4 +217,4 @@ def test_inputs_that_blow_up_are_dropped_and_said_to_be():
         z = ConstantOfShape<value = float[1] {1}>(s) y = ReduceSum<keepdims = 0>(z) }"""
     row = compare(text, text)
     assert row.verdict == "equal"
-    assert {"blew_up", "memory_limit"} <= codes(row.detail)
+    assert {"blew_up", "memory_limit"} <= notes(row.detail).keys()

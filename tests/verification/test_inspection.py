@@ -13,6 +13,7 @@ from tests import graphs
 from tests.backends.onnx.models import parse
 from tests.backends.onnx.random_models import random_model
 from tests.backends.tflite import programs
+from tests.notes import notes
 from tests.oracle import tf, v1
 
 WHY = gl.Reason("on_purpose")
@@ -50,8 +51,9 @@ def test_a_flat_softmax_hides_nothing():
         t = Tanh(x) [scale] s = Mul(t, k) y = Softmax(s) }"""
     row = check(text, bypassing("Tanh"))
     assert row[["verdict", "inner", "changes", "share_run"]].tolist() == ["inconclusive", "t", 1, 1]
-    assert "what 'scale' reads in place of 't' differs" in row["detail"]
-    assert "1 ran (100%)" in row["detail"]
+    facts = notes(row["detail"])["inner_difference"].facts
+    assert (facts["reader"], facts["name"]) == ("scale", "t")
+    assert notes(row["detail"])["share_run"].facts["not_run"] == 0
 
 
 def test_a_dead_relu_hides_nothing_in_tflite():
@@ -80,7 +82,7 @@ def test_a_dead_relu_hides_nothing_in_tensorflow(build, control_flow):
     row = check(tensorflow(build), bypassing("Sin"))
     assert (row["verdict"], row["share_run"]) == ("inconclusive", 1)
     assert "Sin" in row["inner"]
-    assert row["detail"].startswith("Inside the model")
+    assert row["detail"].code == "inner_difference"
 
 
 RARE = """g (float[3] x) => (float[3] y) {
@@ -92,17 +94,18 @@ RARE = """g (float[3] x) => (float[3] y) {
 
 
 @pytest.mark.parametrize(
-    ("op", "verdict", "words"),
-    [
-        ("Abs", "inconclusive", "Run alone on made-up values"),
-        ("Relu", "equal", "0 ran (0%); 1 ran alone"),
-        ("Identity", "equal", "the graph shows that the change keeps values"),
-    ],
+    ("op", "verdict", "alone"),
+    [("Abs", "inconclusive", 1), ("Relu", "equal", 1), ("Identity", "equal", 0)],
 )
-def test_a_rare_branch_runs_alone_in_onnx(op, verdict, words):
+def test_a_rare_branch_runs_alone_in_onnx(op, verdict, alone):
     row = check(RARE, bypassing(op))
     assert (row["verdict"], row["share_run"]) == (verdict, 0)
-    assert words in row["detail"]
+    said = notes(row["detail"])
+    assert ("piece_difference" in said) == (verdict == "inconclusive")
+    assert (said["share_run"].facts["alone"], said["share_run"].facts["not_run"]) == (
+        alone,
+        1 - alone,
+    )
 
 
 @pytest.mark.parametrize(("op", "verdict"), [("Abs", "inconclusive"), ("Relu", "equal")])
@@ -129,7 +132,7 @@ def test_a_branch_that_is_only_rare_may_not_be_dropped():
 
     row = check(RARE, assume_the_usual_side)
     assert row["verdict"] == "inconclusive"
-    assert "dropped a side" in row["detail"]
+    assert "dropped_branch" in notes(row["detail"])
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -145,7 +148,7 @@ def test_a_branch_that_cannot_run_alone_says_why():
         text, lambda m: gl.Edit(m).rewrite(m.nodes["op"] == "Gather", WHY, op="GatherElements")
     )
     assert row["verdict"] == "inconclusive"
-    assert "cannot run alone" in row["detail"]
+    assert "unreached" in notes(row["detail"])
 
 
 def test_a_write_in_a_rare_branch_is_not_vouched_for():
@@ -159,7 +162,7 @@ def test_a_write_in_a_rare_branch_is_not_vouched_for():
 
     row = check(tensorflow(build), subtract)
     assert row["verdict"] == "inconclusive"
-    assert "changed write" in row["detail"]
+    assert "unreached_write" in notes(row["detail"])
 
 
 def test_a_lost_order_is_forced_the_other_way():
@@ -173,7 +176,7 @@ def test_a_lost_order_is_forced_the_other_way():
 
     row = check(tensorflow(build), unlinking("first", "second"))
     assert row["verdict"] in ("different", "inconclusive")
-    assert row["verdict"] == "different" or "no longer waits for 'first'" in row["detail"]
+    assert row["verdict"] == "different" or "'first'" in notes(row["detail"])["lost_order"]
     assert check(tensorflow(build), "dependency_optimizer")["verdict"] == "equal"
 
 
@@ -221,7 +224,7 @@ def test_an_op_that_tensorflow_lacks_is_different_even_beside_the_fetches():
     models = [graphs.model(each, fetch="y") for each in (text, text.replace("Abs", "Abss"))]
     (row,) = gl.verify(*models).itertuples()
     assert row.verdict == "different"
-    assert "no longer loads: Abss" in row.detail
+    assert "Abss" in notes(row.detail)["unloadable"].facts["why"]
 
 
 @pytest.mark.parametrize(
@@ -331,4 +334,4 @@ def test_rounding_that_the_model_magnifies_is_no_difference():
     models = [gl.load(parse(f"{head} {text}")) for text in (body, reordered)]
     (row,) = gl.verify(*models).itertuples()
     assert row.verdict == "equal"
-    assert "last bit" in row.detail
+    assert "magnified" in notes(row.detail)

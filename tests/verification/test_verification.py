@@ -6,6 +6,7 @@ import pytest
 import graphlab as gl
 from tests import corpus, graphs
 from tests.benchmarks import verify_corpus
+from tests.notes import notes
 from tests.oracle import tf, v1
 
 CHAIN = """x = Placeholder(shape=(None, 3)); a = Identity(x); r = Relu(a); b = Identity(r)
@@ -225,4 +226,4 @@ def test_an_endless_loop_is_stopped_once_for_all_steps():
         tf.identity(tf.while_loop(lambda i: i >= 0, lambda i: (i * 1,), (0,))[0], name="y")
     table = gl.verify(gl.run(gl.load(graph, fetch="y")), timeout=1)
     assert set(table["verdict"]) == {"not_run"}
-    assert table["detail"].str.contains("time limit of 1 s").all()
+    assert all("of 1 s" in notes(detail)["time_limit"] for detail in table["detail"])

@@ -182,16 +182,17 @@ class FreezeVariables(VariablePass):
             for variable in np.flatnonzero(written).tolist()
         ]
         if cases:
-            problem = (
-                "Cannot freeze variables that the fetches or the init op write: "
-                f"{listing(cases, most=3)}. Fetch only inference outputs, and fix any training "
-                "flag first. If the model is meant to keep state, as a stateful RNN is, "
-                "'inference,expose_state,inference' turns that into inputs and outputs."
+            problem = Note(
+                "written_variables",
+                "Cannot freeze variables that the fetches or the init op write: {cases}. Fetch "
+                "only inference outputs, and fix any training flag first. If the model is meant to "
+                "keep state, as a stateful RNN is, 'inference,expose_state,inference' turns that "
+                "into inputs and outputs.",
+                cases=listing(cases, most=3),
             )
             if self.strict:
-                lax = Option("strict", False)
-                remedy = Note("written_variables", "With {lax} the others are frozen.", lax=lax)
-                raise PassError(join_notes(problem, remedy))
+                text, lax = "{problem} With {lax} the others are frozen.", Option("strict", False)
+                raise PassError(Note(problem.code, text, problem=problem, lax=lax))
             edit.note(WhyTheyStay.of(written, problem))
 
 

@@ -1,8 +1,11 @@
+from contextlib import nullcontext
+
 import numpy as np
 import onnx
 import pytest
 
 import graphlab as gl
+from graphlab.backends.onnx.ops import has_kernel
 from tests.backends.onnx import models
 
 X = np.random.default_rng(0).random((2, 3, 4, 4), np.float32)
@@ -55,6 +58,14 @@ def test_functions_are_converted_too(tmp_path):
     _, saved = models.optimize(proto, "set_opset(21)", tmp_path)
     assert saved.functions[0].opset_import[0].version == 21
     models.assert_same(proto, saved, {"x": X})
+
+
+@pytest.mark.parametrize(("opset", "runs"), [(21, True), (22, False)])
+def test_a_kernel_without_a_last_version_is_for_its_first_alone(opset, runs):
+    proto = model(opset, "y = GlobalLpPool(x)")
+    assert has_kernel("GlobalLpPool", opset, (onnx.TensorProto.FLOAT,)) == runs
+    with nullcontext() if runs else pytest.raises(Exception, match="NOT_IMPLEMENTED"):
+        models.run(proto, x=X)
 
 
 def test_modules_and_source_lines_stay(tmp_path):

@@ -10,6 +10,7 @@ import pytest
 
 import graphlab as gl
 from tests import graphs, oracle, training_graphs
+from tests.notes import notes
 from tests.oracle import serve, tf, v1
 
 
@@ -202,7 +203,7 @@ def test_a_saver_can_be_chosen(tmp_path, sharded):
         prefix = v1.train.Saver().save(session, str(tmp_path / "c"))
     trace = gl.run(gl.load(prefix, fetch="y"), "inference")
     assert oracle.evaluate(trace.model, "y:0", {"x:0": 1}) == 7
-    assert any("such as moving averages: 'save'" in warning for warning in trace.warnings)
+    assert "'save'" in notes(*trace.warnings)["other_savers"]
     model = gl.load(prefix, fetch="y", saver="save")
     assert oracle.evaluate(stripped(model), "y:0", {"x:0": 1}) == 1
     assert serve(saved_runnable(gl.run(model).model, tmp_path / "out"), x=tf.constant(1.0)) == 1
@@ -391,7 +392,7 @@ def test_a_variable_does_not_take_the_value_that_another_is_saved_under_its_name
         session.run(v1.global_variables_initializer())
         v1.train.Saver({"a": saved}).save(session, str(tmp_path / "c"))
     trace = gl.run(gl.load(tmp_path / "c", fetch="y"), "inference")
-    assert any("Not frozen: 'a'" in warning for warning in trace.warnings)
+    assert "'a'" in notes(*trace.warnings)["nodes_stay"]
     with oracle.session(trace.model) as session:
         session.run("a/Assign")
         assert session.run("y:0") == 7

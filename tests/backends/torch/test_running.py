@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import graphlab as gl
+from graphlab.workloads.critical_values import CriticalValues
 from tests.torch_programs import Module, exported, nn, torch
 
 X = torch.linspace(-2, 2, 12).reshape(3, 4)
@@ -32,6 +33,15 @@ def test_a_module_gets_the_line_that_exports_it():
 def test_the_decoder_verifies_with_no_inputs_given():
     verdicts = gl.verify(gl.run(gl.datasets.load("torch_decoder"), "inference,simplify"))
     assert set(verdicts["verdict"]) - {"unchanged"} == {"equal"}
+
+
+def test_made_up_inputs_aim_at_the_numbers_that_a_program_compares_with():
+    def compares(m, x):
+        return x.clamp(max=50), x != 51, x > 52.5, x.clamp(min=m.least)
+
+    model = gl.load(exported(compares, X, least=torch.tensor(-53.0)))
+    found = CriticalValues(model).of_values(int(model.in_role("feed").argmax()))
+    assert set(found) == {("match", 51), *(("threshold", n) for n in (50, 52.5, -53))}
 
 
 def test_a_buffers_update_is_verified():

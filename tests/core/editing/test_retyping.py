@@ -8,6 +8,7 @@ from tests import formats_alike as alike
 from tests.backends.onnx import models as onnx_models
 from tests.backends.tflite import models as tflite_models
 from tests.formats_alike import X, native, node
+from tests.notes import notes
 
 CHAIN = "a = Neg(x); b = Mul(a, half); y = Abs(b)"
 
@@ -118,7 +119,7 @@ def test_a_rule_that_joins_to_another_shape_is_kept(format):
 def test_a_rule_is_told_why_its_answer_cannot_be_built(format):
     widened = gl.rule(gl.ops.Neg)(lambda neg, match: gl.ops.Mul(neg.x, -np.ones(2)))
     [warning] = gl.run(alike.build(format, "y = Neg(x)"), widened).warnings
-    assert "cannot replace 'y'" in warning
+    assert notes(warning)["cannot_replace"].facts["node"] == "y"
     assert "float64" in warning
 
 

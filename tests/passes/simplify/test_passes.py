@@ -10,6 +10,7 @@ from tests import graphs
 from tests.backends.onnx import models as onnx_models
 from tests.backends.tflite import models as tflite_models
 from tests.formats_alike import X
+from tests.notes import notes
 
 
 def simplified(text, folder, pipeline="simplify", **weights):
@@ -96,7 +97,7 @@ def test_what_the_runtime_cannot_compute_costs_no_other_fold(tmp_path):
         { bad = Gather(w, i) good = Neg(v) y = Sum(x, bad, good) }"""
     trace, ops = simplified(text, tmp_path, "fold_constants")
     assert (ops, held_by(trace, "bad")) == (["Gather", "Sum"], {"not_evaluated"})
-    assert "'bad' could not be computed" in trace.warnings[0]
+    assert notes(trace.warnings[0])["not_evaluated"].facts["name"] == "bad"
 
 
 @pytest.mark.parametrize("cast", ["c = Cast<to=1>(w)", "t = Transpose(w) c = Cast<to=1>(t)"])
