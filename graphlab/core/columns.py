@@ -130,7 +130,7 @@ class Labels:
         return cls(int32(encoded.indices), tuple(encoded.dictionary.to_pylist()))
 
     def __getitem__(self, row: int) -> str:
-        return self.values[int(self.codes[row])]
+        return self.values[self.codes.item(row)]
 
     def where(self, test: Callable[[str], object]) -> Mask:
         return np.array([bool(test(value)) for value in self.values], bool).take(self.codes)

@@ -3,7 +3,7 @@
 import math
 import re
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
@@ -71,7 +71,7 @@ class TensorType:
             return None
         return tuple(size if isinstance(size, int) else None for size in self.shape)
 
-    @property
+    @cached_property
     def fixed_shape(self) -> tuple[int, ...] | None:
         """The shape, if every size is a number."""
         sizes = [size for size in self.shape or () if isinstance(size, int)]
@@ -92,7 +92,9 @@ class TensorType:
         return self.quantization is not None or (self.dtype or "").startswith("q")
 
     def with_shape(self, shape: Shape | None) -> Self:
-        return self if shape == self.shape else replace(self, shape=shape)
+        if shape == self.shape:
+            return self
+        return type(self)(self.dtype, shape, self.quantization, self.native)
 
     def for_people(self) -> Self:
         """Return the type with only the names that the model's inputs have for their sizes."""
@@ -167,7 +169,12 @@ def from_bfloat16_bits(bits: Array) -> Array:
 
 
 def type_of_array(value: Array) -> TensorType:
-    return TensorType("string" if value.dtype.kind in "OSU" else value.dtype.name, value.shape)
+    return _type_of(value.dtype, value.shape)
+
+
+@lru_cache(maxsize=1024)  # numpy works out a dtype's name anew each time.
+def _type_of(dtype: np.dtype[Any], shape: Shape) -> TensorType:
+    return TensorType("string" if dtype.kind in "OSU" else dtype.name, shape)
 
 
 # Giving a value from the user the type of the tensor that it is meant for.

@@ -84,8 +84,9 @@ class OnnxInferrer(SourceInferrer):
         return Known(without_item_shapes(known))
 
     def key(self, node: int) -> Hashable:
-        bound = self._bound(node) if self._calls else None
-        return self._keys[node], bound and bound.SerializeToString()
+        if self._calls and (bound := self._bound(node)):
+            return self._keys[node], bound.SerializeToString()
+        return self._keys[node]
 
     def selector(self, predicate: Known) -> int | None:
         value = predicate.value
@@ -106,7 +107,7 @@ class OnnxInferrer(SourceInferrer):
             return [Known(known, decode_tensor(weight) if is_small(known) else None)]
         if node in self.graph.changes:
             return super().constant(node)
-        if (question := ("constant", int(self.graph.origin[node]))) not in self.memory:
+        if (question := ("constant", self.graph.origin.item(node))) not in self.memory:
             self.memory[question] = super().constant(node)
         return list(self.memory[question])
 

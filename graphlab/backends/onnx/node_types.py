@@ -37,7 +37,7 @@ def infer_outputs(
     while asked.input and not asked.input[-1]:
         asked.input.pop()
     schema = _schema(node.op_type, opsets[domain], domain)
-    types = {name: encode_type(known) for name, known in zip(names, inputs, strict=True) if known}
+    types = {name: _encoded(x, x.native) for name, x in zip(names, inputs, strict=True) if x}
     if not all(known.WhichOneof("value") for known in types.values()):
         _check_node(asked, opsets)
         return (UNKNOWN,) * outputs
@@ -46,7 +46,7 @@ def infer_outputs(
         for name, value in zip(names, values, strict=True)
         if value is not None
     }
-    imports = [helper.make_opsetid(*entry) for entry in opsets.items()]
+    imports = [_opset_id(*entry) for entry in opsets.items()]
     if schema.has_type_and_shape_inference_function:
         found = shape_inference.infer_node_outputs(schema, asked, types, data, None, imports)
     else:  # It is defined by other ops, which only the inference of whole models looks into.
@@ -79,6 +79,13 @@ def _check_node(node: NodeProto, opsets: Mapping[str, int]) -> None:
 
 
 _schema = lru_cache(maxsize=1024)(defs.get_schema)
+_opset_id = lru_cache(maxsize=1024)(helper.make_opsetid)
+
+
+@lru_cache(maxsize=1024)
+def _encoded(known: TensorType, native: bytes | None) -> TypeProto:
+    """`native` is for the cache's key, since types compare equal without it."""
+    return encode_type(known)
 
 
 # Sizes on which ONNX's inference and ONNX Runtime disagree. They count as unknown.

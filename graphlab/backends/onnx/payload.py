@@ -74,11 +74,11 @@ class Payload:
     def is_stored(self, graph: Graph, node: int) -> bool:
         """Tell whether the row still is what the file has at its origin, attributes aside."""
         change = graph.changes.get(node)
-        return graph.origin[node] != NONE and not (change and change.complete)
+        return graph.origin.item(node) != NONE and not (change and change.complete)
 
     def node(self, graph: Graph, node: int) -> NodeProto:
         """Return an op as the passes left it, apart from its inputs, outputs and bodies."""
-        origin, change, label = int(graph.origin[node]), graph.changes.get(node), graph.op[node]
+        origin, change, label = graph.origin.item(node), graph.changes.get(node), graph.op[node]
         is_stored = self.is_stored(graph, node)
         same_op = is_stored and label == self.original.op[origin]
         stored: NodeProto = self.records[origin]

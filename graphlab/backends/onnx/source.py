@@ -73,7 +73,7 @@ class OnnxSource(ModelSource, Crops):
         return op in ops.standard_domains() or ":" in op or super().knows_op(op)
 
     def attributes(self, graph: Graph, node: int) -> dict[str, object]:
-        if int(graph.kind[node]) != Kind.OP:
+        if graph.kind.item(node) != Kind.OP:
             known = self.output_type(graph, Tensor(node))
             found: dict[str, object] = {"dtype": known.dtype, "shape": known.shape}
             if (weight := self.payload.outline(graph, node)) is not None:

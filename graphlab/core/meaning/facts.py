@@ -43,7 +43,7 @@ class GraphFacts:
         return self.made[node].spec.op if node in self.made else self.graph.op[node]
 
     def traits(self, node: int) -> int:
-        return self.made[node].traits if node in self.made else int(self.graph.traits[node])
+        return self.made[node].traits if node in self.made else self.graph.traits.item(node)
 
     def inputs(self, node: int) -> Sequence[Tensor | None]:
         return self.made[node].inputs if node in self.made else self.graph.ports(node)

@@ -61,7 +61,7 @@ class Known:
         self.key = self.type.dtype, self.type.shape, self.type.native, content, parts
 
     def with_type(self, known: TensorType) -> Known:
-        return self if known is self.type else replace(self, type=known)
+        return self if known is self.type else Known(known, self.value, self.sizes, self.native)
 
 
 class Memory(dict[Hashable, Any]):
@@ -195,8 +195,14 @@ class SourceInferrer(Inferrer):
     def __init__(self, source: Source, graph: Graph, question: Question) -> None:
         super().__init__(graph, source.dialect, question)
         self.source = source
+        self._given: dict[int, list[TensorType]] = {}
 
     def given(self, node: int) -> list[TensorType]:
+        if node not in self._given:
+            self._given[node] = self._read_types(node)
+        return self._given[node]
+
+    def _read_types(self, node: int) -> list[TensorType]:
         graph, source = self.graph, self.source
         is_entry = self.kinds[node] == Kind.ARGUMENT and graph.scope[node] in (
             self.question.roots or ()

@@ -24,7 +24,7 @@ from graphlab.core.meaning.sweep import Swept, sweep
 from graphlab.core.meaning.symbols import substitute
 from graphlab.core.roots import Root
 from graphlab.core.source import Source
-from graphlab.core.traits import Kind
+from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import UNKNOWN, Shape, Size, TensorType
 from graphlab.core.walks import execution_order, fan_in
 
@@ -87,7 +87,10 @@ class ModelTypes:
 
     def __call__(self, tensor: Tensor) -> TensorType:
         """Return what is expected, as far as that needs no runtime."""
-        return self.stated(tensor) if self._source.infers_in_runtime else self.expected().of(tensor)
+        is_constant = self._graph.node_has(tensor.node, Trait.CONSTANT) and tensor not in self._fed
+        if self._source.infers_in_runtime or (is_constant and self.stated(tensor).elements):
+            return self.stated(tensor)
+        return self.expected().of(tensor)
 
     @property
     def at_hand(self) -> Types:

@@ -62,13 +62,13 @@ def evaluate(op: ops.Op, result: TensorType, facts: Facts, partial: Partial) -> 
         sizes = np.array(_elements(op, result, facts, read), object).reshape(result.fixed_shape)
     except (ValueError, IndexError, TypeError):  # As when the op would fail at run time.
         return None
+    known = [size for size in sizes.flat if size is not None]
     if result.dtype != "bool":
-        limits = np.iinfo(str(result.dtype))
-        at_one = dict.fromkeys(symbols.symbols_in(*sizes.flat), 1)
-        numbers = (symbols.substitute(size, at_one) for size in sizes.flat)
-        if any(isinstance(n, int) and not limits.min <= n <= limits.max for n in numbers):
+        limit = 2**63 if result.dtype == "int64" else 2**31
+        sums = (symbols.at_ones(size) for size in known if isinstance(size, int | str))
+        if not all(-limit <= number < limit for number in sums):
             return None
-    return sizes if any(size is not None for size in sizes.flat) or not sizes.size else None
+    return sizes if known or not sizes.size else None
 
 
 def _elements(

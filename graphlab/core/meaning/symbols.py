@@ -21,9 +21,10 @@ _MOST_CHARACTERS = 200  # A longer size is unknown. Squaring again and again wou
 _LONGEST_AXIS = 2**31 - 1
 _SIGN = re.compile(r" ([+-]) ")
 _FORMULA = re.compile(r"\w+(?:(?: [+-] |\*)\w+)*")
+_remembered = lru_cache(maxsize=4096, typed=True)  # A model has few sizes, and many nodes.
 
 
-@lru_cache(maxsize=4096)
+@_remembered
 def _terms(size: int | str) -> _Terms:
     if isinstance(size, int):
         return {(): size} if size else {}
@@ -60,6 +61,7 @@ def symbols_in(*sizes: Size) -> set[str]:
     return {name for names in products for name in names}
 
 
+@_remembered
 def add(a: Size, b: Size) -> Size:
     if a is None or b is None:
         return None
@@ -72,6 +74,7 @@ def subtract(a: Size, b: Size) -> Size:
     return add(a, multiply(b, -1))
 
 
+@_remembered
 def multiply(a: Size, b: Size) -> Size:
     if isinstance(a, int) and isinstance(b, int):
         return a * b
@@ -94,6 +97,7 @@ def product(sizes: Iterable[Size]) -> Size:
     return reduce(multiply, sizes, one)
 
 
+@_remembered
 def quotient(whole: Size, part: Size) -> Size:
     """Divide by a size that is not 0, where that leaves no remainder. It is long division."""
     if whole is None or part is None or part == 0:
@@ -125,6 +129,7 @@ def substitute(size: Size, numbers: Mapping[str, Size]) -> Size:
     )
 
 
+@_remembered
 def least(size: Size) -> int | None:
     """Return a number that the size is never below, or None if there is none."""
     if size is None or any(names and number < 0 for names, number in _terms(size).items()):
@@ -136,6 +141,11 @@ def is_length(size: Size) -> bool:
     """Tell whether a size is sure not to be negative, so that an axis can have it."""
     lowest = least(size)
     return lowest is not None and lowest >= 0
+
+
+def at_ones(size: int | str) -> int:
+    """Return the size for which every symbol is 1."""
+    return sum(_terms(size).values())
 
 
 def may_exceed(size: Size, limit: int) -> bool:
@@ -153,6 +163,7 @@ def _digest(text: str) -> str:
     return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
 
 
+@_remembered
 def broadcast_size(a: Size, b: Size) -> Size:
     """Return what two sizes broadcast to, if they do. Two open ones may differ, as one may be 1.
 
