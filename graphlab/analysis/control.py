@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csgraph
+import scipy
 
 from graphlab.core.columns import NONE, Edges, Ids, Mask, each_row, look_up, pair_keys, text_column
 from graphlab.core.graph import Graph
@@ -217,7 +217,9 @@ def implying_path(model: Model, src: str | int, dst: str | int) -> list[str]:
     follows: Mask = reach_when(needed, onward.dst[onward.src == start], onward.src, onward.dst)
     follows[start] = True
     edges = edges[~is_direct & follows[edges.src] & (follows[edges.dst] | edges.control)]
-    _, earlier = csgraph.breadth_first_order(adjacency(graph.size, edges.src, edges.dst), start)
+    _, earlier = scipy.sparse.csgraph.breadth_first_order(
+        adjacency(graph.size, edges.src, edges.dst), start
+    )
     if earlier[end] < 0:
         raise UsageError(
             f"No other path makes {graph.label(end)!r} wait for {graph.label(start)!r}. "

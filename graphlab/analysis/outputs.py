@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
-from scipy.sparse import csgraph
+import scipy
 
 from graphlab import ops
 from graphlab.core.columns import NONE, Ids, Mask, int32
@@ -141,7 +141,7 @@ def keepers(model: Model) -> tuple[Ids, Mask]:
         size, roots = model.graph.size, np.flatnonzero(model.entry_points)
         needed, needer = dependencies(model.graph)
         walk = adjacency(size + 1, np.r_[needer, np.full_like(roots, size)], np.r_[needed, roots])
-        parent = csgraph.breadth_first_order(walk, size)[1][:size]
+        parent = scipy.sparse.csgraph.breadth_first_order(walk, size)[1][:size]
         keeper = follow(np.where((parent < 0) | (parent == size), np.arange(size), parent))
         keeper[parent < 0] = NONE
         # A second root's path to a node must cross from one keeper's nodes to another's.

@@ -112,7 +112,7 @@ class Graph:
             calls=calls,
         )
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The length of every node column, removed rows included."""
         return len(self.alive)
@@ -194,8 +194,9 @@ class Graph:
         """Return one node's data inputs by port, with None for one that is left out."""
         starts, table = self._input_table
         found: list[Tensor | None] = []
-        for src, src_port, port in table[starts[node] : starts[node + 1]].tolist():
-            found += [None] * (port - len(found))
+        for src, src_port, port in table[starts.item(node) : starts.item(node + 1)].tolist():
+            if port > len(found):
+                found += [None] * (port - len(found))
             found.append(Tensor(src, src_port))
         return found
 

@@ -1,13 +1,17 @@
 """Graph walks, in linear time and without recursion."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from scipy.sparse import coo_array, csgraph
+import scipy
 
-from graphlab.core.columns import Edges, Ids, Mask, each_row, position_in_group
+from graphlab.core.columns import Edges, Ids, Mask, each_row, pair_keys, position_in_group
 from graphlab.core.graph import MAIN, Graph
 from graphlab.core.traits import Kind, Trait
+
+# Nodes and edges. All of a pipeline's walks on fewer take less time than SciPy takes to import.
+_WORTH_SCIPY = 12_000
 
 
 def adjacency(size: int, src: Ids, dst: Ids) -> Any:
@@ -17,21 +21,42 @@ def adjacency(size: int, src: Ids, dst: Ids) -> Any:
 
 def _pairs(size: int, src: Ids, dst: Ids) -> Any:
     ends = (src.astype(np.int32, copy=False), dst.astype(np.int32, copy=False))
-    return coo_array((np.ones(len(src)), ends), shape=(size, size))
+    return scipy.sparse.coo_array((np.ones(len(src)), ends), shape=(size, size))
 
 
 def reach(seeds: Mask, src: Ids, dst: Ids) -> Mask:
     """Select the seeds, and all that follows from them along `src` to `dst`."""
     if not (seeds.any() and seeds.take(src).any()):
         return seeds.copy()
+    if len(seeds) + len(src) < _WORTH_SCIPY:
+        found = np.zeros(len(seeds), bool)
+        found[_depth_first(len(seeds), np.flatnonzero(seeds).tolist(), src, dst)] = True
+        return found
     start = len(seeds)  # One extra vertex leads to every seed.
     first = np.flatnonzero(seeds).astype(np.int32)
     src, dst = np.concatenate([src, np.full_like(first, start)]), np.concatenate([dst, first])
     pairs = _pairs(start + 1, src, dst)
     pairs.has_canonical_format = True  # Skips sorting: this search takes repeats in any order.
     reached = np.zeros(start + 1, bool)
-    reached[csgraph.breadth_first_order(pairs.tocsr(), start, return_predecessors=False)] = True
+    reached[
+        scipy.sparse.csgraph.breadth_first_order(pairs.tocsr(), start, return_predecessors=False)
+    ] = True
     return reached[:start]
+
+
+def _depth_first(size: int, starts: Iterable[int], src: Ids, dst: Ids) -> list[int]:
+    """List what the starts lead to as the search leaves it. Like SciPy, it takes high ids first."""
+    order = np.argsort(pair_keys(src, dst))
+    bounds, targets = src[order].searchsorted(np.arange(size + 1)).tolist(), dst[order].tolist()
+    seen, left, pending = [False] * size, [], [*starts][::-1]
+    while pending:
+        if (node := pending.pop()) < 0:
+            left.append(~node)
+        elif not seen[node]:
+            seen[node] = True
+            pending.append(~node)
+            pending += targets[bounds[node] : bounds[node + 1]]
+    return left
 
 
 def reach_along(seeds: Mask, *steps: tuple[Ids, Ids]) -> Mask:
@@ -73,7 +98,9 @@ def reach_when(needed: Ids, first: Ids, src: Ids, dst: Ids) -> Mask:
 
 def components(size: int, src: Ids, dst: Ids) -> Ids:
     """Number the groups of nodes that the edges join, ignoring direction."""
-    labels: Ids = csgraph.connected_components(adjacency(size, src, dst), connection="weak")[1]
+    labels: Ids = scipy.sparse.csgraph.connected_components(
+        adjacency(size, src, dst), connection="weak"
+    )[1]
     return labels
 
 
@@ -81,8 +108,14 @@ def topological_rank(size: int, src: Ids, dst: Ids) -> Ids:
     """Rank producers before their consumers. The nodes of a cycle share a rank."""
     if (src < dst).all():
         return np.arange(size)
+    if size + len(src) < _WORTH_SCIPY:
+        rank = np.argsort(_depth_first(size, range(size), dst, src))
+        if (rank[src] < rank[dst]).all():
+            return rank
     # Strong components are numbered as a depth-first search leaves them: here, producers first.
-    labels: Ids = csgraph.connected_components(adjacency(size, dst, src), connection="strong")[1]
+    labels: Ids = scipy.sparse.csgraph.connected_components(
+        adjacency(size, dst, src), connection="strong"
+    )[1]
     return labels
 
 

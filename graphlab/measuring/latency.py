@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import mstats
+import scipy
 
 CONFIDENCE = 0.95
 MARGIN = 0.02  # A smaller difference is `same`, however sure.
@@ -40,5 +40,7 @@ def change(relative: Interval) -> str:
 
 def _estimate(logarithms: Sequence[float]) -> Interval:
     """Tukey and McLaughlin's interval of a trimmed mean, which one disturbed load cannot widen."""
-    low, high = mstats.trimmed_mean_ci(logarithms, (_TRIMMED, _TRIMMED), alpha=1 - CONFIDENCE)
+    low, high = scipy.stats.mstats.trimmed_mean_ci(
+        logarithms, (_TRIMMED, _TRIMMED), alpha=1 - CONFIDENCE
+    )
     return Interval(*np.exp([(low + high) / 2, low, high]).tolist())

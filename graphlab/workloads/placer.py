@@ -10,7 +10,7 @@ from functools import cache, reduce
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csgraph
+import scipy
 
 from graphlab import ops
 from graphlab.backends.registry import format_of
@@ -280,7 +280,7 @@ def _import_order(graph: Graph) -> Ids:
     steps = adjacency(size + 1, np.r_[src, np.full(size, size)], np.r_[dst, np.arange(size)])
     steps.data[:] = 0
     steps.data[-size:] = size - np.arange(size)
-    last_ancestor = size - csgraph.dijkstra(steps, indices=[size])[0]
+    last_ancestor = size - scipy.sparse.csgraph.dijkstra(steps, indices=[size])[0]
     return order[np.argsort(last_ancestor[order], kind="stable")]
 
 

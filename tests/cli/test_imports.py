@@ -31,7 +31,7 @@ def test_cleaning_up_needs_no_runtime_and_no_view(tmp_path):
     model = gl.datasets.path("two_towers")
     modules = imported("-m", "graphlab", "optimize", model, "-o", tmp_path / "out.meta")
     assert "pandas" in modules
-    assert not modules & (RUNTIMES | VIEWS)
+    assert not modules & (RUNTIMES | VIEWS | {"scipy.sparse"})
 
 
 def test_a_child_runs_onnx_without_the_tables():

@@ -1,17 +1,23 @@
 import numpy as np
 import pytest
 
-from graphlab.core.walks import follow, on_cycle, topological_rank
+from graphlab.core import walks
+from graphlab.core.walks import follow, on_cycle, reach, topological_rank
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_the_rank_is_topological(seed):
+def test_the_rank_is_topological_and_walks_are_the_same_with_scipy(seed, monkeypatch):
     """It rests on the order in which SciPy numbers strong components, which is not documented."""
     rng = np.random.default_rng(seed)
     ends = np.sort(rng.integers(0, 200, (500, 2)), axis=1)
     src, dst = rng.permutation(200)[ends[ends[:, 0] != ends[:, 1]].T]
     rank = topological_rank(200, src, dst)
     assert (rank[src] < rank[dst]).all()
+    seeds, circular = rng.random(200) < 0.02, rng.integers(0, 200, (2, 300))
+    reached = reach(seeds, *circular)
+    monkeypatch.setattr(walks, "_WORTH_SCIPY", 0)
+    assert topological_rank(200, src, dst).tolist() == rank.tolist()
+    assert reach(seeds, *circular).tolist() == reached.tolist()
 
 
 def test_cycles_include_self_loops_but_not_their_neighbours():

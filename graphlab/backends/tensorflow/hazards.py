@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 
 import numpy as np
-from scipy.sparse import csgraph
+import scipy
 
 from graphlab.core.columns import Edges, Mask, pair_keys
 from graphlab.core.graph import Graph, Tensor
@@ -45,7 +45,7 @@ def blocked(model: Model, edges: Edges, *, allow_side_effects: bool) -> dict[int
     reasons: dict[int, str] = {}
     for nodes, complaint in _hazards(model, edges, allow_side_effects):
         if nodes.any():
-            *_, nearest = csgraph.dijkstra(
+            *_, nearest = scipy.sparse.csgraph.dijkstra(
                 links, indices=np.flatnonzero(nodes), min_only=True, return_predecessors=True
             )
             for root in roots[nearest[roots] >= 0].tolist():
