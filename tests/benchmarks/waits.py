@@ -41,7 +41,7 @@ COMMANDS = {
     "diff": "diff {model} {model}",
     "check": "check {model} {model}",
     "compare": "compare {model} {model}",
-    "split": "split {model} -n 2 -o pieces",
+    "split --profile": "split {model} -n 2 --profile -o pieces",
     "sweep": "sweep {model}",
     "tune --seconds 5": "tune {model} --seconds 5 -o {result}",
 }
@@ -50,7 +50,7 @@ FUNCTIONS = {
     "gl.load": "model.nodes",
     "gl.costs, gl.tensors": "gl.costs(model), gl.tensors(model)",
     "gl.schedule": "gl.schedule(model)",
-    "gl.draw": "gl.draw(model)._repr_html_()",
+    "gl.draw": "gl.draw(model)._repr_svg_()",
     "gl.explore": "gl.explore(model)",
     "gl.profile": "gl.profile(model)",
     "gl.benchmark": "gl.benchmark(model)",

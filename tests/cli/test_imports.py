@@ -8,28 +8,29 @@ import pytest
 import graphlab as gl
 from graphlab.backends.registry import FORMATS
 
+COMMAND = "from graphlab.cli import main; main()"
 NUMERIC = {"numpy", "pandas", "pyarrow", "scipy", "google.protobuf"}
 RUNTIMES = {"tensorflow", "onnx", "onnxruntime", "ai_edge_litert", "torch"}
 VIEWS = {"plotly", "ipywidgets", "jinja2", "pygraphviz", "distributed", "loky"}
 VIEWS |= {f"graphlab.{name}" for name in ("reporting", "verification", "measuring", "splitting")}
 
 
-def imported(*arguments, folder=None):
-    command = [sys.executable, "-X", "importtime", *map(str, arguments)]
-    log = subprocess.run(command, capture_output=True, text=True, check=True, cwd=folder).stderr
-    return {line.rpartition("|")[2].strip() for line in log.splitlines()}
+def imported(code, *arguments):
+    listing = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr))"
+    command = [sys.executable, "-c", f"{listing}; {code}", *map(str, arguments)]
+    return set(subprocess.run(command, capture_output=True, text=True, check=True).stderr.split())
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["check", "--help"]])
 def test_help_needs_no_numeric_library(arguments):
-    modules = imported("-m", "graphlab", *arguments)
+    modules = imported(COMMAND, *arguments)
     assert "click" in modules
     assert not modules & NUMERIC
 
 
 def test_cleaning_up_needs_no_runtime_and_no_view(tmp_path):
     model = gl.datasets.path("two_towers")
-    modules = imported("-m", "graphlab", "optimize", model, "-o", tmp_path / "out.meta")
+    modules = imported(COMMAND, "optimize", model, "-o", tmp_path / "out.meta")
     assert "pandas" in modules
     assert not modules & (RUNTIMES | VIEWS | {"scipy.sparse"})
 
@@ -37,7 +38,7 @@ def test_cleaning_up_needs_no_runtime_and_no_view(tmp_path):
 def test_a_child_runs_onnx_without_the_tables():
     library = FORMATS["onnx"].runtime.library
     script = f"import graphlab.backends.onnx.session, {library.module}"
-    assert imported("-c", script) & NUMERIC == {"numpy"}
+    assert imported(script) & NUMERIC == {"numpy"}
 
 
 @pytest.mark.parametrize("package", [gl, gl.analysis])
