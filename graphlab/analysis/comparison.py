@@ -27,6 +27,7 @@ from graphlab.core.walks import follow
 from graphlab.support.arguments import takes
 from graphlab.support.errors import GraphlabError, listing
 from graphlab.support.files import user_path, write_atomically
+from graphlab.support.progress import showing
 
 _ANNOTATIONS = ("_class", "_output_shapes")
 _VALUE_CHARACTERS = 40
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 # `diff`: how two models differ, node by node.
 
 
+@showing("diff")
 def diff(before: Any, after: Any) -> pd.DataFrame:
     """Compare two models, or anything that `load` opens. One row for each node that differs.
 

@@ -81,7 +81,7 @@ def call(
     try:
         child.await_library()
         with showing(f"running {library.title}"):
-            succeeded, result = child.ask(timeout, within_memory, job)
+            succeeded, result = child.ask(timeout, within_memory, *job)
     except BaseException:
         child.stop()
         raise
@@ -128,14 +128,15 @@ class _Child:
         paths = [*filter(None, sys.path), str(Path(__file__).parents[2])]
         hidden = {} if library.sees_gpus else {"CUDA_VISIBLE_DEVICES": "-1"}
         hidden |= {} if library.uses_onednn else {"TF_ENABLE_ONEDNN_OPTS": "0"}
-        program = f"import {__name__} as child; child.serve({library.module!r})"
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", program],
+            [sys.executable, "-P", "-c", f"import {__name__} as child; child.serve()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
             env=os.environ | _ENVIRONMENT | hidden | {"PYTHONPATH": os.pathsep.join(paths)},
         )
+        with suppress(BrokenPipeError):  # `await_library` will say how it ended.
+            self._send(_import, library.module)
 
     @classmethod
     def take(cls, library: Library) -> "_Child":
@@ -150,15 +151,21 @@ class _Child:
 
     def await_library(self) -> None:
         if not self._has_library:
-            title, module, *_ = self._library
+            title = self._library.title
             with showing(f"starting {title}"):
-                self._has_library, problem = self.ask(_START_SECONDS, _import, (module,))
+                self._has_library, problem = self.ask(_START_SECONDS)
             if not self._has_library:
                 raise ChildLostError(f"{title} cannot be imported: {problem}")
 
-    def ask(self, timeout: float, function: object, arguments: object) -> tuple[bool, Any]:
+    def _send(self, function: object, *arguments: object) -> None:
+        assert self.process.stdin is not None
+        pickle.dump((Path.cwd(), function, arguments), self.process.stdin, pickle.HIGHEST_PROTOCOL)
+        self.process.stdin.flush()
+
+    def ask(self, timeout: float, *request: object) -> tuple[bool, Any]:
+        """Return the answer to a function with its arguments, or else to the one sent before."""
         process, expired = self.process, threading.Event()
-        assert process.stdin is not None and process.stdout is not None
+        assert process.stdout is not None
 
         def expire() -> None:
             expired.set()
@@ -166,8 +173,8 @@ class _Child:
 
         timer = _after(timeout, expire)
         try:
-            pickle.dump((Path.cwd(), function, arguments), process.stdin, pickle.HIGHEST_PROTOCOL)
-            process.stdin.flush()
+            if request:
+                self._send(*request)
             answer: tuple[bool, Any] = pickle.load(process.stdout)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             title = self._library.title
@@ -226,10 +233,12 @@ def _after(seconds: float, action: Callable[[], None]) -> threading.Timer:
 
 
 def _import(module: str) -> None:
-    __import__(module)
+    with collector_paused():
+        __import__(module)
+        gc.freeze()
 
 
-def serve(module: str) -> None:
+def serve() -> None:
     """Answer requests until the parent closes the pipe or dies."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a model prints must not get into the answers.
@@ -244,9 +253,6 @@ def serve(module: str) -> None:
             os._exit(1)  # Even in the middle of a job that would never end.
 
     threading.Thread(target=listen, daemon=True).start()
-    with suppress(Exception), collector_paused():  # The first request asks again, and is told why.
-        _import(module)
-        gc.freeze()
     while True:
         folder, function, arguments = requests.get()
         try:
