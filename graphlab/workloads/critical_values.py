@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.sparse import csgraph
+import scipy
 
 from graphlab import ops
 from graphlab.core.columns import Ids, Mask
@@ -61,7 +61,7 @@ class CriticalValues:
         """Return what the values that follow from a node are held against, nearest first."""
         if not self._turning.any():
             return []
-        order, parents = csgraph.breadth_first_order(self._value_links, node)
+        order, parents = scipy.sparse.csgraph.breadth_first_order(self._value_links, node)
         follows = self._graph.mask(order)
         found = []
         for reader in order[self._turning[order]][:_MOST_READERS].tolist():
