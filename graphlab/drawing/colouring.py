@@ -21,11 +21,14 @@ from graphlab.ops import Family
 from graphlab.pipeline.trace import Trace
 from graphlab.support.errors import listing
 from graphlab.support.wording import byte_size, counted, duration, short_count, shorten
+from graphlab.workloads.machine import Machine
 
 ORANGE, BLUE, GREEN, PINK = "#e8890c", "#2b8fcf", "#12a37f", "#cc6fa7"
 PURPLE, TEAL, OLIVE, GREY = "#8672d9", "#35b8cf", "#a3ad2b", "#8b949e"
 _SERIES = (BLUE, GREEN, PURPLE, PINK, TEAL, OLIVE)  # Orange always means removed.
 _FAMILY_COLOURS = (BLUE, PINK, GREEN, TEAL, PURPLE, OLIVE)
+# Okabe and Ito's palette, whose colours stay apart with every common kind of colour blindness.
+PLOT_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#F0E442")
 _HEAT = 4  # The strength of a box with all of an amount.
 _MEASURES: dict[str, tuple[str, Callable[[float], str], str]] = {
     "flops": ("flops", short_count, "FLOPs in one run, estimated"),
@@ -94,14 +97,23 @@ def by_op(model: Model, size: int) -> Colouring:
     return Classes(codes, dict(zip(map(str, Family), _FAMILY_COLOURS, strict=True)), is_ranked=True)
 
 
-def by_device(graph: Graph, size: int) -> Colouring:
-    devices = graph.device.map(short_device)
-    names = sorted(set(devices.values) - {""})
-    position = {name: index for index, name in enumerate(names)}
-    ranks = np.array([position.get(name, NONE) for name in devices.values], int)
+def device_colours(machine: Machine) -> dict[str, str]:
+    """Give the first devices a colour each, by their short names, for every plot and the map."""
+    return dict(zip(map(short_device, machine.devices), PLOT_COLOURS, strict=False))
+
+
+def by_device(model: Model, machine: Machine, size: int) -> Colouring:
+    """Colour nodes by where they run on the machine, whatever they ask for."""
+    devices, nodes = machine.place(model)[0].device, np.flatnonzero(model.graph.ops)
+    used = {short_device(devices.values[code]) for code in np.unique(devices.codes[nodes])}
+    legend = {name: colour for name, colour in device_colours(machine).items() if name in used}
+    position = {name: index for index, name in enumerate(legend)}
+    ranks = np.array([position.get(short_device(name), len(legend)) for name in devices.values])
+    if others := used - legend.keys():
+        legend[others.pop() if len(others) == 1 else f"{len(others):,} more"] = GREY
     codes = np.full(size, NONE)
-    codes[: graph.size] = np.where(graph.alive, ranks[devices.codes], NONE)
-    return _in_turn(codes, names)
+    codes[nodes] = ranks[devices.codes[nodes]]
+    return Classes(codes, legend)
 
 
 def by_piece(piece_of: pd.Series[int], size: int) -> Colouring:
@@ -136,8 +148,8 @@ class Kernels:
         codes[table.index[table["fate"].isin(["ran"])]] = 2
         codes[table.index[table["fate"].isin(["folded"])]] = 3
         self.legend = {
-            "fused into one kernel": BLUE,
-            "fused into another": PURPLE,
+            "fused": BLUE,
+            "fused too: the colours tell kernels apart": PURPLE,
             "a kernel by itself": GREEN,
             "folded away": GREY,
         }

@@ -32,6 +32,7 @@ def tensor_label(model: Model, tensor: Tensor) -> str:
     if not shape or set(shape) == {None}:
         return ""
     sizes = ("?" if _MADE_UP_SIZE.fullmatch(str(size)) else str(size) for size in shape)
+    sizes = (f"({size})" if " " in size else size for size in sizes)
     return shorten("\N{MULTIPLICATION SIGN}".join(sizes), _LONGEST)
 
 
@@ -57,10 +58,12 @@ def caption(graph: Graph, box: Box, title: str) -> Caption:
     elif kind is Kind.OP:
         title = title.removeprefix("node_")  # As PyTorch's ONNX exporter starts every name.
     fusion = graph.fusions.get(box.node)
-    if not (fusion and fusion.absorbed) or graph.node_has(box.node, Trait.CONSTANT):
+    if not fusion or graph.node_has(box.node, Trait.CONSTANT):
         return Caption(title, note)
     if fusion.is_new_op and graph.name_of(box.node).endswith(box.name):  # No module names it.
         title, note = op, ""
+    if not fusion.absorbed:
+        return Caption(title, note)
     ops = list(dict.fromkeys(short_op(part.op) for part in fusion.absorbed))
     count = max(sum(total <= _LONGEST_ABSORBED for total in accumulate(map(len, ops))), 1)
     absorbed = ", ".join(ops[:count] + ["…"] * (count < len(ops)))

@@ -23,8 +23,8 @@ HEADER, PADDING = 24, 10
 MARGIN = 12  # Around the whole map.
 _HEIGHT = 32
 _LEAST_ZOOM = 10 / labels.NOTE_SIZE  # At which no text is under 10 px.
-FRAME: Size = (830, 400)
-"""The explorer's, in pixels, at 1280 x 720. Layouts aim at it, so that resizing moves no box."""
+FRAME: Size = (830, 385)
+"""The explorer's at 1280 x 720, under a warning. Layouts aim at it, so resizing moves no box."""
 _INNER_ROOM = (780, 290)  # Flatter than the frame, since the boxes around it add height.
 _DEEPEST = 16  # Of frames in sight. Past it the map starts at an inner box.
 

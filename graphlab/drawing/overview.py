@@ -19,7 +19,8 @@ _LEAST_SHARE, _LARGE_SHARE, _MAIN_SHARE = 0.15, 0.3, 0.6
 _GONE_WEIGHT = _SIDELINE_WEIGHT = 0.25
 _LINKED_WEIGHT = 1.1
 _LAYER_WEIGHT = 8
-_FEWEST, _FEWEST_AROUND = (6, 12), 4  # What gathering leaves in a box, and in those around it.
+# Gathering leaves a frame its layers and a few more boxes, within these bounds.
+_BESIDE_LAYERS, _LEAST_KEPT, _MOST_KEPT = 3, 6, 12
 _GATHERED = 0.3  # The share of a frame's spare boxes that go in one round.
 _END_COST = 30  # Inputs and outputs are the last to share a box with other nodes.
 _ROW = 52  # A box and the gap under it.
@@ -85,10 +86,13 @@ class _Overview:
             if frame is not box and all(map(self._is_end, self._closed(frame))):
                 self._set_ends_aside(frame)
         before = {frame: outline.children(frame) for frame in map_.frames}
-        fewest = int(np.clip(sum(map(self._holds_layers, before[box])) + 3, *_FEWEST))
+        layers = {frame: sum(map(self._holds_layers, boxes)) for frame, boxes in before.items()}
+        fewest = {frame: min(count + _BESIDE_LAYERS, _MOST_KEPT) for frame, count in layers.items()}
+        fewest[box] = max(fewest[box], _LEAST_KEPT)
         while not self._fit(box):
-            spare = {frame: len(self._closed(frame)) - _FEWEST_AROUND for frame in map_.frames}
-            spare[box] = len(self._closed(box)) - (1 if box is map_.top else fewest)
+            spare = {frame: len(self._closed(frame)) - fewest[frame] for frame in map_.frames}
+            if box is map_.top:
+                spare[box] = len(self._closed(box)) - 1
             crowded = max(spare, key=spare.__getitem__)
             if spare[crowded] > 0:
                 self._gather(crowded, ceil(spare[crowded] * _GATHERED))

@@ -19,6 +19,7 @@ from graphlab.drawing.map import Arrangement, Frame
 from graphlab.drawing.outline import Box, BoxKind, Outline
 from graphlab.pipeline.trace import Trace
 from graphlab.support.wording import counted, shorten
+from graphlab.workloads.machine import Machine
 
 COLOURS = ("change", "op", "device")
 _MOST_NEW_LINKS = 150  # Of one level. A pass may join every box to every other.
@@ -76,7 +77,7 @@ class Scene:
         elif self.colour == "op":
             self.colouring = by_op(self.model, size)
         else:
-            self.colouring = by_device(self.model.graph, size)
+            self.colouring = by_device(self.model, Machine.of(self.model), size)
         self._tallies: dict[Box, Tally] = {}
 
     @cached_property
@@ -107,7 +108,7 @@ class Scene:
             elif not self._alive[box.nodes if box.node is None else box.node].any():
                 state = "gone"
             painted = rows[now | then] if self.colour == "change" else rows[now]
-            if self.colour in ("op", "device"):  # Weights would outnumber what computes.
+            if self.colour == "op":  # Weights would outnumber what computes.
                 computes = ~self.outline.is_folded[painted]
                 painted = painted[computes] if computes.any() else painted
             self._tallies[box] = Tally(
@@ -161,6 +162,7 @@ class Scene:
         note = " · ".join(filter(None, notes))
         room = placed.rects[box].width - (26 if outline.opens(box) else 12)
         if amount := tally.paint.note:
+            amount = f"ran as {amount}" if amount == title else amount
             tip.append(amount)
             both = " · ".join(filter(None, [notes[0], amount]))
             note = both if labels.text_width(both) <= room else amount

@@ -89,8 +89,8 @@ def _link_labels(links: list[LinkLook], boxes: list[BoxLook], whole: Rect) -> li
             taken.append(Rect(x + width + 4 - room, y - 10, room, 14))
     taken += [Rect(x, whole.y, 0, whole.height) for x in (whole.x, whole.x + whole.width)]
     for (x1, y1), (x2, y2) in (pair for link in links for pair in pairwise(link.route)):
-        if x1 == x2 and abs(y2 - y1) > HEADER:
-            taken.append(Rect(x1, min(y1, y2), 0, abs(y2 - y1)))
+        if abs(y2 - y1) > 1:  # A level line only underlines a label.
+            taken.append(Rect(min(x1, x2), min(y1, y2), abs(x2 - x1), abs(y2 - y1)))
 
     others, found = np.array(taken), []
     for link in sorted(links, key=lambda link: link.edges == 1):

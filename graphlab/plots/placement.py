@@ -7,6 +7,7 @@ import pandas as pd
 
 from graphlab.core.devices import short_device
 from graphlab.core.model import Model
+from graphlab.drawing.colouring import device_colours
 from graphlab.pipeline.step import device_figures
 from graphlab.pipeline.trace import Trace
 from graphlab.placement import accelerators
@@ -30,11 +31,6 @@ def no_devices(model: Model) -> str:
     if model.source.has_devices:
         return "No node names a device, so all run on the default one."
     return "This format has no device strings."
-
-
-def device_colours(machine: Machine) -> dict[str, str]:
-    """Give the first devices a colour each, by their short names, for every plot and the map."""
-    return dict(zip(map(short_device, machine.devices), theme.COLOURS, strict=False))
 
 
 @takes("Trace")

@@ -9,6 +9,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from graphlab.core.columns import Labels
+from graphlab.drawing.colouring import PLOT_COLOURS
 from graphlab.pipeline.step import Step
 from graphlab.pipeline.trace import Trace
 from graphlab.plots import browser
@@ -16,16 +17,7 @@ from graphlab.support.wording import counted, shorten, shorten_apart, signed
 
 Figure: TypeAlias = Any  # plotly ships no types.
 
-# Okabe and Ito's palette, whose colours stay apart with every common kind of colour blindness.
-BLUE, ORANGE, GREEN, RED, SKY, PINK, YELLOW = COLOURS = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#D55E00",
-    "#56B4E9",
-    "#CC79A7",
-    "#F0E442",
-)
+BLUE, ORANGE, GREEN, RED, SKY, PINK, YELLOW = COLOURS = PLOT_COLOURS
 GREY = "#A3A9B0"
 INK = "#24292F"
 CELLS = {  # For heatmaps. Dark text is legible on every shade.

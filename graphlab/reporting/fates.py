@@ -193,7 +193,7 @@ def _fusions(graph: Graph, row_of: Ids) -> list[dict[str, Any]]:
             "more": len(fusion.absorbed[_MOST_PARTS:]),
         }
         for node, fusion in graph.fusions.items()
-        if graph.alive[node]
+        if graph.alive[node] and fusion.parts
     ]
 
 

@@ -7,8 +7,6 @@ import numpy as np
 import traitlets
 
 from graphlab.core.columns import NONE, Ids
-from graphlab.core.devices import short_device
-from graphlab.core.model import Model
 from graphlab.drawing import svg
 from graphlab.drawing.colouring import (
     Amounts,
@@ -16,6 +14,7 @@ from graphlab.drawing.colouring import (
     Colouring,
     Errors,
     Kernels,
+    by_device,
     by_path,
     by_piece,
     by_provider,
@@ -25,14 +24,11 @@ from graphlab.drawing.outline import Box, Outline
 from graphlab.drawing.overview import open_overview
 from graphlab.drawing.scene import COLOURS, Scene
 from graphlab.drawing.selection import Side, neighbours, search, select
-from graphlab.plots.placement import device_colours
-from graphlab.plots.theme import GREY
 from graphlab.support.terminal import printable_line
 from graphlab.support.wording import counted, shorten
 from graphlab.widgets.controls import Widget
 from graphlab.widgets.elements import Element, script, static
 from graphlab.widgets.view import View
-from graphlab.workloads.machine import Machine
 
 _PAGE = 50
 _LONGEST_ROW = 160
@@ -74,6 +70,7 @@ class GraphView(View):
         self._chosen: Box | None = None
         self._in_sight: dict[str, Box] = {}
         self._listing: NodeList | None = None
+        self._first_listed = 0
         self._move: dict[str, object] = {}
         self._moves = 0
         self.add_class("gl-graph")
@@ -104,13 +101,14 @@ class GraphView(View):
             self._colour = None  # Or every later gesture would meet the same fault.
             raise
         self._scene = Scene(self._map.outline, self.session.so_far, self.session.since, colour)
+        self._list(self._listing, self._first_listed)  # Its rows tell what this step has.
 
     def _colouring(self) -> tuple[str | Colouring | None, str]:
         """Return the chosen colouring, and what it does not know."""
         session, graph, name = self.session, self.model.graph, self._colour
         known, size = session.performance, self._map.outline.graph.size
         if name == "device":
-            return _by_device(self.model, known.machine_for(session.trace, session.step), size), ""
+            return by_device(self.model, known.machine_for(session.trace, session.step), size), ""
         if name is None or name in COLOURS:
             return name, ""
         if name == "critical path":
@@ -180,7 +178,7 @@ class GraphView(View):
         self._move = {"how": how, "key": box and box.key, "serial": self._moves}
 
     def _list(self, listing: NodeList | None, start: int = 0) -> None:
-        self._listing = listing
+        self._listing, self._first_listed = listing, start
         if listing is None:
             self._canvas.listing = {}
             return
@@ -268,13 +266,3 @@ class GraphView(View):
 
     def _clicked_page(self, start: str) -> None:
         self._list(self._listing, int(start))
-
-
-def _by_device(model: Model, machine: Machine, size: int) -> Classes:
-    """Colour nodes by where they run on the machine, as the plots of Placement do."""
-    devices, colours = machine.place(model)[0].device, device_colours(machine)
-    used = np.unique(devices.codes[model.graph.ops])
-    names = [short_device(devices.values[code]) for code in used]
-    codes = np.full(size, NONE)
-    codes[np.flatnonzero(model.graph.ops)] = np.searchsorted(used, devices.codes[model.graph.ops])
-    return Classes(codes, {name: colours.get(name, GREY) for name in names})

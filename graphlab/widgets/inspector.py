@@ -251,7 +251,8 @@ class Inspector(View):
 
 
 def _namesake(graph: Graph, node: int) -> int:
-    return graph.fusions[node].namesake if node in graph.fusions else node
+    fusion = graph.fusions.get(node)
+    return fusion.namesake if fusion and fusion.parts else node
 
 
 def _fusion(graph: Graph, node: int) -> dict[str, Any]:

@@ -2,6 +2,8 @@ from playwright.sync_api import expect
 
 import graphlab as gl
 from tests import graphs
+from tests.drawing.pictures import EXPLORER, SMALLEST_ON_SCREEN
+from tests.drawing.test_overview import network
 
 
 def box(lab, title):
@@ -49,6 +51,21 @@ def test_the_map_opens_steps_finds_and_shares_its_selection(lab):
     expect(control).to_be_hidden()
     lab.field("Colour by").select_option("device")
     expect(lab.out.locator(".gl-map-legend")).to_contain_text("GPU:0", ignore_case=True)
+
+
+def test_the_first_map_is_whole_and_legible_beside_the_file_browser(lab):
+    text = f"x = Placeholder(); i = Identity(x); {network('net/', 46)[0]}"
+    gl.save(graphs.model(text), lab.folder / "deep.pb")
+    lab.run("ex = gl.explore('deep.pb'); ex.apply('model_pruner'); ex.tab = 'Graph'; ex")
+    settled_rect(lab, box(lab, "x"))
+    expect(lab.page.locator("#filebrowser")).to_be_visible()
+    frame = lab.out.locator(".gl-map-frame")
+    outer, inner = frame.bounding_box(), frame.locator("svg > g").bounding_box()
+    assert outer["width"] >= EXPLORER[0]
+    assert outer["height"] >= EXPLORER[1]
+    for start, length in (("x", "width"), ("y", "height")):
+        assert 0 <= inner[start] - outer[start] <= outer[length] - inner[length]
+    assert frame.evaluate(SMALLEST_ON_SCREEN) >= 10
 
 
 def test_the_map_alone_pans_zooms_and_opens_a_call(lab):

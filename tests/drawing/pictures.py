@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from graphlab.drawing.map import MOST_BOXES
 
 # The frames at 1280 x 720, in pixels. Tests in the browser confirm both.
-EXPLORER, REPORT = (830, 400), (568, 490)
+EXPLORER, REPORT = (830, 385), (568, 490)
 
 SMALLEST_ON_SCREEN = """(map) => Math.min(...[...map.querySelectorAll("text, tspan")].map(
     (text) => parseFloat(getComputedStyle(text).fontSize) * text.getScreenCTM().a))"""

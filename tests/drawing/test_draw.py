@@ -218,11 +218,17 @@ def test_calls_nested_past_the_depth_in_sight_and_recursion_can_be_followed():
     assert len(picture.boxes) < 20
 
 
-def test_no_device_has_the_colour_of_removal():
-    graph = gl.datasets.towers(9, 1).graph
-    legend = colouring.by_device(graph, graph.size).legend
-    assert colouring.ORANGE not in legend.values()
-    assert list(legend)[-1] == "3 more"
+def test_devices_have_the_colours_of_the_plots_and_one_name_each():
+    text = """ps/v = VariableV2() @/job:ps/task:0; ps/r = Identity(ps/v) @/job:ps/task:0/cpu:0
+        x = Placeholder(); ps/y = MatMul(x, ps/r) @/job:worker/task:0"""
+    model = graphs.model(text)
+    picture = Picture(gl.draw(model, colour="device"))
+    assert sorted(picture.texts("legend")) == ["ps/0/CPU:0", "worker/0/CPU:0"]
+    swatches = {text.text: mark.get("fill") for mark, text in picture.having("legend")}
+    assert swatches == colouring.device_colours(gl.Machine.of(model))
+    many = gl.datasets.towers(9, 1)
+    legend = colouring.by_device(many, gl.Machine.of(many), many.graph.size).legend
+    assert list(legend)[-1].endswith(" more")
 
 
 def test_names_stay_text_and_pictures_can_share_a_page(tmp_path):

@@ -27,7 +27,7 @@ def network(scope, count, seed=0, reach=1):
 
 @pytest.mark.parametrize(
     ("scope", "count", "reach"),
-    [("", 46, 1), ("", 40, 9), ("net/", 30, 3), ("a/b/", 24, 30), ("net/", 5, 1)],
+    [("", 46, 1), ("", 40, 9), ("net/", 30, 3), ("a/b/", 24, 2), ("net/", 5, 1)],
 )
 def test_a_crowded_network_is_gathered_until_it_fits_and_no_node_is_lost(scope, count, reach):
     model = graphs.model(f"x = Placeholder(); {network(scope, count, count, reach)[0]}")

@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import graphlab as gl
+from graphlab.drawing.history import as_known
 from tests import corpus
 from tests.drawing.pictures import Picture
 from tests.widgets.test_advice import card_of
@@ -22,11 +23,16 @@ g (float[1,2,4,4] x) => (float[1,2,16] y) <int64[3] shape = {1, 2, 16}> {
 }"""
 
 
+def with_weights(text, **shapes):
+    model, rng = onnx.parser.parse_model(text), np.random.default_rng(0)
+    for name, shape in shapes.items():
+        value = rng.uniform(1, 2, shape).astype("f")
+        model.graph.initializer.append(onnx.numpy_helper.from_array(value, name))
+    return gl.load(model)
+
+
 def folded_layers():
-    model = onnx.parser.parse_model(LAYERS)
-    for name, shape in {"w": (2, 2, 1, 1), "c": (2,), "bias": (2, 1)}.items():
-        model.graph.initializer.append(onnx.numpy_helper.from_array(np.full(shape, 2, "f"), name))
-    return gl.run(gl.load(model), "fold_batch_norms")
+    return gl.run(with_weights(LAYERS, w=(2, 2, 1, 1), c=(2,), bias=(2, 1)), "fold_batch_norms")
 
 
 @pytest.fixture(scope="module")
@@ -94,6 +100,31 @@ def test_what_fuse_makes_is_known_by_its_new_op():
     assert {"ReduceMean", "Sqrt"} <= {part.op for part in graph.fusions[node].absorbed}
     [box] = [b for b in Picture(gl.draw(trace, int(node))).boxes if "selected" in b.classes]
     assert (box.title, box.note[:14]) == ("RMSNormalization", "was ReduceMean")
+
+
+def test_products_that_are_joined_are_known_by_the_first():
+    trace = gl.run(gl.datasets.load("onnx_decoder"), "simplify")
+    graph, before = trace.model.graph, trace[0].model.nodes
+    joined = [f for n, f in graph.fusions.items() if graph.holds(n) and graph.op[n] == "MatMul"]
+    modules = [before["module"][part.node].rpartition(".")[2] for part in joined[0].parts]
+    assert (joined[0].namesake, modules) == (
+        joined[0].parts[0].node,
+        ["q_proj", "k_proj", "v_proj"],
+    )
+    namesakes = [fusion.namesake for node, fusion in graph.fusions.items() if graph.holds(node)]
+    assert len(set(namesakes)) == len(namesakes)
+
+
+def test_a_node_that_stays_as_an_identity_lends_no_name():
+    text = """<ir_version: 10, opset_import: ["": 18]>
+    g (float[3,4] x) => (float[3,4] y) {
+        [q] a = MatMul(x, u) [bias] b = Add(a, c) [k] d = MatMul(x, v) [v] e = MatMul(x, w)
+        y = Max(b, d, e)
+    }"""
+    model = with_weights(text, u=(4, 4), v=(4, 4), w=(4, 4), c=(4,))
+    result = gl.run(model, "simplify_arithmetic").model
+    assert as_known(result.graph, result.graph.size).graph.ops.sum() == result.graph.ops.sum()
+    assert [name for op, (name, _) in known(result).items() if op in ("MatMul", "Gemm")] == ["q"]
 
 
 def test_every_convolution_of_a_public_model_keeps_its_name():

@@ -289,7 +289,7 @@ def test_the_map_and_the_inspector_show_what_the_runtime_fused_and_folded():
     assert "press Profile" in coloured(ex, "kernel")[1][0]
     ex.profile()
     assert coloured(ex, "kernel")[1] == [
-        "fused into one kernel",
+        "fused",
         "a kernel by itself",
         "folded away",
     ]

@@ -90,3 +90,31 @@ def test_search_puts_the_exact_name_first_and_finds_ops():
     assert view.session.selection == "neg"
     view.handle_click("find:nothing")
     assert view._canvas.listing["title"] == "0 nodes found"
+
+
+def test_the_rows_of_a_search_follow_the_step():
+    model = graphs.model("x = Placeholder(); i = Identity(x); y = Neg(i)")
+    view = gl.widgets.GraphView(gl.run(model, "model_pruner"))
+    view.handle_click("search:Identity")
+    assert [row["is_gone"] for row in view._canvas.listing["rows"]] == [True]
+    view.session.step = 0
+    assert [row["is_gone"] for row in view._canvas.listing["rows"]] == [False]
+
+
+def test_search_and_next_change_go_first_to_what_runs():
+    graph = graphs.graph_def("y = served()")
+    for name in ("spare", "served"):
+        function = graph.library.function.add()
+        function.signature.name = name
+        function.node_def.add(name="step", op="NoOp")
+
+    def move_steps(model):
+        return gl.Edit(model).rewrite(model.nodes["op"] == "NoOp", "moved", device="/cpu:0")
+
+    view = gl.widgets.GraphView(gl.run(gl.load(graph), move_steps))
+    view.handle_click("change:1")
+    assert view.session.selection == "step@served"
+    view.handle_click("search:step")
+    assert [row["name"] for row in view._canvas.listing["rows"]] == ["step@served", "step@spare"]
+    view.handle_click("find:step@spare")
+    assert view.session.selection == "step@spare"
