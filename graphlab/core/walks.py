@@ -11,7 +11,7 @@ from graphlab.core.graph import MAIN, Graph
 from graphlab.core.traits import Kind, Trait
 
 # Nodes and edges. All of a pipeline's walks on fewer take less time than SciPy takes to import.
-_WORTH_SCIPY = 12_000
+_WORTH_SCIPY = 8_000
 
 
 def adjacency(size: int, src: Ids, dst: Ids) -> Any:

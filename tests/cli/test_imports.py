@@ -29,8 +29,8 @@ def test_help_needs_no_numeric_library(arguments):
 
 
 def test_cleaning_up_needs_no_runtime_and_no_view(tmp_path):
-    model = gl.datasets.path("two_towers")
-    modules = imported(COMMAND, "optimize", model, "-o", tmp_path / "out.meta")
+    model = gl.datasets.path("frozen_dropout")
+    modules = imported(COMMAND, "optimize", model, "-o", tmp_path / "out.pb")
     assert "pandas" in modules
     assert not modules & (RUNTIMES | VIEWS | {"scipy.sparse"})
 
