@@ -34,7 +34,7 @@ from graphlab.core.tables import (
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import UNKNOWN, Array, TensorType
 from graphlab.support.arguments import whole_number
-from graphlab.support.errors import UsageError, listing
+from graphlab.support.errors import UsageError, listing, quoted
 from graphlab.support.files import Digest
 from graphlab.support.limits import MAX_GROWTH
 from graphlab.support.terminal import printable_lines
@@ -178,6 +178,13 @@ class Model:
         """The roots for questions that every step asks: a pandas filter takes as long as a pass."""
         return root_rows(self.root_table)
 
+    def roots_in(self, role: str) -> list[Root]:
+        return [root for root in self.root_rows if root.role == role]
+
+    def tensors_in(self, role: str) -> dict[str, Tensor]:
+        """By name, which several signatures may share."""
+        return {root.name: Tensor(root.id, root.port) for root in self.roots_in(role)}
+
     def in_role(self, *roles: str) -> Mask:
         return self.graph.mask([root.id for root in self.root_rows if root.role in roles])
 
@@ -263,7 +270,7 @@ class Model:
         if not rows.size:
             raise UsageError(f"{node!r} was removed. Ask the model of an earlier step.")
         if len(np.unique(graph.scope[rows])) > 1:
-            choices = listing([repr(graph.label(row)) for row in rows], most=3)
+            choices = quoted(map(graph.label, rows), most=3)
             raise UsageError(f"{node!r} is in several functions. Choose one of {choices}.")
         return int(rows[0])
 

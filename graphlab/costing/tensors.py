@@ -114,9 +114,8 @@ def measure_shapes(
     values = [
         (inlet.source(graph), value) for some in seen for inlet in some for value in some[inlet]
     ]
-    fetches = model.root_table[model.root_table["role"] == "fetch"]
-    for name, node, port in zip(fetches["name"], fetches["id"], fetches["port"], strict=True):
-        tensor = graph.inputs(node)[0] if graph.kind[node] == Kind.RESULT else Tensor(node, port)
+    for name, fetch in model.tensors_in("fetch").items():
+        tensor = graph.inputs(fetch.node)[0] if graph.kind[fetch.node] == Kind.RESULT else fetch
         values += [(tensor, some[name]) for some in outputs if name in some]
     found: dict[Tensor, TensorType] = {}
     for tensor, value in values:

@@ -124,17 +124,13 @@ def _file_bytes(model: Model, scratch: Path) -> int | None:
         shutil.rmtree(folder)
 
 
-def _root_names(model: Model, role: str) -> list[str]:
-    return list(dict.fromkeys(model.root_table["name"][model.root_table["role"] == role]))
-
-
 def _feeds(candidate: Candidate) -> dict[str, Array]:
     return {name: value for call in candidate.calls for name, value in call.feeds.items()}
 
 
 def _counterparts(leader: Candidate, candidate: Candidate, role: str) -> dict[str, str]:
     """Match feeds or fetches by signature key or name. Between files, else by their order."""
-    theirs, own = _root_names(leader.model, role), _root_names(candidate.model, role)
+    theirs, own = list(leader.model.tensors_in(role)), list(candidate.model.tensors_in(role))
     matched = {name: name for name in theirs if name in own}
     if candidate.step is not None:
         return matched

@@ -12,15 +12,15 @@ from graphlab.analysis.comparison import Difference
 from graphlab.analysis.matching import match
 from graphlab.backends.running.base import Inlet
 from graphlab.core.columns import NONE, Ids, Mask, each_row
+from graphlab.core.dataflow import COPIES_INPUT
 from graphlab.core.editing.proposal import join
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action, Decision
 from graphlab.core.traits import CONTROL_FLOW, Kind, Trait
-from graphlab.core.walks import components, execution_order, reach
+from graphlab.core.walks import components, execution_order, reach, upstream
 
 _MOST_AXES = 8
-_COPIES = Trait.IDENTITY | Trait.STOP_GRADIENT | Trait.DEBUG_TAP
 _OPAQUE = Trait.STATEFUL | Trait.PLACEHOLDER | Trait.OPTIONAL_INPUT | Trait.REF_OUTPUT
 _OPAQUE |= CONTROL_FLOW & ~(Trait.SWITCH | Trait.ENTER)
 
@@ -150,13 +150,15 @@ class Change:
         """Leave out those whose two tensors apply the same pure ops to the same values."""
         if not crossings:
             return []
-        new_part = _upstream(self.after, [each.new.node for each in crossings])
+        new_part = upstream(
+            self.after.graph, self.after.graph.mask([c.new.node for c in crossings])
+        )
         kept = np.flatnonzero(new_part & ~self.rebuilt)
         old_kept = self.difference.back[kept]
         known: dict[Hashable, int] = {}
         old, new = _Numbers(known), _Numbers(known)
         old_ends = [each.old.node for each in crossings] + old_kept[old_kept != NONE].tolist()
-        old.assign(self.before, _upstream(self.before, old_ends))
+        old.assign(self.before, upstream(self.before.graph, self.before.graph.mask(old_ends)))
         # A node that was not rebuilt keeps its number: its own crossings answer for its inputs.
         for node, partner in each_row(kept, old_kept):
             new.inherit(node, old, partner)
@@ -193,11 +195,6 @@ class Change:
         return np.asarray(new.data & ~(is_same & (old.src_port[rows] == new.src_port)))
 
 
-def _upstream(model: Model, nodes: Sequence[int]) -> Mask:
-    edges = model.graph.edges[model.graph.edges.data]
-    return reach(model.graph.mask(nodes), edges.dst, edges.src)
-
-
 class _Numbers:
     """Value numbering: tensors get one number if they must hold the same value."""
 
@@ -228,7 +225,10 @@ class _Numbers:
         is_pure &= ~graph.mask(graph.calls.dst)  # Its body may be what changed.
         pure = order[is_pure[order]]
         keys = dict(zip(pure.tolist(), model.source.attribute_keys(graph, pure), strict=True))
-        copies, copies_all = is_open & graph.has(_COPIES), is_open & graph.has(Trait.IDENTITY_N)
+        copies, copies_all = (
+            is_open & graph.has(COPIES_INPUT),
+            is_open & graph.has(Trait.IDENTITY_N),
+        )
         commutes = graph.has(Trait.COMMUTATIVE)
         for node in order.tolist():
             inputs = [tensor and self.of(tensor) for tensor in graph.ports(node)]

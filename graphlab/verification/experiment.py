@@ -105,7 +105,7 @@ class Experiment:
         others = (
             f"{source}/{key}" for source, key in self.earlier.runtime.other_inputs(self._before)
         )
-        feeds = {*_names(after, "feed"), *optional_inputs(after), *others} - set(self.fixed)
+        feeds = {*after.tensors_in("feed"), *optional_inputs(after), *others} - set(self.fixed)
         only_earlier = {*self.cuts, *self.lost_state} - set(self.fetches)
         new_writes = _new_writes(self._before, after)
         calls = []
@@ -123,8 +123,12 @@ class Experiment:
     def _names_to_feed(self, given: Sequence[Mapping[str, Array]]) -> list[str]:
         """An input with a default is fed if the user says so, or the later model still has it."""
         before, runtime = self._before, self.earlier.runtime
-        defaults = {*optional_inputs(before), *_names(before, "feed", Trait.OPTIONAL_INPUT)}
-        kept = {*optional_inputs(self._after), *_names(self._after, "feed")}.union(*given)
+        has_default = before.graph.has(Trait.OPTIONAL_INPUT)
+        defaults = {
+            *optional_inputs(before),
+            *(r.name for r in before.roots_in("feed") if has_default[r.id]),
+        }
+        kept = {*optional_inputs(self._after), *self._after.tensors_in("feed")}.union(*given)
         names = [*feed_names(before, runtime), *optional_inputs(before)]
         if not runtime.feeds_any_tensor and (inner := self.fixed.keys() - set(names)):
             raise RunError(f"{runtime.library.title} cannot feed the inner tensor {min(inner)!r}")
@@ -136,12 +140,12 @@ class Experiment:
     def _find_cuts(self) -> list[str]:
         if self.earlier.runtime.feeds_any_tensor:
             return []
-        computed = set(_names(self._before, "feed")) - set(own_inputs(self._before))
+        computed = set(self._before.tensors_in("feed")) - set(own_inputs(self._before))
         return [name for name in own_inputs(self._after) if name in computed]
 
     def _plan_calls(self) -> None:
         """Call for the earlier fetches, less those that the step left in place but let go of."""
-        before, after, kept = self._before, self._after, set(_names(self._after, "fetch"))
+        before, after, kept = self._before, self._after, set(self._after.tensors_in("fetch"))
         shares_ids = self.later.runtime is self.earlier.runtime
         fetches = [
             root
@@ -260,13 +264,8 @@ def _is_all_nan(value: object) -> bool:
     return is_float and bool(np.isnan(value).all())  # type: ignore[call-overload]
 
 
-def _names(model: Model, role: str, traits: Trait | None = None) -> list[str]:
-    roots = (root for root in model.root_rows if root.role == role)
-    return [r.name for r in roots if traits is None or model.graph.node_has(r.id, traits)]
-
-
 def _new_writes(before: Model, after: Model) -> list[Root]:
     """Return the fetches that only the later model has, and that are run for their effect."""
     known = set(before.root_table["name"])
-    roots = (root for root in after.root_rows if root.role == "fetch" and root.name not in known)
+    roots = (root for root in after.roots_in("fetch") if root.name not in known)
     return [root for root in roots if after.graph.node_has(root.id, Trait.EFFECT)]

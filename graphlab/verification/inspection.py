@@ -262,10 +262,8 @@ class Inspection:
 
     @cached_property
     def _fetches(self) -> list[dict[str, Tensor]]:
-        return [
-            {r.name: Tensor(r.id, r.port) for r in model.root_rows if r.role == "fetch"}
-            for model in (self._change.before, self._experiment.later.renamed)
-        ]
+        models = self._change.before, self._experiment.later.renamed
+        return [model.tensors_in("fetch") for model in models]
 
     def _unreached_bodies(self, ran: Mask) -> Iterator[Doubt]:
         """A body or result that another tool wrote anew has no boundary of its own to compare."""

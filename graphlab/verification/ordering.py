@@ -6,14 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from graphlab.core.columns import Ids, Mask, each_row
-from graphlab.core.graph import MAIN, Graph, Tensor
+from graphlab.core.graph import Graph, Tensor
 from graphlab.core.model import Model
 from graphlab.core.reasons import Action
+from graphlab.core.state import HANDS_ON_HANDLE
 from graphlab.core.traits import RUNS_FUNCTIONS, Kind, Trait
-from graphlab.core.walks import back_edges, components, reach, topological_rank
+from graphlab.core.walks import back_edges, components, reach, topological_rank, with_callers
 from graphlab.verification.change import Change
-
-_HANDS_ON = Trait.IDENTITY | Trait.SWITCH | Trait.ENTER
 
 
 class Race(NamedTuple):
@@ -26,9 +25,7 @@ class Race(NamedTuple):
 def writers(graph: Graph) -> Mask:
     """Select the nodes that have an effect other than checking or printing, or calling one."""
     direct = graph.has(Trait.EFFECT) & ~graph.has(Trait.DEBUG_SINK | Trait.DEBUG_TAP)
-    direct &= ~graph.mask(graph.calls.dst)
-    inner = np.flatnonzero(graph.alive & (graph.scope != MAIN))
-    return reach(direct, np.r_[inner, graph.calls.src], np.r_[graph.scope[inner], graph.calls.dst])
+    return with_callers(graph, direct & ~graph.mask(graph.calls.dst))
 
 
 def lost_writes(change: Change, needed_before: Mask, needed_after: Mask) -> Ids:
@@ -84,7 +81,7 @@ def _state_users(model: Model, writes: Mask) -> tuple[Ids, Ids]:
     ]
     holders = graph.mask(handles) | (may_hold & graph.producers(is_ref))
     # An identity of a mutable buffer is a read of it. One of a handle is the same handle.
-    passes = graph.has(_HANDS_ON)[edges.dst] & (edges.dst_port == 0)
+    passes = graph.has(HANDS_ON_HANDLE)[edges.dst] & (edges.dst_port == 0)
     passes &= ~is_ref | ~graph.has(Trait.IDENTITY)[edges.dst]
     links = edges[passes]
     carries = reach(holders, links.src, links.dst)

@@ -1,5 +1,6 @@
 """Two models from different files: matching their inputs and outputs."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import pandas as pd
@@ -125,12 +126,9 @@ def _guesses_fetches(model: Model) -> bool:
 
 def _fetching_like(model: Model, other: Model) -> Model:
     """A bare graph names no outputs, so it is asked for those of the other that it has."""
-    wanted = other.root_table["name"][other.root_table["role"] == "fetch"].unique().tolist()
     found = []
-    for name in wanted:
-        try:
+    for name in other.tensors_in("fetch"):
+        with suppress(UsageError):
             model.source.find_tensor(model.graph, name)
-        except UsageError:
-            continue
-        found.append(name)
+            found.append(name)
     return model.with_roots(fetch=found) if found else model

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from graphlab.support.errors import listing
+from graphlab.support.errors import listing, quoted
 from graphlab.support.notes import Note, join_notes
 from graphlab.support.wording import counted, percent
 from graphlab.verification.comparison import Gap
@@ -104,7 +104,7 @@ def equal(experiment: Experiment, error: float | None, magnified: str | None) ->
         (experiment.cuts, "as the earlier model computed it"),
     ):
         if listed:
-            text += f", with {listing(list(map(repr, listed)), most=3)} {how}"
+            text += f", with {quoted(listed, most=3)} {how}"
     if refused := len(experiment.found.rounds) - experiment.round_of[-1]:
         text += f"; the earlier model refused {refused:,} more"
     notes = [Note("compared", "{text}.", text=text)]

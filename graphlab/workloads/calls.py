@@ -111,12 +111,11 @@ def find_calls(
         [model], runtime, workload, names, given=[given], batch_size=batch_size
     )
     wanted = set(roots_of_one_run(model).query("role == 'fetch'")["name"])
-    fetches = [root for root in model.root_rows if root.role == "fetch" and root.name in wanted]
+    fetches = [root for root in model.roots_in("fetch") if root.name in wanted]
     groups, refused = group_fetches(model, runtime, fetches, inputs)
     # Two signatures may name the same tensors. One call serves for both.
-    groups = list({(frozenset(g.feeds), frozenset(g.fetches)): g for g in groups[::-1]}.values())[
-        ::-1
-    ]
+    distinct = {(frozenset(g.feeds), frozenset(g.fetches)): g for g in reversed(groups)}
+    groups = list(reversed(distinct.values()))
     if not groups:
         raise RunError(next(iter(refused.values()), "it has no fetches"))
 
@@ -241,7 +240,7 @@ def group_fetches(
 
     Also returns the fetches that must not run, each with a clause that says why.
     """
-    feeds = [root for root in model.root_rows if root.role == "feed"]
+    feeds = model.roots_in("feed")
     at_hand = {*inputs.made_up, *inputs.given, *fixed}
     for_all = {*own_inputs(model), *fixed, *(set(inputs.inputs) - {root.name for root in feeds})}
     apart_inputs: dict[str, set[str]] = {}
@@ -282,14 +281,12 @@ def causes_effects(model: Model) -> Mask:
 def own_inputs(model: Model) -> list[str]:
     """Return the feeds that the model cannot compute."""
     is_input = model.graph.has(Trait.PLACEHOLDER) | model.graph.of_kind(Kind.INPUT)
-    return list({r.name: None for r in model.root_rows if r.role == "feed" and is_input[r.id]})
+    return [name for name, tensor in model.tensors_in("feed").items() if is_input[tensor.node]]
 
 
 def feed_names(model: Model, runtime: Runtime) -> list[str]:
     """Return the feeds that the runtime can be given."""
-    if not runtime.feeds_any_tensor:
-        return own_inputs(model)
-    return list({root.name: None for root in model.root_rows if root.role == "feed"})
+    return list(model.tensors_in("feed")) if runtime.feeds_any_tensor else own_inputs(model)
 
 
 def describe_inputs(
@@ -375,7 +372,7 @@ def _tied(model: Model, feeds: Mapping[str, Tensor], shapes: InputShapes) -> Inp
 
 def _tensors_by_name(model: Model) -> dict[str, Tensor]:
     found = {name: Tensor(node) for name, node in optional_inputs(model).items()}
-    return found | {r.name: Tensor(r.id, r.port) for r in model.root_rows if r.role == "feed"}
+    return found | model.tensors_in("feed")
 
 
 def _combinations(flags: Sequence[str], seed: int) -> Iterator[tuple[str, list[Choice]]]:

@@ -147,9 +147,8 @@ class CriticalValues:
             return []
         kind = "match" if self._matches[reader] else "threshold"
         values = self._model.source.attributes(self._graph, reader).values()
-        return [
-            CriticalValue(kind, n) for n in values if type(n) in (int, float) and math.isfinite(n)
-        ]
+        numbers = (n for n in values if isinstance(n, int | float) and not isinstance(n, bool))
+        return [CriticalValue(kind, number) for number in numbers if math.isfinite(number)]
 
     def _origin(self, tensor: Tensor) -> Tensor:
         for _ in range(_MOST_HOPS):

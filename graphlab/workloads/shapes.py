@@ -11,6 +11,7 @@ import numpy as np
 from graphlab.core.graph import Tensor
 from graphlab.core.meaning import symbols
 from graphlab.core.meaning.model_types import Typing
+from graphlab.core.meaning.ties import completed
 from graphlab.core.model import Model
 from graphlab.core.types import Shape, Size, TensorType
 from graphlab.support.errors import UsageError, did_you_mean, listing, quoted
@@ -120,27 +121,12 @@ def with_tied_sizes(
     Args:
         sums_only: Leave out a size that is tied to a single other: it may broadcast, and be 1.
     """
-    found, names = dict(numbers), size_names(model) if numbers else []
-    if found.keys() >= set(names):
-        return found
+    names = size_names(model) if numbers else []
+    if numbers.keys() >= set(names):
+        return dict(numbers)
     ties = [tie for tie in model.types.tied_sizes if _is_formula(tie[1]) or not sums_only]
     ties += [(name, name) for name in names if _is_formula(name)]  # Files name sizes "past + 1".
-    for _ in names:
-        for name, size in ties:
-            rest = symbols.substitute(size, found)
-            if name not in found and isinstance(rest, int) and rest >= 0:
-                found[name] = rest
-            elif name in found and len(open_ones := symbols.symbols_in(rest)) == 1:
-                found |= _solved(rest, open_ones.pop(), found[name])
-    return found
-
-
-def _solved(size: Size, symbol: str, number: int) -> dict[str, int]:
-    """Return the symbol's value at which the size is that number, if it is a plain multiple."""
-    offset = symbols.substitute(size, {symbol: 0})
-    factor = symbols.quotient(symbols.subtract(size, offset), symbol)
-    value = symbols.quotient(symbols.subtract(number, offset), factor)
-    return {symbol: value} if isinstance(value, int) and value >= 0 else {}
+    return completed(ties, numbers)
 
 
 def _is_formula(size: Size) -> bool:
@@ -148,14 +134,13 @@ def _is_formula(size: Size) -> bool:
 
 
 def input_names(model: Model) -> dict[Tensor, str]:
-    feeds = (root for root in model.root_rows if root.role == "feed")
-    return {Tensor(root.id, root.port): root.name for root in feeds}
+    return {Tensor(root.id, root.port): root.name for root in model.roots_in("feed")}
 
 
 def _inputs_called(model: Model, name: str) -> list[Tensor]:
     """A tensor's name goes before a signature's key."""
     spellings = {name, f"{name}:0", name.removesuffix(":0")} - {""}
-    feeds = [root for root in model.root_rows if root.role == "feed"]
+    feeds = model.roots_in("feed")
     found = [root for root in feeds if root.name in spellings]
     found = found or [root for root in feeds if root.key in spellings]
     return [Tensor(root.id, root.port) for root in found]

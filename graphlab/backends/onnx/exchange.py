@@ -172,7 +172,7 @@ def take_back(model: Model, data: bytes, align: Callable[[Graph, Graph], Graph])
     label, external = source.payload.label, source.payload.external
     message = parse(Content(data, f"The optimized {label}", None), Syntax.BINARY)
     if lists_weights_as_inputs(message):
-        _list_weights(message.graph, {r.name for r in model.root_rows if r.role == "feed"})
+        _list_weights(message.graph, set(model.tensors_in("feed")))
     payload = read_graph(message, {}, label, external)
     payload.scratch_weights = external.new_weights_in(message)
     payload = payload.renumbered(align(model.graph, payload.original))

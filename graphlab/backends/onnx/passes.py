@@ -16,7 +16,7 @@ from graphlab.core.model import Model
 from graphlab.core.reasons import Guard, Reason
 from graphlab.rewriting.base import Pass, Stage
 from graphlab.rewriting.external import ABSORBED, ExternalPass, adopt, align
-from graphlab.support.errors import listing
+from graphlab.support.errors import quoted
 
 CONVERTED = Reason("converted", "The new opset writes this op in another way.")
 SKIPS_EMPTY = Reason("skips_empty", "The attention now runs only if it has queries and keys.")
@@ -123,6 +123,6 @@ class OnnxRuntime(ExternalPass):
             after = take_back(model, optimized, align)
         notes = [_NOTES[self.level]] if self.level in _NOTES else []
         if lost := sorted(annotated_tensors(model) - annotated_tensors(after)):
-            names = listing(list(map(repr, lost)))
+            names = quoted(lost)
             notes.append(f"ONNX Runtime dropped the quantization annotation of {names}.")
         return adopt(model, after, tuple(notes), absorbers(model, after.graph, given, optimized))

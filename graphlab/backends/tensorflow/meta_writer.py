@@ -100,7 +100,7 @@ def repair(meta: Message, model: Model, original: Graph, chosen_signature: str |
     kept = set(model.root_table["name"][model.root_table["source"] == OBJECT_GRAPH])
     functions = set(original.names_of(np.flatnonzero(original.of_kind(Kind.FUNCTION))))
     is_intact = (set(meta.object_graph_def.concrete_functions) & functions) <= kept
-    interface = model.root_table["name"][model.root_table["role"] == "feed"].tolist()
+    interface = list(model.tensors_in("feed"))
     interface += original.names_of(
         np.flatnonzero(original.has(Trait.VARIABLE | Trait.PLACEHOLDER) & (original.scope == MAIN))
     )

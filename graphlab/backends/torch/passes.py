@@ -85,7 +85,7 @@ def _take_back(model: Model, source: TorchSource, before: Package, archive: Arch
     program |= {"guards_code": before.program.get("guards_code", [])}
 
     old, records = model.graph, source.payload.records
-    fetches = [root for root in model.root_rows if root.role == "fetch"]
+    fetches = model.roots_in("fetch")
     outputs = [root for root in fetches if not source.is_update(old, root.id)]
     updated = {records[old.origin[root.id]].updates for root in fetches if root not in outputs}
     graph, new_records = read_program(model.name, program, weights, updated)

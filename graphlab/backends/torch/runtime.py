@@ -111,9 +111,7 @@ def refusal(model: Model, call: Call) -> str | None:
 def stage(model: Model, calls: Sequence[Call], device: str, path: Path) -> session.Staged:
     """Write all that the calls' fetches need, with those for outputs."""
     graph, source = model.graph, model.source
-    roots = {
-        root.name: Tensor(root.id, root.port) for root in model.root_rows if root.role == "fetch"
-    }
+    roots = model.tensors_in("fetch")
     names = [*dict.fromkeys(name for call in calls for name in call.fetches)]
     outputs = [roots.get(name) or source.find_tensor(graph, name) for name in names]
     nodes = fan_in(graph, model.with_pinned(graph.mask([tensor.node for tensor in outputs])))

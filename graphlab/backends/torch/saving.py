@@ -89,13 +89,13 @@ def package_to_run(
 
 
 def feeds(model: Model) -> list[Tensor]:
-    named = (Tensor(root.id, root.port) for root in model.root_rows if root.role == "feed")
+    named = model.tensors_in("feed").values()
     unnamed = map(Tensor, np.flatnonzero(model.graph.of_kind(Kind.INPUT)).tolist())
     return [*dict.fromkeys([*named, *unnamed])]
 
 
 def _fetches(source: TorchSource, model: Model) -> list[Tensor]:
-    roots = (Tensor(root.id, root.port) for root in model.root_rows if root.role == "fetch")
+    roots = (Tensor(root.id, root.port) for root in model.roots_in("fetch"))
     return [tensor for tensor in roots if not source.is_update(model.graph, tensor.node)]
 
 

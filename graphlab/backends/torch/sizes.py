@@ -135,9 +135,7 @@ def _solved(zeros: Iterable[Size], bound: Bindings, order: Sequence[str]) -> dic
     for zero in [*pending, *pending]:  # A sum may need what a later one tells.
         zero = symbols.substitute(zero, found)
         for name in sorted(symbols.symbols_in(zero) & {*order}, key=order.index, reverse=True):
-            rest = symbols.substitute(zero, {name: 0})
-            factor = symbols.quotient(symbols.subtract(rest, zero), name)
-            value = symbols.quotient(rest, factor) if isinstance(factor, int) else None
+            value = symbols.solved_for(zero, name)
             if symbols.is_length(value) and name not in symbols.symbols_in(value):
                 found = {
                     key: symbols.substitute(size, {name: value}) for key, size in found.items()

@@ -30,7 +30,7 @@ from graphlab.core.reasons import Action, Decision, Reason
 from graphlab.core.source import Source
 from graphlab.core.traits import OF_THE_NODE, Kind, Trait
 from graphlab.core.walks import components, follow, reach
-from graphlab.support.errors import LimitError, PassError, listing
+from graphlab.support.errors import LimitError, PassError, quoted
 from graphlab.support.limits import MAX_NEW_EDGES, MAX_NODES
 
 FUNCTION_REMOVED = Reason("function_removed", "Its whole function was removed.")
@@ -226,7 +226,7 @@ def _surviving_roots(
     alive = graph.alive[roots["id"].to_numpy()]
     if alive.all():
         return roots
-    lost = listing([repr(name) for name in roots["name"][~alive].unique()])
+    lost = quoted(roots["name"][~alive].unique())
     if protect:
         raise PassError(
             f"The edit removes the root {lost}, which callers know by name. "

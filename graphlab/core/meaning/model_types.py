@@ -122,9 +122,11 @@ class ModelTypes:
             for name, number in zip(own[tensor], shape, strict=False)
             if isinstance(name, str)
         }
+        free = {name: number for name, number in numbers.items() if name not in self._ties}
+        numbers |= ties.completed(self._ties.items(), free)
         found: dict[Tensor, Shape] = {}
         for tensor, shape in shapes.items():
-            tied = [substitute(substitute(size, self._ties), numbers) for size in own[tensor]]
+            tied = [substitute(size, numbers) for size in own[tensor]]
             sizes = zip(shape, chain(tied, repeat(None)), strict=False)
             found[tensor] = tuple(new if isinstance(new, int) else old for old, new in sizes)
         return found

@@ -129,6 +129,13 @@ def substitute(size: Size, numbers: Mapping[str, Size]) -> Size:
     )
 
 
+def solved_for(zero: Size, name: str) -> Size:
+    """Return the value of a symbol at which a size is 0, if a plain number multiplies it there."""
+    rest = substitute(zero, {name: 0})
+    factor = quotient(subtract(rest, zero), name)
+    return quotient(rest, factor) if isinstance(factor, int) else None
+
+
 @_remembered
 def least(size: Size) -> int | None:
     """Return a number that the size is never below, or None if there is none."""

@@ -4,7 +4,7 @@ A sweep only looks forward. But if `Reshape(x, [n, -1, 64])` is later joined to 
 then its -1 was 3. And a mask that is added to the scores of `past + seq` keys is as long as they.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from math import prod
 from typing import NamedTuple
@@ -84,14 +84,27 @@ def input_sizes(
         if not unknowns.issubset(names):
             continue
         for name in sorted(unknowns, key=names.index, reverse=True):
-            rest = symbols.substitute(difference, {name: 0})
-            factor = symbols.quotient(symbols.subtract(rest, difference), name)
-            value = symbols.quotient(rest, factor) if isinstance(factor, int) else None
+            value = symbols.solved_for(difference, name)
             if value and symbols.is_length(value):
                 solved = {k: symbols.substitute(v, {name: value}) for k, v in solved.items()}
                 solved[name] = value
                 break
     return solved
+
+
+def completed(ties: Collection[tuple[str, Size]], numbers: Mapping[str, int]) -> dict[str, int]:
+    """Add the sizes that follow from these numbers, by reading each tie in either direction."""
+    found, count = dict(numbers), -1
+    while count < len(found):
+        count = len(found)
+        for name, size in ties:
+            size = symbols.substitute(size, found)
+            if name in found and len(open_ones := symbols.symbols_in(size)) == 1:
+                zero, name = symbols.subtract(size, found[name]), open_ones.pop()
+                size = symbols.solved_for(zero, name)
+            if isinstance(size, int) and size >= 0:
+                found.setdefault(name, size)
+    return found
 
 
 def _pairs(graph: Decoded) -> Iterator[tuple[Size, Size]]:
