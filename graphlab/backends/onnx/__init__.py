@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
 def record() -> "Format":
     from graphlab.backends.format import Format
-    from graphlab.backends.onnx import opening, recognition
+    from graphlab.backends.onnx import opening
     from graphlab.backends.onnx.program import OnnxProgram, checked_providers
     from graphlab.backends.onnx.runtime import OnnxRunner
 
@@ -18,9 +18,9 @@ def record() -> "Format":
         suffixes=[".onnx", ".onnxtxt"],
         also_saves=[".json"],
         read=opening.read,
-        recognises=recognition.is_evident,
+        recognises=opening.is_evident,
         read_live=opening.read_live,
-        looks_like_model=recognition.looks_like_model,
+        looks_like_model=opening.looks_like_model,
         runtime=OnnxRunner,
         program=OnnxProgram,
         checked_providers=checked_providers,

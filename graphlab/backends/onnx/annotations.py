@@ -6,9 +6,9 @@ from itertools import repeat
 
 from onnx import TypeProto
 
-from graphlab.backends.onnx.fresh_names import FreshNames
 from graphlab.backends.onnx.inferrer import without_item_shapes
-from graphlab.backends.onnx.payload import Payload
+from graphlab.backends.onnx.naming import FreshNames
+from graphlab.backends.onnx.payload import OnnxPayload
 from graphlab.backends.onnx.values import DTYPE_CODES, decode_type, encode_type
 from graphlab.core.columns import Mask
 from graphlab.core.editing.retyping import stale_nodes
@@ -20,7 +20,7 @@ from graphlab.core.types import UNKNOWN, Size, TensorType
 
 
 class Annotations:
-    def __init__(self, model: Model, payload: Payload) -> None:
+    def __init__(self, model: Model, payload: OnnxPayload) -> None:
         self.model, self._payload = model, payload
         self._own_names: dict[Size, str] = {}
 

@@ -12,10 +12,9 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto,
 from graphlab.backends.content import Content
 from graphlab.backends.onnx.containers import parse, serialize
 from graphlab.backends.onnx.external_data import outline_of
-from graphlab.backends.onnx.graph_reader import read_graph
+from graphlab.backends.onnx.opening import Syntax
 from graphlab.backends.onnx.protos import lists_weights_as_inputs
-from graphlab.backends.onnx.reader import stored_roots
-from graphlab.backends.onnx.recognition import Syntax
+from graphlab.backends.onnx.reader import read_graph
 from graphlab.backends.onnx.source import OnnxSource
 from graphlab.backends.onnx.values import type_of_weight
 from graphlab.backends.onnx.writer import Interface, ModelWriter
@@ -176,7 +175,7 @@ def take_back(model: Model, data: bytes, align: Callable[[Graph, Graph], Graph])
     payload = read_graph(message, {}, label, external)
     payload.scratch_weights = external.new_weights_in(message)
     payload = payload.renumbered(align(model.graph, payload.original))
-    new_source = OnnxSource(payload, source.syntax, stored_roots(payload))
+    new_source = OnnxSource(payload, source.syntax)
     roots = [_follow(root, model.graph, new_source) for root in model.root_rows]
     return replace(
         model,

@@ -10,7 +10,7 @@ from onnx import AttributeProto, NodeProto, TypeProto
 
 from graphlab.backends.onnx import contrib
 from graphlab.backends.onnx.node_types import REFUSALS, infer_outputs
-from graphlab.backends.onnx.payload import Payload
+from graphlab.backends.onnx.payload import OnnxPayload
 from graphlab.backends.onnx.values import (
     constant_weight,
     decode_tensor,
@@ -38,7 +38,7 @@ class OnnxInferrer(SourceInferrer):
     runs_every_node = True
 
     def __init__(
-        self, source: Source, payload: Payload, graph: Graph, question: Question, memory: Memory
+        self, source: Source, payload: OnnxPayload, graph: Graph, question: Question, memory: Memory
     ) -> None:
         super().__init__(source, graph, question)
         self._payload, self.memory = payload, memory

@@ -1,10 +1,11 @@
 """The names of a graph's tensors, as a saved file has them and as users give them."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
 
-from graphlab.backends.onnx.payload import Payload
+from graphlab.backends.onnx.payload import OnnxPayload
 from graphlab.core.columns import each_row
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.names import split_port
@@ -12,8 +13,24 @@ from graphlab.core.traits import Kind
 from graphlab.support.errors import NAMES_TO_COMPARE, UsageError, did_you_mean, listing
 
 
+class FreshNames:
+    """Hands out names that are not taken, by adding `_1`, `_2` and so on."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self.taken = set(taken)
+        self._last_suffix: dict[str, int] = {}
+
+    def take(self, wanted: str) -> str:
+        name = wanted
+        while name in self.taken:
+            self._last_suffix[wanted] = self._last_suffix.get(wanted, 0) + 1
+            name = f"{wanted}_{self._last_suffix[wanted]}"
+        self.taken.add(name)
+        return name
+
+
 class TensorNames:
-    def __init__(self, graph: Graph, payload: Payload) -> None:
+    def __init__(self, graph: Graph, payload: OnnxPayload) -> None:
         self.graph, self._payload = graph, payload
 
     def of(self, tensor: Tensor) -> str:

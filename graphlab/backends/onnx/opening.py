@@ -1,16 +1,77 @@
-"""Opening an ONNX file, an onnx-ir model, or the result of `torch.onnx.export`, which holds one."""
+"""Recognising and opening an ONNX file, an onnx-ir model, or the result of `torch.onnx.export`."""
 
+import re
+from enum import StrEnum
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError
+
 from graphlab.backends.content import Content
 from graphlab.backends.format import Reading, Selection, read_exported
-from graphlab.backends.onnx.recognition import Syntax, syntax_of
+from graphlab.backends.protobuf import delimited_fields
 from graphlab.support.errors import FormatError, MissingExtraError, UsageError, import_extra
 from graphlab.support.limits import MAX_PROTOBUF_BYTES
 from graphlab.support.notes import Note
 
 _MOST_INLINE_BYTES = MAX_PROTOBUF_BYTES * 3 // 4  # The rest is room for the nodes.
+
+
+class Syntax(StrEnum):
+    BINARY = "ONNX"
+    TEXT = "ONNX text"
+    JSON = "ONNX JSON"
+    READABLE = "ONNX textual syntax"
+
+
+MOST_MODEL_FIELDS = 100  # Before the graph. Exporters write six at most.
+_IR_VERSION_TAG, _GRAPH_FIELD = b"\x08", 7
+_BLANK = rb"(?:\s++|#[^\n]*+)*+"
+_START = rb"(?:\xef\xbb\xbf)?" + _BLANK
+_FIELD = rb"(?:ir_version|opset_import|producer_name|producer_version|model_version|graph)"
+_OPENINGS = {
+    Syntax.TEXT: re.compile(_START + _FIELD + rb"\s*[:{<]"),
+    Syntax.READABLE: re.compile(_START + b"<" + _BLANK + _FIELD + rb"\s*:"),
+    Syntax.JSON: re.compile(_START + rb'\{.*"(?:ir_version|irVersion)"\s*:', re.DOTALL),
+}
+
+
+def is_evident(content: Content) -> bool:
+    """Tell a binary model as exporters write it, without the copy that any parser would make."""
+    fields = delimited_fields(memoryview(content.data), MOST_MODEL_FIELDS)
+    return content.data[:1] == _IR_VERSION_TAG and any(f.number == _GRAPH_FIELD for f in fields)
+
+
+def looks_like_model(path: Path) -> bool:
+    return (
+        path.name.lower().removesuffix(".gz").endswith((".textproto", ".txtpb")) and path.is_file()
+    )
+
+
+def syntax_of(content: Content) -> Syntax | None:
+    if content.is_text:
+        return next((s for s, opening in _OPENINGS.items() if opening.match(content.data)), None)
+    try:
+        outline = _outline().FromString(content.data)
+    except DecodeError:
+        return None
+    return Syntax.BINARY if outline.ir_version > 0 and outline.HasField("graph") else None
+
+
+@cache
+def _outline() -> Any:
+    """Return a message class with the two fields that every ModelProto has."""
+    field = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="outline.proto")
+    file.message_type.add(name="Outline").field.extend(
+        [
+            field(name="ir_version", number=1, type=field.TYPE_INT64, label=field.LABEL_OPTIONAL),
+            field(name="graph", number=7, type=field.TYPE_BYTES, label=field.LABEL_OPTIONAL),
+        ]
+    )
+    return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())["Outline"]
 
 
 def read(content: Content, selection: Selection) -> Reading | None:
@@ -22,7 +83,9 @@ def read(content: Content, selection: Selection) -> Reading | None:
     try:
         import_extra("onnx", "onnx", f"{content.label} is an ONNX model. Opening it")
         from graphlab.backends.onnx.containers import parse, split_off
-        from graphlab.backends.onnx.reader import read_model
+        from graphlab.backends.onnx.external_data import ExternalData
+        from graphlab.backends.onnx.reader import read_graph
+        from graphlab.backends.onnx.source import OnnxSource
 
         rest, raw_data = split_off(content.data) if syntax is Syntax.BINARY else (content.data, {})
         if not raw_data:
@@ -42,7 +105,10 @@ def read(content: Content, selection: Selection) -> Reading | None:
             "Choose its outputs with {option:fetch}."
         )
         raise UsageError(Note("no_signatures", text, label=content.label))
-    return read_model(content, message, raw_data, syntax)
+    content.release()
+    external = ExternalData(content.path and content.path.absolute().parent)
+    source = OnnxSource(read_graph(message, raw_data, content.label, external), syntax)
+    return Reading(source.original, source, source.stored_roots, external.survey(message))
 
 
 def read_live(source: Any, selection: Selection) -> tuple[Content, Reading] | None:

@@ -15,7 +15,6 @@ from onnx.version_converter import ConvertError, convert_version
 from graphlab.backends.onnx.node_types import REFUSALS
 from graphlab.backends.onnx.ops import FALLBACK_OPSET, loses_kernel, schema_version
 from graphlab.backends.onnx.protos import domain_of, graphs_in
-from graphlab.backends.onnx.reader import stored_roots
 from graphlab.backends.onnx.source import OnnxSource
 from graphlab.backends.onnx.values import decode_attribute, encode_type
 from graphlab.core.editing.edit import Edit
@@ -46,7 +45,7 @@ def set_opset(model: Model, opset: int, reason: Reason) -> Edit:
 
     before, graph = Draft(model), model.graph
     payload = replace(source.payload, opsets=source.payload.opsets | {"": opset})
-    at_opset = OnnxSource(payload, source.syntax, stored_roots(payload))
+    at_opset = OnnxSource(payload, source.syntax)
     # A graph that is not the file's own is written anew, and so gets the new opset.
     edit = Edit(replace(model, graph=replace(graph), source=at_opset))
     edit.builder.draft.use_types(before.type)

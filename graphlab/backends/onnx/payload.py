@@ -28,7 +28,7 @@ from graphlab.support.errors import PassError, quoted
 
 
 @dataclass(eq=False)
-class Payload:
+class OnnxPayload:
     """Lists and keys are by origin, which is a row's id in the `original` graph."""
 
     message: ModelProto
@@ -44,7 +44,7 @@ class Payload:
     scratch_weights: Sequence[ScratchWeight] = ()  # Those that `message` names, so that they last.
     _declared: dict[int, dict[str, ValueInfoProto]] = field(default_factory=dict)
 
-    def renumbered(self, graph: Graph) -> "Payload":
+    def renumbered(self, graph: Graph) -> "OnnxPayload":
         """Return the payload for the same rows under other ids. `graph.origin` has the old ones."""
         origins = graph.origin.tolist()
         return replace(

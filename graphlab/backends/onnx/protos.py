@@ -9,10 +9,13 @@ from typing import Any
 from google.protobuf.message import Message
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto
 
+from graphlab.support.limits import MAX_NESTING
+
 Weight = TensorProto | SparseTensorProto
 
 _GRAPHS = AttributeProto.GRAPHS
 _WEIGHT_TYPES = (TensorProto.DESCRIPTOR, SparseTensorProto.DESCRIPTOR)
+MAX_BODY_DEPTH = (MAX_NESTING - 7) // 3  # Three messages a body, and room for the innermost type.
 
 
 def domain_of(name: str) -> str:

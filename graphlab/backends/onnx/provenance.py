@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, NodeProto
 
-from graphlab.backends.onnx.payload import Payload
+from graphlab.backends.onnx.payload import OnnxPayload
 from graphlab.backends.onnx.protos import graphs_in
 from graphlab.core.provenance import Stated, source_line
 from graphlab.core.traits import Kind
@@ -18,7 +18,7 @@ _NO_MODULE = "_empty_nn_module_stack"
 _PARAMETER = re.compile(r"(\w+(?:\.\w+)*)\.\w+")
 
 
-def stated_provenance(payload: Payload) -> dict[int, Stated]:
+def stated_provenance(payload: OnnxPayload) -> dict[int, Stated]:
     graph, found = payload.original, {}
     for row in np.flatnonzero(graph.ops).tolist():
         if stated := _of_node(payload.records[row]):

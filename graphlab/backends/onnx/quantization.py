@@ -6,7 +6,7 @@ import numpy as np
 from onnx import GraphProto, TensorAnnotation
 
 from graphlab.backends.onnx.ops import split_label
-from graphlab.backends.onnx.payload import Payload
+from graphlab.backends.onnx.payload import OnnxPayload
 from graphlab.core.columns import Mask
 from graphlab.core.graph import Graph, Tensor
 from graphlab.core.traits import Kind, Trait
@@ -19,7 +19,7 @@ _KEEPS_SCALES = {"Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Max
 _KEEPS_SCALES |= {"Gather", "Slice", "Split", "Resize"}
 
 
-def as_read(graph: Graph, payload: Payload, tensor: Tensor) -> Quantization | None:
+def as_read(graph: Graph, payload: OnnxPayload, tensor: Tensor) -> Quantization | None:
     """Return the one scale and zero point that follow a tensor among the inputs of its reader."""
     pending = [tensor]
     for tensor in pending:  # It grows, through the ops that only move the integers.
@@ -49,20 +49,20 @@ def unshared(graph: Graph) -> Mask:
     return converts | (reach(converts, towards.dst, towards.src) & graph.has(Trait.CONSTANT))
 
 
-def annotated(payload: Payload) -> Mask:
+def annotated(payload: OnnxPayload) -> Mask:
     """Select the rows that an annotation names, as its tensor or as a parameter."""
     names = {name for note in _annotations(payload) for name in names_in(note)}
     rows = enumerate(payload.outputs) if names else ()
     return payload.original.mask([row for row, outputs in rows if not names.isdisjoint(outputs)])
 
 
-def annotated_bodies(payload: Payload) -> Mask:
+def annotated_bodies(payload: OnnxPayload) -> Mask:
     return payload.original.mask(
         [row for row, body in _bodies(payload) if body.quantization_annotation]
     )
 
 
-def parameters_in_use(graph: Graph, payload: Payload, roots: Mask) -> Mask:
+def parameters_in_use(graph: Graph, payload: OnnxPayload, roots: Mask) -> Mask:
     """Select the scales and zero points of the annotated tensors that the roots need."""
     if not (notes := list(_annotations(payload))):
         return np.zeros_like(roots)
@@ -79,12 +79,12 @@ def names_in(note: TensorAnnotation) -> list[str]:
     return [note.tensor_name, *(entry.value for entry in note.quant_parameter_tensor_names)]
 
 
-def _annotations(payload: Payload) -> Iterator[TensorAnnotation]:
+def _annotations(payload: OnnxPayload) -> Iterator[TensorAnnotation]:
     yield from payload.message.graph.quantization_annotation
     for _, body in _bodies(payload):
         yield from body.quantization_annotation
 
 
-def _bodies(payload: Payload) -> list[tuple[int, GraphProto]]:
+def _bodies(payload: OnnxPayload) -> list[tuple[int, GraphProto]]:
     rows = np.flatnonzero(payload.original.has(Trait.NESTED)).tolist()
     return [(row, payload.records[row]) for row in rows]

@@ -9,14 +9,15 @@ from onnx import ModelProto, NodeProto, TypeProto, ValueInfoProto, numpy_helper
 
 from graphlab.backends.onnx import ops, quantization, values
 from graphlab.backends.onnx.annotations import Annotations
+from graphlab.backends.onnx.containers import save_message
 from graphlab.backends.onnx.dialect import OnnxDialect
 from graphlab.backends.onnx.inferrer import OnnxInferrer
 from graphlab.backends.onnx.naming import TensorNames
-from graphlab.backends.onnx.payload import Payload
+from graphlab.backends.onnx.opening import Syntax
+from graphlab.backends.onnx.payload import OnnxPayload
 from graphlab.backends.onnx.protos import Weight, domain_of, opset_versions
 from graphlab.backends.onnx.provenance import has_provenance, stated_provenance
-from graphlab.backends.onnx.recognition import Syntax
-from graphlab.backends.onnx.saving import save_message
+from graphlab.backends.onnx.reader import stored_roots
 from graphlab.backends.onnx.writer import TRAINING_INFO, Interface, ModelWriter
 from graphlab.core.columns import NONE, Ids, Mask, each_row
 from graphlab.core.editing.cropping import Crops
@@ -42,11 +43,11 @@ class OnnxSource(ModelSource, Crops):
     has_captures = True
     suffix = ".onnx"
 
-    def __init__(self, payload: Payload, syntax: Syntax, roots: Sequence[Root]) -> None:
+    def __init__(self, payload: OnnxPayload, syntax: Syntax) -> None:
         self.payload, self.original = payload, payload.original
         self.container = syntax.value
         self.syntax = syntax
-        self._stored_roots = roots
+        self.stored_roots = stored_roots(payload)
         self._opsets = opset_versions(payload.message)
         self._stored_keys: dict[int, Hashable] = {}
         self._names = lru_cache(maxsize=2)(partial(TensorNames, payload=payload))
@@ -298,14 +299,14 @@ class OnnxSource(ModelSource, Crops):
 
     def is_as_read(self, model: Model) -> bool:
         stated = [root for root in model.root_rows if root.source != INFERRED]
-        return model.graph is self.payload.original and stated == self._stored_roots
+        return model.graph is self.payload.original and stated == self.stored_roots
 
     def rewrite(self, model: Model, writer: type[ModelWriter]) -> ModelProto:
         roots = model.root_rows
         message = writer(model.graph, self.payload).write(
             self._interface(Annotations(model, self.payload), roots)
         )
-        if _trained(roots) != _trained(self._stored_roots):
+        if _trained(roots) != _trained(self.stored_roots):
             message.ClearField("training_info")
         return message
 

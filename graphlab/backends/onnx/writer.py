@@ -17,12 +17,11 @@ from onnx import (
     ValueInfoProto,
 )
 
-from graphlab.backends.onnx.containers import MAX_BODY_DEPTH
-from graphlab.backends.onnx.fresh_names import FreshNames
-from graphlab.backends.onnx.naming import TensorNames
+from graphlab.backends.onnx.naming import FreshNames, TensorNames
 from graphlab.backends.onnx.ops import FALLBACK_OPSET, output_types
-from graphlab.backends.onnx.payload import Payload
+from graphlab.backends.onnx.payload import OnnxPayload
 from graphlab.backends.onnx.protos import (
+    MAX_BODY_DEPTH,
     Weight,
     domain_of,
     graphs_in,
@@ -62,7 +61,7 @@ class Interface(NamedTuple):
 
 
 class ModelWriter:
-    def __init__(self, graph: Graph, payload: Payload) -> None:
+    def __init__(self, graph: Graph, payload: OnnxPayload) -> None:
         self.graph, self.payload = graph, payload
         self.names: dict[_End, str] = {}  # Of the tensors that the body being written can read.
         self._lent = TensorNames(graph, payload).lent

@@ -10,7 +10,7 @@ from google.protobuf import json_format, text_format
 from google.protobuf.message import Message
 
 import graphlab as gl
-from graphlab.backends.onnx.containers import MAX_BODY_DEPTH
+from graphlab.backends.onnx.protos import MAX_BODY_DEPTH
 from tests.backends.onnx.models import HEADER, parse
 
 ENCODERS = {
