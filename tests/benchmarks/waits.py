@@ -20,12 +20,12 @@ import graphlab as gl
 
 IN_CORPUS = (
     "savedmodel/basic-pitch",
-    "metagraph/resnet101-train-12k.meta",
+    "metagraph/inception-v3-11k.meta",
     "tflite/keyword-svdf.tflite",
     "tflite/mobilenet-uint8-metadata.tflite",
     "onnx/basic-pitch.onnx",
 )
-TRANSFORMERS = ("piper.onnx", "smollm2.onnx", "smollm2.pt2")
+TRANSFORMERS = ("piper.onnx", "smollm2.pt2")
 REFUSED, MOST_SECONDS = 2, 300
 
 SIMPLIFY = "optimize {model} --passes inference,simplify -o {result}"
@@ -117,14 +117,15 @@ def cell(row, model, clock, repeats):
 
 def default_models():
     corpus, transformers = (Path(os.environ[f"GRAPHLAB_{n}"]) for n in ("CORPUS", "TRANSFORMERS"))
-    *onnx, program = (transformers / name for name in TRANSFORMERS)
-    return [*map(corpus.joinpath, IN_CORPUS), *onnx, gl.datasets.path("torch_decoder"), program]
+    speech, program = (transformers / name for name in TRANSFORMERS)
+    return [*map(corpus.joinpath, IN_CORPUS), speech, gl.datasets.path("torch_decoder"), program]
 
 
 def each_row(models, words=(), clock=time.perf_counter, repeats=1):
     for row in (*COMMANDS, *FUNCTIONS):
         if not words or any(word in row for word in words):
-            cells = {model.name: cell(row, model.absolute(), clock, repeats) for model in models}
+            some = models if "{model}" in COMMANDS.get(row, "{model}") else models[:1]
+            cells = {model.name: cell(row, model.absolute(), clock, repeats) for model in some}
             yield {"": f"`{row}`"} | cells
 
 

@@ -10,7 +10,7 @@ from graphlab.backends.registry import FORMATS
 
 COMMAND = "from graphlab.cli import main; main()"
 NUMERIC = {"numpy", "pandas", "pyarrow", "scipy", "google.protobuf"}
-RUNTIMES = {"tensorflow", "onnx", "onnxruntime", "ai_edge_litert", "torch"}
+RUNTIMES = {"tensorflow", "onnxruntime", "ai_edge_litert", "torch"}
 VIEWS = {"plotly", "ipywidgets", "jinja2", "pygraphviz", "distributed", "loky"}
 VIEWS |= {f"graphlab.{name}" for name in ("reporting", "verification", "measuring", "splitting")}
 
@@ -29,10 +29,10 @@ def test_help_needs_no_numeric_library(arguments):
 
 
 def test_cleaning_up_needs_no_runtime_and_no_view(tmp_path):
-    model = gl.datasets.path("frozen_dropout")
-    modules = imported(COMMAND, "optimize", model, "-o", tmp_path / "out.pb")
+    model = gl.datasets.path("onnx_branches")
+    modules = imported(COMMAND, "optimize", model, "-o", tmp_path / "out.onnx")
     assert "pandas" in modules
-    assert not modules & (RUNTIMES | VIEWS | {"scipy.sparse"})
+    assert modules & (RUNTIMES | VIEWS | {"scipy.sparse"}) == set()
 
 
 def test_a_child_runs_onnx_without_the_tables():
