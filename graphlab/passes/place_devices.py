@@ -155,7 +155,6 @@ class PlaceDevices(Pass):
 def _holding_back(scenario: Scenario, constraints: Constraints, best: TriedPlacement) -> list[str]:
     """Name the pins and the state that hold much of the critical path in place."""
     tasks, simulated = scenario.tasks, best.simulated
-    spent = np.where(simulated.critical, simulated.end - simulated.start, 0)  # By job.
     sent = tasks.links[simulated.pairs.link]
     holds = {
         "held_by_pins": (constraints.is_pinned, "pinned nodes and their transfers."),
@@ -167,12 +166,19 @@ def _holding_back(scenario: Scenario, constraints: Constraints, best: TriedPlace
     notes: list[str] = []
     for code, (is_held, what) in holds.items():
         held = (tasks.anchor != NONE) & is_held[tasks.anchor]
-        jobs = np.r_[held, held[sent.src] | held[sent.dst]]
-        share = spent[jobs].sum() / (simulated.seconds or 1)
+        jobs = np.r_[held, held[sent.src] | held[sent.dst]] & simulated.critical
+        share = _covered(simulated.start[jobs], simulated.end[jobs]) / (simulated.seconds or 1)
         if share >= _NOTABLE_SHARE and len(scenario.machine.devices) > 1:
             template = "{share:.0%} of the critical path is in " + what
             notes.append(Note(code, template, share=float(share), free=Option("free", True)))
     return notes
+
+
+def _covered(starts: np.ndarray, ends: np.ndarray) -> float:
+    """Return the time in which any job runs. Critical jobs overlap where paths are equally long."""
+    order = np.argsort(starts)
+    reached = np.maximum.accumulate(np.r_[0, ends[order]])
+    return float((reached[1:] - np.maximum(starts[order], reached[:-1])).sum())
 
 
 def _to_state(scenario: Scenario, constraints: Constraints, units: Units, device: Ids) -> Mask:

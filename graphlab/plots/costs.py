@@ -104,7 +104,7 @@ def memory_curve(costs: pd.DataFrame) -> theme.Figure:
     plot.add_scatter(x=[top + 1], y=[peak], marker_color=theme.RED, hoverinfo="skip")
     is_early = 2 * top < len(run)
     plot.add_annotation(
-        x=0 if is_early else 1,  # At the peak itself, a long label would leave the plot.
+        x=min(top / len(run), 0.2) if is_early else max(top / len(run), 0.8),  # It may be long.
         xref="paper",
         y=peak,
         text=_peak_label(costs, run.iloc[top], peak),
@@ -112,6 +112,7 @@ def memory_curve(costs: pd.DataFrame) -> theme.Figure:
         showarrow=False,
         xanchor="left" if is_early else "right",
         yanchor="bottom",
+        xshift=8 if is_early else -8,
         yshift=4,
     )
     return plot

@@ -82,7 +82,9 @@ def name_scopes(trace: Trace, *, since: int = 0) -> theme.Figure:
     is_crowded = (tiles["parent"] == "0").sum() > _CROWD
     first, last = trace[since].index + 1, len(trace) - 1
     steps = f"step {last}" if first == last else f"steps {first} to {last}"
-    shading = f" Orange is the share that {steps} removed." * (first <= last)
+    shading = f" Orange marks where {steps} removed nodes, deeper for a larger share." * (
+        first <= last
+    )
     plot = theme.figure(title, f"Area is nodes.{shading}", height=420)
     plot.add_treemap(
         ids=tiles["id"].tolist(),

@@ -20,6 +20,7 @@ from graphlab.reporting.performance import (
     left_out,
     measured_gain,
     measurements,
+    timing_remarks,
 )
 from graphlab.support.notes import Note
 from graphlab.support.wording import byte_size, counted, percent
@@ -166,6 +167,7 @@ def findings(run: Row, trace: Trace) -> list[str]:
         *_control_edges(steps),
         *_causes(steps),
         *_obstacles(run["blockers"]),
+        *timing_remarks(run),
     ]
 
 

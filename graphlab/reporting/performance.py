@@ -222,6 +222,12 @@ def measurements(run: Row) -> Iterator[str]:
         yield _profile(run["profile"])
 
 
+def timing_remarks(run: Row) -> Iterator[str]:
+    for last in (run["benchmark"]["rows"] if run["benchmark"] else [])[-1:]:
+        if last["seconds"] is not None and last["detail"]:
+            yield f"Of the timing: {code(last['detail'], 300)}"
+
+
 def estimates(run: Row) -> Iterator[str]:
     yield from _costs(run["steps"][-1], run["costs"])
     if run["schedule"]:
@@ -251,8 +257,6 @@ def _latency(benchmark: Row) -> str:
         f", and at {duration(first['seconds'])} before: {speed_words(last)}, with a 95% interval "
         f"of {interval(last)}."
     )
-    if last["detail"]:
-        sentence += f" {code(last['detail'], 300)}"
     return sentence
 
 

@@ -10,6 +10,7 @@ from graphlab.core.tables import records
 from graphlab.pipeline.runner import run
 from graphlab.pipeline.trace import Trace
 from graphlab.reporting import fates
+from graphlab.reporting.figures import Row
 from graphlab.widgets.controls import Widget, show_if
 from graphlab.widgets.elements import Charts, Markup
 from graphlab.widgets.table import Table
@@ -23,6 +24,7 @@ _FIGURES = {
     "transfers": "Send/Recv pairs",
     "weight_bytes": "weight bytes",
 }
+_EFFECTS = ("nodes_removed", "nodes_added", "nodes_rewritten", "control_edges_added")
 _IDENTITY = ["name", "function", "op"]
 
 
@@ -50,7 +52,7 @@ class Preview(View):
         return [self._heading, self._decisions, self._passes]
 
     def _draw(self) -> None:
-        self._rows = records(self.session.preview())
+        self._rows = sorted(records(self.session.preview()), key=lambda row: not _acts(row))
         self._clicked_list("")
 
     def _follow(self, node: int | None) -> None:
@@ -58,7 +60,9 @@ class Preview(View):
 
     def _clicked_list(self, name: str) -> None:
         has_control_edges = self.model.source.has_control_edges
-        self._passes.fill("preview", rows=self._rows, listed=name, control=has_control_edges)
+        self._passes.fill(
+            "preview", rows=self._rows, acts=_acts, listed=name, control=has_control_edges
+        )
         self._heading.say(name and f"What `{name}` would decide.")
         show_if(name, self._decisions)
         if name:
@@ -68,6 +72,10 @@ class Preview(View):
 
     def _clicked_apply(self, name: str) -> None:
         self.session.apply(name)
+
+
+def _acts(row: Row) -> bool:
+    return any(row[key] for key in _EFFECTS)
 
 
 class Comparison(View):

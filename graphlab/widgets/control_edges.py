@@ -13,14 +13,12 @@ from graphlab.plots.control_edges import NO_CONTROL_EDGES
 from graphlab.widgets.controls import Widget, column, dropdown, row, show_if
 from graphlab.widgets.elements import Charts, Markup
 from graphlab.widgets.schedule import control_edges_in_time, in_time_caption
-from graphlab.widgets.settings import WorkloadView
 from graphlab.widgets.table import TableMenu
+from graphlab.widgets.view import View
 
 
-class ControlEdges(WorkloadView):
+class ControlEdges(View):
     """Control edges by step, the cost of each removal, and the guard ablation."""
-
-    follows = ("sizes", "machine")
 
     def _build(self) -> Sequence[Widget]:
         session = self.session

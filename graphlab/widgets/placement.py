@@ -47,15 +47,17 @@ class Placement(WorkloadView):
     follows = ("sizes", "machine")
 
     def _build(self) -> Sequence[Widget]:
-        self._charts = Charts(self.handle_click)
+        self._charts, self._matrix = Charts(self.handle_click), Charts(self.handle_click)
         self._menu = self._build_tables()
         self._measure = dropdown("Matrix of", _MEASURES, "Send/Recv pairs")
-        self._devices = column(row(self.on_change(self._measure, self._redraw)), self._charts)
+        self._devices = column(
+            self._charts, row(self.on_change(self._measure, self._redraw)), self._matrix
+        )
         self._accelerator = Accelerator(self)
         self._what_if = self._build_what_if()
         self._estimate = Markup()
         self._pieces = Pieces(self, lambda: self._accelerator.supported)
-        self._accelerator.children += (row(self._pieces.partitions),)
+        self._accelerator.outcome.children += (row(self._pieces.partitions),)
         parts = [self._estimate, self._devices, self._menu, self._accelerator]
         return [self._what_if, self._messages, self._pieces, *parts]
 
@@ -108,6 +110,8 @@ class Placement(WorkloadView):
         self._charts.draw(
             plots.device_load(trace, machine=machine),
             plots.transfers_by_step(trace, machine=machine),
+        )
+        self._matrix.draw(
             plots.device_matrix(model, _MEASURES[self._measure.value], **workload),
             plots.device_flow(model, machine=machine),
         )
@@ -164,7 +168,8 @@ class Accelerator(ipywidgets.VBox):  # type: ignore[misc]
             "partitions": lambda: analysis.partitions(view.model, self.supported),
         }
         self._menu = TableMenu(view, tables)
-        super().__init__([self._ops, self._charts, self._menu])
+        self.outcome = column(self._charts, self._menu)
+        super().__init__([self._ops, self.outcome])
 
     def set_support(self, op: str, *, is_supported: bool) -> None:
         (self._unsupported.discard if is_supported else self._unsupported.add)(op)
@@ -176,8 +181,10 @@ class Accelerator(ipywidgets.VBox):  # type: ignore[misc]
         self.supported = [str(op) for op in counts if op not in self._unsupported]
         shown = list(counts.items())[:_MOST_OPS]
         self._ops.fill("supported_ops", ops=shown, unsupported=self._unsupported)
-        self._charts.draw(plots.partitions(model, self.supported))
-        self._menu.draw()
+        show_if(self._unsupported, self.outcome)
+        if self._unsupported:
+            self._charts.draw(plots.partitions(model, self.supported))
+            self._menu.draw()
 
     def follow(self, node: int | None) -> None:
         self._menu.table.mark(node)

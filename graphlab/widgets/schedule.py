@@ -121,8 +121,8 @@ def in_time_caption(run: Schedule) -> str:
     unknown = run.attrs["basis"]["unknown"]
     gap = f", in which the time of {counted(unknown, 'node')} is unknown" if unknown else ""
     return (
-        f"These times are from a simulated run{gap}. An edge that a node waited for saves nothing "
-        "if another chain of nodes takes as long."
+        f"These times are from the simulated run under Schedule{gap}. An edge that a node waited "
+        "for saves nothing if another chain of nodes takes as long."
     )
 
 

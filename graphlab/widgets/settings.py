@@ -41,12 +41,15 @@ class Settings(View):
         """Show the fields that bear on the view at hand."""
         self.follows = settings
         show_if(settings, self)
-        show_if("machine" in settings, self._devices, *self._links.values())
+        show_if("machine" in settings, self._devices)
+        has_links = self.session.machine or (self.session.branches and self.model.has_devices)
+        show_if("machine" in settings and has_links, *self._links.values())
 
     def _draw(self) -> None:
         known, self.session.bad_entry = self.session.performance, None
         machine = known.workload.machine
         links = known.links if machine is None else machine.arguments()
+        self.offer(self.follows)
         self._is_drawing = True
         self._sizes.example = _example(self.model)
         self._sizes.value = _text_of(self.session.shapes)

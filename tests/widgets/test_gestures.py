@@ -374,3 +374,12 @@ def test_a_click_on_a_step_is_for_the_branch_that_was_shown(ex):
     ex.apply("debug_stripper")  # It came before the click, which waited.
     timeline(ex).handle_click("step:2:0")
     assert (ex.branch, ex.step) == (0, 2)
+
+
+@pytest.mark.full
+def test_placing_a_parameter_server_says_what_share_its_variables_hold():
+    ex = gl.explore(corpus.path("graphdef/a3c-pong-parameter-server.pbtxt"))
+    ex.shapes = {"batch": 1}
+    press(opened(ex, "Schedule"), "Place devices")
+    [held] = [note for note in ex.notice.warnings if note.code == "held_by_state"]
+    assert 0.5 < held.facts["share"] <= 1
