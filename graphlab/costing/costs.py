@@ -11,6 +11,7 @@ from graphlab import ops
 from graphlab.core.columns import text_column
 from graphlab.core.graph import MAIN, Tensor
 from graphlab.core.meaning.draft import Draft
+from graphlab.core.meaning.symbols import symbols_in
 from graphlab.core.model import Model
 from graphlab.core.tables import describe_nodes, kind_column, listed_nodes
 from graphlab.core.traits import RUNS_FUNCTIONS, Trait
@@ -276,7 +277,9 @@ def _example_sizes(run: Run, inputs: dict[str, Tensor]) -> Shapes:
         elif shape is not None:
             example[name] = tuple(size if isinstance(size, int) else 1 for size in shape)
     tied = dict(run.model.types.tied_sizes) if len(inputs) > _FEW_INPUTS else {}
-    return {name: example[name] for name in list(example)[:_MOST_SUGGESTED] if name not in tied}
+    # A size such as "past + seq" follows from the others.
+    free = [n for n in example if n in inputs or not symbols_in(n) <= example.keys() - {n}]
+    return {name: example[name] for name in free[:_MOST_SUGGESTED] if name not in tied}
 
 
 def _gaps(draft: Draft, missing: dict[int, str]) -> list[str]:

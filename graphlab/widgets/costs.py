@@ -59,12 +59,13 @@ class Costs(WorkloadView):
 
 
 def _by_node(costs: pd.DataFrame, times: pd.DataFrame | None) -> pd.DataFrame:
-    """List the nodes, the slowest first, or else that with the most FLOPs."""
+    """List the nodes, the costliest first, by the best figure that is known."""
     measured = [] if times is None else [times[["seconds", "ran_as"]]]
     table = pd.concat([costs[["name", "op"]], *measured, costs[_ESTIMATED]], axis="columns")
     table = table[costs[["flops", "parameters", "bytes_written"]].ne(0).fillna(True).any(axis=1)]
-    order = [table.columns[2], "parameters"]
-    return with_time_units(table.sort_values(order, ascending=False))
+    estimated = "flops" if Totals.of(costs).flops else "parameters"
+    order = estimated if times is None else "seconds"
+    return with_time_units(table.sort_values(order, ascending=False, kind="stable"))
 
 
 def _figures(costs: pd.DataFrame) -> dict[str, str]:

@@ -45,7 +45,7 @@ class Pieces(ipywidgets.VBox):  # type: ignore[misc]
         show_if(pieces, self._result)
         self._outcome.say()
         if pieces:
-            self._summary.say(pieces.headline, "The map can be coloured by piece.")
+            self._summary.say("The map can be coloured by piece.", lead=pieces.headline)
             self._notes.say(join_notes(*pieces.notes))
             self._menu.draw()
 

@@ -17,6 +17,7 @@ from graphlab.workloads.machine import Machine
 from graphlab.workloads.shapes import Shapes, input_types, named_shapes, plain_shapes, size_names
 
 _LINKS = {"bandwidth": ("Link GB/s", 1e9), "latency": ("Latency µs", 1e-6)}
+_NAME = re.compile(r"[^\s=,]+")
 _SIZES = re.compile(r"([^\s=,]+)\s*=\s*((?:(?:\d+|\?)(?![^\s,=]*\s*=)[\s,]*)*)")
 _LOCAL_HOST = "/job:localhost/replica:0/task:0"
 
@@ -42,8 +43,13 @@ class Settings(View):
         self.follows = settings
         show_if(settings, self)
         show_if("machine" in settings, self._devices)
-        has_links = self.session.machine or (self.session.branches and self.model.has_devices)
-        show_if("machine" in settings and has_links, *self._links.values())
+        show_if("machine" in settings and self._has_links(), *self._links.values())
+
+    def _has_links(self) -> bool:
+        session = self.session
+        if not session.branches:
+            return False
+        return len(session.performance.machine_for(session.trace, session.step).devices) > 1
 
     def _draw(self) -> None:
         known, self.session.bad_entry = self.session.performance, None
@@ -106,7 +112,7 @@ class WorkloadView(View):
 
 
 def _example(model: Model) -> str:
-    names = size_names(model)[:4]
+    names = list(filter(_NAME.fullmatch, size_names(model)))[:4]
     return shorten(" ".join(f"{name}=…" for name in names), 60) or "x=8,224,224,3"
 
 
@@ -130,7 +136,7 @@ def _read_sizes(typed: str, model: Model, earlier: Shapes) -> Shapes:
 
 
 def _text_of(shapes: Shapes) -> str:
-    is_plain = all(re.fullmatch(r"[^\s=,]+", name) for name in shapes)
+    is_plain = all(map(_NAME.fullmatch, shapes))
     return sizes_text(shapes) if is_plain else repr(shapes)
 
 

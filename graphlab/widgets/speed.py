@@ -17,10 +17,9 @@ from graphlab.widgets.settings import WorkloadView
 from graphlab.widgets.table import Table, with_time_units
 
 _NOT_TIMED = "Benchmark times the input and each step that changed it, side by side."
-_NOT_TUNED = (
-    "Tune times equivalent forms of this step's model, and adds the steps to the fastest. "
-    "An ONNX model has more forms if it may have opset 23."
-)
+_NOT_TUNED = "Tune times equivalent forms of this step's model, and adds the steps to the fastest."
+_FUSING_OPSET = 23
+_OPSET = f"With opset {_FUSING_OPSET} it can also fuse attention and norms."
 _TUNING = "Tuning, {:.0%} of the time used. To keep the best so far, interrupt the kernel."
 _TIMING = "Timing, {:.0%} done. To stop, interrupt the kernel."
 _RATIO = "A ratio is the time of a run with a form, over the time without it."
@@ -49,9 +48,11 @@ class Speed(WorkloadView):
     def _draw(self) -> None:
         session = self.session
         forms, laps = session.trace.tuning, session.latencies(session.trace)
+        opset = self.model.source.dialect.opset or 0
+        show_if(opset, self._opset)
         show_if(forms is not None and len(forms), self._forms)
         if forms is None:
-            self._tuned.say(_NOT_TUNED)
+            self._tuned.say(_NOT_TUNED, 0 < opset < _FUSING_OPSET and _OPSET)
         else:
             self._tuned.say(len(forms) and _RATIO, lead=tuning_summary(forms.attrs))
             self._forms.show(_worded(forms).round(3))

@@ -383,3 +383,10 @@ def test_placing_a_parameter_server_says_what_share_its_variables_hold():
     press(opened(ex, "Schedule"), "Place devices")
     [held] = [note for note in ex.notice.warnings if note.code == "held_by_state"]
     assert 0.5 < held.facts["share"] <= 1
+
+
+def test_the_sizes_that_a_note_suggests_can_be_typed():
+    ex = gl.explore("torch_decoder")
+    view = opened(ex, "Costs")
+    ex._settings._sizes.value = re.search(r"“Input sizes” \((.*?)\)", words(view._notes))[1]
+    assert (ex.status.text, "unknown" in words(view._totals)) == ("", False)

@@ -75,6 +75,7 @@ export default {
       scroller.scrollTop = marked ? Math.min(top, Math.max(scroller.scrollTop, bottom - scroller.clientHeight)) : 0;
       for (const button of earlier) button.disabled = start === 0;
       for (const button of later) button.disabled = start + rows.length >= found;
+      for (const button of [...earlier, ...later]) button.hidden = rows.length === found;
       const range = found ? `${count(start + 1)} to ${count(start + rows.length)} of ${count(found)}` : "No rows";
       position.textContent = found < total ? `${range}, filtered from ${count(total)}` : range;
     };
