@@ -25,6 +25,7 @@ _CHUNK_BYTES = 16 << 20
 _PAGE_BYTES = 4096  # Runtimes map large tensors into memory.
 _SMALL_ALIGNMENT = 64
 _LEAST_LENT_BYTES = 128 << 10
+_SIZE_TYPES = (TensorProto.INT32, TensorProto.INT64)
 _MOST_INNER_BYTES = 1024  # As in ONNX's own writer. Shape inference reads no external tensor.
 
 
@@ -111,15 +112,24 @@ class ExternalData:
     def lend(self, tensor: TensorProto, data: Array | memoryview) -> bool:
         """Point a tensor at a temporary copy of its data, if that is large and in memory.
 
-        The copy serves every run, for as long as the data itself lasts.
+        The copy serves every run, for as long as the data itself lasts. It only saves time, so
+        where there is no room for it the data stays in the message.
         """
-        if self.stamps or data.nbytes < _LEAST_LENT_BYTES or not is_raw(tensor, data.nbytes):
+        # The runtime's shape inference reads no external tensor, and these may be sizes.
+        is_sizes = len(tensor.dims) == 1 and tensor.data_type in _SIZE_TYPES
+        if self.stamps or is_sizes or data.nbytes < _LEAST_LENT_BYTES:
             return False
-        if id(data) not in self._lent:
-            self._lent[id(data)] = self._write_scratch([_raw(data)]).file
-            _delete_with(data, self._lent[id(data)])
+        if not is_raw(tensor, data.nbytes):
+            return False
+        file = self._lent.get(id(data))
+        if file is None or not file.exists():  # Systems clear old temporary files away.
+            try:
+                file = self._lent[id(data)] = self._write_scratch([_raw(data)]).file
+            except (FormatError, OSError):
+                return False
+            _delete_with(data, file)
             weakref.finalize(data, self._lent.pop, id(data), None)
-        _point(tensor, self._lent[id(data)].name, 0, data.nbytes)
+        _point(tensor, file.name, 0, data.nbytes)
         return True
 
     def new_weights_in(self, message: ModelProto) -> list[ScratchWeight]:
@@ -174,6 +184,8 @@ class ExternalData:
         return folder
 
     def _write_scratch(self, data: Iterable[bytes | memoryview]) -> ExternalBytes:
+        if not self._scratch.is_dir():
+            del self._scratch
         file = self._scratch / secrets.token_hex(16)
         try:
             write_chunks(file, data)

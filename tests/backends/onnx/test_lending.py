@@ -1,6 +1,7 @@
 """Large weights reach the runtime through temporary files."""
 
 import gc
+import shutil
 import tempfile
 
 import numpy as np
@@ -9,6 +10,7 @@ import onnxruntime
 import pytest
 
 import graphlab as gl
+from graphlab.backends.onnx import external_data
 from graphlab.backends.onnx.exchange import export
 from tests.backends.onnx import models
 
@@ -37,6 +39,27 @@ def test_a_weight_is_written_once_and_the_saved_file_still_holds_it(path, pipeli
         (y,) = onnxruntime.InferenceSession(file).run(None, {"x": x})
         np.testing.assert_allclose(y, x @ WEIGHTS.T, atol=1e-4)
     assert path.with_name("saved.onnx").stat().st_size > WEIGHTS.nbytes
+
+
+def test_a_model_still_runs_when_its_temporary_files_were_cleared_away(path):
+    model = gl.load(path)
+    shutil.rmtree(export(model)[1])
+    assert gl.verify(model, path)["verdict"].item() == "equal"
+
+
+def test_a_model_runs_without_room_for_temporary_weights(path, monkeypatch):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(external_data, "write_chunks", full)
+    assert gl.verify(path, path)["verdict"].item() == "equal"
+
+
+def test_a_long_list_of_sizes_stays_where_shape_inference_reads_it():
+    text = "g (float[20000] x) => (float[20000] y) "
+    text += "{ s = SplitToSequence(x, sizes) y = ConcatFromSequence<axis=0>(s) }"
+    data = models.parse(text, sizes=np.ones(20000, np.int64)).SerializeToString()
+    onnxruntime.InferenceSession(export(gl.load(data))[0])
 
 
 def test_the_files_go_with_the_model(path):
