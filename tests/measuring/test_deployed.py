@@ -215,6 +215,8 @@ def test_xnnpacks_kernels_are_paired_with_operators_or_left_unknown():
     ]
     assert pair_kernels(tags, operators) == [1, 3, 4, 4, 5]
     assert pair_kernels(tags[1:], operators) == [None] * 4
+    squares = [Operator(node, op, ()) for node, op in enumerate(["MUL", "SUM", "SQRT"])]
+    assert pair_kernels(["Normalize", "Square Root"], squares) == [1, 2]
 
 
 def test_the_runtimes_step_names_what_absorbed_each_node():

@@ -293,6 +293,8 @@ def pair_kernels(tags: Sequence[str], operators: Sequence[Operator]) -> list[int
         matcher = SequenceMatcher(None, kernels[ours], kinds[theirs], autojunk=False)
         for _, start, end, first, last in matcher.get_opcodes():
             # Kernels that are left over prepare the next operator, or share the last one.
+            # Operators that are left over were fused into a later one.
+            first = max(first, last - (end - start))
             places += [
                 theirs.start + min(first + n, max(first, last - 1)) for n in range(end - start)
             ]

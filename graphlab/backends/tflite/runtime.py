@@ -252,7 +252,7 @@ class LiteRTProgram(Program):
         runs = [[timed_call(some, self._subgraphs) for some in run] for run in events]
         kernels = dict.fromkeys((span.node, span.op) for call in runs[0] for span in call.spans)
         if all(node is not None for node, _ in kernels):
-            helpers = ("Convert", "Pack LH")
+            helpers = ("Convert", "Pack LH", "Static Reshape", "Copy", "Transpose")
             self.plan = Plan([Kernel("", op, n, is_helper=op in helpers) for n, op in kernels], {})
         return list(runs)
 
