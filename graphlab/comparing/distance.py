@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +11,9 @@ import numpy as np
 from graphlab.core.types import Array, Quantization
 
 _CHUNK = 1 << 18  # Elements that are widened to float64 at a time.
-_MASKED, _MASKED_IN_FLOAT16 = -1e30, -1e4
+_LOWEST, _MASK = -1e30, -1e8  # Masks are a float32's lowest number, minus infinity, or -1e9.
+_HUGE = 1e308  # A float64's own lowest number is a mask too.
+_CLIPPED_MASK = -1e5, -1e3  # For float16 they are cut to -65504 or -1e4, and a score is added.
 
 
 class Values(NamedTuple):
@@ -27,10 +31,7 @@ class Values(NamedTuple):
 
     def is_like(self, other: "Values") -> bool:
         """Converters join leading axes and add ones. Any other shape means another order."""
-        return all(
-            mine.size == theirs.size and _last_size(mine) == _last_size(theirs)
-            for mine, theirs in zip(self.arrays, other.arrays, strict=True)
-        )
+        return all(map(_has_same_order, self.arrays, other.arrays))
 
     def stored_like(self, other: "Values") -> list[Array]:
         """Return these values in the shape, dtype and quantization of the others."""
@@ -61,14 +62,12 @@ class Distance(NamedTuple):
 
 
 def distance(expected: Values, actual: Values) -> Distance:
-    """Elements that both mask out, with the lowest number that each can hold, do not count."""
-    sums, largest = np.zeros(4), 0.0
+    """Elements that both mask out do not count."""
+    sums, largest, unit = np.zeros(4), 0.0, _unit([*expected.arrays, *actual.arrays])
     in_old = in_new = False
     for old, new in zip(_chunks(expected), _chunks(actual), strict=True):
-        if not (old.min() > _MASKED and np.isfinite(old.max() + new.max() + new.min())):
-            is_mask = (np.minimum(old, new) <= _MASKED) & (
-                np.maximum(old, new) <= _MASKED_IN_FLOAT16
-            )
+        if not all(each.min() > _MASK and each.max() < math.inf for each in (old, new)):
+            is_mask = _is_mask(old, new)
             old, new = old[~is_mask], new[~is_mask]
             is_finite = np.isfinite(old), np.isfinite(new)
             in_old, in_new = in_old or not is_finite[0].all(), in_new or not is_finite[1].all()
@@ -76,8 +75,9 @@ def distance(expected: Values, actual: Values) -> Distance:
             if not np.array_equal(old[~counts], new[~counts], equal_nan=True):
                 largest = math.inf
             old, new = old[counts], new[counts]
+        old, new = (old, new) if unit == 1 else (old / unit, new / unit)
         gap = old - new
-        largest = max(largest, float(np.abs(gap).max(initial=0)))
+        largest = max(largest, float(np.abs(gap).max(initial=0)) * unit)
         pairs = ((gap, gap), (old, old), (new, new), (old, new))
         sums += [np.einsum("i,i", one, other) for one, other in pairs]
     non_finite = ["", "before", "after", "both"][in_old + 2 * in_new]
@@ -89,6 +89,20 @@ def distance(expected: Values, actual: Values) -> Distance:
     cosine = min(max(sums[3] / old_size / new_size, -1), 1) if old_size and new_size else None
     # Where the earlier values are all zero, the later ones are all error.
     return Distance(gap_size / (old_size or gap_size), cosine, largest, non_finite)
+
+
+def _is_mask(old: Array, new: Array) -> Array:
+    """Minus infinity in place of a number that is no mask is an overflow."""
+    low, high = np.minimum(old, new), np.maximum(old, new)
+    is_clipped = (_CLIPPED_MASK[0] < high) & (high < _CLIPPED_MASK[1]) & np.isfinite(new)
+    return np.asarray(((low <= _LOWEST) & (high <= _MASK)) | ((low <= _MASK) & is_clipped))
+
+
+def _unit(arrays: Sequence[Array]) -> float:
+    """Return a power of two near the largest float64, whose square might not be one."""
+    wide = [np.abs(array) for array in arrays if array.dtype in (np.float64, np.complex128)]
+    largest = max((each.max(initial=0, where=each < _HUGE) for each in wide), default=0)
+    return math.ldexp(1, math.frexp(largest)[1] - 1) if largest else 1
 
 
 def _chunks(values: Values) -> Iterator[Array]:
@@ -105,5 +119,8 @@ def _along_axis(quantization: Quantization, rank: int) -> list[Array]:
     return [np.array(part, np.float32).reshape(shape) for part in (scale, zero_point or [0])]
 
 
-def _last_size(array: Array) -> int:
-    return next((size for size in reversed(array.shape) if size != 1), 1)
+def _has_same_order(one: Array, other: Array) -> bool:
+    """The last axis is as long in both, and one has all the strides of the other."""
+    sizes = [[size for size in reversed(each.shape) if size != 1] for each in (one, other)]
+    fewer, more = sorted((set(accumulate(each, mul)) for each in sizes), key=len)
+    return one.size == other.size and sizes[0][:1] == sizes[1][:1] and fewer <= more

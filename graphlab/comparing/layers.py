@@ -36,7 +36,7 @@ from graphlab.support.errors import UsageError
 from graphlab.support.notes import Note
 from graphlab.workloads.calls import feed_names, find_calls
 from graphlab.workloads.inputs import stored_dtype
-from graphlab.workloads.signatures import roots_of_one_run
+from graphlab.workloads.signatures import repeated_signatures
 from graphlab.workloads.workload import Workload, optional_inputs, user_values
 
 _OPEN_SIZE = 2  # With one token, attention would ignore its queries and keys.
@@ -62,29 +62,34 @@ class Layers(NamedTuple):
     tensors: int  # How many the earlier model computes.
     fed: tuple[Mapping[str, Array], Mapping[str, Array]]  # To each model, in the first call.
     no_own_error: str  # Why some rows have none.
+    lost_outputs: list[str]  # Those of the later model that have no row.
     in_bodies: int  # The nodes in branches and loops, whose tensors are not looked at.
 
 
 def compare_layers(before: Model, after: Model, workload: Workload) -> Layers:
     """Raises `RunError` if one of the models does not run."""
     old, new = _opened(before), _opened(after)
+    workload = replace(workload, inputs=_for_first_signatures(before, workload))
     with _runtimes(old, new, workload) as (old_runtime, new_runtime):
         partners = _input_partners(old, new, old_runtime, new_runtime)
         old_calls, fetched = _earlier_calls(old, new, old_runtime, workload, partners)
         new_calls = [_handed_on(old, new, call, partners) for call in old_calls]
-        wanted = set(roots_of_one_run(new)["name"]) - set(new_runtime.obstacles(new, new_calls[0]))
+        wanted = set(new.root_table["name"]) - set(new_runtime.obstacles(new, new_calls[0]))
+        old, new = _seeded([old, new], [old_runtime, new_runtime])
         earlier = _runner(old, old_runtime, old_calls, fetched)
         later = _runner(new, new_runtime, new_calls, wanted)
         stretches = Stretches(earlier, later, find_counterparts(earlier.side, later.side))
         rows: dict[Tensor, LayerRow] = {}
-        describe, outputs = _Describer(before, old), set(earlier.side.outputs.values())
+        compared = set(later.fed)
+        describe, outputs = _Describer(before, earlier.side), set(earlier.side.outputs.values())
         for layer in stretches:
             tensor, apart, own_error = layer.earlier, layer.distance, layer.own_error
             is_converted = apart.error or layer.later in later.side.dequantized
-            if tensor in earlier.fed and not is_converted:
+            if tensor in earlier.fed and not (is_converted or apart.non_finite):
                 continue
             if tensor in rows:  # The later model holds it twice, as integers and as floats.
                 own_error = max(own_error or 0, rows[tensor].own_error or 0) or own_error
+            compared.update([layer.later, *later.side.dequantized.get(layer.later, ())])
             is_output = not outputs.isdisjoint(earlier.side.dequantized.get(tensor, [tensor]))
             rows[tensor] = LayerRow(
                 own_error=own_error,
@@ -101,12 +106,16 @@ def compare_layers(before: Model, after: Model, workload: Workload) -> Layers:
         len(computed | rows.keys()),
         (old_calls[0], new_calls[0]),
         stretches.no_own_error,
+        [root.key or root.name for root, end in later.side.outputs.items() if end not in compared],
         int((needed & graph.ops & ((graph.scope != MAIN) | earlier.side.in_frames)).sum()),
     )
 
 
 def _opened(model: Model) -> Model:
     """Bring the layers of functions into the main graph, and make edges of hidden writes."""
+    if repeats := list(repeated_signatures(model)):  # Once inlined, they cannot be told.
+        roots = model.root_table
+        model = model.with_same_types(root_table=roots[~roots["source"].isin(repeats)])
     graph, edges = model.graph, model.graph.edges
     passes = ["inline_functions"] if graph.has(Trait.CALL).any() else []
     # A write to a value that only the writer reads shows in the edges, as after ReLU(inplace=True).
@@ -115,6 +124,15 @@ def _opened(model: Model) -> Model:
     if is_shared[written].any() and Functionalize().is_called_for(model):
         passes.insert(0, "functionalize")
     return run(model, passes).model if passes else model
+
+
+def _for_first_signatures(model: Model, workload: Workload) -> list[dict[str, Array]]:
+    """What the user gave to a signature that repeats another is for that one."""
+    repeats, feeds = repeated_signatures(model), [r for r in model.root_rows if r.role == "feed"]
+    names = {(root.source, root.key): root.name for root in feeds}
+    first = {r.name: names[repeats[r.source], r.key] for r in feeds if r.source in repeats}
+    calls = user_values([model], workload.inputs)
+    return [{first.get(name, name): value for name, value in call.items()} for call in calls]
 
 
 @contextmanager
@@ -139,7 +157,7 @@ def _input_partners(
     """Return, for each input of the later model, the earlier one's."""
 
     def inputs(model: Model, runtime: Runtime) -> list[Root]:
-        names = set(feed_names(model, runtime)) & set(roots_of_one_run(model)["name"])
+        names = set(feed_names(model, runtime))
         return [root for root in model.root_rows if root.role == "feed" and root.name in names]
 
     needed, graph = inputs(new, new_runtime), new.graph
@@ -208,34 +226,42 @@ def _runner(
 ) -> StretchRunner:
     fed: Known = {_find(model, name): [call[name] for call in calls] for name in calls[0]}
     outputs = [root for root in model.root_rows if root.role == "fetch" and root.name in fetched]
-    side = Activations(_seeded(model, runtime), fed, outputs)
+    side = Activations(model, fed, outputs)
     if not side.outputs:
         text = "no fetch of {model} gives a tensor; name one with {option:fetch}"
         raise RunError(Note("no_output", text, model=model.name))
     return StretchRunner(side, runtime, fed, len(calls))
 
 
-def _seeded(model: Model, runtime: Runtime) -> Model:
-    """Give the random ops of both models the same draws, in their order."""
-    graph, edit, seed = model.graph, Edit(model), runtime.settings.seed % (1 << 16) + 1
+def _seeded(models: Sequence[Model], runtimes: Sequence[Runtime]) -> Iterator[Model]:
+    """Give the random ops of both models the same draws: by name, and the rest in their order."""
+    sides = list(zip(models, runtimes, strict=True))
+    drawing = [_random_nodes(model, runtime) for model, runtime in sides]
+    shared = sorted(drawing[0].keys() & drawing[1].keys())
+    for (model, runtime), nodes in zip(sides, drawing, strict=True):
+        edit, first = Edit(model), runtime.settings.seed % (1 << 16) + 1
+        for seed, name in enumerate(dict.fromkeys([*shared, *nodes]), first):
+            attributes = runtime.seed_attributes(model, nodes[name], seed)
+            edit.set_node(int32([nodes[name]]), "seeded", attributes=attributes)
+        yield model.with_same_types(graph=apply(edit).model.graph) if nodes else model
+
+
+def _random_nodes(model: Model, runtime: Runtime) -> dict[str, int]:
+    graph = model.graph
     needed = graph.has(Trait.STATEFUL) & graph.ops & fan_in(graph, model.in_role("fetch"))
     nodes = np.flatnonzero(needed).tolist()
-    nodes = [node for node in nodes if runtime.seed_attributes(model, node, NONE) is not None]
-    for place, node in enumerate(nodes):
-        attributes = runtime.seed_attributes(model, node, seed + place)
-        edit.set_node(int32([node]), "seeded", attributes=attributes)
-    return model.with_same_types(graph=apply(edit).model.graph) if nodes else model
+    return {graph.label(n): n for n in nodes if runtime.seed_attributes(model, n, NONE) is not None}
 
 
 class _Describer:
     """Speaks of an inlined copy as of the node in its function, which is the one users know."""
 
-    def __init__(self, before: Model, opened: Model) -> None:
-        self._before, self._opened = before, opened
+    def __init__(self, before: Model, side: Activations) -> None:
+        self._before, self._opened = before, (opened := side.model)
         self._modules, self._sources = (
             column.to_pylist() for column in (opened.provenance.module, opened.provenance.source)
         )
-        origins = opened.graph.origin[opened.graph.alive & (opened.graph.scope == MAIN)]
+        origins = opened.graph.origin[opened.graph.mask([t.node for t in side.tensors])]
         self._copies = np.bincount(origins[origins != NONE], minlength=opened.graph.size)
 
     def __call__(self, tensor: Tensor) -> dict[str, Any]:

@@ -2,6 +2,13 @@
 
 Each stretch runs three times: in the earlier model, in the later one, and in the later one with
 every layer given the earlier model's values.
+
+A name does not prove that two tensors are a pair. The values can show that they are none:
+
+1. The pair is a guess, and another later tensor is clearly closer to the same earlier one.
+2. The pair is a guess and far apart, but its readers show no trace of that.
+3. Its readers do clearly worse on the earlier model's value than on their own. So it is in
+   another order or scale, which they undo.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -28,7 +35,8 @@ from graphlab.support.notes import Note, remark_of
 
 STRETCH_BYTES = 64 << 20  # Of one model's activations.
 _LEAST_BYTES_IF_UNKNOWN = STRETCH_BYTES >> 8
-_UNLIKE = 0.25  # A guessed pair with such an error is none, if its readers show no trace of it.
+_FAR_APART = 0.25
+_CLEARLY, _ROUNDING = 5, 1e-5  # A factor between two errors, and an error that tells nothing.
 
 _STANDS_IN = Reason("stands_in", "It takes the other model's value for a tensor.")
 
@@ -48,6 +56,11 @@ class _Pair(NamedTuple):
     expected: Values
     actual: Values
     apart: Distance
+
+
+class _StandIns(NamedTuple):
+    model: Model
+    tensors: dict[Tensor, Tensor]  # By the tensor whose readers now read it.
 
 
 class StretchRunner:
@@ -72,7 +85,9 @@ class StretchRunner:
         return found
 
     def keep_only_for(self, tensors: Collection[Tensor]) -> None:
-        piece = _cut(self.side.graph, self._known, [*map(self.side.settled, tensors)])
+        # A scalar zero may only order effects, as a TensorArray's flow does. Those must run again.
+        known = [t for t, (first, *_) in self._known.items() if first.ndim or first != 0.0]
+        piece = _cut(self.side.graph, {*self.fed, *known}, [*map(self.side.settled, tensors)])
         self._known = self.fed | {tensor: self._known[tensor] for tensor in piece.inputs}
 
     def compute(self, model: Model, known: Known, wanted: Collection[Tensor]) -> Known:
@@ -115,7 +130,7 @@ class Stretches:
         start, put_off = 0, list[Counterpart]()
         for end in self._ends():
             now, later = [*put_off, *self._counterparts[start:end]], self._counterparts[end:]
-            pairs, put_off = self._pair(now, is_last=not later)
+            pairs, put_off = self._pair(now, later)
             start, later = end, [*put_off, *later]
             self._before.keep_only_for([old for each in later for old in each.earlier])
             self._after.keep_only_for(coming := [each.later for each in later])
@@ -142,9 +157,9 @@ class Stretches:
         yield len(sizes)
 
     def _pair(
-        self, now: Sequence[Counterpart], *, is_last: bool
+        self, now: Sequence[Counterpart], later: Sequence[Counterpart]
     ) -> tuple[dict[Tensor, _Pair], list[Counterpart]]:
-        """Also returns the doubtful pairs that wait for their readers, in a later stretch."""
+        """Also returns the doubtful pairs that wait for a reader or rival in a later stretch."""
         expected = self._before.values([old for each in now for old in each.earlier])
         actual = self._after.values([each.later for each in now])
         pairs = {
@@ -152,50 +167,90 @@ class Stretches:
             for each in now
             if each.later in actual and (pair := _closest(each, expected, actual[each.later]))
         }
-        put_off: list[Counterpart] = []
-        errors = {self._after.side.settled(t): p.apart.error for t, p in pairs.items()}
+        side, put_off, held = self._after.side, list[Counterpart](), 0
+        errors = {side.settled(new): pair.apart.error for new, pair in pairs.items()}
+        least: dict[Tensor, float] = {}
+        for pair in pairs.values():
+            least[pair.earlier] = min(pair.apart.error, least.get(pair.earlier, np.inf))
+        contested = {old for each in later for old in each.earlier}
         for each in reversed(now):
-            end = self._after.side.settled(each.later)
-            if each.is_guess and errors.get(end, 0) > _UNLIKE:
-                following = _next_errors(self._after.side.graph, end, errors)
-                if waits := not (following or is_last):
-                    put_off.insert(0, each)
-                if waits or max(following, default=np.inf) < errors[end] / 100:
-                    del pairs[each.later], errors[end]
+            if (pair := pairs.get(each.later)) is None or pair.apart.error <= _ROUNDING:
+                continue
+            error, end = pair.apart.error, side.settled(each.later)
+            is_none = each.is_guess and error > _CLEARLY * least[pair.earlier]  # Rule 1.
+            waits = each.is_guess and pair.earlier in contested
+            if error > _FAR_APART:
+                following = [errors[reader] for reader in _next_among(side.graph, end, errors)]
+                is_none |= each.is_guess and max(following, default=np.inf) < error / 100  # Rule 2.
+                waits |= bool(later) and not following
+            if waits := waits and not is_none and held < STRETCH_BYTES / 2:
+                put_off.insert(0, each)
+                held += sum(array.nbytes for array in pair.expected.arrays)
+            if waits or is_none:
+                del pairs[each.later], errors[end]
         return pairs, put_off
 
     def _with_own_errors(
         self, pairs: Mapping[Tensor, _Pair], coming: Sequence[Tensor]
     ) -> Iterator[LayerPair]:
         side = self._after.side
+        self._has_differed |= any(pair.apart.error for pair in pairs.values())
+        given = self._given | self._as_given(pairs)
+        own, stand_ins = self._own_errors(pairs, given)
+        if undone := self._undone(pairs, own):
+            pairs = {new: pair for new, pair in pairs.items() if new not in undone}
+            given = self._given | self._as_given(pairs)
+            own, stand_ins = self._own_errors(pairs, given)
+        known = [*self._after.fed, *stand_ins.tensors.values()]
+        needed = set(_cut(stand_ins.model.graph, known, [*map(side.settled, coming)]).inputs)
+        self._given = {t: arrays for t, arrays in given.items() if stand_ins.tensors[t] in needed}
+        return (LayerPair(pair.earlier, new, pair.apart, own[new]) for new, pair in pairs.items())
+
+    def _as_given(self, pairs: Mapping[Tensor, _Pair]) -> Known:
+        side, given = self._after.side, Known()
         for new, pair in pairs.items():
             stored = pair.expected.stored_like(pair.actual)
-            is_size = not stored[0].ndim and stored[0].dtype.kind != "f"
-            if not is_size and (new not in side.fed or new in side.dequantized):
-                self._given |= dict.fromkeys(side.as_held(new), stored)
-        self._has_differed |= any(pair.apart.error for pair in pairs.values())
-        own = self._run_alone([*pairs], coming)
+            # A scalar that agrees is computed again, as it may be a size or only order effects.
+            is_data = stored[0].ndim or pair.apart.error
+            if is_data and (new not in side.fed or new in side.dequantized):
+                given |= dict.fromkeys(side.as_held(new), stored)
+        return given
+
+    def _own_errors(
+        self, pairs: Mapping[Tensor, _Pair], given: Known
+    ) -> tuple[dict[Tensor, float | None], _StandIns]:
+        """Compute each tensor from the earlier model's values for those that it follows from."""
+        side, found = self._after.side, dict(self._after.fed)
+        model, tensors = stand_ins = _with_stand_ins(side.model, given)
+        if not self._has_differed:
+            return dict.fromkeys(pairs, 0.0), stand_ins
+        known = self._after.fed | {tensors[t]: arrays for t, arrays in given.items()}
+        try:
+            found |= self._after.compute(model, known, [*map(side.settled, pairs)])
+        except (RunError, GraphlabError) as error:
+            self.no_own_error = self.no_own_error or remark_of(error)
+        errors: dict[Tensor, float | None] = dict.fromkeys(pairs)
         for new, pair in pairs.items():
-            own_error = None if self._has_differed else 0.0
-            if (arrays := own.get(side.settled(new))) is not None:
+            if (arrays := found.get(side.settled(new))) is not None:
                 values = pair.actual._replace(arrays=arrays)
                 if values.is_like(pair.expected):
-                    own_error = distance(pair.expected, values).error
-            yield LayerPair(pair.earlier, new, pair.apart, own_error)
+                    errors[new] = distance(pair.expected, values).error
+        return errors, stand_ins
 
-    def _run_alone(self, now: Sequence[Tensor], coming: Sequence[Tensor]) -> Known:
-        """Compute each tensor from the earlier model's values for those that it follows from."""
-        side, found = self._after.side, {}
-        model, stand_ins = _with_stand_ins(side.model, self._given)
-        known = self._after.fed | {stand_ins[t]: arrays for t, arrays in self._given.items()}
-        if self._has_differed:
-            try:
-                found = self._after.compute(model, known, [*map(side.settled, now)])
-            except (RunError, GraphlabError) as error:
-                self.no_own_error = self.no_own_error or remark_of(error)
-        needed = set(_cut(model.graph, known, [*map(side.settled, coming)]).inputs)
-        self._given = {t: arrays for t, arrays in self._given.items() if stand_ins[t] in needed}
-        return self._after.fed | found
+    def _undone(
+        self, pairs: Mapping[Tensor, _Pair], own: Mapping[Tensor, float | None]
+    ) -> set[Tensor]:
+        """Rule 3. What leads to such a tensor is judged by the same readers."""
+        side, undone = self._after.side, set()
+        kept = {side.settled(new): new for new in pairs}
+        for new, pair in reversed([*pairs.items()]):
+            if pair.apart.error > _ROUNDING and not pair.apart.non_finite:
+                readers = [kept[t] for t in _next_among(side.graph, side.settled(new), kept)]
+                built_up = max([_ROUNDING, *(pairs[reader].apart.error for reader in readers)])
+                harm = max((own[reader] or 0 for reader in readers), default=0)
+                if min(harm, pair.apart.error) > _CLEARLY * built_up:
+                    undone.add(kept.pop(side.settled(new)))
+        return undone
 
 
 def _closest(
@@ -211,13 +266,13 @@ def _closest(
     return best
 
 
-def _next_errors(graph: Graph, tensor: Tensor, errors: Mapping[Tensor, float]) -> list[float]:
-    """Return the errors of the nearest tensors that follow from this one."""
+def _next_among(graph: Graph, tensor: Tensor, tensors: Collection[Tensor]) -> list[Tensor]:
+    """Return the nearest of the tensors that follow from this one."""
     pending, found = graph.readers(tensor.node), []
     seen = set(pending)
     for node in pending:  # It grows.
-        if Tensor(node) in errors:
-            found.append(errors[Tensor(node)])
+        if Tensor(node) in tensors:
+            found.append(Tensor(node))
         else:
             pending += (further := [each for each in graph.readers(node) if each not in seen])
             seen.update(further)
@@ -242,9 +297,7 @@ def _set_up(model: Model, piece: Piece) -> Piece:
     return piece._replace(nodes=nodes, bodies=bodies)
 
 
-def _with_stand_ins(
-    model: Model, tensors: Collection[Tensor]
-) -> tuple[Model, dict[Tensor, Tensor]]:
+def _with_stand_ins(model: Model, tensors: Collection[Tensor]) -> _StandIns:
     """Put an identity after each tensor, so that it can be computed while its readers are fed."""
     graph, edit, edges = model.graph, Edit(model), model.graph.edges
     stand_ins: dict[Tensor, Tensor] = {}
@@ -257,4 +310,4 @@ def _with_stand_ins(
     moves = np.array([each in stand_ins for each in sources], bool) & ~is_output[edges.dst]
     new_sources = [stand_ins[sources[row]].node for row in np.flatnonzero(moves).tolist()]
     edit.disconnect(moves).connect(new_sources, 0, edges.dst[moves], edges.dst_port[moves])
-    return (apply(edit, protect_roots=False).model if stand_ins else model), stand_ins
+    return _StandIns(apply(edit, protect_roots=False).model if stand_ins else model, stand_ins)

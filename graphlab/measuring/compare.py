@@ -102,8 +102,15 @@ def _notes(
     notes: list[str] = []
     for row in broken:
         text = "The first NaN or infinity is in {name!r}, in {where}."
-        where = {"before": before.name, "after": after.name}.get(row.non_finite, "both models")
+        names = {"before": before.name, "after": after.name}
+        if before.name == after.name:
+            names = {"before": "the first model", "after": "the second model"}
+        where = names.get(row.non_finite, "both models")
         notes.append(Note("non_finite", text, name=row.name, where=where))
+    if layers.lost_outputs:
+        text = "Outputs of {after} that could not be compared: {outputs}."
+        outputs = listing(list(map(repr, layers.lost_outputs)))
+        notes.append(Note("lost_outputs", text, after=after.name, outputs=outputs))
     worst = max(layers.rows, key=lambda row: row.own_error or 0)
     if not any(row.error for row in layers.rows):
         notes.append(Note("no_error", "Every matched tensor holds the same values."))
@@ -130,15 +137,17 @@ def _notes(
 def _time_by_module(
     models: Sequence[Model], fed: Sequence[Mapping[str, Any]], workload: Workload
 ) -> pd.DataFrame:
-    """The greatest loss comes first. A model that the runtime cannot profile has no times."""
-    columns = {}
+    """The greatest loss comes first. A module whose kernels were not found has no time."""
+    columns, is_whole = {}, {}
     for label, model, inputs in zip(("before", "after"), models, fed, strict=True):
         device = workload.device if format_of(model).runtime.uses_gpus else "cpu"
         timeout, may_act = workload.timeout, workload.allow_side_effects
         times = profile(model, inputs, device=device, timeout=timeout, allow_side_effects=may_act)
-        times = times.dropna(subset="seconds")
-        columns[label] = times.groupby("module")["seconds"].sum().astype(float)
-    table = pd.DataFrame(columns).fillna({label: 0 for label, s in columns.items() if len(s)})
+        unseen = times["module"][times["calls"].isna()]
+        timed = times[times["seconds"].notna() & ~times["module"].isin(unseen)]
+        columns[label] = timed.groupby("module")["seconds"].sum().astype(float)
+        is_whole[label] = unseen.empty
+    table = pd.DataFrame(columns).fillna({label: 0 for label in columns if is_whole[label]})
     table["change"] = table["after"] - table["before"]
     return table.sort_values("change", ascending=False).rename_axis("module").reset_index()
 

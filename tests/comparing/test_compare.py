@@ -1,14 +1,17 @@
 """`compare`, against numpy, the real converters and ONNX Runtime's own debugger."""
 
+import sys
 import tracemalloc
 import warnings
 
 import numpy as np
 import onnx
+import pandas as pd
 import pytest
 
 import graphlab as gl
 from graphlab.comparing import stretches
+from graphlab.comparing.distance import Values, distance
 from graphlab.support.notes import code_of
 from tests.backends.onnx.models import parse
 from tests.comparing import networks
@@ -219,11 +222,130 @@ def test_a_layer_that_took_in_the_next_stands_for_that_one():
     assert table["error"].max() < 1e-6 and table.attrs["share_matched"] == 2 / 3
 
 
-def test_another_layout_under_the_same_name_is_no_counterpart():
-    header = "(float[2, 3] x) => (float[3, 2] y)"
-    before = model("a = Neg(x) y = Transpose(a)", header)
-    table = gl.compare(before, model("a = Transpose(x) y = Neg(a)", header))
+@pytest.mark.parametrize("shape", ["2, 3, 4", "3, 3, 4"])
+def test_another_layout_under_the_same_name_is_no_counterpart(shape):
+    header, swap = f"(float[{shape}] x) => (float[A, B, 4] y)", "Transpose<perm=[1, 0, 2]>"
+    before = model(f"a = Neg(x) b = Exp(a) y = {swap}(b)", header)
+    table = gl.compare(before, model(f"t = {swap}(x) a = Neg(t) b = Exp(a) y = Abs(b)", header))
     assert (table["name"].tolist(), codes(table)[0]) == (["y"], "no_error")
+
+
+def test_a_scale_that_the_next_layer_undoes_is_no_error_and_hides_none():
+    def network(scale, shift):
+        constants = {"s": scale, "t": 1 / scale, "k": shift}
+        body = "a = Mul(x, s) b = Relu(a) c = Mul(b, t) d = Add(c, k) y = Neg(d)"
+        return model(body, **{name: np.float32(value) for name, value in constants.items()})
+
+    table = gl.compare(network(1, 0), network(4, 0.03), {"x": [3]}).set_index("name")
+    assert table["own_error"].to_dict() == pytest.approx({"c": 0, "d": 0.01, "y": 0}, abs=1e-6)
+
+
+def test_a_fault_that_later_layers_damp_keeps_its_row():
+    def network(scale):
+        return model("a = Mul(x, s) y = Add(a, k)", s=np.float32(scale), k=np.float32(1e4))
+
+    table = gl.compare(network(1), network(2), {"x": [3]})
+    assert table["own_error"].tolist() == [1, 0]
+
+
+def test_an_output_of_another_shape_is_named():
+    header = "(float[N] x) => (float[M] y)"
+    before = model("a = Neg(x) y = Identity(a)", header)
+    table = gl.compare(before, model("a = Neg(x) y = Concat<axis=0>(a, a)", header))
+    assert table["name"].tolist() == ["a"] and codes(table)[0] == "lost_outputs"
+
+
+def test_an_index_that_differs_does_not_count_for_its_reader():
+    def lookup(op):
+        body = f"a = {op}<keepdims=0>(x) y = Gather(k, a)"
+        return model(body, "(float[N] x) => (float y)", k=np.float32([1, 5]))
+
+    table = gl.compare(lookup("ArgMax"), lookup("ArgMin"), {"x": [1, 2]})
+    assert (table["error"].tolist(), table["own_error"].tolist()) == ([1, 0.8], [1, 0])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "error", "non_finite"),
+    [
+        ([2, -3e38], [3, -9998], 0.5, ""),  # A mask that was cut to -1e4, with its score.
+        ([2, -np.inf], [3, -65504], 0.5, ""),
+        ([2, -1e9], [3, -65504], 0.5, ""),
+        ([2, -1e9], [3, -np.inf], 0.5, ""),
+        ([2, -7e4], [2, -np.inf], np.inf, "after"),  # An overflow of float16.
+        ([2e200, 0], [3e200, 0], 0.5, ""),
+        ([2e-200, 0], [3e-200, 0], 0.5, ""),
+    ],
+)
+def test_masks_overflows_and_the_ends_of_float64(old, new, error, non_finite):
+    found = distance(*(Values([np.float64(each)]) for each in (old, new)))
+    assert (found.error, found.non_finite) == (pytest.approx(error), non_finite)
+
+
+def test_a_nan_among_the_inputs_is_not_put_on_a_layer():
+    same = model("y = Neg(x)")
+    assert gl.compare(same, same, {"x": [np.nan]}).attrs["first_non_finite"] == "x"
+
+
+def test_a_random_op_draws_alike_when_an_earlier_one_is_gone():
+    both = "r = RandomNormalLike(x) y = Add(x, r)"
+    header = "(float[N] x) => (float[N] z, float[N] y)"
+    table = gl.compare(model(f"z = RandomUniformLike(x) {both}", header), model(both))
+    assert table.set_index("name")["error"].to_dict() == {"r": 0, "y": 0}
+
+
+@pytest.mark.parametrize("stretch", [1, stretches.STRETCH_BYTES])
+def test_a_tensor_array_is_written_before_it_is_read(stretch, monkeypatch):
+    tf = pytest.importorskip("tensorflow")
+
+    def network(scale):
+        with tf.Graph().as_default() as graph:
+            x = tf.multiply(tf.compat.v1.placeholder(tf.float32, [1, 2], "x"), scale, "a")
+            handle, flow = tf.raw_ops.TensorArrayV3(size=1, dtype=tf.float32, element_shape=[2])
+            flow = tf.raw_ops.TensorArrayScatterV3(
+                handle=handle, indices=[0], value=x, flow_in=flow
+            )
+            tf.raw_ops.TensorArrayReadV3(
+                handle=handle, index=0, flow_in=flow, dtype=tf.float32, name="read"
+            )
+        return gl.load(graph.as_graph_def(), fetch="read")
+
+    monkeypatch.setattr(stretches, "STRETCH_BYTES", stretch)
+    table = gl.compare(network(1.0), network(1.125), {"x": [[1, 2]]}).set_index("name")
+    assert table.loc["read", ["error", "own_error"]].tolist() == [0.125, 0]
+
+
+def test_a_keras_like_export_counts_once_and_its_bias_is_not_blamed(tmp_path):
+    tf = pytest.importorskip("tensorflow")
+    module, spec = tf.Module(), tf.TensorSpec(X.shape, name="x")
+    module.kernel = tf.Variable(weights()[0])
+
+    def network(x):
+        y = tf.nn.bias_add(tf.matmul(x, module.kernel, name="product"), [0.01] * 8, name="biased")
+        return {"y": tf.tanh(y, "active")}
+
+    module.serve = tf.function(network, input_signature=[spec], autograph=False)
+    signatures = {"serving_default": module.serve, "serve": module.serve}
+    tf.saved_model.save(module, str(tmp_path), signatures)
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path), ["serving_default"])
+    lite = converter.convert()
+    for name in ("serve_x", "serving_default_x"):
+        table = gl.compare(tmp_path, lite, {name: 0 * X}).set_index("name")
+        assert table.attrs["tensors"] < 8 and table["own_error"]["biased"] == 0
+    assert gl.compare(lite, tmp_path)["own_error"].max() < 1e-5
+
+
+def test_models_that_are_far_apart_need_no_more_memory(monkeypatch):
+    def chain(name, first):
+        steps = " ".join(f"{name}{i + 1} = Neg({name}{i})" for i in range(40))
+        return model(f"{name}0 = {first}(x) {steps} y = Neg({name}40)")
+
+    models, x = (chain("a", "Abs"), chain("b", "Neg")), np.ones(1 << 18, np.float32)
+    monkeypatch.setattr(stretches, "STRETCH_BYTES", 4 * x.nbytes)
+    tracemalloc.start()
+    table = gl.compare(*models, {"x": x})
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert table["error"].tolist() == [2] * 42 and peak < 40 * x.nbytes
 
 
 def test_random_ops_draw_alike_and_branches_are_compared_by_their_results():
@@ -269,6 +391,18 @@ def test_timing_says_which_module_lost_time():
     assert (first["module"], first["before"]) == ("slow", 0) and first["change"] > 0
     assert "time_lost" in codes(table)
     assert gl.plots.time_by_module(table).layout.yaxis.ticktext[0] == "slow"
+
+
+def test_a_module_whose_kernels_were_not_found_has_no_time(monkeypatch):
+    def profile(model, *_, **__):
+        found = [1, 1] if model is before else [1, None]
+        return pd.DataFrame({"module": ["a", "b"], "seconds": found, "calls": found})
+
+    before = model("y = Neg(x)")
+    monkeypatch.setattr(sys.modules[gl.compare.__module__], "profile", profile)
+    table = gl.compare(before, model("y = Neg(x)"), timing=True)
+    assert [row["after"] for row in table.attrs["timing"]] == [1, None]
+    assert "time_gained" not in codes(table)
 
 
 def test_a_tflite_models_variables_are_set_up():
