@@ -25,7 +25,7 @@ def next_step(session: Session) -> NextStep:
     """What has changed is checked before anything else changes."""
     trace = session.trace
     table = session.verdicts(trace)
-    verdicts = Verdicts([], trace.steps["status"].tolist())
+    verdicts = Verdicts([], [step.status for step in trace])
     if table is not None:
         verdicts = Verdicts.of(trace, table)
     rows = verdicts.rows or ()

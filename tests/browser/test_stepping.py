@@ -142,6 +142,8 @@ def test_preview_one_node_and_the_code_that_replays_them(lab):
     lab.tab("Preview")
     lab.click("list:remove_unused_ops")
     expect(lab.rows().filter(has_text="removed")).to_have_count(2)
+    lab.out.locator(".gl-explorer").scroll_into_view_if_needed()
+    expect(lab.rows().first).to_be_in_viewport()
     assert lab.value("len(ex.trace)") == 1
 
     lab.field("Pass").select_option("remove_unused_ops")
@@ -222,6 +224,8 @@ def test_keys_go_to_the_menus_and_not_to_the_notebook(lab):
 
 def test_the_next_step_leads_to_a_verified_model_and_tune_adds_its_steps(lab):
     lab.run("ex = gl.explore('onnx_branches'); ex")
+    lab.field("Find a node").wait_for()
+    assert lab.out.locator(":is(button, input, select):visible").count() <= 20
     lab.button("Next: Simplify").dblclick()
     lab.button("Next: Verify").click()
     expect(lab.out.locator(".gl-headline")).to_contain_text("outputs equal")

@@ -20,10 +20,10 @@ def opened(_browser, tmp_path):
     """Any page error, dialog or outside request fails the test."""
     page, faults = _browser
 
-    def open_report(subject):
+    def open_report(subject, **options):
         page.set_viewport_size({"width": 1280, "height": 720})
         page.emulate_media(media="screen")
-        page.goto(gl.report(subject, tmp_path / "r.html").as_uri())
+        page.goto(gl.report(subject, tmp_path / "r.html", **options).as_uri())
         expect(page.locator(".gl-plot:not(:has(.main-svg))")).to_have_count(0)
         expect(page.locator("output")).to_contain_text("1 to")
         return page
@@ -47,7 +47,8 @@ def first_row(page, query):
 def test_the_first_screen_has_the_verdict_the_figures_and_the_map(opened):
     trace = gl.run(gl.datasets.load("two_towers"))
     page = opened(trace)
-    for part in (".verdict", ".figures", ".map > div > svg"):
+    assert page.locator("#summary li:visible").count() == 5
+    for part in (".verdict", "#summary .findings:visible", ".figures", ".map > div > svg"):
         box = page.locator(part).bounding_box()
         assert box["height"] > 40
         assert box["y"] + box["height"] <= 720
@@ -127,6 +128,23 @@ def test_the_runs_of_a_sweep_can_be_sorted_and_all_are_printed(opened):
     assert after.all_text_contents() == ["4", "3", "2", "1", "0", ""]
     page.emulate_media(media="print")
     assert after.count() == 31
+    page.emulate_media(media="screen")
+    assert first_row(page, "error")[0] == "broken.pb"
+
+
+def test_no_table_of_a_comparison_leaves_its_column_on_screen_or_paper(opened):
+    model = gl.datasets.load("onnx_branches")
+    traces = [gl.run(model, name) for name in ("cleanup", "model_pruner", "inference")]
+    blank = {"verdict": "equal", "tensor": None, "max_error": None, "culprit": None}
+    steps = [trace.steps.reset_index()[["step", "pass"]][1:] for trace in traces]
+    verdicts = [table.assign(**blank, detail="Compared it. " * 20) for table in steps]
+    page = opened(traces, verification=verdicts)
+    too_wide = """(tables) => tables.filter((table) =>
+        table.offsetWidth > table.closest(".columns > *").offsetWidth + 1).length"""
+    for media in ("screen", "print"):
+        page.emulate_media(media=media)
+        assert page.locator(".columns table").count() >= 6
+        assert page.locator(".columns table").evaluate_all(too_wide) == 0
 
 
 def test_hostile_names_stay_text_in_a_report(opened, tmp_path):

@@ -11,6 +11,9 @@ import graphlab as gl
 from graphlab.backends.running import child
 from graphlab.cli import main
 from graphlab.costing import run
+from graphlab.reporting.figures import PEAK
+from graphlab.reporting.performance import estimated_gains
+from graphlab.support.wording import duration
 from tests import graphs
 from tests.backends.onnx.models import parse
 from tests.measuring.timed_models import steady_times
@@ -191,3 +194,18 @@ def test_the_headline_names_an_output_that_did_not_run(run_of, monkeypatch):
     headline = run_of(trace, benchmark=times)["headline"]
     assert "in the part that ran" in headline
     assert headline.endswith("`network` did not run")
+
+
+def test_each_pipelines_time_is_shown_with_its_own_baseline(trace, tmp_path, monkeypatch):
+    steady_times(monkeypatch, [0.5])
+    times = gl.benchmark(trace, progress=False)
+    page = gl.report([trace, trace[:2]], tmp_path / "r.html", benchmark=[times, None]).read_text()
+    assert f"\N{MINUS SIGN}50%, from {duration(times['seconds'].iloc[0])}" in page
+
+
+def test_a_slight_change_is_a_share_in_the_table_and_no_news_in_the_headline():
+    steps = [
+        {"flops": None, "peak_bytes": size, "peak_share": 1}
+        for size in (46 * 10**8 + 576, 46 * 10**8)
+    ]
+    assert (PEAK.share(*steps), list(estimated_gains({"steps": steps}))) == ("≈ 0%", [])

@@ -165,6 +165,8 @@ def test_the_rows_of_a_comparison_select_their_nodes(ex):
         selected.append(ex.selection)
     assert selected == gl.diff(*(trace.model for trace in ex.branches))["name"].tolist()
     assert "nodes 5 4 3 \N{MINUS SIGN}1" in words(view._summary)
+    changes = view._differences.rows.set_index("name")["change"]
+    assert (changes["i"], changes["a"]) == ("only in branch 1", "only in branch 0")
 
 
 def test_an_id_from_a_table_can_be_typed_as_an_option(ex):

@@ -5,7 +5,7 @@ import pytest
 import graphlab as gl
 from graphlab.widgets import session
 from graphlab.widgets.next_step import next_step
-from tests import graphs
+from tests import corpus, graphs
 from tests.widgets.gestures import onnx_model
 
 
@@ -62,3 +62,15 @@ def test_a_difference_leads_to_its_step_and_node():
     take(ex, "Verify")
     take(ex, "Find the cause")
     assert (ex.step, ex.selection, ex.tab) == (1, "neg", "Graph")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "entry", corpus.entries("graphdef", "metagraph", "savedmodel", "onnx", "tflite")
+)
+def test_the_first_step_of_a_public_model_can_be_taken(entry):
+    explorer = session.Session()
+    explorer.load(entry["path"])
+    first = next_step(explorer)
+    first.take()
+    assert first.tab != "Graph" or next_step(explorer).label != first.label
