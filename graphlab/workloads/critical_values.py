@@ -19,6 +19,7 @@ from graphlab.core.walks import adjacency, reach
 _COMPARISONS = (ops.Less, ops.LessEqual, ops.Greater, ops.GreaterEqual, ops.Maximum, ops.Minimum)
 _POLES = (ops.Sqrt, ops.Rsqrt, ops.Log, ops.Reciprocal, ops.Normalization)
 _MOST_READERS = 100
+_STEEPEST = 2
 _MOST_VALUES = 8  # A constant with more is a weight.
 _MOST_HOPS, _MOST_STEPS_BACK = 3, 8
 _WHOLE_NUMBERS = {"float16": 2**11, "bfloat16": 2**8, "float32": 2**24}  # How far each holds all.
@@ -34,19 +35,23 @@ _UNDO: dict[type[ops.Op], _Undo] = {
 
 
 class CriticalValue(NamedTuple):
-    """What values or sizes are held against."""
+    """What values or sizes are held against.
 
-    kind: str  # A "threshold", a "match", a table's "rows", a "pole" at zero, or a dtype's "limit".
+    That is a "threshold", a "match", a table's "rows", a "pole" at zero, a dtype's "limit", or the
+    "steps" of rounding.
+    """
+
+    kind: str
     number: float = 0
 
 
 def of_all(by_model: Sequence[Sequence[CriticalValue]]) -> list[CriticalValue]:
-    """Join those of several forms of a model. A limit that all have is not theirs to answer for."""
+    """Join those of several forms of a model. Limits and steps count only if one lacks them."""
     return [
         mark
         for marks in by_model
         for mark in marks
-        if mark.kind != "limit" or not all(mark in others for others in by_model)
+        if mark.kind not in ("limit", "steps") or not all(mark in others for others in by_model)
     ]
 
 
@@ -124,6 +129,10 @@ class CriticalValues:
         operand = self._origin(graph.inputs(reader)[port])
         if self._poles[reader]:
             yield CriticalValue("pole")
+        elif self._floors[reader]:
+            yield CriticalValue("steps")
+        elif reader in self._bends:
+            yield from (CriticalValue("threshold", number) for number in self._bends[reader])
         elif self._lookups[reader]:
             if port < 2 and (rows := self._rows(operand)):
                 yield CriticalValue("rows", rows)
@@ -193,6 +202,21 @@ class CriticalValues:
         return self._select(*_POLES)
 
     @cached_property
+    def _floors(self) -> Mask:
+        return self._select(ops.Floor)
+
+    @cached_property
+    def _bends(self) -> dict[int, list[float]]:
+        """By activation: those of its attributes that are too large to be a slope."""
+        nodes = np.flatnonzero(self._select(ops.Activation) & ~self._select(ops.Unary)).tolist()
+        settings = {n: self._model.source.attributes(self._graph, n).values() for n in nodes}
+        found = {
+            node: [n for n in values if isinstance(n, float) and _STEEPEST < abs(n) < np.inf]
+            for node, values in settings.items()
+        }
+        return {node: numbers for node, numbers in found.items() if numbers}
+
+    @cached_property
     def _lookups(self) -> Mask:
         return self._select(ops.Lookup) & ~self._select(ops.Slice)
 
@@ -215,7 +239,9 @@ class CriticalValues:
 
     @cached_property
     def _turning(self) -> Mask:
-        return (self._compares | self._poles | self._lookups | self._casts) & self._graph.ops
+        bends = self._floors | self._graph.mask(list(self._bends))
+        others = self._compares | self._poles | self._lookups | self._casts
+        return (bends | others) & self._graph.ops
 
     @cached_property
     def _flow(self) -> tuple[Ids, Ids]:

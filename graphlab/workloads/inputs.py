@@ -124,6 +124,8 @@ def _aims(
     is_float = dtype.kind == "f"
     if is_float and CriticalValue("pole") in critical:
         yield Choice("normal", 0, _NEAR_ZERO)
+    if is_float and CriticalValue("steps") in critical:
+        yield Choice("halves", -_USUAL_RANGE, _USUAL_RANGE)
     for kind, number in critical:
         if kind == "match" and (is_few or is_float or number not in (0, 1)):
             yield Choice("between", number, number)
@@ -159,6 +161,8 @@ def draw(
     elif how in ("length", "shorter"):
         values = generator.integers(length if how == "length" else 1, length, shape, endpoint=True)
         values.flat[:1] = length
+    elif how == "halves":
+        values = generator.integers(int(2 * low), int(2 * high), shape) / 2
     elif how in ("normal", "negative"):
         values = generator.normal(low, high, shape)
         values = -np.abs(values) if how == "negative" else values

@@ -51,8 +51,22 @@ from tests.verification.test_two_models import compare
             "a, float[2] b)",
             "b, float[2] a)",
         ),
+        (
+            """(float[N, 8] x) => (float[N, 8] y) {
+                a = ThresholdedRelu<alpha = 100.0>(x) y = Add(a, x) }""",
+            "100.0",
+            "200.0",
+        ),
+        (
+            "(float[N, 8] x) => (float[N, 8] y) <float half = {0.5}> { y = Round(x) }",
+            "y = Round(x)",
+            "a = Add(x, half) y = Floor(a)",
+        ),
     ],
-    ids=["size 1", "two sizes", "one name", "a bound", "a narrow cast", "a default", "order"],
+    ids=[
+        *("size 1", "two sizes", "one name", "a bound", "a narrow cast", "a default", "order"),
+        *("an attribute", "rounding"),
+    ],
 )
 def test_a_difference_that_plain_inputs_miss(text, old, new):
     assert compare(f"g {text}", f"g {text}").verdict == "equal"

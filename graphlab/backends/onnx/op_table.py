@@ -223,7 +223,7 @@ TABLE = op_table(
         "Min": means(ops.Minimum, _two, flops=count.variadic),
         "Sum": means(ops.AddN, lambda node, _: [node.inputs]),
         "Mean": like(ops.Elementwise, flops=lambda node: len(node.inputs) * node.written()),
-        "Acos Acosh Asin Asinh Atan Atanh Ceil Cosh Expm1 IsInf Log1p Round Shrink Sign "
+        "Acos Acosh Asin Asinh Atan Atanh Ceil Cosh Expm1 IsInf Log1p Round Sign "
         "Sinh Tan Xor CumProd CumSum "
         "Bernoulli RandomNormal RandomNormalLike RandomUniform RandomUniformLike": like(
             ops.Elementwise
@@ -235,7 +235,7 @@ TABLE = op_table(
         "Swish": means(ops.Silu, _silu),
         "Gelu": means(ops.Gelu, _gelu),
         "Celu Elu HardSigmoid HardSwish LeakyRelu Mish PRelu Selu Softplus Softsign "
-        "ThresholdedRelu": like(ops.Activation),
+        "Shrink ThresholdedRelu": like(ops.Activation),
         "Cast": means(ops.Cast, lambda n, _: (required(n, 0), DTYPE_NAMES[n.attributes["to"]])),
         "CastLike": means(ops.Cast, lambda n, f: (required(n, 0), f.type(required(n, 1)).dtype)),
         "QuantizeLinear": like(ops.Quantize, weights=[0]),
