@@ -172,7 +172,9 @@ class Run:
         examples = nodes if self.infers else self._alike[nodes]
         keys, index = np.unique(pair_keys(examples, ports), return_inverse=True)
         tensors = map(Tensor, (keys >> 32).tolist(), (keys & 0xFFFFFFFF).tolist())
-        return list(map(self._value_type, tensors)), index
+        types = list(map(self._value_type, tensors))
+        _, first, same = np.unique(list(map(id, types)), return_index=True, return_inverse=True)
+        return [types[at] for at in first.tolist()], same[index]
 
     def sizes(self, nodes: Ids, ports: Ids) -> Floats:
         """Return the bytes of some tensors, or NaN. Asking for few is quicker."""
@@ -223,8 +225,9 @@ class Run:
         if known.dtype == "resource":
             is_variable = self.model.graph.node_has(tensor.node, Trait.VARIABLE)
             return variable_type(self.model, tensor.node) if is_variable else _HANDLE
-        lacks_sizes = known.numbers is None or None in known.numbers[1:]
-        if self.infers and lacks_sizes and known.dtype != "string":
+        if self._is_sized or not self.infers or known.dtype == "string":
+            return known
+        if known.numbers is None or None in known.numbers[1:]:
             return known.completed_by(self.typing.of(tensor))
         return known
 

@@ -24,6 +24,7 @@ from graphlab.splitting.building import PieceBuilder
 from graphlab.splitting.result import Split
 from graphlab.support.arguments import takes, whole_number
 from graphlab.support.errors import LimitError, UsageError
+from graphlab.support.lazy import collector_paused
 from graphlab.support.notes import Note, join_notes
 from graphlab.workloads.machine import Machine, as_machine
 from graphlab.workloads.shapes import Shapes
@@ -33,6 +34,7 @@ __all__ = ["Split", "split"]
 
 
 @takes("Model")
+@collector_paused()
 def split(
     model: Model,
     into: int | Machine | None = None,

@@ -5,6 +5,7 @@
 2. A block is never cut. It holds a variable with its users, a loop or branch, the two ends of a
    control edge or of a tensor that cannot be an input, and whatever lies between these.
 3. Blocks are in the order of a depth-first walk, so a branch stays together and comes when needed.
+   Where long branches share many tensors, as towers do, they go level by level instead.
 """
 
 import re
@@ -25,6 +26,7 @@ from graphlab.costing.run import Run
 from graphlab.placement.tasks import grouped
 
 _MOST_REPEATED_BYTES = 1024
+_MANY_TENSORS = 32
 _NUMPY_DTYPES = re.compile(r"bool|string|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)")
 
 
@@ -233,11 +235,28 @@ class Blocks:
         hurries = place > (place[ends[0]] if ends else 0)
         hurries[group[self.is_measure & self.nodes]] = True
         hurries[group[self.is_input]] = False
-        key = place.tolist()
-        for at in np.array(order, np.int64)[hurries[order]].tolist():
-            key[at] = max((key[p] for p in producers[starts[at] : starts[at + 1]]), default=NONE)
-        rank: Ids = (np.array(key) * size + place)[group]
-        return rank
+        hurried = np.array(order, np.int64)[hurries[order]].tolist()
+
+        def ranks(place: Ids) -> Ids:
+            key = place.tolist()
+            for at in hurried:
+                key[at] = max(
+                    (key[p] for p in producers[starts[at] : starts[at + 1]]), default=NONE
+                )
+            return np.argsort(np.lexsort((place, key)))
+
+        def width(rank: Ids) -> float:
+            """How many tensors pass a place, on average."""
+            last, is_sent = rank.copy(), self.is_placed[edges.src]
+            np.maximum.at(last, src[is_sent], rank[dst[is_sent]])
+            return float((last - rank).mean())
+
+        best = ranks(place)
+        if width(best) > _MANY_TENSORS:
+            back = Edges.of(dst, 0, src, 0)
+            ahead = longest_paths(self.graph.mask([]), back, np.ones(len(src), bool))
+            best = min(best, ranks(np.argsort(np.lexsort((place, -ahead)))), key=width)
+        return best[group]
 
 
 def _inside_control_flow(graph: Graph) -> Mask:

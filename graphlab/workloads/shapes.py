@@ -3,16 +3,20 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from graphlab.core.dataflow import HANDS_ON_INPUT
 from graphlab.core.graph import Tensor
 from graphlab.core.meaning import symbols
 from graphlab.core.meaning.model_types import Typing
+from graphlab.core.meaning.sweep import Swept
 from graphlab.core.meaning.ties import completed
 from graphlab.core.model import Model
+from graphlab.core.traits import Trait
 from graphlab.core.types import Shape, Size, TensorType
 from graphlab.support.errors import UsageError, did_you_mean, listing, quoted
 from graphlab.support.notes import Note
@@ -31,7 +35,31 @@ _MOST_SIZE = 2**31 - 1
 
 def infer_types(model: Model, shapes: Shapes | None = None) -> Typing:
     """Return the types for inputs of these shapes. For some formats this starts a child process."""
-    return model.types.expected(input_types(model, shapes))
+    inputs = input_types(model, shapes)
+    proved = _all_proved(model, inputs) if inputs and model.types.asks_runtime else None
+    return model.types.expected(inputs) if proved is None else Typing(proved)
+
+
+def _all_proved(model: Model, inputs: Mapping[Tensor, TensorType]) -> Swept | None:
+    """Return the types if the ops' meanings give every size. A runtime has nothing to add."""
+    graph, source = model.graph, model.source
+    is_known = graph.op.where(source.dialect.table.__contains__) & ~graph.has(Trait.STATEFUL)
+    is_known |= graph.has(HANDS_ON_INPUT | Trait.CONSTANT | Trait.PLACEHOLDER | Trait.NO_OP)
+    if source.stores_all_shapes or not is_known[graph.alive].all():
+        return None
+    proved, numbers = model.types.proved_here, dict[str, Size]()
+    for tensor, known in inputs.items():
+        sizes = zip(proved(tensor).shape or (), known.numbers or (), strict=False)
+        numbers |= {name: n for name, n in sizes if isinstance(name, str) and n is not None}
+
+    @cache
+    def fixed(known: TensorType) -> TensorType | None:
+        shape = known.shape and tuple(symbols.substitute(size, numbers) for size in known.shape)
+        known = known.with_shape(shape)
+        return known if known.dtype and known.fixed_shape is not None else None
+
+    found = list(map(fixed, proved.values()))
+    return Swept(zip(proved, filter(None, found), strict=True)) if all(found) else None
 
 
 def with_stated_shapes(model: Model) -> Model:

@@ -189,6 +189,15 @@ def test_a_long_model_is_balanced_and_cut_where_it_is_narrow():
     assert pieces.speedup > 2.85
 
 
+def test_towers_that_share_weights_are_cut_across_without_a_runtime(monkeypatch):
+    model = gl.datasets.towers(2, depth=300)
+    monkeypatch.setattr(type(model.source), "ask_runtime", lambda *_: pytest.fail("It asked."))
+    pieces = gl.split(model, 2, {"x": (5, 8)})
+    assert 2 <= len(pieces.crossings) <= 4
+    assert set(pieces.crossings["bytes"]) == {160}
+    assert pieces.speedup > 1.9
+
+
 def test_no_cut_parts_a_kernel_of_the_profile_unless_it_must():
     model = layers([8, 8, 2, 8, 8])  # The narrowest place is inside the kernel.
     ids = model.nodes.query("op == 'MatMul'").index

@@ -17,10 +17,18 @@ from graphlab.backends.tensorflow.schema import full
 from graphlab.backends.tensorflow.session import LIBRARY, VARIABLE_OPS
 from graphlab.backends.tensorflow.values import decode_attribute, decode_tensor
 from graphlab.core.graph import Graph
-from graphlab.core.meaning.inferrer import Carried, Inferrer, Known, Question, is_small
+from graphlab.core.meaning.inferrer import (
+    Carried,
+    Inferrer,
+    Known,
+    Question,
+    SourceInferrer,
+    is_small,
+)
 from graphlab.core.meaning.model_types import Typing
 from graphlab.core.meaning.sweep import Swept, sweep
 from graphlab.core.model import Model
+from graphlab.core.source import Source
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import TensorType
 from graphlab.support.errors import MissingExtraError
@@ -30,15 +38,38 @@ _BYTES_A_NODE = 1 << 17  # A shape function may try to compute a huge constant.
 # By op: how many axes come before those of an item.
 _ARRAY_WRITES = {"TensorArrayWriteV3": 0, "TensorArrayScatterV3": 1}
 _ARRAY_READS = {"TensorArrayReadV3": 0, "TensorArrayGatherV3": 1}
+_ACTIVATIONS = ("Elu", "LeakyRelu", "Relu6", "Selu", "Softplus", "Softsign")  # Without a meaning.
 _LARGEST_SHAPE_BYTES = 1024  # Shape functions read the values of small tensors only.
+
+
+class LocalInferrer(SourceInferrer):
+    """What needs no TensorFlow. A large graph repeats itself, so like nodes share their answers."""
+
+    def __init__(self, source: Source, graph: Graph, question: Question) -> None:
+        super().__init__(source, graph, question)
+        own = np.arange(graph.size)
+        self.examples = np.where(graph.of_kind(Kind.ARGUMENT), own, source.alike(graph)).tolist()
+
+    def given(self, node: int) -> list[TensorType]:
+        return super().given(self.examples[node])
+
+    def ask(self, node: int, inputs: Sequence[Known | None]) -> list[Known]:
+        if self.graph.op[node] in _ACTIVATIONS and len(inputs) == 1 and inputs[0] is not None:
+            return [Known(inputs[0].type.completed_by(known)) for known in self.given(node)]
+        return super().ask(node, inputs)
+
+    def outputs(self, node: int, inputs: Sequence[Known | None]) -> list[Known] | None:
+        question = self.examples[node], *[each and each.key for each in inputs]
+        if (found := self.memory.get(question)) is None:
+            found = self.memory[question] = super().outputs(node, inputs)
+        return found
 
 
 def infer(model: Model, payload: GraphPayload, question: Question) -> Typing:
     graph, source = model.graph, model.source
-    here, outputs = source.inferrer(graph, question), outputs_by_node(model)
-    alike = np.where(graph.of_kind(Kind.ARGUMENT), np.arange(graph.size), source.alike(graph))
-    examples, given_of = alike.tolist(), cache(here.given)
-    given = {node: list(given_of(examples[node])) for node in np.flatnonzero(graph.alive).tolist()}
+    here, outputs = LocalInferrer(source, graph, question), outputs_by_node(model)
+    examples = here.examples
+    given = {node: list(here.given(node)) for node in np.flatnonzero(graph.alive).tolist()}
     for node in np.flatnonzero(graph.has(Trait.UNKNOWN)).tolist():
         read = source.output_type if question.trusts_file else source.declared_type
         given[node] = [read(graph, tensor) for tensor in outputs(node)]

@@ -8,7 +8,7 @@ import pandas as pd
 from graphlab.backends.tensorflow.dialect import TensorFlowDialect
 from graphlab.backends.tensorflow.document import Document
 from graphlab.backends.tensorflow.graph_links import colocating_edges, handle_edges
-from graphlab.backends.tensorflow.inferrer import infer
+from graphlab.backends.tensorflow.inferrer import LocalInferrer, infer
 from graphlab.backends.tensorflow.meta_roots import iterator_initializers
 from graphlab.backends.tensorflow.needs import unmet_needs
 from graphlab.backends.tensorflow.payload import AttributeKeys, GraphPayload
@@ -111,8 +111,10 @@ class TensorFlowSource(ModelSource, Crops):
     def declared_type(self, graph: Graph, tensor: Tensor) -> TensorType:
         return self._stated.declared_type(graph, tensor)
 
-    def ask_runtime(self, model: Model, question: Question) -> Typing:
+    def inferrer(self, graph: Graph, question: Question) -> LocalInferrer:
+        return LocalInferrer(self, graph, question)
 
+    def ask_runtime(self, model: Model, question: Question) -> Typing:
         return infer(model, self.payload, question)
 
     def weight_bytes(self, graph: Graph) -> int | None:

@@ -1,6 +1,7 @@
 """What follows when an edit may change a tensor's type: stored types go, and readers must fit."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from graphlab.core.meaning.draft import Draft
 from graphlab.core.meaning.symbols import broadcast_parts, symbols_in
 from graphlab.core.model import Model
 from graphlab.core.traits import Kind, Trait
+from graphlab.core.types import TensorType
 from graphlab.core.walks import reach_along
 from graphlab.support.errors import PassError
 
@@ -55,15 +57,21 @@ def stale_nodes(model: Model) -> Mask:
     graph, proved = model.graph, model.types.proved_here
     open_sizes = symbols_in(*(n for fed in model.fed_tensors for n in proved(fed).shape or ()))
 
-    def is_refuted(tensor: Tensor) -> bool:
-        known, stated = proved(tensor), model.types.stated(tensor)
+    @cache
+    def is_refuted(known: TensorType, node: int, port: int) -> bool:
+        stated = model.types.stated(Tensor(node, port))
         return known.contradicts(stated) or any(
             isinstance(number, int) and not open_sizes.isdisjoint(broadcast_parts(name))
             for size, number in zip(known.shape or (), stated.shape or (), strict=False)
             for name in symbols_in(size)
         )
 
-    refuted = [tensor.node for tensor in proved if proved[tensor].shape and is_refuted(tensor)]
+    alike = model.source.alike(graph).tolist()
+    refuted = [
+        node
+        for (node, port), known in proved.items()
+        if known.shape and is_refuted(known, alike[node], port)
+    ]
     refuted += _fixed_behind_open_inputs(model) if open_sizes else []
     stale = graph.has(Trait.RETYPED)
     return stale | _following(model, graph, int32(refuted)) if refuted else stale
