@@ -2,14 +2,18 @@
 
     python -m tests.benchmarks.pieces MODEL.onnx... [--shape NAME=SIZES]... [--seconds 10]
 
-Each piece has a process and a core, and hands its outputs on through a pipe. The whole runs on the
-first of these cores. ONNX Runtime's optimizer is on, as in the profile that the split balances.
+Each piece has a process and a core, and hands its outputs on through a queue in shared memory: a
+pipe would hold it up until the next had read. The whole runs on the first of these cores, in turns
+with the pieces, so that a change in the processor's speed falls on both. ONNX Runtime's optimizer
+is on, as in the profile that the split balances.
 """
 
 import multiprocessing
 import os
+import pickle
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -21,11 +25,37 @@ from graphlab.workloads.calls import running
 from graphlab.workloads.workload import Workload
 from tests.benchmarks.__main__ import markdown
 
-WARM_UP = 3
+WARM_UP, TURNS, SLOTS = 2, 4, 4
+CONTEXT = multiprocessing.get_context("spawn")
 
 
-def stage(path, core, feeds, sent, source, sink, seconds):
-    """The first stage makes the stream. The last one reports how many inputs a second arrived."""
+class Link:
+    """A queue from one process to another."""
+
+    def __init__(self, names, size):
+        self.names, self.count = names, 0
+        self.slots = [CONTEXT.RawArray("B", size + (1 << 16)) for _ in range(SLOTS)]
+        self.free, self.full = CONTEXT.Semaphore(SLOTS), CONTEXT.Semaphore(0)
+
+    def next_slot(self):
+        self.count += 1
+        return memoryview(self.slots[self.count % SLOTS]).cast("B")
+
+    def put(self, values):
+        content = pickle.dumps({name: values[name] for name in self.names}, protocol=5)
+        self.free.acquire()
+        self.next_slot()[: len(content)] = content
+        self.full.release()
+
+    def get(self):
+        self.full.acquire()
+        values = pickle.loads(self.next_slot())
+        self.free.release()
+        return values
+
+
+def stage(path, core, feeds, source, sink, parent):
+    """Run as many inputs as the parent asks for, after a warm-up, and tell it their time."""
     os.sched_setaffinity(0, {core})
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
@@ -33,39 +63,38 @@ def stage(path, core, feeds, sent, source, sink, seconds):
     inputs, outputs = (
         [e.name for e in each] for each in (session.get_inputs(), session.get_outputs())
     )
-    ends = []
-
-    def stream():
-        while len(ends) <= WARM_UP + 1 or time.perf_counter() < ends[WARM_UP] + seconds:
-            yield {}
-
-    for received in stream() if source is None else iter(source.recv, None):
-        values = feeds | received
-        results = session.run(None, {name: values[name] for name in inputs if name in values})
-        if sent is not None:
-            sink.send(
-                {name: value for name, value in zip(outputs, results, strict=True) if name in sent}
-            )
-        ends.append(time.perf_counter())
-    rate = (len(ends) - 1 - WARM_UP) / (ends[-1] - ends[WARM_UP])
-    sink.send(rate if sent is None else None)
+    for count in iter(parent.recv, None):
+        ends = []
+        for _ in range(WARM_UP + count):
+            values = feeds | (source.get() if source else {})
+            results = session.run(None, {name: values[name] for name in inputs if name in values})
+            if sink:
+                sink.put(dict(zip(outputs, results, strict=True)))
+            ends.append(time.perf_counter())
+        parent.send(ends[-1] - ends[WARM_UP - 1])
 
 
-def throughput(paths, feeds, crossing, seconds):
-    context = multiprocessing.get_context("spawn")
-    source, workers = None, []
-    for path, core in zip(paths, sorted(os.sched_getaffinity(0))[: len(paths)], strict=True):
-        reader, sink = context.Pipe(duplex=False)
-        sent = None if path == paths[-1] else crossing
-        arguments = (path, core, feeds, sent, source, sink, seconds)
-        workers.append(context.Process(target=stage, args=arguments, daemon=True))
-        workers[-1].start()
-        sink.close()
-        source = reader
-    rate = source.recv()
-    for worker in workers:
-        worker.join()
-    return rate
+@contextmanager
+def pipeline(paths, feeds, links):
+    """Yield a function that gives the seconds in which so many inputs leave the last stage."""
+    cores, ends, workers = sorted(os.sched_getaffinity(0)), [None, *links, None], {}
+    for at, path in enumerate(paths):
+        own, theirs = CONTEXT.Pipe()
+        arguments = (path, cores[at], feeds, ends[at], ends[at + 1], theirs)
+        workers[own] = CONTEXT.Process(target=stage, args=arguments, daemon=True)
+        workers[own].start()
+        theirs.close()
+
+    def stream(count):
+        for worker in workers:
+            worker.send(count)
+        return [worker.recv() for worker in workers][-1]
+
+    stream(1)
+    yield stream
+    for worker, process in workers.items():
+        worker.send(None)
+        process.join()
 
 
 def measure(path, sizes, seconds):
@@ -75,15 +104,23 @@ def measure(path, sizes, seconds):
         feeds = dict(calls[0].feeds)
     given = {name: value.shape for name, value in feeds.items()}
     pieces = gl.split(model, 2, given, seconds=gl.profile(model, feeds))
-    with tempfile.TemporaryDirectory() as folder:
-        whole = throughput([path], feeds, None, seconds)
-        split = throughput(pieces.save(folder), feeds, set(pieces.crossings["name"]), seconds)
+    link = Link(list(pieces.crossings["name"]), int(pieces.crossings["bytes"].sum()))
+    count = max(round(seconds / TURNS * pieces.throughput), 2)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        pipeline(pieces.save(folder), feeds, [link]) as in_pieces,
+        pipeline([path], feeds, []) as at_once,
+    ):
+        turns = [(at_once(count // 2), in_pieces(count)) for _ in range(TURNS)]
+    whole = TURNS * (count // 2) / sum(turn[0] for turn in turns)
+    split = TURNS * count / sum(turn[1] for turn in turns)
     return {
         "model": path.name,
         "whole, a second": whole,
         "pieces, a second": split,
         "predicted": pieces.throughput,
-        "gain": split / whole,
+        "error (target: within 15%)": f"{split / pieces.throughput - 1:+.0%}",
+        "gain (target: at least 1.7)": split / whole,
         "predicted gain": pieces.speedup,
         "bytes that cross": int(pieces.crossings["bytes"].sum()),
     }
