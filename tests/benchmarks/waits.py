@@ -19,8 +19,8 @@ import click
 import graphlab as gl
 
 IN_CORPUS = (
+    "graphdef/frozen-kws-ds-cnn.pb",
     "savedmodel/basic-pitch",
-    "metagraph/inception-v3-11k.meta",
     "tflite/keyword-svdf.tflite",
     "tflite/mobilenet-uint8-metadata.tflite",
     "onnx/basic-pitch.onnx",
