@@ -1,10 +1,11 @@
 """Do profiles add up, and does a benchmark tell 20% more work from noise?
 
-    GRAPHLAB_CORPUS=... python -m tests.benchmarks.timing [profiles] [verdicts]
+    GRAPHLAB_CORPUS=... python -m tests.benchmarks.timing [profiles] [on_nodes] [verdicts]
 
 A profile's sum must be within 25% of its run's own time, on each public model that takes over 1 ms
-as deployed. Of 20 benchmarks at the default settings, a model must be `same` as itself in 19, and
-one with 20% more work `slower` in 18. The tries go round the formats. Exits with 1 on a miss.
+as deployed. On the models of the tuning benchmark it must reach 95% of a run without the profiler.
+Of 20 benchmarks at the default settings, a model must be `same` as itself in 19, and one with 20%
+more work `slower` in 18. The tries go round the formats. Exits with 1 on a miss.
 """
 
 import sys
@@ -12,6 +13,7 @@ import warnings
 
 import graphlab as gl
 from tests import corpus
+from tests.benchmarks import tuning
 from tests.benchmarks.__main__ import markdown
 from tests.measuring.timed_models import FORMATS, chain
 
@@ -41,6 +43,16 @@ def profiles():
         yield found if deployed > 1e-3 else found | {"target": "under 1 ms"}
 
 
+def on_nodes():
+    for path in tuning.paths():
+        model, values = gl.load(path), tuning.values_for(path)
+        table = gl.profile(model, values)
+        deployed = gl.benchmark(model, values, seconds=0.5, progress=False)["seconds"][0]
+        share, apart = (table["seconds"].sum() / run for run in (table.attrs["seconds"], deployed))
+        figure = f"{share:.0%} of its own run, {apart:.0%} of a benchmark's"
+        yield row(path.stem, figure, share >= 0.95)
+
+
 def verdicts():
     trials = [
         {"model": model, "itself": model, "more": chain(format_, 12, size=256)}
@@ -61,7 +73,7 @@ def verdicts():
         yield row(check, figure, count >= least)
 
 
-PARTS = {"profiles": profiles, "verdicts": verdicts}
+PARTS = {"profiles": profiles, "on_nodes": on_nodes, "verdicts": verdicts}
 
 
 def rows(parts=PARTS):

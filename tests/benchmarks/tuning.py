@@ -85,11 +85,16 @@ def row(path):
     return found
 
 
-def rows():
+def paths():
     if not (folder := os.environ.get("GRAPHLAB_TRANSFORMERS")):
         return []
-    paths = [corpus.path(f"onnx/{name}.onnx") for name in ONNX]
-    table = list(map(row, [*paths, *(Path(folder, f"{name}.onnx") for name in EXPORTS)]))
+    public = [corpus.path(f"onnx/{name}.onnx") for name in ONNX]
+    return [*public, *(Path(folder, f"{name}.onnx") for name in EXPORTS)]
+
+
+def rows():
+    if not (table := list(map(row, paths()))):
+        return []
     means = {
         name: statistics.geometric_mean(
             1 if each[name] == "fails" else each[name] for each in table
