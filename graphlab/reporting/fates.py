@@ -147,7 +147,8 @@ def _number_rows(traces: Sequence[Trace]) -> tuple[list[_Rows], list[Ids]]:
 def _listable(graph: Graph, ids: Ids) -> Ids:
     """A function has no row, but shows beside its body's nodes. Ops come before weights."""
     listable = ids[graph.kind[ids] != Kind.FUNCTION]
-    return listable[np.argsort(~graph.is_op(listable), kind="stable")]
+    ordered: Ids = listable[np.argsort(~graph.is_op(listable), kind="stable")]
+    return ordered
 
 
 def _fair_share(groups: Sequence[Ids], count: int) -> Mask:

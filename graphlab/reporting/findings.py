@@ -255,7 +255,7 @@ def _causes(steps: Sequence[Row]) -> Iterator[str]:
     removed: Counter[str] = Counter()
     for earlier, step in pairwise(steps):
         removed[step["pass"]] += earlier["nodes"] - step["nodes"]
-    if +removed:
+    if steps[-1]["nodes"] < steps[0]["nodes"]:
         yield f"The steps that removed most nodes: {_leaders(removed)}."
 
 

@@ -66,7 +66,7 @@ def advise(trace: Trace, node: int, *, may_freeze: bool = False) -> Advice:
 
 def _can_freeze(trace: Trace) -> bool:
     model, was_tried = trace.model, any(isinstance(step.pass_, FreezeVariables) for step in trace)
-    has_variables = model.graph.has(Trait.VARIABLE).any()
+    has_variables = bool(model.graph.has(Trait.VARIABLE).any())
     return has_variables and not was_tried and model.source.variables(model, None) is not None
 
 
