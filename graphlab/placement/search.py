@@ -224,7 +224,9 @@ class PlacementSearch:
             if (trial := self.attempt(placement)).beats(best, longest):
                 best = trial
         free = int(self._units.is_free.sum())
-        moves = min(_TASKS_TO_SIMULATE // len(self._tasks), _MOST_MOVES, _MOVES_A_UNIT * free)
+        has_servers = len(np.unique(self._hardware.cpu)) > 1  # Two orders, and more jobs in each.
+        tasks = len(self._tasks) * (3 if has_servers else 1)
+        moves = min(_TASKS_TO_SIMULATE // tasks, _MOST_MOVES, _MOVES_A_UNIT * free)
         if len(self._tasks) > _MOST_TASKS_FOR_VARIANTS and effort <= 1:
             return best  # So few moves would gain nothing on so many tasks.
         return self._move_about(best, round(moves * effort), longest)
