@@ -10,7 +10,7 @@ import numpy as np
 
 from graphlab.core.types import Array, Quantization
 
-_CHUNK = 1 << 18  # Elements that are widened to float64 at a time.
+_CHUNK = 1 << 14  # Elements that are widened to float64 at a time. More would need new pages.
 _LOWEST, _MASK = -1e30, -1e8  # Masks are a float32's lowest number, minus infinity, or -1e9.
 _HUGE = 1e308  # A float64's own lowest number is a mask too.
 _CLIPPED_MASK = -1e5, -1e3  # For float16 they are cut to -65504 or -1e4, and a score is added.
@@ -61,12 +61,14 @@ class Distance(NamedTuple):
     non_finite: str  # Which have a NaN or an infinity: "before", "after", "both", or none.
 
 
+@np.errstate(all="ignore")
 def distance(expected: Values, actual: Values) -> Distance:
     """Elements that both mask out do not count."""
     sums, largest, unit = np.zeros(4), 0.0, _unit([*expected.arrays, *actual.arrays])
     in_old = in_new = False
     for old, new in zip(_chunks(expected), _chunks(actual), strict=True):
-        if not all(each.min() > _MASK and each.max() < math.inf for each in (old, new)):
+        products = _products(old, new)
+        if not (unit == 1 and products[1] + products[2] < _MASK**2):  # A mask, NaN or infinity?
             is_mask = _is_mask(old, new)
             old, new = old[~is_mask], new[~is_mask]
             is_finite = np.isfinite(old), np.isfinite(new)
@@ -74,12 +76,8 @@ def distance(expected: Values, actual: Values) -> Distance:
             counts = is_finite[0] & is_finite[1]
             if not np.array_equal(old[~counts], new[~counts], equal_nan=True):
                 largest = math.inf
-            old, new = old[counts], new[counts]
-        old, new = (old, new) if unit == 1 else (old / unit, new / unit)
-        gap = old - new
-        largest = max(largest, float(np.abs(gap).max(initial=0)) * unit)
-        pairs = ((gap, gap), (old, old), (new, new), (old, new))
-        sums += [np.einsum("i,i", one, other) for one, other in pairs]
+            products = _products(old[counts] / unit, new[counts] / unit)
+        sums, largest = sums + products[:4], max(largest, products[4] * unit)
     non_finite = ["", "before", "after", "both"][in_old + 2 * in_new]
     gap_size, old_size, new_size = map(math.sqrt, sums[:3])
     if math.isinf(largest):
@@ -89,6 +87,13 @@ def distance(expected: Values, actual: Values) -> Distance:
     cosine = min(max(sums[3] / old_size / new_size, -1), 1) if old_size and new_size else None
     # Where the earlier values are all zero, the later ones are all error.
     return Distance(gap_size / (old_size or gap_size), cosine, largest, non_finite)
+
+
+def _products(old: Array, new: Array) -> list[float]:
+    """Return the squared sizes of the gap and of both, their dot product, and the largest gap."""
+    gap = old - new
+    pairs = ((gap, gap), (old, old), (new, new), (old, new))  # BLAS would start threads for each.
+    return [*(np.einsum("i,i", *pair) for pair in pairs), float(np.abs(gap).max(initial=0))]
 
 
 def _is_mask(old: Array, new: Array) -> Array:

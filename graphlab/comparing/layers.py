@@ -179,9 +179,9 @@ def _earlier_calls(
         raise UsageError("Every call in inputs must give the same inputs.")
     is_complete = set(feed_names(old, runtime)) <= given[0].keys()
     has_choices = runtime.feeds_any_tensor or runtime.other_inputs(old)
+    if is_complete and not (has_choices or workload.shapes or runtime.example_sizes(old)):
+        return given, {root.name for root in old.root_rows if root.role == "fetch"}  # No trial.
     sized, fixed = workload.input_types(old), {}
-    if is_complete and not (has_choices or runtime.example_sizes(old)):  # A trial tells nothing.
-        return given, {root.name for root in old.root_rows if root.role == "fetch"}
     for new_name, name in partners.items():  # A converter may have fixed a size that was open.
         tensor, numbers = _find(old, name), _type_of(new, new_name).numbers
         known = TensorType(shape=sized.get(tensor, _type_of(old, name)).numbers)

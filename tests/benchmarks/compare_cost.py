@@ -2,11 +2,13 @@
 
     python -m tests.benchmarks.compare_cost BEFORE AFTER [NAME=SIZE]...
 
-Times are processor times, the better of two. Those of `compare` include reading both files, and
-its child's work. Neither side counts importing ONNX Runtime.
+Times are processor times. Those of `compare` include reading both files, and its child's work. Its
+first call also starts the child, and imports ONNX there and here. Of the other calls, and of the
+loads and runs, the better of two counts.
 The status is 1 if the target is missed.
 """
 
+import multiprocessing
 import sys
 import time
 
@@ -31,12 +33,17 @@ def load_and_run(path, feeds):
     onnxruntime.InferenceSession(path, options).run(None, feeds)
 
 
+def made_up_feeds(path, shapes):
+    with running(gl.load(path), Workload(shapes=shapes)) as (_, answered):
+        return answered.calls[0].feeds
+
+
 def main(before, after, *sizes):
     shapes = {name: int(size) for name, size in (each.split("=") for each in sizes)}
-    with running(gl.load(before), Workload(shapes=shapes)) as (_, answered):
-        feeds = answered.calls[0].feeds
-    started, compare, ours, plain = seconds() - time.process_time(), gl.compare, [], []
-    for _ in range(REPEATS):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:  # This process stays new.
+        feeds = pool.apply(made_up_feeds, (before, shapes))
+    compare, ours, plain = gl.compare, [], []
+    for _ in range(1 + REPEATS):
         start = seconds()
         table = compare(before, after, feeds)
         ours.append(seconds() - start)
@@ -44,11 +51,11 @@ def main(before, after, *sizes):
         for path in (before, after):
             load_and_run(path, feeds)
         plain.append(time.process_time() - start)
-    ratio = min(ours) / min(plain)
-    print(*table.attrs["notes"], sep="\n")
-    print(f"compare {min(ours):.2f} s, load and run {min(plain):.2f} s, ratio {ratio:.1f}")
-    print(f"Before that, the child took {started:.2f} s to start and to run one model.")
-    return int(ratio > MOST_TIMES)
+    unit, first, later = min(plain[1:]), ours[0], min(ours[1:])
+    print(*table.attrs["notes"], f"load and run: {unit:.2f} s", sep="\n")
+    print(f"first call: {first:.2f} s, ratio {first / unit:.1f}")
+    print(f"later call: {later:.2f} s, ratio {later / unit:.1f}")
+    return int(max(first, later) > MOST_TIMES * unit)
 
 
 if __name__ == "__main__":
