@@ -15,6 +15,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from graphlab.backends.running.memory import VARIABLE, memory_limit, within_memory
@@ -238,6 +239,13 @@ def _import(module: str) -> None:
         gc.freeze()
 
 
+def _pickled(value: object) -> list[bytes]:
+    """Return it in pieces, so that large arrays are not copied, and a failure sends nothing."""
+    pieces: list[bytes] = []
+    pickle.dump(value, SimpleNamespace(write=pieces.append), pickle.HIGHEST_PROTOCOL)
+    return pieces
+
+
 def serve() -> None:
     """Answer requests until the parent closes the pipe or dies."""
     answers = os.fdopen(os.dup(1), "wb")
@@ -257,9 +265,9 @@ def serve() -> None:
         folder, function, arguments = requests.get()
         try:
             os.chdir(folder)
-            answer = pickle.dumps((True, function(*arguments)), pickle.HIGHEST_PROTOCOL)
+            answer = _pickled((True, function(*arguments)))
         except Exception as error:  # Each runtime has error classes of its own.
-            answer = pickle.dumps((False, brief(error)))
-        answers.write(answer)
+            answer = _pickled((False, brief(error)))
+        answers.writelines(answer)
         answers.flush()
         del answer, arguments  # They may be as large as a weight, and the next job needs the room.
