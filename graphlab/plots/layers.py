@@ -34,7 +34,7 @@ def error_by_depth(table: pd.DataFrame) -> theme.Figure:
         height=400,
         xaxis={"title": f"{counted(len(rows), 'tensor')}, in order", "showgrid": False},
         yaxis={"type": "log", "range": [bottom - 0.2, top + 0.25 + (top - bottom) / 10]},
-        legend={"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom"},
+        legend={"orientation": "h", "x": 0, "y": 1, "yanchor": "top"},
     )
     plot.update_yaxes(tickformat="~g", dtick=1 if top - bottom > 1.5 else "D2")
     plot.update_xaxes(range=[0.5 - len(rows) / 100, len(rows) * 1.01 + 0.5], tickformat=",d")

@@ -104,7 +104,9 @@ class Comparison(View):
         if other is not None:
             table = _differences(branches[other], branches[this])
             sides = {"added": f"only in branch {this}", "removed": f"only in branch {other}"}
-            self._differences.show(table.assign(change=table["change"].astype(str).replace(sides)))
+            change = table["change"].astype(str)
+            detail = table["detail"].mask(change.isin(sides), "")
+            self._differences.show(table.assign(change=change.replace(sides), detail=detail))
 
     def _follow(self, node: int | None) -> None:
         self._differences.mark(node)

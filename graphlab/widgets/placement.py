@@ -99,7 +99,7 @@ class Placement(WorkloadView):
         trace, model = self.session.so_far, self.model
         self._pieces.draw()
         show_if(model.source.has_devices, self._what_if, self._devices)
-        show_if(model.has_devices, self._menu)
+        show_if(model.source.has_devices and model.has_devices, self._menu)
         show_if(not model.source.has_devices, self._accelerator)
         if not model.source.has_devices:
             self._accelerator.draw()

@@ -1,4 +1,4 @@
-const LONG = 26;
+const [LONG, VERY_LONG] = [26, 100];
 const TYPING_PAUSE = 250;
 const count = (number) => number.toLocaleString("en");
 
@@ -66,7 +66,7 @@ export default {
           row.onkeydown = (event) => event.key === "Enter" && row.onclick();
         }
         for (const [at, textContent] of cells.entries()) {
-          const long = textContent.length > LONG ? "long" : "";
+          const long = textContent.length > VERY_LONG ? "long wide" : textContent.length > LONG ? "long" : "";
           add(row, "td", { textContent, className: columns[at]?.number ? "n" : long });
         }
       }
