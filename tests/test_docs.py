@@ -50,7 +50,20 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda p: p.name)
+@pytest.fixture(scope="module", autouse=True)
+def forget_the_examples_passes():
+    yield
+    gc.collect()  # They would stay in other tests' menus.
+
+
+# The README also exports a module, and a notebook also tunes.
+REPEATS = {"pytorch.md": pytest.mark.full}
+
+
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(p, id=p.name, marks=REPEATS.get(p.name, ())) for p in PAGES if any(examples(p))],
+)
 def test_the_examples_print_what_is_shown(page, tmp_path, monkeypatch):
     if any("torch.onnx.export" in text for *_, text in examples(page)):
         pytest.importorskip("onnxscript")  # It does not import at the lowest versions.
@@ -69,7 +82,6 @@ def test_the_examples_print_what_is_shown(page, tmp_path, monkeypatch):
                 runner.run(session, out=differences.append, clear_globs=False)
     assert not differences, "".join(differences)
     namespace.clear()
-    gc.collect()  # A pass that an example defines would stay in other tests' menus.
 
 
 def test_the_commands_have_the_options_that_are_shown():
