@@ -49,8 +49,14 @@ def tflite_runner(path, model):
 
     plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     interpreter = Interpreter(str(path), experimental_op_resolver_type=plain)
-    # A file's names may be missing or repeat, so the ends go by position.
-    inputs, outputs = names(model, "feed"), names(model, "fetch")
+
+    def named(ends, role):
+        """A file's tensors need not have names. Then they go by position."""
+        own = [each["name"] for each in ends]
+        return own if set(own) == set(names(model, role)) else names(model, role)
+
+    inputs = named(interpreter.get_input_details(), "feed")
+    outputs = named(interpreter.get_output_details(), "fetch")
 
     def run(values, fetches):
         given = list(zip(interpreter.get_input_details(), inputs, strict=True))
@@ -142,7 +148,10 @@ def start_variables(session):
     fills = []
     for op in (op for op, is_set in session.run(tests).items() if not is_set):
         dtype, seed = op.get_attr("dtype"), [zlib.crc32(op.name.encode()), 0]
-        shape = tf.TensorShape(op.get_attr("shape")).as_list()
+        shape = tf.TensorShape(op.get_attr("shape"))
+        if not shape.is_fully_defined():
+            del reads[op.name]
+            continue
         value = tf.zeros(shape, dtype)
         if dtype.is_floating:
             value = tf.random.stateless_uniform(shape, tf.constant(seed, "int64"), 0, 0.03, dtype)
@@ -194,9 +203,11 @@ def agree(a, b):
 def judge(path, model):
     """Yield a verdict for each number of pieces."""
     seconds, expected = dict.fromkeys(model.nodes.index, 1.0), None
+    # The nodes that freezing adds have no given time, so they need sizes.
+    shapes = Workload(shapes={"batch": 1}).fitted(model).shapes if path.is_dir() else None
     for count in COUNTS:
         try:
-            pieces = gl.split(model, count, seconds=seconds)
+            pieces = gl.split(model, count, shapes, seconds=seconds)
         except gl.UsageError as error:
             yield "refused", code_of(error) or str(error)
             return

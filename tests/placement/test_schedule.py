@@ -93,6 +93,24 @@ def test_a_busy_server_copies_in_before_it_goes_on():
     assert found == {"s": (0, 1), "a": (0, 2), "b": (2.5, 4.5), "z": (4.5, 5.5)}
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_servers_keep_every_order_and_do_one_thing_at_a_time(seed):
+    rng, devices = np.random.default_rng(seed), [A, B, "/job:c/cpu:0", "/job:b/gpu:0"]
+    lines = ["n0 = Const(value=0.0)"]
+    for at in range(1, 40):
+        a, b, wait = rng.integers(at, size=3)
+        lines.append(f"n{at} = Add(n{a}, n{b}, ^n{wait}, {SIZED}) @{rng.choice(devices)}")
+    model, seconds = graphs.model("\n".join(lines)), rng.integers(0, 3, 40)
+    machine = gl.Machine(devices, 1000, seed % 2, copy_bandwidth={"CPU": 2000})
+    found, edges = gl.schedule(model, machine, dict(enumerate(seconds))), model.edges
+    assert (found["start"][edges["dst"]].to_numpy() >= found["end"][edges["src"]].to_numpy()).all()
+    assert (found.transfers["start"].to_numpy() >= found["end"][found.transfers["id"]]).all()
+    for _, own in found.sort_values(["start", "end"]).groupby("device"):
+        assert (own["start"].to_numpy()[1:] >= own["end"].to_numpy()[:-1]).all()
+    assert found.query("critical")["end"].max() <= found.seconds
+    assert found.query("critical")["start"].min() == 0
+
+
 def test_no_gain_is_promised_from_a_branch_that_real_servers_run_in_turn():
     """With these figures they took 18.3 ms alone, and 22.5 ms with the longest branch apart."""
     machine = gl.Machine(two_servers.DEVICES, 3.4e9, 2.2e-4)
