@@ -157,6 +157,7 @@ def find_counterparts(before: Activations, after: Activations) -> list[Counterpa
     _add_by_origin(before, after, found)
     if is_one_format:
         _add_by_readers(before, after, found)
+    _add_activations(before, found)
     raw = {end: tensor for tensor, ends in before.dequantized.items() for end in ends}
     counterparts: dict[Tensor, Counterpart] = {}
     for new in sorted(filter(found.get, found), key=after.order_of):
@@ -263,6 +264,20 @@ def _leaving_modules(side: Activations) -> Mapping[Hashable, Sequence[Tensor]]:
         if module and any(not f"{other}.".startswith(f"{module}.") for other in others):
             groups[module].append(tensor)
     return groups
+
+
+def _add_activations(before: Activations, found: Mapping[Tensor, list[Tensor]]) -> None:
+    """A quantizer drops the ReLU or Clip after a layer, whose range then does that work."""
+    graph, taken = before.graph, {old for olds in found.values() for old in olds}
+    is_elementwise = before.model.source.dialect.select(graph, ops.Elementwise)
+    following = {
+        inputs[0]: tensor
+        for tensor in before.layers
+        if is_elementwise[tensor.node] and tensor not in taken
+        if len(inputs := before.varying_inputs(tensor)) == 1
+    }
+    for olds in found.values():
+        olds += [following[old] for old in olds if old in following]
 
 
 def _add_by_readers(

@@ -175,6 +175,17 @@ def test_integer_operators_count_as_the_values_that_they_stand_for(tmp_path):
     assert table["error"].max() < 0.1 and table.attrs["share_matched"] == 1
 
 
+def test_a_layer_whose_range_does_the_work_of_its_relu_stands_for_that():
+    body = "x_quantized = QuantizeLinear(x, s, h) "
+    body += "a_quantized = QLinearMatMul(x_quantized, s, h, w, s, z, s, z) "
+    body += "d = DequantizeLinear(a_quantized, s, z) y = Mul(d, k)"
+    constants = {"s": np.float32(1), "h": np.uint8(128), "z": np.uint8(0), "k": np.float32(-1)}
+    before = model("a = MatMul(x, w) r = Relu(a) y = Neg(r)", w=np.eye(2, dtype=np.float32))
+    after = model(body, w=np.eye(2, dtype=np.uint8), **constants)
+    table = gl.compare(before, after, {"x": [-3, 4]}).set_index("name")
+    assert table["own_error"].to_dict() == {"r": 0, "y": 0}
+
+
 def test_short_stretches_give_the_same_table_in_little_memory(monkeypatch):
     def chain(factor):
         steps = (f"a{i + 1} = Mul(a{i}, {'k' if i == 25 else 'one'})" for i in range(48))

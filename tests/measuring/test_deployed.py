@@ -86,6 +86,19 @@ def test_a_residual_sum_goes_with_the_convolution_before_it():
     assert table["seconds"].notna().tolist() == (table["op"] == "Conv").tolist()
 
 
+def test_a_quantized_convolution_takes_the_conversions_on_both_sides():
+    def layer(x, y):
+        return (
+            f"{x}d = DequantizeLinear({x}, s, z) {x}k = DequantizeLinear(i, s, zero) "
+            f"{x}c = Conv({x}d, {x}k) {y} = QuantizeLinear({x}c, s, z)"
+        )
+
+    text = f"g (uint8[1,16,8,8] x) => (uint8[1,16,8,8] y) {{ {layer('x', 'a')} {layer('a', 'y')} }}"
+    scales = {"s": np.float32(1), "z": np.uint8(0), "zero": np.int8(0)}
+    table = gl.profile(gl.load(parse(text, i=np.ones((16, 16, 1, 1), np.int8), **scales)))
+    assert groups(table) == [["DequantizeLinear", "Conv", "QuantizeLinear"]] * 2
+
+
 def test_fusions_are_traced_inside_a_function_that_is_called_twice():
     body = "FUNCTION F (v, u) => (o) { c = Conv(v, u) o = Relu(c) }"
     table = profiled(IMAGE + "{ a = local.F(x, k) e = Sin(a) f = local.F(e, l) y = Sin(f) }" + body)

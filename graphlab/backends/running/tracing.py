@@ -142,7 +142,7 @@ class _Tracer:
         seeds = is_source | callers | self._is_end | graph.has(Trait.STATEFUL)
         self.varies = reach(seeds, edges.src, edges.dst)
         self._crosses = callers | graph.of_kind(Kind.ARGUMENT)  # Inlining renames these tensors.
-        self._is_elementwise = dialect.select(graph, ops.Elementwise)
+        self._is_elementwise = dialect.select(graph, ops.Elementwise, ops.Quantize)
 
     def take_followers(self, home: int, read: set[int]) -> None:
         node = home
