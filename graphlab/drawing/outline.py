@@ -93,7 +93,7 @@ class Outline:
         self._paths = Paths(graph, self.provenance)
         is_weight = roles.weights(model, graph)
         self.chore = roles.chores(model, graph, self._paths, is_weight)
-        folds = is_weight | roles.glue(model, graph, is_weight)
+        folds = is_weight | roles.glue(model, graph, is_weight) | roles.shared_helpers(self.final)
         # An inlined call hands its weights to the layers that read them.
         old_calls = graph.mask(self._calls.dst) & ~graph.mask(self.final.calls.dst)
         self._host = roles.hosts(graph, folds, self.chore, old_calls)

@@ -15,6 +15,7 @@ from graphlab.core.walks import follow, reach
 from graphlab.drawing.paths import Paths
 
 CHORES = ("Training", "Initializers", "Saving", "Summaries", "Assignments", "Unread")
+_MOST_READERS = 4  # Of a node that belongs to one layer.
 _UNARY_STEPS = 2  # As in weight, read, Cast.
 _SHAPE_STEPS = 4  # As in Shape, Gather, Mul, Unsqueeze, Concat.
 
@@ -70,6 +71,15 @@ def glue(model: Model, graph: Graph, is_weight: Mask) -> Mask:
     hands_on = graph.has(Trait.IDENTITY) & before_result & (graph.count(edges.src) == 1)
     found |= hands_on | (graph.has(Trait.NO_OP) & graph.producers(hands_on[graph.edges.dst]))
     return found & ~_interface(model, graph)
+
+
+def shared_helpers(final: Graph) -> Mask:
+    """Select what rewrites added for many layers at once, such as a mask. It is of none of them."""
+    edges = final.edges[final.edges.data]
+    is_helper = final.mask(list(final.made_for)) & _only_computes(final)
+    is_shared = is_helper & (final.count(edges.src) > _MOST_READERS)
+    edges = edges[is_helper[edges.src]]
+    return reach(is_shared, edges.dst, edges.src)
 
 
 def _only_computes(graph: Graph) -> Mask:

@@ -74,7 +74,7 @@ def style() -> str:
 
 
 def _link_labels(links: list[LinkLook], boxes: list[BoxLook], whole: Rect) -> list[LinkLabel]:
-    """Put each count and shape beside its link. A shape that has no clear side is left out."""
+    """Put each count and shape beside its link. One that has no room is left out."""
     taken = [look.rect for look in boxes if "open" not in look.classes]
     for look in boxes:
         x, y, width, height = look.rect
@@ -92,17 +92,17 @@ def _link_labels(links: list[LinkLook], boxes: list[BoxLook], whole: Rect) -> li
         if abs(y2 - y1) > 1:  # A level line only underlines a label.
             taken.append(Rect(min(x1, x2), min(y1, y2), abs(x2 - x1), abs(y2 - y1)))
 
-    others, found = np.array(taken), []
+    lines, written, found = np.array(taken), np.empty((0, 4)), []
     for link in sorted(links, key=lambda link: link.edges == 1):
         if text := link.label or (f"{link.edges:,}" if link.edges > 1 else ""):
             (x, y), width = _near_start(link.route), labels.text_width(text)
             sides = [Rect(left, y - 4, width, 8) for left in (x + 4, x - 4 - width)]
-            clear = [side for side in sides if not _overlaps(side, others)]
-            for side in (clear if link.label else clear or sides)[:1]:
-                found.append(
-                    LinkLabel(text, "shape" if link.label else "count", link.classes, side)
-                )
-                others = np.vstack([others, side])
+            free = [side for side in sides if not _overlaps(side, written)]
+            clear = [side for side in free if not _overlaps(side, lines)]
+            for side in (clear if link.label else clear or free)[:1]:
+                kind = "shape" if link.label else "count"
+                found.append(LinkLabel(text, kind, link.classes, side))
+                written = np.vstack([written, side])
     return found
 
 

@@ -184,6 +184,19 @@ def test_a_bundle_shows_its_count_and_control_edges_are_apart():
     assert (picture.texts("label", "data"), picture.texts("label", "control")) == (["3"], ["2"])
 
 
+def test_a_node_that_a_rewrite_added_for_every_layer_leaves_them_a_repeat():
+    def share_a_mask(model):
+        edit = gl.Edit(model)
+        mask = edit.add("Neg", [gl.Tensor(0)], "shared", near="layer_7/b")
+        for node in model.nodes.query("op == 'Relu'").index:
+            masked = edit.add("Mul", [*model.inputs(node), mask], "masked", near=node)
+            edit.replace(node, masked, "masked")
+        return edit
+
+    result = gl.run(graphs.model(layers(8)), share_a_mask).model
+    assert drawn(result).titles() == ["x", "layer_* x 8"]
+
+
 def test_a_box_with_too_many_neighbours_stands_aside():
     ops = ["Neg", "Abs", "Exp", "Log", "Sin", "Cos", "Tan", "Elu", "Erf", "Relu", "Tanh", "Sqrt"]
     text = "x = Placeholder(); y = Sign(x);" + ";".join(f"{op}_ = {op}(x)" for op in ops)

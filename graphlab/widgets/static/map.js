@@ -103,7 +103,7 @@ export default {
     const showTools = ({ changes, change, colours, colour, has_control, legend, inside }) => {
       const counted = change ? `${change.toLocaleString("en")} of ${changes.toLocaleString("en")}` : "";
       part("next").replaceChildren("Next change", element("small", {}, counted));
-      part("next").disabled = !changes;
+      part("next").hidden = !changes;
       choice.replaceChildren(...colours.map((name) => element("option", { selected: name === colour }, name)));
       part("control").hidden = !has_control;
       part("legend").replaceChildren(...legend.map(legendEntry));
