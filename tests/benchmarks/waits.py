@@ -71,7 +71,7 @@ def analyse(model):
     """Call each function of `gl.analysis` that needs no more than a model or a trace."""
     trace, supported = gl.run(model), ["Add", "Mul"]
     for name in gl.analysis.__all__:
-        if name in ("control_edge_changes", "new_control_edges"):
+        if name in ("control_edge_changes", "new_control_edges", "parallelism"):
             getattr(gl.analysis, name)(trace)
         elif name in ("partitions", "partition_transfers", "unsupported_costs"):
             getattr(gl.analysis, name)(model, supported)
