@@ -124,7 +124,8 @@ class PlaceDevices(Pass):
         moved = (device != scenario.placed.assigned) & model.graph.ops
         stated = np.zeros_like(moved)
         if moved.any():
-            stated = _to_state(scenario, constraints, units, device)
+            stated, device = _to_state(scenario, constraints, units, device)
+            moved = (device != scenario.placed.assigned) & model.graph.ops
             for reason, nodes in _explain(
                 scenario, constraints, given, best, moved, stated
             ).items():
@@ -181,10 +182,14 @@ def _covered(starts: np.ndarray, ends: np.ndarray) -> float:
     return float((reached[1:] - np.maximum(starts[order], reached[:-1])).sum())
 
 
-def _to_state(scenario: Scenario, constraints: Constraints, units: Units, device: Ids) -> Mask:
+def _to_state(
+    scenario: Scenario, constraints: Constraints, units: Units, device: Ids
+) -> tuple[Mask, Ids]:
     """Select the nodes to write a device on: all that could move, and any other that would drift.
 
     A node that names no device may follow its neighbours, and so change the simulated run.
+    A constant that names no job follows its readers to another host all the same, so this also
+    returns where each node ends up.
     """
     model, placed = scenario.model, scenario.placed
     graph, hardware = model.graph, scenario.hardware
@@ -198,7 +203,7 @@ def _to_state(scenario: Scenario, constraints: Constraints, units: Units, device
         now = scenario.machine.place(result, hardware)[0].assigned
         drifts = matters & ~stated & (now != device)
         if not drifts.any():
-            return stated
+            return stated, np.where(stated, now, device)
         stated |= drifts
 
 

@@ -192,7 +192,7 @@ class TriedPlacement(NamedTuple):
     def beats(self, other: "TriedPlacement", longest: float) -> bool:
         """Fitting comes first, then time, then fewer transfers. No run may pass `longest`.
 
-        Real servers lose races at their exchanges, so a gain must pay for those once more.
+        A gain must also pay for the `risk` that it adds.
         """
         if self.excess.sum() != other.excess.sum():
             return bool(self.excess.sum() < other.excess.sum())

@@ -69,7 +69,9 @@ class SimulatedRun:
     start: Floats
     end: Floats  # For a pair, when it arrives.
     cause: Ids  # The job that it waited for last, as an input or for its turn, or NONE.
-    risk: float = 0  # The seconds that the busiest server spends on its exchanges with others.
+    # What the busiest server would lose if each of its exchanges took its time once more, and
+    # waited behind a node. Real ones often do, as threads race.
+    risk: float = 0
 
     @property
     def seconds(self) -> float:
@@ -126,7 +128,9 @@ def simulate(tasks: Tasks, hardware: Hardware, assigned: Ids) -> SimulatedRun:
         return SimulatedRun(device, pairs, *run_jobs(jobs))
     copying = np.minimum(sending[own], size[own] / speed[side, own])
     copies = Copies(len(tasks) + own, maker[own], side == 0, np.array(ends)[side, own], copying)
-    risk = np.bincount(copies.device, copying + jobs.delay[copies.pair]).max()
+    work = jobs.duration[: len(tasks)]
+    one_node = work.sum() / max(np.count_nonzero(work), 1)
+    risk = np.bincount(copies.device, copying + jobs.delay[copies.pair] + one_node).max()
     return SimulatedRun(device, pairs, *_run_with_copies(jobs, copies), float(risk))
 
 

@@ -51,7 +51,7 @@ def split(
 
     Args:
         into: A number of pieces, each on a CPU of its own, or a machine with a device for each.
-        shapes: The sizes to balance for. The pieces still take all that the whole takes.
+        shapes: The sizes to balance for, by default a profile's. Open sizes stay open.
         seconds: Times by node id, or the table of `gl.profile`. The others are estimated.
         inputs: Values to run the model on, for the sizes that depend on them.
         at: The modules with which the second and later pieces start, in place of the search.
@@ -64,6 +64,8 @@ def split(
     if model.graph.has(Trait.VARIABLE).any() and (unnamed := unnamed_fetches(model)):
         raise UsageError(join_notes("No piece could set up its own variables.", *unnamed))
     model = _self_contained(model)
+    if shapes is None and inputs is None and isinstance(seconds, pd.DataFrame):
+        shapes = Workload(shapes=seconds.attrs.get("inputs")).fitted(model).shapes or None
     run = Run(model, Workload(inputs, shapes, machine))
     if (model.graph.scope[run.fetched] != MAIN).any():
         text = "The model has several graphs. Load it with one {option:signature}."

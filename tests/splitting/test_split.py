@@ -207,6 +207,12 @@ def test_no_cut_parts_a_kernel_of_the_profile_unless_it_must():
     assert len(gl.split(model, 4, {"n": 1}, seconds=profile)) == 4
 
 
+def test_a_profile_also_gives_the_sizes():
+    model = layers([4] * 4)
+    pieces = gl.split(model, 2, seconds=gl.profile(model, shapes={"n": 5}))
+    assert pieces.crossings["bytes"].tolist() == [80]
+
+
 def test_memory_limits_and_speeds_move_the_cut():
     model, shapes, devices = layers([100] * 9), {"n": 1}, ["/cpu:0", "/cpu:1"]
     assert gl.split(model, 2, shapes).table["nodes"].tolist() == [4, 4]
