@@ -57,7 +57,8 @@ def stopwatch(monkeypatch):
 
         def call(library, limit, race, programs, seconds, seed):
             number = next(numbers)
-            graphs = [onnx.load(vars(program)["_path"]).graph for program in programs]
+            paths = [vars(program)["_path"] for program in programs]
+            graphs = [onnx.load(path, load_external_data=False).graph for path in paths]
             return [Lap(0, None, [seconds_of(graph.node, number)] * 3) for graph in graphs]
 
         monkeypatch.setattr(races, "call", call)
