@@ -69,7 +69,7 @@ except gl.GraphlabError:
 
 def analyse(model):
     """Call each function of `gl.analysis` that needs no more than a model or a trace."""
-    trace, supported = gl.run(model), ["Add", "Mul"]
+    trace, supported = gl.run(model), [*model.nodes.query("kind == 'op'")["op"][:1]]
     for name in gl.analysis.__all__:
         if name in ("control_edge_changes", "new_control_edges", "parallelism"):
             getattr(gl.analysis, name)(trace)
