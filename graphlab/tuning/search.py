@@ -31,6 +31,7 @@ from graphlab.tuning.races import Budget, Racetrack, Timing
 from graphlab.verification import verify
 
 _LOADS_TO_FINISH = 9  # Four to confirm the result, and as much as five to verify it.
+_TIDYINGS_TO_VERIFY = 4  # Beside its runs, verifying works on the graph as long as that.
 _LEAST_SHARE = 0.04  # Of a run's time. A gain in less than that would be lost in the noise.
 _TOGETHER = "All steps were compared as one."
 _OUT_OF_TIME = Note(
@@ -62,7 +63,7 @@ class Search:
     confirmation: Timing | None = None
 
     def __post_init__(self) -> None:
-        self._tidy = self.start
+        self._tidy, self._tidying_seconds = self.start, 0.0
         self._converted: dict[Trace, Trace] = {}
         self._completed: dict[Trace, Trace] = {}
         self._tried: set[object] = set()
@@ -84,7 +85,9 @@ class Search:
 
     def go(self, own: Sequence[Form]) -> None:
         """Forms are written for a simplified model, so that is where the search starts."""
+        left = self.budget.left
         tidying = forms.apply(Form(forms.TIDYING, PRESETS[forms.TIDYING]), self.start)
+        self._tidying_seconds = left - self.budget.left
         self._tidy = tidying.trace if tidying else self.start
         try:
             for form in chain(own, forms.built_in(), self._by_group()):
@@ -100,7 +103,8 @@ class Search:
         self._confirm()
 
     def _spare(self, loads: int = _LOADS_TO_FINISH) -> float:
-        return self.budget.left - loads * self.track.load_seconds
+        to_finish = loads * self.track.load_seconds + _TIDYINGS_TO_VERIFY * self._tidying_seconds
+        return self.budget.left - to_finish
 
     def _check_time(self, loads: int) -> None:
         if self._spare() < loads * self.track.load_seconds:
