@@ -7,7 +7,7 @@ from graphlab import ops
 from graphlab.core.columns import NONE, Edges, Mask
 from graphlab.core.editing.edit import Edit
 from graphlab.core.editing.proposal import NewNode
-from graphlab.core.graph import MAIN, Graph, Tensor
+from graphlab.core.graph import Graph, Tensor
 from graphlab.core.meaning.dialect import NodeSpec
 from graphlab.core.meaning.draft import Draft
 from graphlab.core.model import Model
@@ -24,10 +24,7 @@ def branch(model: Model, reason: Reason, not_plain: Reason) -> Edit:
     edit, graph = Edit(model), model.graph
     draft = edit.builder.draft
     draft.use_types(model.types)
-    # One that is all of its body has been put there before, by this pass or by the model's author.
-    is_alone = graph.count(graph.scope[graph.ops & (graph.scope != MAIN)])[graph.scope] == 1
-    is_guarded = is_alone & graph.inside(graph.has(Trait.NESTED))
-    for node in np.flatnonzero(_attentions(graph) & ~is_guarded).tolist():
+    for node in np.flatnonzero(_attentions(graph) & ~_guarded(graph)).tolist():
         if not (open_operands := _open_operands(draft, node)):
             continue
         if not _is_plain(draft, node):
@@ -54,6 +51,17 @@ def _attentions(graph: Graph) -> Mask:
     return graph.ops & graph.op.where("Attention".__eq__)
 
 
+def _guarded(graph: Graph) -> Mask:
+    """Select the ops that are all of the else branch of a test like the one `branch` makes."""
+    edges, calls = graph.edges, graph.calls
+    chain = graph.op.where("Size".__eq__)
+    for op in ("Min", "Equal", "If"):
+        chain |= graph.op.where(op.__eq__) & graph.mask(edges.dst[chain[edges.src]])
+    branches = graph.mask(calls.src[chain[calls.dst] & (calls.dst_port == 0)])
+    op_counts = graph.count(graph.scope[graph.ops & graph.inside(branches)])
+    return graph.inside(op_counts == 1)
+
+
 def _open_operands(draft: Draft, node: int) -> list[Tensor]:
     queries_and_keys = filter(None, draft.inputs(node)[:2])
     return [tensor for tensor in queries_and_keys if not draft.type(tensor).elements]
@@ -62,6 +70,8 @@ def _open_operands(draft: Draft, node: int) -> list[Tensor]:
 def _is_plain(draft: Draft, node: int) -> bool:
     op = draft.op(node)
     if not isinstance(op, ops.Attention) or not draft.type(op.query).dtype:
+        return False
+    if op.heads and draft.type(op.query).rank != 3:
         return False
     if op.past_key is None:
         return draft.output_count(node) == 1

@@ -183,6 +183,8 @@ def _attention(node: Node, facts: Facts) -> _Fields:
         raise NotPlainError
     operands = *inputs(3)(node, facts), *(optional(node, port) for port in (3, 4, 5))
     heads = found.get("q_num_heads"), found.get("kv_num_heads")
+    if any(heads) and facts.type(required(node, 0)).rank == 4:
+        heads = None, None  # They only repeat what the operands' own axes say.
     return *operands, found.get("scale"), bool(found.get("is_causal")), *heads
 
 

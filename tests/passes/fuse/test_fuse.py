@@ -2,6 +2,7 @@ from collections import Counter
 from functools import partial
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import graphlab as gl
@@ -67,6 +68,27 @@ def test_a_fused_attention_can_be_made_to_run_on_empty_operands(seed, tmp_path):
     no_keys = [] if needs_keys else [USUAL | {"T": 0}]
     for sizes in [USUAL, USUAL | {"B": 0}, USUAL | {"S": 0, "T": 2}, *no_keys]:
         assert_alike(program, before, after, sizes)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Attention<q_num_heads=4, kv_num_heads=2>(q, k, k)",
+        """c = Constant<value=bool {0}>()
+        y = If(c) <then_branch = a () => (float[B,4,3,8] a) { a = Neg(q) },
+                   else_branch = b () => (float[B,4,3,8] b) { b = Attention(q, k, k) }>""",
+    ],
+    ids=["needless head counts", "alone in a branch"],
+)
+def test_a_files_own_attention_can_be_made_to_run_without_keys(body, tmp_path):
+    proto = models.parse(f"""<ir_version: 10, opset_import: ["": 23]>
+        g (float[B,4,3,8] q, float[B,2,T,8] k) => (float[B,4,3,8] y) {{ {body} }}""")
+    trace = gl.run(gl.load(proto), "skip_empty_attention,skip_empty_attention")
+    assert [step.status for step in trace][1:] == ["changed", "unchanged"]
+    gl.save(trace.model, path := tmp_path / "guarded.onnx")
+    feeds = {"q": np.ones((2, 4, 3, 8), "f"), "k": np.ones((2, 2, 0, 8), "f")}
+    (found,) = onnxruntime.InferenceSession(path).run(None, feeds)
+    np.testing.assert_array_equal(found, np.zeros((2, 4, 3, 8)))
 
 
 def test_the_branch_for_empty_operands_is_verified(monkeypatch):
