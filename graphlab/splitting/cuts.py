@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphlab.core.columns import Floats, Ids, Mask
+from graphlab.core.columns import Floats, Ids, Mask, pair_keys
+from graphlab.core.walks import reach
 from graphlab.placement.times import Work
 from graphlab.splitting.blocks import Blocks
 from graphlab.support.errors import UsageError, did_you_mean, listing
@@ -86,7 +87,8 @@ def at_modules(blocks: Blocks, modules: Sequence[str]) -> Ids:
                 f"No node of the main graph that computes is in the module {module!r}."
                 f"{did_you_mean(module, known) or ' model.nodes lists the modules.'}"
             )
-        start = int(blocks.of_node[inside].min())
+        own = inside & ~_shared_with_earlier(blocks, inside)  # In a loop, that may leave none.
+        start = int(blocks.of_node[own].min(initial=blocks.of_node[inside].max()))
         if start in starts or not blocks.computes[:start].any():
             rival = repr(starts[start]) if start in starts else "the model"
             text = "No cut fits before {module!r}: it starts where {rival} does, or shares a"
@@ -94,6 +96,18 @@ def at_modules(blocks: Blocks, modules: Sequence[str]) -> Ids:
             raise UsageError(Note("empty_piece", text, module=module, rival=rival))
         starts[start] = module
     return np.searchsorted(sorted(starts), np.arange(blocks.count), "right")
+
+
+def _shared_with_earlier(blocks: Blocks, module: Mask) -> Mask:
+    """Select what the module computes for like ops of earlier modules too, and what leads to it.
+
+    Once duplicates are merged, the mask of all layers may go by the name of the last.
+    """
+    edges, op = blocks.edges, blocks.graph.op.codes
+    uses, is_own = pair_keys(edges.src, op[edges.dst]), module[edges.dst]
+    is_earlier = reach(module, edges.dst, edges.src)[edges.dst] & ~is_own
+    is_shared = module[edges.src] & is_earlier & np.isin(uses, uses[is_own])
+    return reach(blocks.graph.mask(edges.src[is_shared]), edges.dst, edges.src)
 
 
 def _every_cut(blocks: Blocks, sizes: Floats) -> Candidates | None:

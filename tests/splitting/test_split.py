@@ -73,6 +73,14 @@ def test_pieces_give_the_wholes_outputs_at_other_sizes(count, tmp_path):
             np.testing.assert_allclose(found[name], value, atol=1e-5)
 
 
+@pytest.mark.parametrize("ending", ["", ",skip_empty_attention"])
+def test_a_layer_does_not_start_at_the_mask_that_it_shares_with_earlier_ones(ending, tmp_path):
+    pipeline = "inference,simplify,set_opset(23),fuse,simplify" + ending
+    gl.save(gl.run(gl.datasets.load("onnx_decoder"), pipeline).model, tmp_path / "fused.onnx")
+    pieces = gl.split(gl.load(tmp_path / "fused.onnx"), at="layers.1", shapes=SIZES)
+    assert [list(piece.nodes["op"]).count("Attention") for piece in pieces] == [1, 1]
+
+
 @pytest.mark.parametrize("name", ["onnx_decoder", "torch_decoder"])
 def test_a_piece_has_only_its_own_cache_and_weights_and_gets_no_shape(name):
     model = gl.datasets.load(name)
