@@ -4,7 +4,6 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from graphlab.core.columns import NONE, Ids, Mask, pair_keys
 from graphlab.core.graph import Tensor
@@ -86,13 +85,12 @@ class Routes:
 
         row = np.arange(len(edges))
         if (is_wait := np.isin(edges.dst, edges.src[copied])).any():  # Each copy waits by itself.
-            copies = pd.DataFrame({"node": edges.src[copied], "cpu": sender[copied]})
-            waits = pd.DataFrame({"node": edges.dst[is_wait], "row": row[is_wait]})
-            waits = waits.merge(copies.drop_duplicates())
-            row, receiver = (
-                np.r_[row[~is_wait], waits["row"]],
-                np.r_[receiver[~is_wait], waits["cpu"]],
-            )
+            constants, constant = np.unique(edges.src[copied], return_inverse=True)
+            has_copy = np.zeros((len(constants), cpu.max() + 1), bool)
+            has_copy[constant, sender[copied]] = True
+            wait, on_cpu = np.nonzero(has_copy[constants.searchsorted(edges.dst[is_wait])])
+            row = np.r_[row[~is_wait], row[is_wait][wait]]
+            receiver = np.r_[receiver[~is_wait], on_cpu]
         return Deliveries(row, sender[row], receiver, device)
 
     def pairs(self, found: Deliveries, counts: Mask | None = None) -> Pairs:

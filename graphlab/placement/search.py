@@ -209,8 +209,12 @@ class PlacementSearch:
         self._random = np.random.default_rng(seed)
         self._listed = np.flatnonzero(hardware.is_listed)
 
-    def attempt(self, placement: Ids) -> TriedPlacement:
-        simulated = simulate(self._tasks, self._hardware, self._units.by_node(placement))
+    def attempt(self, placement: Ids, rival: TriedPlacement | None = None) -> TriedPlacement:
+        """One that is sure to lose to its `rival` is not simulated to the end."""
+        to_beat, assigned = np.inf, self._units.by_node(placement)
+        if rival is not None and not rival.excess.any():
+            to_beat = (rival.simulated.seconds + rival.simulated.risk) * (1 + _ROUNDING)
+        simulated = simulate(self._tasks, self._hardware, assigned, to_beat=to_beat)
         return TriedPlacement(
             placement, simulated, excess_bytes(self._tasks, self._hardware, simulated)
         )
@@ -221,7 +225,7 @@ class PlacementSearch:
         scheduler = ListScheduler(self._tasks, self._hardware, self._units)
         longest = np.inf if best.excess.any() else best.simulated.seconds
         for placement in self._fresh_placements(scheduler):
-            if (trial := self.attempt(placement)).beats(best, longest):
+            if (trial := self.attempt(placement, best)).beats(best, longest):
                 best = trial
         free = int(self._units.is_free.sum())
         has_servers = len(np.unique(self._hardware.cpu)) > 1  # Two orders, and more jobs in each.
@@ -281,7 +285,7 @@ class PlacementSearch:
             if len(others) and self._random.random() < 0.3:  # A swap keeps the balance.
                 other = int(self._random.choice(others))
                 placement[self._patch(other, best.placement, directions)] = home
-            trial = self.attempt(units.where_allowed(placement, best.placement))
+            trial = self.attempt(units.where_allowed(placement, best.placement), best)
             if trial.beats(best, longest):
                 best = trial
         return best

@@ -103,8 +103,13 @@ class SimulatedRun:
         return _senders(links, self.pairs, len(self.device))
 
 
-def simulate(tasks: Tasks, hardware: Hardware, assigned: Ids) -> SimulatedRun:
-    """`assigned` has each node's device."""
+def simulate(
+    tasks: Tasks, hardware: Hardware, assigned: Ids, *, to_beat: float = np.inf
+) -> SimulatedRun:
+    """`assigned` has each node's device.
+
+    A run whose time and risk together pass `to_beat` may really be slower still.
+    """
     device, pairs = _devices_and_pairs(tasks, hardware, assigned)
     links, ends = tasks.links, (pairs.src_device, pairs.dst_device)
     maker = links.src[pairs.link]
@@ -131,7 +136,7 @@ def simulate(tasks: Tasks, hardware: Hardware, assigned: Ids) -> SimulatedRun:
     work = jobs.duration[: len(tasks)]
     one_node = work.sum() / max(np.count_nonzero(work), 1)
     risk = np.bincount(copies.device, copying + jobs.delay[copies.pair] + one_node).max()
-    return SimulatedRun(device, pairs, *_run_with_copies(jobs, copies), float(risk))
+    return SimulatedRun(device, pairs, *_run_with_copies(jobs, copies, to_beat - risk), float(risk))
 
 
 def _devices_and_pairs(tasks: Tasks, hardware: Hardware, assigned: Ids) -> tuple[Ids, Sent]:
@@ -149,7 +154,7 @@ def _devices_and_pairs(tasks: Tasks, hardware: Hardware, assigned: Ids) -> tuple
     return device, Sent(link, pairs.src_device, pairs.dst_device, size, of_link)
 
 
-def _run_with_copies(jobs: Jobs, copies: Copies) -> tuple[Floats, Floats, Ids]:
+def _run_with_copies(jobs: Jobs, copies: Copies, to_beat: float) -> tuple[Floats, Floats, Ids]:
     """Add a job for each copy, and one for the requests to each thread."""
     (threads, thread), out = np.unique(copies.device, return_inverse=True), copies.is_outgoing
     count, instant = len(jobs.server), np.zeros(len(threads))
@@ -182,7 +187,9 @@ def _run_with_copies(jobs: Jobs, copies: Copies) -> tuple[Floats, Floats, Ids]:
         rank = np.r_[np.arange(count)[::step], np.where(out, copy[::step], -1), requests]
         return run_jobs(every, threads.tolist(), rank.tolist())
 
-    start, end, cause = max(in_order(1), in_order(-1), key=lambda times: times[1].max())
+    start, end, cause = times = in_order(1)
+    if end[:count].max() <= to_beat:
+        start, end, cause = max(times, in_order(-1), key=lambda times: times[1].max())
     shown = follow(np.r_[np.arange(count), cause[count:] % (len(cause) + 1), len(cause)])
     cause = shown[cause[:count]]  # What waited for an added job waited for that one's cause.
     return start[:count], end[:count], np.where(cause < count, cause, NONE)

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import graphlab as gl
+from graphlab.placement.simulation import simulate
 from graphlab.plots.schedule import timeline
 from tests import graphs
 from tests.benchmarks import two_servers
@@ -109,6 +110,19 @@ def test_servers_keep_every_order_and_do_one_thing_at_a_time(seed):
         assert (own["start"].to_numpy()[1:] >= own["end"].to_numpy()[:-1]).all()
     assert found.query("critical")["end"].max() <= found.seconds
     assert found.query("critical")["start"].min() == 0
+
+
+def test_a_run_is_cut_short_only_if_it_cannot_beat_the_time_given():
+    text = f"""
+        x = Const(value=0.0) @{B}; v = Neg(x) @{B}
+        a = Neg(v); b = Neg(a); far = Neg(a) @{B}; c = Abs(v)
+    """
+    whole = on_servers(text, v=0, a=1, b=2, c=4, far=9)
+    scenario, risk = whole.scenario, whole.simulated.risk
+    given = scenario.tasks, scenario.hardware, scenario.placed.assigned
+    found = {limit: simulate(*given, to_beat=limit + risk).seconds for limit in range(25)}
+    assert all(limit < seconds for limit, seconds in found.items() if seconds != whole.seconds)
+    assert found[0] < found[24] == whole.seconds
 
 
 def test_no_gain_is_promised_from_a_branch_that_real_servers_run_in_turn():
