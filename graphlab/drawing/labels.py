@@ -60,7 +60,9 @@ def caption(graph: Graph, box: Box, title: str) -> Caption:
     fusion = graph.fusions.get(box.node)
     if not fusion or graph.node_has(box.node, Trait.CONSTANT):
         return Caption(title, note)
-    if fusion.is_new_op and graph.name_of(box.node).endswith(box.name):  # No module names it.
+    is_unnamed = graph.name_of(box.node).endswith(box.name)  # No module names it.
+    # An If around a fused node says less than the name does.
+    if fusion.is_new_op and is_unnamed and not graph.node_has(box.node, Trait.BRANCH):
         title, note = op, ""
     if not fusion.absorbed:
         return Caption(title, note)

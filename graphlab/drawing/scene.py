@@ -82,9 +82,10 @@ class Scene:
 
     @cached_property
     def changed(self) -> Ids:
-        """The nodes that were removed, added or rewritten, those of the network first."""
-        nodes = np.flatnonzero(self._change.codes != NONE)
-        return nodes[np.lexsort((self.outline.chore[nodes], ~self.outline.runs[nodes]))]
+        """The nodes that were removed, added or rewritten, the network's first, weights last."""
+        outline, nodes = self.outline, np.flatnonzero(self._change.codes != NONE)
+        order = (outline.is_folded[nodes], outline.chore[nodes], ~outline.runs[nodes])
+        return nodes[np.lexsort(order)]
 
     def boxes(self, placed: Arrangement) -> list[BoxLook]:
         """Outer boxes come first."""

@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 from graphlab.core.columns import Ids, Mask, Strings
 from graphlab.core.graph import MAIN
 from graphlab.core.tables import names_or_blank
-from graphlab.drawing.geometry import Point, curve
+from graphlab.drawing.geometry import Point, Rect, curve
+from graphlab.drawing.labels import text_width
 from graphlab.drawing.map import Arrangement
 from graphlab.drawing.outline import Box, Outline
 from graphlab.drawing.scene import LinkLook, Scene
@@ -72,10 +73,20 @@ def select(scene: Scene, placed: Arrangement, box: Box | None) -> Highlight:
             other.node for other in holders if other.node is not None and is_near[other.node]
         }
         if hidden := len(nodes) - len(in_sight):
-            y = rect.y + rect.height / 2 + (-9 if side == "input" else 9)
             label = counted(hidden, f"more {side}")
-            selection.more.append(More(side, label, (rect.x + rect.width + 6, y)))
+            selection.more.append(More(side, label, _badge_place(placed, rect, side, label)))
     return selection
+
+
+def _badge_place(placed: Arrangement, rect: Rect, side: Side, label: str) -> Point:
+    """Put it to the right of the box, or if another is there, in the gap above or below."""
+    x, width, way = rect.x + rect.width + 6, text_width(label) + 14, -1 if side == "input" else 1
+    middle = rect.y + rect.height / 2
+    y = middle + 9 * way
+    closed = (other for box, other in placed.rects.items() if box not in placed.frames)
+    if any(o.x < x + width and x < o.x + o.width and -8 < y - o.y < o.height + 8 for o in closed):
+        return rect.x, middle + (rect.height / 2 + 9) * way
+    return x, y
 
 
 def _is_linked(placed: Arrangement, box: Box, other: Box) -> bool:

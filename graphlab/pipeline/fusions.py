@@ -34,12 +34,16 @@ def with_fusions(model: Model, outcome: Outcome) -> Outcome:
         return table[op].meaning.family if op in table else None
 
     absorbed, helpers = _absorbed(before, after, outcome.decisions), defaultdict(list)
+    scope = after.scope
     for node in (before.size + np.flatnonzero(_works(after)[before.size :])).tolist():
-        helpers[after.made_for.get(node)].append(node)
-    fusions = dict(before.fusions)
+        # A node in another body, as a copy in a new If's branch is, cannot take a box outside it.
+        if (target := after.made_for.get(node)) is not None and scope[node] == scope[target]:
+            helpers[target].append(node)
+    fusions, has_bodies = dict(before.fusions), after.mask(after.calls.dst)
     for target, nodes in absorbed.items():
         old = [target, *nodes] if before.holds(target) else nodes
-        if nodes or (helpers[target] and family(before.op[target]) is Family.LAYER):
+        is_divided = helpers[target] and not has_bodies[target]
+        if nodes or (is_divided and family(before.op[target]) is Family.LAYER):
             fusions |= _share_out(before, after, old, [target, *helpers[target]], family)
     if fusions == after.fusions:
         return outcome

@@ -102,6 +102,24 @@ def test_what_fuse_makes_is_known_by_its_new_op():
     assert (box.title, box.note[:14]) == ("RMSNormalization", "was ReduceMean")
 
 
+def test_an_attention_that_is_put_into_an_if_stays_in_the_network():
+    pipeline = "simplify,set_opset(23),fuse,skip_empty_attention"
+    trace = gl.run(gl.datasets.load("onnx_decoder"), pipeline)
+    graph = trace.model.graph
+    assert all(graph.scope[node] == graph.scope[f.namesake] for node, f in graph.fusions.items())
+    assert "Other functions" not in Picture(gl.draw(trace)).titles()
+    [node, *_] = trace.model.nodes.query("op == 'If'").index
+    assert "Softmax" in {part.op for part in graph.fusions[node].absorbed}
+    [box] = [b for b in Picture(gl.draw(trace, int(node))).boxes if "selected" in b.classes]
+    assert box.title != "If"
+
+
+def test_next_change_goes_to_layers_before_their_weights(trace):
+    view = gl.widgets.GraphView(gl.run(trace, "cleanup"))
+    view.handle_click("change:1")
+    assert trace.model.graph.op[view.session.state.node] == "Conv"
+
+
 def test_products_that_are_joined_are_known_by_the_first():
     trace = gl.run(gl.datasets.load("onnx_decoder"), "simplify")
     graph, before = trace.model.graph, trace[0].model.nodes

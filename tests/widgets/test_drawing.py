@@ -1,6 +1,7 @@
 """The map as a view of a session. tests/browser/test_map.py has the gestures themselves."""
 
 import json
+import re
 
 import pytest
 
@@ -59,6 +60,22 @@ def test_next_change_visits_each_changed_node_and_comes_round():
         view.handle_click(f"change:{direction}")
         visited.append(view.session.selection)
     assert visited == ["i", "j", "i", "j"]
+
+
+def test_the_badge_for_hidden_neighbours_covers_no_box():
+    view = gl.widgets.GraphView(gl.datasets.load("onnx_decoder"))
+    badges = 0
+    for node in view.session.model.nodes.index[::9]:
+        view.session.selection = int(node)
+        picture = seen(view)
+        closed = [box.rect for box in picture.boxes if "open" not in box.classes]
+        for badge in picture.having("more"):
+            left, middle = map(float, re.findall(r"-?[\d.]+", badge.get("transform")))
+            right, badges = left + float(badge[0].get("width")), badges + 1
+            assert not any(
+                x < right and left < x + w and y < middle < y + h for x, y, w, h in closed
+            )
+    assert badges
 
 
 def test_every_consumer_of_a_hub_can_be_reached():
