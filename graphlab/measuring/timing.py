@@ -38,9 +38,12 @@ def engine_for(models: Sequence[Model], optimizes: bool, threads: int, providers
 
 def what_was_timed(workload: Workload, model: Model, calls: Sequence[Call]) -> dict[Any, Any]:
     """Return the `attrs` that say what a table of times is for."""
+    fed = {name: value.shape for call in calls for name, value in call.feeds.items()}
+    # Sizes that the file leaves open were made up, so they are not "its own".
+    sizes = listing([f"{name} {list(shape)}" for name, shape in fed.items()], most=3)
     return {
-        "workload": workload.describe(),
-        "inputs": {name: value.shape for call in calls for name, value in call.feeds.items()},
+        "workload": workload.describe() if workload.shapes or workload.inputs or not fed else sizes,
+        "inputs": fed,
         "left_out": left_out(model, calls),
         "threads": workload.engine.threads,
         "runtime_optimizer": workload.engine.optimizes,

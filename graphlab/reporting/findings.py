@@ -26,6 +26,7 @@ from graphlab.support.notes import Note
 from graphlab.support.wording import byte_size, counted, percent
 
 COMPARED = {"nodes": "node", "control_edges": "control edge", "transfers": "Send/Recv pair"}
+_AS_TUNING_VERIFIES = {"runtime_optimizer": True, "options": {"runtime_optimizer": True}}
 
 
 # What verification found for a run, in one word and in one sentence.
@@ -66,6 +67,22 @@ class Verdicts(NamedTuple):
         return "changed" not in self.statuses[len(self.rows or ()) + 1 :]
 
 
+def with_tuning_verdicts(trace: Trace, table: pd.DataFrame | None) -> pd.DataFrame | None:
+    """Continue the verdicts on a trace's first steps with those of a `tune` that began there."""
+    rows = known = [] if table is None else records(table)
+    for step in trace:
+        result = {} if step.tuning is None else step.tuning.attrs
+        if result.get("verification") and result["from_step"] == len(rows):
+            *_, last = found = result["verification"]
+            own = {"step": step.index, "pass": step.name, "changes": None, "share_run": None}
+            rows = [*rows, *found, last | own]
+    if rows is known:
+        return table
+    whole = pd.DataFrame(rows, dtype=object).astype({"step": "int64", "changes": "Int64"})
+    whole.attrs |= _AS_TUNING_VERIFIES if table is None else table.attrs
+    return whole
+
+
 def named_step(row: Row) -> str:
     return f"step {row['step']} ({code(row['pass'])})"
 
@@ -81,7 +98,7 @@ def _told(verdicts: Sequence[Row]) -> str:
         return "No pass ran, so there were no outputs to compare."
     counts = Counter(row["verdict"].replace("_", " ") for row in verdicts)
     if set(counts) == {"equal"}:
-        steps = "the step" if len(verdicts) == 1 else f"each of the {len(verdicts):,} steps"
+        steps = "the step" if len(verdicts) == 1 else f"the {len(verdicts):,} steps"
         return (
             f"Outputs were equal after {steps}, on the inputs that were tried.{_untried(verdicts)}"
         )

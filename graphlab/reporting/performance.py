@@ -183,14 +183,16 @@ def interval(row: Row) -> str:
 
 def measured_gain(run: Row) -> str:
     timing, tuning = run["benchmark"] and run["benchmark"]["rows"][-1], run["tuning"]
-    if not timing and tuning and tuning["change"] == "faster" and not tuning["from_step"]:
-        is_last = all(step["status"] != "changed" for step in run["steps"][tuning["to_step"] :])
-        timing = is_last and tuning
+    is_changed = [step["status"] == "changed" for step in run["steps"]]
+    if not timing and tuning and tuning["change"] == "faster":
+        timing = not any(is_changed[tuning["to_step"] :]) and tuning
     if not timing:
         return ""
     words = speed_words(timing)
     if timing["change"] == "faster":
         words = f"{1 / timing['ratio']:.2f} times as fast"
+    if timing is tuning and any(is_changed[: tuning["from_step"] + 1]):
+        words += " as before tuning"  # It was not timed against the input.
     return f"{words} in the part that ran" if left_out(run) else words
 
 

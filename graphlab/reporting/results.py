@@ -19,7 +19,7 @@ from graphlab.pipeline.trace import Trace, tuning_summary
 from graphlab.placement.tables import traffic
 from graphlab.reporting import fates
 from graphlab.reporting.figures import Row
-from graphlab.reporting.findings import comparison, findings, headline
+from graphlab.reporting.findings import comparison, findings, headline, with_tuning_verdicts
 from graphlab.reporting.performance import Evidence, PerformanceRecord
 from graphlab.splitting import Split
 from graphlab.support.arguments import whole_number
@@ -44,6 +44,7 @@ _UNKNOWN_OPTIONS = (
     "If they were not the defaults, give them again."
 )
 _WITHOUT_PIECES = "It leaves out the pieces, which gl.split or graphlab split makes."
+_TUNED = "It applies the steps that tuning chose, and does not try the other forms again."
 _TIMING = "Times vary with the machine, and with the input values that timing was given."
 
 
@@ -117,6 +118,7 @@ def collect(
     tuned = (t.attrs["inputs"] for trace in traces.values() if (t := trace.tuning) is not None)
     timed = next(filter(None, (*(tables.timed_shapes for tables in evidence), *tuned)), None)
     sizes = sizes_for(model, shapes, batch_size, timed)
+    evidence = list(map(_checked, traces.values(), evidence))
     runs, performances = [], []
     for (name, trace), tables in zip(traces.items(), evidence, strict=True):
         performances.append(PerformanceRecord(trace, tables, sizes))
@@ -183,10 +185,6 @@ def _run(
 ) -> Results:
     first, last = trace[0].model, trace.model
     tuning = trace.tuning
-    if verdicts is None and tuning is not None and not tuning.attrs["from_step"]:
-        verdicts = pd.DataFrame(rows) if (rows := tuning.attrs["verification"]) else None
-    if verdicts is not None and not _judges(verdicts, trace):
-        raise UsageError("verification must be the table that gl.verify gave for this trace.")
     turnover = pd.DataFrame([edge_turnover(trace, step.index) for step in trace])
     turnover = turnover.drop(columns="control_edges").add_prefix("control_edges_")
     steps = trace.steps.reset_index().join(turnover)
@@ -217,6 +215,12 @@ def _tuning(table: pd.DataFrame) -> Results:
     return result | {"summary": tuning_summary(table.attrs), "rows": records(table)}
 
 
+def _checked(trace: Trace, tables: Evidence) -> Evidence:
+    if tables.verification is not None and not _judges(tables.verification, trace):
+        raise UsageError("verification must be the table that gl.verify gave for this trace.")
+    return tables._replace(verification=with_tuning_verdicts(trace, tables.verification))
+
+
 def _judges(verdicts: pd.DataFrame, trace: Trace) -> bool:
     """Tell whether it is a table of verdicts on the trace's steps, or on its first ones."""
     passes = [step.name for step in trace][1 : len(verdicts) + 1]
@@ -243,6 +247,8 @@ def reproduction(
     notes = [obstacle for found in recipes.values() for obstacle in found.obstacles]
     own = {"batch_size": batch_size, "shapes": shapes}
     options = dict(own)
+    evidence = list(map(_with_tuning_times, traces.values(), evidence))
+    notes += [_TUNED for trace in traces.values() if trace.tuning is not None]
     for tables in evidence:
         if (verdicts := tables.verification) is not None:
             given = verdicts.attrs.get("options")
@@ -258,6 +264,13 @@ def reproduction(
         "code": _code(recipes, evidence, own),
         "notes": list(dict.fromkeys(notes)),
     }
+
+
+def _with_tuning_times(trace: Trace, tables: Evidence) -> Evidence:
+    """A benchmark at the same sizes and threads measures again what tuning gained."""
+    tuning = trace.tuning
+    has_gained = tuning is not None and tuning.attrs["change"] == "faster"
+    return tables._replace(benchmark=tuning) if has_gained and tables.benchmark is None else tables
 
 
 def _verifying(verdicts: pd.DataFrame) -> dict[str, Any]:

@@ -33,7 +33,7 @@ from graphlab.verification import verify
 _LOADS_TO_FINISH = 9  # Four to confirm the result, and as much as five to verify it.
 _TIDYINGS_TO_VERIFY = 4  # Beside its runs, verifying works on the graph as long as that.
 _LEAST_SHARE = 0.04  # Of a run's time. A gain in less than that would be lost in the noise.
-_TOGETHER = "All steps were compared as one."
+_TOGETHER = "The steps that tuning took were compared as one."
 _OUT_OF_TIME = Note(
     "out_of_time", "The time ran out before every form was tried. Give it more seconds."
 )

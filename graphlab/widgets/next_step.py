@@ -43,6 +43,8 @@ def next_step(session: Session) -> NextStep:
         if rewrite := _rewrite(session):
             return rewrite
         if not _variables(trace.model) and all(row["verdict"] != "not_run" for row in rows):
+            if not rows:  # Nothing has changed, so nothing has shown that the model runs.
+                return NextStep("Verify", "Check that it runs.", "Verify", session.verify)
             why = "Time equivalent forms for a minute, and keep the fastest."
             return NextStep("Make it faster", why, "Speed", lambda: tune_with_progress(session))
     return NextStep("Export", "Save the model, or a report on it.", "Export")

@@ -26,6 +26,7 @@ from graphlab.pipeline import ablation
 from graphlab.pipeline.recipe import recipe
 from graphlab.pipeline.runner import Pipeline, run
 from graphlab.pipeline.trace import Trace
+from graphlab.reporting.findings import with_tuning_verdicts
 from graphlab.support.errors import UsageError
 from graphlab.support.notes import join_notes
 from graphlab.tuning import tune
@@ -300,7 +301,8 @@ class Session(Messages):
 
     def verdicts(self, trace: Trace) -> pd.DataFrame | None:
         """Return the verdicts of any branch on a trace's first steps. No difference is lost."""
-        return max(_rows_for(trace, self.state.verified), key=_telling, default=None)
+        table = max(_rows_for(trace, self.state.verified), key=_telling, default=None)
+        return with_tuning_verdicts(trace, table)
 
     def latencies(self, trace: Trace) -> pd.DataFrame | None:
         """Return the times that any branch has of a trace's first steps."""

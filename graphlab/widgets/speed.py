@@ -51,10 +51,11 @@ class Speed(WorkloadView):
         opset = self.model.source.dialect.opset or 0
         show_if(opset, self._opset)
         show_if(forms is not None and len(forms), self._forms)
+        hint = 0 < opset < _FUSING_OPSET and not self._opset.value and _OPSET
         if forms is None:
-            self._tuned.say(_NOT_TUNED, 0 < opset < _FUSING_OPSET and _OPSET)
+            self._tuned.say(_NOT_TUNED, hint)
         else:
-            self._tuned.say(len(forms) and _RATIO, lead=tuning_summary(forms.attrs))
+            self._tuned.say(hint, len(forms) and _RATIO, lead=tuning_summary(forms.attrs))
             self._forms.show(_worded(forms).round(3))
         show_if(laps is not None, self._laps)
         if laps is None:

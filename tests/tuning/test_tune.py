@@ -1,6 +1,7 @@
 """`tune` from end to end. Real timings decide only where a form is many times as fast."""
 
 import json
+import re
 from itertools import count
 
 import numpy as np
@@ -219,6 +220,10 @@ def test_the_command_writes_the_model_and_a_report(stopwatch, tmp_path):
     [run] = json.loads(result.stdout)["runs"]
     assert run["tuning"]["ratio"] == pytest.approx(0.25) and run["tuning"]["inputs"]["x"][0] == 7
     assert {row["verdict"] for row in run["verification"]} == {"equal"}
+    assert {type(row["changes"]) for row in run["verification"]} == {int, type(None)}
+    assert {"--verify", "--benchmark"} <= {
+        *json.loads(result.stdout)["reproduce"]["command"].split()
+    }
     page = (tmp_path / "r.html").read_text()
     assert 'id="tuning"' in page and run["tuning"]["machine"] in page
     first, *others = CliRunner().invoke(main, words.split()).output.splitlines()
@@ -235,6 +240,21 @@ def test_the_explorer_adds_the_steps(stopwatch):
     press(view, "Tune")
     assert outcomes(explorer.trace) == [("rows_taken_first", "taken")]
     assert "4.00 times as fast" in words(vars(view)["_tuned"])
+    assert re.search(r"for x \[\d+, 256\]", words(vars(view)["_tuned"]))
+
+
+def test_tuning_continues_earlier_verdicts_and_leads_the_report(stopwatch, tmp_path):
+    stopwatch(lambda nodes, _: 1 if count_of("Slice", nodes) else 4)
+    explorer = gl.explore(gl.run(gl.load(first_row()), [gl.passes.SetOpset(19)]))
+    explorer.verify()
+    explorer.tune(seconds=3000)
+    trace, verdicts = explorer.trace, explorer.verdicts(explorer.trace)
+    assert list(verdicts["step"]) == list(range(1, len(trace)))
+    [run] = gl.read_results(gl.report(trace, tmp_path / "r.json", verification=verdicts))["runs"]
+    assert run["headline"] == "4.00 times as fast as before tuning, outputs equal"
+    # Without the verdict on the first step, those of tuning say nothing of the whole.
+    [run] = gl.read_results(gl.report(trace, tmp_path / "r.json"))["runs"]
+    assert run["verification"] is None
 
 
 @pytest.mark.full

@@ -51,6 +51,12 @@ def test_a_training_graph_that_is_clean_is_exported_and_not_tuned():
     assert ex.tab == "Export"
 
 
+def test_a_model_that_does_not_run_is_exported_and_not_tuned():
+    ex = gl.explore(graphs.model("x = Placeholder(); y = NoSuchOp(x)", fetch="y"))
+    for label in ("Simplify", "Verify", "Export"):
+        take(ex, label)
+
+
 def test_a_difference_leads_to_its_step_and_node():
     @gl.rule(gl.ops.Neg)
     def wrongly(op, match):
