@@ -209,11 +209,12 @@ def _scopes(table: pd.DataFrame, amounts: pd.Series) -> pd.Series:
     """Label each node with its outermost scope that has at most half of the whole."""
     rows = table.loc[amounts.index]
     functions = rows["function"].map(lambda name: name and f"{without_tracing_prefix(name)}()/")
-    inside = rows["name"].str.lstrip("/")
+    named = inside = rows["name"].str.lstrip("/")
     if "module" in rows:  # A user's own table may have only names.
         names, modules = (strings(rows[column].tolist()) for column in ("name", "module"))
         inside = paths_in_modules(names, scopes_of(modules)).to_pylist()
-    paths = (functions.astype(str) + inside).str.split("/")
+    # A name tells a node's place in its function, and a stated module its place in the model.
+    paths = (functions.astype(str).where(named == inside, "") + inside).str.split("/")
     labels = paths.map(lambda parts: parts[0])
     for depth in range(2, _DEEPEST_SCOPE):
         is_large = amounts.groupby(labels).transform("sum") > _LARGEST_SHARE * amounts.sum()

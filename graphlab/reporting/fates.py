@@ -218,10 +218,13 @@ def _event(step: Step, decision: Decision, rows: Ids) -> dict[str, Any]:
 
 
 def reasons(trace: Trace, since: int = 0) -> list[dict[str, Any]]:
-    """Count the nodes by pass, action and reason. A node held by two guards counts for both."""
+    """Count the nodes by pass, action and reason. A node held by two guards counts for both.
+
+    A change counts once, so that the rows add up to the trace's.
+    """
     counts: Counter[tuple[str, str, str, str]] = Counter()
     for step, decision in standing(trace, since):
-        for reason in decision.reasons:
+        for reason in decision.reasons[: None if decision.action is Action.KEPT else 1]:
             key = step.name, decision.action.value, reason.name, reason.sentence
             counts[key] += _nodes(trace, step, decision)
     ranked = sorted(counts.most_common(), key=lambda entry: entry[0][1] == Action.KEPT)

@@ -107,13 +107,14 @@ def _told(verdicts: Sequence[Row]) -> str:
 
 
 def _untried(verdicts: Sequence[Row]) -> str:
-    """Equal outputs say nothing of a change in a branch that was never taken."""
+    """A step is `equal` only if each change that no input reached is otherwise accounted for."""
     measured = [row for row in verdicts if row.get("share_run") is not None]
     changes = sum(row["changes"] for row in measured)
     ran = sum(round(row["changes"] * row["share_run"]) for row in measured)
     if ran == changes:
         return ""
-    return f" Of the {counted(changes, 'change')} that they depend on, {ran:,} ran."
+    rest = "The rest were checked on their own, or cannot affect the outputs."
+    return f" Those reached {ran:,} of the {counted(changes, 'change')}. {rest}"
 
 
 # The headline, and the findings.

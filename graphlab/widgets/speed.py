@@ -56,7 +56,7 @@ class Speed(WorkloadView):
             self._tuned.say(_NOT_TUNED, hint)
         else:
             self._tuned.say(hint, len(forms) and _RATIO, lead=tuning_summary(forms.attrs))
-            self._forms.show(_worded(forms).round(3))
+            self._forms.show(_worded(forms.drop(columns="step")).round(3))
         show_if(laps is not None, self._laps)
         if laps is None:
             self._timed.say(_NOT_TIMED)

@@ -29,6 +29,13 @@ def test_a_scope_with_most_of_the_time_is_shown_by_its_parts():
     assert bars(cost_by_scope(table)) == {"net/a": 4, "net/b": 3, "&lt;b&gt;": 1}
 
 
+def test_a_node_in_a_branch_counts_for_the_module_that_the_file_states():
+    table = profile({"node_1": 1.0, "node_2/Attention": 2.0, "dense/MatMul": 3.0})
+    table["module"] = ["attention", "attention", "dense"]
+    table["function"] = ["", "node_2/else_branch", "body"]
+    assert bars(cost_by_scope(table)) == {"attention": 3, "body()": 3}
+
+
 def test_a_long_curve_is_thinned_and_keeps_its_peak():
     costs = gl.costs(onnx_chain(2400))
     costs.loc[costs.index[1001], "live_bytes"] = 10**6

@@ -80,7 +80,7 @@ def assert_adds_up(model, pipeline, tmp_path):
         changes = step.decisions.query("action != 'kept'")
         changes = changes[changes["id"].isin(ops) | changes["kind"].eq("op")]
         for action, reasons in changes[["action", "reason"]].to_numpy():
-            expected.update((step.name, action, reason) for reason in reasons.split(", "))
+            expected[step.name, action, reasons.split(", ")[0]] += 1
     told = Counter()
     for row in gl.read_results(gl.report(trace, tmp_path / "r.json"))["runs"][0]["reasons"]:
         told[row["pass"], row["action"], row["reason"]] += row["nodes"] * (row["action"] != "kept")

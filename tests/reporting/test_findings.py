@@ -88,7 +88,7 @@ def test_equal_outputs_say_how_many_changes_ran(results, tmp_path):
     [run] = results(trace, verification=earlier_form)["runs"]
     assert run["findings"][0].endswith("on the inputs that were tried.")
     [run] = results(trace, verification=table)["runs"]
-    assert run["findings"][0].endswith("Of the 3 changes that they depend on, 1 ran.")
+    assert "1 of the 3 changes" in run["findings"][0]
     assert ">1 of 3</td>" in gl.report(trace, tmp_path / "r.html", verification=table).read_text()
 
 
