@@ -104,9 +104,11 @@ class Profiler(ExitStack):
         options = self._create("Options")
         self._call("SetOptionsHardwareAccelerators", options, _CPU)
         kernels = "" if engine.optimizes else 'kernel_mode = "builtin"\n'
-        self._payloads = {  # The library borrows them.
+        for_cpu = f"{kernels}num_threads = {engine.threads}\n".encode()
+        self._payloads = {  # The library borrows them, and ignores a name that it does not know.
             b"runtime_options_string": b"enable_profiling = true\n",
-            b"cpu_options": f"{kernels}num_threads = {engine.threads}\n".encode(),
+            b"cpu_options": for_cpu,  # LiteRT 2.4's name.
+            b"xnnpack": for_cpu,  # That of 2.1 and 2.5.
         }
         for name, payload in self._payloads.items():
             more = self._get(c_void_p, "CreateOpaqueOptions", name, payload, _KEEP_PAYLOAD)
