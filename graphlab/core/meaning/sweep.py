@@ -6,14 +6,14 @@ what holds every time.
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import cache, reduce
 from types import MappingProxyType
 
 import numpy as np
 
 from graphlab.core.columns import int32
 from graphlab.core.dataflow import Body
-from graphlab.core.graph import MAIN, Tensor
+from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.meaning.inferrer import Inferrer, Known
 from graphlab.core.traits import Kind, Trait
 from graphlab.core.types import UNKNOWN, UNNAMED, Array, Size, TensorType
@@ -52,15 +52,16 @@ def with_symbols(tensor: Tensor, known: TensorType, visit: int = 0) -> TensorTyp
 def sweep(inferrer: Inferrer, learned: Mapping[str, Size] = MappingProxyType({})) -> Swept:
     """Return the types of all tensors. `learned` tells what an earlier sweep's symbols are."""
     graph, roots = inferrer.graph, inferrer.question.roots
+    route = _Route(graph)
 
     def attempt(forced: Mapping[int, int]) -> _Sweep:
         inferrer.refused = set()
-        walk = _Sweep(inferrer, forced, learned)
+        walk = _Sweep(inferrer, route, forced, learned)
         walk.scope(MAIN, [], depth=0)
         in_this_run = len(walk.found)
         walk.unfollowed.update(roots or ())
         unseen = set(walk.unfollowed)
-        for function in walk.functions[::-1]:  # Callers first.
+        for function in route.functions[::-1]:  # Callers first.
             if function in walk.unfollowed or function not in walk.visits:
                 walk.scope(function, [], depth=0)
         if roots is None:
@@ -93,11 +94,36 @@ def sweep(inferrer: Inferrer, learned: Mapping[str, Size] = MappingProxyType({})
     return found
 
 
+class _Route:
+    """The order in which nodes are visited, and what each reads. All attempts share it."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.bodies = {function: Body.of(graph, rows) for function, rows in graph.bodies().items()}
+        self.callers = set(graph.calls.dst.tolist())
+        self.ports = cache(graph.ports)
+
+        closes_loop = back_edges(graph)
+        back = graph.edges[closes_loop]
+        late = map(Tensor, back.src.tolist(), back.src_port.tolist())
+        self.comes_back = dict(zip(back.dst.tolist(), late, strict=True))
+        rank = topological_rank(graph.size, *dependencies(graph, graph.edges[~closes_loop]))
+        order = np.argsort(rank, kind="stable")
+        order = order[graph.alive[order]]
+        self.functions: list[int] = order[graph.kind[order] == Kind.FUNCTION].tolist()
+        self.rows: dict[int, list[int]] = {}
+        for row, scope in zip(order.tolist(), graph.scope[order].tolist(), strict=True):
+            self.rows.setdefault(scope, []).append(row)
+
+
 class _Sweep:
     def __init__(
-        self, inferrer: Inferrer, forced: Mapping[int, int], learned: Mapping[str, Size]
+        self,
+        inferrer: Inferrer,
+        route: _Route,
+        forced: Mapping[int, int],
+        learned: Mapping[str, Size],
     ) -> None:
-        self.graph = graph = inferrer.graph
+        self.graph, self.route = inferrer.graph, route
         self.inferrer, self.fed, self.learned = inferrer, inferrer.question.fed, learned
         self.forced = forced  # The side that a branch is taken to choose.
         self.rank_open: list[int] = []  # The branches whose sides give different ranks.
@@ -108,35 +134,16 @@ class _Sweep:
         self.visits: Counter[int] = Counter()
         self.unfollowed: set[int] = set()  # Called with arguments that the sweep did not see.
         self.active: set[int] = set()
-        self.budget = _VISITS_A_NODE * int(graph.alive.sum()) + _SPARE_VISITS
-        self.traits = graph.traits.tolist()
-        self.bodies = {function: Body.of(graph, rows) for function, rows in graph.bodies().items()}
-        self.callers = set(graph.calls.dst.tolist())
-
-        closes_loop = back_edges(graph)
-        back = graph.edges[closes_loop]
-        self.comes_back = dict(
-            zip(
-                back.dst.tolist(),
-                map(Tensor, back.src.tolist(), back.src_port.tolist()),
-                strict=True,
-            )
-        )
-        rank = topological_rank(graph.size, *dependencies(graph, graph.edges[~closes_loop]))
-        order = np.argsort(rank, kind="stable")
-        order = order[graph.alive[order]]
-        self.functions: list[int] = order[graph.kind[order] == Kind.FUNCTION].tolist()
-        self.rows: dict[int, list[int]] = {}
-        for row, scope in zip(order.tolist(), graph.scope[order].tolist(), strict=True):
-            self.rows.setdefault(scope, []).append(row)
+        self.budget = _VISITS_A_NODE * int(self.graph.alive.sum()) + _SPARE_VISITS
+        self.traits = inferrer.traits
 
     def scope(self, scope: int, given: Sequence[Known | None], depth: int) -> list[Known | None]:
         """Visit a body with these arguments, and return its results."""
-        rows = self.rows.get(scope, [])
+        rows = self.route.rows.get(scope, [])
         self.visits[scope] += 1
         visit = self.visits[scope]
         self.active.add(scope)
-        body = self.bodies.get(scope, _NO_BODY)
+        body = self.route.bodies.get(scope, _NO_BODY)
         arguments = dict(zip(body.arguments, given, strict=False))
         assumed: dict[int, TensorType] = {}  # By the Merge at the head of a loop.
         is_settled, start = False, len(self.found)
@@ -156,7 +163,7 @@ class _Sweep:
         return [next(iter(self._inputs(row)), None) for row in body.results]
 
     def _inputs(self, node: int) -> list[Known | None]:
-        return [self.latest.get(tensor) if tensor else None for tensor in self.graph.ports(node)]
+        return [self.latest.get(tensor) if tensor else None for tensor in self.route.ports(node)]
 
     def _type(self, tensor: Tensor) -> TensorType:
         return self.latest[tensor].type if tensor in self.latest else UNKNOWN
@@ -177,13 +184,13 @@ class _Sweep:
             self.found.append((tensor, known.type))
 
     def _visit(self, node: int, assumed: dict[int, TensorType], depth: int) -> list[Known]:
-        if node in self.comes_back:
+        if node in self.route.comes_back:
             if node not in assumed:
-                entries = [t for t in self.graph.inputs(node) if t != self.comes_back[node]]
+                entries = [t for t in self.graph.inputs(node) if t != self.route.comes_back[node]]
                 assumed[node] = self._type(entries[0]) if len(entries) == 1 else TensorType()
             return self._stand_ins(node, {0: [assumed[node]], 1: [TensorType("int32", ())]})
         inputs = self._inputs(node)
-        if node in self.callers:
+        if node in self.route.callers:
             found = self._run_functions(node, inputs, depth + 1)
         else:
             found = self.inferrer.outputs(node, inputs)
@@ -232,7 +239,7 @@ class _Sweep:
     def _note_failures(self, branch: int, sides: Mapping[int, int], taken: int | None) -> None:
         refused = self.inferrer.refused
         failing = {
-            side for side in sides.values() if not refused.isdisjoint(self.rows.get(side, ()))
+            side for side in sides.values() if not refused.isdisjoint(self.route.rows.get(side, ()))
         }
         self.failing_branches |= failing
         possible = [side for key, side in sides.items() if key == taken] or sides.values()
@@ -253,7 +260,7 @@ class _Sweep:
     def _loop(self, node: int, inputs: list[Known | None], depth: int) -> list[Known]:
         inferrer = self.inferrer
         body, variables = inferrer.carried(node, len(inputs))
-        arguments = self.bodies.get(body, _NO_BODY).arguments
+        arguments = self.route.bodies.get(body, _NO_BODY).arguments
         first = {
             variable: handle
             for variable in variables
