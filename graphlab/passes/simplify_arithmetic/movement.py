@@ -68,6 +68,24 @@ def reshapes_joined(outer: _Reshaping, match: Match) -> Operand | None:
     return None
 
 
+@rewrites(ops.Reshape)
+def stack_restored(outer: ops.Reshape, match: Match) -> ops.Op | None:
+    """The transpose now keeps its leading axes apart, so nothing has to split them again."""
+    swap = match.peek(outer.x, ops.Transpose)
+    if swap is None or swap.order[:1] != (0,) or not match.peek(swap.x, ops.Reshape):
+        return None
+    before, swapped, after = (match.type(t).fixed_shape for t in (swap.x, outer.x, match.output))
+    if not (before and swapped and after) or 0 in after:
+        return None
+    added = len(after) - len(swapped)
+    if added < 1 or after[added + 1 :] != swapped[1:]:
+        return None
+    match.absorb(outer.x, ops.Transpose)
+    apart = ops.Reshape(match.absorb(swap.x, ops.Reshape).x, [*after[: added + 1], *before[1:]])
+    order = (*range(added), *(axis % len(before) + added for axis in swap.order))
+    return ops.Transpose(apart, order)
+
+
 def _keeps_its_meaning(reshape: ops.Reshape, match: Match) -> bool:
     """Tell whether a target gives one shape, whatever the shape of the elements before it.
 
@@ -162,6 +180,6 @@ def scalar_bounds(op: ops.Range, match: Match) -> ops.Op | None:
 _MOST_PARTS = 64  # Joining a long chain part by part would take quadratic time.
 
 RULES = (
-    *(idle_reshape, transposes_joined, reshapes_joined),
+    *(idle_reshape, transposes_joined, reshapes_joined, stack_restored),
     *(idle_slice, slices_joined, idle_pad, idle_concat, concats_joined, scalar_bounds),
 )

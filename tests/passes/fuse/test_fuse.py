@@ -91,6 +91,18 @@ def test_a_files_own_attention_can_be_made_to_run_without_keys(body, tmp_path):
     np.testing.assert_array_equal(found, np.zeros((2, 4, 3, 8)))
 
 
+def test_heads_are_not_repeated_for_keys_that_an_exporter_transposed_as_a_stack(tmp_path):
+    program = Program(0)
+    q, k, v = (program.input(name, [2, 4 if name == "q" else 2, 3, 8]) for name in "qkv")
+    k, v = (programs.repeated(program, each, 2) for each in (k, v))
+    k = program.op("Transpose", program.op("Reshape", k, [8, 3, 8]), perm=[0, 2, 1])
+    weights = program.op("Softmax", program.op("MatMul", q, program.op("Reshape", k, [2, 4, 8, 3])))
+    result = program.op("MatMul", weights, v)
+    trace, before, after = fused(program, [result], tmp_path, "simplify,fuse,simplify")
+    assert ops_of(trace.model) == {"Attention": 1}
+    assert_alike(program, before, after, {})
+
+
 def test_the_branch_for_empty_operands_is_verified(monkeypatch):
     model = gl.load(
         models.parse("""<ir_version: 10, opset_import: ["": 23]>

@@ -93,6 +93,22 @@ def test_parts_of_a_sequence_come_straight_from_its_tensor(seed, tmp_path):
     assert len(ops) <= len(positions)
 
 
+@pytest.mark.parametrize(
+    ("order", "last", "ops"),
+    [
+        ([0, 2, 1], [2, 3, 5, 4], ["Transpose"]),
+        ([0, 2, 1], [3, 1, 2, 5, 4], ["Reshape", "Transpose"]),
+        ([0, 2, 1], [2, 3, 4, 5], ["Reshape", "Reshape", "Transpose"]),
+        ([1, 0, 2], [2, 2, 6, 5], ["Reshape", "Reshape", "Transpose"]),
+    ],
+)
+def test_leading_axes_stay_apart_in_a_transpose(order, last, ops, tmp_path):
+    text = f"""g (float[2,3,4,5] x) => (y)
+        {{ s = Reshape(x, stack) t = Transpose<perm={order}>(s) y = Reshape(t, last) }}"""
+    feeds = images(np.random.default_rng(0), (2, 3, 4, 5))
+    assert sorted(left(text, feeds, tmp_path, stack=[6, 4, 5], last=last)) == ops
+
+
 def padded_convolution(format, shape, widths, kernel, stride, dilation):
     if format == "tensorflow":
         tf = pytest.importorskip("tensorflow")
