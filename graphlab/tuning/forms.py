@@ -63,6 +63,7 @@ def built_in() -> list[Form]:
         _reformulation("neighbours_as_channels"),
         _reformulation("transposed_as_plain", "squeeze_moved_down"),
         Form("fuse", Fuse(), wants_opset=True),
+        _reformulation("product_as_convolution")._replace(wants_opset=True),
         Form("blocked_layout", Reformulate(rules=_BLOCKED)),
         _reformulation("constant_of_full_rank"),
         _reformulation("head_by_head"),

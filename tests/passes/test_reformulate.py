@@ -163,6 +163,50 @@ def test_a_constant_takes_the_rank_of_a_column(check):
     assert check(message, "constant_of_full_rank", {"x": (2, 2000, 1)}) == "changed"
 
 
+def layer(declared, body, shape=(128, 144), **options):
+    rng = np.random.default_rng(0)
+    weights = {"w": rng.normal(size=shape) / 11, "b": rng.normal(size=144)}
+    return program({"x": declared}, body, weights, **options)
+
+
+@pytest.mark.parametrize("outer", [("N",), ("N", "S"), (2, "S"), ("N", 1, "S"), (1, 1), (3,), (0,)])
+@pytest.mark.parametrize("body", ["y = MatMul(x, w)", "h = MatMul(x, w) y = Add(h, b)"])
+def test_a_product_is_a_convolution_for_any_number_of_rows(check, outer, body):
+    choices = [{"N": n, "S": s} for n in (0, 1, 2) for s in (0, 1, 5)]
+    shapes = [{"x": (*(each.get(size, size) for size in outer), 128)} for each in choices]
+    assert check(layer((*outer, 128), body), "product_as_convolution", *shapes) == "changed"
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        ("y = Gemm<transB = 1>(x, w, b)", "changed"),
+        ("t = Transpose(w) y = MatMul(x, t)", "changed"),
+        ("t = Transpose(w) h = MatMul(x, t) y = MatMul(h, w)", "changed"),
+        ("y = Gemm<transB = 1, alpha = 2.0>(x, w, b)", "unchanged"),
+        ("y = Gemm<transB = 1, beta = 2.0>(x, w, b)", "unchanged"),
+        ("y = Gemm<transB = 1, transA = 1>(x, w)", "unchanged"),
+        ("y = MatMul(w, x)", "unchanged"),
+    ],
+)
+def test_only_a_plain_product_by_weights_is_a_convolution(check, body, status):
+    message = layer((128, 128), body, (144, 128))
+    assert check(message, "product_as_convolution", {"x": (128, 128)}) == status
+
+
+@pytest.mark.parametrize("options", [{"dtype": "float16"}, {"opset": 13}, {"shape": (128, 150)}])
+def test_a_product_that_would_gain_nothing_or_lose_its_empty_sizes_stays(check, options):
+    message = layer(("N", "S", 128), "y = MatMul(x, w)", **options)
+    assert check(message, "product_as_convolution", {"x": (2, 0, 128)}) == "unchanged"
+
+
+def test_a_product_costs_the_same_as_a_convolution():
+    model = gl.load(layer(("N", "S", 128), "y = MatMul(x, w)"))
+    result = gl.run(model, [Reformulate(rules=["product_as_convolution"]), "simplify"]).model
+    table = gl.costs(result, {"N": 2, "S": 3})
+    assert table.loc[result.nodes["op"] == "Conv", "flops"].tolist() == [2 * 6 * 128 * 144]
+
+
 def encoder(last, steps="S", opset=18, dtype="float32", attention=None, outputs="y"):
     rng = np.random.default_rng(0)
     weights = {name: rng.normal(size=(8, 8)) / 3 for name in ("wq", "wk", "wv", "wo")}

@@ -21,9 +21,9 @@ from graphlab.rewriting.rule_guards import INEXPRESSIBLE
 from graphlab.rewriting.rules import rule
 
 _HEIGHT = 2  # The axis that a one-dimensional convolution gains.
-_CHANNELS_LAST, _CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
+CHANNELS_LAST, CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 _ROWS, _COLUMNS = -2, -1
-_BLOCK = 16
+BLOCK = 16
 _BORDER_COLUMNS = 4  # Columns at a border are done one by one, and take as long as so many more.
 _LIKELY_SIZE = 1024  # For an open one.
 _LONE_BLOCK = 1.6  # One block takes nearly as long as two.
@@ -180,7 +180,7 @@ def shortcut_as_convolution(add: ops.Add, match: Match) -> Op | None:
 def _scaling_conv(x: Tensor, factor: float, match: Match) -> Node | None:
     known = match.type(x)
     channels = (known.numbers or ())[1] if known.rank == 4 else None
-    if known.dtype != "float32" or not channels or channels % _BLOCK:
+    if known.dtype != "float32" or not channels or channels % BLOCK:
         return None
     weights = np.full((channels, 1, 1, 1), factor, np.float32)
     return Node("Conv", [x, weights], {"group": channels, "kernel_shape": [1, 1]})
@@ -199,11 +199,11 @@ def neighbours_as_channels(conv: Node, match: Match) -> Op | None:
         return None
     x, weights, bias, window = _as_2d(conv, window, match)
     size, (side, stride, dilation, before, after) = sizes[axis], (each[axis] for each in window)
-    length: Operand = _ints(size or 0)
+    length: Operand = ints(size or 0)
     if size is None:
         length = (_sizes(x, axis) + (before + after - (side - 1) * dilation - 1)) / stride + 1
     after += (count - 1 if size is None else -size % count) * stride  # For the last group.
-    if axis == _COLUMNS and shape[1] < _BLOCK and 2 * before > count * stride:
+    if axis == _COLUMNS and shape[1] < BLOCK and 2 * before > count * stride:
         x, before, after = _with_border(x, before, after, weights.dtype), 0, 0
 
     step = math.gcd(stride, dilation)
@@ -211,13 +211,13 @@ def neighbours_as_channels(conv: Node, match: Match) -> Op | None:
     wide = window.along(axis, shifted.shape[-1], count * stride, step, before, after)
     biases = None if bias is None else np.tile(bias, count)
     grouped = wide.conv(x, shifted.swapaxes(axis, -1).copy(), biases)
-    order = _CHANNELS_LAST if axis == _COLUMNS else (0, 3, 2, 1)
+    order = CHANNELS_LAST if axis == _COLUMNS else (0, 3, 2, 1)
     groups = size and -(-size // count)
     in_order: Operand = _interleaved(ops.Transpose(grouped, order), groups, count, len(weights))
     if size is None or size % count:
-        in_order = _cropped(in_order, _ints(0), length, [2], match)
+        in_order = _cropped(in_order, ints(0), length, [2], match)
     if size is None:  # Inference would know none of its sizes.
-        in_order = ops.Reshape(in_order, _ints(0, 0, 0, len(weights)), zero_copies=True)
+        in_order = ops.Reshape(in_order, ints(0, 0, 0, len(weights)), zero_copies=True)
     result = ops.Transpose(in_order, tuple(np.argsort(order).tolist()))
     return ops.Squeeze(result, (_HEIGHT,)) if is_flat else result
 
@@ -235,10 +235,10 @@ def _best_grouping(window: _Window, channels: int, sizes: Sequence[int | None]) 
         taps = side if count == 1 else reach // math.gcd(stride, dilation) + 1
         places = [_LIKELY_SIZE if size is None else size for size in sizes]
         places[axis] = -(-places[axis] // count)
-        blocks = max(-(-channels * count // _BLOCK), _LONE_BLOCK)
+        blocks = max(-(-channels * count // BLOCK), _LONE_BLOCK)
         return blocks * taps / side * places[_ROWS] * (places[_COLUMNS] + _BORDER_COLUMNS)
 
-    counts = [blocks * _BLOCK // channels for blocks in (1, 2, 4) if channels < _BLOCK]
+    counts = [blocks * BLOCK // channels for blocks in (1, 2, 4) if channels < BLOCK]
     as_it_is = (_COLUMNS, 1)
     best = min(product((_ROWS, _COLUMNS), counts), key=work, default=as_it_is)
     return best if work(best) < _WORTH_MOVING * work(as_it_is) else as_it_is
@@ -258,7 +258,7 @@ def _with_border(image: Operand, before: int, after: int, dtype: np.dtype) -> Op
     """A Pad would be folded back into the convolution."""
 
     def zeros(width: int) -> Node:
-        shape = ops.Concat([_sizes(image, 0, 1, 2), _ints(width)], 0)
+        shape = ops.Concat([_sizes(image, 0, 1, 2), ints(width)], 0)
         return Node("ConstantOfShape", [shape], {"value": np.zeros(1, dtype)})
 
     return ops.Concat([zeros(before), image, *([zeros(after)] if after else [])], 3)
@@ -290,11 +290,11 @@ def transposed_as_plain(conv: Node, match: Match) -> Op | Node | None:
     is_cut = starts.any() or ends.any()
     if not is_flat:
         result = Node("DepthToSpace", [result], {"blocksize": stride}) if stride > 1 else result
-        return _cropped(result, _ints(*starts), _ints(*stops), [2, 3], match) if is_cut else result
-    result = _interleaved(ops.Transpose(result, _CHANNELS_LAST), None, stride, weights.shape[1])
+        return _cropped(result, ints(*starts), ints(*stops), [2, 3], match) if is_cut else result
+    result = _interleaved(ops.Transpose(result, CHANNELS_LAST), None, stride, weights.shape[1])
     if is_cut:
-        result = _cropped(result, _ints(starts[1]), _ints(stops[1]), [2], match)
-    return ops.Squeeze(ops.Transpose(result, _CHANNELS_FIRST), (_HEIGHT,))
+        result = _cropped(result, ints(starts[1]), ints(stops[1]), [2], match)
+    return ops.Squeeze(ops.Transpose(result, CHANNELS_FIRST), (_HEIGHT,))
 
 
 def _by_phase(weights: Array, taps: Array, strides: Array) -> Array:
@@ -318,10 +318,10 @@ def _as_2d(
 
 def _interleaved(image: Operand, width: int | None, columns: int, channels: int) -> Op:
     """Deal out each column's channels, which come last, to several columns."""
-    shape: Operand = _ints(0, 0, (width or 0) * columns, channels)
+    shape: Operand = ints(0, 0, (width or 0) * columns, channels)
     if width is None:
         # Of a single computed size, ONNX Runtime would make a -1, which fails in an empty batch.
-        shape = ops.Concat([_sizes(image, 0, 1), _sizes(image, 2) * columns, _ints(channels)], 0)
+        shape = ops.Concat([_sizes(image, 0, 1), _sizes(image, 2) * columns, ints(channels)], 0)
     return ops.Reshape(image, shape, zero_copies=True)
 
 
@@ -329,14 +329,14 @@ def _cropped(
     image: Operand, starts: Operand, stops: Operand, axes: Sequence[int], match: Match
 ) -> Node:
     match.unless(not match.is_one_node(ops.Slice(match.output, (slice(1),))), INEXPRESSIBLE)
-    return Node("Slice", [image, starts, stops, _ints(*axes)])
+    return Node("Slice", [image, starts, stops, ints(*axes)])
 
 
 def _sizes(image: Operand, *axes: int) -> Op:
-    return ops.Gather(ops.Shape(image), _ints(*axes) % 4, 0)
+    return ops.Gather(ops.Shape(image), ints(*axes) % 4, 0)
 
 
-def _ints(*numbers: int) -> Array:
+def ints(*numbers: int) -> Array:
     return np.array(numbers, np.int64)
 
 
