@@ -78,7 +78,7 @@ def stack_restored(outer: ops.Reshape, match: Match) -> ops.Op | None:
     if not (before and swapped and after) or 0 in after:
         return None
     added = len(after) - len(swapped)
-    if added < 1 or after[added + 1 :] != swapped[1:]:
+    if added < 1 or len(after) > _MOST_AXES or after[added + 1 :] != swapped[1:]:
         return None
     match.absorb(outer.x, ops.Transpose)
     apart = ops.Reshape(match.absorb(swap.x, ops.Reshape).x, [*after[: added + 1], *before[1:]])
@@ -177,6 +177,7 @@ def scalar_bounds(op: ops.Range, match: Match) -> ops.Op | None:
     return ops.Range(*(bound.reshape(()) for bound in bounds))
 
 
+_MOST_AXES = 5  # Of a transpose. LiteRT refuses one with many, and older versions allow fewer.
 _MOST_PARTS = 64  # Joining a long chain part by part would take quadratic time.
 
 RULES = (

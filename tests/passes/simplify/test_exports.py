@@ -109,6 +109,25 @@ def test_leading_axes_stay_apart_in_a_transpose(order, last, ops, tmp_path):
     assert sorted(left(text, feeds, tmp_path, stack=[6, 4, 5], last=last)) == ops
 
 
+@pytest.mark.parametrize("leading", [2, 3, 7])
+def test_a_transpose_gets_no_more_axes_than_litert_takes(leading, tmp_path):
+    count, last = 2**leading, [*[2] * leading, 4, 3]
+    file = tflite_models.File()
+    main = file.main
+    tensor = main.input("x", (count * 12,))
+    for name, op, setting, shape in (
+        ("s", "RESHAPE", [count, 3, 4], [count, 3, 4]),
+        ("t", "TRANSPOSE", [0, 2, 1], [count, 4, 3]),
+        ("y", "RESHAPE", last, last),
+    ):
+        inputs = [tensor, main.weight(f"{name}_setting", setting, "int32")]
+        tensor = main.op(op, inputs, main.tensor(name, shape))
+    main.returns(tensor)
+    x = np.arange(count * 12, dtype="f")
+    found = alike.run(gl.run(gl.load(file.bytes()), "simplify").model, tmp_path, x)
+    np.testing.assert_array_equal(np.ravel(found), x.reshape(count, 3, 4).swapaxes(1, 2).ravel())
+
+
 def padded_convolution(format, shape, widths, kernel, stride, dilation):
     if format == "tensorflow":
         tf = pytest.importorskip("tensorflow")
