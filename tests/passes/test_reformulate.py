@@ -200,6 +200,41 @@ def test_a_product_that_would_gain_nothing_or_lose_its_empty_sizes_stays(check, 
     assert check(message, "product_as_convolution", {"x": (2, 0, 128)}) == "unchanged"
 
 
+@pytest.mark.parametrize("between", ["Identity(d)", "Transpose<perm = [1, 0, 2]>(d)"])
+@pytest.mark.parametrize("domain", ["", "com.microsoft."])
+def test_a_product_that_was_left_in_float_keeps_its_weights_unrounded(check, between, domain):
+    body = f"""s = Constant<value = float {{0.03}}>() z = Constant<value = int8 {{0}}>()
+        q = {domain}QuantizeLinear(x, s, z) d = {domain}DequantizeLinear(q, s, z)
+        a = {between} h = MatMul(a, w)
+        r = {domain}QuantizeLinear(h, s, z) y = {domain}DequantizeLinear(r, s, z)"""
+    message = layer(("N", "S", 128), body)
+    message.opset_import.add(domain="com.microsoft", version=1)
+    assert check(message, "product_as_convolution", {"x": (2, 3, 128)}) == "unchanged"
+
+
+@pytest.mark.parametrize(
+    ("body", "count"),
+    [
+        (
+            " ".join(
+                f"{y} = MatMul({x}, w)" for x, y in zip("xabcdefgh", "abcdefghy", strict=True)
+            ),
+            9,
+        ),
+        ("h = MatMul(x, w) y = Gemm<transB = 1>(h, w)", 2),
+        ("h = MatMul(x, w) i = ArgMax<axis = 1>(x) g = Gather(w, i) y = Add(g, h)", 1),
+    ],
+)
+def test_shared_weights_are_stored_once_for_all_convolutions(check, tmp_path, body, count):
+    weights = np.random.default_rng(0).normal(size=(768, 768)) / 28
+    message = program({"x": ("N", 768)}, body, {"w": weights})
+    assert check(message, "product_as_convolution", {"x": (2, 768)}) == "changed"
+    saved = onnx.load(tmp_path / "after.onnx")
+    assert [node.op_type for node in saved.graph.node].count("Conv") == count
+    assert saved.ByteSize() < 1.01 * message.ByteSize()
+    assert gl.costs(gl.load(saved), {"N": 2})["parameters"].sum() == weights.size
+
+
 def test_a_product_costs_the_same_as_a_convolution():
     model = gl.load(layer(("N", "S", 128), "y = MatMul(x, w)"))
     result = gl.run(model, [Reformulate(rules=["product_as_convolution"]), "simplify"]).model

@@ -10,10 +10,12 @@ from graphlab import ops
 from graphlab.ops import Node, Op, Operand
 from graphlab.passes.reformulate.convolutions import BLOCK, CHANNELS_FIRST, CHANNELS_LAST, ints
 from graphlab.rewriting.match import Match
-from graphlab.rewriting.rule_guards import OPEN_SIZE
+from graphlab.rewriting.rule_guards import OPEN_SIZE, QUANTIZED
 from graphlab.rewriting.rules import rule
 
 _LEAST_WEIGHTS = 1 << 14  # Fewer are read in less time than the added nodes take.
+_DEQUANTIZING = ("DequantizeLinear", "com.microsoft::DequantizeLinear")
+_KEEPING_SCALE = ("Identity", "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 
 
 @rule(ops.MatMul, exact=False, guards=[OPEN_SIZE])
@@ -32,6 +34,7 @@ def product_as_convolution(product: ops.MatMul, match: Match) -> Op | None:
         return None
     if (kernel := _kernel(product, match)) is None:
         return None
+    match.unless(_is_dequantized(product.a, match), QUANTIZED)
 
     outer = match.shape((given.shape or ())[:-1], [product.a])
     rows = Node("ReduceProd", [outer])
@@ -43,8 +46,15 @@ def product_as_convolution(product: ops.MatMul, match: Match) -> Op | None:
     return ops.Reshape(result, ops.Concat([outer, ints(outputs)], 0))
 
 
+def _is_dequantized(x: Operand, match: Match) -> bool:
+    """ONNX Runtime rounds a convolution's float weights to 8 bits between quantized tensors."""
+    while moved := match.peek(x, *_KEEPING_SCALE):
+        x = moved.inputs[0]
+    return match.peek(x, *_DEQUANTIZING) is not None
+
+
 def _kernel(product: ops.MatMul, match: Match) -> Operand | None:
-    """Weights that have their outputs first already, as a tied embedding does, are not copied."""
+    """Shared weights, as of a tied embedding or a repeated layer, are not copied."""
     weights, is_transposed = product.b, product.transpose_b
     if (swap := match.peek(weights, ops.Transpose)) and swap.order == (1, 0):
         weights, is_transposed = swap.x, not is_transposed
@@ -52,4 +62,6 @@ def _kernel(product: ops.MatMul, match: Match) -> Operand | None:
         return None
     if is_transposed:
         return ops.Unsqueeze(weights, (2, 3))
+    if not (match.is_only_reader(product.b) and match.is_only_reader(weights)):
+        return ops.Unsqueeze(ops.Transpose(weights, (1, 0)), (2, 3))
     return np.ascontiguousarray(match.constants(weights)[0].T)[:, :, None, None]
