@@ -59,6 +59,7 @@ def _simplify() -> Plan:
             passes.FoldShapes(),
             passes.FoldConstants(),
             passes.DeadBranches(),
+            passes.ModelPruner(),  # Folding leaves identities, which would hide a rule's match.
             passes.FoldBatchNorms(),
             passes.SimplifyArithmetic(),
         )
