@@ -131,6 +131,7 @@ def test_the_command_takes_a_scheduler_address(client, folder, table, tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {"t.parquet", "r.html"}
 
 
+@pytest.mark.full
 def test_the_corpus_gives_the_same_table_on_the_pool_and_on_dask(client):
     on_pool = sweep(corpus.path(""), "prune_unreachable,model_pruner", workers=2)
     assert len(on_pool) == len(corpus.path("manifest.tsv").read_text().splitlines()) - 1

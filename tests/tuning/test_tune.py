@@ -26,9 +26,9 @@ LAYERS = """g (float[N,8] x, float[8,8] w, float[8,2] v) => (float[N,2] y)
 
 def first_row():
     """A product of thousands of rows, of which one is used."""
-    message = onnx.parser.parse_model(f"""{HEADER} g (float[rows,256] x) => (float[256] y)
+    message = onnx.parser.parse_model(f"""{HEADER} g (float[rows,250] x) => (float[250] y)
         <int64 first = {{0}}> {{ a = MatMul(x, w) b = Tanh(a) y = Gather(b, first) }}""")
-    weights = np.random.default_rng(0).normal(size=(256, 256)).astype(np.float32) / 16
+    weights = np.random.default_rng(0).normal(size=(250, 250)).astype(np.float32) / 16
     message.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
     return message
 
@@ -86,14 +86,14 @@ def test_a_real_gain_is_found_replayed_and_right_at_other_sizes(tmp_path, monkey
     result = trace.tuning.attrs
     assert outcomes(trace) == [("rows_taken_first", "taken")]
     assert (result["change"], result["verdict"]) == ("faster", "equal")
-    assert result["ratio_high"] < 0.5 and result["inputs"] == {"x": (4000, 256)}
+    assert result["ratio_high"] < 0.5 and result["inputs"] == {"x": (4000, 250)}
     assert shares == sorted(shares) and shares[-1] == 1
     assert trace.why("y")["ratio"].dropna().tolist() == trace.tuning["ratio"].tolist()
 
     gl.save(trace.model, tmp_path / "tuned.onnx")
     gl.save(gl.run(model, trace.pipeline).model, tmp_path / "replayed.onnx")
     assert (tmp_path / "tuned.onnx").read_bytes() == (tmp_path / "replayed.onnx").read_bytes()
-    x = np.random.default_rng(1).normal(size=(3, 256)).astype(np.float32)
+    x = np.random.default_rng(1).normal(size=(3, 250)).astype(np.float32)
     before, after = (
         onnxruntime.InferenceSession(source).run(None, {"x": x})[0]
         for source in (first_row().SerializeToString(), tmp_path / "tuned.onnx")
@@ -240,7 +240,7 @@ def test_the_explorer_adds_the_steps(stopwatch):
     press(view, "Tune")
     assert outcomes(explorer.trace) == [("rows_taken_first", "taken")]
     assert "4.00 times as fast" in words(vars(view)["_tuned"])
-    assert re.search(r"for x \[\d+, 256\]", words(vars(view)["_tuned"]))
+    assert re.search(r"for x \[\d+, 250\]", words(vars(view)["_tuned"]))
 
 
 def test_tuning_continues_earlier_verdicts_and_leads_the_report(stopwatch, tmp_path):

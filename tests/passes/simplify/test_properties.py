@@ -24,6 +24,7 @@ RULES = {
     "shapes_known",
     "folded_through_casts",
     "siblings_joined",
+    "stack_restored",
     *(rule.name for rule in exports.RULES),
 }  # These have tests of their own.
 
