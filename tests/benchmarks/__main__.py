@@ -72,7 +72,7 @@ def main(parts, sizes, tile, clock, repeats, frozen_megabytes):
     for name in parts:
         if name in MODULES:
             module = import_module(f"tests.benchmarks.{name}")
-            click.echo(f"{module.__doc__.splitlines()[0]}\n\n{markdown(module.rows())}\n")
+            click.echo(f"{module.__doc__.splitlines()[0]}\n\n{markdown(list(module.rows()))}\n")
 
 
 if __name__ == "__main__":
