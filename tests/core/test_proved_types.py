@@ -229,6 +229,24 @@ def test_tensorflow_states_no_fixed_batch_behind_an_op_without_a_meaning(tmp_pat
     assert "_output_shapes" not in gl.load(gl.save(result, tmp_path / "m.pb")).attributes("y")
 
 
+@pytest.mark.parametrize(("opened", "is_stale"), [([], False), ([1], True), ([1, 2], True)])
+def test_only_a_file_that_was_opened_by_hand_is_searched_for_stale_shapes(
+    opened, is_stale, tmp_path
+):
+    tf = pytest.importorskip("tensorflow")
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder("float32", [None, 2, 3], "x")
+        tf.add(tf.identity(tf.nn.relu(x)), tf.reduce_sum(x), "y")
+    proto = graph.as_graph_def(add_shapes=True)
+    own = proto.node[0].attr
+    for axis in opened:
+        own["shape"].shape.dim[axis].size = own["_output_shapes"].list.shape[0].dim[axis].size = -1
+    result = gl.run(gl.load(proto, fetch="y"), "cleanup").model
+    saved = gl.load(gl.save(result, tmp_path / "m.pb"))
+    assert ("_output_shapes" not in saved.attributes("y")) == is_stale
+    assert ("proved_here" in vars(result.types)) == is_stale
+
+
 def test_a_gradient_with_the_annotations_of_tensorflow_1_runs():
     tf = pytest.importorskip("tensorflow")
     with tf.Graph().as_default() as graph:

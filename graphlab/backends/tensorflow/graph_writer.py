@@ -12,6 +12,7 @@ from graphlab.backends.tensorflow.registry import output_at
 from graphlab.backends.tensorflow.schema import Message, view
 from graphlab.backends.tensorflow.values import decode_shape, encode_shape
 from graphlab.core.columns import NONE, Edges, Ids, Mask, position_in_group, strings
+from graphlab.core.dataflow import HANDS_ON_INPUT
 from graphlab.core.editing.retyping import marked_retyped, stale_nodes
 from graphlab.core.graph import MAIN, Graph, Tensor
 from graphlab.core.model import Model
@@ -183,14 +184,26 @@ def _links_differ(now: Edges, then: Edges, stored_as: Ids, original: Graph) -> M
 
 
 def with_stale_shapes_marked(model: Model, payload: GraphPayload) -> Model:
-    """A file with fixed inputs is not searched, since TensorFlow refuses one that is stale."""
-    inputs = (model.source.declared_type(model.graph, fed) for fed in model.fed_tensors)
-    if all(known.fixed_shape is not None for known in inputs):
+    """Annotations go stale when an input is opened by hand, so no other file is searched."""
+    if all(_is_as_annotated(model, fed) for fed in model.fed_tensors):
         return model
     if not any(b"_output_shapes" in record for record in payload.records):
         return model
     graph = marked_retyped(model.graph, stale_nodes(model))
     return model if graph is model.graph else replace(model, graph=graph)
+
+
+def _is_as_annotated(model: Model, fed: Tensor) -> bool:
+    """Tell whether an input is fixed, or the file states as many open sizes for a reader of it."""
+    graph, declared = model.graph, model.source.declared_type(model.graph, fed)
+    if declared.fixed_shape is not None or not (readers := graph.readers(fed.node)):
+        return True
+    # What only hands its input on is given that one's shape, if the file states none.
+    ops = (reader for reader in readers if not graph.node_has(reader, HANDS_ON_INPUT))
+    shapes = (model.types.stated(Tensor(op)).shape for op in ops if graph.kind[op] == Kind.OP)
+    if declared.shape is None:
+        return None in shapes
+    return any(shape and shape.count(None) >= declared.shape.count(None) for shape in shapes)
 
 
 def forget_output_shapes(graph: Graph, row: int, node: Message) -> None:
