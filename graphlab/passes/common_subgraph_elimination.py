@@ -73,15 +73,16 @@ class CommonSubgraphElimination(GuardedPass):
         verdicts[NAMES_OUTPUT] = _would_share_an_output(model, survivor, duplicates & ~held)
         going = np.flatnonzero(self.screen_candidates(edit, duplicates, verdicts))
         edit.proposal.merges_twins = True
-        edit.proposal.growth -= _saved_bytes(edit, going)  # So folds may part the twins again.
+        edit.proposal.growth -= _saved_bytes(edit, going, twin)  # So folds may part them again.
         return edit.merge(going, survivor[going], DUPLICATE)
 
 
-def _saved_bytes(edit: Edit, going: Ids) -> int:
+def _saved_bytes(edit: Edit, going: Ids, twin: Ids) -> int:
     """An inlined copy of a constant was never counted as growth, and so saves none."""
     graph, origins = edit.model.graph, edit.model.graph.origin[going]
     constants = going[graph.has(Trait.CONSTANT)[going] & ((origins == going) | (origins == NONE))]
-    return sum(map(edit.builder.draft.stored_bytes, constants.tolist()))
+    _, first, counts = np.unique(twin[constants], return_index=True, return_counts=True)
+    return int(counts @ list(map(edit.builder.draft.stored_bytes, constants[first].tolist())))
 
 
 def _kinds(graph: Graph) -> Ids:
