@@ -118,12 +118,16 @@ def named_shapes(model: Model) -> dict[Tensor, Shape]:
     for tensor in input_names(model):
         declared = model.source.output_type(model.graph, tensor)
         if declared.shape and declared.fixed_shape is None:
-            known = model.types.for_checks(tensor).for_people()  # A pass has worked it out already.
-            if None in (known.shape or ()):  # No proof trusts a name such as "past + 1".
-                known = model.types(tensor).for_people()
-            first, *others = known.shape or declared.shape
+            first, *others = shape_with_names(model, tensor) or declared.shape
             found[tensor] = (BATCH if first is None else first, *others)
     return found
+
+
+def shape_with_names(model: Model, fed: Tensor) -> Shape | None:
+    known = model.types.for_checks(fed).for_people()  # A pass has worked it out already.
+    if None in (known.shape or ()):  # No proof trusts a name such as "past + 1".
+        known = model.types(fed).for_people()
+    return known.shape
 
 
 def size_names(model: Model) -> list[str]:

@@ -25,6 +25,7 @@ from graphlab.workloads.shapes import (
     input_types,
     named_shapes,
     plain_shapes,
+    shape_with_names,
     with_numbers,
     with_tied_sizes,
 )
@@ -145,7 +146,7 @@ def _numbers_in(model: Model, given: Mapping[Tensor, TensorType]) -> dict[str, i
     seen: dict[str, set[int]] = {}
     for tensor, shape in named_shapes(model).items() if given else ():
         sizes = given[tensor].numbers if tensor in given else None
-        stated = model.types(tensor).for_people().shape or ()  # Less an implied "batch".
+        stated = shape_with_names(model, tensor) or ()  # Less an implied "batch".
         for name, own, size in zip(shape, stated, sizes or (), strict=False):
             if isinstance(name, str) and name == own and size is not None:
                 seen.setdefault(name, set()).add(size)

@@ -73,9 +73,13 @@ class Memory(dict[Hashable, Any]):
 
 
 def is_small(known: TensorType) -> bool:
-    """Inference reads the values of small constants only, such as shapes, axes and scales."""
-    count = known.elements
-    return known.dtype != "string" and count is not None and count <= sizes.MOST_ELEMENTS
+    """Inference reads the values of small constants only, such as shapes, axes and scales.
+
+    A matrix of floats is none of these. With its value, like layers would not share their answers.
+    """
+    count, is_weights = known.elements, "float" in (known.dtype or "") and (known.rank or 0) > 1
+    is_read = known.dtype != "string" and not is_weights
+    return is_read and count is not None and count <= sizes.MOST_ELEMENTS
 
 
 class Inferrer(ABC):
