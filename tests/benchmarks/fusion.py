@@ -1,6 +1,6 @@
-"""What `fuse` finds in the ONNX transformers of a folder, and how fast they then run.
+"""What `fuse` finds in four ONNX transformers, and how fast they then run.
 
-GRAPHLAB_TRANSFORMERS names the folder. A decoder computes one token after 2,048, and any other
+GRAPHLAB_TRANSFORMERS names their folder. A decoder computes one token after 2,048, and any other
 model 128 tokens or one input.
 """
 
@@ -14,6 +14,7 @@ import onnxruntime
 
 import graphlab as gl
 
+MODELS = ("smollm2", "whisper", "vit", "minilm")
 PIPELINE = "inference,simplify,set_opset(23),fuse,simplify"
 FUSED = ("Attention", "RotaryEmbedding", "LayerNormalization", "RMSNormalization", "Gelu")
 PAST, TOKENS, RUNS = 2048, 128, 10
@@ -61,4 +62,4 @@ def row(path):
 
 def rows():
     folder = os.environ.get("GRAPHLAB_TRANSFORMERS")
-    return list(map(row, sorted(Path(folder).glob("*.onnx")))) if folder else []
+    return [row(Path(folder, f"{name}.onnx")) for name in MODELS] if folder else []
