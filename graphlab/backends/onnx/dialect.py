@@ -14,7 +14,7 @@ from graphlab.backends.onnx.values import DTYPE_CODES, encode_attribute
 from graphlab.core.columns import NONE
 from graphlab.core.graph import Tensor
 from graphlab.core.meaning.dialect import Dialect, Facts, NodeSpec, optional
-from graphlab.core.meaning.inferrer import is_small
+from graphlab.core.meaning.inferrer import Known, Memory, is_small
 from graphlab.core.types import UNKNOWN, TensorType, type_of_array
 from graphlab.ops import Node, Op
 from graphlab.support.errors import PassError, did_you_mean
@@ -36,6 +36,7 @@ class OnnxDialect(Dialect):
         self._opsets, self._own_ops = opsets, own_ops
         self.opset: int = opsets.get("", 0)
         self.table = table_at(self.opset)
+        self._answers = Memory()
 
     def encode(self, op: Op, facts: Facts) -> Node | None:
         if node := _fused(op):
@@ -182,19 +183,32 @@ class OnnxDialect(Dialect):
             return NodeSpec(node.op, attributes, outputs=(UNKNOWN,) * node.outputs)
         proto = NodeProto(op_type=name, domain=domain)
         proto.attribute.extend(encode_attribute(key, value) for key, value in attributes.items())
-        types = [None if tensor is None else facts.type(tensor) for tensor in node.inputs]
-        values = [
-            facts.value(tensor) if known and is_small(known) else None
-            for tensor, known in zip(node.inputs, types, strict=True)
-        ]
         count = max(node.outputs, schema.min_output, _parts(node, facts) if name == "Split" else 1)
-        try:
-            outputs = infer_outputs(proto, self._opsets, types, values, count)
-        except REFUSALS as error:
-            given = ", ".join(map(str, types))
-            cause = " ".join(str(error).split())[:300]
-            raise PassError(f"ONNX refuses {name}({given}): {cause}") from error
-        return NodeSpec(node.op, attributes, outputs=outputs)
+        inputs = [None if tensor is None else _known(tensor, facts) for tensor in node.inputs]
+        return NodeSpec(node.op, attributes, outputs=self._outputs(proto, inputs, count))
+
+    def _outputs(
+        self, proto: NodeProto, inputs: Sequence[Known | None], count: int
+    ) -> tuple[TensorType, ...]:
+        """A rule asks the same for each repeat of a layer, so the answers are kept."""
+        question = proto.SerializeToString(), count, *[each and each.key for each in inputs]
+        if (found := self._answers.get(question)) is None:
+            types = [each.type if each else None for each in inputs]
+            values = [each.value if each else None for each in inputs]
+            try:
+                found = infer_outputs(proto, self._opsets, types, values, count)
+            except REFUSALS as error:
+                given = ", ".join(map(str, types))
+                cause = " ".join(str(error).split())[:300]
+                raise PassError(f"ONNX refuses {proto.op_type}({given}): {cause}") from error
+            self._answers.forget_if_full()
+            self._answers[question] = found
+        return found
+
+
+def _known(tensor: Tensor, facts: Facts) -> Known:
+    known = facts.type(tensor)
+    return Known(known, facts.value(tensor) if is_small(known) else None)
 
 
 _FLOATS = (defs.OpSchema.AttrType.FLOAT, defs.OpSchema.AttrType.FLOATS)
