@@ -30,6 +30,9 @@ from graphlab.support.errors import PassError, UsageError, listing
 from graphlab.support.notes import Note
 
 _FIRST_WITH_ALL_BROADCASTS = 8
+_FIRST_WITH_RESIZE_MODES = 11
+# How a Resize sampled before then. The converter leaves these out before onnx 1.24.
+_OLD_RESIZE_MODES = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 
 
 def set_opset(model: Model, opset: int, reason: Reason) -> Edit:
@@ -158,8 +161,11 @@ def _adopt(edit: Edit, node: int, alone: ModelProto, converted: ModelProto, reas
     for weight in converted.graph.initializer:
         if weight.name not in tensors:
             tensors[weight.name] = edit.constant(numpy_helper.to_array(weight), reason, near=node)
+    source, target = (each.opset_import[0].version for each in (alone, converted))
     for each in made:
         attributes = _attributes(each)
+        if each.op_type == "Resize" and source < _FIRST_WITH_RESIZE_MODES <= target:
+            attributes = {**_OLD_RESIZE_MODES, **attributes}
         if each.op_type == "Constant" and each is not made[-1]:
             first = edit.constant(attributes["value"], reason, near=node)  # type: ignore[arg-type]
         else:
