@@ -64,7 +64,10 @@ def output_types(domain: str, op: str, opset: int | None) -> frozenset[str]:
     """Return the types that an op's first output can have, such as "seq(tensor(float))"."""
     if opset is None or schema_version(domain, op, opset) is None:
         return frozenset()
-    return frozenset(defs.get_schema(op, opset, domain).outputs[0].types)
+    schema = defs.get_schema(op, opset, domain)
+    named = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
+    name = schema.outputs[0].type_str  # Its `types` cannot be read in onnx 1.20.
+    return frozenset(named.get(name, [name]))
 
 
 @cache
