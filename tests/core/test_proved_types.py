@@ -87,6 +87,7 @@ TRAPS = {
 
 @pytest.mark.parametrize("name", TRAPS)
 def test_simplify_relies_on_nothing_unproved(name, tmp_path):
+    pytest.importorskip("onnxruntime", minversion="1.30")  # 1.28 cannot run all originals.
     text, feed = TRAPS[name]
     _, saved = onnx_models.optimize(parse(text), "simplify", tmp_path, check=False)
     onnx_models.assert_same(parse(text), saved, feed)

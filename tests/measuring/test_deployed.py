@@ -192,6 +192,7 @@ def test_a_step_that_costs_the_runtime_a_fusion_is_named(tmp_path):
 
 @pytest.mark.parametrize(("optimizes", "provider"), [(True, "XNNPACK"), (False, "builtin")])
 def test_litert_times_each_operator(optimizes, provider):
+    pytest.importorskip("ai_edge_litert", minversion="2.1.6")  # 2.1.0 gives no times.
     table = gl.profile(chain("tflite", 3), runtime_optimizer=optimizes)
     assert (table["seconds"] > 0).tolist() == [True] * 3
     assert set(table["provider"]) == {provider}

@@ -140,6 +140,7 @@ def test_ops_between_convolutions_stay_images(check, tmp_path):
 
 @pytest.mark.parametrize("rule", ["activation_as_convolution", "shortcut_as_convolution"])
 def test_the_blocked_layout_is_kept(check, tmp_path, rule):
+    pytest.importorskip("onnxruntime", minversion="1.32")  # 1.30 fails on the empty batch.
     rules = ("transposed_as_plain", "convolution_as_2d", "squeeze_moved_down")
     images = gl.run(gl.load(vocoder()), [*(Reformulate(rules=[r]) for r in rules), "simplify"])
     gl.save(images.model, tmp_path / "images.onnx")

@@ -183,6 +183,7 @@ def test_it_stops_trying_when_the_time_is_up(stopwatch, monkeypatch):
 
 @pytest.mark.parametrize(("opset", "expected"), [(None, 0), (23, 2)])
 def test_the_opset_changes_only_if_allowed(stopwatch, opset, expected, tmp_path):
+    pytest.importorskip("onnxruntime", minversion="1.30")  # 1.28 fails on the empty batch.
     stopwatch(lambda nodes, _: 1 if count_of("Attention", nodes) + count_of("If", nodes) else 2)
     model = gl.datasets.load("onnx_decoder")
     trace = tuned(gl.run(model, "cleanup"), opset=opset)

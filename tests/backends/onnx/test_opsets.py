@@ -41,6 +41,8 @@ def model(opset, body, outputs="y", more=""):
     ],
 )
 def test_a_converted_model_runs_alike_and_keeps_its_ids(old, new, body, outputs, tmp_path):
+    if new < old:
+        pytest.importorskip("onnx", minversion="1.24")  # Earlier converters refuse more.
     proto = model(old, body, outputs)
     trace, saved = models.optimize(proto, f"set_opset({new})", tmp_path)
     assert saved.opset_import[0].version == new
@@ -88,6 +90,8 @@ def test_modules_and_source_lines_stay(tmp_path):
     ],
 )
 def test_the_error_names_the_nodes_that_prevent_it(old, new, body):
+    if new < old:
+        pytest.importorskip("onnx", minversion="1.24")  # Earlier converters refuse more.
     given = gl.load(model(old, f"{body} y = Relu(stuck)"))
     with pytest.raises(gl.PassError, match="'stuck'") as caught:
         gl.run(given, f"set_opset({new})")

@@ -45,6 +45,7 @@ def ops_of(model):
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("rule", FORMULAS)
 def test_any_spelling_is_fused_and_runs_alike(rule, dtype, seeds, tmp_path):
+    pytest.importorskip("onnxruntime", minversion="1.32")  # 1.30 runs some originals wrongly.
     formula, op = FORMULAS[rule]
     for seed in seeds:
         print("seed", seed)
@@ -58,6 +59,7 @@ def test_any_spelling_is_fused_and_runs_alike(rule, dtype, seeds, tmp_path):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_a_fused_attention_can_be_made_to_run_on_empty_operands(seed, tmp_path):
+    pytest.importorskip("onnxruntime", minversion="1.26")  # 1.24 refuses some masks.
     program = Program(seed, ["float32", "float16"][seed % 2])
     pipeline = "fuse,fuse(rules=[cache_in_attention]),skip_empty_attention"
     trace, before, after = fused(program, programs.attention(program), tmp_path, pipeline)

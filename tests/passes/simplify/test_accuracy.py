@@ -206,6 +206,7 @@ def test_a_new_tflite_op_has_a_version_that_litert_runs(tmp_path):
 
 
 def test_a_bfloat16_weight_folds_and_is_not_widened(tmp_path):
+    pytest.importorskip("onnx", minversion="1.19")  # 1.18 has no bfloat16 arrays.
     proto = models.parse(
         """g (float[2,16] x) => (float[2,8] y)
         { t = Transpose(w) c = Cast<to=1>(t) y = MatMul(x, c) }"""

@@ -22,7 +22,8 @@ def left(text, feeds, folder, pipeline=PIPELINE, *, opset=18, error=0, **weights
         expected, found = models.run(before, **feed), models.run(after, **feed)
         assert list(found) == list(expected)
         for name, value in expected.items():
-            np.testing.assert_allclose(found[name], value, rtol=error, atol=error, strict=True)
+            assert (found[name].shape, found[name].dtype) == (value.shape, value.dtype)
+            np.testing.assert_allclose(found[name], value, rtol=error, atol=error)
     return models.ops(saved)
 
 
@@ -171,7 +172,8 @@ def test_a_border_that_is_same_padding_goes(
     result = gl.run(model, "simplify_arithmetic").model
     assert {"Pad", "PAD"}.isdisjoint(result.nodes["op"]) == folds
     expected, found = (alike.run(each, tmp_path, x) for each in (model, result))
-    np.testing.assert_allclose(found, expected, rtol=1e-5, strict=True)
+    assert found.shape == expected.shape
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 
 def test_a_sequence_that_is_read_whole_becomes_one_split(tmp_path):

@@ -50,6 +50,8 @@ def check(format, seed, folder):
 @pytest.mark.parametrize("format", programs.FORMATS)
 def test_programs_run_alike_and_state_true_shapes(format, tmp_path):
     pytest.importorskip({"tflite": "ai_edge_litert"}.get(format, format))
+    if format == "onnx":
+        pytest.importorskip("onnxruntime", minversion="1.28")  # 1.26 crashes on stale shapes.
     seeds = range(SEEDS or QUICK[format])
     counts = sum((check(format, seed, tmp_path) for seed in seeds), Counter())
     assert counts["programs"] >= len(seeds) / 2
