@@ -20,7 +20,6 @@ from graphlab.support.notes import join_notes
 
 _EPSILONS = 8  # The least tolerance, unless the user asks for none.
 _NUDGE_FACTOR = 10  # A step rounds in many places, and a nudge in few.
-_MOST_MAGNIFIED = 100  # Times the tolerance and the tensor's largest size. No rounding is past it.
 _SIZES_SORTED = 1 << 16
 
 
@@ -28,6 +27,7 @@ class Tolerance(NamedTuple):
     relative: float
     epsilon: float = 0  # Of the narrowest float that the value was computed in, if that is known.
     quantile: float = 0.25
+    most_magnified: float = 100  # Times `relative` and the largest size. No nudge excuses more.
 
 
 class Gap(NamedTuple):
@@ -130,7 +130,7 @@ def _compare_numbers(
     allowed = relative * _raised(sizes, tolerance.quantile) + slack
     if (errors <= allowed).all():
         return Gap(error)
-    if error > _MOST_MAGNIFIED * relative * sizes.max() and sizes.any():
+    if sizes.any() and error > tolerance.most_magnified * relative * sizes.max():
         return gap
     if moves := [_distance(old, each) for each in nudged if each.shape == old.shape]:
         moved = np.nan_to_num(np.maximum.reduce(moves), posinf=0)

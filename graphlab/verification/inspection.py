@@ -77,6 +77,7 @@ class Inspection:
         self._epsilons = epsilons
         self._old, self._new = change.before.graph, change.after.graph
         self._calls, self._later_calls = experiment.calls, experiment.later_calls()
+        self._magnified = self._old.mask([])  # What follows a value that is past the tolerance.
         self._needed_before = self._needed(experiment.earlier, self._calls)
         self._needed_after = self._needed(experiment.later, self._later_calls)
         self._changed = change.nodes & self._needed_after
@@ -164,6 +165,12 @@ class Inspection:
             if (gap := self._compare(crossing, expected[crossing], actual[crossing])) is not None
         }
         gaps |= {each: worst([gap, self._compare_weights(each)]) for each, gap in gaps.items()}
+        # A fault starts abruptly, but layer by layer a deep model can magnify rounding to any size.
+        seeds = [each.old.node for each, gap in gaps.items() if gap.may_be_rounding]
+        self._magnified = fan_out(self._old, self._old.mask(seeds))
+        for each, gap in gaps.items():
+            if gap.complaint and not gap.may_be_rounding and self._magnified[each.old.node]:
+                gaps[each] = self._compare(each, expected[each], actual[each]) or gap
         nudged: list[_Values] = []
         for seed in range(NUDGES):
             if not (close := [each for each, gap in gaps.items() if gap.may_be_rounding]):
@@ -210,6 +217,8 @@ class Inspection:
     ) -> Gap | None:
         """Each list has the values of each call. Returns None if no call had any that tell."""
         tolerance = self._tolerance._replace(epsilon=self._epsilons[crossing.old.node])
+        if self._magnified[crossing.old.node]:
+            tolerance = tolerance._replace(most_magnified=np.inf)
         gaps = [
             _compare_sets(old, new, tolerance, moved)
             for old, new, *moved in zip(expected, actual, *nudged, strict=True)

@@ -335,3 +335,21 @@ def test_rounding_that_the_model_magnifies_is_no_difference():
     (row,) = gl.verify(*models).itertuples()
     assert row.verdict == "equal"
     assert "magnified" in notes(row.detail)
+
+
+@pytest.mark.parametrize(("last", "verdict"), [("Sin", "equal"), ("Cos", "inconclusive")])
+def test_rounding_may_grow_to_any_size_inside_a_deep_model(last, verdict):
+    """Each layer magnifies it about threefold. A fault beside those layers is still seen."""
+
+    def model(first, second, op):
+        layers = " ".join(
+            f"p{n} = Mul(h{n}, {first}) q{n} = Mul(p{n}, {second}) h{n + 1} = Sin(q{n})"
+            for n in range(20)
+        )
+        rest = f"s = {op}(h0) t = Add(s, h20) u = Mul(t, tiny) y = Add(u, c)"
+        constants = "<float a = {2.3}, float b = {2.7}, float tiny = {1e-9}, float[2] c = {1, 2}>"
+        ends = "g (float[50,2] h0) => (float[50,2] y)"
+        return gl.load(parse(f"{ends} {constants} {{ {layers} {rest} }}"))
+
+    (row,) = gl.verify(model("a", "b", "Sin"), model("b", "a", last)).itertuples()
+    assert row.verdict == verdict
