@@ -20,6 +20,7 @@ from graphlab.support.notes import join_notes
 
 _EPSILONS = 8  # The least tolerance, unless the user asks for none.
 _NUDGE_FACTOR = 10  # A step rounds in many places, and a nudge in few.
+_MOST_MAGNIFIED = 100  # Times the tolerance and the tensor's largest size, in one step.
 _SIZES_SORTED = 1 << 16
 
 
@@ -27,7 +28,8 @@ class Tolerance(NamedTuple):
     relative: float
     epsilon: float = 0  # Of the narrowest float that the value was computed in, if that is known.
     quantile: float = 0.25
-    most_magnified: float = 100  # Times `relative` and the largest size. No nudge excuses more.
+    is_magnified: bool = False
+    """Rounding has built up before the value, so a nudge may excuse any error in any element."""
 
 
 class Gap(NamedTuple):
@@ -130,12 +132,21 @@ def _compare_numbers(
     allowed = relative * _raised(sizes, tolerance.quantile) + slack
     if (errors <= allowed).all():
         return Gap(error)
-    if sizes.any() and error > tolerance.most_magnified * relative * sizes.max():
+    if not tolerance.is_magnified and error > _MOST_MAGNIFIED * relative * sizes.max() > 0:
         return gap
     if moves := [_distance(old, each) for each in nudged if each.shape == old.shape]:
         moved = np.nan_to_num(np.maximum.reduce(moves), posinf=0)
-        allowed = np.maximum(allowed, _NUDGE_FACTOR * _raised(moved, tolerance.quantile))
+        allowed = np.maximum(allowed, _NUDGE_FACTOR * _likely_moves(moved, tolerance))
     return Gap(error) if (errors <= allowed).all() else gap._replace(may_be_rounding=True)
+
+
+def _likely_moves(moved: Array, tolerance: Tolerance) -> Array:
+    """An element may hardly move by chance. So its row counts too, such as a cache's newest."""
+    if tolerance.is_magnified:
+        return np.asarray(moved.max())
+    rows = np.atleast_1d(moved)
+    in_row = np.quantile(rows, tolerance.quantile, axis=-1, keepdims=True, method="lower")
+    return np.asarray(np.maximum(_raised(moved, tolerance.quantile), in_row))
 
 
 def _distance(old: Array, new: Array) -> Array:

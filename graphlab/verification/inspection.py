@@ -91,6 +91,10 @@ class Inspection:
         self._note_differences(found, dict(self._watched.gaps), {})
         return found
 
+    def magnified(self) -> Mask:
+        """Select the earlier nodes in which rounding may have grown to any size."""
+        return self._magnified if self._watched.gaps else self._old.mask([])
+
     def origin_of_output(self, name: str) -> str | None:
         """Name the change that an output comes straight from, if there is one."""
         crossing = self._output(name)
@@ -166,8 +170,9 @@ class Inspection:
         }
         gaps |= {each: worst([gap, self._compare_weights(each)]) for each, gap in gaps.items()}
         # A fault starts abruptly, but layer by layer a deep model can magnify rounding to any size.
-        seeds = [each.old.node for each, gap in gaps.items() if gap.may_be_rounding]
-        self._magnified = fan_out(self._old, self._old.mask(seeds))
+        old = self._old
+        off = old.mask([each.old.node for each, gap in gaps.items() if gap.may_be_rounding])
+        self._magnified = fan_out(old, old.consumers(off[old.edges.src]))
         for each, gap in gaps.items():
             if gap.complaint and not gap.may_be_rounding and self._magnified[each.old.node]:
                 gaps[each] = self._compare(each, expected[each], actual[each]) or gap
@@ -216,9 +221,10 @@ class Inspection:
         nudged: Sequence[list[list[Value]]] = (),
     ) -> Gap | None:
         """Each list has the values of each call. Returns None if no call had any that tell."""
-        tolerance = self._tolerance._replace(epsilon=self._epsilons[crossing.old.node])
-        if self._magnified[crossing.old.node]:
-            tolerance = tolerance._replace(most_magnified=np.inf)
+        node = crossing.old.node
+        tolerance = self._tolerance._replace(
+            epsilon=self._epsilons[node], is_magnified=self._magnified[node]
+        )
         gaps = [
             _compare_sets(old, new, tolerance, moved)
             for old, new, *moved in zip(expected, actual, *nudged, strict=True)

@@ -125,13 +125,14 @@ class _Hearing:
     ) -> None:
         self._judge, self._change, self._experiment = judge, change, experiment
         self._draws, self._explains = draws, explains
+        self._magnified: set[str] = set()
         self._is_same = change.before.graph is change.after.graph
 
     def verdict(self, *, inspects: bool) -> Verdict:
         experiment = self._experiment
         if not any(slot.name in experiment.fetches for slot in experiment.slots):
             return self._without_results()
-        verdict = self._by_results()
+        verdict = self._by_results(inspects=inspects)
         if verdict.verdict == "different":
             return verdict
         if verdict.verdict == "equal" and (reservation := self._reservation()):
@@ -158,13 +159,15 @@ class _Hearing:
             return verdicts.barred(experiment)
         return verdicts.left_out("not_run", experiment.left_out)
 
-    def _by_results(self) -> Verdict:
+    def _by_results(self, *, inspects: bool) -> Verdict:
         experiment, calls = self._experiment, self._experiment.later_calls()
         earlier, later = experiment.earlier, experiment.later
         is_certain = self._is_same and not has_state(earlier.model)
         actual = experiment.expected if is_certain else later.attempt(calls)
         gaps = self._gaps(experiment.slots, actual)
         past_tolerance = [slot for slot, gap in gaps.items() if gap.complaint]
+        if inspects and not self._is_same:
+            gaps |= self._after_magnified(gaps, actual)
         gaps |= self._less_rounding(gaps, actual)
         if not (differing := [slot for slot, gap in gaps.items() if gap.complaint]):
             magnified = past_tolerance[0].name if past_tolerance else None
@@ -199,15 +202,25 @@ class _Hearing:
         self, slots: Sequence[Slot], actual: list[Outputs], nudged: Sequence[list[Outputs]] = ()
     ) -> dict[Slot, Gap]:
         expected, tolerance = self._experiment.expected, self._judge.tolerance
+        magnified = self._magnified
         return {
             Slot(call, name): compare(
                 expected[call][name],
                 actual[call][name],
-                Tolerance(tolerance, self._epsilon_of.get(name, 0)),
+                Tolerance(tolerance, self._epsilon_of.get(name, 0), is_magnified=name in magnified),
                 [outputs[call][name] for outputs in nudged],
             )
             for call, name in slots
         }
+
+    def _after_magnified(self, gaps: Mapping[Slot, Gap], actual: list[Outputs]) -> dict[Slot, Gap]:
+        """Judge again the outputs before which rounding has already built up."""
+        slots = [slot for slot, gap in gaps.items() if gap.complaint]
+        if not slots or any(gaps[s].error is None or s.name not in self._nodes_of for s in slots):
+            return {}
+        nodes = self._inspection.magnified()
+        self._magnified = {slot.name for slot in slots if nodes[self._nodes_of[slot.name]]}
+        return self._gaps(slots, actual)
 
     def _less_rounding(self, gaps: Mapping[Slot, Gap], actual: list[Outputs]) -> dict[Slot, Gap]:
         """Judge again what is just past the tolerance, by how far a nudge moves it."""

@@ -337,8 +337,16 @@ def test_rounding_that_the_model_magnifies_is_no_difference():
     assert "magnified" in notes(row.detail)
 
 
-@pytest.mark.parametrize(("last", "verdict"), [("Sin", "equal"), ("Cos", "inconclusive")])
-def test_rounding_may_grow_to_any_size_inside_a_deep_model(last, verdict):
+@pytest.mark.parametrize(
+    ("last", "share", "verdict"),
+    [
+        ("Sin", 1e-9, "equal"),
+        ("Sin", 1.0, "equal"),
+        ("Cos", 1e-9, "inconclusive"),
+        ("Cos", 1.0, "different"),
+    ],
+)
+def test_rounding_may_grow_to_any_size_in_a_deep_model(last, share, verdict):
     """Each layer magnifies it about threefold. A fault beside those layers is still seen."""
 
     def model(first, second, op):
@@ -346,10 +354,10 @@ def test_rounding_may_grow_to_any_size_inside_a_deep_model(last, verdict):
             f"p{n} = Mul(h{n}, {first}) q{n} = Mul(p{n}, {second}) h{n + 1} = Sin(q{n})"
             for n in range(20)
         )
-        rest = f"s = {op}(h0) t = Add(s, h20) u = Mul(t, tiny) y = Add(u, c)"
-        constants = "<float a = {2.3}, float b = {2.7}, float tiny = {1e-9}, float[2] c = {1, 2}>"
-        ends = "g (float[50,2] h0) => (float[50,2] y)"
-        return gl.load(parse(f"{ends} {constants} {{ {layers} {rest} }}"))
+        rest = f"s = {op}(h0) t = Mul(s, k) y = Add(t, c) u = Mul(h20, k) z = Add(u, c)"
+        text = f"g (float[50,2] h0) => (float[50,2] y, float[50,2] z) {{ {layers} {rest} }}"
+        numbers = {"a": 2.3, "b": 2.7, "c": [1, 2], "k": share}
+        return gl.load(parse(text, **{name: np.float32(n) for name, n in numbers.items()}))
 
     (row,) = gl.verify(model("a", "b", "Sin"), model("b", "a", last)).itertuples()
     assert row.verdict == verdict
