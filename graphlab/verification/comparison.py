@@ -4,6 +4,7 @@
 2. A sum that cancels keeps the rounding of its terms, so no size counts as less than the lower
    quartile of its tensor.
 3. They also agree if the earlier one moves a tenth as far when inputs and weights are nudged.
+   Where rounding has already built up, the tensor's largest move counts for each element.
 
 All three ask only the earlier model, so no element's allowance depends on another's error.
 """

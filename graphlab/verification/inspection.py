@@ -77,7 +77,6 @@ class Inspection:
         self._epsilons = epsilons
         self._old, self._new = change.before.graph, change.after.graph
         self._calls, self._later_calls = experiment.calls, experiment.later_calls()
-        self._magnified = self._old.mask([])  # What follows a value that is past the tolerance.
         self._needed_before = self._needed(experiment.earlier, self._calls)
         self._needed_after = self._needed(experiment.later, self._later_calls)
         self._changed = change.nodes & self._needed_after
@@ -93,7 +92,7 @@ class Inspection:
 
     def magnified(self) -> Mask:
         """Select the earlier nodes in which rounding may have grown to any size."""
-        return self._magnified if self._watched.gaps else self._old.mask([])
+        return self._watched.magnified
 
     def origin_of_output(self, name: str) -> str | None:
         """Name the change that an output comes straight from, if there is one."""
@@ -103,7 +102,7 @@ class Inspection:
         return self._change.origin_of(crossing)
 
     def findings(self) -> Findings:
-        seen, gaps, flat = self._watched
+        seen, gaps, flat, _ = self._watched
         ran = self._changed & (~self._conditional | seen.ran)
         ran[[_inlets(c)[1].node for c in self._crossings if self._is_idle_side(c, seen)]] = False
         unseen = [crossing for crossing in self._crossings if crossing not in gaps]
@@ -172,10 +171,10 @@ class Inspection:
         # A fault starts abruptly, but layer by layer a deep model can magnify rounding to any size.
         old = self._old
         off = old.mask([each.old.node for each, gap in gaps.items() if gap.may_be_rounding])
-        self._magnified = fan_out(old, old.consumers(off[old.edges.src]))
+        magnified = fan_out(old, old.consumers(off[old.edges.src]))
         for each, gap in gaps.items():
-            if gap.complaint and not gap.may_be_rounding and self._magnified[each.old.node]:
-                gaps[each] = self._compare(each, expected[each], actual[each]) or gap
+            if gap.complaint and not gap.may_be_rounding and magnified[each.old.node]:
+                gaps[each] = self._compare(each, expected[each], actual[each], magnified) or gap
         nudged: list[_Values] = []
         for seed in range(NUDGES):
             if not (close := [each for each, gap in gaps.items() if gap.may_be_rounding]):
@@ -184,14 +183,15 @@ class Inspection:
             nudged.append(watch_earlier(*earlier.nudged(self._calls, epsilon, seed), close))
             for each in close:
                 moved = [values[each] for values in nudged]
-                gaps[each] = self._compare(each, expected[each], actual[each], moved) or gaps[each]
+                gap = self._compare(each, expected[each], actual[each], magnified, moved)
+                gaps[each] = gap or gaps[each]
             if any(gap.complaint and not gap.may_be_rounding for gap in gaps.values()):
                 break  # The verdict is settled.
         # What the earlier model itself does not repeat is no evidence, and is tried alone.
         for _ in range(REPEATS if has_state(earlier.model) else 0):
             suspects = [each for each, gap in gaps.items() if gap.complaint]
             for each, again in watch_earlier(earlier, self._calls, suspects).items():
-                if (own := self._compare(each, expected[each], again)) and own.complaint:
+                if (own := self._compare(each, expected[each], again, magnified)) and own.complaint:
                     del gaps[each]
         flat = [
             each
@@ -200,7 +200,7 @@ class Inspection:
             and self._varies[each.old.node]
             and is_flat([value for values in expected[each] for value in values])
         ]
-        return _Watched(seen, gaps, flat)
+        return _Watched(seen, gaps, flat, magnified)
 
     def _compare_weights(self, crossing: Crossing) -> Gap:
         """A large value is watched in sums, in which one element of a table is lost."""
@@ -218,12 +218,13 @@ class Inspection:
         crossing: Crossing,
         expected: list[list[Value]],
         actual: list[list[Value]],
+        magnified: Mask | None = None,
         nudged: Sequence[list[list[Value]]] = (),
     ) -> Gap | None:
         """Each list has the values of each call. Returns None if no call had any that tell."""
         node = crossing.old.node
         tolerance = self._tolerance._replace(
-            epsilon=self._epsilons[node], is_magnified=self._magnified[node]
+            epsilon=self._epsilons[node], is_magnified=magnified is not None and magnified[node]
         )
         gaps = [
             _compare_sets(old, new, tolerance, moved)
@@ -391,6 +392,7 @@ class _Watched(NamedTuple):
     later: Observations
     gaps: dict[Crossing, Gap]
     flat: list[Crossing]  # They agree, but were the same number on all inputs.
+    magnified: Mask  # The earlier nodes that follow a value which is past the tolerance.
 
 
 def _doubt(code: str, name: str, **facts: str) -> Doubt:
