@@ -172,7 +172,7 @@ def test_a_border_that_is_same_padding_goes(
     result = gl.run(model, "simplify_arithmetic").model
     assert {"Pad", "PAD"}.isdisjoint(result.nodes["op"]) == folds
     expected, found = (alike.run(each, tmp_path, x) for each in (model, result))
-    assert found.shape == expected.shape
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 
